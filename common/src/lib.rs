@@ -7,5 +7,11 @@ pub mod names;
 pub mod parameters;
 pub mod quantity;
 pub mod reference;
+#[cfg(test)]
+#[path = "../../tests/released/mod.rs"]
+mod released;
+#[cfg(test)]
+#[path = "../../tests/released/index.rs"]
+mod released_index;
 pub mod time;
 pub mod validate;

@@ -42,25 +42,55 @@ pub fn write(map: &ConfigMap, record: &Record) -> Result<String, Error> {
 
 #[cfg(test)]
 mod tests {
-    use pgkeel_protocol::{Ordinal, Term};
+    use pgkeel_protocol::{Cause, Durability, Lsn, Ordinal, Position, Serial, SystemId, Term, Timeline};
 
     use super::*;
-
-    const FORMAT_1: &str = r#"{"version":1,"system":"7451234567890123456","serial":9,"term":4,"timeline":5,
-        "durability":"Preferred","lead":{"primary":{"ordinal":1,"id":"0000000a0000000b"}},
-        "voters":[{"ordinal":0,"id":"0000000c0000000d"}],"addedLater":true}"#;
+    use crate::released::FIRST;
 
     fn holding(text: &str) -> ConfigMap {
-        ConfigMap { data: Some([(KEY.to_owned(), text.to_owned())].into()), ..ConfigMap::default() }
+        ConfigMap { data: Some([("record".to_owned(), text.to_owned())].into()), ..ConfigMap::default() }
     }
 
     #[test]
-    fn format_1_opens_and_keeps_unknown_fields() {
-        let map = holding(FORMAT_1);
-        let record = read(&map).unwrap().unwrap();
-        assert_eq!((record.term, record.primary().unwrap().ordinal), (Term(4), Ordinal(1)));
-        let written: Value = serde_json::from_str(&write(&map, &record).unwrap()).unwrap();
-        assert_eq!(written, serde_json::from_str::<Value>(FORMAT_1).unwrap());
+    fn released_records_open_whole() {
+        let records = FIRST.open_with(
+            "record",
+            |text| read(&holding(text)).unwrap().unwrap(),
+            |record| write(&ConfigMap::default(), record).unwrap(),
+        );
+        let record = &records["switchover"];
+        assert_eq!((record.system, record.serial), (Some(SystemId(7725562332265738259)), Serial(4)));
+        assert_eq!(record.voters[0].id.to_string(), "04d64f5033fb8c37");
+        let election = record.election().unwrap();
+        assert_eq!((election.last.unwrap().ordinal, election.target), (Ordinal(0), Some(Ordinal(1))));
+        assert_eq!(election.final_position, Some(Position { timeline: Timeline(2), lsn: Lsn(0x300_0520) }));
+
+        let record = &records["required"];
+        assert_eq!((record.term, record.timeline), (Term(1), Timeline(2)));
+        assert_eq!(record.primary().unwrap().id.to_string(), "a438f579fdc5196e");
+        for (name, cause, durability) in [
+            ("switchover", Cause::Switchover, Durability::Preferred),
+            ("new", Cause::NewCluster, Durability::Required),
+            ("lost", Cause::RecordLost, Durability::Preferred),
+            ("stopped", Cause::PrimaryStopped, Durability::Required),
+            ("forced", Cause::Forced, Durability::Preferred),
+            ("unreachable", Cause::PrimaryUnreachable, Durability::Preferred),
+            ("asynchronous", Cause::PostgresFailed, Durability::Asynchronous),
+        ] {
+            assert_eq!(
+                (records[name].election().unwrap().cause, records[name].durability),
+                (cause, durability)
+            );
+        }
+    }
+
+    #[test]
+    fn a_released_record_keeps_unknown_fields() {
+        let text = FIRST.text("record/required.json").replacen('{', r#"{"addedLater":true,"#, 1);
+        let map = holding(&text);
+        let written: Value =
+            serde_json::from_str(&write(&map, &read(&map).unwrap().unwrap()).unwrap()).unwrap();
+        assert_eq!(written, serde_json::from_str::<Value>(&text).unwrap());
     }
 
     #[test]

@@ -75,18 +75,40 @@ pub fn record_or_lead(map: &ConfigMap) -> Result<Option<Record>, Error> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use pgkeel_protocol::{Ordinal, Serial, SystemId, Term};
 
-    const FORMAT_1: &str = r#"{"version":1,"system":"77","serial":2,"term":1,"timeline":0,
-        "durability":"Preferred","lead":{"primary":{"ordinal":1,"id":"0000000a0000000b"}},"voters":[]}"#;
+    use super::*;
+    use crate::released::FIRST;
+
+    fn holding(text: &str) -> ConfigMap {
+        ConfigMap { data: Some([("standby".into(), text.into())].into()), ..ConfigMap::default() }
+    }
+
+    #[test]
+    fn released_leads_open_whole() {
+        let leads = FIRST.open_with(
+            "standby",
+            |text| read(&holding(text)).unwrap().unwrap(),
+            |lead| write(&ConfigMap::default(), lead).unwrap(),
+        );
+        assert!(leads.values().all(is_lead));
+        let lead = &leads["lead"];
+        assert_eq!(
+            (lead.primary().unwrap().ordinal, lead.term, lead.serial),
+            (Ordinal(1), Term(2), Serial(3))
+        );
+        assert_eq!(
+            (lead.system, leads["before-the-copy"].system),
+            (Some(SystemId(7725564473342156818)), None)
+        );
+    }
 
     #[test]
     fn a_lead_is_never_taken_for_the_leader_record_and_gives_way_to_it() {
-        let mut map =
-            ConfigMap { data: Some([(KEY.into(), FORMAT_1.into())].into()), ..ConfigMap::default() };
+        let mut map = holding(&FIRST.text("standby/lead.json"));
         assert_eq!(record::read(&map).unwrap(), None);
         assert!(is_lead(&record_or_lead(&map).unwrap().unwrap()));
-        let promoted = FORMAT_1.replace(r#""timeline":0"#, r#""timeline":2"#);
+        let promoted = FIRST.text("record/required.json");
         map.data.as_mut().unwrap().insert(record::KEY.into(), promoted);
         assert!(!is_lead(&record_or_lead(&map).unwrap().unwrap()));
     }

@@ -75,12 +75,20 @@ impl Lineage {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::released::FIRST;
 
     #[test]
-    fn format_1_of_the_lineage_opens_and_a_later_one_does_not() {
-        let text =
-            r#"{"version":1,"system":"78","major":18,"former":["77"],"statisticsDue":false,"addedLater":1}"#;
-        assert_eq!(Lineage::parse(text).unwrap().former, [SystemId(77)]);
+    fn a_released_lineage_opens_whole_and_a_later_one_does_not() {
+        let read = |text: &str| {
+            let data = Some([("upgrade".into(), text.into())].into());
+            Lineage::of(&ConfigMap { data, ..ConfigMap::default() }).unwrap()
+        };
+        let (system, former) = (SystemId(7725564318717583377), vec![SystemId(7725563544923361298)]);
+        let lineage = Lineage { version: 1, system, major: 18, former, statistics_due: true };
+        assert_eq!(FIRST.open("lineage", read)["upgraded"], lineage);
+
+        let text = FIRST.text("lineage/upgraded.json");
+        assert_eq!(read(&text.replacen('{', r#"{"addedLater":1,"#, 1)), lineage);
         assert_eq!(Lineage::parse(&text.replace(r#""version":1"#, r#""version":2"#)), None);
     }
 }

@@ -10,6 +10,8 @@ mod image;
 mod network;
 mod operation;
 mod pod;
+#[cfg(test)]
+mod released;
 mod restore;
 mod standby;
 mod status;
