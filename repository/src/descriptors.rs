@@ -109,18 +109,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_backup_of_version_one_reads_and_writes_as_documented() {
-        let stored = json!({
-            "version": 1, "id": "b1", "name": "nightly", "method": "Physical", "major": 18,
-            "startTime": "2026-01-02T03:04:05Z", "endTime": "2026-01-02T03:05:00.5Z",
-            "wal": {"startLsn": "0/2000028", "endLsn": "0/2000120", "timeline": 1},
-            "size": {"rawBytes": 900, "storedBytes": 100, "pieces": 1},
-        });
-        let info: BackupInfo = decode("backup.json", stored.to_string().as_bytes()).unwrap();
-        assert_eq!(serde_json::to_value(info).unwrap(), stored);
-    }
-
-    #[test]
     fn a_finding_without_a_version_is_of_version_one() {
         let mut stored = json!({"outcome": "Sound", "message": "", "time": "2026-01-02T03:04:05Z"});
         let finding: Verified = decode("verified.json", stored.to_string().as_bytes()).unwrap();

@@ -11,6 +11,9 @@ mod download;
 mod error;
 mod names;
 mod packed;
+#[cfg(test)]
+#[path = "../../tests/released/mod.rs"]
+mod released;
 mod repository;
 mod store;
 mod upload;

@@ -5,6 +5,8 @@ mod example;
 mod plan;
 mod reach;
 mod read;
+#[cfg(test)]
+mod released;
 mod retention;
 
 use std::collections::BTreeMap;
