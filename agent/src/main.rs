@@ -11,6 +11,9 @@ mod peers;
 mod postgres;
 mod probes;
 mod process;
+#[cfg(test)]
+#[path = "../../tests/released/mod.rs"]
+mod released;
 mod restore;
 mod setup;
 mod standby;

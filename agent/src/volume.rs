@@ -139,31 +139,51 @@ pub fn reconcile(stored: Option<Stored>, found: Option<SystemId>, claim: ClaimId
 
 #[cfg(test)]
 mod tests {
-    use pgkeel_protocol::Term;
+    use pgkeel_protocol::{Ordinal, SyncList, Term};
 
     use super::*;
+    use crate::released::FIRST;
 
-    const FORMAT_1: &str = r#"{"version":1,"id":"0000000100000002","data":{"whole":"77"},"record":null,
-        "reign":4,"enlisting":false,"list":{"of":[{"ordinal":1,"id":"0000000300000004"}]},"addedLater":1}"#;
+    /// Those of [`primary`].
+    const SYSTEM: SystemId = SystemId(7725561645155262483);
+    const CLAIM: ClaimId = ClaimId(0xc3e3_e70d);
 
     fn holding(text: &str) -> (tempfile::TempDir, Volume) {
         let dir = tempfile::tempdir().unwrap();
         let volume = Volume::open(dir.path()).unwrap();
-        fs::write(volume.own.join(STATE), text).unwrap();
+        fs::write(dir.path().join("pgkeel/state.json"), text).unwrap();
         (dir, volume)
     }
 
     fn primary() -> Option<Stored> {
-        holding(FORMAT_1).1.load().unwrap()
+        holding(&FIRST.text("state/primary.json")).1.load().unwrap()
     }
 
     #[test]
-    fn format_1_opens_and_keeps_unknown_fields() {
-        let (_dir, volume) = holding(FORMAT_1);
-        let stored = volume.load().unwrap().unwrap();
-        assert_eq!((stored.data, stored.reign), (Data::Whole(SystemId(77)), Some(Term(4))));
-        volume.store(&stored).unwrap();
-        assert_eq!(volume.fields().unwrap(), serde_json::from_str(FORMAT_1).unwrap());
+    fn released_states_open_whole() {
+        let write = |stored: &Stored| {
+            let (_dir, volume) = holding("{}");
+            volume.store(stored).unwrap();
+            fs::read_to_string(volume.own_file(STATE)).unwrap()
+        };
+        let states = FIRST.open_with("state", |text| holding(text).1.load().unwrap().unwrap(), write);
+        let (stored, record) = (&states["primary"], states["primary"].record.clone().unwrap());
+        assert_eq!(stored.id, InstanceId { nonce: 0x62ef_ece9, claim: CLAIM });
+        assert_eq!((stored.data, stored.reign), (Data::Whole(SYSTEM), Some(Term(3))));
+        assert_eq!((record.primary().unwrap().id, record.voters.len()), (stored.id, 2));
+        assert_eq!(stored.list, SyncList::Of(record.voters));
+        assert_eq!((&states["alone"].list, &states["standby"].list), (&SyncList::Off, &SyncList::Nobody));
+        assert_eq!(states["election"].record.as_ref().unwrap().election().unwrap().target, Some(Ordinal(1)));
+        assert_eq!((states["empty"].data, &states["empty"].record), (Data::Absent, &None));
+        assert_eq!((states["fresh"].data, states["fresh"].enlisting), (Data::Fresh(SYSTEM), true));
+    }
+
+    #[test]
+    fn a_released_state_keeps_unknown_fields() {
+        let text = FIRST.text("state/primary.json").replacen('{', r#"{"addedLater":1,"#, 1);
+        let (_dir, volume) = holding(&text);
+        volume.store(&volume.load().unwrap().unwrap()).unwrap();
+        assert_eq!(volume.fields().unwrap(), serde_json::from_str(&text).unwrap());
     }
 
     #[test]
@@ -180,13 +200,13 @@ mod tests {
 
     #[test]
     fn an_untouched_volume_keeps_its_id_and_reign() {
-        assert_eq!(Some(reconcile(primary(), Some(SystemId(77)), ClaimId(2), 9)), primary());
+        assert_eq!(Some(reconcile(primary(), Some(SYSTEM), CLAIM, 9)), primary());
     }
 
     #[test]
     fn emptied_swapped_or_restored_data_is_another_member_without_a_reign() {
-        for (found, claim) in [(None, 2), (Some(SystemId(78)), 2), (Some(SystemId(77)), 3)] {
-            let stored = reconcile(primary(), found, ClaimId(claim), 9);
+        for (found, claim) in [(None, CLAIM), (Some(SystemId(78)), CLAIM), (Some(SYSTEM), ClaimId(3))] {
+            let stored = reconcile(primary(), found, claim, 9);
             assert_ne!(stored.id, primary().unwrap().id);
             assert_eq!((stored.data.system(), stored.reign), (found, None));
         }

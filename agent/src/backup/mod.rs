@@ -17,7 +17,7 @@ mod tools;
 mod trouble;
 mod word;
 
-use std::{convert::Infallible, fs, io, sync::Arc, thread};
+use std::{convert::Infallible, fs, io, path::Path, sync::Arc, thread};
 
 use anyhow::Context;
 use pgkeel_common::agent::backup::{ArchiveReport, Archiving, Location, Order, OrderReport};
@@ -172,15 +172,18 @@ impl Desk {
             })
         };
         let info = info().context("PostgreSQL does not tell which database it holds")?;
-        let path = self.postgres.data.join(ORIGIN);
-        let origin = match tokio::task::spawn_blocking(|| fs::read_to_string(path)).await? {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            origin => Some(origin.with_context(|| format!("cannot read {ORIGIN}"))?),
-        };
-        let name =
-            ArchiveName::new(&me.namespace, &me.cluster, info.system_id, origin.as_deref().map(str::trim))?;
+        let name = archive_name(&self.postgres.data, &info).await?;
         Ok(Identity { name, info })
     }
+}
+
+async fn archive_name(data: &Path, info: &ArchiveInfo) -> anyhow::Result<ArchiveName> {
+    let path = data.join(ORIGIN);
+    let origin = match tokio::task::spawn_blocking(|| fs::read_to_string(path)).await? {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        origin => Some(origin.with_context(|| format!("cannot read {ORIGIN}"))?),
+    };
+    Ok(ArchiveName::new(&info.namespace, &info.cluster, info.system_id, origin.as_deref().map(str::trim))?)
 }
 
 impl Identity {
@@ -211,4 +214,17 @@ fn amend<T: Clone + PartialEq>(sender: &watch::Sender<T>, change: impl FnOnce(&m
         change(value);
         *value != before
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::released::FIRST;
+
+    #[tokio::test]
+    async fn a_released_copy_keeps_the_name_of_its_archive() {
+        let name = "lifetimes-zlzz4.copy.7725561926389997585.c5c0c0d8817bb413";
+        let info = serde_json::from_str(&FIRST.text(&format!("repository/{name}/archive.json"))).unwrap();
+        assert_eq!(archive_name(&FIRST.path("pgdata"), &info).await.unwrap().as_str(), name);
+    }
 }

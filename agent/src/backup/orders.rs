@@ -118,4 +118,13 @@ mod tests {
         assert_eq!((failed.state, failed.archive), (JobState::Failed, None));
         assert!(failed.message.starts_with("bucket b does not exist"));
     }
+
+    #[test]
+    fn released_notes_of_orders_open_whole() {
+        let notes = note::released::<OrderReport>("order", "pgkeel/order.json", NOTE);
+        let done = &notes["done"];
+        assert_eq!((done.id.as_str(), done.state), ("20261231T200608Z-f4b061e7", JobState::Done));
+        assert_eq!(done.archive.as_deref(), Some("examples-cjbg5.shop.7725561817046843411"));
+        assert_eq!((done.stored_bytes, notes["failed"].state), (Some(3_549_391), JobState::Failed));
+    }
 }

@@ -150,3 +150,20 @@ async fn session(database: &str) -> anyhow::Result<Session> {
     session.run(&prepare).await?;
     Ok(session)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn released_notes_of_jobs_open_whole() {
+        let notes = note::released::<JobReport>("job", "pgkeel/job.json", NOTE);
+        let done = &notes["done"];
+        assert_eq!((done.uid.as_str(), done.state), ("1579d516-533c-4b5f-bd59-9b537865998e", JobState::Done));
+        assert_eq!(
+            (done.message.as_str(), notes["interrupted"].state),
+            ("Vacuumed 4 databases.", JobState::Interrupted)
+        );
+        assert_eq!(notes["benchmark"].benchmark.as_ref().unwrap().transactions, 3940);
+    }
+}

@@ -21,3 +21,24 @@ pub async fn write(volume: &Volume, name: &str, report: &impl Serialize) -> anyh
     let written = spawn_blocking(move || volume::replace_durably(&path, &text)).await?;
     written.context("cannot write to the volume. If it is full, raise spec.storage.size")
 }
+
+/// Opens a folder of released notes. `stored_as` is where the release kept them, and `name` where we do.
+#[cfg(test)]
+pub fn released<T: DeserializeOwned + Serialize>(
+    folder: &str,
+    stored_as: &str,
+    name: &str,
+) -> std::collections::BTreeMap<String, T> {
+    let dir = tempfile::tempdir().unwrap();
+    let (volume, path) = (Volume::open(dir.path()).unwrap(), dir.path().join(stored_as));
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let open = |text: &str| {
+        fs::write(&path, text).unwrap();
+        read(&volume, name).unwrap()
+    };
+    crate::released::FIRST.open_with(folder, open, |report| {
+        fs::remove_file(&path).unwrap();
+        runtime.block_on(write(&volume, name, report)).unwrap();
+        fs::read_to_string(&path).unwrap()
+    })
+}

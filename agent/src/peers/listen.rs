@@ -6,11 +6,12 @@ use anyhow::{Context, ensure};
 use futures::StreamExt;
 use pgkeel_protocol::Ordinal;
 use tokio::{
-    net::{TcpListener, TcpStream},
+    io::AsyncRead,
+    net::TcpListener,
     sync::{Semaphore, watch},
     time::timeout,
 };
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::{Heard, Hello, Message, Peers, VERSION};
@@ -53,7 +54,7 @@ pub async fn accept(
     }
 }
 
-async fn hear(stream: TlsStream<TcpStream>, peers: &Peers, me: Ordinal) -> anyhow::Result<()> {
+async fn hear(stream: impl AsyncRead + Unpin, peers: &Peers, me: Ordinal) -> anyhow::Result<()> {
     let mut lines = FramedRead::new(stream, LinesCodec::new_with_max_length(LINE_BYTES));
     let mut next = async || anyhow::Ok(timeout(IDLE, lines.next()).await?.context("the peer hung up")??);
     let hello: Hello = serde_json::from_str(&next().await?)?;
@@ -78,4 +79,56 @@ async fn hear(stream: TlsStream<TcpStream>, peers: &Peers, me: Ordinal) -> anyho
         peers.heard.send_modify(|heard| heard.retain(|_, heard| !Arc::ptr_eq(&heard.message, &last)));
     }
     Err(ended)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use pgkeel_protocol::{Data, Lsn, Position, Serial, Stance, SystemId, Term, Timeline};
+    use tokio::io::{AsyncReadExt, duplex};
+
+    use super::*;
+    use crate::released::FIRST;
+
+    /// What instance 0 has heard of instance 1, while that stays connected.
+    fn heard(line: &str) -> Arc<Message> {
+        let (peers, lines) = (Peers::default(), format!("{}\n{line}\n", FIRST.text("hello/hello.json")));
+        let (_peer, silence) = duplex(1);
+        let ended = hear(lines.as_bytes().chain(silence), &peers, Ordinal(0)).now_or_never();
+        assert!(ended.is_none(), "{ended:?}");
+        assert_eq!(peers.addresses.borrow()[&Ordinal(1)].to_string(), "192.0.2.1");
+        peers.heard.borrow()[&Ordinal(1)].message.clone()
+    }
+
+    #[tokio::test]
+    async fn released_heartbeats_open_whole() {
+        FIRST.open("hello", |text| serde_json::from_str::<Hello>(text).unwrap());
+        let messages = FIRST.open("heartbeat", heard);
+        let at = |lsn| Position { timeline: Timeline(4), lsn: Lsn(lsn) };
+        for (name, stance) in [
+            ("primary", Stance::Primary),
+            ("following", Stance::Following),
+            ("fenced", Stance::Fenced(at(0x901_3570))),
+            ("fetching", Stance::Fetching(at(0x900_0000))),
+            ("diverged", Stance::Diverged),
+            ("standby-cluster", Stance::Other),
+        ] {
+            assert_eq!(messages[name].beat.stance, stance);
+        }
+        let Message { beat, node, revision, supply, stock, .. } = (*messages["primary"]).clone();
+        assert_eq!((beat.term, beat.serial, beat.timeline), (Term(3), Serial(15), Timeline(4)));
+        assert_eq!((beat.data, beat.history.forks.len()), (Data::Whole(SystemId(7725561645155262483)), 1));
+        assert_eq!((node.as_str(), revision.as_str()), ("n2", "4355"));
+        let (supply, stock) = (supply.unwrap(), stock.unwrap());
+        assert_eq!((supply.slots[&Ordinal(2)], supply.stalled), (Lsn(0x800_0000), vec![Ordinal(2)]));
+        assert_eq!((stock.archived, stock.answer.unwrap().position), (Some(Lsn(0x600_0000)), at(0x901_3570)));
+
+        let fenced = &messages["fenced"].beat;
+        assert!(
+            fenced.healthy && !fenced.answers && fenced.lost_primary && messages["diverged"].beat.leaving
+        );
+        assert_eq!(messages["following"].errand.as_ref().unwrap().order, "20261231T200608Z-f4b061e7");
+        let note = messages["standby-cluster"].standby.as_ref().unwrap();
+        assert_eq!((note.streams, note.replayed, note.role.as_str()), (true, Lsn(0x304_5350), "admin"));
+    }
 }

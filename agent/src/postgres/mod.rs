@@ -26,6 +26,8 @@ pub mod swap;
 mod wal;
 
 #[cfg(test)]
+mod released;
+#[cfg(test)]
 mod tests;
 
 use std::{

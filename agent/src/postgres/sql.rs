@@ -71,6 +71,15 @@ impl Session {
         Ok(Self(Arc::new(Open { client, connection: tokio::spawn(connection).abort_handle() })))
     }
 
+    /// With a test's own server.
+    #[cfg(test)]
+    pub async fn open_at(sockets: &std::path::Path, user: &str) -> Self {
+        let mut config = tokio_postgres::Config::new();
+        config.host_path(sockets).user(user).dbname("postgres").options(OPTIONS);
+        let (client, connection) = config.connect(NoTls).await.unwrap();
+        Self(Arc::new(Open { client, connection: tokio::spawn(connection).abort_handle() }))
+    }
+
     pub fn is_closed(&self) -> bool {
         self.0.client.is_closed()
     }

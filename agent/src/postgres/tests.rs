@@ -10,18 +10,18 @@ use std::{
 
 use pgkeel_protocol::{History, Lsn, Position, Timeline};
 
-use super::{control::Control, history::WalDir};
+use super::{control::Control, history::WalDir, sql::Session};
 
 const NOBODY: u32 = 65534;
 const SEGMENT: u64 = 1 << 20;
 
-struct Database {
+pub struct Database {
     bin: PathBuf,
     dir: tempfile::TempDir,
 }
 
 impl Database {
-    fn create(major: u32) -> Self {
+    pub fn create(major: u32) -> Self {
         let lab = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/lab/lab");
         let found = Command::new(lab).args(["pgbin", &major.to_string()]).output().unwrap();
         assert!(found.status.success(), "{}", String::from_utf8_lossy(&found.stderr));
@@ -48,6 +48,14 @@ impl Database {
         String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap()
     }
 
+    /// Starts a server that listens only on a socket in its own folder.
+    pub async fn serve(&self) -> Session {
+        self.run("postgres", &["--single", "postgres"], "create role tester superuser login\n");
+        let options = format!("-c listen_addresses= -c fsync=off -p 5432 -k {}", self.dir.path().display());
+        self.run("pg_ctl", &["start", "--wait", "--log=log", "-o", &options], "");
+        Session::open_at(self.dir.path(), "tester").await
+    }
+
     fn control(&self) -> Control {
         Control::parse(&self.run("pg_controldata", &[], "")).unwrap()
     }
@@ -70,6 +78,14 @@ impl Database {
         let mut byte = [0];
         file.read_exact_at(&mut byte, lsn % SEGMENT).unwrap();
         file.write_all_at(&[!byte[0]], lsn % SEGMENT).unwrap();
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        if self.data().join("postmaster.pid").exists() {
+            self.run("pg_ctl", &["stop", "--mode=immediate"], "");
+        }
     }
 }
 

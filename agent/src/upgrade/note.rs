@@ -116,6 +116,30 @@ pub fn lock(root: &Path) -> io::Result<Option<File>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::released::FIRST;
+
+    const NEW: SystemId = SystemId(7725564749228761106);
+
+    #[test]
+    fn released_notes_of_upgrades_open_whole() {
+        let dir = tempfile::tempdir().unwrap();
+        let (volume, path) = (Volume::open(dir.path()).unwrap(), dir.path().join("pgkeel/upgrade.json"));
+        let read = |text: &str| {
+            fs::write(&path, text).unwrap();
+            Note::load(&volume).unwrap().unwrap()
+        };
+        let notes = FIRST.open_with("upgrade-note", read, |note| {
+            fs::remove_file(&path).unwrap();
+            note.store(&volume).unwrap();
+            fs::read_to_string(&path).unwrap()
+        });
+        let old = SystemId(7725564611808698386);
+        let converted = Note { version: 1, from: 17, to: 18, old, new: Some(NEW), failures: 0 };
+        assert_eq!(
+            (notes["converted"], notes["begun"]),
+            (converted, Note { new: None, failures: 2, ..converted })
+        );
+    }
 
     #[test]
     fn undoing_brings_the_old_data_back_and_can_be_repeated() {
@@ -126,13 +150,9 @@ mod tests {
             fs::write(path(file), file).unwrap();
         }
         fs::hard_link(path("17/base/table"), path("18/base/table")).unwrap();
-        fs::write(
-            path("pgkeel/upgrade.json"),
-            r#"{"version":1,"from":17,"to":18,"old":"7","new":"8","failures":0}"#,
-        )
-        .unwrap();
+        fs::write(path("pgkeel/upgrade.json"), FIRST.text("upgrade-note/converted.json")).unwrap();
         let note = Note::load(&volume).unwrap().unwrap();
-        assert_eq!(note.ready(&volume), Some(SystemId(8)));
+        assert_eq!(note.ready(&volume), Some(NEW));
         for _ in 0..2 {
             note.undo(&volume).unwrap();
             assert!(

@@ -68,3 +68,27 @@ async fn revoke_others(session: &Session, member: &str, wanted: &[String]) -> an
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{postgres::tests::Database, released::FIRST};
+
+    #[tokio::test]
+    async fn a_released_table_tells_which_memberships_to_revoke() {
+        let database = Database::create(17);
+        let session = database.serve().await;
+        let roles =
+            "create role staff; create role added; create role by_hand; create role report in role by_hand";
+        session.run(roles).await.unwrap();
+        session.run(&FIRST.text("memberships/table.sql")).await.unwrap();
+
+        let member_of = vec!["added".into(), "staff".into()];
+        assert_eq!(set(&session, "report", &Privileges { member_of, ..Privileges::default() }).await, []);
+        let held =
+            "select roleid::regrole::text from pg_auth_members where member = 'report'::regrole order by 1";
+        assert_eq!(session.texts(held).await.unwrap(), ["added", "by_hand", "staff"]);
+        let noted = "select role from pgkeel.memberships where member = 'report' order by 1";
+        assert_eq!(session.texts(noted).await.unwrap(), ["added", "staff"]);
+    }
+}

@@ -1,5 +1,8 @@
 //! The agents' Secret, read into what the agent works with.
 
+#[cfg(test)]
+pub mod tests;
+
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, ensure};
@@ -67,7 +70,7 @@ impl Setup {
 
 #[cfg(test)]
 pub fn example_config() -> Config {
-    let format_1 = r#"{"version": 1, "instances": 3, "major": 17, "durability": "Preferred",
+    let least = r#"{"version": 1, "instances": 3, "major": 17, "durability": "Preferred",
         "failoverEnabled": true, "failoverTimeoutSeconds": 3}"#;
-    serde_json::from_str(format_1).unwrap()
+    serde_json::from_str(least).unwrap()
 }
