@@ -13,6 +13,9 @@ mod leader;
 mod metrics;
 mod operation;
 mod queue;
+#[cfg(test)]
+#[path = "../../tests/released/mod.rs"]
+mod released;
 mod run;
 mod settings;
 mod task;

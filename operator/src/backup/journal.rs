@@ -176,3 +176,35 @@ impl task::Journal for Journal {
         events
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn released_journals_of_backups_open_whole() {
+        let journals = task::released::<Journal>("backup-journal", "pgbackup/verified.json");
+        let sound = journals["sound"].clone();
+        assert!(sound.is_complete());
+        assert_eq!(
+            (sound.attempts[0].id.as_str(), sound.pod()),
+            ("20261231T200338Z-c36ad506", Some("shop-first-4c51d5a9-verify-916e73bf"))
+        );
+        let receipt =
+            Receipt { archive: "verified-2gscq.shop.7725561311612641298".into(), bytes: Some(3_555_386) };
+        assert_eq!(sound.end.unwrap().result, Some(receipt));
+        assert_eq!(sound.origin.unwrap().major, Some(17));
+        assert_eq!(journals["queued"].origin.as_ref().unwrap().repository.claim(), Some("backups"));
+        assert_eq!(journals["inconclusive"].origin.as_ref().unwrap().parameters["max_connections"], "120");
+
+        let interrupted = &journals["interrupted"];
+        assert!(
+            interrupted.hindered.is_some() && interrupted.attempts[0].loss.is_some() && interrupted.is_busy()
+        );
+        let outcomes = ["sound", "damaged", "inconclusive"].map(|name| journals[name].outcome().unwrap());
+        assert_eq!(outcomes, [Outcome::Sound, Outcome::Damaged, Outcome::Inconclusive]);
+        let stage = |name: &str| journals[name].verification.clone().unwrap().stage;
+        assert!(matches!(stage("setback"), Stage::Queued { setback: Some(_), .. }));
+        assert!(matches!(stage("verifying"), Stage::Running { .. }));
+    }
+}

@@ -208,3 +208,58 @@ impl Fleet {
         awaited
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use pgkeel_common::agent::{JobState, backup::RESTORE_FAILED};
+    use serde_json::json;
+
+    use super::*;
+    use crate::released::FIRST;
+
+    #[test]
+    fn released_reports_open_whole() {
+        let reports = FIRST.open("report", |text| {
+let pod = json!({"metadata": {"name": "shop-0", "uid": "u", "annotations": {"pgkeel.dev/report": text}}});
+Instance::of(Names("shop"), &serde_json::from_value(pod).unwrap()).unwrap().report.unwrap()
+});
+        let of = |name: &str| reports[name].clone();
+        for (name, state) in [
+            ("disk-full", State::Starting),
+            ("restore-failed", State::Initialising),
+            ("cloning", State::Cloning),
+            ("rewinding", State::Rewinding),
+            ("electing", State::Electing),
+            ("archiving", State::Primary),
+            ("pending-restart", State::Streaming),
+            ("awaiting", State::Disconnected),
+            ("stopping", State::Stopping),
+            ("blocked", State::Blocked),
+        ] {
+            assert_eq!(of(name).state, state);
+        }
+        let report = of("archiving");
+        assert_eq!((report.id.unwrap().to_string().as_str(), report.term), ("3d04d23cd975ced0", Term(1)));
+        assert_eq!((report.agent_version.as_str(), report.applied.as_deref()), ("0.1.0", Some("4104")));
+        assert_eq!(report.backup.unwrap().stored_bytes, Some(1590));
+        assert_eq!(report.archive.unwrap().contents.unwrap().archive, "claim-jfsxt.shop.7725561574806921235");
+        assert!(of("archive-broken").archive.unwrap().broken);
+        assert_eq!(of("archive-refused").archive.unwrap().problem.unwrap().reason, "CredentialsRefused");
+
+        let election = &reports["failover"].elections[0];
+        assert_eq!((election.last_primary.as_deref(), election.proven), (Some("shop-0"), true));
+        assert_eq!(
+            (election.detect_millis, election.elect_millis, election.promote_millis),
+            (3112, 410, 432)
+        );
+        assert!(!of("forced").elections[0].proven);
+        assert_eq!(of("electing").position.unwrap().to_string(), "0/3045350 on timeline 4");
+        assert!(of("awaiting").unchecked && of("awaiting").awaited == ["shop-0"]);
+        assert_eq!(of("pending-restart").pending_restart, ["shared_buffers"]);
+        assert_eq!(of("disk-full").low_disk, Some(256 << 20));
+        assert_eq!(of("restore-failed").problems[0].reason, RESTORE_FAILED);
+        assert_eq!(of("restore-failed").restore_tried.as_deref(), Some("afd03c211ef427d4"));
+        assert_eq!(of("benchmark").job.unwrap().benchmark.unwrap().latency_microseconds, 505);
+        assert_eq!(of("job-failed").job.unwrap().state, JobState::Failed);
+    }
+}

@@ -69,4 +69,18 @@ mod tests {
         let stored = r#"{"uid":"u"}"#;
         assert_eq!(serde_json::from_str::<Journal>(stored).unwrap().text().unwrap(), stored);
     }
+
+    #[test]
+    fn released_journals_of_operations_open_whole() {
+        let journals = task::released::<Journal>("operation-journal", "pgoperation/benchmark.json");
+        let Journal { start, end, .. } = journals["benchmark"].clone();
+        let (start, end) = (start.unwrap(), end.unwrap());
+        assert_eq!((start.term, start.primary.as_deref()), (Term(1), Some("shop-0")));
+        assert_eq!(
+            (end.complete, end.reason.as_str(), end.result.unwrap().transactions),
+            (true, "Measured", 3940)
+        );
+        let restart = &journals["restart"];
+        assert_eq!((restart.start.as_ref().unwrap().pods.len(), &restart.end), (2, &None));
+    }
 }

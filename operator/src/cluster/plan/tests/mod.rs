@@ -6,6 +6,7 @@ mod growth;
 mod objects;
 mod random;
 mod references;
+mod released;
 mod resize;
 mod restore;
 mod turns;

@@ -74,3 +74,42 @@ impl Journal {
         Self { stage, ..self.clone() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::released::FIRST;
+
+    #[test]
+    fn released_journals_of_upgrades_open_whole() {
+        let journals = FIRST.open("upgrade-journal", |text| {
+            let set =
+                serde_json::from_value(json!({"metadata": {"annotations": {"pgkeel.dev/upgrade": text}}}));
+            Journal::of(&World { set: Some(set.unwrap()), ..World::default() }).unwrap()
+        });
+        let failed = &journals["failed"];
+        assert_eq!((failed.to, failed.target.as_str(), failed.retries), (18, "56a7a8c39ad2d6e9", 2));
+        assert_eq!(failed.stage, Stage::Failed { cause: "shop-0 did not start".into() });
+
+        let stage = |name: &str| journals[name].stage.clone();
+        assert!(
+            matches!(stage("checking"), Stage::Checking { fault: Some(fault) } if fault.contains("reg*"))
+        );
+        let Stage::Converting { shape, since } = stage("converting") else { panic!("another stage") };
+        assert_eq!((shape.checksums, shape.segment_megabytes, since), (true, 16, 1_798_747_978));
+        let Stage::Starting { handover, .. } = stage("starting") else { panic!("another stage") };
+        assert_eq!(handover.last.id.to_string(), "5f75cf88607b7fb7");
+        assert_eq!(
+            (handover.system, handover.before.image.0.as_str()),
+            (SystemId(7725563544923361298), "lab.local/postgres:17")
+        );
+        assert!(matches!(stage("returning"), Stage::Returning { setback: None, .. }));
+        assert!(matches!(
+            stage("setback"),
+            Stage::Returning { setback: Some(Setback { passes: true, .. }), .. }
+        ));
+        assert_eq!(stage("finishing"), Stage::Finishing);
+    }
+}
