@@ -10,6 +10,9 @@ mod instance;
 mod kubegres;
 mod manifest;
 mod output;
+#[cfg(test)]
+#[path = "../../tests/released/mod.rs"]
+mod released;
 mod task;
 mod terminal;
 mod wait;

@@ -81,7 +81,7 @@ fn unwritten(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::instance::example;
+    use crate::{instance::example, released::FIRST};
 
     fn following(turn: Option<&str>) -> PgCluster {
         example(json!({"metadata": {"annotations": {ANNOTATION: turn}},
@@ -112,5 +112,16 @@ mod tests {
             assert!(refusal.contains(ANNOTATION) && refusal.contains("has taken over"), "{refusal}");
             assert!(promote(&cluster, 1).unwrap_err().to_string().contains("/metadata/annotations"));
         }
+    }
+
+    #[test]
+    fn released_turns_are_told_apart() {
+        let stored = |sample| {
+            example(json!({"metadata": {"annotations": {"pgkeel.dev/cutover": FIRST.text(sample)}}}))
+        };
+        let (undoing, promoting) = (stored("cutover/undoing"), stored("cutover/promoting"));
+        assert!(is_undoing(&undoing) && !is_undoing(&promoting));
+        let turn = Turn("promoting-15587".to_owned());
+        assert!(turn.check(&promoting).is_ok() && turn.check(&undoing).is_err());
     }
 }

@@ -181,3 +181,22 @@ impl Fence {
 fn annotated(record: Value) -> Value {
     json!({"annotations": {FENCE_ANNOTATION: record}})
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::released::FIRST;
+
+    #[test]
+    fn released_fences_open_whole() {
+        let records = FIRST.open("fence", |text| {
+            let kubegres = Kubegres(json!({"metadata": {"annotations": {"pgkeel.dev/fence": text}}}));
+            Fence::of(&kubegres).unwrap().unwrap().record
+        });
+        let (base, custom) = (&records["base"], &records["custom"]);
+        assert_eq!((base.cluster.as_str(), base.rules_volume.as_str()), ("new", "base-config"));
+        assert_eq!((&base.custom_config, &base.named_config), (&None, &json!("base-kubegres-config")));
+        assert_eq!((base.failover_disabled, custom.failover_disabled), (Some(false), None));
+        assert_eq!(custom.custom_config.as_deref(), Some("mine"));
+    }
+}
