@@ -25,9 +25,7 @@ impl Control {
         command.arg(data).env("LC_ALL", "C");
         let mut control = Self::parse(&process::run(command).await?)?;
         if let Ok(label) = tokio::fs::read_to_string(data.join("backup_label")).await {
-            let label = Fields::of(&label);
-            let timeline = Timeline(label.get("START TIMELINE")?);
-            control.start = Position { timeline, lsn: label.get("START WAL LOCATION")? };
+            control.start = backup_start(&label)?;
         }
         Ok(control)
     }
@@ -59,6 +57,17 @@ impl Control {
     }
 }
 
+/// `pg_rewind` writes no `START TIMELINE`, so the timeline is taken from the name of the first segment.
+fn backup_start(label: &str) -> anyhow::Result<Position> {
+    const START: &str = "START WAL LOCATION";
+    let fields = Fields::of(label);
+    let start = fields.text(START)?;
+    let timeline =
+        start.split_once("(file ").and_then(|(_, name)| u32::from_str_radix(name.get(..8)?, 16).ok());
+    let timeline = timeline.with_context(|| format!("backup_label names no WAL segment in {start:?}"))?;
+    Ok(Position { timeline: Timeline(timeline), lsn: fields.get(START)? })
+}
+
 /// Lines of `name: value`.
 struct Fields<'a>(BTreeMap<&'a str, &'a str>);
 
@@ -76,5 +85,23 @@ impl<'a> Fields<'a> {
         let text = self.text(name)?;
         let word = text.split(' ').next().unwrap_or_default();
         word.parse().ok().with_context(|| format!("cannot read {name:?} from {text:?}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_labels_of_a_rewind_and_of_a_base_backup_give_their_start() {
+        let start =
+            "START WAL LOCATION: 1/3000028 (file 0000001A0000000100000003)\nCHECKPOINT LOCATION: 1/3000080\n";
+        let rewind = "BACKUP METHOD: pg_rewind\nBACKUP FROM: standby\nSTART TIME: 2026-01-02 03:04:05 UTC\n";
+        let backup =
+            "BACKUP METHOD: streamed\nBACKUP FROM: primary\nLABEL: base backup\nSTART TIMELINE: 26\n";
+        for rest in [rewind, backup] {
+            let expected = Position { timeline: Timeline(26), lsn: "1/3000028".parse().unwrap() };
+            assert_eq!(backup_start(&format!("{start}{rest}")).unwrap(), expected);
+        }
     }
 }
