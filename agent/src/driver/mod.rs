@@ -18,7 +18,7 @@ use std::{
 
 use futures::future::{FutureExt, LocalBoxFuture, OptionFuture};
 use pgkeel_common::agent::Problem;
-use pgkeel_protocol::{Age, Decision, Health, Machine, Outcome, Server, Step, Wait};
+use pgkeel_protocol::{Age, Decision, Health, InstanceId, Machine, Outcome, Server, Step, Wait};
 pub use report::blank_report;
 pub use senses::LEAVE;
 pub use steps::STANDBY_SHUTDOWN;
@@ -69,6 +69,7 @@ pub struct Driver {
     record: Snapshot,
     running: Option<Running>,
     wait: Wait,
+    cloned: Option<InstanceId>,
     asked_to_stop: bool,
 }
 
@@ -91,6 +92,7 @@ impl Driver {
             record: Snapshot::default(),
             running: None,
             wait: Wait::Progress,
+            cloned: None,
             asked_to_stop: false,
         }
     }
@@ -203,6 +205,9 @@ impl Driver {
         if matches!(step, Step::Initialise | Step::Clone(_) | Step::Rewind(_) | Step::Promote { .. }) {
             self.wait = Wait::Progress;
         }
+        if matches!(step, Step::Clone(_)) {
+            self.cloned = Some(order.me.id);
+        }
         self.machine.begin(&step);
         let work =
             steps::perform(order, self.parts.postgres.clone(), self.parts.records.clone()).boxed_local();
@@ -260,6 +265,7 @@ impl Driver {
         };
         parts.pulse.send_replace(Pulse { at: Some(Instant::now()), ready: standing.role().is_some() });
         let mut notice = standing.notice();
+        notice.report.cloned = self.cloned;
         notice.report.job = self.helpers.job.borrow().clone();
         let backups = self.helpers.backups.borrow().clone();
         (notice.report.backup, notice.report.archive) = (backups.order, backups.archive);

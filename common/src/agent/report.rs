@@ -12,6 +12,9 @@ pub struct Report {
     pub agent_version: String,
     pub id: Option<InstanceId>,
     pub state: State,
+    /// The last copy that this agent began as a clone. The state `Cloning` can pass too quickly to be reported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloned: Option<InstanceId>,
     /// The highest term seen. `Primary` and `Streaming` speak of this term.
     pub term: Term,
     /// The resourceVersion of the agents' Secret that is in force here: reloaded, and on a primary with
