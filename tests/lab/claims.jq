@@ -10,10 +10,10 @@ def bytes:
 def reach($node):
   if any(.spec.accessModes[]; . == "ReadWriteMany") then {operator: "Exists"} else {operator: "In", values: [$node]} end;
 
-def volume($node): {
+def volume($provisioner; $node): {
   apiVersion: "v1",
   kind: "PersistentVolume",
-  metadata: {name: "pvc-\(.metadata.uid)", annotations: {"pv.kubernetes.io/provisioned-by": "lab.local/tmpfs"}},
+  metadata: {name: "pvc-\(.metadata.uid)", annotations: {"pv.kubernetes.io/provisioned-by": $provisioner}},
   spec: {
     capacity: .spec.resources.requests,
     accessModes: .spec.accessModes,
@@ -29,9 +29,10 @@ select(.type != "DELETED") | .object | select(.metadata.deletionTimestamp | not)
 | .metadata.annotations as $notes
 | .spec.resources.requests.storage as $size
 | if .status.phase == "Pending" and (.spec.volumeName | not) then
-    select($notes["volume.kubernetes.io/storage-provisioner"] == "lab.local/tmpfs")
+    ($notes["volume.kubernetes.io/storage-provisioner"] // "" | select(startswith("lab.local/"))) as $provisioner
     | ($notes["volume.kubernetes.io/selected-node"] // empty) as $node
-    | "create \(.metadata.uid) \($size | bytes) \(volume($node) | tojson)"
+    | ($provisioner | ltrimstr("lab.local/")) as $type
+    | "create \(.metadata.uid) \($size | bytes) \($type) \($node) \(volume($provisioner; $node) | tojson)"
   elif .status.phase == "Bound" and ($size | bytes) > (.status.capacity.storage | bytes) then
     select(.spec.volumeName | startswith("pvc-"))
     | "grow \(.metadata.uid) \($size | bytes) \(.metadata.namespace) \(.metadata.name) \(.spec.volumeName) \($size)"

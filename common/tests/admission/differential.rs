@@ -4,7 +4,6 @@ use std::{
     fs,
     path::PathBuf,
     process::{Command, Output},
-    sync::Mutex,
 };
 
 use pgkeel_common::{
@@ -15,7 +14,7 @@ use pgkeel_common::{
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{examples::Example, project};
+use crate::{examples::Example, project, stdout};
 
 /// Tried on every setting of any type but string.
 const SPELLINGS: &str = "0|1|-1|-0|+2|7|100|1000|8192|2147483647|2147483648|-2147483649|99999999999999999999|\
@@ -41,16 +40,7 @@ fn depends_on_more(name: &str, value: Option<Value>) -> bool {
 }
 
 fn bin(major: Major) -> PathBuf {
-    // The first call installs it.
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock();
     stdout(Command::new(project("tests/lab/lab")).args(["pgbin", &major.to_string()])).trim().into()
-}
-
-fn stdout(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
 }
 
 struct Server {

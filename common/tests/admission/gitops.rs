@@ -5,7 +5,7 @@ use std::process::Command;
 use pgkeel_common::quantity::PLACES;
 use serde_json::Value;
 
-use crate::project;
+use crate::{project, stdout};
 
 #[test]
 fn argo_cds_known_types_cover_every_quantity() {
@@ -33,10 +33,8 @@ fn health(kind: &str, spec: &str, observed: i32, conditions: &[(&str, &str)]) ->
         "local health = setfenv(assert(loadfile('health.lua')), {{obj={object}, ipairs=ipairs}})()
          io.write(health.status, ': ', health.message)"
     );
-    let output = Command::new("lua5.1").args(["-e", &script]).current_dir(project("gitops/argocd")).output();
-    let output = output.expect("lua5.1 is needed: run `make tools`");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    let lua = stdout(Command::new(project("tests/lab/lab")).args(["which", "lua"]));
+    stdout(Command::new(lua.trim()).args(["-e", &script]).current_dir(project("gitops/argocd")))
 }
 
 #[test]

@@ -17,7 +17,12 @@ create_cgroups() {
       die "cannot enable cgroup controllers below /sys/fs/cgroup. Run the lab on a machine, not in a container."
   else
     while IFS=: read -r _ controller path; do
-      [ -z "$controller" ] || echo "/sys/fs/cgroup/${controller#name=}${path%/}"
+      case $controller in
+        '') ;;
+        # A v1 limit on I/O does not reach child cgroups, so the nodes get no such controller and make none.
+        blkio) echo "/sys/fs/cgroup/blkio${path%/}" >"$RUN/blkio" ;;
+        *) echo "/sys/fs/cgroup/${controller#name=}${path%/}" ;;
+      esac
     done </proc/self/cgroup >"$RUN/cgroups"
   fi
 }
@@ -66,7 +71,7 @@ mount_sys() {
   fi
   mount -t tmpfs tmpfs /sys/fs/cgroup
   while IFS=: read -r _ controller _; do
-    [ -n "$controller" ] || continue
+    [[ -n $controller && $controller != blkio ]] || continue
     mkdir "/sys/fs/cgroup/${controller#name=}"
     mount -t cgroup -o "${controller/name=/none,name=}" cgroup "/sys/fs/cgroup/${controller#name=}"
     # Controllers that share a hierarchy, such as cpu,cpuacct, are also found under each name.
@@ -75,4 +80,17 @@ mount_sys() {
       ln -s "$controller" "/sys/fs/cgroup/${controller#*,}"
     fi
   done </proc/self/cgroup
+}
+
+# The kubelet gives pods that request no CPU almost none while another pod is busy. Tests keep the CPUs full, so
+# such a pod would stand still for seconds. The kubelet puts its own weights back whenever a pod starts.
+even_out_cpu() {
+  local file files=(/sys/fs/cgroup/cpu/kubepods/{besteffort,burstable}/cpu.shares) weight=1024
+  if cgroup_v2; then files=(/sys/fs/cgroup/kubepods/{besteffort,burstable}/cpu.weight) weight=100; fi
+  # Nothing writes to this pipe, so reading it sleeps without starting a process.
+  exec 3<> <(:)
+  while :; do
+    for file in "${files[@]}"; do [ ! -f "$file" ] || echo "$weight" >"$file"; done
+    read -rt 0.1 -u 3 || true
+  done
 }

@@ -28,8 +28,10 @@ cmd_up() {
 }
 
 cmd_down() {
-  local host
-  for host in s3 storage "${HOSTS[@]}"; do halt "$host"; done
+  local host disk
+  for host in s3 storage; do halt "$host"; done
+  for disk in $(disks_of); do shut_down_disk "$disk"; done
+  for host in "${HOSTS[@]}"; do halt "$host"; done
   remove_network
   remove_storage
   remove_cgroups

@@ -3,7 +3,9 @@
 
 # What is slow to make stays under $LAB between runs. All that belongs to one run is under $RUN.
 export LAB=${LAB:-/var/tmp/pgkeel-lab}
+export LAB_KUBERNETES=${LAB_KUBERNETES:-1.34} LAB_HELM=${LAB_HELM:-4}
 TOOLS=$LAB/tools
+[ "$LAB_KUBERNETES $LAB_HELM" = "1.34 4" ] || TOOLS+=-$LAB_KUBERNETES-helm$LAB_HELM
 RUN=$LAB/run
 PROJECT=$(realpath "$HERE/../..")
 NODES=(n1 n2 n3)
@@ -11,6 +13,8 @@ HOSTS=(cp client "${NODES[@]}")
 API=10.77.0.1
 CLIENT=10.77.0.2
 export PATH=$TOOLS/bin:$PATH:/usr/sbin:/sbin KUBECONFIG=$RUN/admin.conf
+# Kubernetes and its tools are written in Go, and the lab has more memory than CPU time.
+export GOGC=400
 
 say() { echo "lab: $*" >&2; }
 

@@ -2,7 +2,7 @@
 # The host `cp`: etcd, the API server, the controllers and the scheduler.
 
 create_credentials() {
-  local flags=(--cert-dir "$RUN/pki" --kubernetes-version v1.34.0)
+  local flags=(--cert-dir "$RUN/pki" --kubernetes-version "v$LAB_KUBERNETES.0")
   in_cp kubeadm init phase certs ca "${flags[@]}"
   in_cp kubeadm init phase certs apiserver "${flags[@]}" --apiserver-advertise-address "$API" --service-cidr 10.96.0.0/16
   in_cp kubeadm init phase certs apiserver-kubelet-client "${flags[@]}"

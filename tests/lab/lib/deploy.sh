@@ -3,24 +3,25 @@
 
 PROGRAMS=(pgkeel-operator pgkeel-webhook pgkeel-agent)
 
-# Prints the image's tag, which changes exactly when its content does.
-build_product_image() {
-  local binaries=$1 work=$2 tag program
-  local buildah=(buildah --storage-driver vfs --root "$work/storage" --runroot "$work/run")
-  mkdir "$work/context"
+# cmd_build BINARIES [DOCKERFILE]: prints the image's name, whose tag changes exactly when its content does.
+cmd_build() {
+  local binaries=${1:-} dockerfile=${2:-$PROJECT/Dockerfile} image program work buildah
   for program in "${PROGRAMS[@]}"; do
     [ -x "$binaries/$program" ] || die "$binaries/$program is missing. Build it with: make build"
-    cp "$binaries/$program" "$work/context/"
   done
-  tag=dev-$(cat "$PROJECT/Dockerfile" "$work"/context/* | sha256sum | cut -c1-12)
-  if ! loaded "lab.local/pgkeel:$tag"; then
-    say "building lab.local/pgkeel:$tag"
-    "${buildah[@]}" build --quiet --isolation chroot --file "$PROJECT/Dockerfile" --tag "lab.local/pgkeel:$tag" \
-      "$work/context" >/dev/null
-    "${buildah[@]}" push --quiet "lab.local/pgkeel:$tag" "docker-archive:$work/image.tar:lab.local/pgkeel:$tag"
+  image=lab.local/pgkeel:dev-$(cat "$dockerfile" "${PROGRAMS[@]/#/$binaries/}" | sha256sum | cut -c1-12)
+  if ! loaded "$image"; then
+    say "building $image"
+    work=$(mktemp -d "$RUN/build.XXXXXX")
+    buildah=(buildah --storage-driver vfs --root "$work/storage" --runroot "$work/run")
+    mkdir "$work/context"
+    cp "${PROGRAMS[@]/#/$binaries/}" "$work/context/"
+    "${buildah[@]}" build --quiet --isolation chroot --file "$dockerfile" --tag "$image" "$work/context" >/dev/null
+    "${buildah[@]}" push --quiet "$image" "docker-archive:$work/image.tar:$image"
     cmd_load "$work/image.tar"
+    rm -rf "$work"
   fi
-  echo "$tag"
+  echo "$image"
 }
 
 install_plugin() {
@@ -40,7 +41,8 @@ cmd_deploy() {
   install_plugin "$binaries"
   rm -rf "$work"
   mkdir "$work"
-  tag=$(build_product_image "$binaries" "$work")
+  tag=$(cmd_build "$binaries")
+  tag=${tag#*:}
   jq -n --arg tag "$tag" '{image: {repository: "lab.local/pgkeel", $tag}}' >"$RUN/values.json"
   helm package "$PROJECT/charts/pgkeel" --destination "$work" >/dev/null
   mv "$work"/pgkeel-*.tgz "$RUN/chart.tgz"

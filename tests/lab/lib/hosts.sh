@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A host is a PID namespace, so killing its first process is a power cut.
+# A host is a PID namespace, so killing its first process kills all of it.
 
 # spawn NAME NETWORK UNSHARE_FLAGS... -- INIT ARGUMENTS...
 spawn() {
@@ -64,6 +64,12 @@ cluster.local:53 {
     ttl 5
   }
 }
+lab.local:53 {
+  bind $CLIENT
+  hosts /dev/null {
+    $CLIENT $S3_NAME
+  }
+}
 END
   until kubectl get node n1 >/dev/null 2>&1; do sleep 1; done
   supervise dns coredns -conf "$RUN/Corefile"
@@ -78,6 +84,7 @@ cmd_kill() {
 
 cmd_start() {
   require_host "${1:-}"
+  if rm "$RUN/$1.unpowered" 2>/dev/null; then plug_in "$1"; fi
   running "$1" || boot "$1"
 }
 

@@ -2,8 +2,8 @@
 # Fetches the lab's programs, from Debian and conda-forge.
 
 DEBIAN_PACKAGES=(buildah busybox-static conntrack containerd containernetworking-plugins curl
-  debian-archive-keyring etcd-server iproute2 iptables jq lua-check lua5.1 mmdebstrap nftables openssl procps runc
-  shellcheck)
+  debian-archive-keyring e2fsprogs etcd-server iproute2 iptables jq lua-check mmdebstrap nftables openssl procps runc
+  shellcheck xfsprogs)
 
 conda_client() {
   local client
@@ -42,6 +42,7 @@ install_debian_packages() {
     [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
+  [ "$(id -u)" = 0 ] || die "needs root, to install from Debian: ${missing[*]}."
 
   # Installing these packages starts machine-wide services, which the lab does not use.
   # A service that was there before is the user's, and is left alone.
@@ -55,7 +56,7 @@ install_debian_packages() {
 install_tools() {
   [ -e "$TOOLS/.complete" ] || conda_client >/dev/null
   install_debian_packages
-  conda_env "$TOOLS" kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm coredns
+  conda_env "$TOOLS" kubernetes-{server,client}="$LAB_KUBERNETES" "kubernetes-helm=$LAB_HELM" coredns
 }
 
 cmd_install() {
@@ -65,8 +66,14 @@ cmd_install() {
   for major in "${DEFAULT_MAJORS[@]}"; do build_postgres "$major"; done
 }
 
-cmd_cargo-deny() {
-  local version=0.19.0
-  conda_env "$LAB/cargo-deny-$version" "cargo-deny=$version"
-  ln -sf "$LAB/cargo-deny-$version/bin/cargo-deny" "$TOOLS/bin/"
+cmd_which() {
+  local version
+  case ${1:-} in
+    cargo-nextest) version=0.9.132 ;;
+    cargo-deny) version=0.19.0 ;;
+    lua) version=5.1.5 ;;
+    *) die "the lab has no program '${1:-}'. It has cargo-nextest, cargo-deny and lua." ;;
+  esac
+  conda_env "$LAB/$1-$version" "$1=$version"
+  echo "$LAB/$1-$version/bin/$1"
 }

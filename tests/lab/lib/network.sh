@@ -7,6 +7,8 @@ create_network() {
   local host peer
   ip netns add lab-hub
   ip -n lab-hub link add br0 up type bridge
+  # The switch has no use for iptables or connection tracking.
+  ip netns exec lab-hub sysctl -qew net.bridge.bridge-nf-call-iptables=0
   for host in "${HOSTS[@]}"; do
     ip netns add "lab-$host"
     ip -n lab-hub link add "$host" up master br0 type veth peer name eth0 netns "lab-$host"
@@ -41,6 +43,8 @@ cmd_cut() {
   ip -n lab-hub link set "$1" nomaster
 }
 
+plug_in() { ip -n lab-hub link set "$1" master br0; }
+
 both_ways() { echo "{ \"$1\" . \"$2\", \"$2\" . \"$1\" }"; }
 
 cmd_split() {
@@ -55,7 +59,7 @@ cmd_heal() {
   (($#)) || set -- "${HOSTS[@]}"
   for host in "$@"; do
     require_host "$host"
-    ip -n lab-hub link set "$host" master br0
+    plug_in "$host"
     # Deleting an absent element is an error, so one transaction adds each and then deletes it.
     for peer in "${HOSTS[@]}"; do
       [ "$peer" = "$host" ] || printf '%s element bridge lab split %s\n' \

@@ -20,8 +20,9 @@ init_node() {
     for image in "$BOOT_IMAGES"/*.tar; do ctr -n k8s.io images import "$image"; done
     touch "$dir/loaded"
   fi
-  supervise kubelet kubelet --config "$dir/kubelet.yaml" --kubeconfig "$KUBECONFIG" \
+  supervise kubelet kubelet --config "$dir/kubelet.yaml" --kubeconfig "$KUBECONFIG" --housekeeping-interval 1m \
     --node-ip "$(address "$node")" --node-labels "topology.kubernetes.io/zone=zone-${node#n}"
+  supervise weights even_out_cpu
   start_proxy
   wait
 }

@@ -6,7 +6,7 @@ MINIO=$LAB/minio-$MINIO_VERSION
 S3=$RUN/s3
 S3_HTTP=$CLIENT:9000
 S3_HTTPS=$CLIENT:9443
-# Nothing resolves this name. It is in the certificate for clients that cannot check an address.
+# The lab's DNS server knows this name.
 S3_NAME=s3.lab.local
 S3_USER=lab
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Volumes with a real size: one tmpfs for each claim, pinned to the node that the scheduler chose.
+# Volumes with a real size: a tmpfs or a disk for each claim, pinned to the node that the scheduler chose.
 # They are mounted on the machine and propagate into the nodes, so they outlive a node's death.
 
 VOLUMES=$RUN/volumes
@@ -10,10 +10,17 @@ create_storage() {
   mount --make-shared "$VOLUMES"
 }
 
-remove_storage() { if mountpoint -q "$VOLUMES"; then umount --recursive --lazy "$VOLUMES"; fi; }
+remove_storage() {
+  local disk
+  for disk in $(disks_of); do delete_disk "$disk"; done
+  if mountpoint -q "$VOLUMES"; then umount --recursive --lazy "$VOLUMES"; fi
+}
 
 # The provisioner shares the machine's mounts, and the control plane's network.
 start_provisioner() { spawn storage cp -- storage; }
+
+# Runs a command among the machine's own mounts. What `lab exec` mounts, no host would see.
+on_machine() { nsenter --target "$(init_pid storage)" --mount "$@"; }
 
 init_storage() {
   hostname storage
@@ -38,7 +45,7 @@ reclaim_volumes() {
   local name path
   watch_objects pv | jq --raw-output --unbuffered '
     select(.type != "DELETED") | .object
-    | select(.metadata.annotations["pv.kubernetes.io/provisioned-by"] == "lab.local/tmpfs")
+    | select(.metadata.annotations["pv.kubernetes.io/provisioned-by"] // "" | startswith("lab.local/"))
     | select(.status.phase == "Released" and .spec.persistentVolumeReclaimPolicy == "Delete")
     | "\(.metadata.name) \(.spec.local.path)"' |
     while read -r name path; do persist delete_volume "$name" "$path"; done
@@ -51,15 +58,19 @@ persist() {
   done
 }
 
-# create_volume PATH BYTES PERSISTENT_VOLUME
+# create_volume PATH BYTES "TYPE NODE PERSISTENT_VOLUME"
 create_volume() {
+  local type node object
+  read -r type node object <<<"$3"
   if mountpoint -q "$1"; then
     kubectl get pv "pvc-${1##*/}" >/dev/null && return
+  elif [ "$type" != tmpfs ]; then
+    mkdir -p "$1" && create_disk "$1" "$2" "$type" "$node" || return
   else
     # A new ext4 volume has a lost+found, which trips programs that expect an empty folder.
     mkdir -p "$1" && mount -t tmpfs -o "size=$2,mode=755" lab-volume "$1" && mkdir -m 700 "$1/lost+found" || return
   fi
-  kubectl create -f - <<<"$3"
+  kubectl create -f - <<<"$object"
 }
 
 # grow_volume PATH BYTES "NAMESPACE CLAIM VOLUME SIZE"
@@ -69,7 +80,7 @@ grow_volume() {
   # A claim that was made again has a new UID, and its volume keeps the old path.
   path=$(kubectl get pv "$volume" --output 'jsonpath={.spec.local.path}') &&
     [[ $path = "$VOLUMES"/* ]] &&
-    mount -o "remount,size=$2" "$path" &&
+    if is_disk "$path"; then grow_disk "$path" "$2"; else mount -o "remount,size=$2" "$path"; fi &&
     kubectl patch pv "$volume" --type merge --patch "{\"spec\": {\"capacity\": {\"storage\": \"$size\"}}}" &&
     kubectl patch pvc "$claim" --namespace "$namespace" --subresource status --type merge \
       --patch "{\"status\": {\"capacity\": {\"storage\": \"$size\"}, \"conditions\": null}}"
@@ -78,7 +89,9 @@ grow_volume() {
 # delete_volume NAME PATH
 delete_volume() {
   [[ $2 = "$VOLUMES"/* ]] || return 0
-  if mountpoint -q "$2"; then
+  if is_disk "$2"; then
+    delete_disk "$2" && rmdir "$2" || return
+  elif mountpoint -q "$2"; then
     # Emptying it frees the memory even while some namespace still holds the mount.
     find "$2" -mindepth 1 -delete && umount --lazy "$2" && rmdir "$2" || return
   fi

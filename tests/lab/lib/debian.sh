@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# PostgreSQL images from Debian's own packages, laid out as the official ones are.
+
+DEBIAN_REPOSITORY=lab.local/debian/postgres
+
+# What the official image adds to Debian: its user, its locale, and no cluster at install. The hooks get the root as $1.
+# shellcheck disable=SC2016
+OFFICIAL_LAYOUT=(
+  --dpkgopt=force-unsafe-io
+  --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*'
+  --dpkgopt='path-exclude=/usr/share/locale/*/*'
+  --essential-hook='echo postgres:x:999:999::/var/lib/postgresql:/bin/bash >>"$1/etc/passwd"'
+  --essential-hook='echo postgres:x:999: >>"$1/etc/group"'
+  --essential-hook='mkdir -p "$1/etc/postgresql-common/createcluster.d"'
+  --essential-hook='echo create_main_cluster = false >"$1/etc/postgresql-common/createcluster.d/image.conf"'
+  --customize-hook='install -d -o 999 -g 999 -m 1777 "$1/var/lib/postgresql" "$1/var/lib/postgresql/data"'
+  --customize-hook='install -d -o 999 -g 999 -m 3777 "$1/run/postgresql"'
+  --customize-hook='chroot "$1" localedef -i en_US -f UTF-8 en_US.UTF-8'
+)
+
+# build_debian_postgres MAJOR-RELEASE OUTPUT.tar
+build_debian_postgres() {
+  local major=${1%-*} layer config packages=locales,libnss-wrapper,zstd
+  case $1 in
+    15-bookworm) packages+=,postgresql-15 ;;
+    17-trixie) packages+=,postgresql-17,postgresql-17-pgvector,postgresql-17-postgis-3,postgresql-17-postgis-3-scripts,postgresql-17-cron ;;
+    *) die "there is no Debian image '$1'. The images are 15-bookworm and 17-trixie." ;;
+  esac
+  say "building $DEBIAN_REPOSITORY:$1"
+  layer=$(mktemp)
+  mmdebstrap --quiet --variant=minbase --format=tar --include="$packages" "${OFFICIAL_LAYOUT[@]}" "${1#*-}" "$layer"
+  config=$(postgres_config "$major" |
+    jq '.Env += ["PGDATA=/var/lib/postgresql/data"] | .Volumes = {"/var/lib/postgresql/data": {}}')
+  pack_image "$2" "$DEBIAN_REPOSITORY:$1" "$config" "$layer"
+  rm "$layer"
+}
+
+cmd_debian() {
+  local out=$OTHER_IMAGES/debian_postgres_${1:-}.tar
+  [ -f "$out" ] || build_debian_postgres "${1:-}" "$out"
+  loaded "$DEBIAN_REPOSITORY:$1" || cmd_load "$out"
+}
