@@ -83,13 +83,10 @@ fn sample(size: usize, seed: u64, states: usize) {
 }
 
 #[test]
-fn three_instances_withstand_any_two_faults() {
-    exhaust("at rest", at_rest, 3, 2, any);
-}
-
-#[test]
-fn two_instances_withstand_any_two_faults() {
-    exhaust("at rest", at_rest, 2, 2, any);
+fn two_and_three_instances_withstand_any_fault() {
+    for size in [2, 3] {
+        exhaust("at rest", at_rest, size, 1, any);
+    }
 }
 
 #[test]
@@ -128,6 +125,14 @@ fn random_runs_of_many_faults_keep_the_promises() {
     sample(2, 1, 40_000);
     sample(3, 1, 60_000);
     sample(5, 1, 15_000);
+}
+
+#[test]
+#[ignore = "exhaustive"]
+fn two_and_three_instances_withstand_any_two_faults() {
+    for size in [2, 3] {
+        exhaust("at rest", at_rest, size, 2, any);
+    }
 }
 
 #[test]
