@@ -48,7 +48,7 @@ async fn each<T, U>(all: impl IntoIterator<Item = T>, work: impl AsyncFn(T) -> R
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    Test::new("crowd").node_faults().try_run(async |t| {
+    Test::new("crowd").any_disruption().node_faults().try_run(async |t| {
         let members = gather(t, options.crowd_size).await?;
         let led_from = |node: &&str| members.iter().filter(|member| member.node == *node).count();
         let node = NODES.into_iter().max_by_key(led_from).context("the lab has no nodes")?;

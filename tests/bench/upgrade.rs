@@ -14,7 +14,7 @@ const SCALE: u32 = 70;
 pub fn run(runs: u32) -> Result<()> {
     let (mut gaps, mut totals) = (Vec::new(), Vec::new());
     for run in 1..=runs {
-        let (gap, total) = Test::new("bench").exclusive().try_run(measure)?;
+        let (gap, total) = Test::new("bench").any_disruption().exclusive().try_run(measure)?;
         println!("upgrade, run {run}: writes paused for {gap:.2?}, and it was ready after {total:.2?}");
         gaps.push(gap.as_secs_f64());
         totals.push(total.as_secs_f64());

@@ -31,7 +31,7 @@ impl Examples {
 
 #[test]
 fn every_example_is_applied_and_works() {
-    Test::new("examples").pods(6).run(async |t| {
+    Test::new("examples").elections(3).run(async |t| {
         let mut examples = Examples::read()?;
         examples.apply(t, "shop.yaml", &[]).await?;
         let shop = Cluster::named(t, "shop");

@@ -1,9 +1,9 @@
 //! End-to-end tests that need no node faults, one module a topic. See `docs/testing.md`.
 
-mod admission;
 mod backups;
 mod changes;
-mod check;
+mod debian;
+mod diff;
 mod examples;
 mod import;
 mod monitoring;

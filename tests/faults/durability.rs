@@ -1,10 +1,12 @@
 //! What each durability does with no standby, and on failover.
 
-use pgkeel_tests::{ledger::Ledger, prelude::*};
+use std::time::Instant;
+
+use pgkeel_tests::{failover::Roles, ledger::Ledger, outage::Outage, prelude::*};
 
 #[test]
 fn preferred_goes_on_without_standbys_and_says_so() {
-    Test::new("preferred").pods(3).run(async |t| {
+    Test::new("preferred").restarts(2).run(async |t| {
         let (shop, before, ledger) = t.cluster("shop").spread(3).under_ledger().await?;
         let (one, other) = shop.take_down_both(&before.standbys[0], &before.standbys[1]).await?;
         ledger.advances().await?;
@@ -20,7 +22,7 @@ fn preferred_goes_on_without_standbys_and_says_so() {
 
 #[test]
 fn required_makes_commits_wait_for_a_standby_and_loses_none_on_failover() {
-    Test::new("required").pods(3).run(async |t| {
+    Test::new("required").elections(1).restarts(3).run(async |t| {
         let required = t.cluster("shop").spread(3).spec(json!({"durability": "Required"}));
         let (shop, before, ledger) = required.under_ledger().await?;
         let (one, other) = shop.take_down_both(&before.standbys[0], &before.standbys[1]).await?;
@@ -40,7 +42,7 @@ fn required_makes_commits_wait_for_a_standby_and_loses_none_on_failover() {
 
 #[test]
 fn an_asynchronous_primary_waits_for_nobody_and_stops_before_it_is_replaced() {
-    Test::new("asynchronous").pods(3).run(async |t| {
+    Test::new("asynchronous").elections(2).restarts(1).run(async |t| {
         let asynchronous = t.cluster("shop").spread(3).spec(json!({"durability": "Asynchronous"}));
         let (shop, before, ledger) = asynchronous.under_ledger().await?;
         assert_eq!(shop.superuser().await?.value("show synchronous_standby_names").await?, "");
@@ -61,13 +63,32 @@ fn an_asynchronous_primary_waits_for_nobody_and_stops_before_it_is_replaced() {
         ledger.advances().await?;
         drop((straight, ledger));
         network.heal().await?;
-        shop.agrees().await?;
-
-        // From the moment that status says `Durable`, the promise holds.
-        shop.edit(json!({"durability": "Preferred"})).await?;
-        shop.becomes("Durable", true).await?;
-        let (before, ledger) = (shop.healthy().await?, shop.ledger().await?);
-        shop.take_down(&before.primary).await?.end().await?;
-        shop.recovers(ledger).await.map(drop)
+        let before = shop.agrees().await?;
+        durable_means_that_commits_wait(&shop, &before).await
     });
+}
+
+/// From the moment that status says `Durable`, the promise holds.
+async fn durable_means_that_commits_wait(shop: &Cluster, before: &Roles) -> Result<()> {
+    let (ledger, outage) = (shop.ledger().await?, Outage::prepare(shop, &before.primary).await?);
+    let container = shop.container(&before.primary).await?;
+    shop.edit(json!({"durability": "Preferred"})).await?;
+    shop.becomes("Durable", true).await?;
+
+    // A primary that still waited for nobody would now acknowledge commits that die with it.
+    container.freeze_wal_senders()?;
+    let frozen = Instant::now();
+    let waiting = "select from pg_stat_activity where wait_event = 'SyncRep' and usename = 'app'";
+    let admin = shop.superuser().await?.connect().await?;
+    eventually("a commit waits for a standby", async || {
+        admin.value(&format!("select 1 where exists ({waiting})")).await
+    })
+    .await?;
+    assert_eq!(ledger.acknowledged_since(frozen), 0);
+    outage.begin()?;
+
+    assert_ne!(shop.successor(before.term).await?, before.primary);
+    ledger.verify().await?;
+    outage.end().await?;
+    shop.recovers(ledger).await.map(drop)
 }

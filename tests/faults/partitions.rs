@@ -4,7 +4,7 @@ use pgkeel_tests::{ledger::Ledger, prelude::*};
 
 #[test]
 fn a_primary_is_deposed_only_when_every_voter_has_lost_it() {
-    Test::new("partition").pods(3).run(async |t| {
+    Test::new("partition").elections(1).run(async |t| {
         let (shop, before, ledger) = t.cluster("shop").spread(3).under_ledger().await?;
         let straight = Ledger::start(shop.direct("app", &before.primary).await?).await?;
         let network = shop.container(&before.primary).await?.network()?;
@@ -32,7 +32,7 @@ fn a_primary_is_deposed_only_when_every_voter_has_lost_it() {
 
 #[test]
 fn a_primary_that_lost_its_standbys_does_not_win_their_election_while_they_are_slow() {
-    Test::new("partition-slow").pods(3).run(async |t| {
+    Test::new("partition-slow").elections(1).run(async |t| {
         let required = t.cluster("shop").spread(3).spec(json!({"durability": "Required"}));
         let (shop, before, ledger) = required.under_ledger().await?;
         let (behind, voter) = (&before.standbys[0], &before.standbys[1]);
@@ -55,7 +55,7 @@ fn a_primary_that_lost_its_standbys_does_not_win_their_election_while_they_are_s
 
 #[test]
 fn when_two_instances_lose_each_other_only_one_goes_on() {
-    Test::new("partition-two").pods(2).run(async |t| {
+    Test::new("partition-two").elections(1).run(async |t| {
         let (shop, before, ledger) = t.cluster("shop").spread(2).under_ledger().await?;
         let (primary, standby) = (&before.primary, &before.standbys[0]);
         let straight =

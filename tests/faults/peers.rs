@@ -30,7 +30,7 @@ async fn refusal(agent: IpAddr, config: ClientConfig) -> Result<Option<AlertDesc
 
 #[test]
 fn a_peer_without_the_clusters_certificate_is_refused() {
-    Test::new("peers").pods(1).run(async |t| {
+    Test::new("peers").run(async |t| {
         let shop = t.cluster("shop").ready().await?;
         let (agent, ca) = (shop.container("shop-0").await?.ip, shop.secret("agent", keys::CA).await?);
         let ours = Identity {

@@ -1,7 +1,7 @@
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: plain}
-spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 200Mi}}}
+spec: {storageClassName: CLASS, accessModes: [ReadWriteOnce], resources: {requests: {storage: 200Mi}}}
 ---
 apiVersion: v1
 kind: Service

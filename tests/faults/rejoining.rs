@@ -1,10 +1,10 @@
 //! Instances that cannot simply stream again.
 
-use pgkeel_tests::{ledger::Ledger, outage::Outage, prelude::*, process::Signal};
+use pgkeel_tests::{ledger::Ledger, outage::Outage, prelude::*};
 
 #[test]
-fn a_primary_that_diverged_under_heavy_writes_returns_after_several_checkpoints() {
-    Test::new("diverged").pods(3).run(async |t| {
+fn a_primary_that_diverged_under_heavy_writes_is_rewound_after_several_checkpoints() {
+    Test::new("diverged").elections(2).restarts(1).run(async |t| {
         let (shop, before, ledger) = t.cluster("shop").spread(3).under_ledger().await?;
         let app = shop.app().await?;
         app.query("create table bulk (id serial primary key, body text); create table unsent (id int)")
@@ -14,14 +14,19 @@ fn a_primary_that_diverged_under_heavy_writes_returns_after_several_checkpoints(
         let (local, outage) = (app.connect().await?, Outage::prepare(&shop, &before.primary).await?);
         local.query("set synchronous_commit = local").await?;
         let container = shop.container(&before.primary).await?;
+        // A clone would make this file anew, and a rewind leaves it alone.
+        let file = format!(
+            "/pgdata/{}/{}",
+            settings()?.major,
+            app.value("select pg_relation_filepath('unsent')").await?
+        );
+        let identity = async || shop.exec(&before.primary, &["stat", "--format=%i %w", &file]).await;
+        let (original, id) = (identity().await?, shop.report(&before.primary).await?.id);
 
         let crash = async {
             app.query(bulk).await?;
             // With its senders frozen, the primary gets a commit that no standby has.
-            for process in container.postgres()?.iter().filter(|process| process.title.contains("walsender"))
-            {
-                process.signal(Signal::STOP)?;
-            }
+            container.freeze_wal_senders()?;
             local.query("insert into unsent values (1)").await?;
             outage.begin()
         };
@@ -43,19 +48,28 @@ fn a_primary_that_diverged_under_heavy_writes_returns_after_several_checkpoints(
         }
         let after = shop.recovers(ledger).await?;
         assert!(after.standbys.contains(&before.primary));
+        assert_eq!(identity().await?, original, "it was cloned");
+        assert_ne!(shop.report(&before.primary).await?.id, id, "it had not diverged");
         let returned = shop.direct("app", &before.primary).await?;
         assert_eq!(returned.value("select count(*) from unsent").await?, "0");
         assert_eq!(
             returned.value("select count(*) from bulk").await?,
             app.value("select count(*) from bulk").await?
         );
-        shop.amcheck(&after).await
+        shop.amcheck(&after).await?;
+
+        // A rewound copy is as good as any: it restarts, and it leads.
+        let ledger = shop.ledger().await?;
+        t.kubectl(&["delete", "pod", &before.primary]).await?;
+        shop.healthy().await?;
+        shop.switch_to(&before.primary).await?;
+        shop.recovers(ledger).await.map(drop)
     });
 }
 
 #[test]
 fn a_standby_whose_wal_is_gone_is_named_leaves_the_replica_service_and_is_rebuilt() {
-    Test::new("left-behind").pods(2).run(async |t| {
+    Test::new("left-behind").clones(1).run(async |t| {
         let small = t.cluster("shop").spread(2).spec(json!({"storage": {"size": "512Mi"}}));
         let (shop, before, ledger) = small.under_ledger().await?;
         let (standby, admin) = (&before.standbys[0], shop.superuser().await?);

@@ -4,7 +4,7 @@ use pgkeel_tests::prelude::*;
 
 #[test]
 fn a_cluster_of_two_fails_over_and_then_waits_for_the_instance_that_went_on_alone() {
-    Test::new("two").pods(2).run(async |t| {
+    Test::new("two").elections(2).restarts(2).run(async |t| {
         let (shop, before, ledger) = t.cluster("shop").spread(2).under_ledger().await?;
         let first = shop.take_down(&before.primary).await?;
         let survivor = shop.successor(before.term).await?;
@@ -26,7 +26,7 @@ fn a_cluster_of_two_fails_over_and_then_waits_for_the_instance_that_went_on_alon
 
 #[test]
 fn a_cluster_of_five_keeps_its_voters_off_the_primarys_node_and_survives_losing_two() {
-    Test::new("five").pods(5).run(async |t| {
+    Test::new("five").elections(1).restarts(3).run(async |t| {
         let (shop, before, ledger) = t.cluster("shop").replicas(5).under_ledger().await?;
         assert_eq!(before.voters.len(), 2);
         for voter in &before.voters {

@@ -28,7 +28,7 @@ async fn no_slot_is_orphaned(shop: &Cluster, roles: &Roles) -> Result<()> {
 #[test]
 fn a_stopped_standby_cannot_fill_the_primarys_volume_and_no_slot_is_orphaned() {
     const VOLUME_MIB: u32 = 512;
-    Test::new("slot-cap").pods(3).run(async |t| {
+    Test::new("slot-cap").elections(1).clones(1).restarts(1).run(async |t| {
         let small = t.cluster("shop").spread(3).spec(json!({"storage": {"size": format!("{VOLUME_MIB}Mi")}}));
         let (shop, before, ledger) = small.under_ledger().await?;
         let cap = "select setting from pg_settings where name = 'max_slot_wal_keep_size'";
@@ -49,7 +49,7 @@ fn a_stopped_standby_cannot_fill_the_primarys_volume_and_no_slot_is_orphaned() {
 
 #[test]
 fn a_logical_failover_slot_survives_a_failover_with_its_unread_changes() {
-    Test::new("logical-slot").pods(2).run(async |t| {
+    Test::new("logical-slot").elections(1).restarts(1).run(async |t| {
         // Failover slots came with PostgreSQL 17.
         let image = settings()?.image(settings()?.major.max(17));
         let logical =

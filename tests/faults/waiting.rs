@@ -31,76 +31,86 @@ async fn nobody_takes_over(shop: &Cluster, before: &Roles, ledger: &Ledger) -> R
     tokio::try_join!(no_winner, ledger.stalls_for(PATIENCE)).map(drop)
 }
 
-#[test]
-fn a_stale_standby_leads_only_when_forced_and_the_operation_says_what_may_be_lost() {
-    Test::new("stale").pods(3).run(async |t| {
-        let (shop, before, ledger) = t.cluster("shop").spread(3).under_ledger().await?;
-        let (primary, voter) = leave_only_a_stale_standby(&shop, &before, &ledger).await?;
-        nobody_takes_over(&shop, &before, &ledger).await?;
-        shop.blames("Available", &[&before.primary, &before.standbys[0]]).await?;
+async fn a_stale_standby_leads_only_when_forced_and_the_operation_says_what_may_be_lost(
+    shop: &Cluster,
+) -> Result<()> {
+    let (before, ledger) = shop.healthy_under_ledger().await?;
+    let (primary, voter) = leave_only_a_stale_standby(shop, &before, &ledger).await?;
+    nobody_takes_over(shop, &before, &ledger).await?;
+    shop.blames("Available", &[&before.primary, &before.standbys[0]]).await?;
 
-        let (stale, term) = (&before.standbys[1], shop.status().await?["term"].take());
-        let force = json!({"failover": {"instance": stale, "term": term, "acceptDataLoss": true}});
-        let outcome = shop.outcome(&shop.request(force.clone()).await?).await?;
-        assert!(
-            outcome.holds && ["lose", "lost", "loss"].iter().any(|word| outcome.message.contains(word)),
-            "{outcome:?}"
-        );
-        assert_eq!(shop.successor(before.term).await?, *stale);
-        assert!(!ledger.tally().await?.lost.is_empty(), "the standby was not stale");
-        drop(ledger);
+    let (stale, term) = (&before.standbys[1], shop.status().await?["term"].take());
+    let force = json!({"failover": {"instance": stale, "term": term, "acceptDataLoss": true}});
+    let outcome = shop.outcome(&shop.request(force.clone()).await?).await?;
+    assert!(
+        outcome.holds && ["lose", "lost", "loss"].iter().any(|word| outcome.message.contains(word)),
+        "{outcome:?}"
+    );
+    assert_eq!(shop.successor(before.term).await?, *stale);
+    assert!(!ledger.tally().await?.lost.is_empty(), "the standby was not stale");
+    drop(ledger);
 
-        primary.end().await?;
-        voter.end().await?;
-        let after = shop.agrees().await?;
-        assert_eq!(after.primary, *stale);
-        let again = shop.outcome(&shop.request(force).await?).await?;
-        assert!(!again.holds && again.message.contains("term"), "{again:?}");
-        assert_eq!(shop.record().await?.term, after.term);
-        Ok(())
-    });
+    primary.end().await?;
+    voter.end().await?;
+    let after = shop.agrees().await?;
+    assert_eq!(after.primary, *stale);
+    let again = shop.outcome(&shop.request(force).await?).await?;
+    assert!(!again.holds && again.message.contains("term"), "{again:?}");
+    assert_eq!(shop.record().await?.term, after.term);
+    Ok(())
+}
+
+async fn a_primary_that_returns_with_an_empty_volume_waits_for_the_voter(shop: &Cluster) -> Result<()> {
+    let t = &shop.namespace;
+    let (before, ledger) = shop.healthy_under_ledger().await?;
+    let system = shop.record().await?.system;
+    let (_replaced, voter) = leave_only_a_stale_standby(shop, &before, &ledger).await?;
+    t.delete(Kind::CLAIM, &format!("data-{}", before.primary)).await?;
+    t.kubectl(&["delete", "pod", &before.primary]).await?;
+    shop.container(&before.primary).await?;
+
+    nobody_takes_over(shop, &before, &ledger).await?;
+    shop.blames("Available", &[&before.standbys[0]]).await?;
+    voter.end().await?;
+    shop.recovers(ledger).await?;
+    assert_eq!(shop.record().await?.system, system);
+    Ok(())
 }
 
 #[test]
-fn a_primary_that_returns_with_an_empty_volume_waits_for_the_voter() {
-    Test::new("empty-volume").pods(3).run(async |t| {
-        let (shop, before, ledger) = t.cluster("shop").spread(3).under_ledger().await?;
-        let system = shop.record().await?.system;
-        let (_replaced, voter) = leave_only_a_stale_standby(&shop, &before, &ledger).await?;
-        t.delete(Kind::CLAIM, &format!("data-{}", before.primary)).await?;
-        t.kubectl(&["delete", "pod", &before.primary]).await?;
-        shop.container(&before.primary).await?;
-
-        nobody_takes_over(&shop, &before, &ledger).await?;
-        shop.blames("Available", &[&before.standbys[0]]).await?;
-        voter.end().await?;
-        shop.recovers(ledger).await?;
-        assert_eq!(shop.record().await?.system, system);
-        Ok(())
+fn nobody_leads_without_proof() {
+    Test::new("waiting").elections(6).restarts(4).run(async |t| {
+        let shop = t.cluster("shop").spread(3).create().await?;
+        scenarios!(
+            shop,
+            a_deleted_record_is_rebuilt_once_the_instance_on_every_claim_has_reported,
+            a_primary_that_returns_with_an_empty_volume_waits_for_the_voter,
+            a_stale_standby_leads_only_when_forced_and_the_operation_says_what_may_be_lost,
+        )
     });
 }
 
-#[test]
-fn a_deleted_record_is_rebuilt_once_the_instance_on_every_claim_has_reported() {
-    Test::new("lost-record").pods(3).run(async |t| {
-        let (shop, first, ledger) = t.cluster("shop").spread(3).under_ledger().await?;
-        let (record, system) = (Names(&shop.name).leader_record(), shop.record().await?.system);
-        t.delete(Kind::CONFIG_MAP, &record).await?;
-        shop.successor(first.term).await?;
-        let second = shop.healthy().await?;
-        ledger.verify().await?;
+async fn a_deleted_record_is_rebuilt_once_the_instance_on_every_claim_has_reported(
+    shop: &Cluster,
+) -> Result<()> {
+    let t = &shop.namespace;
+    let (first, ledger) = shop.healthy_under_ledger().await?;
+    let (record, system) = (Names(&shop.name).leader_record(), shop.record().await?.system);
+    t.delete(Kind::CONFIG_MAP, &record).await?;
+    shop.successor(first.term).await?;
+    let second = shop.healthy().await?;
+    ledger.verify().await?;
 
-        // This time the record goes while the primary and a voter are down, and the rest is stale.
-        let (primary, voter) = leave_only_a_stale_standby(&shop, &second, &ledger).await?;
-        t.delete(Kind::CONFIG_MAP, &record).await?;
-        voter.end().await?;
-        shop.container(&second.standbys[0]).await?;
-        ledger.stalls_for(PATIENCE).await?;
-        shop.blames("Available", &[&second.primary]).await?;
-        primary.end().await?;
+    // This time the record goes while the primary and a voter are down, and the rest is stale.
+    let (primary, voter) = leave_only_a_stale_standby(shop, &second, &ledger).await?;
+    t.delete(Kind::CONFIG_MAP, &record).await?;
+    voter.end().await?;
+    shop.container(&second.standbys[0]).await?;
+    ledger.stalls_for(PATIENCE).await?;
+    shop.blames("Available", &[&second.primary]).await?;
+    primary.end().await?;
 
-        assert!(shop.recovers(ledger).await?.term > second.term);
-        assert_eq!(shop.record().await?.system, system);
-        Ok(())
-    });
+    assert!(shop.recovers(ledger).await?.term > second.term);
+    assert_eq!(shop.record().await?.system, system);
+    Ok(())
 }

@@ -4,6 +4,7 @@ use std::{cell::RefCell, fmt, time::Instant};
 
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_tests::{
+    disk::Disk,
     lab::lab,
     outage::Outage,
     prelude::*,
@@ -11,10 +12,15 @@ use pgkeel_tests::{
 };
 use tokio::time::{sleep, timeout};
 
-use crate::plan::{Fault, PodFault, Step, Victim};
+use crate::{
+    plan::{Fault, PodFault, Step, Victim},
+    rounds::ON_EXT4,
+};
 
 /// A fault that cannot be caused by then, as during an outage of the API server, is left out.
 const ATTEMPT: Duration = Duration::from_secs(10);
+/// Too little for a checkpoint to pass unnoticed.
+const SLOW_DISK: u64 = 200_000;
 
 /// What happened, by the clock that the pods' logs use.
 #[derive(Default)]
@@ -39,6 +45,9 @@ enum Cure {
     Reconnect(Network),
     Release(Outage),
     Lab(&'static str, &'static str),
+    /// Dropping it ends a freeze or a limit.
+    Free(Disk),
+    PowerCycle(String),
 }
 
 /// Returns whether the fault happened. It may not: its victim can be down already.
@@ -73,6 +82,17 @@ async fn begin(fault: Fault, clusters: &[Cluster]) -> Result<(String, Cure)> {
             ));
         }
         Fault::KillNode(node) => (&["kill", node], Cure::Lab("start", node)),
+        Fault::PowerCut(node) => (&["powercut", node], Cure::Lab("start", node)),
+        Fault::ReadOnlyDisk { victim } => {
+            let cluster =
+                clusters.iter().find(|cluster| cluster.name == ON_EXT4).context("no cluster is on ext4")?;
+            let (pod, _) = choose(cluster, victim).await?;
+            cluster.disk(&pod).await?.make_read_only().await?;
+            return Ok((
+                format!("ReadOnlyDisk of {pod} ({victim:?})"),
+                Cure::PowerCycle(cluster.node_of(&pod).await?),
+            ));
+        }
         Fault::Cut(host) => (&["cut", host], Cure::Lab("heal", host)),
         Fault::Split(one, other) => (&["split", one, other], Cure::Lab("heal", one)),
     };
@@ -103,6 +123,14 @@ async fn strike(fault: PodFault, cluster: &Cluster, pod: &str, others: &[String]
         PodFault::FreezeAgent => container.first()?.signal(Signal::STOP).map(|()| Cure::Thaw(container)),
         PodFault::DeletePod => t.delete(Kind::POD, pod).await.map(|()| Cure::None),
         PodFault::Switchover => cluster.request(json!({"switchover": {}})).await.map(|_| Cure::None),
+        PodFault::FreezeDisk => {
+            let disk = cluster.disk(pod).await?;
+            disk.freeze().await.map(|()| Cure::Free(disk))
+        }
+        PodFault::ThrottleDisk => {
+            let disk = cluster.disk(pod).await?;
+            disk.throttle(SLOW_DISK).await.map(|()| Cure::Free(disk))
+        }
         PodFault::Isolate => {
             let network = container.network()?;
             network.isolate().await.map(|()| Cure::Reconnect(network))
@@ -134,6 +162,11 @@ impl Cure {
             Self::Reconnect(network) => network.heal().await,
             Self::Release(outage) => outage.end().await,
             Self::Lab(verb, host) => lab(&[verb, host]).await.map(drop),
+            Self::Free(disk) => Ok(tokio::task::spawn_blocking(|| drop(disk)).await?),
+            Self::PowerCycle(node) => {
+                lab(&["powercut", &node]).await?;
+                lab(&["start", &node]).await.map(drop)
+            }
         }
     }
 }

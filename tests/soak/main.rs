@@ -7,6 +7,8 @@ mod edits;
 mod inject;
 mod load;
 mod plan;
+mod power_cuts;
+mod release;
 mod rounds;
 
 use std::time::{Duration, SystemTime};
@@ -37,6 +39,16 @@ enum Run {
         #[arg(long, default_value_t = 120)]
         count: usize,
     },
+    /// Power cuts under several writers. No acknowledged commit may be lost, and no instance cloned.
+    PowerCuts {
+        /// Repeats the timing of an earlier run [default: from the clock]
+        #[arg(long)]
+        seed: Option<u64>,
+        #[arg(long, default_value_t = 20)]
+        count: usize,
+    },
+    /// From the last release to today's build. Nothing may restart unasked, and nothing may be lost.
+    Release(release::Released),
     /// pgbench that saturates the machine. It may cause no failover.
     Load {
         #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..))]
@@ -45,9 +57,16 @@ enum Run {
 }
 
 fn main() -> Result<()> {
+    let any = || Test::new("soak").any_disruption().node_faults();
     match Run::parse() {
-        Run::Faults { seed, count } => seeded("faults", seed, count, rounds::run),
-        Run::Changes { seed, count } => seeded("changes", seed, count, changes::run),
+        Run::Faults { seed, count } => seeded("faults", any(), seed, count, rounds::run),
+        Run::Changes { seed, count } => seeded("changes", any(), seed, count, changes::run),
+        Run::PowerCuts { seed, count } => seeded("power-cuts", any().clones(0), seed, count, power_cuts::run),
+        // Two failovers, and the primaries that three restarts stop. A released agent keeps no rewind.
+        Run::Release(released) => {
+            let test = Test::new("release").exclusive().elections(5).restarts(2).clones(1);
+            test.try_run(async |t| release::run(t, &released).await)
+        }
         Run::Load { seconds } => Test::new("load")
             .node_faults()
             .try_run(async |t| load::run(t, Duration::from_secs(seconds)).await),
@@ -57,6 +76,7 @@ fn main() -> Result<()> {
 /// A failure prints the seed and what happened.
 fn seeded(
     name: &str,
+    test: Test,
     seed: Option<u64>,
     count: usize,
     run: impl AsyncFnOnce(&Namespace, u64, usize, &Timeline) -> Result<()>,
@@ -64,7 +84,7 @@ fn seeded(
     let seed = seed.unwrap_or(SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
     println!("seed {seed}");
     let timeline = Timeline::default();
-    let outcome = Test::new("soak").node_faults().try_run(async |t| run(t, seed, count, &timeline).await);
+    let outcome = test.try_run(async |t| run(t, seed, count, &timeline).await);
     if outcome.is_err() {
         eprintln!("--- timeline of seed {seed}\n{timeline}");
     }

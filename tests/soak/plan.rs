@@ -19,9 +19,11 @@ pub enum PodFault {
     BlockReplication,
     DeletePod,
     Switchover,
+    FreezeDisk,
+    ThrottleDisk,
 }
 
-const POD_FAULTS: [PodFault; 11] = {
+const POD_FAULTS: [PodFault; 13] = {
     use PodFault::*;
     [
         KillPostgres,
@@ -35,6 +37,8 @@ const POD_FAULTS: [PodFault; 11] = {
         BlockReplication,
         DeletePod,
         Switchover,
+        FreezeDisk,
+        ThrottleDisk,
     ]
 };
 
@@ -54,6 +58,11 @@ pub enum Fault {
         fault: PodFault,
     },
     KillNode(&'static str),
+    PowerCut(&'static str),
+    /// An instance's disk turns read-only, until a power cut of its node.
+    ReadOnlyDisk {
+        victim: Victim,
+    },
     /// Cutting `cp` is an outage of the API server.
     Cut(&'static str),
     Split(&'static str, &'static str),
@@ -79,15 +88,15 @@ impl Plan {
         Self { dice: Dice(seed), clusters }
     }
 
+    fn victim(&mut self) -> Victim {
+        if self.dice.below(5) < 3 { Victim::Primary } else { Victim::Standby(self.dice.below(12)) }
+    }
+
     pub fn next_round(&mut self) -> Vec<Step> {
         let mut faults = Vec::new();
         for cluster in 0..self.clusters {
             for _ in 0..=self.dice.below(3) {
-                let victim = if self.dice.below(5) < 3 {
-                    Victim::Primary
-                } else {
-                    Victim::Standby(self.dice.below(12))
-                };
+                let victim = self.victim();
                 faults.push(Fault::Pod {
                     cluster,
                     victim,
@@ -101,6 +110,8 @@ impl Plan {
             1 => Some(Fault::Cut(NODES[node])),
             2 => Some(Fault::Cut("cp")),
             3 => Some(Fault::Split(NODES[node], NODES[(node + 1) % NODES.len()])),
+            4 | 5 => Some(Fault::PowerCut(NODES[node])),
+            6 => Some(Fault::ReadOnlyDisk { victim: self.victim() }),
             _ => None,
         });
         let timed =
@@ -136,7 +147,9 @@ mod tests {
         let kinds: HashSet<_> =
             rounds.iter().flatten().filter_map(in_cluster).map(|(_, fault)| fault).collect();
         assert_eq!(kinds.len(), POD_FAULTS.len());
-        assert!(rounds.iter().flatten().any(|step| in_cluster(step).is_none()));
+        let kinds: HashSet<_> =
+            rounds.iter().flatten().map(|step| std::mem::discriminant(&step.fault)).collect();
+        assert_eq!(kinds.len(), 6, "a fault of a host is missing");
         assert!(rounds.iter().flat_map(|round| round.windows(2)).any(|pair| {
             let same_cluster =
                 in_cluster(&pair[0]).zip(in_cluster(&pair[1])).is_some_and(|(a, b)| a.0 == b.0);

@@ -11,34 +11,39 @@ use crate::{
 };
 
 /// `Asynchronous` is absent, because it does not make the promise that is checked here.
-const CLUSTERS: [(&str, u32, &str); 4] = [
+pub const CLUSTERS: [(&str, u32, &str); 4] = [
     ("three", 3, "Preferred"),
     ("required", 3, "Required"),
     ("two", 2, "Preferred"),
     ("five", 5, "Preferred"),
 ];
 
-struct Subject {
-    cluster: Cluster,
+/// The one whose disks can turn read-only. The others are on XFS.
+pub const ON_EXT4: &str = "three";
+
+pub struct Subject {
+    pub cluster: Cluster,
     /// Two through the Service, and then each round's writer to the primary of its start.
     writers: Vec<Ledger>,
 }
 
 impl Subject {
-    async fn create(t: &Namespace, (name, replicas, durability): (&str, u32, &str)) -> Result<Self> {
-        let builder = t.cluster(name).replicas(replicas).spec(json!({"durability": durability}));
+    pub async fn create(t: &Namespace, (name, replicas, durability): (&str, u32, &str)) -> Result<Self> {
+        let class = if name == ON_EXT4 { "disk-ext4" } else { "disk" };
+        let spec = json!({"durability": durability, "storage": {"storageClassName": class}});
+        let builder = t.cluster(name).replicas(replicas).spec(spec);
         let (cluster, _, ledger) = builder.under_ledger().await?;
         Ok(Self { writers: vec![ledger, Ledger::join(cluster.app().await?)], cluster })
     }
 
     /// Adds a writer that stays with today's primary, on its side of any cut, whoever leads later.
-    async fn begin_round(&mut self) -> Result<()> {
+    pub async fn begin_round(&mut self) -> Result<()> {
         let roles = self.cluster.healthy().await?;
         self.writers.push(Ledger::join(self.cluster.beside(&roles.primary).await?));
         Ok(())
     }
 
-    async fn end_round(&self, timeline: &Timeline) -> Result<()> {
+    pub async fn end_round(&self, timeline: &Timeline) -> Result<()> {
         let roles = self.cluster.healthy().await?;
         timeline.note(format_args!(
             "{} is healthy under {} in term {}",
@@ -54,7 +59,7 @@ impl Subject {
         try_join_all(self.writers[..2].iter().map(Ledger::verify)).await.map(drop)
     }
 
-    async fn finish(&self) -> Result<()> {
+    pub async fn finish(&self) -> Result<()> {
         self.writers.iter().for_each(Ledger::stop);
         let (roles, app) = (self.cluster.agrees().await?, self.cluster.app().await?);
         let mut commits = 0;

@@ -12,7 +12,7 @@ use object_store::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{namespace::Namespace, settings::settings};
+use crate::{link::Link, namespace::Namespace, settings::settings};
 
 pub const BUCKET: &str = "backups";
 /// A bucket of the plain server whose quota leaves room for nothing.
@@ -25,7 +25,7 @@ pub const SECRET: &str = "s3";
 pub struct Server {
     pub http: SocketAddr,
     pub https: SocketAddr,
-    /// A name in the certificate, which nothing resolves.
+    /// Its name in DNS, and in the certificate.
     pub name: String,
     pub id: String,
     pub secret: String,
@@ -42,12 +42,22 @@ pub struct Bucket {
 impl Bucket {
     /// A folder on the server that speaks plain HTTP. The namespace gets the key.
     pub async fn plain(namespace: &Namespace) -> Result<Self> {
-        Self::open(namespace, |server| format!("http://{}", server.http)).await
+        Self::open(namespace, |server| format!("http://{}:{}", server.name, server.http.port())).await
     }
 
     /// A folder on the server that has a private CA. The namespace gets the key and the CA.
     pub async fn secure(namespace: &Namespace) -> Result<Self> {
-        Self::open(namespace, |server| format!("https://{}", server.https)).await
+        Self::open(namespace, |server| format!("https://{}:{}", server.name, server.https.port())).await
+    }
+
+    /// Like `plain`, but clusters reach it over a link that the test controls. The test's own requests go round it.
+    pub async fn over_link(namespace: &Namespace) -> Result<(Self, Link)> {
+        let direct = Self::plain(namespace).await?;
+        let link = Link::to(direct.server.http).await?;
+        Ok((
+            Self { endpoint: format!("http://{}:{}", direct.server.name, link.address.port()), ..direct },
+            link,
+        ))
     }
 
     async fn open(namespace: &Namespace, endpoint: impl FnOnce(&Server) -> String) -> Result<Self> {

@@ -45,6 +45,11 @@ impl Builder {
         self.spec(json!({"replicas": replicas, "pod": {"affinity": affinity}}))
     }
 
+    /// On real file systems, which a power cut leaves with only what was synced. It needs the lab.
+    pub fn on_disk(self) -> Self {
+        self.spec(json!({"storage": {"storageClassName": "disk"}}))
+    }
+
     /// Merges more fields into the spec. `null` removes one.
     pub fn spec(mut self, fields: Value) -> Self {
         json_patch::merge(&mut self.spec, &fields);

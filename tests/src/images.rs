@@ -1,4 +1,4 @@
-//! Database images for the tests of upgrades. `make fixtures` gives them to the lab.
+//! Database images beside the one under test. `make fixtures` gives them to the lab.
 
 use anyhow::Result;
 
@@ -19,6 +19,11 @@ pub fn minors() -> Result<Minors> {
 pub fn hidden_major() -> Result<String> {
     Ok(settings()?.image("bookworm"))
 }
+
+/// From Debian's own packages: PostgreSQL 15 on glibc 2.36.
+pub const BOOKWORM: &str = "lab.local/debian/postgres:15-bookworm";
+/// PostgreSQL 17 on glibc 2.41, with pgvector, PostGIS and pg_cron.
+pub const TRIXIE: &str = "lab.local/debian/postgres:17-trixie";
 
 /// An image of PostgreSQL 17 that cannot be pulled.
 pub fn missing() -> Result<String> {

@@ -1,9 +1,12 @@
 //! The Helm release under test. Only a test that runs alone may change it.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 
 use crate::{
     command::{helm, kubectl},
+    disruptions::restart_count,
     namespace::{Kind, Namespace, items, text},
     settings::settings,
     wait::eventually,
@@ -36,6 +39,20 @@ pub async fn scale(deployment: &str, replicas: u64) -> Result<()> {
     settled(deployment).await
 }
 
+/// Starts the operator again, if tests that bring their own have stopped it.
+pub(crate) async fn resume_operator() -> Result<()> {
+    if namespace().await?.get(Kind::DEPLOYMENT, OPERATOR).await?["spec"]["replicas"] == 0 {
+        scale(OPERATOR, 2).await?;
+    }
+    Ok(())
+}
+
+/// How often each of the release's pods has restarted.
+pub(crate) async fn restarts() -> Result<BTreeMap<String, u64>> {
+    let pods = namespace().await?.list(Kind::POD, "").await?;
+    Ok(pods.iter().map(|pod| (text(&pod["metadata"]["name"]).to_owned(), restart_count(pod))).collect())
+}
+
 /// Replaces a Deployment's pods in turn, and waits until the old ones are gone.
 pub async fn restart(deployment: &str) -> Result<()> {
     kubectl(&["rollout", "restart", "--namespace", NAMESPACE, &format!("deployment/{deployment}")]).await?;
@@ -62,7 +79,7 @@ pub async fn settled(deployment: &str) -> Result<()> {
 
 /// The state of the release before a test, to tell whether the test changed it.
 pub(crate) struct Fingerprint {
-    /// Changes with any object of the release, but not when a Deployment is scaled or restarted.
+    /// Which objects it has, and what its Deployments run.
     shape: Vec<String>,
     replicas: Vec<(String, u64)>,
 }
@@ -80,10 +97,10 @@ pub(crate) async fn fingerprint() -> Result<Fingerprint> {
         }
         match spec["replicas"].as_u64() {
             Some(replicas) => {
-                found.shape.push(format!("{} {}", meta["uid"], spec["template"]["spec"]));
+                found.shape.push(spec["template"]["spec"].to_string());
                 found.replicas.push((text(&meta["name"]).to_owned(), replicas));
             }
-            None => found.shape.push(format!("{} {}", meta["uid"], meta["generation"])),
+            None => found.shape.push(format!("{} {}", object["kind"], meta["name"])),
         }
     }
     Ok(found)

@@ -22,6 +22,8 @@ pub const CREATE_TABLE: &str =
     "create table if not exists ledger (writer int, number bigint, primary key (writer, number))";
 
 const PAUSE: Duration = Duration::from_millis(20);
+/// For tests that run long, and are not about failover. Several writers at the full rate take a fifth of the CPUs.
+const LONG_PAUSE: Duration = Duration::from_millis(100);
 /// A frozen server's kernel still answers, so only the client's own deadline ends its wait.
 const COMMIT: Duration = Duration::from_secs(10);
 
@@ -63,19 +65,32 @@ pub struct Ledger {
 impl Ledger {
     /// Creates the table, starts writing, and waits for the first commit.
     pub async fn start(endpoint: Endpoint) -> Result<Self> {
+        Self::start_with(endpoint, PAUSE).await
+    }
+
+    /// The same, at a fifth of the rate.
+    pub async fn start_slow(endpoint: Endpoint) -> Result<Self> {
+        Self::start_with(endpoint, LONG_PAUSE).await
+    }
+
+    async fn start_with(endpoint: Endpoint, pause: Duration) -> Result<Self> {
         eventually("the ledger's table exists", async || endpoint.query(CREATE_TABLE).await).await?;
-        let ledger = Self::join(endpoint);
+        let ledger = Self::spawn(endpoint, pause);
         ledger.advances().await?;
         Ok(ledger)
     }
 
     /// Starts one more writer on an existing table, at an endpoint that need not take writes yet.
     pub fn join(endpoint: Endpoint) -> Self {
+        Self::spawn(endpoint, PAUSE)
+    }
+
+    fn spawn(endpoint: Endpoint, pause: Duration) -> Self {
         static WRITERS: AtomicU32 = AtomicU32::new(0);
         // The process id keeps the rows of two runs against one database apart.
         let writer = std::process::id() % 100_000 * 10_000 + WRITERS.fetch_add(1, Ordering::Relaxed);
         let (sender, book) = watch::channel(Book::default());
-        Self { writer, book, task: tokio::spawn(write(endpoint.clone(), writer, sender)), endpoint }
+        Self { writer, book, task: tokio::spawn(write(endpoint.clone(), writer, pause, sender)), endpoint }
     }
 
     pub fn acknowledged(&self) -> usize {
@@ -160,19 +175,20 @@ impl Drop for Ledger {
     }
 }
 
-async fn write(endpoint: Endpoint, writer: u32, book: watch::Sender<Book>) {
+async fn write(endpoint: Endpoint, writer: u32, pause: Duration, book: watch::Sender<Book>) {
     let mut number = 0;
     loop {
-        let Err(error) = write_until_error(&endpoint, writer, &mut number, &book).await;
+        let Err(error) = write_until_error(&endpoint, writer, pause, &mut number, &book).await;
         book.send_modify(|book| book.last_error = Some(format!("{error:#}")));
         // The other routes start a process for each attempt.
-        sleep(if matches!(endpoint.route, Route::Direct(_)) { PAUSE * 2 } else { PAUSE * 25 }).await;
+        sleep(if matches!(endpoint.route, Route::Direct(_)) { pause * 2 } else { PAUSE * 25 }).await;
     }
 }
 
 async fn write_until_error(
     endpoint: &Endpoint,
     writer: u32,
+    pause: Duration,
     number: &mut u64,
     book: &watch::Sender<Book>,
 ) -> Result<std::convert::Infallible> {
@@ -185,7 +201,7 @@ async fn write_until_error(
         book.send_modify(|book| {
             book.commits.push(Commit { number: *number, sent, acknowledged: Instant::now() })
         });
-        sleep(PAUSE).await;
+        sleep(pause).await;
     }
 }
 

@@ -1,35 +1,30 @@
 //! The harness of the end-to-end tests, the fault tests and the benchmarks. See `docs/testing.md`.
-//!
-//! ```no_run
-//! use pgkeel_tests::prelude::*;
-//!
-//! Test::new("reads").pods(2).run(async |t| {
-//!     let shop = t.cluster("shop").replicas(2).ready().await?;
-//!     let ledger = shop.ledger().await?;
-//!     t.kubectl(&["delete", "pod", &shop.primary().await?]).await?;
-//!     ledger.verify().await?;
-//!     Ok(())
-//! });
-//! ```
 
+pub mod admission;
 pub mod audit;
 pub mod backup;
 pub mod bucket;
 pub mod cluster;
 pub mod command;
 mod diagnostics;
+pub mod disk;
+mod disruptions;
 pub mod failover;
 pub mod images;
 pub mod installation;
 mod integrity;
 pub mod lab;
 pub mod ledger;
+pub mod link;
 pub mod local;
 pub mod namespace;
+pub mod objects;
 mod observe;
 pub mod operator;
 pub mod outage;
+pub mod plane;
 pub mod plugin;
+pub mod preview;
 pub mod process;
 pub mod prometheus;
 mod schedule;

@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    net::{Ipv4Addr, TcpListener},
+    net::{Ipv4Addr, TcpListener, UdpSocket},
     path::PathBuf,
 };
 
@@ -17,13 +17,17 @@ pub fn program(name: &str) -> Result<PathBuf> {
     Ok(program)
 }
 
-/// Different ports of the loopback address that were free just now.
+/// Free TCP ports that nothing will take meanwhile.
+///
+/// They lie below the range of outgoing connections, and this process keeps the UDP port of each number, which
+/// tells other tests to pass it over.
 pub fn free_ports<const N: usize>() -> Result<[u16; N]> {
-    let (mut held, mut ports) = (Vec::new(), [0; N]);
-    for port in &mut ports {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        *port = listener.local_addr()?.port();
-        held.push(listener);
-    }
-    Ok(ports)
+    let reserve = |port: &u16| {
+        let address = (Ipv4Addr::LOCALHOST, *port);
+        UdpSocket::bind(address)
+            .and_then(|held| TcpListener::bind(address).map(|_| std::mem::forget(held)))
+            .is_ok()
+    };
+    let ports: Vec<_> = (20_000..32_000).filter(reserve).take(N).collect();
+    ports.try_into().ok().context("no port is free")
 }

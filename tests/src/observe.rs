@@ -7,8 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt};
-use kube::runtime::{WatchStreamExt, watcher};
-use pgkeel_common::{api::PgClusterStatus, conditions::broken_rules};
+use kube::runtime::watcher;
 use serde_json::Value;
 
 use crate::{
@@ -20,27 +19,6 @@ use crate::{
 };
 
 impl Namespace {
-    /// Does `work`, and fails if any status that is written meanwhile contradicts itself.
-    pub async fn with_honest_status<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let check = async {
-            let mut clusters =
-                watcher(self.api(Kind::CLUSTER), watcher::Config::default()).applied_objects().boxed();
-            while let Some(cluster) = clusters.try_next().await? {
-                let status: PgClusterStatus = serde_json::from_value(cluster.data["status"].clone())?;
-                let broken = broken_rules(&status);
-                ensure!(
-                    status.observed_generation == Some(-1) || broken.is_empty(),
-                    "{broken:?} in {status:#?}"
-                );
-            }
-            bail!("the watch ended")
-        };
-        tokio::select! {
-            done = work => done,
-            failed = check => failed,
-        }
-    }
-
     /// Waits until Kubernetes has finished with a cluster that has just become ready.
     pub async fn rest(&self) -> Result<()> {
         eventually("the namespace has come to rest", async || self.stays_quiet(Duration::from_secs(2)).await)
@@ -59,6 +37,15 @@ impl Cluster {
     pub async fn uids(&self) -> Result<BTreeMap<String, String>> {
         let field = |pod: &Value, name| text(&pod["metadata"][name]).to_owned();
         Ok(self.pods().await?.iter().map(|pod| (field(pod, "name"), field(pod, "uid"))).collect())
+    }
+
+    /// Changes if a pod is replaced, or its container or its PostgreSQL restarts.
+    pub async fn lives(&self) -> Result<Vec<String>> {
+        let mut lives = Vec::new();
+        for (pod, uid) in self.uids().await? {
+            lives.push(format!("{uid} {}", self.psql(&pod, "SELECT pg_postmaster_start_time()").await?));
+        }
+        Ok(lives)
     }
 
     /// Waits until `Ready` is false for this reason, and returns the message.

@@ -24,10 +24,8 @@ pub struct LocalOperator {
 }
 
 impl LocalOperator {
-    /// Stops the release's operator, and prepares one with the same rights that manages only this namespace.
-    /// The test must be exclusive.
-    pub async fn instead_of_the_release(t: &Namespace) -> Result<Self> {
-        installation::scale(OPERATOR, 0).await?;
+    /// One with the rights of the release's, that manages only this namespace. The release's must not run.
+    pub async fn new(t: &Namespace) -> Result<Self> {
         let deployment = installation::namespace().await?.get(Kind::DEPLOYMENT, OPERATOR).await?;
         let args = items(&deployment["spec"]["template"]["spec"]["containers"][0]["args"]);
         let mut args: Vec<_> = args.iter().map(|arg| text(arg).to_owned()).collect();
@@ -42,11 +40,19 @@ impl LocalOperator {
         let config = kubectl(&["config", "view", "--minify", "--flatten", "--output", "json"]).await?;
         let mut config: Value = serde_json::from_str(&config)?;
         config["contexts"][0]["context"]["namespace"] = t.name().into();
-        config["users"][0]["user"]["as"] = json!(format!("system:serviceaccount:{NAMESPACE}:{OPERATOR}"));
+        let token = kubectl(&["create", "token", OPERATOR, "--namespace", NAMESPACE]).await?;
+        config["users"][0]["user"] = json!({"token": token});
         let kubeconfig = NamedTempFile::new()?;
         std::fs::write(&kubeconfig, config.to_string())?;
 
         Ok(Self { binary: crate::local::program(OPERATOR)?, kubeconfig, args })
+    }
+
+    /// As another release would be.
+    pub fn with_agent_image(mut self, image: &str) -> Self {
+        self.args.retain(|arg| !arg.starts_with("--agent-image="));
+        self.args.push(format!("--agent-image={image}"));
+        self
     }
 
     /// Runs it undisturbed until `goal` is reached.

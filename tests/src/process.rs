@@ -4,7 +4,7 @@ use std::{
     fs,
     net::IpAddr,
     os::{fd::AsRawFd, unix::fs::MetadataExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -62,6 +62,11 @@ impl Process {
             Ok(()) | Err(rustix::io::Errno::SRCH) => Ok(()),
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Whether it runs a binary with the same content as this one.
+    pub fn runs(&self, binary: &Path) -> Result<bool> {
+        Ok(fs::read(self.proc("exe"))? == fs::read(binary)?)
     }
 
     /// The most memory that it has ever held, in bytes.
@@ -156,6 +161,14 @@ impl Container {
 
     pub fn signal_postgres(&self, signal: Signal) -> Result<()> {
         self.postgres()?.iter().try_for_each(|process| process.signal(signal))
+    }
+
+    /// From now on, no standby gets what this primary writes.
+    pub fn freeze_wal_senders(&self) -> Result<()> {
+        let mut senders = self.postgres()?;
+        senders.retain(|process| process.title.contains("walsender"));
+        ensure!(!senders.is_empty(), "no standby streams");
+        senders.iter().try_for_each(|process| process.signal(Signal::STOP))
     }
 
     /// Signals whatever still runs in the container, the agent first.

@@ -1,63 +1,48 @@
-//! Decides when a test may start. File locks make this hold across threads and processes alike.
+//! Keeps tests apart that would break each other. `.config/nextest.toml` orders them, so that these locks rarely wait.
 
 use std::{
     env,
-    fs::{self, File, TryLockError},
+    fs::{self, File},
     hash::{DefaultHasher, Hash, Hasher},
-    thread::sleep,
-    time::Duration,
 };
 
 use anyhow::{Context, Result};
 
 use crate::settings::Settings;
 
-/// Tests without database pods hardly wait, so more of them at once only starve each other's requests.
-const WITHOUT_PODS: usize = 2;
+/// Which other tests may run beside one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sharing {
+    /// Those that use the release's operator.
+    ReleaseOperator,
+    /// Those that bring their own.
+    OwnOperator,
+    None,
+}
 
 /// A test's right to run, until it is dropped.
-pub struct Turn {
-    _locks: Vec<File>,
-}
+pub struct Lock([File; 2]);
 
-/// Waits until no other test runs. Tests that share go first, so they are not split into small batches.
-pub fn alone(settings: &Settings) -> Result<Turn> {
-    let installation = open(settings, "installation")?;
-    installation.lock()?;
-    Ok(Turn { _locks: vec![installation] })
-}
-
-/// Waits until no test runs alone, and there is room for `pods` more database pods.
-pub fn shared(settings: &Settings, pods: usize) -> Result<Turn> {
-    let installation = open(settings, "installation")?;
-    installation.lock_shared()?;
-    let mut locks = match pods {
-        0 => slots(settings, "podless", WITHOUT_PODS, 1)?,
-        _ => slots(settings, "pod", settings.pods, pods)?,
-    };
-    locks.push(installation);
-    Ok(Turn { _locks: locks })
-}
-
-/// Takes `count` of a pool's `size` slots, or all of them if it has fewer.
-fn slots(settings: &Settings, pool: &str, size: usize, count: usize) -> Result<Vec<File>> {
-    let (mut held, size) = (Vec::new(), size.max(1));
-    // One test collects at a time. Two that each held half of what they need would wait for ever.
-    let queue = open(settings, &format!("{pool}-queue"))?;
-    queue.lock()?;
-    loop {
-        for slot in 0..size {
-            let file = open(settings, &format!("{pool}-{slot}"))?;
-            match file.try_lock() {
-                Ok(()) => held.push(file),
-                Err(TryLockError::WouldBlock) => {}
-                Err(TryLockError::Error(error)) => return Err(error.into()),
-            }
-            if held.len() == count.min(size) {
-                return Ok(held);
-            }
+impl Lock {
+    pub fn acquire(settings: &Settings, sharing: Sharing) -> Result<Self> {
+        // One test enters at a time, so that none of another kind slips in between the two steps below.
+        let entry = open(settings, "entry")?;
+        entry.lock()?;
+        let (release, own) = (open(settings, "release-operator")?, open(settings, "own-operator")?);
+        let (ours, theirs) = if sharing == Sharing::OwnOperator { (own, release) } else { (release, own) };
+        theirs.lock()?;
+        if sharing == Sharing::None {
+            ours.lock()?;
+        } else {
+            theirs.unlock()?;
+            ours.lock_shared()?;
         }
-        sleep(Duration::from_millis(200));
+        Ok(Self([ours, theirs]))
+    }
+
+    /// Whether no other test of this kind runs. If so, none starts until the lock is dropped.
+    pub fn is_last(&self) -> bool {
+        self.0[0].unlock().is_ok() && self.0[0].try_lock().is_ok()
     }
 }
 

@@ -19,8 +19,6 @@ pub struct Settings {
     pub kubeconfig: PathBuf,
     /// The PostgreSQL major under test.
     pub major: u32,
-    /// How many database pods may run at once.
-    pub pods: usize,
     /// How long a test waits for one condition.
     pub wait: Duration,
     /// Leaves the namespace of a failed test in place.
@@ -33,21 +31,29 @@ pub struct Settings {
     s3: Option<PathBuf>,
 }
 
+static SETTINGS: OnceLock<Result<Settings>> = OnceLock::new();
+
 pub fn settings() -> Result<&'static Settings> {
-    static SETTINGS: OnceLock<Result<Settings>> = OnceLock::new();
-    SETTINGS.get_or_init(Settings::from_env).as_ref().map_err(|error| anyhow!("{error:#}"))
+    let from_env = || {
+        Settings::new(path("PGKEEL_TEST_KUBECONFIG").context(
+            "no cluster is named. Run this through make or under `tests/lab/lab exec`, \
+             or set PGKEEL_TEST_KUBECONFIG to the kubeconfig of a cluster that may be harmed",
+        )?)
+    };
+    SETTINGS.get_or_init(from_env).as_ref().map_err(|error| anyhow!("{error:#}"))
+}
+
+/// Points this process at another cluster than the environment names.
+pub(crate) fn redirect(kubeconfig: PathBuf) -> Result<()> {
+    let settings = Settings::new(kubeconfig).map(|settings| Settings { audit_log: None, ..settings });
+    SETTINGS.set(settings).ok().context("this test needs a process of its own. Run it with cargo-nextest")
 }
 
 impl Settings {
-    fn from_env() -> Result<Self> {
-        let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    fn new(kubeconfig: PathBuf) -> Result<Self> {
         Ok(Self {
-            kubeconfig: path("PGKEEL_TEST_KUBECONFIG").context(
-                "no cluster is named. Run this under `tests/lab/lab exec`, \
-                 or set PGKEEL_TEST_KUBECONFIG to the kubeconfig of a cluster that may be harmed",
-            )?,
+            kubeconfig,
             major: number("PGKEEL_TEST_MAJOR", 17)?,
-            pods: number("PGKEEL_TEST_PODS", 12)?,
             wait: Duration::from_secs(number("PGKEEL_TEST_WAIT", DEADLINE.as_secs())?),
             keep: path("PGKEEL_TEST_KEEP").is_some(),
             postgres: env::var("PGKEEL_TEST_POSTGRES").unwrap_or_else(|_| "postgres".into()),
@@ -90,11 +96,18 @@ impl Settings {
     }
 
     pub async fn client(&self) -> Result<kube::Client> {
-        let file = Kubeconfig::read_from(&self.kubeconfig)
-            .with_context(|| format!("cannot read {}", self.kubeconfig.display()))?;
-        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-        Ok(config.try_into()?)
+        client_of(&self.kubeconfig).await
     }
+}
+
+pub(crate) async fn client_of(kubeconfig: &Path) -> Result<kube::Client> {
+    let file =
+        Kubeconfig::read_from(kubeconfig).with_context(|| format!("cannot read {}", kubeconfig.display()))?;
+    Ok(kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?.try_into()?)
+}
+
+fn path(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
 fn number<T: FromStr>(name: &str, default: T) -> Result<T> {

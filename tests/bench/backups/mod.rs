@@ -36,7 +36,7 @@ pub struct Options {
 
 pub fn run(options: &Options, runs: u32) -> Result<()> {
     let mut table = Table::default();
-    let outcome = Test::new("bench").exclusive().try_run(async |t| {
+    let outcome = Test::new("bench").any_disruption().exclusive().try_run(async |t| {
         let bucket = Bucket::secure(t).await?;
         let (ours, theirs) = tokio::try_join!(
             Pgkeel::create(t, &bucket, options),

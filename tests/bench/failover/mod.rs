@@ -33,7 +33,7 @@ pub struct Options {
 pub fn run(options: &Options, runs: u32) -> Result<()> {
     let systems = chosen(&options.systems);
     let mut table = Table::new(&systems);
-    let outcome = Test::new("bench").node_faults().try_run(async |t| {
+    let outcome = Test::new("bench").any_disruption().node_faults().try_run(async |t| {
         let contenders = try_join_all(systems.iter().map(|system| Contender::create(*system, t))).await?;
         for fault in chosen(&options.rows) {
             let contenders: Vec<_> = contenders.iter().filter(|one| fault.applies_to(one.system)).collect();

@@ -1,9 +1,8 @@
 //! What a fleet costs the operator, and how soon it acts on an edit. The API server is real, the pods simulated.
 
 mod clusters;
-mod daemon;
 mod objects;
-mod plane;
+mod release;
 mod rest;
 mod simulator;
 mod table;
@@ -13,7 +12,7 @@ use std::time::Instant;
 use pgkeel_tests::prelude::*;
 use tokio::time::sleep;
 
-use self::{clusters::Clusters, plane::Plane, simulator::Simulator, table::Table};
+use self::{clusters::Clusters, release::Release, simulator::Simulator, table::Table};
 
 const EDITS_PER_RUN: u32 = 4;
 const BETWEEN_EDITS: Duration = Duration::from_millis(400);
@@ -53,15 +52,15 @@ pub fn run(options: &Options, runs: u32) -> Result<()> {
 }
 
 async fn measure(options: &Options, size: usize, is_last: bool, edits: u32, table: &mut Table) -> Result<()> {
-    let plane = Plane::start().await?;
-    let simulator = Simulator::new(plane.client.clone()).await?;
-    let clusters = Clusters::new(plane.client.clone(), size, options.fleet_per_namespace.into()).await?;
+    let release = Release::start().await?;
+    let simulator = Simulator::new(release.client.clone()).await?;
+    let clusters = Clusters::new(release.client.clone(), size, options.fleet_per_namespace.into()).await?;
     // On other threads than the one that holds the stopwatch. Dropping the set ends them.
     let mut helpers = tokio::task::JoinSet::new();
     helpers.spawn(simulator.clone().run());
     helpers.spawn(clusters.clone().follow());
 
-    let mut fleet = Fleet { plane, clusters, edits, table };
+    let mut fleet = Fleet { release, clusters, edits, table };
     let phases = async {
         fleet.create().await?;
         fleet.rest(Duration::from_secs(options.fleet_rest)).await?;
@@ -76,11 +75,11 @@ async fn measure(options: &Options, size: usize, is_last: bool, edits: u32, tabl
         outcome = phases => outcome,
         Some(ended) = helpers.join_next() => ended?.and_then(|()| bail!("a watch of the benchmark ended")),
     };
-    outcome.with_context(|| format!("with {size} clusters. {}", fleet.plane.last_words()))
+    outcome.with_context(|| format!("with {size} clusters. {}", fleet.release.plane.last_words()))
 }
 
 struct Fleet<'a> {
-    plane: Plane,
+    release: Release,
     clusters: Clusters,
     edits: u32,
     table: &'a mut Table,
@@ -90,8 +89,8 @@ impl Fleet<'_> {
     async fn create(&mut self) -> Result<()> {
         self.clusters.create_the_edited_one().await?;
         self.clusters.ready(1).await?;
-        self.plane.operator.idle().await?;
-        self.table.memory("Operator with only the edited cluster", self.plane.operator.usage()?);
+        self.release.operator()?.idle().await?;
+        self.table.memory("Operator with only the edited cluster", self.release.operator()?.usage()?);
 
         let (began, mut delays) = (Instant::now(), Vec::new());
         let created = async { tokio::try_join!(self.clusters.create(), self.clusters.others_ready()) };
@@ -101,8 +100,8 @@ impl Fleet<'_> {
         }
         self.table.seconds("From the first creation until all are Ready", began.elapsed());
         self.settle().await?;
-        self.table.seconds("Operator's CPU time until then", self.plane.operator.usage()?.cpu);
-        let writes = self.plane.writes()?;
+        self.table.seconds("Operator's CPU time until then", self.release.operator()?.usage()?.cpu);
+        let writes = self.release.writes()?;
         ensure!(writes > 0, "the audit log shows none of the operator's writes, so it cannot be trusted");
         self.table.add("Operator's writes until then", writes.to_string());
         self.table.delays("Edit acted on, while the clusters are created", &delays);
@@ -110,31 +109,32 @@ impl Fleet<'_> {
     }
 
     async fn rest(&mut self, period: Duration) -> Result<()> {
-        let (before, writes) = (self.plane.operator.usage()?, self.plane.writes()?);
+        let (before, writes) = (self.release.operator()?.usage()?, self.release.writes()?);
         sleep(period).await;
-        let after = self.plane.operator.usage()?;
+        let after = self.release.operator()?.usage()?;
         let share = 100.0 * (after.cpu - before.cpu).div_duration_f64(period);
-        self.table.add(&format!("Writes in {period:?} at rest"), (self.plane.writes()? - writes).to_string());
+        self.table
+            .add(&format!("Writes in {period:?} at rest"), (self.release.writes()? - writes).to_string());
         self.table.add("Operator's CPU at rest", format!("{share:.2}% of a core"));
         self.table.memory("Operator at rest", after);
-        self.table.memory("Webhook at rest", self.plane.webhook.usage()?);
+        self.table.memory("Webhook at rest", self.release.webhook()?.usage()?);
         let delays = self.edit().await?;
         self.table.delays("Edit acted on, at rest", &delays);
         self.settle().await
     }
 
     async fn restart(&mut self) -> Result<()> {
-        self.plane.restart_operator().await?;
+        self.release.restart_operator().await?;
         let delays = self.edit().await?;
         self.table.delays("Edit acted on, from the moment a restarted operator leads", &delays);
         self.settle().await?;
 
         // Once more with no edit, so that every write is one too many.
-        let writes = self.plane.writes()?;
-        self.plane.restart_operator().await?;
+        let writes = self.release.writes()?;
+        self.release.restart_operator().await?;
         self.settle().await?;
-        let usage = self.plane.operator.usage()?;
-        self.table.add("Writes after a restart", (self.plane.writes()? - writes).to_string());
+        let usage = self.release.operator()?.usage()?;
+        self.table.add("Writes after a restart", (self.release.writes()? - writes).to_string());
         self.table.seconds("Operator's CPU time for a restart", usage.cpu);
         self.table.memory("Operator after a restart", usage);
         Ok(())
@@ -142,19 +142,19 @@ impl Fleet<'_> {
 
     /// The rows before it are the baseline: the same two processes, and then the same restart.
     async fn beside_unrelated(&mut self, count: usize) -> Result<()> {
-        self.table.memory("Webhook before the unrelated objects", self.plane.webhook.usage()?);
+        self.table.memory("Webhook before the unrelated objects", self.release.webhook()?.usage()?);
         self.clusters.create_unrelated(count).await?;
         self.settle().await?;
         let with = format!("with {count} unrelated Secrets and as many ConfigMaps");
-        self.table.memory(&format!("Operator {with}"), self.plane.operator.usage()?);
+        self.table.memory(&format!("Operator {with}"), self.release.operator()?.usage()?);
 
-        self.plane.restart_operator().await?;
+        self.release.restart_operator().await?;
         self.settle().await?;
-        self.table.memory("Operator after a restart with them", self.plane.operator.usage()?);
+        self.table.memory("Operator after a restart with them", self.release.operator()?.usage()?);
         // These also make the webhook look at the namespace.
         let delays = self.edit().await?;
         self.table.delays("Edit acted on, with them", &delays);
-        self.table.memory("Webhook with them", self.plane.webhook.usage()?);
+        self.table.memory("Webhook with them", self.release.webhook()?.usage()?);
         self.settle().await
     }
 
@@ -184,7 +184,7 @@ impl Fleet<'_> {
     /// Until every cluster is Ready, and the operator has done all that it means to.
     async fn settle(&self) -> Result<()> {
         self.clusters.ready(self.clusters.size + 1).await?;
-        self.plane.operator.idle().await?;
+        self.release.operator()?.idle().await?;
         self.clusters.ready(self.clusters.size + 1).await
     }
 }

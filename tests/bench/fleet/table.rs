@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use super::daemon::Usage;
 use crate::markdown::{self, Spread, mebibytes};
+use pgkeel_tests::plane::Usage;
 
 #[derive(Default)]
 pub struct Table {

@@ -24,7 +24,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, runs: u32) -> Result<()> {
-    Test::new("instances").exclusive().try_run(async |t| {
+    Test::new("instances").any_disruption().exclusive().try_run(async |t| {
         start::measure(options.starts).await?;
         let twins = Twins::create(t).await?;
         rest::measure(&twins, Duration::from_secs(options.idle_seconds)).await?;

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use clap::ValueEnum;
-use pgkeel_tests::{prelude::*, sql::Route, test::lane};
+use pgkeel_tests::{prelude::*, sql::Route};
 use tokio::{
     net::TcpStream,
     time::{sleep, timeout},
@@ -22,7 +22,7 @@ pub async fn measure(rounds: u32) -> Result<()> {
     let mut times = Vec::new();
     for _ in 0..rounds {
         for &system in System::value_variants() {
-            let time = lane("start", async |t| start(system, t).await).await?;
+            let time = Test::new("start").any_disruption().lane(async |t| start(system, t).await).await?;
             println!("{}: three instances in {time:.2?}", system.title());
             times.push((system, time));
             sleep(PAUSE).await;

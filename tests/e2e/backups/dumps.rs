@@ -21,7 +21,7 @@ async fn in_sales(cluster: &Cluster, query: &str) -> Result<String> {
 
 #[test]
 fn a_dump_restores_the_roles_and_every_database() {
-    Test::new("dump").pods(2).run(async |t| {
+    Test::new("dump").run(async |t| {
         let bucket = Bucket::plain(t).await?;
         let contents =
             json!({"roles": [{"name": "report"}], "databases": [{"name": "sales", "owner": "report"}]});
@@ -51,7 +51,7 @@ fn a_dump_restores_the_roles_and_every_database() {
 
 #[test]
 fn a_kubegres_dump_restores_from_its_claim_and_a_truncated_one_is_refused() {
-    Test::new("kubegres").pods(1).run(async |t| {
+    Test::new("kubegres").run(async |t| {
         let toolbox = Toolbox::start(t).await?;
         toolbox.sh(KUBEGRES).await?;
         let restore = json!({"repository": toolbox.repository(), "dumpFile": "cut.gz"});

@@ -37,7 +37,7 @@ impl Moment {
 
 #[test]
 fn a_restore_to_a_time_after_two_failovers_holds_exactly_the_rows_committed_by_then() {
-    Test::new("timelines").pods(5).run(async |t| {
+    Test::new("timelines").elections(2).restarts(1).run(async |t| {
         let bucket = Bucket::plain(t).await?;
         let more =
             json!({"parameters": {"track_commit_timestamp": "on"}, "backup": {"archiveTimeoutSeconds": 8}});
@@ -82,7 +82,7 @@ fn a_restore_to_a_time_after_two_failovers_holds_exactly_the_rows_committed_by_t
 
 #[test]
 fn a_standby_archives_the_backlog_that_a_freshly_cloned_primary_never_had() {
-    Test::new("backlog").pods(3).run(async |t| {
+    Test::new("backlog").elections(1).clones(1).run(async |t| {
         let bucket = Bucket::plain(t).await?;
         let shop = archiving(t, "shop", bucket.repository()).replicas(2).create().await?;
         let roles = shop.healthy().await?;

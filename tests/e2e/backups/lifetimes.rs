@@ -9,7 +9,7 @@ use super::*;
 
 #[test]
 fn a_backup_restores_though_its_idle_cluster_died_at_once_and_its_name_and_bucket_were_used_again() {
-    Test::new("lifetimes").pods(2).run(async |t| {
+    Test::new("lifetimes").restarts(1).run(async |t| {
         let bucket = Bucket::plain(t).await?;
         // No timer comes to the backup's aid.
         let patient = json!({"backup": {"archiveTimeoutSeconds": 3600}});
@@ -47,7 +47,7 @@ fn a_backup_restores_though_its_idle_cluster_died_at_once_and_its_name_and_bucke
 
 #[test]
 fn the_longest_names_work_and_a_backup_that_is_created_again_from_a_dump_is_taken_anew() {
-    Test::new("long-backup").pods(2).run(async |t| {
+    Test::new("long-backup").run(async |t| {
         let bucket = Bucket::plain(t).await?;
         let (cluster, name) = ("c".repeat(MAX_NAME_LENGTH), "b".repeat(253));
         let yearly = json!({"backup": {"schedule": "0 0 29 2 *"}});

@@ -1,9 +1,6 @@
 //! Restores to a time, an LSN and a named point.
 
-use pgkeel_tests::{
-    process::{Container, Signal},
-    test::lane,
-};
+use pgkeel_tests::process::{Container, Signal};
 use tokio::time::{sleep, timeout};
 
 use super::*;
@@ -39,7 +36,7 @@ async fn restore_against_the_odds(t: &Namespace, bucket: &Bucket, archive: &str,
 
 #[test]
 fn a_restore_stops_at_its_target_states_the_range_if_it_cannot_and_survives_its_pod() {
-    Test::new("targets").pods(4).run(async |t| {
+    Test::new("targets").run(async |t| {
         let bucket = Bucket::plain(t).await?;
         let shop = archiving(t, "shop", bucket.repository()).ready().await?;
         note(&shop, 1).await?;
@@ -59,7 +56,9 @@ fn a_restore_stops_at_its_target_states_the_range_if_it_cannot_and_survives_its_
         let by_name = json!({"backupRef": {"name": "early"}, "targetName": "it's 4"});
         let archive = format!("{}.shop", t.name());
         let (by_time, by_lsn, by_name) = tokio::join!(
-            lane("elsewhere", async |other| restore_against_the_odds(other, &bucket, &archive, &time).await),
+            Test::new("elsewhere")
+                .restarts(1)
+                .lane(async |other| restore_against_the_odds(other, &bucket, &archive, &time).await),
             async { holds(&restoring(t, "by-lsn", by_lsn).create().await?, "1 2 3").await },
             async { holds(&restoring(t, "by-name", by_name).create().await?, "1 2 3 4").await },
         );

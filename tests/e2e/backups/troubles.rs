@@ -1,33 +1,13 @@
 //! Mistakes in the settings, and repositories that take nothing. Each is told by its cause.
 
-use pgkeel_tests::bucket::FULL_BUCKET;
+use pgkeel_tests::{bucket::FULL_BUCKET, link::LinkState};
 
 use super::*;
-use crate::admission::{dry_run, refused};
-
-#[test]
-fn a_bad_cron_line_and_a_time_without_a_zone_are_refused() {
-    Test::new("backup-rules").run(async |t| {
-        let repository = json!({"volume": {"claimName": "backups"}});
-        let lines = json!({"backup": {"schedule": "0 24 * * *", "dumpSchedule": "0 4 * *"}});
-        let causes = [
-            ("spec.backup.schedule", r#""0 24 * * *" has a bad hour"#),
-            ("spec.backup.dumpSchedule", "does not have five fields"),
-        ];
-        refused(
-            dry_run(t, &archiving(t, "shop", repository.clone()).spec(lines).manifest()?).await,
-            &causes,
-        )?;
-        let restore = json!({"repository": repository, "targetTime": "2026-01-02 03:04:05"});
-        let causes = [("spec.bootstrap.restore.targetTime", "ambiguous")];
-        refused(dry_run(t, &restoring(t, "shop", restore).manifest()?).await, &causes)
-    });
-}
 
 #[test]
 fn a_repository_that_takes_nothing_is_blamed_for_the_real_cause_while_the_database_serves() {
-    Test::new("troubles").pods(1).run(async |t| {
-        let bucket = Bucket::plain(t).await?;
+    Test::new("troubles").run(async |t| {
+        let (bucket, link) = Bucket::over_link(t).await?;
         let (id, wrong) = (&bucket.server.id, "not-the-secret-key");
         t.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "wrong"},
             "stringData": {"AWS_ACCESS_KEY_ID": id, "AWS_SECRET_ACCESS_KEY": wrong}}))
@@ -69,7 +49,12 @@ fn a_repository_that_takes_nothing_is_blamed_for_the_real_cause_while_the_databa
 
         point_at(&json!({})).await?;
         shop.becomes("Archiving", true).await?;
+        link.set(LinkState::Down);
+        note(&shop, 2).await?;
+        fails(&shop, "Archiving", "RepositoryUnreachable", &[&bucket.endpoint]).await?;
+        link.set(LinkState::Slow { bytes_per_second: 100_000 });
         shop.archives_all().await?;
+        shop.becomes("Archiving", true).await?;
         let objects = bucket.list().await?;
         assert!(objects.iter().any(|path| path.contains("/wal/00000")), "{objects:#?}");
         assert_eq!(life().await?, started);
@@ -85,15 +70,14 @@ fn a_repository_that_takes_nothing_is_blamed_for_the_real_cause_while_the_databa
 
 #[test]
 fn a_long_outage_costs_the_archive_a_hole_which_is_told_and_mended_and_never_fills_the_volume() {
-    Test::new("hole").pods(2).run(async |t| {
-        let bucket = Bucket::plain(t).await?;
+    Test::new("hole").run(async |t| {
+        let (bucket, link) = Bucket::over_link(t).await?;
         let small = json!({"storage": {"size": "512Mi"}});
         let shop = archiving(t, "shop", bucket.repository()).spec(small).ready().await?;
         note(&shop, 1).await?;
         shop.back_up("before").await?;
 
-        let network = shop.container("shop-0").await?.network()?;
-        network.block_port(bucket.server.http.port()).await?;
+        link.set(LinkState::Stalled);
         let admin = shop.superuser().await?.connect().await?;
         // More segments than the whole volume holds.
         for _ in 0..40 {
@@ -101,7 +85,7 @@ fn a_long_outage_costs_the_archive_a_hole_which_is_told_and_mended_and_never_fil
             admin.query("CHECKPOINT").await?;
         }
         note(&shop, 2).await?;
-        network.heal().await?;
+        link.set(LinkState::Up);
         fails(&shop, "Archiving", "ArchiveBroken", &["backup"]).await?;
         shop.archives_all().await?;
 

@@ -28,7 +28,7 @@ async fn first_segment(bucket: &Bucket, stored: &Stored) -> Result<String> {
 
 #[test]
 fn a_scheduled_backup_is_verified_by_default_and_then_all_is_quiet_while_wal_is_archived() {
-    Test::new("verified").pods(2).run(async |t| {
+    Test::new("verified").run(async |t| {
         let bucket = Bucket::secure(t).await?;
         let backup = json!({"repository": bucket.repository(), "schedule": "0 0 29 2 *",
             "retention": {"window": "14d"}, "archiveTimeoutSeconds": 8});
@@ -64,7 +64,7 @@ fn a_scheduled_backup_is_verified_by_default_and_then_all_is_quiet_while_wal_is_
 
 #[test]
 fn a_damaged_or_missing_object_fails_the_verification_by_name() {
-    Test::new("damaged").pods(2).run(async |t| {
+    Test::new("damaged").run(async |t| {
         let bucket = Bucket::plain(t).await?;
         let shop = archiving(t, "shop", bucket.repository()).ready().await?;
         let backup = shop.request_backup("base", "Physical").await?;

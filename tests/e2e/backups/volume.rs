@@ -23,7 +23,7 @@ async fn only_the_last_are_kept(t: &Namespace, toolbox: &Toolbox, archive: &str)
 
 #[test]
 fn a_shared_claim_takes_scheduled_backups_keeps_the_last_and_restores_with_standard_tools() {
-    Test::new("claim").pods(3).run(async |t| {
+    Test::new("claim").run(async |t| {
         let toolbox = Toolbox::start(t).await?;
         let shop = archiving(t, "shop", toolbox.repository()).spread(2).create().await?;
         shop.healthy().await?;

@@ -51,8 +51,8 @@ fn older_waiter_accepts(set: &Value) -> Result<()> {
 
 #[test]
 fn ansible_scales_the_stateful_set_to_zero_and_back_also_after_a_rolling_update() {
-    Test::new("ansible").pods(2).run(async |t| {
-        let (shop, _, ledger) = t.cluster("shop").replicas(2).under_ledger().await?;
+    Test::new("ansible").elections(5).run(async |t| {
+        let (shop, _, ledger) = t.cluster("shop").replicas(2).under_slow_ledger().await?;
         let sleep_and_wake = async || {
             k8s_scale(&shop, 0).await?;
             k8s_scale(&shop, 2).await?;
@@ -74,8 +74,8 @@ fn ansible_scales_the_stateful_set_to_zero_and_back_also_after_a_rolling_update(
 
 #[test]
 fn ansible_scales_from_three_to_zero_to_one_with_the_primary_on_the_highest_ordinal() {
-    Test::new("ansible-one").pods(3).run(async |t| {
-        let (shop, _, ledger) = t.cluster("shop").replicas(3).under_ledger().await?;
+    Test::new("ansible-one").elections(4).run(async |t| {
+        let (shop, _, ledger) = t.cluster("shop").replicas(3).under_slow_ledger().await?;
         shop.switch_to("shop-2").await?;
         ledger.advances().await?;
         k8s_scale(&shop, 0).await?;

@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn helm_waits_until_the_database_takes_writes_and_until_an_upgrade_is_in_force() {
-    Test::new("helm").pods(2).run(async |t| {
+    Test::new("helm").run(async |t| {
         // Its pods cannot start until the test creates this Secret.
         let env = json!([{"name": "LATE", "valueFrom": {"secretKeyRef": {"name": "late", "key": "value"}}}]);
         let spec = json!({"pod": {"env": env}, "parameters": {"work_mem": "{{ .Values.memory }}"}});

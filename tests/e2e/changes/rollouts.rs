@@ -6,53 +6,49 @@ use super::*;
 
 #[test]
 fn an_edit_that_cannot_run_stops_at_one_standby_names_its_cause_and_heals_when_reverted() {
-    Test::new("bad-edits").pods(3).run(async |t| {
-        let walk = async {
-            let good = images::minors()?.newer;
-            let shop = t.cluster("shop").replicas(3).spec(json!({"image": good, "postgresVersion": 17}));
-            let (shop, roles, ledger) = shop.under_ledger().await?;
-            let named = json!({"spec": {"image": settings()?.image(18), "postgresVersion": null}}).to_string();
-            let refusal = t.try_kubectl(&["patch", "pgc/shop", "--type=merge", "--patch", &named], "").await?;
-            let refusal = refusal.refused()?;
-            assert!(refusal.contains("spec.image: cannot change the major version from 17 to 18"), "{refusal}");
+    Test::new("bad-edits").run(async |t| {
+        let good = images::minors()?.newer;
+        let shop = t.cluster("shop").replicas(3).spec(json!({"image": good, "postgresVersion": 17}));
+        let (shop, roles, ledger) = shop.under_slow_ledger().await?;
+        let named = json!({"spec": {"image": settings()?.image(18), "postgresVersion": null}}).to_string();
+        let refusal = t.try_kubectl(&["patch", "pgc/shop", "--type=merge", "--patch", &named], "").await?;
+        let refusal = refusal.refused()?;
+        assert!(refusal.contains("spec.image: cannot change the major version from 17 to 18"), "{refusal}");
 
-            let missing = images::missing()?;
-            for (edit, reason, words) in [
-                (json!({"image": missing}), "ImagePullFailed", missing.as_str()),
-                (json!({"resources": {"requests": {"cpu": 900}}}), "Unschedulable", "Insufficient cpu"),
-                (json!({"image": images::hidden_major()?}), "WrongMajor", "Go back to an image of 17"),
-            ] {
-                let try_and_revert = async {
-                    shop.edit(edit).await?;
-                    let cause = shop.not_ready_because(reason).await?;
-                    assert!(cause.contains(words), "{cause}");
-                    consistently(Duration::from_secs(4), "two instances serve", async || {
-                        let status = shop.status().await?;
-                        ensure!(status["readyReplicas"] == 2 && status["primary"] == roles.primary, "{status}");
-                        ledger.advances().await
-                    })
-                    .await?;
-                    shop.edit(json!({"image": good, "resources": null})).await?;
-                    shop.healthy().await
-                };
-                let (healed, deleted) = shop.witness(try_and_revert).await.context(reason)?;
-                assert_eq!(healed.term, roles.term, "after {reason}");
-                assert!(
-                    matches!(&deleted[..], [first, again] if first == again && roles.standbys.contains(first)),
-                    "{reason} cost {deleted:?}"
-                );
-            }
-            shop.recovers(ledger).await.map(drop)
-        };
-        t.with_honest_status(walk).await
+        let missing = images::missing()?;
+        for (edit, reason, words) in [
+            (json!({"image": missing}), "ImagePullFailed", missing.as_str()),
+            (json!({"resources": {"requests": {"cpu": 900}}}), "Unschedulable", "Insufficient cpu"),
+            (json!({"image": images::hidden_major()?}), "WrongMajor", "Go back to an image of 17"),
+        ] {
+            let try_and_revert = async {
+                shop.edit(edit).await?;
+                let cause = shop.not_ready_because(reason).await?;
+                assert!(cause.contains(words), "{cause}");
+                consistently(Duration::from_secs(4), "two instances serve", async || {
+                    let status = shop.status().await?;
+                    ensure!(status["readyReplicas"] == 2 && status["primary"] == roles.primary, "{status}");
+                    ledger.advances().await
+                })
+                .await?;
+                shop.edit(json!({"image": good, "resources": null})).await?;
+                shop.healthy().await
+            };
+            let (healed, deleted) = shop.witness(try_and_revert).await.context(reason)?;
+            assert_eq!(healed.term, roles.term, "after {reason}");
+            assert!(
+                matches!(&deleted[..], [first, again] if first == again && roles.standbys.contains(first)),
+                "{reason} cost {deleted:?}"
+            );
+        }
+        shop.recovers(ledger).await.map(drop)
     });
 }
 
 #[test]
 fn a_generation_is_ready_only_once_it_is_in_force_and_a_sidecar_rolls_out_once() {
-    Test::new("in-force").pods(2).run(async |t| {
-        let walk = async {
-            let (shop, _, ledger) = t.cluster("shop").replicas(2).under_ledger().await?;
+    Test::new("in-force").elections(3).run(async |t| {
+            let (shop, _, ledger) = t.cluster("shop").replicas(2).under_slow_ledger().await?;
             // A reload, and restarts for a limit that is raised, and then lowered with another setting.
             let settings_now = "SELECT concat_ws(' ', current_setting('work_mem'),
                                        current_setting('max_connections'), current_setting('shared_buffers'))";
@@ -80,7 +76,5 @@ fn a_generation_is_ready_only_once_it_is_in_force_and_a_sidecar_rolls_out_once()
             t.stays_quiet(QUIET).await?;
             assert_eq!(shop.uids().await?, pods);
             Ok(())
-        };
-        t.with_honest_status(walk).await
     });
 }

@@ -1,6 +1,6 @@
 //! How a quantity is spelled changes nothing, and never holds up the next real change.
 
-use pgkeel_tests::{images, installation::OPERATOR, operator::leader};
+use pgkeel_tests::{admission::dry_run, images, operator::LocalOperator};
 
 use super::*;
 
@@ -20,7 +20,7 @@ async fn respell_and_upgrade(t: &Namespace, replicas: u32, stored: [Value; 4]) -
     let stored_cpu = |object: Value| object["spec"]["resources"]["requests"]["cpu"].clone();
     let old =
         t.cluster("shop").replicas(replicas).spec(json!({"image": minors.older})).spec(cpu(json!("0.5")));
-    let (shop, _, ledger) = old.under_ledger().await?;
+    let (shop, _, ledger) = old.under_slow_ledger().await?;
     assert_eq!(
         (&stored_cpu(shop.get().await?), cpu_of_pods(&shop).await?),
         (&stored[0], vec![json!("500m"); count])
@@ -60,9 +60,9 @@ async fn respell_and_upgrade(t: &Namespace, replicas: u32, stored: [Value; 4]) -
 
 #[test]
 fn respelling_is_quiet_and_a_minor_upgrade_takes_the_standbys_in_turn_then_the_primary_and_loses_nothing() {
-    Test::new("minor").pods(3).run(async |t| {
+    Test::new("minor").elections(1).run(async |t| {
         let canonical = ["500m", "400m", "400m", "400m"].map(Value::from);
-        t.with_honest_status(respell_and_upgrade(t, 3, canonical)).await?;
+        respell_and_upgrade(t, 3, canonical).await?;
         let by_hand = t.try_kubectl(&["rollout", "restart", "statefulset/shop"], "").await?.refused()?;
         assert!(by_hand.contains("spec.template: only the pgkeel operator changes it"), "{by_hand}");
         Ok(())
@@ -70,54 +70,67 @@ fn respelling_is_quiet_and_a_minor_upgrade_takes_the_standbys_in_turn_then_the_p
 }
 
 #[test]
-fn with_no_webhook_registered_spellings_and_upgrades_work_the_same_and_an_unsafe_spec_stalls() {
-    Test::new("unhooked").exclusive().run(async |t| {
-        let unregistered = tokio::sync::Notify::new();
-        let respell = async {
-            unregistered.notified().await;
-            let as_sent = [json!("0.5"), json!("0.4"), json!("400m"), json!(0.4)];
-            respell_and_upgrade(t, 2, as_sent).await?;
-            t.rest().await?;
-            let (quiet, before) = (Quiet::from_now(t).await?, leader().await?);
-            let restart = async {
-                installation::restart(OPERATOR).await?;
-                assert_ne!(leader().await?, before);
-                t.stays_quiet(Duration::from_secs(5)).await
-            };
-            tokio::try_join!(restart, t.stays_quiet(QUIET))?;
-            quiet.check().await
-        };
-        let stall = pgkeel_tests::test::lane("unsafe", async |t| unsafe_spec_stalls(t, &unregistered).await);
-        tokio::try_join!(stall, async { Ok(respell.await) })?.1
+#[ignore = "repeats the test above: make soak-repeats"]
+fn own_operator_with_no_webhook_takes_spellings_and_upgrades_the_same() {
+    Test::new("unhooked").elections(1).own_operator().run(async |t| {
+        let operator = LocalOperator::new(t).await?;
+        bypass_the_webhook(t).await?;
+        let as_sent = [json!("0.5"), json!("0.4"), json!("400m"), json!(0.4)];
+        operator.until(respell_and_upgrade(t, 2, as_sent)).await?;
+        operator.until(t.rest()).await?;
+        // Each of these is a new process.
+        operator.until(t.stays_quiet(QUIET)).await
     });
 }
 
-/// Removes the webhook's registration, once it has heard its refusal of the edit.
-async fn unsafe_spec_stalls(t: &Namespace, unregistered: &tokio::sync::Notify) -> Result<()> {
-    let shop = t.cluster("shop").create().await?;
-    let edit = json!({"parameters": {"fsync": "off"}, "storage": {"size": "512Mi"}, "replicas": 2});
-    shop.ready().await?;
-    let pods = shop.uids().await?;
-    let Err(Ok(kube::Error::Api(refusal))) = shop.edit(edit.clone()).await.map_err(anyhow::Error::downcast)
-    else {
-        bail!("the webhook did not refuse it");
-    };
-    kubectl(&["delete", "mutatingwebhookconfigurations,validatingwebhookconfigurations", "pgkeel"]).await?;
-    eventually("the webhook is out of the way", async || shop.edit(edit.clone()).await).await?;
-    let stalled = shop.becomes("Stalled", true).await?;
-    unregistered.notify_one();
-
-    let causes = refusal.details.context("the refusal has no causes")?.causes;
-    assert_eq!((stalled.reason.as_str(), causes.len()), ("InvalidSpec", 2));
-    for cause in causes {
-        assert!(stalled.message.contains(&format!("{}: {}", cause.field, cause.message)), "{stalled:?}");
+/// Keeps the API server from calling any of our webhooks for this namespace. Other namespaces notice nothing.
+async fn bypass_the_webhook(t: &Namespace) -> Result<()> {
+    const LABEL: &str = "pgkeel.dev/test-without-webhook";
+    kubectl(&["label", "namespace", t.name(), &format!("{LABEL}=true")]).await?;
+    let selector = json!({"matchExpressions": [{"key": LABEL, "operator": "DoesNotExist"}]});
+    for kind in ["mutatingwebhookconfiguration", "validatingwebhookconfiguration"] {
+        let names = kubectl(&["get", kind, "pgkeel", "--output=jsonpath={.webhooks[*].name}"]).await?;
+        let hooks: Vec<_> =
+            names.split(' ').map(|name| json!({"name": name, "namespaceSelector": selector})).collect();
+        kubectl(&["patch", kind, "pgkeel", "--patch", &json!({"webhooks": hooks}).to_string()]).await?;
     }
-    assert_eq!(shop.events("InvalidSpec").await?, [stalled.message]);
-    assert!(shop.condition("Available").await?.holds);
-    assert_eq!(shop.app().await?.value("SHOW fsync").await?, "on");
+    let probe =
+        t.cluster("probe").spec(cpu(json!(0.5))).spec(json!({"parameters": {"fsync": false}})).manifest()?;
+    eventually("the webhook is out of the way", async || {
+        let stored = dry_run(t, &probe).await?;
+        ensure!(stored["spec"]["resources"] == probe["spec"]["resources"], "it still rewrites quantities");
+        Ok(())
+    })
+    .await
+}
 
-    shop.edit(json!({"replicas": 1, "parameters": null, "storage": {"size": "1024Mi"}})).await?;
-    shop.ready().await?;
-    assert_eq!(shop.uids().await?, pods);
-    Ok(())
+#[test]
+fn with_no_webhook_an_unsafe_spec_stalls_in_the_webhooks_words() {
+    Test::new("unsafe").run(async |t| {
+        let shop = t.cluster("shop").ready().await?;
+        let edit = json!({"parameters": {"fsync": "off"}, "storage": {"size": "512Mi"}, "replicas": 2});
+        let pods = shop.uids().await?;
+        let Err(Ok(kube::Error::Api(refusal))) =
+            shop.edit(edit.clone()).await.map_err(anyhow::Error::downcast)
+        else {
+            bail!("the webhook did not refuse it");
+        };
+        bypass_the_webhook(t).await?;
+        shop.edit(edit).await?;
+        let stalled = shop.becomes("Stalled", true).await?;
+
+        let causes = refusal.details.context("the refusal has no causes")?.causes;
+        assert_eq!((stalled.reason.as_str(), causes.len()), ("InvalidSpec", 2));
+        for cause in causes {
+            assert!(stalled.message.contains(&format!("{}: {}", cause.field, cause.message)), "{stalled:?}");
+        }
+        assert_eq!(shop.events("InvalidSpec").await?, [stalled.message]);
+        assert!(shop.condition("Available").await?.holds);
+        assert_eq!(shop.app().await?.value("SHOW fsync").await?, "on");
+
+        shop.edit(json!({"replicas": 1, "parameters": null, "storage": {"size": "1024Mi"}})).await?;
+        shop.ready().await?;
+        assert_eq!(shop.uids().await?, pods);
+        Ok(())
+    });
 }

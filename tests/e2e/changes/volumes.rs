@@ -95,78 +95,87 @@ enum Order {
 }
 
 #[test]
-fn a_cluster_that_is_deleted_or_restored_from_an_export_in_any_order_finds_its_data_and_its_primary() {
-    Test::new("restore").pods(2).run(async |t| {
-        // An election waits one time-out for the last primary, and a busy lab can take longer to start it.
-        let patient = || t.cluster("shop").replicas(2).spec(json!({"failover": {"timeoutSeconds": 15}}));
-        let (shop, _, ledger) = patient().under_ledger().await?;
-        let system = "SELECT system_identifier FROM pg_control_system()";
-        let (systems, password) = (everywhere(&shop, system).await?, shop.secret("app", "password").await?);
-        let is_as_before = async || {
-            let primary = shop.healthy().await?.primary;
-            assert_eq!(everywhere(&shop, system).await?, systems);
-            ledger.tally_at(&shop.app().await?).await?.whole()?;
-            let owner = shop.get().await?["metadata"]["uid"].take();
-            for (kind, suffix) in crate::operator::OWNED {
-                let mut object = t.get(kind, &format!("shop{suffix}")).await?;
-                assert_eq!(object["metadata"]["ownerReferences"][0]["uid"].take(), owner, "{object}");
-            }
-            Ok::<_, anyhow::Error>(primary)
-        };
+fn a_cluster_that_is_deleted_or_restored_from_an_export_finds_its_data_and_its_primary() {
+    Test::new("restore").elections(5).run(async |t| is_restored(t, &[Order::ClusterFirst]).await);
+}
 
+#[test]
+#[ignore = "repeats the test above: make soak-repeats"]
+fn an_export_restores_in_the_other_orders_too() {
+    Test::new("restores")
+        .elections(7)
+        .run(async |t| is_restored(t, &[Order::ClusterLast, Order::WorkloadFirst]).await);
+}
+
+async fn is_restored(t: &Namespace, orders: &[Order]) -> Result<()> {
+    // An election waits one time-out for the last primary, and a busy lab can take longer to start it.
+    let patient = || t.cluster("shop").replicas(2).spec(json!({"failover": {"timeoutSeconds": 15}}));
+    let (shop, _, ledger) = patient().under_slow_ledger().await?;
+    let system = "SELECT system_identifier FROM pg_control_system()";
+    let (systems, password) = (everywhere(&shop, system).await?, shop.secret("app", "password").await?);
+    let is_as_before = async || {
+        let primary = shop.healthy().await?.primary;
+        assert_eq!(everywhere(&shop, system).await?, systems);
+        ledger.tally_at(&shop.app().await?).await?.whole()?;
+        let owner = shop.get().await?["metadata"]["uid"].take();
+        for (kind, suffix) in pgkeel_tests::objects::OWNED {
+            let mut object = t.get(kind, &format!("shop{suffix}")).await?;
+            assert_eq!(object["metadata"]["ownerReferences"][0]["uid"].take(), owner, "{object}");
+        }
+        Ok::<_, anyhow::Error>(primary)
+    };
+
+    delete_and_wait(&shop).await?;
+    // The Service's address goes with it.
+    ledger.stop();
+    patient().create().await?;
+    // The lowest ordinal wins a tie, so only another primary shows that the last one is remembered.
+    if is_as_before().await? != "shop-1" {
+        shop.switch_to("shop-1").await?;
+    }
+    assert_eq!(shop.secret("app", "password").await?, password);
+
+    for order in orders {
+        let mut objects = export(&shop).await?;
         delete_and_wait(&shop).await?;
-        // The Service's address goes with it.
-        ledger.stop();
-        patient().create().await?;
-        // The lowest ordinal wins a tie, so only another primary shows that the last one is remembered.
-        if is_as_before().await? != "shop-1" {
-            shop.switch_to("shop-1").await?;
+        t.kubectl(&[
+            "delete",
+            &KINDS[1..].join(","),
+            "--selector=pgkeel.dev/cluster=shop",
+            "--ignore-not-found",
+        ])
+        .await?;
+        let mut volumes = Vec::new();
+        for claim in ["data-shop-0", "data-shop-1"] {
+            let kept = Kept::from_claim(t, claim).await?;
+            kept.reserve_for(claim).await?;
+            volumes.push((kept, claim));
         }
-        assert_eq!(shop.secret("app", "password").await?, password);
 
-        for order in [Order::ClusterLast, Order::WorkloadFirst, Order::ClusterFirst] {
-            let mut objects = export(&shop).await?;
-            delete_and_wait(&shop).await?;
-            t.kubectl(&[
-                "delete",
-                &KINDS[1..].join(","),
-                "--selector=pgkeel.dev/cluster=shop",
-                "--ignore-not-found",
-            ])
-            .await?;
-            let mut volumes = Vec::new();
-            for claim in ["data-shop-0", "data-shop-1"] {
-                let kept = Kept::from_claim(t, claim).await?;
-                kept.reserve_for(claim).await?;
-                volumes.push((kept, claim));
-            }
-
-            let first: &[&str] = match order {
-                Order::ClusterLast => &[],
-                Order::ClusterFirst => &["PgCluster"],
-                Order::WorkloadFirst => &["PersistentVolumeClaim", "ServiceAccount", "StatefulSet"],
-            };
-            let early: Vec<_> =
-                objects.extract_if(.., |object| first.contains(&text(&object["kind"]))).collect();
-            if !early.is_empty() {
-                restore(t, &early).await?;
-                eventually("the pods exist", async || t.get(Kind::POD, "shop-1").await).await?;
-            }
-            restore(t, &objects).await?;
-            assert_eq!(is_as_before().await.with_context(|| format!("{order:?}"))?, "shop-1", "{order:?}");
-            for (kept, claim) in volumes {
-                kept.is_held_by(t, claim).await?;
-            }
+        let first: &[&str] = match order {
+            Order::ClusterLast => &[],
+            Order::ClusterFirst => &["PgCluster"],
+            Order::WorkloadFirst => &["PersistentVolumeClaim", "ServiceAccount", "StatefulSet"],
+        };
+        let early: Vec<_> = objects.extract_if(.., |object| first.contains(&text(&object["kind"]))).collect();
+        if !early.is_empty() {
+            restore(t, &early).await?;
+            eventually("the pods exist", async || t.get(Kind::POD, "shop-1").await).await?;
         }
-        Ok(())
-    });
+        restore(t, &objects).await?;
+        assert_eq!(is_as_before().await.with_context(|| format!("{order:?}"))?, "shop-1", "{order:?}");
+        for (kept, claim) in volumes {
+            kept.is_held_by(t, claim).await?;
+        }
+    }
+    Ok(())
 }
 
 #[test]
 fn a_claim_that_holds_another_database_is_reported_and_neither_served_nor_erased() {
-    Test::new("foreign").pods(2).run(async |t| {
+    Test::new("foreign").elections(1).run(async |t| {
         let (bank, (shop, roles, ledger)) =
-            tokio::try_join!(t.cluster("bank").ready(), t.cluster("shop").under_ledger())?;
+            tokio::try_join!(t.cluster("bank").ready(), t.cluster("shop").under_slow_ledger())?;
         bank.psql("bank-0", "CREATE TABLE vault AS SELECT 7").await?;
         bank.edit_and_wait(json!({"replicas": 0})).await?;
         let volume = Kept::from_claim(t, "data-bank-0").await?;
@@ -224,9 +233,9 @@ async fn fill(shop: &Cluster) -> Result<()> {
 
 #[test]
 fn a_full_volume_is_reported_and_grows_while_postgres_is_down_whether_hibernated_or_not() {
-    Test::new("full").pods(1).run(async |t| {
+    Test::new("full").run(async |t| {
         let (shop, _, ledger) =
-            t.cluster("shop").spec(json!({"storage": {"size": "128Mi"}})).under_ledger().await?;
+            t.cluster("shop").spec(json!({"storage": {"size": "128Mi"}})).under_slow_ledger().await?;
         let grow = async |size: &str| {
             shop.edit(json!({"storage": {"size": size}})).await?;
             eventually("the claim has grown", async || {

@@ -9,7 +9,7 @@ const CUT_SHORT: [&str; 4] = ["cutover", "new", "--yes", "--timeout=1ms"];
 
 #[test]
 fn a_kubegres_database_moves_under_load_with_nothing_lost_and_can_move_back() {
-    Test::new("kubegres").pods(3).run(async |t| {
+    Test::new("kubegres").elections(4).run(async |t| {
         let client = start_source(t).await?;
         let ledger = Ledger::start(client.clone()).await?;
         let (claims, resource) = (old_claims(t).await?, t.get(KUBEGRES, "old").await?);

@@ -13,7 +13,7 @@ use pgkeel_tests::{
 
 #[test]
 fn prometheus_sees_the_truth_of_a_cluster_and_its_logs_name_it() {
-    Test::new("monitored").pods(3).run(async |t| {
+    Test::new("monitored").elections(1).run(async |t| {
         let rendered = Rendered::watching(t).await?;
         let prometheus = Prometheus::start(&rendered).await?;
         let backup = json!({"repository": Bucket::plain(t).await?.repository(), "schedule": "0 0 29 2 *"});
@@ -40,7 +40,7 @@ fn prometheus_sees_the_truth_of_a_cluster_and_its_logs_name_it() {
 
 #[test]
 fn an_instance_without_postgres_says_so_and_the_series_go_with_the_cluster() {
-    Test::new("unmonitored").pods(1).run(async |t| {
+    Test::new("unmonitored").run(async |t| {
         let prometheus = Prometheus::start(&Rendered::watching(t).await?).await?;
         let wrong = json!({"image": images::hidden_major()?, "postgresVersion": 17});
         t.cluster("odd").spec(wrong).create().await?;

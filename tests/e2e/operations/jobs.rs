@@ -16,7 +16,7 @@ async fn with_no_local_logins(t: &Namespace, more: Value) -> Result<Cluster> {
 
 #[test]
 fn a_vacuum_runs_once_in_any_database_and_stops_at_its_deadline_or_deletion() {
-    Test::new("vacuum").pods(1).run(async |t| {
+    Test::new("vacuum").run(async |t| {
         let latin = json!({"bootstrap": {"initdb": {"encoding": "LATIN1", "locale": "C"}},
             "databases": [{"name": DATABASE}]});
         let shop = with_no_local_logins(t, latin).await?;
@@ -78,7 +78,7 @@ fn a_vacuum_runs_once_in_any_database_and_stops_at_its_deadline_or_deletion() {
 
 #[test]
 fn a_benchmark_measures_and_leaves_no_database_behind_however_it_ends() {
-    Test::new("benchmark").pods(1).run(async |t| {
+    Test::new("benchmark").run(async |t| {
         let shop = with_no_local_logins(t, json!({})).await?;
         let admin = shop.superuser().await?;
         let benchmark = async |seconds| {

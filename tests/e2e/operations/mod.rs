@@ -1,6 +1,6 @@
 //! Every kind of PgOperation.
 
-pub mod crashes;
+mod crashes;
 mod jobs;
 mod rebuild;
 mod restart;

@@ -13,8 +13,8 @@ async fn rebuild_of(shop: &Cluster, pod: &str) -> Result<Value> {
 
 #[test]
 fn a_rebuild_replaces_one_copy_of_the_data_once_and_never_the_primarys() {
-    Test::new("rebuild").pods(2).run(async |t| {
-        let (shop, roles, ledger) = t.cluster("shop").replicas(2).under_ledger().await?;
+    Test::new("rebuild").clones(2).run(async |t| {
+        let (shop, roles, ledger) = t.cluster("shop").replicas(2).under_slow_ledger().await?;
         let (standby, data) = (&roles.standbys[0], format!("/pgdata/{}", settings()?.major));
         let of_primary = shop.request(rebuild_of(&shop, &roles.primary).await?).await?;
         fails(&shop, &of_primary, "InstanceIsPrimary", "spec.rebuild.instance: ").await?;

@@ -1,14 +1,15 @@
-//! A restart, under the longest names.
+//! A switchover and a restart, under the longest names.
 
 use pgkeel_common::validate::MAX_NAME_LENGTH;
+use pgkeel_tests::admission::refused;
 
 use super::*;
 
 #[test]
 fn a_restart_that_is_created_again_from_a_dump_restarts_each_instance_once() {
-    Test::new("restart").pods(2).run(async |t| {
+    Test::new("restart").elections(3).run(async |t| {
         let (cluster, name) = ("c".repeat(MAX_NAME_LENGTH), "o".repeat(253));
-        let (shop, roles, ledger) = t.cluster(&cluster).replicas(2).under_ledger().await?;
+        let (shop, roles, ledger) = t.cluster(&cluster).replicas(2).under_slow_ledger().await?;
         let dump = async || t.kubectl(&["get", "pgop", &name, "--output", "yaml"]).await;
         let hold = async |finalizers: Value| {
             t.patch(Kind::POD, &roles.standbys[0], json!({"metadata": {"finalizers": finalizers}})).await
@@ -53,6 +54,23 @@ fn a_restart_that_is_created_again_from_a_dump_restarts_each_instance_once() {
             manifest = dump().await?;
             t.delete(Kind::OPERATION, &name).await?;
         }
+        switches_over(&shop, &name).await?;
         shop.recovers(ledger).await.map(drop)
     });
+}
+
+async fn switches_over(shop: &Cluster, operation: &str) -> Result<()> {
+    let standby = shop.healthy().await?.standbys.remove(0);
+    let switchover = json!({"apiVersion": "pgkeel.dev/v1", "kind": "PgOperation", "metadata": {"name": operation},
+        "spec": {"cluster": shop.name, "switchover": {"instance": standby}}});
+    shop.namespace.post(Kind::OPERATION, &switchover).await?;
+    completes(shop, operation, "SwitchedOver").await?;
+    assert_eq!(shop.healthy().await?.primary, standby);
+    for (endpoint, in_recovery) in [(shop.app().await?, "f"), (shop.replica().await?, "t")] {
+        becomes(&endpoint, "SELECT pg_is_in_recovery()", in_recovery).await?;
+    }
+
+    // Here the rules meet a real StatefulSet and bound claims.
+    let smaller = shop.edit(json!({"storage": {"size": "1G"}})).await;
+    refused(smaller, &[("spec.storage.size", &format!("claim data-{}-0 already holds 1Gi", shop.name))])
 }

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn operations_and_a_rollout_take_turns_and_a_stuck_one_does_not_block_a_failover() {
-    Test::new("turns").pods(2).run(async |t| {
+    Test::new("turns").elections(3).run(async |t| {
         let shop = t.cluster("shop").replicas(2).create().await?;
         let roles = shop.healthy().await?;
         let failover =

@@ -49,7 +49,7 @@ async fn attempt(
 
 #[test]
 fn a_database_pods_token_can_do_what_failover_needs_and_nothing_more() {
-    Test::new("token").pods(1).run(async |t| {
+    Test::new("token").run(async |t| {
         let shop = t.cluster("shop").ready().await?;
         t.cluster("other").replicas(0).ready().await?;
         let path = "/var/run/secrets/kubernetes.io/serviceaccount/token";
@@ -152,22 +152,5 @@ fn a_database_pods_token_can_do_what_failover_needs_and_nothing_more() {
             );
         }
         Ok(())
-    });
-}
-
-#[test]
-fn the_policies_leave_other_softwares_agents_alone() {
-    Test::new("bystander").run(async |t| {
-        t.kubectl(&["create", "serviceaccount", "monitor-agent"]).await?;
-        t.kubectl(&["create", "configmap", "monitor-leader"]).await?;
-        t.kubectl(&["create", "role", "all", "--verb=*", "--resource=configmaps"]).await?;
-        let account = format!("--serviceaccount={}:monitor-agent", t.name());
-        t.kubectl(&["create", "rolebinding", "all", "--role=all", &account]).await?;
-        let monitor = client_with(t.kubectl(&["create", "token", "monitor-agent"]).await?).await?;
-        let patch = json!({"metadata": {"labels": {"any": "label"}}});
-        eventually("it may write its own ConfigMap", async || {
-            attempt(t, &monitor, Kind::CONFIG_MAP, "monitor-leader", &patch).await.map_err(anyhow::Error::msg)
-        })
-        .await
     });
 }

@@ -8,7 +8,7 @@ async fn refusal(endpoint: &Endpoint) -> Result<String> {
 
 #[test]
 fn clients_need_tls_and_a_password_and_passwords_follow_their_secrets() {
-    Test::new("clients").pods(1).run(async |t| {
+    Test::new("clients").run(async |t| {
         let odd = "O'Neil \"x\"; --";
         let roles =
             json!([{"name": "report"}, {"name": odd, "passwordSecretRef": {"name": "mine", "key": "word"}}]);
@@ -84,7 +84,7 @@ fn clients_need_tls_and_a_password_and_passwords_follow_their_secrets() {
 
 #[test]
 fn a_single_instance_keeps_its_data_through_eviction_growth_hibernation_and_recreation() {
-    Test::new("single").pods(1).run(async |t| {
+    Test::new("single").run(async |t| {
         let shop = t.cluster("shop").ready().await?;
         let app = shop.app().await?;
         eventually("it takes writes", async || app.query("CREATE TABLE kept AS SELECT 7").await).await?;

@@ -10,7 +10,7 @@ const ORDERS: &str = "-- app -Atc 'select count(*) from orders'";
 
 #[test]
 fn a_new_user_drives_a_cluster_through_every_command() {
-    Test::new("plugin").pods(3).run(async |t| {
+    Test::new("plugin").elections(5).clones(1).run(async |t| {
         let bucket = Bucket::plain(t).await?;
         let backup = json!({"repository": bucket.repository(), "verify": false, "archiveTimeoutSeconds": 2});
         let shop = t.cluster("shop").replicas(2).spec(json!({"backup": backup})).create().await?;

@@ -8,15 +8,15 @@ fn cpu(request: &str) -> Value {
 
 #[test]
 fn the_only_pod_stays_until_the_api_server_would_accept_its_successor() {
-    Test::new("dry-run").pods(1).run(async |t| {
+    Test::new("dry-run").run(async |t| {
         let spec = json!({"resources": cpu("20m"), "pod": {"labels": {"team": "a"}}});
         let shop = t.cluster("shop").spec(spec).ready().await?;
-        let before = lives(&shop).await?;
+        let before = shop.lives().await?;
         let stopped_by = async |edit: Value, reason: &str, words: &str| {
             shop.edit(edit).await?;
             let cause = shop.not_ready_because(reason).await?;
             ensure!(cause.contains(words), "{cause}");
-            ensure!(lives(&shop).await? == before && shop.condition("Available").await?.holds);
+            ensure!(shop.lives().await? == before && shop.condition("Available").await?.holds);
             shop.edit_and_wait(json!({"pod": {"priorityClassName": null}, "resources": cpu("20m")})).await
         };
         let unknown = json!({"pod": {"priorityClassName": "no-such-class"}});
@@ -32,7 +32,7 @@ fn the_only_pod_stays_until_the_api_server_would_accept_its_successor() {
         .await?;
         let words = "quota tight even without the old pod: requests.cpu is limited to 30m";
         stopped_by(json!({"resources": cpu("40m")}), "PodRefused", words).await?;
-        assert_eq!(lives(&shop).await?, before);
+        assert_eq!(shop.lives().await?, before);
 
         // Another manager owns the label too, as after a restore. It must go all the same.
         let shared = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "shop"},

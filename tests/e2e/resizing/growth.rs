@@ -20,10 +20,10 @@ async fn all_hold(cluster: &Cluster, size: &str) -> Result<()> {
 
 #[test]
 fn volumes_grow_before_they_fill_and_up_to_their_limit() {
-    Test::new("auto-grow").pods(2).run(async |t| {
+    Test::new("auto-grow").run(async |t| {
         let storage = json!({"size": "256Mi", "autoGrow": {"limit": "400Mi"}});
         let shop = t.cluster("shop").spec(json!({"storage": storage})).ready().await?;
-        let before = lives(&shop).await?;
+        let before = shop.lives().await?;
         nearly_fill(&shop, "shop-0").await?;
         all_hold(&shop, "384Mi").await?;
         assert_eq!(shop.get().await?["spec"]["storage"], storage);
@@ -41,7 +41,7 @@ fn volumes_grow_before_they_fill_and_up_to_their_limit() {
         })
         .await?;
         assert!(low.contains("data-shop-0") && low.contains("spec.storage.autoGrow.limit"), "{low}");
-        assert_eq!(lives(&shop).await?[0], before[0]);
+        assert_eq!(shop.lives().await?[0], before[0]);
         t.rest().await
     });
 }

@@ -43,7 +43,7 @@ async fn replication_reconnects(shop: &Cluster, primary: &str, ledger: &Ledger) 
 
 #[test]
 fn a_users_certificate_and_the_passwords_rotate_with_no_restart() {
-    Test::new("own-tls").pods(2).run(async |t| {
+    Test::new("own-tls").run(async |t| {
         let put = async |server: &Identity, root: &str| {
             put_secret(t, "mine", json!({"tls.crt": server.certificate, "tls.key": server.key, "ca.crt": root})).await
         };
@@ -51,8 +51,8 @@ fn a_users_certificate_and_the_passwords_rotate_with_no_restart() {
         let host = format!("shop.{}.svc", t.name());
         put(&issue(&first, &host, Usage::Server, 0)?, &first.certificate).await?;
         let spec = json!({"tls": {"serverSecretRef": {"name": "mine"}}, "durability": "Required"});
-        let (shop, roles, ledger) = t.cluster("shop").replicas(2).spec(spec).under_ledger().await?;
-        let (started, open) = (lives(&shop).await?, shop.app().await?.connect().await?);
+        let (shop, roles, ledger) = t.cluster("shop").replicas(2).spec(spec).under_slow_ledger().await?;
+        let (started, open) = (shop.lives().await?, shop.app().await?.connect().await?);
         shows(&shop, &first.certificate, &host).await?;
 
         // That authority vouches for the server, and not for a standby.
@@ -99,14 +99,14 @@ fn a_users_certificate_and_the_passwords_rotate_with_no_restart() {
             assert!(refusal(&old).await?.contains("password authentication failed"));
         }
         open.commit("CREATE TABLE still_open ()").await?;
-        assert_eq!((shop.healthy().await?.term, lives(&shop).await?), (roles.term, started));
+        assert_eq!((shop.healthy().await?.term, shop.lives().await?), (roles.term, started));
         Ok(())
     });
 }
 
 #[test]
 fn our_own_authority_and_certificates_are_renewed_before_they_expire_with_no_restart() {
-    Test::new("renewal").pods(2).run(async |t| {
+    Test::new("renewal").run(async |t| {
         // A young authority does not sign yet, so the cluster starts on the old one.
         let (old, young) = (authority("old", 7 * 365)?, authority("young", 0)?);
         let keys = json!({"ca.crt": young.certificate, "ca.key": young.key,
@@ -114,8 +114,8 @@ fn our_own_authority_and_certificates_are_renewed_before_they_expire_with_no_res
         let metadata = json!({"name": "shop-authority", "labels": {"pgkeel.dev/cluster": "shop"}});
         t.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": keys})).await?;
         let spec = json!({"durability": "Required"});
-        let (shop, roles, ledger) = t.cluster("shop").replicas(2).spec(spec).under_ledger().await?;
-        let (started, host) = (lives(&shop).await?, shop.secret("app", "host").await?);
+        let (shop, roles, ledger) = t.cluster("shop").replicas(2).spec(spec).under_slow_ledger().await?;
+        let (started, host) = (shop.lives().await?, shop.secret("app", "host").await?);
         let set = async |keys: Value| t.patch(Kind::SECRET, "shop-authority", json!({"stringData": keys})).await;
 
         // As years later: the authority and both certificates are due, and none has expired.
@@ -144,7 +144,7 @@ fn our_own_authority_and_certificates_are_renewed_before_they_expire_with_no_res
         shows(&shop, &settled.certificate, &host).await?;
         replication_reconnects(&shop, &roles.primary, &ledger).await?;
         ledger.tally_at(&shop.app().await?).await?.whole()?;
-        assert_eq!((shop.healthy().await?.term, lives(&shop).await?), (roles.term, started));
+        assert_eq!((shop.healthy().await?.term, shop.lives().await?), (roles.term, started));
         Ok(())
     });
 }

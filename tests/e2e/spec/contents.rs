@@ -7,7 +7,7 @@ const PASSWORD: &str = " p'a\"s:s\\@/ wörd$$\n";
 
 #[test]
 fn roles_databases_and_extensions_follow_the_spec_and_each_fails_alone() {
-    Test::new("contents").pods(1).run(async |t| {
+    Test::new("contents").run(async |t| {
         let longest = format!("{}Z", "é".repeat(31));
         put_secret(t, "odd", json!({"password": PASSWORD})).await?;
         let odd = json!({"name": ODD, "passwordSecretRef": {"name": "odd"}});
@@ -82,7 +82,7 @@ fn roles_databases_and_extensions_follow_the_spec_and_each_fails_alone() {
         // What leaves the spec is taken from a role, and nothing is dropped.
         own.query("CREATE TABLE kept AS SELECT 1").await?;
         root.query(&format!("GRANT pg_monitor TO \"{}\"", ODD.replace('"', "\"\""))).await?;
-        let started = lives(&shop).await?;
+        let started = shop.lives().await?;
         let trigrams = json!({"name": "pg_trgm", "version": "1.6", "schema": "search"});
         shop.edit(json!({"roles": [odd], "databases": [{"name": ODD, "owner": "app", "extensions": [trigrams]}]}))
             .await?;
@@ -93,7 +93,7 @@ fn roles_databases_and_extensions_follow_the_spec_and_each_fails_alone() {
         assert_eq!((own.value(version).await?, own.value(owner).await?), ("1.6".into(), "app".into()));
         assert_eq!(own.value("TABLE kept").await?, "1");
         assert_eq!(shop.exec("shop-0", &["psql", &uri, "-Atc", both]).await?, format!("{longest}|{longest}"));
-        assert_eq!(lives(&shop).await?, started);
+        assert_eq!(shop.lives().await?, started);
 
         root.query("ALTER SCHEMA pgkeel OWNER TO app").await?;
         shop.edit(json!({"roles": [{"name": "Staff", "login": false, "memberOf": ["app"]}]})).await?;

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn the_first_sql_runs_once_whatever_went_wrong_before() {
-    Test::new("first-sql").pods(2).run(async |t| {
+    Test::new("first-sql").elections(1).run(async |t| {
         let initdb = json!({"encoding": "LATIN1", "locale": "C", "sqlConfigMapRef": {"name": "first"}});
         let spec = json!({"bootstrap": {"initdb": initdb}, "databases": [{"name": "sales", "owner": "Zoë"}],
             "roles": [{"name": "Zoë", "passwordSecretRef": {"name": "zoe"}}]});

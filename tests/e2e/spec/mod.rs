@@ -18,15 +18,6 @@ async fn says(cluster: &Cluster, condition: &str, words: &[&str]) -> Result<Cond
     .await
 }
 
-/// What changes when a pod is replaced, or when its container or its PostgreSQL restarts.
-async fn lives(cluster: &Cluster) -> Result<Vec<String>> {
-    let mut lives = Vec::new();
-    for pod in cluster.pods().await? {
-        lives.push(cluster.psql(text(&pod["metadata"]["name"]), "SELECT pg_postmaster_start_time()").await?);
-    }
-    Ok(lives)
-}
-
 async fn refusal(endpoint: &Endpoint) -> Result<String> {
     Ok(format!("{:#}", endpoint.connect().await.err().context("it let the client in")?))
 }

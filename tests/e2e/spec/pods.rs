@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn every_field_of_pod_takes_effect_and_the_only_instance_survives_a_setting_that_stops_it() {
-    Test::new("pod").pods(1).run(async |t| {
+    Test::new("pod").run(async |t| {
         put_config_map(t, "words", json!({"word": "mounted"})).await?;
         let registry = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "registry"},
             "type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": "{\"auths\": {}}"}});
@@ -65,10 +65,10 @@ fn every_field_of_pod_takes_effect_and_the_only_instance_survives_a_setting_that
             let hba = ["hostssl all all all ldap ldapurl=nonsense"];
             shop.edit(json!({"hba": hba})).await?;
             assert_eq!(says(&shop, "Ready", &["Correct spec.hba"]).await?.reason, "BadHba");
-            let started = lives(&shop).await?;
+            let started = shop.lives().await?;
             t.delete(Kind::POD, "shop-0").await?;
             eventually("a new pod takes writes on the earlier rules", async || {
-                ensure!(lives(&shop).await? != started, "it is the old pod");
+                ensure!(shop.lives().await? != started, "it is the old pod");
                 app.value(write).await
             })
             .await?;
@@ -84,11 +84,11 @@ fn every_field_of_pod_takes_effect_and_the_only_instance_survives_a_setting_that
 
 #[test]
 fn services_change_their_type_port_and_annotations_and_the_selector_stays_the_agents() {
-    Test::new("services").pods(1).run(async |t| {
+    Test::new("services").run(async |t| {
         let first = json!({"type": "NodePort", "port": 6432, "annotations": {"example.com/a": "1"}});
         let shop =
             t.cluster("shop").spec(json!({"services": {"primary": first, "replica": first}})).ready().await?;
-        let (started, original) = (lives(&shop).await?, t.get(Kind::SERVICE, "shop").await?);
+        let (started, original) = (shop.lives().await?, t.get(Kind::SERVICE, "shop").await?);
         let are = async |kind: &str, port: u16, annotations: [Option<&str>; 2]| {
             shop.ready().await?;
             for name in ["shop", "shop-replica"] {
@@ -122,7 +122,7 @@ fn services_change_their_type_port_and_annotations_and_the_selector_stays_the_ag
 
         shop.edit(json!({"services": null})).await?;
         assert_eq!(are("ClusterIP", 5432, [None, None]).await?, None);
-        assert_eq!(lives(&shop).await?, started);
+        assert_eq!(shop.lives().await?, started);
         Ok(())
     });
 }

@@ -9,9 +9,9 @@ async fn shown(shop: &Cluster, setting: &str) -> Result<[String; 2]> {
 
 #[test]
 fn settings_reload_and_one_that_stops_postgresql_never_takes_the_primary_down() {
-    Test::new("settings").pods(2).run(async |t| {
-        let (shop, roles, ledger) = t.cluster("shop").replicas(2).under_ledger().await?;
-        let (started, app) = (lives(&shop).await?, shop.app().await?);
+    Test::new("settings").elections(1).run(async |t| {
+        let (shop, roles, ledger) = t.cluster("shop").replicas(2).under_slow_ledger().await?;
+        let (started, app) = (shop.lives().await?, shop.app().await?);
         let plain = Endpoint { tls: None, ..app.clone() };
         let hba = ["host postgres app all reject", "host all all all scram-sha-256"];
         shop.edit(json!({"parameters": {"work_mem": "7MB", "jit": false}, "hba": hba})).await?;
@@ -29,7 +29,7 @@ fn settings_reload_and_one_that_stops_postgresql_never_takes_the_primary_down() 
         shop.edit(json!({"parameters": {"session_preload_libraries": "no such"}})).await?;
         says(&shop, "Ready", &["spec.parameters.session_preload_libraries"]).await?;
         lets_in(&app).await?;
-        assert_eq!(lives(&shop).await?, started);
+        assert_eq!(shop.lives().await?, started);
 
         let primary_started = async || shop.psql(&roles.primary, "SELECT pg_postmaster_start_time()").await;
         let before = primary_started().await?;

@@ -66,7 +66,7 @@ async fn shows_lag(copy: &Cluster, leader: &str) -> Result<()> {
 
 #[test]
 fn a_standby_cluster_follows_through_failovers_on_both_sides_and_is_promoted_with_nothing_lost() {
-    Test::new("standby").pods(5).run(async |t| {
+    Test::new("standby").elections(4).restarts(1).run(async |t| {
         t.post(Kind::SECRET, &secret("copier", PASSWORD)).await?;
         t.post(Kind::SECRET, &secret("login", "wrong")).await?;
         let source = json!({

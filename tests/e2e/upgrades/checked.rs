@@ -15,14 +15,14 @@ const STARTED: &str = "select pg_postmaster_start_time()";
 
 #[test]
 fn a_failed_check_costs_no_downtime_and_once_mended_the_upgrade_loses_nothing() {
-    Test::new("upgrade").pods(3).run(async |t| {
+    Test::new("upgrade").elections(3).clones(1).run(async |t| {
         let bucket = Bucket::plain(t).await?;
         // These rules let the superuser into one database only, and the check needs them all.
         let hba = ["hostssl app app all scram-sha-256", "hostssl postgres postgres all scram-sha-256"];
         // With `Required`, the new primary can commit nothing until it has a standby again.
         let spec = json!({"hba": hba, "durability": "Required",
             "backup": {"repository": bucket.repository(), "verify": false}});
-        let (shop, before, ledger) = old_cluster(t)?.spread(2).spec(spec).under_ledger().await?;
+        let (shop, before, ledger) = old_cluster(t)?.spread(2).spec(spec).under_slow_ledger().await?;
         let in_app =
             async |pod: &str, sql: &str| shop.exec(pod, &["psql", "-XAtq", "-d", "app", "-c", sql]).await;
         in_app(&before.primary, SCHEMA).await?;
@@ -38,11 +38,8 @@ fn a_failed_check_costs_no_downtime_and_once_mended_the_upgrade_loses_nothing() 
 
         in_app(&before.primary, "drop table odd").await?;
         t.kubectl(&["delete", "pod", CHECK, "--ignore-not-found", "--wait=false"]).await?;
-        t.with_honest_status(async {
-            converts(&shop).await?;
-            runs(&shop, new_major()).await
-        })
-        .await?;
+        converts(&shop).await?;
+        runs(&shop, new_major()).await?;
         let after = shop.recovers(ledger).await?;
         let statistics =
             in_app(&after.primary, "select count(*) from pg_stats where tablename = 'numbers'").await?;

@@ -18,8 +18,8 @@ async fn at_work(t: &Namespace, not: &str) -> Result<(String, Container, Process
 
 #[test]
 fn converted_data_goes_back_until_the_commit_and_crashes_only_delay_the_upgrade() {
-    Test::new("unupgrade").pods(2).run(async |t| {
-        let (shop, _, ledger) = old_cluster(t)?.under_ledger().await?;
+    Test::new("unupgrade").elections(1).run(async |t| {
+        let (shop, _, ledger) = old_cluster(t)?.under_slow_ledger().await?;
 
         // The upgrade's own pods ask for little, so only the new primary finds no node.
         let mut stuck = forward()?;

@@ -1,7 +1,7 @@
 //! Major upgrades, from the major under test to the newest. They need the lab, and its S3 server.
 
 mod checked;
-pub mod crashes;
+mod crashes;
 mod interrupted;
 mod repelled;
 

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn the_conversion_starts_once_the_instance_that_repelled_it_has_gone() {
-    Test::new("repelled").pods(2).run(async |t| {
+    Test::new("repelled").elections(1).run(async |t| {
         // As the first process, it ignores the signal to stop.
         let lingers = json!({"name": "side", "image": settings()?.image(old_major()?),
             "command": ["sh", "-c", "trap exit USR1; sleep infinity & wait"]});

@@ -1,4 +1,13 @@
-use super::*;
+//! `kubectl pgkeel check`, and what `diff` says without a database.
+
+use pgkeel_tests::{
+    prelude::*,
+    preview::{agrees, ask, marks, predicts, with},
+};
+
+use crate::hibernates;
+
+use crate::admission::claim;
 
 /// The rest of a cluster's spec, and the field that is refused.
 const CLUSTERS: [(&str, Option<&str>); 17] = [
@@ -52,6 +61,35 @@ fn check_gives_the_verdict_and_the_normal_form_of_the_api_server() {
         for (kind, metadata, more, fault) in OTHERS {
             agrees(t, &[], &manifest(kind, metadata, &format!("cluster: shop\n  {more}")), fault).await?;
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn diff_and_a_live_check_write_nothing_and_refuse_what_the_api_server_would() {
+    Test::new("diff").run(async |t| {
+        let spec = json!({"replicas": 0, "resources": {"requests": {"cpu": 0.02}}, "parameters": {"work_mem": "8MB"}});
+        let first = t.cluster("shop").spec(spec).manifest()?;
+        predicts(t, &first, 1, "Creation").await?;
+        ensure!(t.find(Kind::CLUSTER, "shop").await?.is_none(), "diff created the cluster");
+        claim(t, "shop", "", "1Gi").await?;
+        t.apply(&first).await?;
+        let shop = Cluster::named(t, "shop");
+        hibernates(&shop).await?;
+
+        let before = marks(&shop).await?;
+        let (code, said) =
+            ask(t, &["diff", "--server-side", "--force-conflicts"], &first.to_string()).await?;
+        assert_eq!(code, 0, "{said:#}");
+        let shrunk = with(&first, json!({"storage": {"size": "512Mi"}}));
+        for (manifest, field) in
+            [(&shrunk, "spec.storage.size"), (&with(&first, json!({"nope": 1})), "spec.nope")]
+        {
+            assert_eq!(predicts(t, manifest, 2, "Refusal").await?["errors"][0]["field"], field);
+        }
+        agrees(t, &["--against=live"], &shrunk.to_string(), Some("spec.storage.size")).await?;
+        agrees(t, &["--against=live"], &with(&first, json!({"parameters": null})).to_string(), None).await?;
+        assert_eq!(marks(&shop).await?, before);
         Ok(())
     });
 }

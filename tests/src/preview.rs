@@ -1,19 +1,22 @@
-//! `kubectl pgkeel check` and `diff`, held against the API server and the operator.
+//! `kubectl pgkeel check` and `diff`, held against the API server.
 
-mod diff;
-mod verdicts;
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 
-use pgkeel_tests::prelude::*;
+use crate::{
+    cluster::Cluster,
+    namespace::{Kind, Namespace, text},
+};
 
 /// The exit code of the plugin for a manifest, and what it says of the first object.
-async fn ask(t: &Namespace, args: &[&str], manifest: &str) -> Result<(i32, Value)> {
+pub async fn ask(t: &Namespace, args: &[&str], manifest: &str) -> Result<(i32, Value)> {
     let output = t.try_plugin(&[args, &["--output=json", "--filename=-"]].concat(), manifest).await?;
     let mut report: Value = serde_json::from_str(&output.stdout).with_context(|| format!("{output:?}"))?;
     Ok((output.code.context("a signal ended the plugin")?, report["objects"][0].take()))
 }
 
 /// `check` must agree with a dry run of `kubectl apply`. `fault` is the field that both must refuse.
-async fn agrees(t: &Namespace, args: &[&str], manifest: &str, fault: Option<&str>) -> Result<()> {
+pub async fn agrees(t: &Namespace, args: &[&str], manifest: &str, fault: Option<&str>) -> Result<()> {
     let server =
         t.try_kubectl(&["apply", "--dry-run=server", "--output=json", "--filename=-"], manifest).await?;
     let (code, ours) = ask(t, &[&["check"], args].concat(), manifest).await?;
@@ -30,4 +33,26 @@ async fn agrees(t: &Namespace, args: &[&str], manifest: &str, fault: Option<&str
     let is_reworded = ["Schema", "UnknownField", "Metadata"].contains(&text(&error["rule"]));
     ensure!(is_reworded || server.stderr.contains(text(&error["message"])), "{both}");
     Ok(())
+}
+
+/// The manifest, with more fields merged into its spec.
+pub fn with(manifest: &Value, spec: Value) -> Value {
+    let mut edited = manifest.clone();
+    json_patch::merge(&mut edited["spec"], &spec);
+    edited
+}
+
+/// `diff` must give this exit code and impact.
+pub async fn predicts(t: &Namespace, manifest: &Value, code: i32, impact: &str) -> Result<Value> {
+    let (given, said) = ask(t, &["diff"], &manifest.to_string()).await?;
+    ensure!(given == code && said["impact"] == impact, "{manifest} gives {given} and {said:#}");
+    Ok(said)
+}
+
+/// Changes with any write to the PgCluster's spec or the StatefulSet's, or to the agents' Secret.
+pub async fn marks(shop: &Cluster) -> Result<Value> {
+    let set = shop.namespace.get(Kind::STATEFUL_SET, "shop").await?;
+    let secret = shop.namespace.get(Kind::SECRET, "shop-agent").await?;
+    let generation = shop.get().await?["metadata"]["generation"].take();
+    Ok(json!([generation, set["metadata"]["generation"], secret["metadata"]["resourceVersion"]]))
 }

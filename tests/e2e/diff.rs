@@ -1,33 +1,16 @@
-use super::*;
+//! What `kubectl pgkeel diff` predicts for a running cluster comes true.
 
-fn with(manifest: &Value, spec: Value) -> Value {
-    let mut edited = manifest.clone();
-    json_patch::merge(&mut edited["spec"], &spec);
-    edited
-}
-
-async fn predicts(t: &Namespace, manifest: &Value, code: i32, impact: &str) -> Result<Value> {
-    let (given, said) = ask(t, &["diff"], &manifest.to_string()).await?;
-    ensure!(given == code && said["impact"] == impact, "{manifest} gives {given} and {said:#}");
-    Ok(said)
-}
-
-/// Changes with any write to the PgCluster's spec or the StatefulSet's, or to the agents' Secret.
-async fn marks(shop: &Cluster) -> Result<Value> {
-    let set = shop.namespace.get(Kind::STATEFUL_SET, "shop").await?;
-    let secret = shop.namespace.get(Kind::SECRET, "shop-agent").await?;
-    let generation = shop.get().await?["metadata"]["generation"].take();
-    Ok(json!([generation, set["metadata"]["generation"], secret["metadata"]["resourceVersion"]]))
-}
+use pgkeel_tests::{
+    prelude::*,
+    preview::{marks, predicts, with},
+};
 
 #[test]
 fn diff_writes_nothing_and_its_predictions_come_true() {
-    Test::new("diff").pods(2).run(async |t| {
+    Test::new("diff").elections(1).run(async |t| {
         let cpu = |amount: Value| json!({"requests": {"cpu": amount}});
         let spec = json!({"replicas": 2, "resources": cpu(json!(0.02)), "parameters": {"work_mem": "8MB"}});
         let first = t.cluster("shop").spec(spec).manifest()?;
-        predicts(t, &first, 1, "Creation").await?;
-        ensure!(t.find(Kind::CLUSTER, "shop").await?.is_none(), "diff created the cluster");
         t.apply(&first).await?;
         let shop = Cluster::named(t, "shop");
         shop.ready().await?;
@@ -45,17 +28,6 @@ fn diff_writes_nothing_and_its_predictions_come_true() {
         ] {
             predicts(t, &with(&first, spec), 1, impact).await?;
         }
-        let (code, said) =
-            ask(t, &["diff", "--server-side", "--force-conflicts"], &first.to_string()).await?;
-        assert_eq!(code, 0, "{said:#}");
-        let shrunk = with(&first, json!({"storage": {"size": "512Mi"}}));
-        for (manifest, field) in
-            [(&shrunk, "spec.storage.size"), (&with(&first, json!({"nope": 1})), "spec.nope")]
-        {
-            assert_eq!(predicts(t, manifest, 2, "Refusal").await?["errors"][0]["field"], field);
-        }
-        agrees(t, &["--against=live"], &shrunk.to_string(), Some("spec.storage.size")).await?;
-        agrees(t, &["--against=live"], &with(&first, json!({"parameters": null})).to_string(), None).await?;
         assert_eq!(marks(&shop).await?, before);
 
         let resized = with(&first, json!({"resources": cpu(json!("30m"))}));

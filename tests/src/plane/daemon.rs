@@ -4,12 +4,17 @@ use std::{
     ffi::OsStr,
     fs::{self, File},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
-    time::Instant,
+    process::{Child, Command, ExitStatus, Stdio},
+    time::{Duration, Instant},
 };
 
-use pgkeel_tests::{prelude::*, process::Process};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
+
+use crate::{
+    process::Process,
+    wait::{DEADLINE, eventually_within},
+};
 
 /// A process is idle if it uses at most this much CPU time in that period.
 const IDLE: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(3));
@@ -45,12 +50,26 @@ impl Daemon {
         Ok(Self { name: name.to_owned(), child, log })
     }
 
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
     /// As the kubelet would.
-    pub fn stop(&mut self) -> Result<()> {
-        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
-        let ended = self.child.wait()?;
+    pub async fn stop(mut self) -> Result<()> {
+        self.signal(Signal::TERM)?;
+        let ended = self.exit().await?;
         ensure!(ended.success(), "{} ended with {ended}", self.name);
         Ok(())
+    }
+
+    /// Waits until it has ended.
+    pub async fn exit(&mut self) -> Result<ExitStatus> {
+        let what = format!("{} has ended", self.name);
+        eventually_within(DEADLINE, &what, async || self.child.try_wait()?.context("it runs")).await
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
     }
 
     pub fn usage(&self) -> Result<Usage> {
@@ -73,7 +92,7 @@ impl Daemon {
     }
 
     pub fn last_words(&self) -> String {
-        let log = fs::read_to_string(&self.log).unwrap_or_default();
+        let log = self.log();
         let mut lines: Vec<_> = log.lines().rev().take(8).collect();
         lines.reverse();
         format!("The log of {} ends:\n{}\n", self.name, lines.join("\n"))

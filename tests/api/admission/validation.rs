@@ -39,8 +39,7 @@ fn a_spec_that_uses_every_field_is_accepted() {
 
 #[test]
 fn the_largest_object_that_can_be_stored_can_be_updated() {
-    // Beside other tests, the API server gets too little processor time to end this update before its limit.
-    Test::new("large").exclusive().run(async |t| {
+    Test::new("large").run(async |t| {
         let env = |text: &str| json!({"pod": {"env": [{"name": "LARGE", "value": text.repeat(1_400_000)}]}});
         let shop = paused(t, "shop").spec(env("a")).create().await?;
         assert_eq!(shop.edit(env("b")).await?["metadata"]["generation"], 2);
@@ -158,39 +157,6 @@ fn names_that_would_fail_later_are_refused_with_the_limit() {
 }
 
 #[test]
-fn the_longest_name_works_through_a_switchover() {
-    Test::new("longest").pods(2).run(async |t| {
-        let name = "a".repeat(pgkeel_common::validate::MAX_NAME_LENGTH);
-        let cluster = t.cluster(&name).replicas(2).ready().await?;
-        let standby = cluster.standbys().await?.pop().context("there is no standby")?;
-        let longest = "o".repeat(253);
-        t.post(
-            Kind::OPERATION,
-            &operation(&longest, json!({"cluster": name, "switchover": {"instance": standby}})),
-        )
-        .await?;
-        eventually("the switchover is complete", async || {
-            let complete = Condition::of(&t.get(Kind::OPERATION, &longest).await?, "Complete")?;
-            ensure!(complete.holds && cluster.primary().await? == standby, "{complete:?}");
-            Ok(())
-        })
-        .await?;
-        for (endpoint, in_recovery) in [(cluster.app().await?, "false"), (cluster.replica().await?, "true")] {
-            eventually("its Services lead to the right instances", async || {
-                let answer = endpoint.value("SELECT pg_is_in_recovery()::text").await?;
-                ensure!(answer == in_recovery, "in recovery: {answer}");
-                Ok(())
-            })
-            .await?;
-        }
-
-        // Here the rules meet a real StatefulSet and bound claims.
-        let smaller = cluster.edit(json!({"storage": {"size": "1G"}})).await;
-        refused(smaller, &[("spec.storage.size", &format!("claim data-{name}-0 already holds 1Gi"))])
-    });
-}
-
-#[test]
 fn an_operation_does_one_thing_and_cannot_change() {
     Test::new("operation-rules").run(async |t| {
         let both =
@@ -228,5 +194,34 @@ fn a_protected_cluster_and_its_claims_cannot_be_deleted_until_the_flag_is_off() 
         // The policy reads the flag from the API server's cache.
         eventually("the claim can be deleted", async || t.delete(Kind::CLAIM, "data-shop-0").await).await?;
         t.delete(Kind::CLUSTER, "shop").await
+    });
+}
+
+#[test]
+fn a_bad_cron_line_and_a_time_without_a_zone_are_refused() {
+    Test::new("backup-rules").run(async |t| {
+        let repository = json!({"volume": {"claimName": "backups"}});
+        let lines = json!({"backup": {"schedule": "0 24 * * *", "dumpSchedule": "0 4 * *"}});
+        let causes = [
+            ("spec.backup.schedule", r#""0 24 * * *" has a bad hour"#),
+            ("spec.backup.dumpSchedule", "does not have five fields"),
+        ];
+        refused(
+            dry_run(
+                t,
+                &paused(t, "shop")
+                    .spec(json!({"backup": {"repository": repository}}))
+                    .spec(lines)
+                    .manifest()?,
+            )
+            .await,
+            &causes,
+        )?;
+        let restore = json!({"repository": repository, "targetTime": "2026-01-02 03:04:05"});
+        let causes = [("spec.bootstrap.restore.targetTime", "ambiguous")];
+        refused(
+            dry_run(t, &paused(t, "shop").spec(json!({"bootstrap": {"restore": restore}})).manifest()?).await,
+            &causes,
+        )
     });
 }

@@ -15,7 +15,9 @@ fn failed_closed<T: std::fmt::Debug>(outcome: Result<T>) -> Result<()> {
 
 #[test]
 fn with_the_webhook_down_only_spec_changes_and_protected_deletions_wait() {
-    Test::new("webhook-down").exclusive().run(async |t| {
+    Test::new("webhook-down").run_on_own_plane(async |t, plane| {
+        plane.start_controllers("namespace-controller,persistentvolumeclaim-protection-controller")?;
+        plane.install(&[]).await?;
         let doomed = Namespace::create("doomed").await?;
         for (namespace, name) in [(t, "bank"), (&doomed, "shop")] {
             paused(namespace, name).create().await?;
@@ -23,7 +25,7 @@ fn with_the_webhook_down_only_spec_changes_and_protected_deletions_wait() {
         }
         let shop = paused(t, "shop").spec(json!({"deletionProtection": true})).create().await?;
         claim(t, "shop", "", "1Gi").await?;
-        installation::scale(WEBHOOK, 0).await?;
+        plane.scale(WEBHOOK, 0).await?;
 
         failed_closed(shop.edit(json!({"replicas": 2})).await)?;
         // Tuning has no quantity to rewrite, so only validation is asked.
@@ -43,7 +45,7 @@ fn with_the_webhook_down_only_spec_changes_and_protected_deletions_wait() {
         assert_eq!(t.find(Kind::CLUSTER, "bank").await?, None);
         kubectl(&["delete", "namespace", doomed.name(), "--timeout=3m"]).await?;
 
-        installation::scale(WEBHOOK, 1).await?;
+        plane.scale(WEBHOOK, 1).await?;
         eventually("protection is off", async || shop.edit(json!({"deletionProtection": false})).await)
             .await
             .map(drop)
@@ -52,8 +54,9 @@ fn with_the_webhook_down_only_spec_changes_and_protected_deletions_wait() {
 
 #[test]
 fn the_schema_guards_alone_and_a_new_install_guards_at_once_and_forgives_what_is_stored() {
-    Test::new("no-webhook").exclusive().run(async |t| {
-        super::certificates::uninstall_with_its_authority().await?;
+    Test::new("no-webhook").run_on_own_plane(async |t, plane| {
+        plane.apply_chart(&[])?;
+        plane.uninstall()?;
         let unsafe_spec = json!({"replicas": 3, "durability": "Required", "parameters": {"fsync": false},
             "resources": {"requests": {"cpu": 0.4}}, "bootstrap": {"initdb": {"locale": "C"}}});
         let old = eventually("the webhook is unregistered", async || {
@@ -74,7 +77,7 @@ fn the_schema_guards_alone_and_a_new_install_guards_at_once_and_forgives_what_is
             ensure!(complaint.contains("metadata.name") && complaint.contains(words), "{complaint}");
         }
 
-        installation::install(&[]).await?;
+        plane.install(&[]).await?;
         paused(t, "valid").create().await?;
         let invalid = paused(t, "invalid").spec(json!({"parameters": {"fsync": false}})).create().await;
         refused(invalid.map(drop), &[("spec.parameters.fsync", "off is unsafe")])?;

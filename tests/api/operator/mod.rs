@@ -1,0 +1,5 @@
+//! The operator, with no pod running.
+
+mod crashes;
+mod leadership;
+mod objects;
