@@ -133,14 +133,15 @@ async fn reconcile(duty: Duty, object: Key, context: Arc<Context>) -> (Key, Next
     let cluster = context.cache.cluster_of(kind, &object);
     // At this level it is there whatever `logLevel` is.
     let span = tracing::error_span!("reconcile", %kind, namespace, object = name, cluster);
-    let work = async move {
+    // It is large, and an unoptimised build keeps a copy on the stack for each layer around it.
+    let work = Box::pin(async move {
         match duty {
             Duty::Clusters => cluster::reconcile(&context, &namespace, &name).await,
             Duty::Operations => operation::reconcile(&context, &namespace, &name).await,
             Duty::Backups => backup::reconcile(&context, &namespace, &name).await,
             Duty::Schedules => backup::follow_schedules(&context, &namespace, &name).await,
         }
-    };
+    });
     async move {
         let work = async { tokio::time::timeout(DEADLINE, work).await.unwrap_or(Err(Error::Deadline)) };
         let again = crate::metrics::measure(kind, work).await;
