@@ -58,7 +58,7 @@ impl Plane {
             .await
             .with_context(|| plane.last_words())?;
         // As in any real cluster. Without one, admission adds a warning.
-        let class = json!({"provisioner": "example.com/none", "metadata": {"name": "standard",
+        let class = json!({"provisioner": "example.com/none", "allowVolumeExpansion": true, "metadata": {"name": "standard",
             "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}});
         Api::<StorageClass>::all(plane.client().await?)
             .create(&Default::default(), &serde_json::from_value(class)?)
