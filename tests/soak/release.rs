@@ -144,7 +144,7 @@ async fn replace_one_standby(shop: &Cluster) -> Result<String> {
     })
     .await?;
     shop.edit(json!({"paused": true})).await?;
-    shop.not_ready_because("Paused").await?;
+    eventually("the operator has seen the pause", async || shop.condition("Ready").await).await?;
     t.delete(Kind::OPERATION, &restart).await?;
     hold(Value::Null).await?;
     eventually("it has a new pod", async || {

@@ -67,11 +67,13 @@ pub async fn limit<T>(t: &Namespace, allowed: Allowed, work: impl Future<Output 
 struct Seen {
     /// For each leader record, its terms, with the cause of those whose election was seen open.
     terms: BTreeMap<String, BTreeMap<Term, Option<String>>>,
-    /// The PVCs that have held a working copy. The first clone onto any other destroys nothing.
-    filled: BTreeSet<ClaimId>,
+    /// The PVCs that have held a working copy, and the last that each held. A clone onto any other destroys nothing.
+    filled: BTreeMap<ClaimId, InstanceId>,
     /// The clones that began on such a PVC, and on another.
     clones: BTreeMap<InstanceId, String>,
     first_clones: BTreeSet<InstanceId>,
+    /// The copies that took the place of a working one. Those that were not cloned were rewound.
+    replacements: BTreeSet<InstanceId>,
     /// The names of pods, by their UID.
     restarts: BTreeMap<String, String>,
     /// The first object that is not as it must be.
@@ -106,11 +108,13 @@ impl Seen {
         let report: Report = serde_json::from_str(report)?;
         let cloned = report.cloned.or(report.id.filter(|_| report.state == State::Cloning));
         match cloned.filter(|id| !self.first_clones.contains(id)) {
-            Some(id) if self.filled.contains(&id.claim) => drop(self.clones.insert(id, name.to_owned())),
+            Some(id) if self.filled.contains_key(&id.claim) => drop(self.clones.insert(id, name.to_owned())),
             first => self.first_clones.extend(first),
         }
-        if matches!(report.state, State::Primary | State::Streaming) {
-            self.filled.extend(report.id.map(|id| id.claim));
+        if let Some(id) = report.id.filter(|_| matches!(report.state, State::Primary | State::Streaming))
+            && self.filled.insert(id.claim, id).is_some_and(|earlier| earlier != id)
+        {
+            self.replacements.insert(id);
         }
         Ok(())
     }
@@ -143,7 +147,12 @@ impl Seen {
 impl fmt::Display for Seen {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (clones, restarts) = (self.clones.values(), self.restarts.values());
-        write!(f, "elections {:?}, clones {clones:?}, restarts {restarts:?}", self.elections())
+        let rewinds = self.replacements.iter().filter(|id| !self.clones.contains_key(id)).count();
+        write!(
+            f,
+            "elections {:?}, {rewinds} rewinds, clones {clones:?}, restarts {restarts:?}",
+            self.elections()
+        )
     }
 }
 
