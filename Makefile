@@ -86,7 +86,7 @@ bench: running fixtures ## Measures release builds beside their baselines. ARGS=
 	$(LAB_CLI) pgbackrest
 	$(LAB_CLI) exec $(PGKEEL_BINARIES)/pgkeel-bench $(ARGS)
 
-soak: ## All the long runs below
+soak: ## The long runs: model, fuzz and every soak- target
 	@tests/steps model soak-release soak-upgrade soak-repeats soak-faults soak-power-cuts soak-changes soak-majors \
 		soak-load soak-install fuzz soak-oldest
 
@@ -129,6 +129,13 @@ soak-upgrade: running deploy ## The tests of major upgrades, from 14 to 18
 
 soak-load: running deploy runners ## Ten minutes of pgbench, which must cause no election
 	$(LAB_CLI) exec $(TARGET)/debug/pgkeel-soak load $(ARGS)
+
+soak-install: tools ## Installs the plugin from the last commit, as a user would
+	$(WITH_TOOLS) root=$$(mktemp -d) && trap 'rm -rf "$$root"' EXIT && cd "$$root" && \
+	cargo install --git "file://$(CURDIR)" --locked --root "$$root" kubectl-pgkeel && \
+	export PATH="$$root/bin:$$PATH" && \
+	kubectl pgkeel check -f "$(CURDIR)/examples/shop.yaml" && \
+	kubectl __complete pgkeel sw | grep switchover
 
 # Helm 3 does not wait for custom resources.
 soak-oldest: export LAB_KUBERNETES := 1.33
@@ -202,10 +209,3 @@ image: ## Builds the product image: make image IMAGE=registry.example.com/pgkeel
 dist: ## Packs the plugin's archive
 	cargo build --locked --release --package kubectl-pgkeel
 	cli/pack $(TARGET)/release dist
-
-soak-install: tools ## Installs the plugin from the last commit, as a user would
-	$(WITH_TOOLS) root=$$(mktemp -d) && trap 'rm -rf "$$root"' EXIT && cd "$$root" && \
-	cargo install --git "file://$(CURDIR)" --locked --root "$$root" kubectl-pgkeel && \
-	export PATH="$$root/bin:$$PATH" && \
-	kubectl pgkeel check -f "$(CURDIR)/examples/shop.yaml" && \
-	kubectl __complete pgkeel sw | grep switchover

@@ -72,6 +72,7 @@ fn an_asynchronous_primary_waits_for_nobody_and_stops_before_it_is_replaced() {
 async fn durable_means_that_commits_wait(shop: &Cluster, before: &Roles) -> Result<()> {
     let (ledger, outage) = (shop.ledger().await?, Outage::prepare(shop, &before.primary).await?);
     let container = shop.container(&before.primary).await?;
+    let admin = shop.superuser().await?.connect().await?;
     shop.edit(json!({"durability": "Preferred"})).await?;
     shop.becomes("Durable", true).await?;
 
@@ -79,7 +80,6 @@ async fn durable_means_that_commits_wait(shop: &Cluster, before: &Roles) -> Resu
     container.freeze_wal_senders()?;
     let frozen = Instant::now();
     let waiting = "select from pg_stat_activity where wait_event = 'SyncRep' and usename = 'app'";
-    let admin = shop.superuser().await?.connect().await?;
     eventually("a commit waits for a standby", async || {
         admin.value(&format!("select 1 where exists ({waiting})")).await
     })

@@ -209,6 +209,14 @@ fn alone_hosts_are_split_and_cut_and_a_power_cut_drops_only_what_was_not_synced(
         lab(&["start", &node]).await?;
         beside.ends().await?;
         ledger.verify().await?;
+
+        // PostgreSQL waits for the frozen disk, and cannot be killed while it does.
+        let disk = Disk::of(t, "plain").await?;
+        disk.freeze().await?;
+        ledger.stalls_for(Duration::from_secs(1)).await?;
+        lab(&["powercut", &node]).await?;
+        lab(&["start", &node]).await?;
+        ledger.verify().await?;
         let read = async || in_pod(t, "cat /data/*synced").await?.ok();
         assert_eq!(eventually("the pod runs again", read).await?, "kept");
         Ok(())

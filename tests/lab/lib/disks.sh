@@ -30,9 +30,9 @@ grow_disk() { size_disk "$1" "$2" && losetup --set-capacity "$(disk_device "$1")
 
 # Fails all I/O from now on, and drops what was not synced. XFS and ext4 share this ioctl.
 shut_down_disk() {
-  xfs_io -x -c shutdown "$1" 2>/dev/null || true
-  # A process that waits for a frozen or slow disk cannot die.
+  # A process that waits for a frozen or slow disk cannot die, and nothing can thaw a disk that is shut down.
   fsfreeze --unfreeze "$1" 2>/dev/null || true
+  xfs_io -x -c shutdown "$1" 2>/dev/null || true
   throttle_disk "$1" 0
 }
 
@@ -98,10 +98,13 @@ cmd_disk() {
     die "there is no PersistentVolume '$2'. A PVC names its own in spec.volumeName."
   is_disk "$path" || die "$2 is in memory. Use the storage class disk or disk-ext4."
   case $1 in
-    freeze) fsfreeze --freeze "$path" ;;
-    thaw) fsfreeze --unfreeze "$path" ;;
+    freeze)
+      [ ! -e "$RUN/$(<"$DISKS/${path##*/}.node").unpowered" ] || die "the node of $2 has no power. Start it first."
+      fsfreeze --freeze "$path" 2>/dev/null || die "$2 is frozen already, or has failed. Thaw it, or cut its node's power."
+      ;;
+    thaw) fsfreeze --unfreeze "$path" 2>/dev/null || die "$2 is not frozen." ;;
     throttle)
-      if ! bytes=$(numfmt --from=auto -- "${3:-}" 2>/dev/null) || [[ ! $bytes =~ ^[0-9]+$ ]]; then
+      if ! bytes=$(numfmt --from=auto -- "$(tr k K <<<"${3:-}")" 2>/dev/null) || [[ ! $bytes =~ ^[0-9]+$ ]]; then
         die "'${3:-}' is not a rate. Give bytes a second, such as 125M, or 0 to lift the limit."
       fi
       throttle_disk "$path" "$bytes"
