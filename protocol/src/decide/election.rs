@@ -30,6 +30,10 @@ pub(super) fn decide(instance: Instance, record: &Record, election: Election) ->
     match machine.stored.data {
         Data::Absent if creates => return instance.stop().unwrap_or(Step::Initialise.into()),
         Data::Fresh(_) if creates => {}
+        // A peer has seen this instance's winning write before its answer came. A stop would abandon it.
+        Data::Fresh(system) if view.peers.iter().any(|peer| peer.beat.system == Some(system)) => {
+            return wait(instance, record, &tally, proof);
+        }
         Data::Absent | Data::Fresh(_) => {
             return instance.stop().unwrap_or_else(|| wait(instance, record, &tally, proof));
         }

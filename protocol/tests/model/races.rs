@@ -2,6 +2,8 @@
 //!
 //! The search counts a delay as a second fault, after which the protocol may choose to wait.
 
+use pgkeel_protocol::{Decision, Durability, Seen};
+
 use crate::{
     at_rest,
     faults::{Fault, MODES, Trouble, Trouble::*},
@@ -40,4 +42,22 @@ fn commits_go_on_after_one_fault_whichever_instance_is_first_or_last_to_act() {
             }
         }
     }
+}
+
+/// Stopping would abandon the write that it has won with, and cost the new cluster a second election.
+#[test]
+fn the_first_primary_does_not_stop_if_a_peer_sees_its_win_before_it_does() {
+    let mut world = World::new(2, Durability::Preferred);
+    while world.current().is_none_or(|record| record.primary().is_none()) {
+        if world.idle { world.tick() } else { world.advance() }
+    }
+    world.add(Slow(0));
+    world.changed();
+    world.run_until_idle();
+
+    let (machine, mut view) = (&world.nodes[0].agent.machine, world.view(0));
+    let election = machine.record().unwrap().clone();
+    assert!(election.election().is_some() && view.peers[0].beat.serial > election.serial);
+    view.record = Seen::Holds(election);
+    assert!(matches!(machine.decide(&view), Decision::Wait(_)), "{:?}", machine.decide(&view));
 }
