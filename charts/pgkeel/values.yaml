@@ -22,7 +22,7 @@ operator:
   replicas: 2
   # Unless you give requests.memory, it is 32Mi and limits.memory defaults to 512Mi. See docs/install.md.
   resources:
-    requests: {cpu: 10m}
+    requests: {cpu: 100m}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
@@ -43,7 +43,7 @@ webhook:
       issuerRef: {}
   # Memory has the same defaults as the operator's.
   resources:
-    requests: {cpu: 10m}
+    requests: {cpu: 100m}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []

@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, Client};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::health::Readiness;
 
@@ -69,7 +69,7 @@ impl Candidate {
     pub async fn hold(&mut self, mut renewed: Instant) {
         loop {
             let renewal = async {
-                sleep(RENEW_PERIOD).await;
+                sleep_until(renewed + RENEW_PERIOD).await;
                 loop {
                     let began = Instant::now();
                     match self.attempt().await {

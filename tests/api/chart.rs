@@ -50,7 +50,7 @@ fn values_that_cannot_work_are_refused_by_name() {
 fn the_default_memory_limit_never_meets_a_request_of_the_users() {
     Test::new("memory").run(async |_| {
         for (value, requested, limit) in [
-            ("requests.cpu=10m", "32Mi", json!("512Mi")),
+            ("requests.cpu=100m", "32Mi", json!("512Mi")),
             ("limits.memory=48Mi", "32Mi", json!("48Mi")),
             ("requests.memory=1Gi", "1Gi", Value::Null),
         ] {
@@ -60,7 +60,7 @@ fn the_default_memory_limit_never_meets_a_request_of_the_users() {
                 run("helm", &["template", CHART, "--kube-version=1.33.0", only, &values], "").await?.ok()?;
             let line = text.lines().find_map(|line| line.trim().strip_prefix("resources: "));
             let resources: Value = serde_json::from_str(line.context("the container has no resources")?)?;
-            assert_eq!(resources["requests"], json!({"cpu": "10m", "memory": requested}), "{value}");
+            assert_eq!(resources["requests"], json!({"cpu": "100m", "memory": requested}), "{value}");
             assert_eq!(resources["limits"]["memory"], limit, "{value}");
         }
         Ok(())
