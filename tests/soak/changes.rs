@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use futures::future::{join_all, try_join_all};
 use pgkeel_tests::{
-    operator::leader,
+    operator::lease_holder,
     prelude::*,
     process::{Container, Signal},
 };
@@ -76,7 +76,7 @@ async fn kill_operator(after: Option<Duration>, timeline: &Timeline) -> bool {
     let Some(after) = after else { return false };
     sleep(after).await;
     let kill = async {
-        let (system, pod) = (installation::namespace().await?, leader().await?);
+        let (system, pod) = (installation::namespace().await?, lease_holder().await?);
         Container::named(&system, &pod, "operator").await?.signal_all(Signal::KILL).map(|()| pod)
     };
     let killed = kill.await;

@@ -29,16 +29,21 @@ pub struct Roles {
 impl Builder {
     /// Creates the cluster, waits until it is healthy, and starts a ledger.
     pub async fn under_ledger(self) -> Result<(Cluster, Roles, Ledger)> {
-        let cluster = self.create().await?;
-        let (roles, ledger) = cluster.healthy_under_ledger().await?;
-        Ok((cluster, roles, ledger))
+        self.under(Ledger::start).await
     }
 
     /// The same, with a ledger that writes at a fifth of the rate.
     pub async fn under_slow_ledger(self) -> Result<(Cluster, Roles, Ledger)> {
+        self.under(Ledger::start_slow).await
+    }
+
+    async fn under(
+        self,
+        start: impl AsyncFnOnce(Endpoint) -> Result<Ledger>,
+    ) -> Result<(Cluster, Roles, Ledger)> {
         let cluster = self.create().await?;
         let roles = cluster.healthy().await?;
-        let ledger = Ledger::start_slow(cluster.app().await?).await?;
+        let ledger = start(cluster.app().await?).await?;
         Ok((cluster, roles, ledger))
     }
 }

@@ -99,15 +99,12 @@ impl LocalOperator {
     }
 }
 
-/// Waits until a replica of the release's operator that exists now holds the Lease, and returns its pod.
-pub async fn leader() -> Result<String> {
+/// Waits until a replica of the release's operator holds the Lease, and returns its name. It may have gone since.
+pub async fn lease_holder() -> Result<String> {
     let system = installation::namespace().await?;
     eventually("an operator leads", async || {
         let holder = system.get(Kind::LEASE, OPERATOR).await?["spec"]["holderIdentity"].take();
-        let holder = holder.as_str().context("nobody holds the Lease")?;
-        let pod = system.get(Kind::POD, holder).await?;
-        ensure!(pod["metadata"]["deletionTimestamp"].is_null(), "{holder} is stopping");
-        Ok(holder.to_owned())
+        Ok(holder.as_str().context("nobody holds the Lease")?.to_owned())
     })
     .await
 }

@@ -1,6 +1,11 @@
 //! The life of a release. Each install is from the packaged archive.
 
-use pgkeel_tests::{admission::undisturbed_by, command::run, installation::WEBHOOK};
+use pgkeel_tests::{
+    admission::undisturbed_by,
+    audit::Quiet,
+    command::run,
+    installation::{OPERATOR, WEBHOOK},
+};
 
 use super::*;
 
@@ -29,6 +34,13 @@ fn alone_databases_serve_through_an_upgrade_and_an_uninstall_and_a_new_install_a
         assert_eq!((upgraded?, short_names().await?), ("pgcnext".into(), "pgc".into()));
 
         undisturbed_by(t, installation::restart(WEBHOOK)).await?;
+        let quiet = Quiet::from_now(t).await?;
+        installation::restart(OPERATOR).await?;
+        // Once it has judged a new cluster, the new leader has been through the old one.
+        Test::new("witness")
+            .lane(async |other| other.cluster("new").replicas(0).ready().await.map(drop))
+            .await?;
+        quiet.check().await?;
 
         installation::uninstall().await?;
         assert_eq!(installation::namespace().await?.list(Kind::DEPLOYMENT, "").await?.len(), 0);
