@@ -19,6 +19,8 @@ pub struct Pulse {
     /// would not bring.
     pub at: Option<Instant>,
     pub ready: bool,
+    /// The report on the pod is out of date. The operator believes a report only while its pod is ready.
+    pub report_is_stale: bool,
 }
 
 pub async fn serve() -> anyhow::Result<watch::Sender<Pulse>> {
@@ -31,7 +33,7 @@ pub async fn serve() -> anyhow::Result<watch::Sender<Pulse>> {
     };
     let routes = Router::new()
         .route(LIVENESS_PATH, check(|pulse| pulse.at.is_none_or(|at| at.elapsed() < STUCK_AFTER)))
-        .route(READINESS_PATH, check(|pulse| pulse.ready))
+        .route(READINESS_PATH, check(|pulse| pulse.ready && !pulse.report_is_stale))
         .route(pgkeel_common::metrics::PATH, crate::metrics::route())
         .with_state(pulse);
     tokio::spawn(axum::serve(listener, routes).into_future());

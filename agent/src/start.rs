@@ -22,7 +22,7 @@ use crate::{
         secret::SetupSource,
     },
     peers::Peers,
-    postgres::{Postgres, build, control::Control, swap},
+    postgres::{Postgres, build, control::Control, startup, swap},
     probes, process,
     upgrade::{
         aftercare,
@@ -53,7 +53,7 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, Parts)> {
     let pulse = probes::serve().await?;
     let cluster = Cluster { client: pgkeel_platform::client::from_pod()?, me: me.clone() };
     let notices = watch::Sender::new(Notice { report: driver::blank_report(), role: None });
-    tokio::spawn(pod::publish(cluster.clone(), notices.subscribe()));
+    tokio::spawn(pod::publish(cluster.clone(), notices.subscribe(), pulse.clone()));
     crate::metrics::follow_reports(notices.subscribe());
     let records = Arc::new(RecordStore::new(&cluster));
     tokio::spawn({
@@ -93,6 +93,7 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, Parts)> {
     );
     let peers = Peers::start(&cluster, &setups.current).await?;
     let postgres = Arc::new(Postgres::new(me.clone(), volume, dir, setups.current.clone(), peers.clone()));
+    tokio::spawn(startup::run(postgres.clone()).in_current_span());
     let parts = Parts { cluster, records, setups, peers, postgres, notices, pulse };
     Ok((stored, parts))
 }

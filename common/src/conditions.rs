@@ -63,6 +63,19 @@ pub const STANDBY_LOST: &str = "StandbyLost";
 /// The volume holds another database.
 pub const FOREIGN_DATA: &str = "ForeignData";
 
+/// The leader record says that there was data, and every volume is empty.
+pub const DATA_LOST: &str = "DataLost";
+/// The leader record is lost, and the volumes hold different databases.
+pub const MIXED_DATA: &str = "MixedData";
+pub const DISK_FULL: &str = "DiskFull";
+/// A setting keeps its earlier value, because the data needs that.
+pub const SETTING_IN_USE: &str = "SettingInUse";
+/// The image sorts text differently than the indexes were built, so this standby admits no clients.
+pub const COLLATION_CHANGED: &str = "CollationChanged";
+/// The primary rebuilds those indexes before it admits clients; it cannot.
+pub const REINDEXING: &str = "Reindexing";
+pub const REINDEX_FAILED: &str = "ReindexFailed";
+
 const MAX_MESSAGE: usize = 4096;
 
 pub fn find<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Condition> {

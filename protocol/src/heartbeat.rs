@@ -24,6 +24,9 @@ pub struct Heartbeat {
     pub leaving: bool,
     /// It has not heard a healthy primary for the time-out.
     pub lost_primary: bool,
+    /// It would have to rebuild indexes before it could serve.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub collation_changed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -133,6 +133,7 @@ impl Machine {
             answers: view.postgres == Health::Answers && self.server != Server::Stopped,
             leaving: view.leaving.is_some(),
             lost_primary: view.silence >= Age::Overdue,
+            collation_changed: view.collation_changed,
         }
     }
 

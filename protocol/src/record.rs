@@ -89,6 +89,11 @@ impl Record {
         self.primary().or_else(|| self.election()?.last)
     }
 
+    /// Whether a volume has held this cluster's data.
+    pub fn had_data(&self) -> bool {
+        self.system.is_some() || self.election().is_some_and(|election| election.cause != Cause::NewCluster)
+    }
+
     /// The voters that are known to hold every acknowledged commit between them.
     pub fn guarantors(&self) -> &[Member] {
         if self.durability == Durability::Asynchronous { &[] } else { &self.voters }

@@ -118,6 +118,8 @@ pub enum Wait {
     ForeignData,
     /// The record is lost, and the volumes hold different databases.
     MixedData,
+    /// The record says that there was data, and every volume is empty.
+    DataLost,
 }
 
 impl Wait {

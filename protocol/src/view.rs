@@ -27,6 +27,8 @@ pub struct View {
     pub rebuild: Option<Member>,
     /// This primary must restart in place, to lower a setting that its standbys may not lower first.
     pub restart: bool,
+    /// This instance's image sorts text differently than its indexes were built.
+    pub collation_changed: bool,
     /// Random, for a new id.
     pub nonce: u32,
 }
@@ -49,6 +51,8 @@ pub struct Policy {
     pub failover_enabled: bool,
     pub switchover: Option<Request>,
     pub forced_failover: Option<Request>,
+    /// A restore may replace the data of this term's record, if no volume holds any.
+    pub start_over: Option<Term>,
 }
 
 /// It holds for one term, and carrying it out raises the term, so it runs at most once.

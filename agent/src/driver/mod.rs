@@ -18,7 +18,7 @@ use std::{
 
 use futures::future::{FutureExt, LocalBoxFuture, OptionFuture};
 use pgkeel_common::agent::Problem;
-use pgkeel_protocol::{Age, Decision, Health, InstanceId, Machine, Outcome, Server, Step, Wait};
+use pgkeel_protocol::{Age, Decision, Health, InstanceId, Machine, Outcome, Server, Stance, Step, Wait};
 pub use report::blank_report;
 pub use senses::LEAVE;
 pub use steps::STANDBY_SHUTDOWN;
@@ -186,6 +186,7 @@ impl Driver {
             run: &postgres.run.borrow(),
             sample: &self.helpers.samples.borrow(),
             findings: &self.helpers.findings.borrow(),
+            collation_changed: postgres.checks.borrow().problem().is_some(),
             asked_to_stop: self.asked_to_stop,
             nonce: pgkeel_platform::random::bytes().map_or(id.nonce.wrapping_add(1), u32::from_ne_bytes),
         };
@@ -263,8 +264,9 @@ impl Driver {
             failures: self.backoff.problems(now),
             unreadable: errors.into_iter().filter_map(problem).collect(),
         };
-        parts.pulse.send_replace(Pulse { at: Some(Instant::now()), ready: standing.role().is_some() });
         let mut notice = standing.notice();
+        let ready = notice.restrict(parts.postgres.checks.borrow().problem(), own.stance == Stance::Primary);
+        parts.pulse.send_modify(|pulse| (pulse.at, pulse.ready) = (Some(Instant::now()), ready));
         notice.report.cloned = self.cloned;
         notice.report.job = self.helpers.job.borrow().clone();
         let backups = self.helpers.backups.borrow().clone();

@@ -1,6 +1,6 @@
 //! What the agent tells Kubernetes of itself, as a pure function of one turn.
 
-use pgkeel_common::conditions::{FOREIGN_DATA, STANDBY_LOST};
+use pgkeel_common::conditions::{DATA_LOST, DISK_FULL, FOREIGN_DATA, MIXED_DATA, STANDBY_LOST};
 use pgkeel_common::{
     agent::{ElectionSummary, FORMAT, Problem, Report, State},
     names::{Names, ROLE_PRIMARY, ROLE_REPLICA},
@@ -34,7 +34,7 @@ pub struct Standing<'a> {
 
 impl Standing<'_> {
     /// A standby that loses its primary stays ready for a while, so that reads go on through a failover.
-    pub fn role(&self) -> Option<&'static str> {
+    fn role(&self) -> Option<&'static str> {
         let replica =
             self.sensed.streamed && self.own.data.is_whole() && !self.own.leaving && !self.sensed.shut;
         match self.own.stance {
@@ -54,7 +54,11 @@ impl Standing<'_> {
             id: Some(self.own.member.id),
             state,
             term: self.own.term,
-            applied: self.findings.applied.clone(),
+            applied: self
+                .findings
+                .applied
+                .clone()
+                .filter(|_| state != State::Primary || self.findings.provisioned),
             unchecked: !self.findings.checked,
             pending_restart: self.findings.pending_restart.clone(),
             low_disk: self.findings.low_disk,
@@ -85,7 +89,7 @@ impl Standing<'_> {
             }
             (Some(Step::Clone(_)), _) => State::Cloning,
             (Some(Step::Rewind(_)), _) => State::Rewinding,
-            _ if *self.wait == Wait::ForeignData => State::Blocked,
+            _ if matches!(self.wait, Wait::ForeignData | Wait::DataLost) => State::Blocked,
             _ if self.sensed.serves => State::Primary,
             _ if self.sensed.streams && self.own.data.is_whole() => State::Streaming,
             _ if self.record.is_some_and(|record| record.election().is_some()) => State::Electing,
@@ -111,8 +115,16 @@ impl Standing<'_> {
                 format!("claim {claim} holds another database, so it is neither served nor erased. Delete the claim and the pod to clone this cluster's"),
             ),
             Wait::MixedData => (
-                "MixedData",
+                MIXED_DATA,
                 "the leader record is lost, and the claims hold different databases. Choose one with a forced failover".into(),
+            ),
+            Wait::DataLost => (
+                DATA_LOST,
+                format!(
+                    "this cluster had data, and every PVC is empty. Bring the volumes back, or set a new \
+                     spec.bootstrap.restore. To start from spec.bootstrap as it is, delete ConfigMap {}",
+                    self.names.leader_record()
+                ),
             ),
             Wait::RecordLost(unheard) if !unheard.is_empty() && self.own.data.is_whole() => (
                 "RecordLost",
@@ -132,7 +144,7 @@ impl Standing<'_> {
     fn disk_full(&self) -> Option<(&'static str, String)> {
         let (space, claim) = (self.findings.space, self.names.claim(self.own.member.ordinal));
         let full = space.total > 0 && space.free < FULL_BYTES;
-        full.then(|| ("DiskFull", format!("claim {claim} is full. Raise spec.storage.size")))
+        full.then(|| (DISK_FULL, format!("claim {claim} is full. Raise spec.storage.size")))
     }
 
     fn hunger(&self) -> Option<(&'static str, String)> {

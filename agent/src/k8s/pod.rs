@@ -1,22 +1,25 @@
 //! Keeps the report and the role label on the agent's own pod.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kube::ResourceExt;
 use pgkeel_common::{
-    agent::{REPORT_ANNOTATION, Report},
+    agent::{Problem, REPORT_ANNOTATION, Report, State},
     names::{ROLE_LABEL, ROLE_REPLICA},
 };
 use serde_json::json;
 use tokio::sync::watch;
 
 use super::{Cluster, Follower, Pod, RETRY};
+use crate::probes::Pulse;
 
 /// States that pass quicker than this are not worth a write, least of all during an election.
 const GATHER: Duration = Duration::from_millis(100);
 /// A standby's label changes the replica Service's endpoints, and kube-proxy then holds the next change
 /// back for a second. So the winner of an election lets its write to the primary Service go first.
 const SELECTOR_FIRST: Duration = Duration::from_millis(400);
+/// A pod that is not ready leaves the replica Service, so a short outage of the API server is waited out.
+const STALE_AFTER: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Notice {
@@ -24,10 +27,24 @@ pub struct Notice {
     pub role: Option<&'static str>,
 }
 
-pub async fn publish(cluster: Cluster, mut notices: watch::Receiver<Notice>) {
+impl Notice {
+    /// Adds why PostgreSQL admits no clients, if it does not, and says whether the pod is ready.
+    ///
+    /// Such a standby still holds commits, so it stays ready. Without its role, no Service leads to it.
+    pub fn restrict(&mut self, why: Option<Problem>, is_writable: bool) -> bool {
+        let Some(problem) = why else { return self.role.is_some() };
+        self.report.problems.insert(0, problem);
+        if is_writable && self.report.state == State::Primary {
+            self.report.state = State::Starting;
+        }
+        self.role.take().is_some() && !is_writable
+    }
+}
+
+pub async fn publish(cluster: Cluster, mut notices: watch::Receiver<Notice>, pulse: watch::Sender<Pulse>) {
     let pod = Follower::<Pod>::new(cluster.api(), cluster.me.pod());
     let keep = async {
-        let (mut pods, mut own_uid) = (pod.subscribe(), None);
+        let (mut pods, mut own_uid, mut failing_since) = (pod.subscribe(), None, None);
         loop {
             tokio::select! {
                 Ok(()) = notices.changed() => {}
@@ -45,8 +62,18 @@ pub async fn publish(cluster: Cluster, mut notices: watch::Receiver<Notice>) {
             if *own_uid.get_or_insert_with(|| live.uid()) != live.uid() {
                 continue;
             }
-            if let Err(error) = write(&pod, &live, &notice).await {
-                tracing::debug!(error = format!("{error:#}"), "cannot report on the pod");
+            let written = write(&pod, &live, notice).await;
+            failing_since = written.is_err().then(|| failing_since.unwrap_or_else(Instant::now));
+            let is_stale = failing_since.is_some_and(|since| since.elapsed() >= STALE_AFTER);
+            let was_stale = pulse.borrow().report_is_stale;
+            pulse.send_modify(|pulse| pulse.report_is_stale = is_stale);
+            if let Err(error) = written {
+                if is_stale && !was_stale {
+                    tracing::error!(
+                        error = format!("{error:#}"),
+                        "cannot report on the pod, so it is not ready"
+                    );
+                }
                 tokio::time::sleep(RETRY).await;
                 notices.mark_changed();
             }
@@ -62,8 +89,8 @@ fn role(pod: &Pod) -> Option<&str> {
     pod.labels().get(ROLE_LABEL).map(String::as_str)
 }
 
-async fn write(pod: &Follower<Pod>, live: &Pod, notice: &Notice) -> anyhow::Result<()> {
-    let report = serde_json::to_string(&notice.report)?;
+async fn write(pod: &Follower<Pod>, live: &Pod, notice: Notice) -> anyhow::Result<()> {
+    let report = serde_json::to_string(&notice.report.bounded())?;
     if live.annotations().get(REPORT_ANNOTATION) == Some(&report) && role(live) == notice.role {
         return Ok(());
     }

@@ -47,6 +47,8 @@ pub struct Findings {
     pub low_disk: Option<u64>,
     /// The revision of the setup that is in force.
     pub applied: Option<String>,
+    /// That was found as a primary, and so covers roles, databases and extensions.
+    pub provisioned: bool,
     /// The settings have been checked at least once.
     pub checked: bool,
     pub pending_restart: Vec<String>,
@@ -113,6 +115,7 @@ impl Chores<'_> {
         self.find(|findings| {
             (findings.space, findings.low_disk) = (space, disk::low(findings.low_disk, space));
             findings.supply.take_if(|_| !matches!(duty, Duty::Primary { .. } | Duty::Relay { .. }));
+            findings.provisioned &= matches!(duty, Duty::Primary { .. });
             findings.lowers_limits &= matches!(duty, Duty::Primary { .. });
             findings.knock.take_if(|_| !matches!(duty, Duty::Standby { stuck: true, .. }));
         });
@@ -155,6 +158,7 @@ impl Chores<'_> {
             self.checked = None;
         }
         self.postgres.dismiss_stand_in().await?;
+        self.postgres.ask_requirements(&setup.config).await?;
         let epoch = self.postgres.run.borrow().epoch;
         let is_screened = |(seen, _): &(Seen, _)| (seen.epoch, &seen.revision) == (epoch, &setup.revision);
         if !self.checked.as_ref().is_some_and(is_screened) {
@@ -171,6 +175,7 @@ impl Chores<'_> {
                 .clone(),
         };
         let InForce { mut problems, pending_restart, lowers_limits, held } = in_force;
+        problems.extend(self.postgres.requirements.borrow().problems(&setup.config));
         let mut is_complete = true;
         if primary {
             is_complete = self.contents.advance(epoch, &setup.config).await?;
@@ -181,7 +186,7 @@ impl Chores<'_> {
             if lowers_limits || held {
                 findings.applied = None;
             } else if is_complete {
-                findings.applied = Some(setup.revision.clone());
+                (findings.applied, findings.provisioned) = (Some(setup.revision.clone()), primary);
             }
             (findings.pending_restart, findings.lowers_limits, findings.problems) =
                 (pending_restart, lowers_limits, problems);

@@ -23,24 +23,21 @@ impl Postgres {
     pub(super) async fn bring_in_force(&self, config: &Config, primary: bool) -> anyhow::Result<InForce> {
         self.configure(|_| ()).await?;
         let session = self.loaded().await?;
-        let mut problems = problems(&session, config.major).await?;
+        let mut problems = problems(&session).await?;
         problems.extend(self.left_out.borrow().problems(config));
         problems.extend(self.check_rules(&session, config).await?);
         // PostgreSQL leaves the flag on a setting that was added to the file and then taken out again.
         let pending = "select name from pg_settings where pending_restart and (source = 'configuration file' \
             or lower(name) in (select lower(name) from pg_file_settings)) order by 1";
         let mut pending = session.texts(pending).await?;
-        let running = Limits::running(&session).await?;
+        let (running, wanted) = (Limits::running(&session).await?, Limits::wanted(&self.effective(config)));
         // A standby can lower these only after its primary, so a switchover would never get there.
-        let lowered: Vec<_> = running.above(Limits::wanted(config)).filter(|_| primary).collect();
+        let lowered: Vec<_> = running.above(wanted).filter(|_| primary).collect();
         pending.retain(|name| !lowered.contains(&name.as_str()));
         let lowers_limits = !lowered.is_empty() && pending.is_empty();
         // The source of a standby cluster will not lower its own, so nothing waits for that.
         let Mode { floor, relay, .. } = self.mode.borrow().clone();
-        let held = !primary
-            && relay.is_none()
-            && pending.is_empty()
-            && floor.above(Limits::wanted(config)).next().is_some();
+        let held = !primary && relay.is_none() && pending.is_empty() && floor.above(wanted).next().is_some();
         Ok(InForce { problems, pending_restart: pending, lowers_limits, held })
     }
 }
@@ -55,16 +52,8 @@ impl Limits {
     }
 }
 
-async fn problems(session: &Session, major: u32) -> anyhow::Result<Vec<Problem>> {
+async fn problems(session: &Session) -> anyhow::Result<Vec<Problem>> {
     let settings = "select lower(name) from pg_file_settings f where error is not null and name is not null \
         and not exists (select from pg_settings s where lower(s.name) = lower(f.name) and pending_restart)";
-    let collations = "select format('the image sorts text by collation version %s, and database %I was built \
-        with %s. Go back to the earlier image, or reindex and refresh its collation version', \
-        pg_database_collation_actual_version(oid), datname, datcollversion) from pg_database \
-        where datallowconn and datcollversion <> pg_database_collation_actual_version(oid)";
-    let mut problems: Vec<_> = session.texts(settings).await?.iter().map(|name| bad_setting(name)).collect();
-    let messages = if major >= 15 { session.texts(collations).await? } else { Vec::new() };
-    problems
-        .extend(messages.into_iter().map(|message| Problem { reason: "CollationChanged".into(), message }));
-    Ok(problems)
+    Ok(session.texts(settings).await?.iter().map(|name| bad_setting(name)).collect())
 }

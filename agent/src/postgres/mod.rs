@@ -3,6 +3,7 @@
 pub mod aim;
 pub mod build;
 pub mod chores;
+mod collations;
 pub mod conf;
 mod contents;
 pub mod control;
@@ -14,6 +15,7 @@ mod in_force;
 pub mod log;
 pub mod monitor;
 pub mod primary;
+mod requirements;
 mod rules;
 mod screen;
 mod server;
@@ -22,6 +24,7 @@ pub mod source;
 pub mod sql;
 pub mod stand_in;
 mod standby;
+pub mod startup;
 pub mod swap;
 mod wal;
 
@@ -65,6 +68,8 @@ pub struct Postgres {
     files: Mutex<Files>,
     left_out: watch::Sender<screen::LeftOut>,
     refused_rules: watch::Sender<Option<rules::Refused>>,
+    requirements: watch::Sender<requirements::Requirements>,
+    pub checks: watch::Sender<startup::Checks>,
     failed_first_run: Mutex<Option<first_run::Failure>>,
     pub restore: Attempts,
     pub run: watch::Sender<Run>,
@@ -95,6 +100,8 @@ impl Postgres {
             files: Mutex::default(),
             left_out: watch::Sender::default(),
             refused_rules: watch::Sender::default(),
+            requirements: watch::Sender::default(),
+            checks: watch::Sender::default(),
             failed_first_run: Mutex::default(),
             restore: Attempts::default(),
             run: watch::Sender::default(),
@@ -141,10 +148,18 @@ impl Postgres {
         })
     }
 
+    /// Without the settings that PostgreSQL refuses, and with those that the data needs.
+    fn effective(&self, config: &Config) -> Config {
+        let mut config = self.left_out.borrow().strip(config);
+        self.requirements.borrow().apply(&mut config);
+        config
+    }
+
     /// Writes the files for the present mode and setup, and returns their generation.
     fn render(&self) -> anyhow::Result<u64> {
-        let (setup, mode) = (self.setup(), self.mode.borrow().clone());
-        let mut config = self.left_out.borrow().strip(&setup.config);
+        let (setup, mut mode) = (self.setup(), self.mode.borrow().clone());
+        self.checks.borrow().restrict(&mut mode);
+        let mut config = self.effective(&setup.config);
         self.refused_rules.borrow().iter().for_each(|refused| refused.replace_in(&mut config));
         let inputs = self.inputs(&config, &mode)?;
         let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);

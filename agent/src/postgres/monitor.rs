@@ -108,7 +108,18 @@ impl Monitor<'_> {
             self.connected = Instant::now();
         }
         match self.postgres.session().await {
-            Ok(session) => self.query(&session).await.unwrap_or(State::Silent),
+            Ok(session) => {
+                let state = self.query(&session).await.unwrap_or(State::Silent);
+                let checks = self.postgres.checks.borrow();
+                match state {
+                    // Commits that never come to wait are as bad as a hang.
+                    State::Primary { .. } if checks.sync_unproven => State::Silent,
+                    State::Primary { .. } | State::Standby { .. } if checks.are_pending() => {
+                        State::Refusing { starved_at: None }
+                    }
+                    state => state,
+                }
+            }
             Err(error) if is_refusal(&error) => self.starting_or_stopping().unwrap_or(State::Silent),
             Err(error) if error.as_db_error().is_some() => State::Refusing { starved_at: None },
             Err(_) => State::Silent,

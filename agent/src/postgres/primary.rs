@@ -28,6 +28,9 @@ const STALLED: Duration = Duration::from_millis(500);
 impl Postgres {
     pub async fn promote(&self, timeline: Timeline, list: SyncList) -> anyhow::Result<History> {
         self.on_disk(move |_, wal| wal.reserve(timeline)).await?;
+        if list != SyncList::Off && !self.has_checkpointer().await {
+            self.checks.send_modify(|checks| checks.sync_unproven = true);
+        }
         self.configure(|mode| (mode.list, mode.shut) = (list, false)).await?;
         tokio::select! {
             promoted = self.recovery_ends() => promoted?,

@@ -36,9 +36,8 @@ fn released_rules_stand_in_for_refused_ones() {
         let root = tempfile::tempdir().unwrap();
         let postgres = start(root.path(), &[]);
         fs::write(root.path().join("pgkeel/hba.json"), text).unwrap();
-        postgres.run.send_modify(|run| run.fatal = Some("could not load pg_hba.conf".into()));
         let mut config = postgres.setup().config.clone();
-        postgres.screen_rules(&config);
+        postgres.refuse_rules(&config, String::new());
         postgres.refused_rules.borrow().as_ref().unwrap().replace_in(&mut config);
         config.hba
     });

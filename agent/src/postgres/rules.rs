@@ -1,12 +1,12 @@
-//! Keeps a rule in `hba` from stopping PostgreSQL's start. Admission cannot judge every rule, such as one with
-//! a regular expression. A running server keeps the rules that it had, so one that starts does the same.
+//! Stands the last good rules in for those in `hba` that PostgreSQL refuses. Admission cannot judge every rule, such
+//! as one with a regular expression. PostgreSQL starts without clients' rules, so none can stop its start.
 
 use std::fs;
 
 use pgkeel_common::agent::{Config, Problem};
 use pgkeel_common::conditions::BAD_HBA;
 
-use super::{Postgres, conf::HBA_FILE, files, sql::Session};
+use super::{Postgres, files, sql::Session};
 
 /// On the volume, so that a new pod has it.
 const LAST_GOOD: &str = "hba.json";
@@ -29,20 +29,12 @@ impl Refused {
 }
 
 impl Postgres {
-    fn refuse_rules(&self, config: &Config, cause: String) {
+    pub(super) fn refuse_rules(&self, config: &Config, cause: String) {
         let saved = fs::read(self.volume.own_file(LAST_GOOD)).ok();
         let saved = saved.and_then(|saved| serde_json::from_slice(&saved).ok());
         // Never the default, which may let in more clients than the user meant to.
         let instead = saved.filter(|saved| *saved != config.hba).unwrap_or(Some(Vec::new()));
         self.refused_rules.send_replace(Some(Refused { rules: config.hba.clone(), instead, cause }));
-    }
-
-    /// Before a start, in case the last one ended on the rules.
-    pub(super) fn screen_rules(&self, config: &Config) {
-        let is_about_rules = |fatal: &String| fatal.contains("could not load") && fatal.contains(HBA_FILE);
-        if config.hba.is_some() && self.run.borrow().fatal.as_ref().is_some_and(is_about_rules) {
-            self.refuse_rules(config, "its log says which".into());
-        }
     }
 
     /// Judges the file that a running server was given for `config`.
@@ -54,8 +46,9 @@ impl Postgres {
         // Not every fault comes with a message.
         let faults = "select coalesce(error, 'its log says which') from pg_hba_file_rules \
             where error is not null or type is null limit 1";
-        let fault = session.texts(faults).await?.pop();
-        let is_theirs = !self.mode.borrow().shut && self.setup().config.hba == config.hba;
+        let is_open = || !self.mode.borrow().shut && self.checks.borrow().admit_clients();
+        let (was_open, fault) = (is_open(), session.texts(faults).await?.pop());
+        let is_theirs = was_open && is_open() && self.setup().config.hba == config.hba;
         let cause = || {
             let refused = self.refused_rules.borrow();
             refused
@@ -65,7 +58,10 @@ impl Postgres {
         };
         match fault {
             _ if !is_theirs => {}
-            Some(fault) => self.refuse_rules(config, fault),
+            Some(fault) => {
+                self.refuse_rules(config, fault);
+                self.configure(|_| ()).await?;
+            }
             None if cause().is_none() => self.keep_rules(&config.hba),
             None => {}
         }

@@ -83,7 +83,6 @@ impl Postgres {
     /// `in_doubt` adds trial starts, which also find a missing library, or more memory than there is.
     pub(super) async fn screen(&self, in_doubt: bool) -> anyhow::Result<()> {
         let setup = self.setup();
-        self.screen_rules(&setup.config);
         loop {
             self.render()?;
             if setup.config.parameters.is_empty() {

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::ensure;
 use pgkeel_common::agent::pod::{POSTGRES_PORT, RUN_DIR};
+use pgkeel_protocol::SyncList;
 use rustix::process::{Pid, Signal};
 use tokio::{
     io::BufReader,
@@ -17,7 +18,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{POLL, Postgres, conf, files, log};
+use super::{POLL, Postgres, conf, files, log, startup::Checks};
 use crate::process::{self, Child};
 
 pub const PID_FILE: &str = "postmaster.pid";
@@ -59,11 +60,14 @@ impl Postgres {
             let signal = data.join("standby.signal");
             Ok(if standby { fs::write(signal, "") } else { files::remove(&signal) }?)
         })
-        .await
+        .await?;
+        self.read_requirements(standby).await
     }
 
     pub(super) async fn start(&self, standby: bool) -> anyhow::Result<()> {
         self.tidy(standby).await?;
+        let sync_unproven = !standby && self.mode.borrow().list != SyncList::Off;
+        self.checks.send_replace(Checks { sync_unproven, ..Checks::default() });
         let crashed = self.run.borrow().crashed;
         self.screen(crashed).await?;
         let Child { pid, output, exit } = process::spawn(self.command(&[]))?;

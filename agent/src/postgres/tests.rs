@@ -32,7 +32,7 @@ impl Database {
         database
     }
 
-    fn data(&self) -> PathBuf {
+    pub fn data(&self) -> PathBuf {
         self.dir.path().join("data")
     }
 
@@ -50,13 +50,31 @@ impl Database {
 
     /// Starts a server that listens only on a socket in its own folder.
     pub async fn serve(&self) -> Session {
+        self.serve_with(&[]).await
+    }
+
+    /// The same, with settings such as `wal_level=logical`.
+    pub async fn serve_with(&self, settings: &[&str]) -> Session {
         self.run("postgres", &["--single", "postgres"], "create role tester superuser login\n");
-        let options = format!("-c listen_addresses= -c fsync=off -p 5432 -k {}", self.dir.path().display());
+        let mut options =
+            format!("-c listen_addresses= -c fsync=off -p 5432 -k {}", self.dir.path().display());
+        options.extend(settings.iter().flat_map(|setting| [" -c ", setting]));
         self.run("pg_ctl", &["start", "--wait", "--log=log", "-o", &options], "");
         Session::open_at(self.dir.path(), "tester").await
     }
 
-    fn control(&self) -> Control {
+    pub fn stop(&self) {
+        self.run("pg_ctl", &["stop", "--mode=fast"], "");
+    }
+
+    pub fn starts_with(&self, settings: impl Iterator<Item = String>) -> bool {
+        let settings: Vec<_> = settings.map(|setting| format!("--{setting}")).collect();
+        let settings = settings.iter().map(String::as_str);
+        let arguments: Vec<_> = ["--single", "-F"].into_iter().chain(settings).chain(["postgres"]).collect();
+        self.run("postgres", &arguments, "").contains("backend>")
+    }
+
+    pub fn control(&self) -> Control {
         Control::parse(&self.run("pg_controldata", &[], "")).unwrap()
     }
 

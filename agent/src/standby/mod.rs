@@ -42,7 +42,6 @@ use crate::{
         conf::{self, Relay},
         stand_in,
     },
-    probes::Pulse,
 };
 
 /// Between starts of a PostgreSQL that keeps stopping.
@@ -193,8 +192,9 @@ impl Driver<'_> {
         troubles.extend(parts.setups.error.borrow().as_ref().map(|error| problem("SecretUnreadable", error)));
         let step = self.running.as_ref().map(|(step, _)| step);
         let standing = Standing { me: &parts.cluster.me, view: &view, step, troubles, streamed };
-        let notice = standing.notice(&self.helpers.findings.borrow());
-        parts.pulse.send_replace(Pulse { at: Some(Instant::now()), ready: notice.role.is_some() });
+        let mut notice = standing.notice(&self.helpers.findings.borrow());
+        let ready = notice.restrict(parts.postgres.checks.borrow().problem(), false);
+        parts.pulse.send_modify(|pulse| (pulse.at, pulse.ready) = (Some(Instant::now()), ready));
         tell(&parts.notices, notice);
     }
 

@@ -64,6 +64,9 @@ pub struct Config {
     /// The target takes over from the request's term, with proof or without.
     #[serde(default)]
     pub forced_failover: Option<Request>,
+    /// `restore` was asked for after this term's data was last served, so it may replace that if it is lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_over: Option<pgkeel_protocol::Term>,
     /// This copy of the data is erased and cloned anew, once it is no voter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rebuild: Option<pgkeel_protocol::Member>,
@@ -96,6 +99,7 @@ impl Config {
             failover_enabled: self.failover_enabled,
             switchover: self.switchover,
             forced_failover: self.forced_failover,
+            start_over: self.start_over,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What an agent says of itself. It holds nothing that moves under SQL load, so it is rewritten rarely.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use pgkeel_protocol::{Cause, InstanceId, Position, Term};
 use serde::{Deserialize, Serialize};
@@ -53,6 +55,55 @@ pub struct Report {
     /// The fingerprint of the restore that has failed, so that a corrected one is not blamed for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restore_tried: Option<String>,
+}
+
+/// A pod's annotations may hold 256 KiB in all.
+const MOST_PROBLEMS: usize = 24;
+const MOST_OF_ONE_REASON: usize = 8;
+const LONGEST_MESSAGE: usize = 1024;
+
+impl Report {
+    /// Small enough to be written, whatever PostgreSQL, the spec or a repository put into it.
+    #[must_use]
+    pub fn bounded(mut self) -> Self {
+        self.problems = summarize(self.problems);
+        let archive = self.archive.iter_mut().flat_map(|archive| &mut archive.problem);
+        (self.problems.iter_mut().chain(archive).map(|problem| &mut problem.message))
+            .chain(self.job.iter_mut().map(|job| &mut job.message))
+            .chain(self.backup.iter_mut().map(|backup| &mut backup.message))
+            .chain(&mut self.restoring)
+            .for_each(shorten);
+        self
+    }
+}
+
+/// Keeps the first few of each reason, and counts the rest. No reason is left out.
+fn summarize(problems: Vec<Problem>) -> Vec<Problem> {
+    let (mut kept, mut counts) = (Vec::new(), BTreeMap::<String, (usize, usize)>::new());
+    for problem in problems {
+        let (shown, hidden) = counts.entry(problem.reason.clone()).or_default();
+        if *shown == 0 || *shown < MOST_OF_ONE_REASON && kept.len() < MOST_PROBLEMS {
+            *shown += 1;
+            kept.push(problem);
+        } else {
+            *hidden += 1;
+        }
+    }
+    let counted = counts.into_iter().filter(|(_, (_, hidden))| *hidden > 0);
+    kept.extend(counted.map(|(reason, (_, hidden))| Problem {
+        message: format!("{hidden} more problems with the reason {reason} are not shown"),
+        reason,
+    }));
+    kept
+}
+
+/// The cause and the way out come last, so the middle goes.
+fn shorten(message: &mut String) {
+    if message.len() > LONGEST_MESSAGE {
+        let start = message.floor_char_boundary(LONGEST_MESSAGE / 3);
+        let end = message.ceil_char_boundary(message.len() - LONGEST_MESSAGE * 2 / 3);
+        message.replace_range(start..end, "...");
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,5 +162,31 @@ pub struct ElectionSummary {
 impl ElectionSummary {
     pub fn total_millis(&self) -> u64 {
         self.detect_millis.saturating_add(self.elect_millis).saturating_add(self.promote_millis)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn thousands_of_long_problems_fit_an_annotation_and_hide_no_reason_or_cause() {
+        let problem = |reason: &str, message: String| Problem { reason: reason.into(), message };
+        let long = |number| format!("role {number}: {} does not exist", "\u{1}é".repeat(50_000));
+        let mut problems: Vec<_> = (0..300).map(|number| problem("RoleFailed", long(number))).collect();
+        problems.extend((0..2700).map(|_| problem("RoleFailed", "short".into())));
+        problems.push(problem("StandbyLost", "the primary does not hear shop-1".into()));
+
+        let report = Report { problems, restoring: Some(long(0)), ..Report::default() }.bounded();
+        assert!(serde_json::to_string(&report).unwrap().len() < 64 << 10);
+        let messages: Vec<_> = report.problems.iter().map(|problem| problem.message.as_str()).collect();
+        assert!(messages[0].starts_with("role 0: ") && messages[0].ends_with(" does not exist"));
+        assert_eq!(
+            messages[MOST_OF_ONE_REASON..],
+            [
+                "the primary does not hear shop-1",
+                "2992 more problems with the reason RoleFailed are not shown"
+            ]
+        );
     }
 }

@@ -61,8 +61,7 @@ pub struct PgClusterSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub postgres_version: Option<i32>,
 
-    /// Consent to a later major version in `image`. The cluster is checked while it serves, and then stops for
-    /// pg_upgrade.
+    /// Consent to an `image` that needs downtime: a later major version, or one that sorts text differently.
     #[serde(default, skip_serializing_if = "is_default")]
     pub upgrade: Option<super::Upgrade>,
 
@@ -149,6 +148,11 @@ impl PgClusterSpec {
     /// The major version that the spec names, supported or not.
     pub(crate) fn claimed_major(&self) -> Option<i32> {
         self.image.stated_major().or(self.postgres_version).or(self.image.likely_major())
+    }
+
+    /// Whether an image that sorts text differently may roll out.
+    pub fn may_reindex(&self) -> bool {
+        self.upgrade.as_ref().is_some_and(|upgrade| upgrade.reindex)
     }
 
     /// The durability in force.

@@ -1,7 +1,9 @@
-//! Consent to a new major version.
+//! Consent to a new major version, or to an image that sorts text differently.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::is_default;
 
 /// On the StatefulSet, while it has the new major's template and the old data is still usable: the old major.
 pub const REVERTIBLE_TO: &str = "pgkeel.dev/revertible-to";
@@ -11,5 +13,11 @@ pub const REVERTIBLE_TO: &str = "pgkeel.dev/revertible-to";
 pub struct Upgrade {
     /// The major version that `image` may move to, such as 18. By itself it changes nothing, and it may stay
     /// in the spec afterwards.
-    pub to_version: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub to_version: Option<i32>,
+
+    /// Lets an image that sorts text differently roll out. The new primary then rebuilds the indexes that depend on
+    /// that, and admits no clients until it has. Remove it afterwards.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reindex: bool,
 }

@@ -71,7 +71,12 @@ pub(super) fn fits_the_data(subject: &Subject, verdict: &mut Verdict) {
         && old != new
     {
         let message = format!(
-            "moves from Debian {old} to {new}, whose C library may sort text differently. Reindex afterwards."
+            "moves from Debian {old} to {new}, whose C library may sort text differently. If the data depends on \
+             that, {}.",
+            match spec.may_reindex() {
+                true => "clients are kept out while its indexes are rebuilt",
+                false => "the rollout stops until you set spec.upgrade.reindex",
+            }
         );
         verdict.add(Rule::CollationMayChange, "spec.image", message);
     }

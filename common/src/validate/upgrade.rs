@@ -6,7 +6,7 @@ use super::{Rule, Subject, Verdict};
 use crate::api::{Major, REVERTIBLE_TO};
 
 pub(super) fn consent(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
-    if let Some(to) = spec.upgrade.as_ref().map(|upgrade| upgrade.to_version)
+    if let Some(to) = spec.upgrade.as_ref().and_then(|upgrade| upgrade.to_version)
         && Major::new(to).is_none()
     {
         let message =
@@ -18,7 +18,7 @@ pub(super) fn consent(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
 /// The rule that forbids this change of major, and the way out.
 pub(super) fn refusal(Subject { spec, context, .. }: &Subject, old: i32, new: i32) -> Option<(Rule, String)> {
     let revertible = context.stateful_set.and_then(|set| set.annotations().get(REVERTIBLE_TO)?.parse().ok());
-    let consented = spec.upgrade.as_ref().is_some_and(|upgrade| upgrade.to_version == new);
+    let consented = spec.upgrade.as_ref().is_some_and(|upgrade| upgrade.to_version == Some(new));
     let (rule, change, way_out) = if new == old || revertible == Some(new) {
         return None;
     } else if new > old && spec.standby.is_some() {

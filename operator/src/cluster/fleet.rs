@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use pgkeel_common::agent::pod::{CONTAINER, INIT_CONTAINER};
 use pgkeel_common::agent::{Problem, REPORT_ANNOTATION, Report, State, standby};
 use pgkeel_common::conditions::{
-    BAD_HBA, BAD_SETTING, DATABASE_FAILED, EXTENSION_FAILED, ROLE_FAILED, STANDBY_LOST,
+    BAD_HBA, BAD_SETTING, COLLATION_CHANGED, DATABASE_FAILED, EXTENSION_FAILED, ROLE_FAILED, STANDBY_LOST,
 };
 use pgkeel_common::names::{Names, ROLE_LABEL};
 use pgkeel_protocol::{Ordinal, Record, Term};
@@ -108,7 +108,7 @@ impl Instance {
 
     /// Whether PostgreSQL runs only because its agent left a setting out.
     pub fn has_bad_setting(&self) -> bool {
-        self.reported().any(|problem| problem.reason == BAD_SETTING)
+        self.reports(BAD_SETTING).is_some()
     }
 
     /// A standby can stream before its agent has reported that a setting was left out.
@@ -118,7 +118,16 @@ impl Instance {
 
     /// Whether PostgreSQL runs on the rules that it had before the latest ones.
     pub fn has_bad_hba(&self) -> bool {
-        self.reported().any(|problem| problem.reason == BAD_HBA)
+        self.reports(BAD_HBA).is_some()
+    }
+
+    /// Whether it admits no clients, because its image sorts text differently than the indexes were built.
+    pub fn has_changed_collation(&self) -> bool {
+        self.reports(COLLATION_CHANGED).is_some()
+    }
+
+    pub fn reports(&self, reason: &str) -> Option<&Problem> {
+        self.reported().find(|problem| problem.reason == reason)
     }
 
     fn reported(&self) -> impl Iterator<Item = &Problem> {

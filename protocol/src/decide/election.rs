@@ -103,7 +103,7 @@ impl Contest<'_> {
         able && match *proof {
             Proof::Empty(_) => true,
             _ if self.is_forced() && self.age() >= Age::Overdue => true,
-            Proof::Reach(_) if self.gives_way() => false,
+            Proof::Reach(goal) if self.gives_way() || self.another_needs_no_reindex(goal) => false,
             Proof::Reach(goal) => self.position >= goal && (self.age() >= Age::Twice || self.is_chosen(goal)),
             Proof::Missing(_) => false,
         }
@@ -118,6 +118,19 @@ impl Contest<'_> {
             && !voters.is_empty()
             && voters.iter().all(|&voter| self.instance.view.peer(voter).is_none())
             && self.age() < Age::Thrice
+    }
+
+    /// Rebuilding indexes can take hours, so any instance that needs none, and can reach the proof, goes first.
+    fn another_needs_no_reindex(&self, goal: Position) -> bool {
+        let Instance { machine, view } = self.instance;
+        let can_lead = |beat: &Heartbeat| {
+            beat.data == machine.stored.data
+                && beat.healthy
+                && !beat.leaving
+                && beat.fenced_at().is_none_or(|theirs| theirs >= goal || self.can_serve(theirs))
+        };
+        view.collation_changed
+            && view.peers.iter().any(|peer| !peer.beat.collation_changed && can_lead(&peer.beat))
     }
 
     fn is_chosen(&self, goal: Position) -> bool {

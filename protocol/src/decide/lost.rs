@@ -5,8 +5,8 @@
 
 use super::Instance;
 use crate::{
-    Age, Cause, Claim, Decision, Election, Heartbeat, Lead, Member, Ordinal, Record, Seen, Server, Stance,
-    Step, Wait,
+    Age, Cause, Claim, Data, Decision, Election, Heartbeat, Lead, Member, Ordinal, Record, Seen, Server,
+    Stance, Step, Wait,
 };
 
 /// Replaces a record that is behind this instance's. A primary that still serves is left alone until
@@ -17,13 +17,17 @@ pub(super) fn reopen(instance: Instance) -> Option<Decision> {
         return None;
     }
     if machine.record().is_some_and(|record| instance.is_forced_from(record)) {
-        return Some(Step::Write(replacement(instance, Some(machine.ordinal))).into());
+        return Some(Step::Write(replacement(instance, Cause::Forced)).into());
     }
     let served = machine.server == Server::Primary
         || view.peers.iter().any(|peer| peer.beat.stance == Stance::Primary);
     let all_heard = view.claims.as_ref().is_some_and(|claims| unheard(instance, claims).is_empty());
+    let had_data = machine.stored.data.is_whole()
+        || view.peers.iter().any(|peer| peer.beat.data.is_whole())
+        || matches!(&view.record, Seen::Holds(record) if record.had_data());
+    let cause = if had_data { Cause::RecordLost } else { Cause::NewCluster };
     (all_heard || !served && view.silence >= Age::Overdue)
-        .then(|| Step::Write(replacement(instance, None)).into())
+        .then(|| Step::Write(replacement(instance, cause)).into())
 }
 
 /// Names the real reason for a wait while the record is behind.
@@ -37,24 +41,33 @@ pub(super) fn explain(instance: Instance, decision: Decision) -> Decision {
     }
 }
 
-/// Waits, unless the wait could never end because every member of the record has a new claim.
+/// Waits, unless the wait could never end because the data is gone, or every member of the record has a new claim.
 pub(super) fn or_wait(instance: Instance, record: &Record, wait: Wait) -> Decision {
     let Instance { machine, view } = instance;
-    let (Some(claims), Some(last)) = (&view.claims, record.last_primary()) else { return wait.into() };
+    let Some(claims) = view.claims.as_ref().filter(|claims| unheard(instance, claims).is_empty()) else {
+        return wait.into();
+    };
+    let own = machine.heartbeat(view);
+    let beats = || view.peers.iter().map(|peer| &peer.beat).chain([&own]);
+    let current = matches!(&view.record, Seen::Holds(seen) if seen == record);
+    if record.had_data() && beats().all(|beat| beat.data == Data::Absent) {
+        return match current && view.policy.start_over == Some(record.term) {
+            true => Step::Write(replacement(instance, Cause::NewCluster)).into(),
+            false => Wait::DataLost.into(),
+        };
+    }
+    let Some(last) = record.last_primary() else { return wait.into() };
     let has_claim =
         |member: &Member| claims.contains(&Claim { ordinal: member.ordinal, id: member.id.claim });
     let remains = record.voters.iter().chain([&last]).any(has_claim);
-    // Restored volumes bring the last primary's data back, and a fresh start has none at all. If only the
-    // others have data, it may be older than what was acknowledged, and someone must accept that.
-    let own = machine.heartbeat(view);
-    let holders: Vec<&Heartbeat> =
-        view.peers.iter().map(|peer| &peer.beat).chain([&own]).filter(|beat| beat.data.is_whole()).collect();
-    // The last heartbeat from a deleted volume says nothing of the one that replaced it.
-    let restored = |beat: &&Heartbeat| beat.member.ordinal == last.ordinal && has_claim(&beat.member);
-    let complete = holders.is_empty() || holders.iter().any(restored);
-    let current = matches!(&view.record, Seen::Holds(seen) if seen == record);
-    if !remains && complete && current && unheard(instance, claims).is_empty() {
-        return Step::Write(replacement(instance, None)).into();
+    // Restored volumes bring the last primary's data back. If only the others have data, it may be older than what
+    // was acknowledged, and someone must accept that. The last heartbeat from a deleted volume says nothing of the
+    // one that replaced it.
+    let restored = |beat: &Heartbeat| {
+        beat.data.is_whole() && beat.member.ordinal == last.ordinal && has_claim(&beat.member)
+    };
+    if !remains && current && beats().any(restored) {
+        return Step::Write(replacement(instance, Cause::RecordLost)).into();
     }
     wait.into()
 }
@@ -70,7 +83,7 @@ fn unheard(instance: Instance, claims: &[Claim]) -> Vec<Ordinal> {
 }
 
 /// Above everything that is known here. An instance that knows more replaces it again.
-fn replacement(instance: Instance, forced: Option<Ordinal>) -> Record {
+fn replacement(instance: Instance, cause: Cause) -> Record {
     let Instance { machine, view } = instance;
     let own = machine.heartbeat(view);
     let beats = || view.peers.iter().map(|peer| &peer.beat).chain([&own]);
@@ -81,11 +94,7 @@ fn replacement(instance: Instance, forced: Option<Ordinal>) -> Record {
     let (serial, term, timeline) = beats()
         .map(|beat| (beat.serial, beat.term, beat.timeline))
         .fold(seen.unwrap_or_default(), |a, b| (a.0.max(b.0), a.1.max(b.1), a.2.max(b.2)));
-    let cause = match forced {
-        Some(_) => Cause::Forced,
-        None if beats().any(|beat| beat.data.is_whole()) => Cause::RecordLost,
-        None => Cause::NewCluster,
-    };
+    let forced = (cause == Cause::Forced).then_some(machine.ordinal);
     // Among equals, whoever led last leads again. An earlier replacement has only its target to say who that was.
     let remembered = machine.record().filter(|_| cause == Cause::RecordLost);
     let led_last = remembered.and_then(|record| {

@@ -53,6 +53,7 @@ fn reason_to_step_down(instance: Instance, record: &Record) -> Option<Intent> {
             && peer.beat.stance == Stance::Following
             && peer.progress == Progress::InStep
             && !peer.beat.leaving
+            && !peer.beat.collation_changed
     };
     let switchover = view.policy.switchover.filter(|request| {
         request.term == record.term

@@ -95,6 +95,7 @@ impl<'a> Tally<'a> {
         }
         match (holders().filter_map(|beat| beat.fenced_at()).max(), ordinals().min()) {
             (Some(position), _) => Proof::Reach(position),
+            (None, _) if self.record.had_data() => Proof::Missing(Wait::DataLost),
             (None, Some(first)) => Proof::Empty(first),
             (None, None) => Proof::Missing(Wait::Claims),
         }
@@ -103,7 +104,8 @@ impl<'a> Tally<'a> {
     /// The instances whose WAL is at rest at or beyond `proof`, and that can serve it, best first.
     ///
     /// The one with the most WAL leaves the others nothing to rewind. The last primary comes after the
-    /// standbys, since the election is meant to replace it, and those that are stopping come last.
+    /// standbys, since the election is meant to replace it, and those that would have to rebuild indexes
+    /// after it. Those that are stopping come last.
     pub fn ranked(&self, proof: Position) -> Vec<(&'a Heartbeat, Position)> {
         let mut ranked: Vec<_> = (self.beats.iter())
             .filter(|beat| beat.answers && beat.data.is_whole())
@@ -115,7 +117,7 @@ impl<'a> Tally<'a> {
         ranked.sort_by_key(|&(beat, position)| {
             let is_target = self.election.target == Some(beat.member.ordinal);
             let is_last = self.election.last == Some(beat.member) && !is_target;
-            (beat.leaving, is_last, Reverse(position), !is_target, beat.member)
+            (beat.leaving, beat.collation_changed, is_last, Reverse(position), !is_target, beat.member)
         });
         ranked
     }

@@ -177,6 +177,7 @@ impl World {
             stranded: node.files.stranded,
             rebuild: self.rebuild,
             restart: agent.restart,
+            collation_changed: node.collation_changed,
             nonce: node.stored.id.nonce + 1,
         };
         self.tamper_with_view(i, &mut view);

@@ -6,6 +6,8 @@
 mod agent;
 mod check;
 mod clock;
+mod collations;
+mod data_loss;
 mod faults;
 mod partitions;
 mod postgres;

@@ -179,8 +179,10 @@ impl World {
     fn must_wait(&self, out: Option<usize>) -> bool {
         let Some((record, last)) = self.current().and_then(|record| Some((record, record.last_primary()?)))
         else {
-            // A lost record needs every claim.
-            return out.is_some();
+            // A lost record needs every claim, and one of them must hold the data.
+            let no_data = self.nodes.iter().all(|node| !node.stored.data.is_whole());
+            return out.is_some()
+                || self.past.wiped && no_data && self.current().is_some_and(Record::had_data);
         };
         let away = |member: Member| Some(member.ordinal.0.into()) == out || self.volume(member).is_none();
         let no_proof = away(last) && (record.voters.is_empty() || record.voters.iter().any(|&it| away(it)));

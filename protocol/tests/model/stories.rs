@@ -233,21 +233,6 @@ fn volumes_restored_under_new_claims_elect_the_newest() {
 }
 
 #[test]
-fn empty_volumes_under_new_claims_start_a_new_database() {
-    let world = at_rest(3, Preferred);
-    let system = world.current().unwrap().system;
-    let world = world.after(&[0, 1, 2].map(|node| Wipe { node, new_claim: true }));
-    assert!(world.leader().is_some() && world.current().unwrap().system != system);
-}
-
-#[test]
-fn empty_volumes_under_the_old_claims_wait() {
-    let world = at_rest(2, Preferred).after(&[0, 1].map(|node| Wipe { node, new_claim: false }));
-    assert!(world.nodes.iter().all(|node| node.files.system.is_none()));
-    assert_eq!(world.nodes[0].agent.wait, awaited(&[0, 1]));
-}
-
-#[test]
 fn another_database_is_neither_served_nor_erased() {
     let mut world = at_rest(3, Preferred).after(&[Begin(Down(2))]);
     let foreign = SystemId(99);

@@ -72,6 +72,8 @@ pub struct Node {
     pub postgres: Postgres,
     /// For how long PostgreSQL has been frozen.
     pub hung: Option<u8>,
+    /// Its image sorts text differently than the indexes were built.
+    pub collation_changed: bool,
     pub agent: Agent,
 }
 
@@ -143,6 +145,7 @@ impl World {
                 files: Files::default(),
                 postgres: Postgres::Stopped,
                 hung: None,
+                collation_changed: false,
                 agent,
             }
         };

@@ -1,8 +1,10 @@
 //! Rollouts, scaling and storage on a live cluster, and the tools that drive them.
 
 mod ansible;
+mod collations;
 mod crashes;
 mod helm;
+mod requirements;
 mod rollouts;
 mod scaling;
 mod spelling;

@@ -4,6 +4,7 @@ mod access;
 mod chart;
 mod clients;
 mod crashes;
+mod stale_reports;
 mod status;
 
 use pgkeel_tests::prelude::*;

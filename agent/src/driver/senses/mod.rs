@@ -47,6 +47,7 @@ pub struct Inputs<'a> {
     pub run: &'a Run,
     pub sample: &'a Sample,
     pub findings: &'a Findings,
+    pub collation_changed: bool,
     pub asked_to_stop: bool,
     pub nonce: u32,
 }
@@ -140,6 +141,7 @@ impl Senses {
             stranded: false,
             rebuild: config.rebuild,
             restart: inputs.findings.lowers_limits,
+            collation_changed: inputs.collation_changed,
             nonce: inputs.nonce,
         };
 

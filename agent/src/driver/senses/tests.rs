@@ -72,6 +72,7 @@ impl Scene {
             run: &run,
             sample: &self.sample,
             findings: &Findings::default(),
+            collation_changed: false,
             asked_to_stop: false,
             nonce: 0,
         };

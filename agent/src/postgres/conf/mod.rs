@@ -28,6 +28,8 @@ pub const SERVER_AUTHORITIES: &str = "server-ca.crt";
 /// Counts the versions of the files, so that a session can tell when its server has loaded them.
 pub const GENERATION: &str = "pgkeel.generation";
 
+pub const DEFAULT_SLOTS: u64 = 32;
+
 const MEGABYTE: u64 = 1 << 20;
 
 /// The part of the configuration that the protocol decides.
@@ -99,7 +101,7 @@ impl Inputs<'_> {
             ("hot_standby_feedback", switch(self.keeps_logical_slots())),
             ("log_line_prefix", "[%p] %q%u@%d "),
             ("log_timezone", "UTC"),
-            ("max_replication_slots", "32"),
+            ("max_replication_slots", &DEFAULT_SLOTS.to_string()),
             ("password_encryption", "scram-sha-256"),
             ("shared_buffers", "128MB"),
             ("timezone", "UTC"),

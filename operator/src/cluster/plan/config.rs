@@ -9,7 +9,7 @@ use pgkeel_common::parameters;
 
 use super::credentials::Credentials;
 use super::scale::Scale;
-use super::{Plan, archiving, bootstrap, objects, restore, standby};
+use super::{Plan, archiving, bootstrap, data_loss, objects, restore, standby};
 use crate::api::Kind;
 use crate::cluster::fleet::Instance;
 use crate::cluster::render::secrets;
@@ -52,6 +52,7 @@ pub fn decide(
         zones: zones(world, previous.as_ref(), scale.count),
         switchover: requests.switchover.or(scale.switchover),
         forced_failover: requests.forced_failover,
+        start_over: data_loss::start_over(world, spec),
         rebuild: requests.rebuild,
         job: requests.job,
         archiving: archiving::decide(world, spec),
@@ -66,7 +67,11 @@ pub fn decide(
         }
     };
     let Some(data) = secrets::agent_data(&config, &credentials.certificates) else { return };
-    let secret = secret.with_annotation(OLDER_PODS, &older).with_annotation(EQUIVALENT_VERSIONS, &equivalent);
+    let mut secret =
+        secret.with_annotation(OLDER_PODS, &older).with_annotation(EQUIVALENT_VERSIONS, &equivalent);
+    if let Some(restore) = data_loss::last_restore(world, spec) {
+        secret = secret.with_annotation(data_loss::LAST_RESTORE, &restore);
+    }
     objects::ensure(world, secret.with_data(data), plan);
 }
 

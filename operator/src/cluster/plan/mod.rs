@@ -8,6 +8,7 @@ pub mod archiving;
 pub mod bootstrap;
 mod config;
 mod credentials;
+pub mod data_loss;
 mod direct_scale;
 mod inquiry;
 mod objects;

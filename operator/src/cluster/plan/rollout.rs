@@ -3,6 +3,7 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pgkeel_common::agent::State;
+use pgkeel_common::api::PgClusterSpec;
 use pgkeel_protocol::Ordinal;
 
 use super::template::Template;
@@ -23,6 +24,8 @@ enum Need<'a> {
     NewTemplate,
     Settings(&'a [String]),
     Operation,
+    /// Another pod got an image that sorts text differently, under the same tag.
+    Collation,
 }
 
 struct Due<'a> {
@@ -39,7 +42,7 @@ pub fn decide(world: &World, template: &Template, now: Timestamp, plan: &mut Pla
     let operation = operation::running(&world.operations).next();
     let turn = mismounted(world, template, &due)
         .or_else(|| broken(world, plan.count, &due))
-        .or_else(|| next(world, plan.count, &due, now).filter(|_| operation.is_none()));
+        .or_else(|| next(world, plan, &due, now).filter(|_| operation.is_none()));
     if let Some(turn) = turn {
         take(world, turn, template, now, plan);
     } else if let Some(Due { instance, need: Need::Resize(amounts) }) = relief(world, plan.count, &due) {
@@ -67,6 +70,7 @@ fn take(
         Need::NewTemplate => "its template has changed".to_owned(),
         Need::Settings(settings) => format!("{} needs a restart", settings.join(", ")),
         Need::Operation => "a PgOperation restarts it".to_owned(),
+        Need::Collation => "another pod's image sorts text differently".to_owned(),
     };
     // Its successor may have no earlier rules to fall back on. Correcting them needs only a reload.
     if instance.ready && instance.has_bad_hba() {
@@ -95,6 +99,8 @@ fn due<'a>(world: &'a World, plan: &mut Plan) -> Vec<Due<'a>> {
             resize::target(world, instance, revision)
                 .filter(|_| in_place)
                 .map_or(Need::NewTemplate, Need::Resize)
+        } else if may_reindex(plan) && predates_collation(world, instance) {
+            Need::Collation
         } else if settings.is_empty() {
             continue;
         } else if config::predates_parameters(world, instance) || follow_the_primary(settings) {
@@ -106,8 +112,21 @@ fn due<'a>(world: &'a World, plan: &mut Plan) -> Vec<Due<'a>> {
         };
         due.push(Due { instance, need });
     }
-    due.sort_by_key(|due| world.fleet.leader() == Some(due.instance.ordinal));
+    due.sort_by_key(|Due { instance, .. }| {
+        (world.fleet.leader() == Some(instance.ordinal), !instance.has_changed_collation())
+    });
     due
+}
+
+fn may_reindex(plan: &Plan) -> bool {
+    plan.spec.as_ref().is_some_and(PgClusterSpec::may_reindex)
+}
+
+/// A pod is replaced for this only once, since its node may give it the old image again.
+fn predates_collation(world: &World, instance: &Instance) -> bool {
+    let changed = world.fleet.instances.values().filter(|other| other.has_changed_collation());
+    !instance.has_changed_collation()
+        && changed.map(|other| other.created).min().is_some_and(|first| instance.created < first)
 }
 
 /// A standby can lower these only after its primary has, which may be after its own restart.
@@ -157,9 +176,10 @@ fn broken<'a>(world: &World, count: u16, due: &'a [Due<'a>]) -> Option<&'a Due<'
         .or_else(|| due.iter().find(|due| is_down(due.instance)).filter(|_| may_go_on(world, count, due)))
 }
 
-fn next<'a>(world: &World, count: u16, due: &'a [Due<'a>], now: Timestamp) -> Option<&'a Due<'a>> {
-    let fleet = &world.fleet;
-    if !may_go_on(world, count, due) {
+fn next<'a>(world: &World, plan: &Plan, due: &'a [Due<'a>], now: Timestamp) -> Option<&'a Due<'a>> {
+    let (fleet, count) = (&world.fleet, plan.count);
+    let spreads_collation = !may_reindex(plan) && up_to_date(world, due).any(Instance::has_changed_collation);
+    if spreads_collation || !may_go_on(world, count, due) {
         return None;
     }
     if !fleet.instances.values().all(|instance| fleet.is_healthy(instance)) {
@@ -173,12 +193,12 @@ fn next<'a>(world: &World, count: u16, due: &'a [Due<'a>], now: Timestamp) -> Op
             settled && hopeless && !copying
         });
     }
-    if up_to_date(world, due).any(Instance::is_unchecked) {
+    if up_to_date(world, due).any(Instance::is_unchecked) || !hba_is_accepted(world, plan) {
         return None;
     }
     // Every agent has seen the latest settings, and the last pod to return has had its chance to vote.
     let restarts_are_known = due.iter().all(|due| {
-        matches!(due.need, Need::NewTemplate | Need::Operation) || world.has_latest_config(due.instance)
+        !matches!(due.need, Need::Resize(_) | Need::Settings(_)) || world.has_latest_config(due.instance)
     });
     if !restarts_are_known || fleet.standby_lost().is_some() || count > 1 && !fleet.has_streaming_voter() {
         return None;
@@ -186,15 +206,24 @@ fn next<'a>(world: &World, count: u16, due: &'a [Due<'a>], now: Timestamp) -> Op
     due.first().filter(|first| !overtakes_a_standby(world, first))
 }
 
+/// A new pod may have no earlier rules to fall back on, so every running PostgreSQL judges the spec's first.
+fn hba_is_accepted(world: &World, plan: &Plan) -> bool {
+    let Some(rules) = plan.spec.as_ref().and_then(|spec| spec.hba.as_ref()) else { return true };
+    world.config().is_some_and(|config| config.hba.as_ref() == Some(rules))
+        && !world.fleet.instances.values().any(|it| it.has_bad_hba() || lags(world, it))
+}
+
+/// One that names no version is held at the primary's higher limits, and waits for the primary in turn.
+fn lags(world: &World, instance: &Instance) -> bool {
+    instance.report.as_ref().is_some_and(|report| report.applied.is_some())
+        && !world.has_latest_config(instance)
+}
+
 /// A standby that has not seen the settings yet is not due yet. Going before it would cost a second switchover.
 fn overtakes_a_standby(world: &World, first: &Due) -> bool {
-    // One that names no version is held at the primary's higher limits, and waits for the primary in turn.
-    let lags = |it: &Instance| {
-        it.report.as_ref().is_some_and(|report| report.applied.is_some()) && !world.has_latest_config(it)
-    };
     matches!(first.need, Need::Settings(_))
         && world.fleet.leader() == Some(first.instance.ordinal)
-        && world.fleet.instances.values().any(lags)
+        && world.fleet.instances.values().any(|instance| lags(world, instance))
 }
 
 /// More CPU or memory disturbs nobody, and may be what an unhealthy cluster lacks.

@@ -98,7 +98,7 @@ pub fn status(
         ready_replicas: fleet
             .instances
             .values()
-            .filter(|instance| fleet.is_healthy(instance))
+            .filter(|instance| fleet.is_healthy(instance) && !instance.has_changed_collation())
             .count()
             .try_into()
             .ok(),
@@ -164,7 +164,11 @@ fn phase(world: &World, plan: &Plan, readiness: &Readiness, available: &Finding)
         fleet.record.as_ref().is_none_or(|record| record.last_primary().is_none() && record.system.is_none());
     let whole = fleet.instances.len() >= plan.count.into()
         && fleet.standby_lost().is_none()
-        && fleet.instances.values().all(|instance| fleet.is_healthy(instance));
+        && fleet
+            .instances
+            .values()
+            .all(|instance| fleet.is_healthy(instance) && instance.problem().is_none())
+        && fleet.provisioning_problems().next().is_none();
     let restores = plan.spec.as_ref().is_some_and(|spec| restore::pending(world, spec).is_some());
     match readiness.course {
         Course::Stalled => "Stalled",
@@ -197,7 +201,7 @@ fn describe(world: &World, instance: &Instance) -> InstanceStatus {
     InstanceStatus {
         name: instance.name.clone(),
         role: serves.then_some(ROLE_PRIMARY).or(follows.then_some(ROLE_REPLICA)).map(str::to_owned),
-        ready: fleet.is_healthy(instance),
+        ready: fleet.is_healthy(instance) && !instance.has_changed_collation(),
         state: Some(state(fleet, instance)),
         message: instance.problem().map(|problem| bounded(&problem.message)),
         node: instance.node.clone(),

@@ -2,7 +2,11 @@
 
 use pgkeel_common::agent::State;
 use pgkeel_common::agent::backup::RESTORE_FAILED;
-use pgkeel_common::conditions::{AWAITING_INSTANCES, HIBERNATED, STANDBY};
+use pgkeel_common::api::PgClusterSpec;
+use pgkeel_common::conditions::{
+    AWAITING_INSTANCES, BAD_HBA, BAD_SETTING, COLLATION_CHANGED, DATA_LOST, DISK_FULL, HIBERNATED,
+    MIXED_DATA, REINDEX_FAILED, SETTING_IN_USE, STANDBY,
+};
 use pgkeel_common::names::{ROLE_PRIMARY, ROLE_REPLICA};
 use pgkeel_protocol::Ordinal;
 
@@ -54,8 +58,12 @@ pub fn readiness(world: &World, plan: &Plan, failures: &[Failure], available: &F
         .chain(standby::own_data(world, plan))
         .chain(failures.iter().map(failed))
         .chain(missing_pods(world, plan, true))
-        .chain(instances().filter(|instance| instance.obstacle.is_some()).filter_map(troubled))
-        .chain(instances().filter_map(troubled))
+        .chain(
+            instances()
+                .filter(|instance| instance.obstacle.is_some())
+                .filter_map(|it| troubled(world, plan, it)),
+        )
+        .chain(instances().filter_map(|it| troubled(world, plan, it)))
         .chain(backups::restoring(world, plan))
         .chain(unavailable)
         .chain(plan.waits.iter().filter(|wait| !matches!(wait, Wait::Password { .. })).map(waiting))
@@ -122,13 +130,34 @@ fn missing_pods(world: &World, plan: &Plan, refused: bool) -> Option<Readiness> 
     Some(under_way("PodRefused", event.message.clone()?))
 }
 
-fn troubled(instance: &Instance) -> Option<Readiness> {
+fn troubled(world: &World, plan: &Plan, instance: &Instance) -> Option<Readiness> {
     let problem = instance.problem().filter(|it| !instance.terminating && it.reason != RESTORE_FAILED)?;
-    // The agent's word can arrive before the kubelet says that it runs.
-    let blocked =
-        instance.obstacle.is_none() && instance.report.as_ref().is_some_and(|it| it.state == State::Blocked);
-    let course = if blocked { Course::Stalled } else { Course::Reconciling };
+    let course = if needs_a_person(world, plan, instance, &problem.reason) {
+        Course::Stalled
+    } else {
+        Course::Reconciling
+    };
     Some(because(course, &problem.reason, format!("{}: {}", instance.name, problem.message)))
+}
+
+/// A problem whose cure is on its way needs nobody. Helm would give up on the very edit that brings it.
+fn needs_a_person(world: &World, plan: &Plan, instance: &Instance, reason: &str) -> bool {
+    let spec = plan.spec.as_ref();
+    let is_current =
+        plan.actions.is_empty() && world.update_revision().is_some_and(|revision| instance.is_at(revision));
+    let grows = || plan.waits.iter().any(|wait| matches!(wait, Wait::VolumeGrowth { .. }));
+    match reason {
+        _ if instance.obstacle.is_some() => false,
+        DATA_LOST => spec.is_none_or(|spec| plan::data_loss::start_over(world, spec).is_none()),
+        DISK_FULL => plan.actions.is_empty() && !grows(),
+        COLLATION_CHANGED => {
+            is_current && (world.fleet.follows() || !spec.is_some_and(PgClusterSpec::may_reindex))
+        }
+        BAD_SETTING | BAD_HBA | SETTING_IN_USE => is_current && world.has_latest_config(instance),
+        MIXED_DATA | REINDEX_FAILED => true,
+        // The agent's word can arrive before the kubelet says that it runs.
+        _ => instance.report.as_ref().is_some_and(|report| report.state == State::Blocked),
+    }
 }
 
 fn unsettled(world: &World, instance: &Instance) -> Option<Readiness> {

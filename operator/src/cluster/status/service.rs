@@ -1,6 +1,9 @@
 //! What clients get now: `Available` and `Durable`.
 
-use pgkeel_common::conditions::{ASYNCHRONOUS, AWAITING_INSTANCES, HIBERNATED, SINGLE_INSTANCE};
+use pgkeel_common::conditions::{
+    ASYNCHRONOUS, AWAITING_INSTANCES, DATA_LOST, DISK_FULL, HIBERNATED, REINDEX_FAILED, REINDEXING,
+    SINGLE_INSTANCE,
+};
 use pgkeel_protocol::{Cause, Durability, Lead, Ordinal};
 
 use super::{Finding, standby};
@@ -22,6 +25,9 @@ pub fn available(world: &World, plan: &Plan) -> Finding {
                            or set spec.durability to Preferred.";
             return Finding::no("NoStandby", message);
         }
+        if let Some(full) = primary.reports(DISK_FULL) {
+            return Finding::no(DISK_FULL, format!("{}: {}.", primary.name, full.message));
+        }
         return Finding::yes("PrimaryServing", format!("{} takes writes.", primary.name));
     }
     if let Some(step) = plan.downtime() {
@@ -33,6 +39,14 @@ pub fn available(world: &World, plan: &Plan) -> Finding {
     let Some(record) = &fleet.record else {
         return Finding::no("NoPrimary", "No instance has become primary yet.");
     };
+    let mut running = fleet.instances.values().filter(|it| it.running && !it.terminating);
+    let cause = running.find_map(|instance| {
+        let problem = [DATA_LOST, REINDEXING, REINDEX_FAILED].iter().find_map(|it| instance.reports(it))?;
+        Some(Finding::no(&problem.reason, format!("{}: {}.", instance.name, problem.message)))
+    });
+    if let Some(cause) = cause {
+        return cause;
+    }
     let awaited: Vec<_> = fleet.awaited(names).into_iter().map(|ordinal| names.pod(ordinal)).collect();
     let (awaited, term) = (awaited.join(", "), record.term);
     let last = record

@@ -222,3 +222,30 @@ fn a_standby_awaits_the_primary_only_once_it_knows_that_the_election_has_ended()
     assert_eq!(says(&sim, AVAILABLE), "False AwaitingInstances");
     assert_eq!(sim.status().awaited, ["shop-0"]);
 }
+
+#[test]
+fn a_full_primary_is_not_available_and_needs_a_person_until_its_volume_grows() {
+    let mut sim = Sim::healthy(json!({}));
+    let full = vec![Problem { reason: "DiskFull".into(), message: "its PVC is full".into() }];
+    sim.report(1).problems = full.clone();
+    assert_eq!([says(&sim, AVAILABLE), says(&sim, STALLED)], ["True PrimaryServing", "True DiskFull"]);
+    sim.report(0).problems = full;
+    assert_eq!([says(&sim, AVAILABLE), says(&sim, STALLED)], ["False DiskFull", "True DiskFull"]);
+    assert_eq!(sim.status().phase.as_deref(), Some("Stalled"));
+    sim.edit(json!({"storage": {"size": "2Gi"}}));
+    assert_eq!(says(&sim, RECONCILING), "True DiskFull");
+    assert_eq!(sim.status().phase.as_deref(), Some("Unavailable"));
+}
+
+#[test]
+fn a_setting_that_cannot_be_applied_needs_a_person_until_the_spec_changes() {
+    for reason in ["BadSetting", "BadHba", "SettingInUse"] {
+        let mut sim = Sim::healthy(json!({}));
+        sim.report(0).problems = vec![Problem { reason: reason.into(), message: "why".into() }];
+        assert_eq!(says(&sim, STALLED), format!("True {reason}"));
+        sim.edit(json!({"parameters": {"work_mem": "8MB"}}));
+        assert_eq!(says(&sim, STALLED), "False NotStalled");
+        sim.settle();
+        assert_eq!(sim.status().phase.as_deref(), Some("Degraded"));
+    }
+}

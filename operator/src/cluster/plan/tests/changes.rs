@@ -224,3 +224,14 @@ fn a_rollout_waits_while_the_primary_misses_a_standby_that_still_looks_healthy()
     sim.report(0).problems = vec![Problem { reason: "StandbyLost".into(), message: "no shop-2".into() }];
     assert_eq!(sim.planned(), NOTHING);
 }
+
+#[test]
+fn a_rollout_waits_until_every_instance_has_accepted_the_rules_that_came_with_it() {
+    let mut sim = led_by(0);
+    sim.edit(json!({"image": "postgres:17.9", "hba": ["hostssl all /^( all scram-sha-256"]}));
+    assert_eq!(deleted(&sim.settle()), NOTHING);
+    sim.run_pods();
+    assert_eq!(sim.planned(), ["delete Pod shop-2"]);
+    sim.report(0).problems = vec![Problem { reason: "BadHba".into(), message: "a bad pattern".into() }];
+    assert_eq!(sim.planned(), NOTHING);
+}

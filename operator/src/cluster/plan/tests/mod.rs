@@ -1,6 +1,8 @@
 mod admission;
 mod archiving;
 mod changes;
+mod collations;
+mod data_loss;
 mod direct_scale;
 mod growth;
 mod objects;

@@ -1,0 +1,141 @@
+//! The checks that a PostgreSQL must pass after each start, before `pg_hba.conf` admits clients.
+
+mod reindex;
+mod sorting;
+mod sync;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use pgkeel_common::{
+    agent::Problem,
+    conditions::{COLLATION_CHANGED, REINDEX_FAILED, REINDEXING},
+};
+use pgkeel_protocol::SyncList;
+use tokio::time::sleep;
+
+use super::{POLL, Postgres, conf::Mode};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Checks {
+    /// No commit has been seen to wait for a standby yet.
+    pub sync_unproven: bool,
+    pub collations: Sorting,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Sorting {
+    #[default]
+    Unchecked,
+    Same,
+    Changed(String),
+    Reindexing(String),
+    ReindexFailed(String),
+}
+
+impl Checks {
+    pub fn admit_clients(&self) -> bool {
+        !self.sync_unproven && self.collations == Sorting::Same
+    }
+
+    pub fn are_pending(&self) -> bool {
+        self.sync_unproven || self.collations == Sorting::Unchecked
+    }
+
+    pub fn restrict(&self, mode: &mut Mode) {
+        mode.shut |= !self.admit_clients();
+        // A standby's answer would end the wait before it could be seen.
+        if self.sync_unproven && mode.list != SyncList::Off {
+            mode.list = SyncList::Nobody;
+        }
+    }
+
+    pub fn problem(&self) -> Option<Problem> {
+        let (reason, message) = match &self.collations {
+            Sorting::Unchecked | Sorting::Same => return None,
+            Sorting::Changed(how) => (
+                COLLATION_CHANGED,
+                format!(
+                    "{how}, so it admits no clients. Go back to the earlier image, or set spec.upgrade.reindex to \
+                     have the indexes rebuilt"
+                ),
+            ),
+            Sorting::Reindexing(progress) => {
+                (REINDEXING, format!("the image sorts text differently, so clients wait while {progress}"))
+            }
+            Sorting::ReindexFailed(error) => (
+                REINDEX_FAILED,
+                format!(
+                    "clients are kept out: {error}. Fix that with `kubectl pgkeel psql`, and it is tried again"
+                ),
+            ),
+        };
+        Some(Problem { reason: reason.into(), message })
+    }
+}
+
+pub async fn run(postgres: Arc<Postgres>) {
+    let mut runs = postgres.run.subscribe();
+    while let Ok(pid) = runs.wait_for(|run| run.pid.is_some()).await.map(|run| run.pid) {
+        tokio::select! {
+            biased;
+            _ = runs.wait_for(|run| run.pid != pid) => {}
+            never = postgres.retrying(|| postgres.prove_sync()) => match never {},
+            never = postgres.retrying(|| postgres.watch_collations()) => match never {},
+        }
+    }
+}
+
+impl Postgres {
+    async fn retrying<F: Future<Output = anyhow::Result<Infallible>>>(
+        &self,
+        check: impl Fn() -> F,
+    ) -> Infallible {
+        loop {
+            while self.session().await.is_err() {
+                sleep(4 * POLL).await;
+            }
+            let Err(error) = check().await;
+            tracing::warn!(error = format!("{error:#}"), "a check of the running PostgreSQL failed");
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn note_check(&self, change: impl FnOnce(&mut Checks)) -> anyhow::Result<()> {
+        let before = self.checks.borrow().clone();
+        self.checks.send_if_modified(|checks| {
+            change(checks);
+            *checks != before
+        });
+        self.configure(|_| ()).await?;
+        if self.checks.borrow().admit_clients() {
+            self.loaded().await?;
+        }
+        // Wakes those that wait for it to answer.
+        self.run.send_modify(|_| ());
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pgkeel_protocol::Member;
+
+    use super::*;
+
+    #[test]
+    fn clients_come_in_only_after_both_checks_and_no_standby_can_end_the_probes_wait() {
+        let voters = SyncList::Of(vec![Member::default()]);
+        let rendered = |sync_unproven, collations| {
+            let mut mode = Mode { list: voters.clone(), ..Mode::default() };
+            Checks { sync_unproven, collations }.restrict(&mut mode);
+            (mode.shut, mode.list)
+        };
+        assert_eq!(rendered(true, Sorting::Same), (true, SyncList::Nobody));
+        assert_eq!(rendered(false, Sorting::Same), (false, voters.clone()));
+        for sorting in
+            [Sorting::Unchecked, Sorting::Changed(String::new()), Sorting::Reindexing(String::new())]
+        {
+            assert_eq!(rendered(false, sorting), (true, voters.clone()));
+        }
+    }
+}
