@@ -2,19 +2,13 @@
 
 use std::process::Command;
 
-use pgkeel_common::agent::{
-    SUPERUSER,
-    pod::{POSTGRES_PORT, RUN_DIR},
-};
 use pgkeel_protocol::{Lsn, Timeline};
 use pgkeel_repository::Span;
 use serde::Deserialize;
 
 use super::trouble::Trouble;
-use crate::{postgres::sql, process};
+use crate::postgres::sql::{Endpoint, Options, Session, explain};
 
-/// A backend that waits for a lock notices in this way that its backup was cancelled.
-const OPTIONS: &str = "-c idle_in_transaction_session_timeout=0 -c client_connection_check_interval=1s";
 /// What the programs say when the server has gone, or has no room for them at the moment.
 const CUT_SHORT: [&str; 7] = [
     "terminating connection",
@@ -28,24 +22,23 @@ const CUT_SHORT: [&str; 7] = [
 
 /// A tar, with the manifest as its last file. The WAL comes from the archive.
 pub fn base_backup(label: &str, major: u32) -> Command {
-    let mut command = client("pg_basebackup", major);
+    let mut command = client("pg_basebackup", Options::fixed(major));
     command.args(["--pgdata=-", "--format=tar", "--wal-method=none", "--checkpoint=fast", "--label", label]);
     command
 }
 
-pub fn dump(major: u32) -> Command {
-    let mut command = client("pg_dumpall", major);
+pub async fn dump() -> anyhow::Result<Command> {
+    let mut command = client("pg_dumpall", Session::open().await.map_err(explain)?.options().await?);
     // A benchmark's scratch database may be dropped at any moment.
     command.arg(format!("--exclude-database=pgkeel_benchmark_{}", "?".repeat(32)));
-    command
+    Ok(command)
 }
 
-fn client(program: &str, major: u32) -> Command {
-    let mut command = process::without_pg_variables(program);
-    let newer = if major >= 17 { " -c transaction_timeout=0" } else { "" };
-    command.env("PGOPTIONS", format!("{} {OPTIONS}{newer}", sql::OPTIONS));
-    command.envs([("PGAPPNAME", "pgkeel-backup"), ("LC_ALL", "C")]);
-    command.args(["-w", "-h", RUN_DIR, "-p", &POSTGRES_PORT.to_string(), "-U", SUPERUSER]);
+fn client(program: &str, options: Options) -> Command {
+    // A backend that waits for a lock notices in this way that its backup was cancelled.
+    let mut command =
+        Endpoint::local().client(program, &options.with("client_connection_check_interval", "1s"));
+    command.env("PGAPPNAME", "pgkeel-backup");
     command
 }
 

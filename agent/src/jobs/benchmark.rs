@@ -3,18 +3,12 @@
 use std::{process::Command, time::Instant};
 
 use anyhow::{Context, ensure};
-use pgkeel_common::{
-    agent::{
-        SUPERUSER,
-        pod::{POSTGRES_PORT, RUN_DIR},
-    },
-    api::{Benchmark, BenchmarkResult},
-};
+use pgkeel_common::api::{Benchmark, BenchmarkResult};
 use tokio::time::sleep;
 
 use super::{APPLICATION, Done, NEWS, session};
 use crate::{
-    postgres::sql::{Session, identifier},
+    postgres::sql::{Endpoint, Options, Session, identifier},
     process,
     volume::Volume,
 };
@@ -23,10 +17,6 @@ use crate::{
 pub const SCRATCH_NAMES: &str = "^pgkeel_benchmark_[0-9a-f]{32}$";
 /// For each unit of scale: the tables, and the WAL that fills them.
 const MEGABYTES: i64 = 32;
-/// Commits wait for standbys as users' do. Limits that are meant for users' sessions do not apply.
-const OPTIONS: &str = "-c search_path=public -c statement_timeout=0 -c lock_timeout=0 \
-    -c idle_session_timeout=0 -c idle_in_transaction_session_timeout=0 -c default_transaction_read_only=off \
-    -c default_transaction_isolation=read\\ committed -c log_statement=none";
 
 pub async fn run(
     benchmark: &Benchmark,
@@ -48,13 +38,13 @@ pub async fn run(
     admin
         .run(&format!("create database {} template template0 connection limit 0", identifier(&database)))
         .await?;
-    if admin.any("select from pg_settings where name = 'transaction_timeout'").await? {
-        admin.run(&format!("alter database {} set transaction_timeout = 0", identifier(&database))).await?;
-    }
+    // Commits wait for standbys as users' do.
+    let commits = admin.server_value("synchronous_commit").await?;
+    let options = admin.options().await?.with("search_path", "public").with("synchronous_commit", &commits);
     drop(admin);
     let fill =
         ["--initialize".into(), "--quiet".into(), "--init-steps=tGvp".into(), format!("--scale={scale}")];
-    while_there_is_room(pgbench(&database, &fill), volume, |_| ()).await?;
+    while_there_is_room(pgbench(&database, &options, &fill), volume, |_| ()).await?;
 
     let news =
         |so_far: u64| tell(format!("Measuring with {clients} clients: {so_far} of {seconds} seconds."));
@@ -66,7 +56,7 @@ pub async fn run(
         format!("--jobs={threads}"),
         format!("--time={seconds}"),
     ];
-    let printed = while_there_is_room(pgbench(&database, &measure), volume, news).await?;
+    let printed = while_there_is_room(pgbench(&database, &options, &measure), volume, news).await?;
     let result = read(&printed).with_context(|| format!("pgbench gave no result: {}", printed.trim()))?;
     let message = format!(
         "{} transactions a second, of {:.1} ms on average, with {clients} clients at scale {scale}.",
@@ -107,14 +97,9 @@ fn fits(benchmark: &Benchmark, free_megabytes: i64, unused_connections: i64) -> 
     Ok(())
 }
 
-fn pgbench(database: &str, args: &[String]) -> Command {
-    let mut command = Command::new("pgbench");
-    // spec.pod.env must not send it elsewhere.
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
-        command.env_remove(name);
-    }
-    command.envs([("PGAPPNAME", APPLICATION), ("PGOPTIONS", OPTIONS), ("LC_ALL", "C")]);
-    command.args(["-h", RUN_DIR, "-p", &POSTGRES_PORT.to_string(), "-U", SUPERUSER]).args(args).arg(database);
+fn pgbench(database: &str, options: &Options, args: &[String]) -> Command {
+    let mut command = Endpoint::local().client("pgbench", options);
+    command.env("PGAPPNAME", APPLICATION).args(args).arg(database);
     command
 }
 

@@ -17,7 +17,10 @@ use pgkeel_common::{
 use pgkeel_protocol::Term;
 use tokio::{sync::watch, time::sleep};
 
-use crate::{postgres::sql::Session, volume::Volume};
+use crate::{
+    postgres::sql::{Session, explain},
+    volume::Volume,
+};
 
 const NOTE: &str = "job.json";
 /// Marks every session of a job, so that none outlives it.
@@ -137,17 +140,10 @@ async fn tidy() {
     }
 }
 
-/// A session that [`tidy`] ends, and that the settings of a database or a role do not hamper.
+/// A session that [`tidy`] ends.
 async fn session(database: &str) -> anyhow::Result<Session> {
-    let session = Session::open_in(database).await.map_err(|error| match error.as_db_error() {
-        Some(refusal) => anyhow::anyhow!("{}", refusal.message()),
-        None => error.into(),
-    })?;
-    let prepare = format!(
-        "set role none; set application_name = '{APPLICATION}'; \
-         select set_config(name, '0', false) from pg_settings where name = 'transaction_timeout'"
-    );
-    session.run(&prepare).await?;
+    let session = Session::open_in(database).await.map_err(explain)?;
+    session.run(&format!("set application_name = '{APPLICATION}'")).await?;
     Ok(session)
 }
 

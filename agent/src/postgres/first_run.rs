@@ -3,17 +3,20 @@
 //! It is part of making the data. Data that it did not finish is never served, and is erased before the next
 //! attempt, so every script runs exactly once on the data that is kept.
 
-use std::{collections::BTreeMap, pin::pin, process::Command, sync::PoisonError, time::Duration};
+use std::{collections::BTreeMap, pin::pin, sync::PoisonError, time::Duration};
 
 use anyhow::{Context, bail};
-use pgkeel_common::agent::{
-    APP, Config, FirstSql, SUPERUSER,
-    pod::{POSTGRES_PORT, RUN_DIR},
-};
+use pgkeel_common::agent::{APP, Config, FirstSql};
 use rustix::process::{Pid, Signal};
 use tokio::time::{Instant, sleep};
 
-use super::{POLL, Postgres, conf::Mode, contents, files, server::PID_FILE, sql::Session};
+use super::{
+    POLL, Postgres,
+    conf::Mode,
+    contents, files,
+    server::PID_FILE,
+    sql::{Endpoint, Options, Session},
+};
 use crate::{process, setup::Setup};
 
 type Scripts = BTreeMap<String, String>;
@@ -82,21 +85,13 @@ impl Postgres {
         let file = self.dir.join("first.sql");
         for (name, script) in scripts {
             files::write_private(&file, script.as_bytes())?;
-            let mut psql = Command::new("psql");
-            psql.args([
-                "-X",
-                "-w",
-                "-q",
-                "-o",
-                "/dev/null",
-                "-v",
-                "ON_ERROR_STOP=1",
-                "-v",
-                "VERBOSITY=terse",
-            ]);
-            psql.args(["-h", RUN_DIR, "-p", &POSTGRES_PORT.to_string(), "-U", SUPERUSER, "-d", APP, "-f"])
-                .arg(&file);
-            psql.env("PGCLIENTENCODING", "UTF8").env("PGOPTIONS", "-c client_min_messages=error");
+            // The script is the user's, so the defaults that it sets apply to it.
+            let options = Options::unrecorded().with("client_min_messages", "error");
+            let mut psql = Endpoint::local().client("psql", &options);
+            // It may also read any of `spec.pod.env`.
+            psql.envs(std::env::vars_os().filter(|(name, _)| name != "PGOPTIONS"));
+            psql.args(["-X", "-q", "-o", "/dev/null", "-v", "ON_ERROR_STOP=1", "-v", "VERBOSITY=terse"]);
+            psql.args(["-d", APP, "-f"]).arg(&file).env("PGCLIENTENCODING", "UTF8");
             let ran = process::run(psql).await;
             files::remove(&file)?;
             if let Err(error) = ran {

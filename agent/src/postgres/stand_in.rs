@@ -11,7 +11,7 @@ use pgkeel_common::agent::{SUPERUSER, standby::is_plain_role};
 
 use super::{
     Postgres, files,
-    sql::{Session, explain},
+    sql::{Endpoint, explain},
 };
 use crate::volume::{self, Volume};
 
@@ -50,7 +50,8 @@ impl Postgres {
 
     /// Asks the local copy, as the one role that is known to exist in it.
     pub async fn find_superuser(&self, user: &str) -> anyhow::Result<()> {
-        let session = Session::open_as(user, "postgres", "").await.map_err(explain)?;
+        let session =
+            Endpoint { user: user.into(), ..Endpoint::local() }.open_unprivileged().await.map_err(explain)?;
         let names = session.texts(&format!("{SUPERUSERS} order by rolname <> '{SUPERUSER}', oid")).await?;
         Ok(self.log_in_as(names.first().context("no superuser may log in")?)?)
     }

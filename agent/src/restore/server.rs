@@ -106,6 +106,7 @@ impl Server {
         if account.wait_for(|account| account.ready).await.is_err() {
             return Ok(Err(account.borrow().clone()));
         }
+        tool::ask_options(workspace).await?;
         Ok(Ok(Self { postmaster, account }))
     }
 

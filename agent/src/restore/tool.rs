@@ -2,10 +2,11 @@
 
 use std::{
     collections::VecDeque,
+    fs,
     process::{Command, Stdio},
 };
 
-use pgkeel_common::agent::{SUPERUSER, pod::POSTGRES_PORT};
+use pgkeel_common::agent::SUPERUSER;
 use rustix::process::Signal;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
@@ -13,21 +14,45 @@ use tokio::{
 };
 
 use super::Workspace;
-use crate::process::{self, Farewell, Running};
+use crate::{
+    postgres::{
+        files,
+        sql::{Endpoint, Options, explain},
+    },
+    process::{self, Farewell, Running},
+};
 
 const LINE_BYTES: u64 = 400;
 const LINES_KEPT: usize = 3;
-/// The restored roles and databases have defaults of their own.
-const OPTIONS: &str = "-c default_transaction_read_only=off -c role=none -c statement_timeout=0 \
-    -c lock_timeout=0 -c idle_session_timeout=0 -c session_preload_libraries= -c local_preload_libraries= \
-    -c lc_messages=C -c log_statement=none -c log_min_duration_statement=-1 -c client_min_messages=error";
+/// Beside the socket.
+const OPTIONS_FILE: &str = "options";
 
-/// A client of the private server, whatever the environment points to.
+pub fn endpoint(workspace: &Workspace) -> Endpoint {
+    Endpoint { sockets: workspace.run.clone(), user: SUPERUSER.into(), major: workspace.major }
+}
+
+/// Asks a private server that has just started for the options of its clients. The restored roles and databases
+/// have defaults of their own, and a dump sets them half way through.
+pub async fn ask_options(workspace: &Workspace) -> anyhow::Result<()> {
+    let path = workspace.run.join(OPTIONS_FILE);
+    files::remove(&path)?;
+    match async { endpoint(workspace).open().await.map_err(explain)?.options().await }.await {
+        Ok(options) => drop(files::write_private(&path, options.to_string().as_bytes())?),
+        // A restore may need no client at all.
+        Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot log in to the restored data"),
+    }
+    Ok(())
+}
+
+pub fn options(workspace: &Workspace) -> Options {
+    let asked = fs::read_to_string(workspace.run.join(OPTIONS_FILE));
+    // After a crash, the log would quote the statement, which in a dump may hold a password's verifier.
+    asked.map_or_else(|_| Options::fixed(workspace.major), Options::from_text).with("track_activities", "off")
+}
+
+/// A client of the private server.
 pub fn client(workspace: &Workspace, program: &str) -> Command {
-    let mut command = process::without_pg_variables(program);
-    command.arg("-h").arg(&workspace.run).args(["-p", &POSTGRES_PORT.to_string(), "-U", SUPERUSER, "-w"]);
-    command.env("PGOPTIONS", OPTIONS);
-    command
+    endpoint(workspace).client(program, &options(workspace))
 }
 
 /// Returns the last lines that the program printed, if it failed. Dropping the future kills it.
