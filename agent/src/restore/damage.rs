@@ -1,43 +1,56 @@
 //! Whether a failure speaks against a backup, or only against the place where it was tried.
 
-/// What PostgreSQL says when it lacks space, memory, or something that another image would have.
-const CIRCUMSTANCES: [&str; 21] = [
-    "No space left on device",
-    "Disk quota exceeded",
-    "Cannot allocate memory",
-    "out of memory",
-    "out of shared memory",
-    "Too many open files",
-    "Input/output error",
-    "Permission denied",
-    "terminated by signal",
-    "server closed the connection",
-    "connection to server",
-    "could not access file",
-    "could not load library",
-    "extension control file",
-    "is not available",
-    "shared_preload_libraries",
-    "resource manager with ID",
-    "locale name",
-    "database locale",
-    "could not create locale",
-    // Of a dump's tablespace.
-    "ERROR:  directory \"",
+/// What PostgreSQL and its programs say only of data that is wrong. A complaint must have all the parts of one.
+const EVIDENCE: [&[&str]; 28] = [
+    // `pg_verifybackup`
+    &["checksum mismatch"],
+    &["is present in the manifest but not on disk"],
+    &["is present on disk but not in the manifest"],
+    &["on disk but size", "in the manifest"],
+    &["could not parse backup manifest"],
+    &["manifest system identifier is"],
+    &["backup_manifest\": No such file"],
+    // Recovery
+    &["WAL ends before"],
+    &["could not locate", "checkpoint record"],
+    &["could not find redo location"],
+    &["WAL contains references to invalid pages"],
+    &["invalid data in file"],
+    &["incorrect checksum"],
+    &["requested timeline", "history"],
+    // Pages and files
+    &["invalid page in block"],
+    &["could not read block", "read only"],
+    &["could not open file \"base/", "No such file"],
+    &["could not open file \"global/", "No such file"],
+    &["could not access status of transaction"],
+    &["missing chunk number"],
+    // A dump that contradicts itself
+    &["role \"", "does not exist"],
+    &["invalid input syntax"],
+    &["invalid byte sequence"],
+    &["missing data for column"],
+    &["extra data after last expected column"],
+    &["could not create unique index"],
+    &["violates not-null constraint"],
+    &["violates foreign key constraint"],
 ];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Damage(pub String);
 
-/// The error for a complaint about `what`. It is [`Damage`] unless it is known to be about the circumstances.
+pub fn is_evidence(complaint: &str) -> bool {
+    // A client that cannot log in has seen no data.
+    !complaint.contains("connection to server")
+        && EVIDENCE.iter().any(|parts| parts.iter().all(|part| complaint.contains(part)))
+}
+
+/// The error for a complaint about `what`. It is [`Damage`] only with evidence, since a backup that is called
+/// damaged is never restored again.
 pub fn blame(what: &str, complaint: &str) -> anyhow::Error {
     let message = format!("{what}: {complaint}");
-    if CIRCUMSTANCES.iter().any(|words| complaint.contains(words)) {
-        anyhow::anyhow!(message)
-    } else {
-        Damage(message).into()
-    }
+    if is_evidence(complaint) { Damage(message).into() } else { anyhow::anyhow!(message) }
 }
 
 pub fn is_damage(error: &anyhow::Error) -> bool {
@@ -49,9 +62,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_volume_or_a_missing_library_is_no_damage() {
+    fn a_full_volume_a_missing_library_or_an_unknown_error_is_no_damage() {
         let judge = |complaint| is_damage(&blame("base.tar.zst", complaint).context("while verifying"));
         assert!(judge("ERROR:  invalid page in block 3 of relation base/5/16384"));
+        assert!(!judge("FATAL:  terminating connection due to transaction timeout"));
+        assert!(!judge("ERROR:  words that a later PostgreSQL has"));
+        assert!(!judge("connection to server failed: FATAL:  role \"postgres\" does not exist"));
         assert!(!judge("ERROR:  directory \"/mnt/fast\" does not exist"));
         assert!(!judge("FATAL:  could not extend file \"base/5/16384\": No space left on device"));
         assert!(!judge("ERROR:  could not access file \"$libdir/vector\": No such file or directory"));

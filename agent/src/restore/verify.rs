@@ -19,7 +19,7 @@ use pgkeel_repository::{
 };
 
 use super::{
-    Workspace, check_major,
+    Workspace, amcheck, check_major,
     damage::{Damage, blame, is_damage},
     dump,
     offline::ServerFlags,
@@ -125,19 +125,7 @@ async fn check(workspace: &Workspace, archive: &Archive, id: &BackupId) -> anyho
         }
     };
     workspace.tell("checking tables and indexes");
-    let amcheck = async |more: &[&str]| {
-        let mut command = tool::client(workspace, "pg_amcheck");
-        command.args(["--all", "--install-missing"]).args(more);
-        tool::complaint(command, Stdio::null()).await
-    };
-    let (complaint, done) = match amcheck(&["--heapallindexed"]).await? {
-        // That runs the functions of index expressions with no search path, which sound ones may need.
-        Some(complaint) if complaint.contains("CONTEXT:") && complaint.contains(" function ") => {
-            (amcheck(&[]).await?, format!("{done}, but not its indexes against their tables: {complaint}"))
-        }
-        complaint => (complaint, done.to_owned()),
-    };
-    complaint.map_or(Ok(done), |complaint| Err(blame(&format!("{object} fails pg_amcheck"), &complaint)))
+    Ok(format!("{done}{}", amcheck::check(workspace, &object).await?))
 }
 
 /// Just the WAL that makes the backup consistent.

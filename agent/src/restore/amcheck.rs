@@ -1,0 +1,114 @@
+//! Runs `pg_amcheck`. It fails alike for a corrupt index and for a query that could not run, so its output is read.
+
+use std::process::Stdio;
+
+use anyhow::bail;
+use rustix::process::Signal;
+
+use super::{
+    Workspace,
+    damage::{Damage, is_evidence},
+    tool,
+};
+
+/// Returns what it had to leave out, in words that continue a sentence.
+pub async fn check(workspace: &Workspace, object: &str) -> anyhow::Result<String> {
+    let (complaint, left_out) = match run(workspace, &["--heapallindexed"]).await? {
+        // That runs the functions of index expressions with no search path, which sound ones may need.
+        Some(Complaint { damage: None, error, in_function: true }) => {
+            (run(workspace, &[]).await?, format!(", but not its indexes against their tables: {error}"))
+        }
+        complaint => (complaint, String::new()),
+    };
+    match complaint {
+        None => Ok(left_out),
+        Some(Complaint { damage: Some(damage), .. }) => {
+            bail!(Damage(format!("{object} fails pg_amcheck: {damage}")))
+        }
+        Some(Complaint { error, .. }) => bail!("pg_amcheck cannot check {object}: {error}"),
+    }
+}
+
+async fn run(workspace: &Workspace, flags: &[&str]) -> anyhow::Result<Option<Complaint>> {
+    // Before 17, only this keeps users' event triggers from refusing the extension.
+    let options = tool::options(workspace).with("session_replication_role", "replica");
+    let mut command = tool::endpoint(workspace).client("pg_amcheck", &options);
+    // Only a verbose one prints errors' codes.
+    command.args(["--all", "--install-missing", "--verbose"]).args(flags);
+    let (mut running, mut lines) = tool::start(command, Stdio::null(), Signal::KILL)?;
+    let mut reader = Reader::default();
+    while let Some(line) = lines.next().await {
+        reader.note(&line);
+    }
+    match running.exit_status().await? {
+        Some(0) => Ok(None),
+        Some(_) => Ok(Some(reader.complaint)),
+        None => bail!("pg_amcheck was killed. Check the memory limit"),
+    }
+}
+
+/// The first damage, and the first other error. The output may have no end.
+#[derive(Debug, Default, PartialEq)]
+struct Complaint {
+    damage: Option<String>,
+    error: String,
+    in_function: bool,
+}
+
+#[derive(Default)]
+struct Reader {
+    complaint: Complaint,
+    /// The table or index that the next line is about.
+    heading: String,
+}
+
+impl Reader {
+    fn note(&mut self, line: &str) {
+        let Complaint { damage, error, in_function } = &mut self.complaint;
+        if line.starts_with("heap table \"") || line.starts_with("btree index \"") {
+            line.clone_into(&mut self.heading);
+            return;
+        }
+        let heading = std::mem::take(&mut self.heading);
+        let told = || format!("{heading} {line}").trim().to_owned();
+        // data_corrupted and index_corrupted. A table's faults are rows, each under the number of its block.
+        let is_corrupt = ["ERROR:  XX001:", "ERROR:  XX002:"].iter().any(|code| line.starts_with(code))
+            || heading.contains("\", block ");
+        if is_corrupt || line.starts_with("ERROR:") && is_evidence(line) {
+            damage.get_or_insert_with(told);
+        } else if line.starts_with("CONTEXT:") && line.contains(" function ") && !*in_function {
+            *in_function = true;
+            *error += &format!(" {line}");
+        } else if error.is_empty() && (!heading.is_empty() || line.contains("error: ")) {
+            *error = told();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(output: &str) -> Complaint {
+        let mut reader = Reader::default();
+        output.lines().for_each(|line| reader.note(line.trim()));
+        reader.complaint
+    }
+
+    #[test]
+    fn only_a_report_of_corruption_is_damage_wherever_it_stands() {
+        let unknown = "pg_amcheck: checking btree index \"app.public.i\"
+            btree index \"app.public.i\":
+                FATAL:  25P04: terminating connection due to transaction timeout
+                LOCATION:  ProcessInterrupts, postgres.c:3400\n";
+        assert_eq!(read(unknown).damage, None);
+        assert!(read(unknown).error.starts_with("btree index \"app.public.i\": FATAL:  25P04"));
+        for corrupt in [
+            "btree index \"app.public.j\":\n ERROR:  XX002: item order invariant violated\n",
+            "heap table \"app.public.t\", block 0, offset 2:\n xmin 7 precedes relation freeze threshold\n",
+        ] {
+            let damage = read(&[unknown, corrupt, unknown].concat()).damage;
+            assert_eq!(damage.unwrap(), corrupt.replace('\n', ""));
+        }
+    }
+}
