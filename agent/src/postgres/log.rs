@@ -1,6 +1,8 @@
-//! PostgreSQL's log, as lines of our own.
+//! PostgreSQL's log, as lines of our own, and without passwords' verifiers.
 
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+
+use super::verifiers;
 
 const ENTRY_BYTES: usize = 64 * 1024;
 const SEVERITIES: [&str; 8] = ["DEBUG", "INFO", "NOTICE", "LOG", "WARNING", "ERROR", "FATAL", "PANIC"];
@@ -26,7 +28,7 @@ pub struct Forwarder(Option<&'static str>);
 
 impl Forwarder {
     pub fn pass_on(&mut self, entry: &str) {
-        let (severity, entry) = (self.severity(entry), entry.trim_end());
+        let (severity, entry) = (self.severity(entry), verifiers::mask(entry.trim_end()));
         match severity {
             Some("ERROR" | "FATAL" | "PANIC") => tracing::error!(target: "postgres", severity, "{entry}"),
             Some("WARNING") => tracing::warn!(target: "postgres", severity, "{entry}"),
