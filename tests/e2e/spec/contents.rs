@@ -5,6 +5,87 @@ use super::*;
 const ODD: &str = "O'Neil \"X\": \\ é/日本; --";
 const PASSWORD: &str = " p'a\"s:s\\@/ wörd$$\n";
 
+async fn has_event(cluster: &Cluster, reason: &str, words: &str) -> Result<()> {
+    eventually(&format!("an Event {reason} says {words:?}"), async || {
+        let events = cluster.events(reason).await?;
+        ensure!(events.iter().any(|message| message.contains(words)), "{events:?}");
+        Ok(())
+    })
+    .await
+}
+
+/// Takes the superuser's login away and ends the agents' sessions, the primary's first. Status must say so.
+async fn lock_agents_out(cluster: &Cluster, pods: &[String]) -> Result<()> {
+    let mut sessions = Vec::new();
+    for pod in pods {
+        sessions.push(cluster.direct("superuser", pod).await?.connect().await?);
+    }
+    let agents = "FROM pg_stat_activity WHERE application_name = 'pgkeel'";
+    let is_out =
+        format!("SELECT NOT rolcanlogin AND NOT EXISTS (SELECT {agents}) FROM pg_roles WHERE oid = 10");
+    eventually("the agents are locked out", async || {
+        sessions[0].query("ALTER ROLE postgres NOLOGIN").await?;
+        for session in &sessions {
+            session.query(&format!("SELECT pg_terminate_backend(pid, 1000) {agents}")).await?;
+            ensure!(session.value(&is_out).await? == "t");
+        }
+        Ok(())
+    })
+    .await?;
+    let words = ["role \"postgres\" is not permitted to log in", "delete the primary's pod"];
+    assert_eq!(says(cluster, "Available", &words).await?.reason, "LockedOut");
+    assert_eq!(cluster.becomes("Stalled", true).await?.reason, "LockedOut");
+    Ok(())
+}
+
+#[test]
+fn what_sql_drops_comes_back_with_an_event_and_a_restart_ends_a_lockout() {
+    Test::new("dropped").elections(1).run(async |t| {
+        let shop = t.cluster("shop").ready().await?;
+        let root = Endpoint { database: "template1".into(), ..shop.superuser().await? };
+        root.query("DROP DATABASE app").await?;
+        says(&shop, "Provisioned", &["database \"app\": it has been dropped"]).await?;
+        root.query("DROP DATABASE postgres WITH (FORCE)").await?;
+        for name in ["Database \"postgres\"", "Database \"app\""] {
+            has_event(&shop, "DatabaseRecreated", name).await?;
+        }
+        shop.ready().await?;
+        lets_in(&shop.app().await?).await?;
+
+        lock_agents_out(&shop, &["shop-0".into()]).await?;
+        t.delete(Kind::POD, "shop-0").await?;
+        shop.ready().await?;
+        lets_in(&shop.superuser().await?).await
+    });
+}
+
+#[test]
+fn a_role_that_is_removed_while_no_agent_can_work_is_locked_by_the_next_primary() {
+    Test::new("lockout").elections(2).run(async |t| {
+        let shop = t.cluster("shop").replicas(2).spec(json!({"roles": [{"name": "report"}]})).ready().await?;
+        let before = shop.healthy().await?;
+        shop.superuser()
+            .await?
+            .query("ALTER ROLE postgres NOLOGIN; ALTER ROLE pgkeel_replication NOLOGIN")
+            .await?;
+        has_event(&shop, "AccessRestored", "alter role pgkeel_replication login").await?;
+        lets_in(&shop.direct("superuser", &shop.standbys().await?[0]).await?).await?;
+
+        let pods: Vec<_> = [before.primary.clone()].into_iter().chain(shop.standbys().await?).collect();
+        lock_agents_out(&shop, &pods).await?;
+        shop.edit(json!({"roles": []})).await?;
+        t.delete(Kind::POD, &before.primary).await?;
+        shop.successor(before.term).await?;
+        has_event(&shop, "RoleLocked", "\"report\"").await?;
+        shop.ready().await?;
+        let report = shop.direct("role-report", &shop.primary().await?).await?;
+        assert!(refusal(&report).await?.contains("is not permitted to log in"));
+
+        shop.edit(json!({"roles": [{"name": "report"}]})).await?;
+        lets_in(&report).await
+    });
+}
+
 #[test]
 fn roles_databases_and_extensions_follow_the_spec_and_each_fails_alone() {
     Test::new("contents").run(async |t| {
@@ -92,7 +173,9 @@ fn roles_databases_and_extensions_follow_the_spec_and_each_fails_alone() {
         assert_eq!(own.value(extensions).await?, "cube:public earthdistance:public pg_trgm:search");
         assert_eq!((own.value(version).await?, own.value(owner).await?), ("1.6".into(), "app".into()));
         assert_eq!(own.value("TABLE kept").await?, "1");
-        assert_eq!(shop.exec("shop-0", &["psql", &uri, "-Atc", both]).await?, format!("{longest}|{longest}"));
+        let locked = shop.exec("shop-0", &["psql", &uri, "-Atc", both]).await.unwrap_err();
+        assert!(format!("{locked:#}").contains("is not permitted to log in"), "{locked:#}");
+        has_event(&shop, "RoleLocked", &longest).await?;
         assert_eq!(shop.lives().await?, started);
 
         root.query("ALTER SCHEMA pgkeel OWNER TO app").await?;

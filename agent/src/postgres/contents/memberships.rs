@@ -1,76 +1,100 @@
-//! A role's memberships. A table notes those that came from the spec, so that only they are ever revoked.
-//! It changes in the same transaction as they do, and fails over with them.
+//! Roles' memberships. A table notes those that came from the spec, so that only they are ever revoked.
 
-use anyhow::ensure;
-use pgkeel_common::agent::Problem;
-use pgkeel_common::api::Privileges;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{failure, roles::REASON};
-use crate::postgres::sql::{Session, identifier, literal};
+use anyhow::anyhow;
+use pgkeel_common::{
+    agent::{Problem, Role},
+    conditions::ROLE_FAILED,
+};
 
-const TABLE: &str = "pgkeel.memberships";
+use super::{failure, notes::Table};
+use crate::postgres::sql::{Row, Session, identifier, literal};
 
-pub async fn set(session: &Session, member: &str, privileges: &Privileges) -> Vec<Problem> {
-    let revoked = revoke_others(session, member, &privileges.member_of).await;
-    let mut problems = Vec::from_iter(failure(REASON, format!("revoke a role from {member:?}"), revoked));
-    for group in &privileges.member_of {
-        let granted = grant(session, member, group, privileges.inherit()).await;
-        problems.extend(failure(REASON, format!("make role {member:?} a member of {group:?}"), granted));
-    }
-    problems
+const NOTES: Table =
+    Table { name: "pgkeel.memberships", columns: "member name, role name, primary key (member, role)" };
+
+/// From 16, each membership keeps the attribute that its member had when it was granted, and there is one for each
+/// grantor. A superuser's grant counts as the first superuser's.
+const GRANTED_FROM_16: &str = "select pg_get_userbyid(member), pg_get_userbyid(roleid), inherit_option \
+    from pg_auth_members where grantor = 10";
+const GRANTED: &str = "select pg_get_userbyid(member), pg_get_userbyid(roleid), null from pg_auth_members";
+
+/// A member, and its group.
+type Pair = (String, String);
+
+fn pair(row: &Row) -> Option<Pair> {
+    row.get(0).zip(row.get(1))
 }
 
-/// A table that a lesser role made could run its code as the superuser.
-async fn check_schema(session: &Session) -> anyhow::Result<()> {
-    let theirs = "select from pg_namespace n join pg_roles r on r.oid = nspowner where nspname = 'pgkeel' and not rolsuper";
-    ensure!(
-        !session.any(theirs).await?,
-        "the schema pgkeel in the database postgres is not a superuser's. Rename or drop it"
-    );
-    Ok(())
-}
-
-async fn grant(session: &Session, member: &str, group: &str, inherit: bool) -> anyhow::Result<()> {
-    if !session.any("select from pg_namespace where nspname = 'pgkeel'").await? {
-        session.run("create schema pgkeel").await?;
-    }
-    check_schema(session).await?;
-    session
-        .run(&format!(
-            "create table if not exists {TABLE} (member name, role name, primary key (member, role))"
-        ))
-        .await?;
-    // From 16, each membership keeps the attribute that its member had when it was granted.
+pub async fn sync(session: &Session, roles: &[Role]) -> anyhow::Result<Vec<Problem>> {
     let is_recent = session.value::<u32>("show server_version_num").await? >= 160_000;
-    let option = if is_recent { format!("with inherit {inherit}") } else { String::new() };
+    let existing = BTreeSet::from_iter(session.texts("select rolname from pg_roles").await?);
+    let granted = session.rows(if is_recent { GRANTED_FROM_16 } else { GRANTED }).await?;
+    let granted: BTreeMap<_, _> = granted.iter().filter_map(|row| Some((pair(row)?, row.is(2)))).collect();
+    let noted: BTreeSet<_> = match NOTES.rows(session).await {
+        Ok(rows) => rows.iter().filter_map(pair).collect(),
+        Err(error) => {
+            return Ok(Vec::from_iter(failure(ROLE_FAILED, "check memberships".into(), Err(error))));
+        }
+    };
+
+    let mut problems = Vec::new();
+    for Role { name, privileges, .. } in roles.iter().filter(|role| existing.contains(&role.name)) {
+        let Some(privileges) = privileges else { continue };
+        let of_member = noted.range((name.clone(), String::new())..).take_while(|(member, _)| member == name);
+        for (_, group) in of_member.filter(|(_, group)| !privileges.member_of.contains(group)) {
+            let revoked = revoke(session, name, group, existing.contains(group)).await;
+            problems.extend(failure(ROLE_FAILED, format!("revoke {group:?} from role {name:?}"), revoked));
+        }
+        let inherit = is_recent.then_some(privileges.inherit());
+        for group in &privileges.member_of {
+            let pair = (name.clone(), group.clone());
+            let agrees =
+                granted.get(&pair).is_some_and(|present| inherit.is_none_or(|wanted| wanted == *present));
+            let result = match existing.contains(group) {
+                true if agrees && noted.contains(&pair) => continue,
+                true => grant(session, name, group, inherit).await,
+                false => Err(anyhow!("role {group:?} does not exist")),
+            };
+            problems.extend(failure(
+                ROLE_FAILED,
+                format!("make role {name:?} a member of {group:?}"),
+                result,
+            ));
+        }
+    }
+    Ok(problems)
+}
+
+async fn grant(session: &Session, member: &str, group: &str, inherit: Option<bool>) -> anyhow::Result<()> {
     let statements = format!(
-        "grant {} to {} {option}; \
-         insert into {TABLE} values ({}, {}) on conflict do nothing",
+        "grant {} to {} {}; insert into {} values ({}, {}) on conflict do nothing",
         identifier(group),
         identifier(member),
+        inherit.map(|inherit| format!("with inherit {inherit}")).unwrap_or_default(),
+        NOTES.name,
         literal(member),
         literal(group),
     );
-    session.run(&statements).await
+    NOTES.write(session, &statements).await
 }
 
-async fn revoke_others(session: &Session, member: &str, wanted: &[String]) -> anyhow::Result<()> {
-    if !session.any(&format!("select where to_regclass('{TABLE}') is not null")).await? {
-        return Ok(());
-    }
-    check_schema(session).await?;
-    let noted = format!("from {TABLE} where member = {}", literal(member));
-    for row in session.rows(&format!("select role, role in (select rolname from pg_roles) {noted}")).await? {
-        let Some(group) = row.get::<String>(0).filter(|group| !wanted.contains(group)) else { continue };
-        let revoke = format!("revoke {} from {};", identifier(&group), identifier(member));
-        let revoke = if row.is(1) { revoke.as_str() } else { "" };
-        session.run(&format!("{revoke} delete {noted} and role = {}", literal(&group))).await?;
-    }
-    Ok(())
+async fn revoke(session: &Session, member: &str, group: &str, exists: bool) -> anyhow::Result<()> {
+    let revoke = exists.then(|| format!("revoke {} from {};", identifier(group), identifier(member)));
+    let forget = format!(
+        "delete from {} where member = {} and role = {}",
+        NOTES.name,
+        literal(member),
+        literal(group)
+    );
+    NOTES.write(session, &format!("{} {forget}", revoke.unwrap_or_default())).await
 }
 
 #[cfg(test)]
 mod tests {
+    use pgkeel_common::api::Privileges;
+
     use super::*;
     use crate::{postgres::tests::Database, released::FIRST};
 
@@ -84,7 +108,9 @@ mod tests {
         session.run(&FIRST.text("memberships/table.sql")).await.unwrap();
 
         let member_of = vec!["added".into(), "staff".into()];
-        assert_eq!(set(&session, "report", &Privileges { member_of, ..Privileges::default() }).await, []);
+        let privileges = Some(Privileges { member_of, ..Privileges::default() });
+        let report = Role { name: "report".into(), password: String::new(), privileges };
+        assert_eq!(sync(&session, &[report]).await.unwrap(), []);
         let held =
             "select roleid::regrole::text from pg_auth_members where member = 'report'::regrole order by 1";
         assert_eq!(session.texts(held).await.unwrap(), ["added", "by_hand", "staff"]);

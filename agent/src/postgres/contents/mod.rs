@@ -1,90 +1,164 @@
 //! What a primary holds on the spec's behalf: roles, memberships, databases and extensions.
 //!
-//! Each is set once in an epoch, and again when its wish changes. One that fails is a problem of its own, is
-//! tried again, and holds up no other. Nothing is ever dropped.
+//! They are compared with the catalog again and again, and only a difference is written. One that fails is a
+//! problem of its own, is tried again, and holds up no other. Nothing is ever dropped.
 
 mod databases;
+mod extensions;
 mod memberships;
+mod notes;
+mod password;
+mod removed;
+mod replication;
 mod roles;
+mod schedule;
+#[cfg(test)]
+mod tests;
 
-use std::time::Duration;
+use std::mem;
 
-use pgkeel_common::agent::{Config, Problem};
-use pgkeel_common::api::Database;
+use pgkeel_common::{
+    agent::{Config, Correction, Problem, REPLICATION_ROLE, RemovedRole, Role},
+    api::Database,
+    conditions::{DATABASE_FAILED, ROLE_FAILED},
+};
 use tokio::{task::JoinHandle, time::Instant};
 
-use self::{databases::Outcome, roles::Roles};
-use super::sql::{Session, explain};
-
-const RETRY: Duration = Duration::from_secs(2);
+use self::{databases::Databases, roles::Roles, schedule::Schedule};
+pub use self::{databases::recreated, removed::end_sessions_of};
+use super::sql::{Endpoint, MAINTENANCE_DATABASE, Session, explain};
 
 #[derive(Default)]
 pub struct Contents {
     epoch: u64,
     roles: Roles,
-    role_problems: Vec<Problem>,
-    /// The databases that the last pass was for, and when and how it ended.
-    passed: Option<(Vec<Database>, Instant, Outcome)>,
+    role_schedule: Schedule<(Vec<Role>, Vec<RemovedRole>)>,
+    databases: Databases,
+    database_schedule: Schedule<Vec<Database>>,
     /// Databases and extensions can take minutes, so they are made beside the chores.
-    pass: Option<(Vec<Database>, JoinHandle<Outcome>)>,
+    pass: Option<JoinHandle<Pass>>,
+    corrections: Vec<Correction>,
+}
+
+#[derive(Debug, Default)]
+struct Outcome {
+    problems: Vec<Problem>,
+    corrections: Vec<Correction>,
+}
+
+struct Pass {
+    wanted: Vec<Database>,
+    databases: Databases,
+    outcome: Outcome,
+    result: anyhow::Result<()>,
 }
 
 impl Contents {
     /// Says whether everything has been tried at least once.
-    pub async fn advance(&mut self, epoch: u64, config: &Config) -> anyhow::Result<bool> {
+    pub async fn advance(&mut self, epoch: u64, config: &Config) -> bool {
         if epoch != self.epoch {
-            self.pass.iter().for_each(|(_, task)| task.abort());
-            *self = Self { epoch, ..Self::default() };
+            self.pass.iter().for_each(JoinHandle::abort);
+            *self = Self { epoch, corrections: self.take_corrections(), ..Self::default() };
         }
-        self.roles.forget_all_but(&config.roles);
-        if !self.roles.are_set(&config.roles) {
-            self.role_problems = self.roles.set(&open("postgres").await?, &config.roles).await;
-        } else {
-            self.role_problems.clear();
+        let (endpoint, roles) = (Endpoint::local(), (config.roles.clone(), config.removed_roles.clone()));
+        if self.role_schedule.is_due(&roles, Instant::now()) {
+            let mut outcome = Outcome::default();
+            let result = sync_roles(&endpoint, &mut self.roles, config, &mut outcome).await;
+            let result = self.conclude(ROLE_FAILED, "roles", outcome, result);
+            self.role_schedule.note(roles.clone(), result, Instant::now());
         }
-        if self.pass.as_ref().is_some_and(|(_, task)| task.is_finished()) {
+        // Databases need their owners.
+        if !self.role_schedule.has_result_for(&roles) {
+            return false;
+        }
+        if self.pass.as_ref().is_some_and(JoinHandle::is_finished) {
             self.progress().await;
         }
         let wanted = databases::with_app(&config.databases);
-        let passed = self.passed.as_ref().filter(|(databases, ..)| *databases == wanted);
-        let due = match passed {
-            None => wanted.clone(),
-            Some((_, ended, outcome)) if ended.elapsed() >= RETRY => outcome.unfinished.clone(),
-            Some(_) => Vec::new(),
-        };
-        if self.pass.is_none() && !due.is_empty() {
-            self.pass = Some((wanted, tokio::spawn(databases::set(due))));
+        let is_complete = self.database_schedule.has_result_for(&wanted);
+        if self.pass.is_none() && self.database_schedule.is_due(&wanted, Instant::now()) {
+            let (mut databases, mut outcome) = (mem::take(&mut self.databases), Outcome::default());
+            self.pass = Some(tokio::spawn(async move {
+                let result = databases.sync(&endpoint, &wanted, Instant::now(), &mut outcome).await;
+                Pass { wanted, databases, outcome, result }
+            }));
         }
-        Ok(passed.is_some())
+        is_complete
     }
 
     /// Ends when a pass over the databases has.
     pub async fn progress(&mut self) {
-        let Some((databases, task)) = &mut self.pass else { return std::future::pending().await };
-        self.passed = task.await.ok().map(|outcome| (databases.clone(), Instant::now(), outcome));
+        let Some(task) = &mut self.pass else { return std::future::pending().await };
+        if let Ok(Pass { wanted, databases, outcome, result }) = task.await {
+            let result = self.conclude(DATABASE_FAILED, "databases", outcome, result);
+            self.database_schedule.note(wanted, result, Instant::now());
+            self.databases = databases;
+        }
         self.pass = None;
     }
 
+    fn conclude(
+        &mut self,
+        reason: &str,
+        what: &str,
+        outcome: Outcome,
+        result: anyhow::Result<()>,
+    ) -> Result<Vec<Problem>, Problem> {
+        self.corrections.extend(outcome.corrections);
+        let unreadable = failure(reason, format!("compare the {what} with the catalog"), result);
+        unreadable.inspect(|problem| tracing::warn!("{}", problem.message)).map_or(Ok(outcome.problems), Err)
+    }
+
     pub fn problems(&self) -> Vec<Problem> {
-        let databases = self.passed.iter().flat_map(|(.., outcome)| &outcome.problems);
-        self.role_problems.iter().chain(databases).cloned().collect()
+        self.role_schedule.problems.iter().chain(&self.database_schedule.problems).cloned().collect()
+    }
+
+    /// Those since the last call.
+    pub fn take_corrections(&mut self) -> Vec<Correction> {
+        mem::take(&mut self.corrections)
     }
 }
 
 /// One attempt at everything. What fails is left for the primary to report.
 pub async fn attempt(config: &Config) -> anyhow::Result<()> {
-    Roles::default().set(&open("postgres").await?, &config.roles).await;
-    databases::set(databases::with_app(&config.databases)).await;
+    let (endpoint, outcome) = (Endpoint::local(), &mut Outcome::default());
+    sync_roles(&endpoint, &mut Roles::default(), config, outcome).await?;
+    Databases::default()
+        .sync(&endpoint, &databases::with_app(&config.databases), Instant::now(), outcome)
+        .await
+}
+
+/// An error if the catalog cannot be read at the moment.
+async fn sync_roles(
+    endpoint: &Endpoint,
+    roles: &mut Roles,
+    config: &Config,
+    outcome: &mut Outcome,
+) -> anyhow::Result<()> {
+    let session = open_maintenance(endpoint).await?;
+    // `pg_stat_activity` would show a verifier, and so would the log of a deadlock or a crash.
+    session.run("set track_activities = off").await?;
+    let result = replication::sync(&session, outcome).await;
+    outcome.problems.extend(failure(ROLE_FAILED, format!("set up role {REPLICATION_ROLE}"), result));
+    roles.sync(&session, &config.roles, outcome).await?;
+    let result = removed::lock(&session, &config.removed_roles, outcome).await;
+    outcome.problems.extend(failure(ROLE_FAILED, "lock removed roles".into(), result));
+    // After every role, because a group may come later in the list than its members.
+    outcome.problems.extend(memberships::sync(&session, &config.roles).await?);
     Ok(())
+}
+
+async fn open_maintenance(endpoint: &Endpoint) -> anyhow::Result<Session> {
+    let session = prepare(endpoint.open_in(MAINTENANCE_DATABASE).await.map_err(explain)?).await?;
+    // Before 17, only this keeps users' event triggers from refusing our tables and grants.
+    session.run("set session_replication_role = replica").await?;
+    Ok(session)
 }
 
 /// A client's lock fails one statement, and not all that come after it. Names are stored as the bytes that
 /// clients log in with, whatever the database's encoding.
-async fn open(database: &str) -> anyhow::Result<Session> {
-    let session = Session::open_in(database).await.map_err(explain)?;
-    let prepare = "set lock_timeout = '1s'; set client_encoding = SQL_ASCII; \
-        select set_config(name, '0', false) from pg_settings where name = 'transaction_timeout'";
-    session.run(prepare).await?;
+async fn prepare(session: Session) -> anyhow::Result<Session> {
+    session.run("set lock_timeout = '1s'; set client_encoding = SQL_ASCII").await?;
     Ok(session)
 }
 

@@ -2,111 +2,140 @@
 
 use std::collections::BTreeMap;
 
-use pgkeel_common::agent::{Problem, REPLICATION_ROLE, Role, SUPERUSER};
-use pgkeel_common::api::Privileges;
-use pgkeel_common::conditions::ROLE_FAILED;
+use pgkeel_common::{
+    agent::{Correction, CorrectionKind, Role, SUPERUSER},
+    conditions::ROLE_FAILED,
+};
 use postgres_protocol::password::scram_sha_256;
+use tokio::task::spawn_blocking;
 
-use super::{failure, memberships};
-use crate::postgres::sql::{Session, identifier, literal};
+use super::{Outcome, failure, password};
+use crate::postgres::sql::{Row, Session, identifier, literal};
 
-pub const REASON: &str = ROLE_FAILED;
+const SWITCHES: [&str; 7] =
+    ["login", "superuser", "createdb", "createrole", "inherit", "replication", "bypassrls"];
+/// The switches come first, in their order.
+const CATALOG: &str = "select rolcanlogin, rolsuper, rolcreatedb, rolcreaterole, rolinherit, rolreplication, \
+    rolbypassrls, rolconnlimit, rolvaliduntil < 'infinity', rolpassword, rolname from pg_authid";
 
-/// What `pg_rewind` calls, so that it needs no superuser.
-const REWIND_FUNCTIONS: &str = "pg_ls_dir(text, boolean, boolean), pg_stat_file(text, boolean), \
-    pg_read_binary_file(text), pg_read_binary_file(text, bigint, bigint, boolean)";
-
-/// What has been set, so that one role's change or failure rewrites no other.
+/// A role in the catalog.
 #[derive(Default)]
-pub struct Roles {
-    has_replication: bool,
-    defined: BTreeMap<String, Role>,
-    granted: BTreeMap<String, Privileges>,
+struct Present {
+    switches: [bool; 7],
+    connection_limit: i32,
+    expires: bool,
+    verifier: String,
 }
+
+impl Present {
+    fn of(row: &Row) -> Option<(String, Self)> {
+        let (switches, verifier) =
+            (std::array::from_fn(|column| row.is(column)), row.get(9).unwrap_or_default());
+        Some((row.get(10)?, Self { switches, connection_limit: row.get(7)?, expires: row.is(8), verifier }))
+    }
+}
+
+/// Each role's entry and verifier when it last agreed with the catalog. It spares us hashing the password again.
+#[derive(Default)]
+pub struct Roles(BTreeMap<String, (Role, String)>);
 
 impl Roles {
-    pub fn are_set(&self, roles: &[Role]) -> bool {
-        self.has_replication && roles.iter().all(|role| self.is_defined(role) && self.is_granted(role))
-    }
-
-    fn is_defined(&self, role: &Role) -> bool {
-        self.defined.get(&role.name) == Some(role)
-    }
-
-    fn is_granted(&self, role: &Role) -> bool {
-        self.granted.get(&role.name) == role.privileges.as_ref()
-    }
-
-    pub async fn set(&mut self, session: &Session, roles: &[Role]) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        if !self.has_replication {
-            let result = replication_role(session).await;
-            self.has_replication = result.is_ok();
-            problems.extend(failure(REASON, format!("set up role {REPLICATION_ROLE}"), result));
-        }
+    /// An error if the catalog cannot be read at the moment.
+    pub async fn sync(
+        &mut self,
+        session: &Session,
+        roles: &[Role],
+        outcome: &mut Outcome,
+    ) -> anyhow::Result<()> {
+        let catalog: BTreeMap<_, _> = session.rows(CATALOG).await?.iter().filter_map(Present::of).collect();
+        self.0.retain(|_, (agreed, _)| roles.contains(agreed));
+        let mut changed_in_sql = Vec::new();
         for role in roles {
-            if self.is_defined(role) {
-                continue;
+            let had_agreed = self.0.contains_key(&role.name);
+            let result = self.sync_one(session, role, catalog.get(&role.name)).await;
+            if had_agreed && let Ok(changes @ [_, ..]) = result.as_deref() {
+                changed_in_sql.push(format!("{:?} ({})", role.name, changes.join(", ")));
             }
-            self.defined.remove(&role.name);
-            let result = define(session, role).await;
-            self.defined.extend(result.is_ok().then(|| (role.name.clone(), role.clone())));
-            problems.extend(failure(REASON, format!("set up role {:?}", role.name), result));
+            outcome.problems.extend(failure(
+                ROLE_FAILED,
+                format!("set up role {:?}", role.name),
+                result.map(drop),
+            ));
         }
-        // After every role, because a group may come later in the list than its members.
-        for role in roles {
-            let is_due = self.is_defined(role) && !self.is_granted(role);
-            let Some(privileges) = role.privileges.as_ref().filter(|_| is_due) else { continue };
-            self.granted.remove(&role.name);
-            let failed = memberships::set(session, &role.name, privileges).await;
-            self.granted.extend(failed.is_empty().then(|| (role.name.clone(), privileges.clone())));
-            problems.extend(failed);
+        if !changed_in_sql.is_empty() {
+            let message = format!(
+                "Roles were changed in SQL. Change the spec or a password's Secret instead. Put back: {}.",
+                changed_in_sql.join(", ")
+            );
+            outcome.corrections.push(Correction::now(CorrectionKind::RoleRestored, &message));
         }
-        problems
+        Ok(())
     }
 
-    /// A role that leaves the spec may be dropped, and must be made again if it returns.
-    pub fn forget_all_but(&mut self, roles: &[Role]) {
-        self.defined.retain(|name, _| roles.iter().any(|role| role.name == *name));
-        self.granted.retain(|name, _| self.defined.contains_key(name));
+    /// Returns what it has changed.
+    async fn sync_one(
+        &mut self,
+        session: &Session,
+        role: &Role,
+        present: Option<&Present>,
+    ) -> anyhow::Result<Vec<String>> {
+        let stored = present.map(|present| present.verifier.clone()).unwrap_or_default();
+        let is_known = self.0.get(&role.name).is_some_and(|(_, verifier)| *verifier == stored);
+        let verifier = if is_known || role.password.is_empty() {
+            stored.clone()
+        } else {
+            let (password, stored) = (role.password.clone(), stored.clone());
+            let keep_or_make = move || {
+                if password::matches(&password, &stored) {
+                    stored
+                } else {
+                    scram_sha_256(password.as_bytes())
+                }
+            };
+            spawn_blocking(keep_or_make).await?
+        };
+        let mut changes = differences(role, present);
+        let mut options = changes.join(" ");
+        if verifier != stored {
+            // Only the verifier is sent, so the password is in no statement.
+            options += &format!(" password {}", literal(&verifier));
+            changes.push("password".into());
+        }
+        if !changes.is_empty() {
+            let verb = if present.is_some() { "alter" } else { "create" };
+            session.run(&format!("{verb} role {} {options}", identifier(&role.name))).await?;
+        }
+        self.0.insert(role.name.clone(), (role.clone(), verifier));
+        Ok(if present.is_some() { changes } else { vec!["created again".into()] })
     }
 }
 
-async fn create_or_alter(session: &Session, name: &str, options: &str) -> anyhow::Result<()> {
-    let exists = session.any(&format!("select from pg_roles where rolname = {}", literal(name))).await?;
-    let verb = if exists { "alter" } else { "create" };
-    session.run(&format!("{verb} role {} {options}", identifier(name))).await
-}
-
-async fn replication_role(session: &Session) -> anyhow::Result<()> {
-    create_or_alter(session, REPLICATION_ROLE, "login replication password null").await?;
-    session.run(&format!("grant execute on function {REWIND_FUNCTIONS} to {REPLICATION_ROLE}")).await
-}
-
-async fn define(session: &Session, role: &Role) -> anyhow::Result<()> {
-    // The source of a promoted standby cluster may have had no such superuser.
-    let built_in = if role.name == SUPERUSER { "login superuser" } else { "login" };
-    let mut options = role.privileges.as_ref().map_or(built_in.to_owned(), attributes);
-    if !role.password.is_empty() {
-        // Only the verifier is sent, so the password is in no statement.
-        let password = role.password.clone();
-        let verifier = tokio::task::spawn_blocking(move || scram_sha_256(password.as_bytes())).await?;
-        options += &format!(" password {}", literal(&verifier));
+/// The options of `ALTER ROLE` that lead from the attributes that are `present` to those of the spec.
+fn differences(role: &Role, present: Option<&Present>) -> Vec<String> {
+    let wanted: &[bool] = match &role.privileges {
+        Some(it) => &[
+            it.login(),
+            it.superuser,
+            it.createdb,
+            it.createrole,
+            it.inherit(),
+            it.replication,
+            it.bypassrls,
+        ],
+        // The source of a promoted standby cluster may have had no such superuser.
+        None if role.name == SUPERUSER => &[true, true],
+        None => &[true],
+    };
+    let switches =
+        wanted.iter().enumerate().filter(|&(at, &on)| present.is_none_or(|it| it.switches[at] != on));
+    let mut options: Vec<_> =
+        switches.map(|(at, &on)| format!("{}{}", if on { "" } else { "no" }, SWITCHES[at])).collect();
+    let limit = role.privileges.as_ref().map(|privileges| privileges.connection_limit());
+    let limit = limit.filter(|&limit| present.is_none_or(|present| present.connection_limit != limit));
+    options.extend(limit.map(|limit| format!("connection limit {limit}")));
+    // An upgrade's check logs in with this password.
+    if role.name == SUPERUSER && present.is_some_and(|present| present.expires) {
+        options.push("valid until 'infinity'".into());
     }
-    create_or_alter(session, &role.name, &options).await
-}
-
-/// Every one of them, so that what leaves the spec is taken away.
-fn attributes(privileges: &Privileges) -> String {
-    let switches = [
-        ("login", privileges.login()),
-        ("superuser", privileges.superuser),
-        ("createdb", privileges.createdb),
-        ("createrole", privileges.createrole),
-        ("inherit", privileges.inherit()),
-        ("replication", privileges.replication),
-        ("bypassrls", privileges.bypassrls),
-    ];
-    let switches = switches.map(|(name, on)| format!("{}{name}", if on { "" } else { "no" }));
-    format!("{} connection limit {}", switches.join(" "), privileges.connection_limit())
+    options
 }

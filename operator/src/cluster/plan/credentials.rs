@@ -1,7 +1,9 @@
 //! Certificates and passwords. Each is made once, stored in a Secret of its own, and copied from there.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::agent::{APP, Role, SUPERUSER, ServerCertificate};
+use pgkeel_common::agent::{APP, RemovedRole, Role, SUPERUSER, ServerCertificate};
 use pgkeel_common::api::{self, PasswordSecretRef, PgClusterSpec};
 
 use super::{Action, Plan, Wait, objects, tls};
@@ -13,10 +15,14 @@ use crate::cluster::render::services;
 use crate::cluster::world::{World, secret_text};
 use crate::settings::Settings;
 
+/// As many as a spec can list, so that no edit is too large.
+const REMOVED_ROLES_KEPT: usize = 500;
+
 pub struct Credentials {
     pub certificates: Certificates,
     pub server_certificate: Option<ServerCertificate>,
     pub roles: Vec<Role>,
+    pub removed_roles: Vec<RemovedRole>,
 }
 
 /// `None` until the agents can be given all that they need to start.
@@ -79,7 +85,27 @@ pub fn decide(
         0..0,
         built_in.map(|(name, password)| Role { name: name.into(), password, privileges: None }),
     );
-    Some(Credentials { certificates: certificates?, server_certificate, roles })
+    let removed_roles = removed_roles(world, spec);
+    Some(Credentials { certificates: certificates?, server_certificate, roles, removed_roles })
+}
+
+/// The roles that have left the spec, newest first. The agents' Secret remembers them, for a primary that is down
+/// during the edit, or that has lost the lock in a failover.
+fn removed_roles(world: &World, spec: &PgClusterSpec) -> Vec<RemovedRole> {
+    let (told, earlier) =
+        world.config().map(|config| (config.roles, config.removed_roles)).unwrap_or_default();
+    let told = told.into_iter().filter(|role| role.privileges.is_some()).map(|role| role.name);
+    // That Secret may have been deleted.
+    let accepted = world.accepted_spec().into_iter().flat_map(|spec| spec.roles).map(|role| role.name);
+    let metadata = &world.cluster.metadata;
+    let removal =
+        format!("{}/{}", metadata.uid.as_deref().unwrap_or_default(), metadata.generation.unwrap_or(0));
+    let is_new = |name: &String| earlier.iter().all(|role| role.name != *name);
+    let new: BTreeSet<_> = told.chain(accepted).filter(is_new).collect();
+    let all = new.into_iter().map(|name| RemovedRole { name, removal: removal.clone() }).chain(earlier);
+    all.filter(|removed| spec.roles.iter().all(|role| role.name != removed.name))
+        .take(REMOVED_ROLES_KEPT)
+        .collect()
 }
 
 fn referenced(world: &World, role: &str, reference: &PasswordSecretRef, plan: &mut Plan) -> Option<String> {
@@ -136,5 +162,28 @@ fn publish(world: &World, name: &str, login: Login, password: Option<&str>, plan
             let secret = secret.at_version(live.and_then(|live| live.metadata.resource_version.as_deref()));
             plan.push(Action::GeneratePassword { secret, login }, None);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::cluster::fixture::Sim;
+
+    #[test]
+    fn the_agents_are_told_of_a_removed_role_until_it_returns() {
+        let mut sim = Sim::healthy(json!({"roles": [{"name": "a"}, {"name": "b"}]}));
+        let mut removed_after = |roles| {
+            sim.edit(json!({"roles": roles}));
+            sim.converge();
+            sim.world.config().unwrap().removed_roles
+        };
+        let first = removed_after(json!([{"name": "b"}]));
+        assert_eq!(Vec::from_iter(first.iter().map(|role| role.name.as_str())), ["a"]);
+        assert_eq!(removed_after(json!([{"name": "b"}, {"name": "c"}])), first);
+        assert_eq!(removed_after(json!([{"name": "a"}, {"name": "b"}, {"name": "c"}])), []);
+        let again = removed_after(json!([{"name": "b"}, {"name": "c"}]));
+        assert!(again[0].name == "a" && again[0].removal != first[0].removal, "{again:?}");
     }
 }
