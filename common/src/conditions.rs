@@ -58,6 +58,8 @@ pub const EXTENSION_FAILED: &str = "ExtensionFailed";
 pub const BAD_SETTING: &str = "BadSetting";
 /// PostgreSQL has refused the rules in `hba`, and runs on the earlier ones.
 pub const BAD_HBA: &str = "BadHba";
+/// PostgreSQL turns the agent's own sessions away.
+pub const LOCKED_OUT: &str = "LockedOut";
 /// The primary no longer hears some standbys.
 pub const STANDBY_LOST: &str = "StandbyLost";
 /// The volume holds another database.

@@ -63,7 +63,7 @@ impl Take<'_> {
             Method::Physical => self.physical(&archive, &id, &identity.info).await?,
             Method::Dump => {
                 self.refuse_closed_databases().await?;
-                (self.stream(&archive, &id, tools::dump(major)).await?.0, None, Timestamp::now())
+                (self.stream(&archive, &id, tools::dump().await?).await?.0, None, Timestamp::now())
             }
         };
         let (name, method) = (self.order.name.clone(), self.order.method);

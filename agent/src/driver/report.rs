@@ -62,6 +62,7 @@ impl Standing<'_> {
             awaited,
             problems: self.problems(state),
             elections: self.elections.to_vec(),
+            corrections: self.findings.corrections.clone(),
             ..blank_report()
         };
         Notice { report, role: self.role() }
@@ -88,6 +89,7 @@ impl Standing<'_> {
             _ if *self.wait == Wait::ForeignData => State::Blocked,
             _ if self.sensed.serves => State::Primary,
             _ if self.sensed.streams && self.own.data.is_whole() => State::Streaming,
+            _ if self.findings.locked_out.is_some() => State::Blocked,
             _ if self.record.is_some_and(|record| record.election().is_some()) => State::Electing,
             (_, Stance::Following | Stance::Fenced(_) | Stance::Diverged) => State::Disconnected,
             _ => State::Starting,
@@ -100,7 +102,10 @@ impl Standing<'_> {
         let own = [self.waiting(), self.disk_full(), self.hunger()].into_iter().flatten().map(problem);
         let failures = self.failures.iter().filter(|_| !works);
         let told = failures.chain(&self.unreadable).chain(&self.findings.problems).cloned();
-        own.chain(told).chain(self.standbys_lost().map(problem)).collect()
+        own.chain(self.findings.locked_out.clone())
+            .chain(told)
+            .chain(self.standbys_lost().map(problem))
+            .collect()
     }
 
     fn waiting(&self) -> Option<(&'static str, String)> {

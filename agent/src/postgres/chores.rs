@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use pgkeel_common::agent::Problem;
+use pgkeel_common::agent::{Correction, Problem};
 use pgkeel_protocol::{Lsn, Ordinal, Timeline};
 use tokio::{sync::watch, time::sleep};
 
@@ -53,6 +53,8 @@ pub struct Findings {
     /// Only limits that were lowered are pending, and this is the primary.
     pub lowers_limits: bool,
     pub problems: Vec<Problem>,
+    pub locked_out: Option<Problem>,
+    pub corrections: Vec<Correction>,
     pub supply: Option<Supply>,
     /// The outcome of asking the primary for a stream, while stuck.
     pub knock: Option<Result<(), String>>,
@@ -63,6 +65,8 @@ pub async fn run(
     mut duties: watch::Receiver<Duty>,
     findings: watch::Sender<Findings>,
 ) {
+    tokio::spawn(super::lockout::watch(postgres.clone(), findings.clone()));
+    tokio::spawn(super::stat_statements::watch(postgres.clone()));
     let (mut setups, mut addresses) = (postgres.setup.clone(), postgres.peers.addresses.subscribe());
     let mut chores =
         Chores { postgres: &postgres, findings: &findings, checked: None, contents: Contents::default() };
@@ -173,8 +177,10 @@ impl Chores<'_> {
         let InForce { mut problems, pending_restart, lowers_limits, held } = in_force;
         let mut is_complete = true;
         if primary {
-            is_complete = self.contents.advance(epoch, &setup.config).await?;
+            is_complete = self.contents.advance(epoch, &setup.config).await;
             problems.extend(self.contents.problems());
+            let corrections = self.contents.take_corrections();
+            self.find(|findings| Correction::append(&mut findings.corrections, corrections));
         }
         self.find(|findings| {
             findings.checked = true;

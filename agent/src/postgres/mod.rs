@@ -11,6 +11,7 @@ pub mod files;
 mod first_run;
 pub mod history;
 mod in_force;
+mod lockout;
 pub mod log;
 pub mod monitor;
 pub mod primary;
@@ -22,7 +23,9 @@ pub mod source;
 pub mod sql;
 pub mod stand_in;
 mod standby;
+mod stat_statements;
 pub mod swap;
+mod verifiers;
 mod wal;
 
 #[cfg(test)]
@@ -84,6 +87,7 @@ impl Postgres {
     ) -> Self {
         let data = volume.data_dir(setup.borrow().config.major);
         stand_in::load(&volume);
+        sql::set_major(setup.borrow().config.major);
         Self {
             me,
             volume,

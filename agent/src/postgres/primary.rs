@@ -31,6 +31,7 @@ impl Postgres {
         self.configure(|mode| (mode.list, mode.shut) = (list, false)).await?;
         tokio::select! {
             promoted = self.recovery_ends() => promoted?,
+            () = self.promoted_and_locked_out() => self.restart_to_undo_lockout().await?,
             () = self.gone() => bail!("PostgreSQL stopped during its promotion"),
         }
         self.mode.send_modify(|mode| mode.floor = Default::default());
@@ -65,6 +66,7 @@ impl Postgres {
     pub async fn resume(&self, list: SyncList) -> anyhow::Result<History> {
         let history = self.on_disk(|_, wal| wal.newest()).await?;
         self.mode.send_replace(Mode { list, ..Mode::default() });
+        self.undo_noted_lockout().await?;
         self.start(false).await?;
         Ok(history::shorten(history))
     }

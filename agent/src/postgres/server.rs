@@ -56,6 +56,7 @@ impl Postgres {
                 files::remove(&data.join(name))?;
             }
             files::undo_alter_system(data)?;
+            super::stat_statements::mask_saved(data);
             let signal = data.join("standby.signal");
             Ok(if standby { fs::write(signal, "") } else { files::remove(&signal) }?)
         })

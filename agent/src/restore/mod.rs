@@ -3,6 +3,7 @@
 //! The same work serves a cluster's bootstrap, a verification and the command line. Nothing is durable or
 //! fit to be served before [`restore`] returns.
 
+mod amcheck;
 mod attempts;
 mod damage;
 mod dump;

@@ -2,21 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use pgkeel_common::{
-    agent::{
-        SUPERUSER,
-        pod::{POSTGRES_PORT, RUN_DIR},
-        upgrade::Lineage,
-    },
-    names::ROLE_PRIMARY,
-};
+use pgkeel_common::{agent::upgrade::Lineage, names::ROLE_PRIMARY};
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 
 use super::{arrival::on_disk, note::Note};
 use crate::{
     k8s::{pod::Notice, record::RecordStore},
-    postgres::sql::{OPTIONS, Session},
+    postgres::sql::{Endpoint, Session},
     process,
     volume::Volume,
 };
@@ -61,13 +54,8 @@ pub async fn run(
 }
 
 async fn gather_statistics(records: &RecordStore, lineage: Lineage) -> anyhow::Result<()> {
-    let client = |program: &str| {
-        let newer = if lineage.major >= 17 { " -c transaction_timeout=0" } else { "" };
-        let mut command = process::without_pg_variables(program);
-        command.args(["-w", "--host", RUN_DIR, "--username", SUPERUSER]);
-        command.arg(format!("--port={POSTGRES_PORT}")).env("PGOPTIONS", format!("{OPTIONS}{newer}"));
-        command
-    };
+    let options = Session::open().await?.options().await?;
+    let client = |program: &str| Endpoint::local().client(program, &options);
     let mut command = client("vacuumdb");
     command.arg("--all");
     // From 18, `pg_upgrade` brings most statistics along, and a rough first stage would make them worse.

@@ -10,7 +10,7 @@ use pgkeel_common::agent::{
 use tokio::time::{Instant, sleep};
 
 use super::workshop::{Workshop, printed};
-use crate::postgres::sql::OPTIONS;
+use crate::postgres::sql::Options;
 
 /// With `spec.hba`, the operator must first let this pod in.
 const ADMISSION: Duration = Duration::from_secs(60);
@@ -76,7 +76,7 @@ pub async fn run(shop: &Workshop, source: &str) -> anyhow::Result<Shape> {
 impl Live<'_> {
     fn command(&self, program: &str) -> anyhow::Result<Command> {
         let mut command = self.shop.old.command(program)?;
-        command.args(["-w", "-d", self.source]).env("PGOPTIONS", OPTIONS).env("PGAPPNAME", "pgkeel");
+        command.args(["-w", "-d", self.source]).env("PGAPPNAME", "pgkeel");
         command.envs(std::env::var_os(PASSWORD_VARIABLE).map(|password| ("PGPASSWORD", password)));
         Ok(command)
     }
@@ -136,9 +136,8 @@ impl Live<'_> {
         }
         fs::write(&file, script)?;
         let mut load = self.shop.old.psql()?;
-        load.arg("--file")
-            .arg(&file)
-            .env("PGOPTIONS", "-c client_min_messages=error -c synchronous_commit=off");
+        let options = Options::fixed(self.shop.old.major).with("synchronous_commit", "off");
+        load.arg("--file").arg(&file).env("PGOPTIONS", options.to_string());
         printed(load).await.map(drop).context("the schema does not load into an empty cluster")
     }
 }

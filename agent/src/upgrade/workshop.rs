@@ -17,7 +17,7 @@ use pgkeel_common::agent::{
 use tokio::{net::UnixStream, time::timeout};
 
 use super::{Folders, relay};
-use crate::postgres::{build, conf, files};
+use crate::postgres::{build, conf, files, sql::Options};
 
 /// What `pg_upgrade` writes if extensions have a later version in the new image.
 pub const EXTENSIONS_SCRIPT: &str = "update_extensions.sql";
@@ -86,6 +86,8 @@ impl Workshop {
         let (Self { old, new, dir, .. }, script) = (self, self.dir.join(EXTENSIONS_SCRIPT));
         files::remove(&script)?;
         let mut command = new.command("pg_upgrade")?;
+        // Its sessions go to both servers.
+        command.env("PGOPTIONS", Options::fixed(old.major).to_string());
         command.args(["--link", "--jobs=2", "--username", SUPERUSER, "--socketdir"]).arg(dir);
         command.arg("-b").arg(&old.programs).arg("-d").arg(&old.data).arg("-o").arg(old.options());
         command.arg("-B").arg(&new.programs).arg("-D").arg(&new.data).arg("-O").arg(new.options());
@@ -110,7 +112,7 @@ impl Tools {
 
     pub fn command(&self, program: &str) -> anyhow::Result<Command> {
         let mut command = relay::command(&self.programs.join(program), &self.dir)?;
-        command.env("PGUSER", SUPERUSER);
+        command.env("PGUSER", SUPERUSER).env("PGOPTIONS", Options::fixed(self.major).to_string());
         Ok(command)
     }
 

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail tests too")]
 
 mod source;
+mod verification;
 
 use std::{fs, io::Write, path::Path};
 

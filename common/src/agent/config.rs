@@ -49,6 +49,8 @@ pub struct Config {
     #[serde(default)]
     pub roles: Vec<Role>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed_roles: Vec<super::RemovedRole>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub databases: Vec<Database>,
     /// Shown to clients instead of the cluster's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -24,6 +24,7 @@
 
 pub mod backup;
 mod config;
+mod correction;
 mod job;
 pub mod pod;
 pub mod record;
@@ -32,6 +33,7 @@ pub mod standby;
 pub mod upgrade;
 
 pub use config::*;
+pub use correction::*;
 pub use job::{Job, JobReport, JobState, Task};
 pub use pgkeel_protocol::Request;
 pub use report::*;

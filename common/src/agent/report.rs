@@ -41,6 +41,8 @@ pub struct Report {
     /// operator records one for each.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub elections: Vec<ElectionSummary>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub corrections: Vec<super::Correction>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<super::JobReport>,
     #[serde(skip_serializing_if = "Option::is_none")]

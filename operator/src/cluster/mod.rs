@@ -6,6 +6,7 @@
 mod act;
 mod ask;
 mod certificates;
+mod corrections;
 #[cfg(test)]
 pub mod fixture;
 pub mod fleet;
@@ -101,6 +102,9 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
 
         for event in notices::of_elections(&world, now).iter().chain(&notices::of_status(stored, &status)) {
             writer.record(Kind::PgCluster, metadata, event).await;
+        }
+        for event in corrections::events(&world, now) {
+            writer.record(Kind::PgCluster, metadata, &event).await;
         }
         if stored != Some(&status) {
             writer.status(Kind::PgCluster, metadata, &status).await?;

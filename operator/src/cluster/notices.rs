@@ -13,7 +13,7 @@ use super::world::World;
 use crate::api::events::Event;
 
 /// Shorter than the hour for which Kubernetes keeps an Event, so that an expired one is not made again.
-const NEWS_FOR: SignedDuration = SignedDuration::from_mins(45);
+pub const NEWS_FOR: SignedDuration = SignedDuration::from_mins(45);
 
 /// One Event for each recent election. Agents may not create Events, so the winner reports it to us.
 pub fn of_elections(world: &World, now: Timestamp) -> Vec<Event> {

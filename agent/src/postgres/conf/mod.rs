@@ -189,7 +189,8 @@ pub fn conninfo(dir: &Path, address: IpAddr, key: &str, role: &str) -> String {
         "host={PEER_NAME} hostaddr={address} port={POSTGRES_PORT} user={role} dbname=postgres \
          sslmode=verify-ca sslrootcert={dir}/{ca} sslcert={dir}/{certificate} sslkey={dir}/{key} \
          gssencmode=disable connect_timeout=5 tcp_user_timeout=5000 keepalives_idle=2 keepalives_interval=1 \
-         options='-c wal_sender_timeout=10s -c tcp_user_timeout=10s'"
+         options='-c wal_sender_timeout=10s -c tcp_user_timeout=10s {}'",
+        super::sql::Options::for_peers()
     )
 }
 

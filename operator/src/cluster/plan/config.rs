@@ -46,6 +46,7 @@ pub fn decide(
         parameters: parameters::canonical(spec),
         hba: spec.hba.clone(),
         roles: credentials.roles.clone(),
+        removed_roles: credentials.removed_roles.clone(),
         databases: spec.databases.clone(),
         server_certificate: credentials.server_certificate.clone(),
         initdb: bootstrap::initdb(world, spec),

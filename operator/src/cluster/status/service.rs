@@ -1,6 +1,6 @@
 //! What clients get now: `Available` and `Durable`.
 
-use pgkeel_common::conditions::{ASYNCHRONOUS, AWAITING_INSTANCES, HIBERNATED, SINGLE_INSTANCE};
+use pgkeel_common::conditions::{ASYNCHRONOUS, AWAITING_INSTANCES, HIBERNATED, LOCKED_OUT, SINGLE_INSTANCE};
 use pgkeel_protocol::{Cause, Durability, Lead, Ordinal};
 
 use super::{Finding, standby};
@@ -58,6 +58,10 @@ pub fn available(world: &World, plan: &Plan) -> Finding {
         }
         Lead::Primary(primary) => {
             let name = names.pod(primary.ordinal);
+            let problem = fleet.instances.get(&primary.ordinal).and_then(|instance| instance.problem());
+            if let Some(problem) = problem.filter(|problem| problem.reason == LOCKED_OUT) {
+                return Finding::no(LOCKED_OUT, format!("{name}: {}.", problem.message));
+            }
             let off = world.config().is_some_and(|config| !config.failover_enabled);
             let is_away =
                 |voter: &Ordinal| !fleet.instances.get(voter).is_some_and(|it| it.running && !it.terminating);
