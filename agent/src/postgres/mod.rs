@@ -12,6 +12,7 @@ pub mod files;
 mod first_run;
 pub mod history;
 mod in_force;
+mod lockout;
 pub mod log;
 pub mod monitor;
 pub mod primary;
@@ -25,7 +26,9 @@ pub mod sql;
 pub mod stand_in;
 mod standby;
 pub mod startup;
+mod stat_statements;
 pub mod swap;
+mod verifiers;
 mod wal;
 
 #[cfg(test)]
@@ -89,6 +92,7 @@ impl Postgres {
     ) -> Self {
         let data = volume.data_dir(setup.borrow().config.major);
         stand_in::load(&volume);
+        sql::set_major(setup.borrow().config.major);
         Self {
             me,
             volume,
