@@ -7,6 +7,8 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use flate2::bufread::MultiGzDecoder;
 use pgkeel_common::agent::SUPERUSER;
 
+use super::dump_text::{self, Lines};
+
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 /// `pzstd` begins with a frame that readers skip.
@@ -23,6 +25,8 @@ pub enum Error {
     Truncated,
     #[error("is not the output of pg_dumpall. Load a dump of one database into a new cluster yourself")]
     Foreign,
+    #[error("has lines that end in CR alone. Use the file as pg_dumpall wrote it")]
+    LineEnds,
     #[error("is damaged: {0}")]
     Unreadable(io::Error),
     #[error("was not read to its end")]
@@ -37,11 +41,7 @@ impl From<io::Error> for Error {
 
 /// Returns how many roles have an MD5 password.
 pub fn feed(dump: &mut dyn Read, psql: &mut dyn Write) -> Result<usize, Error> {
-    let (start, text) = peek(decompress(dump)?, EDGE_BYTES)?;
-    if !contains(&start, TITLE) {
-        return Err(if start.len() <= 2 * TITLE.len() { Error::Truncated } else { Error::Foreign });
-    }
-    let (mut text, mut tail) = (BufReader::with_capacity(BUFFER_BYTES, text), Vec::new());
+    let (mut text, mut tail) = (BufReader::with_capacity(BUFFER_BYTES, as_written(dump)?), Vec::new());
     let mut pass = |bytes: &[u8]| {
         tail.extend_from_slice(&bytes[bytes.len().saturating_sub(EDGE_BYTES)..]);
         tail.drain(..tail.len().saturating_sub(EDGE_BYTES));
@@ -61,10 +61,28 @@ pub fn feed(dump: &mut dyn Read, psql: &mut dyn Write) -> Result<usize, Error> {
     if contains(&tail, TRAILER) { Ok(preamble.md5_passwords) } else { Err(Error::Truncated) }
 }
 
+/// The text as `pg_dumpall` wrote it. The title's line shows how the line ends were converted.
+fn as_written(dump: &mut dyn Read) -> Result<impl Read, Error> {
+    let (mark, bytes) = peek(decompress(dump)?, 2)?;
+    let (start, text) = peek(dump_text::decode(bytes), EDGE_BYTES)?;
+    let Some(title) = start.windows(TITLE.len()).position(|window| window == TITLE) else {
+        return Err(if start.len() <= 2 * TITLE.len() { Error::Truncated } else { Error::Foreign });
+    };
+    let rest = &start[title + TITLE.len()..];
+    let returns = rest.iter().take_while(|&&byte| byte == b'\r').count();
+    if returns > 0 && rest.get(returns).is_some_and(|&next| next != b'\n') {
+        return Err(Error::LineEnds);
+    }
+    Ok(Lines::new(text, returns, dump_text::is_utf16(&mark)))
+}
+
 /// From 16 on a grantor needs ADMIN OPTION. Earlier dumps, which never say INHERIT, name grantors that lack it.
 fn drop_grantor(line: &mut Vec<u8>) {
     const BY: &[u8] = b" GRANTED BY ";
-    let is_old = line.starts_with(b"GRANT ") && line.ends_with(b";\n") && !contains(line, b" INHERIT ");
+    let is_old = line.starts_with(b"GRANT ")
+        && line.ends_with(b"\n")
+        && line.trim_ascii_end().ends_with(b";")
+        && !contains(line, b" INHERIT ");
     if is_old && let Some(at) = line.windows(BY.len()).rposition(|window| window == BY) {
         line.truncate(at);
         line.extend(b";\n");
@@ -173,6 +191,41 @@ mod tests {
         assert!(old.contains("\nGRANT g TO u;\n"), "{old}");
         let new = "GRANT g TO u WITH INHERIT TRUE GRANTED BY boss;";
         assert!(fed(dump(new).as_bytes()).unwrap().contains(new));
+    }
+
+    fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect()
+    }
+
+    #[test]
+    fn a_dump_that_windows_has_converted_gives_the_same_script_and_keeps_the_datas_own_returns() {
+        let dump = DUMP
+            .replace("CREATE ROLE postgres2;", "GRANT g TO u GRANTED BY boss;")
+            .replace("COPY t", "COMMENT ON TABLE t IS 'é\r\nb\nc\rd\u{feff}';\nCOPY t");
+        let (expected, crlf) = (fed(dump.as_bytes()).unwrap(), dump.replace('\n', "\r\n"));
+        assert!(expected.contains("GRANT g TO u;\n") && expected.contains("'é\r\nb\nc\rd\u{feff}'"));
+        for (variant, bytes) in [
+            ("CR LF", crlf.clone().into_bytes()),
+            ("CR LF twice", crlf.replace('\n', "\r\n").into_bytes()),
+            ("CR LF in gzip", gzip(&crlf)),
+            ("BOM", format!("\u{feff}{dump}").into_bytes()),
+            ("UTF-16LE", utf16(&crlf, u16::to_le_bytes)),
+            ("UTF-16BE", utf16(&dump, u16::to_be_bytes)),
+        ] {
+            assert_eq!(fed(&bytes).unwrap(), expected, "{variant}");
+        }
+    }
+
+    #[test]
+    fn bytes_of_another_encoding_pass_unchanged_and_a_conversion_that_cannot_be_undone_is_named() {
+        let latin = DUMP.replace("COPY t", "SET client_encoding = 'LATIN1';\n-- ?\nCOPY t");
+        let bytes = Vec::from_iter(latin.bytes().map(|byte| if byte == b'?' { 0xe9 } else { byte }));
+        let mut psql = Vec::new();
+        feed(&mut bytes.as_slice(), &mut psql).unwrap();
+        assert!(contains(&psql, b"-- \xe9\n"));
+        let refusal = fed(&utf16(&latin, u16::to_le_bytes)).unwrap_err().to_string();
+        assert!(refusal.contains("UTF-16") && refusal.contains("pg_dumpall --file"), "{refusal}");
+        assert!(matches!(fed(DUMP.replace('\n', "\r").as_bytes()), Err(Error::LineEnds)));
     }
 
     #[test]
