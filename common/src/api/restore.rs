@@ -41,6 +41,20 @@ pub struct Restore {
     /// Stop at the point that pg_create_restore_point() gave this name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub target_name: Option<String>,
+
+    /// Keeps the copy's subscriptions on their publishers' slots. Set it only if the original is gone for good: each
+    /// change goes to just one of the two. By default they are disabled and detached.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resume_subscriptions: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct DetachedSubscription {
+    /// The subscription's name.
+    pub name: String,
+
+    /// The database that it is in.
+    pub database: String,
 }
 
 /// Goes on from the target's text.
