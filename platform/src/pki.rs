@@ -1,6 +1,7 @@
 //! A small certificate authority on ECDSA P-256. PEM goes in and out, and callers pass the time.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use rcgen::{
@@ -119,6 +120,7 @@ fn params(
 pub struct Certificate {
     pub common_name: Option<String>,
     pub dns_names: Vec<String>,
+    pub addresses: Vec<IpAddr>,
     pub not_before: SystemTime,
     pub not_after: SystemTime,
     public_key: Vec<u8>,
@@ -138,13 +140,22 @@ impl Certificate {
     pub fn from_der(der: &[u8]) -> Result<Self, Error> {
         let parsed = parse(der)?;
         let alternatives = parsed.subject_alternative_name().ok().flatten();
-        let dns_names = alternatives.iter().flat_map(|names| &names.value.general_names);
+        let names = || alternatives.iter().flat_map(|names| &names.value.general_names);
         let common_name = parsed.subject().iter_common_name().find_map(|name| name.as_str().ok());
         Ok(Self {
             common_name: common_name.map(str::to_owned),
-            dns_names: dns_names
+            dns_names: names()
                 .filter_map(|name| match name {
                     GeneralName::DNSName(name) => Some((*name).to_owned()),
+                    _ => None,
+                })
+                .collect(),
+            addresses: names()
+                .filter_map(|name| match name {
+                    GeneralName::IPAddress(bytes) => {
+                        let v4 = <[u8; 4]>::try_from(*bytes).map(IpAddr::from);
+                        v4.or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from)).ok()
+                    }
                     _ => None,
                 })
                 .collect(),

@@ -17,10 +17,16 @@ const REPLAYED: &str = "select system_identifier, (select received_tli from pg_s
     pg_last_wal_replay_lsn() from pg_control_system();";
 
 /// Asks the source over the very connection settings that stream from it, which a fence leaves working. They
-/// stay inside psql, so they reach no output and no command line.
-const ASK_SOURCE: &str = r#"select current_setting('primary_conninfo') || ' replication=true' as source \gset
+/// stay inside psql, so they reach no output and no command line. A peer is reached under a name from its
+/// certificate, which may be the source's too, but never with a password.
+const ASK_SOURCE: &str = r#"select way || ' replication=true' as source, way like '% passfile=%' as is_source
+from current_setting('primary_conninfo') way \gset
 \connect -reuse-previous=off :"source"
+\if :is_source
 \echo :HOST
+\else
+\echo a peer
+\endif
 IDENTIFY_SYSTEM;
 "#;
 
@@ -70,7 +76,7 @@ impl Positions {
             );
             ensure!(
                 lsn <= end,
-                "{pod} has replayed up to {lsn}, past the end of the WAL of {host} at {end}, so it has diverged. Check spec.standby.host, or wait until it is copied anew"
+                "{pod} has replayed up to {lsn}, past the end of the WAL of {host} at {end}, so it has diverged. Check spec.standby.host, and `kubectl pgkeel status`"
             );
             Ok((pod, lsn))
         });
