@@ -4,71 +4,106 @@ use std::{io, path::Path, process::Command, time::Duration};
 
 use anyhow::{Context, ensure};
 use pgkeel_common::agent::standby::Source;
-use pgkeel_protocol::{Lsn, SystemId};
+use pgkeel_protocol::{History, SystemId, Timeline};
+use pgkeel_repository::parse_history;
 use tokio::time::{sleep, timeout};
 
-use super::{Postgres, conf, control::Control, files, swap};
+use super::{
+    Postgres,
+    auth_proxy::{AuthProxy, Target},
+    conf,
+    control::Control,
+    files,
+    lineage::{Relation, WalEnd, relate},
+    swap,
+};
 use crate::process;
 
 const PASSWORD_FILE: &str = "source.pgpass";
 const AUTHORITIES_FILE: &str = "source-ca.crt";
 const ANSWER: Duration = Duration::from_secs(15);
 const SHUTDOWN: Duration = Duration::from_secs(5);
+/// libpq has `require_auth` from this major on.
+const REQUIRE_AUTH: u32 = 16;
+const SMALLEST_SEGMENT: u64 = 1 << 20;
 
 /// What a source says of itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub major: u32,
     pub system: SystemId,
-    pub flushed: Lsn,
+    pub is_standby: bool,
+    pub wal: WalEnd,
 }
 
 impl Identity {
-    /// Warnings may come between the lines.
+    /// Warnings may come between the lines. The history lacks its forks.
     fn parse(printed: &str) -> Option<Self> {
         let version: u32 = printed.lines().find_map(|line| line.parse().ok())?;
+        let is_standby = printed.lines().any(|line| line == "on");
         printed.lines().find_map(|line| {
             let mut columns = line.split('|');
-            let system = columns.next()?.parse().ok()?;
-            Some(Self { major: version / 10_000, system, flushed: columns.nth(1)?.parse().ok()? })
+            let (system, current) = (columns.next()?.parse().ok()?, Timeline(columns.next()?.parse().ok()?));
+            let wal = WalEnd {
+                history: History { forks: Vec::new(), current },
+                lsn: columns.next()?.parse().ok()?,
+            };
+            Some(Self { major: version / 10_000, system, is_standby, wal })
         })
     }
 }
 
-/// The password is in a file, so that it shows in no setting and no command line.
-fn conninfo(dir: &Path, source: &Source, name: &str) -> String {
+/// The password is in a file, so that it shows in no setting and no command line. Only a verified source can get it
+/// in clear text.
+fn conninfo(dir: &Path, source: &Source, name: &str, major: u32, proxy: &AuthProxy) -> io::Result<String> {
     let [host, user, mode] =
         [&source.host, &source.user, &source.ssl_mode].map(|it| conf::conninfo_value(it));
+    let port = u16::try_from(source.port).map_err(io::Error::other)?;
+    let route = if source.ssl_mode.starts_with("verify-") {
+        format!("port={port} sslmode={mode}")
+    } else if major >= REQUIRE_AUTH {
+        format!("port={port} sslmode={mode} require_auth=!password")
+    } else {
+        let port =
+            proxy.port(Target { host: source.host.clone(), port, ssl_mode: source.ssl_mode.clone() })?;
+        format!("hostaddr=127.0.0.1 port={port} sslmode=disable")
+    };
     // A file that does not exist keeps libpq from looking in a home folder that it may not read.
     let authorities = if source.authorities.is_some() { AUTHORITIES_FILE } else { "none" };
-    let (dir, port) = (dir.display(), source.port);
-    format!(
-        "host={host} port={port} user={user} passfile={dir}/{PASSWORD_FILE} sslmode={mode} \
+    let dir = dir.display();
+    Ok(format!(
+        "host={host} {route} user={user} passfile={dir}/{PASSWORD_FILE} \
          sslrootcert={dir}/{authorities} sslcert={dir}/none gssencmode=disable application_name={name} \
          connect_timeout=5 tcp_user_timeout=10000 keepalives_idle=5 keepalives_interval=1"
-    )
+    ))
 }
 
 fn password_line(password: &str) -> String {
     format!("*:*:*:*:{}\n", password.replace('\\', "\\\\").replace(':', "\\:"))
 }
 
+fn write_credentials(dir: &Path, source: &Source) -> io::Result<()> {
+    files::write_private(&dir.join(PASSWORD_FILE), password_line(&source.password).as_bytes())?;
+    let authorities = source.authorities.as_deref().unwrap_or_default();
+    files::write_private(&dir.join(AUTHORITIES_FILE), authorities.as_bytes()).map(drop)
+}
+
 impl Postgres {
-    pub fn upstream(&self, source: &Source) -> conf::Upstream {
-        conf::Upstream { conninfo: conninfo(&self.dir, source, &self.me.pod()), slot: source.slot.clone() }
+    pub fn upstream(&self, source: &Source) -> io::Result<conf::Upstream> {
+        let conninfo =
+            conninfo(&self.dir, source, &self.me.pod(), self.setup().config.major, &self.auth_proxy)?;
+        Ok(conf::Upstream { conninfo, slot: source.slot.clone() })
     }
 
     /// Writes the files that [`Self::upstream`] names.
     pub fn trust(&self, source: &Source) -> io::Result<()> {
-        files::write_private(&self.dir.join(PASSWORD_FILE), password_line(&source.password).as_bytes())?;
-        let authorities = source.authorities.as_deref().unwrap_or_default();
-        files::write_private(&self.dir.join(AUTHORITIES_FILE), authorities.as_bytes()).map(drop)
+        write_credentials(&self.dir, source)
     }
 
     fn client(&self, program: &str, source: &Source) -> io::Result<Command> {
         self.trust(source)?;
         let mut command = process::without_pg_variables(program);
-        let way = format!("{} replication=true", self.upstream(source).conninfo);
+        let way = format!("{} replication=true", self.upstream(source)?.conninfo);
         command.env("LC_ALL", "C").args(["-w", "-d", &way]);
         Ok(command)
     }
@@ -80,8 +115,33 @@ impl Postgres {
     }
 
     pub async fn identify(&self, source: &Source) -> anyhow::Result<Identity> {
-        let printed = self.ask(source, &["\\echo :SERVER_VERSION_NUM", "IDENTIFY_SYSTEM"]).await?;
-        Identity::parse(&printed).context("it does not answer as a PostgreSQL does")
+        const STRANGE: &str = "it does not answer as a PostgreSQL does";
+        let questions = ["\\echo :SERVER_VERSION_NUM", "SHOW in_hot_standby", "IDENTIFY_SYSTEM"];
+        let mut identity = Identity::parse(&self.ask(source, &questions).await?).context(STRANGE)?;
+        let current = identity.wal.history.current;
+        if current > Timeline(1) {
+            let printed = self.ask(source, &[&format!("TIMELINE_HISTORY {current}")]).await?;
+            let history = printed.split_once(".history|").and_then(|(_, text)| parse_history(current, text));
+            identity.wal.history = history.context(STRANGE)?;
+        }
+        Ok(identity)
+    }
+
+    /// Asks the source, and says how its WAL relates to `copy`, which the caller has read before.
+    pub async fn compare(&self, source: &Source, copy: &WalEnd) -> anyhow::Result<(Identity, Relation)> {
+        let look = async || {
+            let identity = self.identify(source).await?;
+            let relation = relate(copy, &identity.wal, identity.is_standby);
+            anyhow::Ok((identity, relation))
+        };
+        match look().await? {
+            // A WAL switch can arrive before the source has filled the rest of its segment.
+            (_, Relation::RolledBack) if copy.lsn.0.is_multiple_of(SMALLEST_SEGMENT) => {
+                sleep(Duration::from_secs(1)).await;
+                look().await
+            }
+            found => Ok(found),
+        }
     }
 
     /// One that exists is left alone. Any other failure shows when the slot is used.
@@ -146,6 +206,7 @@ impl Postgres {
     /// Leaves nothing of the source, and the mode as the protocol expects to find it.
     pub async fn forget_source(&self) -> anyhow::Result<()> {
         self.mode.send_replace(conf::Mode::default());
+        self.auth_proxy.close();
         files::remove(&self.dir.join(PASSWORD_FILE))?;
         self.remove_partial().await
     }
@@ -153,20 +214,76 @@ impl Postgres {
 
 #[cfg(test)]
 mod tests {
+    use pgkeel_protocol::Lsn;
+
     use super::*;
+    use crate::postgres::{
+        auth_proxy::CLEARTEXT,
+        test_server::{TestServer, authority, bin, certificate, psql},
+    };
 
     #[test]
     fn a_users_text_stays_one_value_and_the_password_stays_in_its_file() {
         let source = Source { user: r"a' host=b\".into(), password: r"hu:sh\".into(), ..Source::default() };
-        let way = conninfo(Path::new("/run"), &source, "shop-0");
+        let way = conninfo(Path::new("/run"), &source, "shop-0", 17, &AuthProxy::default()).unwrap();
         assert!(way.contains(r" user='a\' host=b\\' ") && !way.contains("hu:sh"), "{way}");
         assert_eq!(password_line(&source.password), "*:*:*:*:hu\\:sh\\\\\n");
     }
 
     #[test]
     fn an_identity_is_read_past_warnings() {
-        let identity = Identity::parse("WARNING:  old\n170004\n77|3|0/10|\n");
-        assert_eq!(identity, Some(Identity { major: 17, system: SystemId(77), flushed: Lsn(16) }));
+        let Identity { major, system, is_standby, wal } =
+            Identity::parse("WARNING:  old\n170004\non\n77|3|0/10|\n").unwrap();
+        assert_eq!((major, system, is_standby), (17, SystemId(77), true));
+        assert_eq!((wal.history.current, wal.lsn), (Timeline(3), Lsn(16)));
         assert_eq!(Identity::parse("170004\n"), None);
+    }
+
+    /// Each role is named after the rule that lets it in.
+    #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+    async fn only_a_verified_source_gets_a_password_in_clear_text_from_the_libpq_of_any_major() {
+        let (authority, server) = (authority(), TestServer::create(14));
+        let rules = "local all all trust\nhost replication clear all password\nhostssl replication tls all scram-sha-256\n\
+            hostnossl replication plain all md5\n";
+        server.write("pg_hba.conf", rules);
+        server.start_with_tls(&certificate(&authority, "source", &["localhost"]));
+        for role in ["clear", "tls", "plain"] {
+            server.sql(&format!("create role {role} login replication password 'hush'"));
+        }
+        let proxy = AuthProxy::default();
+        for major in 14..=18 {
+            let bin = bin(major);
+            let way = |user: &str, ssl_mode: &str| {
+                let source = Source {
+                    host: "localhost".into(),
+                    port: server.port.into(),
+                    user: user.into(),
+                    password: "hush".into(),
+                    ssl_mode: ssl_mode.into(),
+                    authorities: ssl_mode.starts_with("verify-").then(|| authority.certificate.clone()),
+                    ..Source::default()
+                };
+                write_credentials(server.dir.path(), &source).unwrap();
+                conninfo(server.dir.path(), &source, "shop-0", major, &proxy).unwrap() + " replication=true"
+            };
+            let connect = |user, ssl_mode| psql(&bin, &way(user, ssl_mode), "SHOW in_hot_standby");
+            for mode in ["disable", "allow", "prefer", "require"] {
+                let refusal = connect("clear", mode).unwrap_err();
+                assert!(refusal.contains(CLEARTEXT), "{major} {mode}: {refusal}");
+            }
+            for (user, mode) in
+                [("clear", "verify-full"), ("tls", "allow"), ("tls", "require"), ("plain", "prefer")]
+            {
+                assert_eq!(connect(user, mode).as_deref(), Ok("off"), "{major} {user} {mode}");
+            }
+            let refusal = connect("plain", "require").unwrap_err();
+            assert!(refusal.contains("no pg_hba.conf entry"), "{major}: {refusal}");
+            if major == 14 {
+                let mut backup = Command::new(bin.join("pg_basebackup"));
+                backup.args(["--no-sync", "-c", "fast", "-d", &way("tls", "prefer"), "-D"]);
+                let output = backup.arg(server.dir.path().join("copy")).output().unwrap();
+                assert!(output.status.success(), "{output:?}");
+            }
+        }
     }
 }

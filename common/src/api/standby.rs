@@ -24,11 +24,12 @@ pub struct Standby {
     #[serde(default, skip_serializing_if = "is_default")]
     pub username: Option<String>,
 
-    /// As libpq's sslmode: disable, allow, prefer, require, verify-ca or verify-full. The default is prefer.
+    /// As libpq's sslmode: disable, allow, prefer, require, verify-ca or verify-full. The default is verify-full
+    /// with `caSecretRef`, and otherwise prefer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ssl_mode: Option<String>,
 
-    /// The certificates that verify the source. The modes verify-ca and verify-full need them.
+    /// The certificates that verify the source. Without them, it gets no password in clear text.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ca_secret_ref: Option<CaSecretRef>,
 
@@ -36,6 +37,11 @@ pub struct Standby {
     /// missing, and dropped at promotion. By default there is none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub slot_name: Option<String>,
+
+    /// Keeps the subscriptions on their publishers' slots at promotion. Set it only if the source is stopped by then:
+    /// each change goes to just one of the two. By default they are disabled and detached.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resume_subscriptions: bool,
 }
 
 impl Standby {
@@ -43,8 +49,14 @@ impl Standby {
         self.port.unwrap_or(POSTGRES_PORT.into())
     }
 
+    /// The mode that applies. libpq would go on without TLS when a certificate fails under allow or prefer.
     pub fn ssl_mode(&self) -> &str {
-        self.ssl_mode.as_deref().unwrap_or("prefer")
+        match (self.ssl_mode.as_deref(), &self.ca_secret_ref) {
+            (None, None) => "prefer",
+            (None, Some(_)) => "verify-full",
+            (Some("allow" | "prefer" | "require"), Some(_)) => "verify-ca",
+            (Some(mode), _) => mode,
+        }
     }
 
     /// As `host:port`.
