@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use pgkeel_protocol::{Lsn, Position, SyncList};
+use pgkeel_protocol::{Lsn, SyncList};
 use tokio::time::{Instant, sleep};
 
 use super::{
     POLL, Postgres,
     conf::{Limits, Mode, Relay, Source},
     control::Control,
+    lineage::WalEnd,
 };
 
 /// WAL that does not move for this long is not waited for.
@@ -42,8 +43,8 @@ impl Postgres {
             list: SyncList::Nobody,
             source: peer,
             floor,
-            shut: false,
             relay: Some(relay),
+            ..Mode::default()
         });
         self.start(true).await
     }
@@ -60,13 +61,16 @@ impl Postgres {
 
     /// Whether it has learned of a later timeline that left its own before the WAL that it holds.
     pub async fn has_diverged(&self) -> anyhow::Result<bool> {
+        let end = self.wal_end().await?.position();
+        self.on_disk(move |_, wal| Ok(!wal.newest()?.includes(end))).await
+    }
+
+    /// The end of the last valid record. What has been received may go further, and not continue it.
+    pub async fn wal_end(&self) -> anyhow::Result<WalEnd> {
         let control = Control::read(&self.data).await?;
-        let replayed = self.replayed().await?;
-        self.on_disk(move |_, wal| {
-            let (history, lsn) = wal.measure(&control, Some(replayed))?;
-            Ok(!wal.newest()?.includes(Position { timeline: history.current, lsn }))
-        })
-        .await
+        let replayed = self.replayed().await.ok();
+        let (history, lsn) = self.on_disk(move |_, wal| wal.measure(&control, replayed)).await?;
+        Ok(WalEnd { history, lsn })
     }
 
     /// The end of the WAL that is here, and of the sender's as a live stream last told it.

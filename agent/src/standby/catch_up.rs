@@ -21,7 +21,10 @@ pub struct Look {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     CaughtUp,
-    GivenUp,
+    /// The source never answered, so nothing is known to be missing.
+    SourceGone,
+    /// WAL up to here is missing.
+    Short(Lsn),
 }
 
 #[derive(Default)]
@@ -43,7 +46,9 @@ impl CatchUp {
             return Some(End::CaughtUp);
         }
         let patience = if is_mute { STALLED } else { WITHHELD };
-        (self.received.note(look.received, now) >= patience).then_some(End::GivenUp)
+        let known = self.goal.filter(|_| self.was_answered());
+        (self.received.note(look.received, now) >= patience)
+            .then_some(known.map_or(End::SourceGone, End::Short))
     }
 
     pub fn was_answered(&self) -> bool {
@@ -81,8 +86,8 @@ mod tests {
     #[test]
     fn a_source_that_answers_gets_time_to_free_its_slot_and_one_that_is_gone_does_not() {
         assert_eq!(ends(|second| (Some(9), None, if second > 61 { 9 } else { 5 })), Some((62, CaughtUp)));
-        assert_eq!(ends(|_| (Some(9), None, 5)), Some((90, GivenUp)));
-        assert_eq!(ends(|second| ((second < 5).then_some(9), None, 5)), Some((14, GivenUp)));
-        assert_eq!(ends(|_| (None, None, 5)), Some((10, GivenUp)));
+        assert_eq!(ends(|_| (Some(9), None, 5)), Some((90, Short(Lsn(9)))));
+        assert_eq!(ends(|second| ((second < 5).then_some(9), None, 5)), Some((14, Short(Lsn(9)))));
+        assert_eq!(ends(|_| (None, None, 5)), Some((10, SourceGone)));
     }
 }

@@ -10,7 +10,7 @@ use tokio_postgres::error::SqlState;
 use super::report::problem;
 use crate::{
     driver::helpers::tell,
-    postgres::{Postgres, source::Identity},
+    postgres::{Postgres, auth_proxy::CLEARTEXT, lineage::Relation, source::Identity},
 };
 
 const PAUSE: Duration = Duration::from_secs(2);
@@ -24,8 +24,17 @@ pub struct Question {
     pub streams: bool,
 }
 
-/// The source that was asked, and its database if that can be followed.
-pub type Verdict = Option<(Source, Result<SystemId, Problem>)>;
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub asked: Source,
+    /// Its database, if that can be followed.
+    pub system: Result<SystemId, Problem>,
+    /// To the local copy, as that was in one epoch of its PostgreSQL.
+    pub relation: Option<(u64, Relation)>,
+    /// A WAL receiver writes the copy's last segment again from its start, so a source that has gone back in time
+    /// would overwrite commits. It may connect only to a source that was just compared with the running copy.
+    pub may_stream: bool,
+}
 
 /// Of the local PostgreSQL, in one epoch.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -41,29 +50,52 @@ pub struct Checkup {
 pub async fn of_source(
     postgres: Arc<Postgres>,
     mut questions: watch::Receiver<Question>,
-    verdicts: watch::Sender<Verdict>,
+    verdicts: watch::Sender<Option<Verdict>>,
 ) {
+    let mut runs = postgres.run.subscribe();
     loop {
+        runs.mark_unchanged();
         let Question { source, major, system, streams } = questions.borrow_and_update().clone();
-        let is_known = matches!(&*verdicts.borrow(), Some((asked, Ok(_))) if Some(asked) == source.as_ref());
+        let is_known = verdicts
+            .borrow()
+            .as_ref()
+            .is_some_and(|it| it.system.is_ok() && Some(&it.asked) == source.as_ref());
         match source.filter(|source| !source.user.is_empty()) {
             None => tell(&verdicts, None),
             Some(_) if is_known && streams => {}
             Some(source) => {
-                let record = postgres.me.names().leader_record();
-                let verdict = judge(postgres.identify(&source).await, major, system, &record);
+                let verdict = ask(&postgres, source, major, system).await;
+                let follows = questions.borrow().source.as_ref().is_some_and(|source| !source.promote);
                 // After a failover of the source, its new primary may lack the slot.
-                if verdict.is_ok() && system.is_some() && questions.borrow().source.is_some() {
-                    postgres.create_slot(&source).await;
+                if verdict.system.is_ok() && system.is_some() && follows {
+                    postgres.create_slot(&verdict.asked).await;
                 }
-                tell(&verdicts, Some((source, verdict)));
+                tell(&verdicts, Some(verdict));
             }
         }
         tokio::select! {
             () = sleep(PAUSE) => {}
             Ok(()) = questions.changed() => {}
+            Ok(()) = runs.changed() => {}
         }
     }
+}
+
+async fn ask(postgres: &Postgres, source: Source, major: u32, ours: Option<SystemId>) -> Verdict {
+    let run = postgres.run.borrow().clone();
+    // The data can be replaced only while PostgreSQL is stopped.
+    let copy = if run.pid.is_some() { postgres.wal_end().await.ok() } else { None };
+    let (answer, relation) = match copy {
+        Some(copy) => match postgres.compare(&source, &copy).await {
+            Ok((identity, relation)) => (Ok(identity), Some((run.epoch, relation))),
+            Err(error) => (Err(error), None),
+        },
+        None => (postgres.identify(&source).await, None),
+    };
+    let system = judge(answer, major, ours, &postgres.me.names().leader_record());
+    let has_diverged = matches!(relation, Some((_, Relation::Forked | Relation::RolledBack)));
+    let may_stream = system.is_ok() && run.pid.is_some() && !has_diverged;
+    Verdict { asked: source, relation: relation.filter(|_| system.is_ok()), may_stream, system }
 }
 
 /// `ours` is the database that the cluster has a copy of, and `record` the ConfigMap that remembers it.
@@ -90,19 +122,23 @@ pub fn judge(
 }
 
 pub const WRONG_MAJOR: &str = "SourceWrongMajor";
+pub const UNREACHABLE: &str = "SourceUnreachable";
 
 /// `psql` tells no error code for a connection that fails, so its words must do.
-fn refusal(error: &str) -> Problem {
+pub fn refusal(error: &str) -> Problem {
     const LOGIN: [&str; 6] =
         ["password", "authentication", "pg_hba.conf", "permission denied", "superuser", "role \""];
     let cause = error.trim_start_matches("psql failed: ").trim_start_matches("psql: error: ");
-    let (reason, what, advice) = if LOGIN.iter().any(|words| cause.contains(words)) {
+    let (reason, what, advice) = if cause.contains(CLEARTEXT) {
+        let advice = "the source's pg_hba.conf, which should say scram-sha-256, or verify it with spec.standby.caSecretRef";
+        ("SourceUntrusted", "is not verified, so it gets no password in clear text", advice)
+    } else if LOGIN.iter().any(|words| cause.contains(words)) {
         let advice = "spec.standby.credentialsSecretRef, the role's REPLICATION and the source's pg_hba.conf";
         ("SourceRefused", "refuses the credentials", advice)
     } else if cause.contains("certificate") || cause.contains("does not support SSL") {
         ("SourceUntrusted", "cannot be verified", "spec.standby.sslMode and caSecretRef")
     } else {
-        ("SourceUnreachable", "cannot be reached", "that it runs, and spec.standby.host and port")
+        (UNREACHABLE, "cannot be reached", "that it runs, and spec.standby.host and port")
     };
     problem(reason, format!("the source {what}: {}. Check {advice}", cause.trim_end_matches('.')))
 }

@@ -10,6 +10,7 @@ use pgkeel_protocol::{
     Cause, Election, Heartbeat, Lead, Member, Ordinal, Policy, Record, Request, Seen, SystemId,
 };
 
+use super::copy_state::Fault;
 use crate::peers::Note;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,8 +35,11 @@ pub struct View {
     pub server: Server,
     /// The source's database, if it answers and can be followed.
     pub offered: Option<SystemId>,
-    /// Streaming cannot bring this copy any further.
-    pub stranded: bool,
+    /// That source has just shown that it holds all that this copy does.
+    pub is_superseded: bool,
+    pub fault: Option<Fault>,
+    /// The instances that have a volume, while [`Self::needs_every_volume`] and once they are known.
+    pub volumes: Option<Vec<Ordinal>>,
     pub rebuild: bool,
     /// It was asked to stop, and has tried to hand over for long enough.
     pub overdue: bool,
@@ -58,6 +62,8 @@ pub enum Step {
     Name(Record),
     /// Replace the data with a copy of the source, which must be this database.
     Copy(SystemId),
+    /// The same under a new id, even if the source lacks commits of this copy. The others then give theirs up.
+    Rebuild(SystemId),
     /// Mark the data as erasable, under a new id.
     Discard,
     Clone(Ordinal),
@@ -75,12 +81,27 @@ impl Step {
     /// Whether this running step is abandoned. The short ones never are.
     pub fn is_stale(&self, view: &View) -> bool {
         match self {
-            Self::Copy(_) => view.own.beat.leaving || view.promoted || !view.leads(),
+            Self::Copy(_) if view.own.note.copy.has_diverged() => true,
+            Self::Rebuild(_) if !view.rebuild => true,
+            Self::Copy(_) | Self::Rebuild(_) => view.own.beat.leaving || view.promoted || !view.leads(),
             Self::Clone(from) => view.own.beat.leaving || view.leader() != Some(*from),
+            Self::Promote(first) if !is_forced(first) => {
+                let overruled = view.policy.forced_failover.is_some_and(|it| it.term.plus(1) == first.term);
+                view.own.beat.leaving || overruled || view.leads() && view.promotion_waits()
+            }
             Self::Promote(_) => view.own.beat.leaving,
             _ => false,
         }
     }
+
+    pub fn copies_source(&self) -> bool {
+        matches!(self, Self::Copy(_) | Self::Rebuild(_))
+    }
+}
+
+/// Whether someone has accepted that this promotion may lose commits.
+pub fn is_forced(first: &Record) -> bool {
+    first.election().is_some_and(|election| election.cause == Cause::Forced)
 }
 
 impl View {
@@ -114,6 +135,60 @@ impl View {
     pub fn is_foreign(&self, peer: &Peer) -> bool {
         peer.beat.data.system().is_some_and(|system| Some(system) != self.system())
             && self.record().is_some_and(|record| record.system.is_some())
+    }
+
+    /// Whether its next step would put the source's data in front of what the other volumes hold. One of them may
+    /// have been promoted, or have commits that the source has given up.
+    pub fn needs_every_volume(&self) -> bool {
+        !self.promoted && (self.lead == Seen::Empty || self.leads() && !self.own.beat.data.is_whole())
+    }
+
+    /// The instances whose volumes stand in the way of that step. `None` until the volumes are known.
+    pub fn awaited(&self) -> Option<Vec<Ordinal>> {
+        let is_cleared =
+            |ordinal: Ordinal| match self.peers.iter().find(|it| it.beat.member.ordinal == ordinal) {
+                _ if ordinal == self.own.beat.member.ordinal => true,
+                Some(peer) => !self.leads() || !self.has_copy(peer),
+                // A volume that was scaled away was heard when the lead was first named.
+                None => self.leads() && ordinal.0 >= self.policy.instances,
+            };
+        Some(self.volumes.as_ref()?.iter().copied().filter(|&ordinal| !is_cleared(ordinal)).collect())
+    }
+
+    fn awaits_nobody(&self) -> bool {
+        self.awaited().is_some_and(|awaited| awaited.is_empty())
+    }
+
+    fn has_copy(&self, peer: &Peer) -> bool {
+        peer.beat.data.is_whole() && !self.is_foreign(peer)
+    }
+
+    fn is_rebuilt(&self) -> bool {
+        self.rebuild && !self.own.note.streams
+    }
+
+    fn promotion_waits(&self) -> bool {
+        self.fault.is_some() || self.is_rebuilt()
+    }
+
+    /// A copy that a rebuild has given up may have more WAL than the new one, and would win the first election.
+    fn may_have_given_up_copies(&self) -> bool {
+        let rebuilds = self.own.note.copy.rebuilds;
+        let is_given_up = |peer: &Peer| self.has_copy(peer) && peer.note.copy.rebuilds < rebuilds;
+        rebuilds > 0
+            && (self.peers.len() + 1 < self.policy.instances.into() || self.peers.iter().any(is_given_up))
+    }
+
+    /// The first leader record. An election without a last primary hears every claim, and picks the most WAL.
+    fn promotion(&self, cause: Cause) -> Step {
+        let own = self.own.beat.member;
+        let election = Election { cause, last: None, final_position: None, target: Some(own.ordinal) };
+        Step::Promote(Record { system: None, lead: Lead::Election(election), ..self.naming(own) })
+    }
+
+    fn is_forced(&self) -> bool {
+        self.asked(self.policy.forced_failover)
+            .is_some_and(|it| it.target == Some(self.own.beat.member.ordinal))
     }
 
     fn asked(&self, request: Option<Request>) -> Option<Request> {
@@ -153,6 +228,7 @@ pub fn decide(view: &View) -> Option<Step> {
         (Server::Stopped, true) => Some(Step::Start),
         (Server::Astray, true) => Some(Step::Aim),
         (Server::Spent, _) | (Server::Astray | Server::Aimed, false) => stop,
+        _ if !view.follows && view.is_forced() && own.answers => Some(view.promotion(Cause::Forced)),
         _ if view.leads() => lead(view, view.record()?),
         _ if takes_over(view) => Some(Step::Name(view.naming(own.member))),
         _ => follow(view),
@@ -164,15 +240,23 @@ fn lead(view: &View, record: &Record) -> Option<Step> {
     if record.system.is_none() && own.data.is_whole() {
         return Some(Step::Name(Record { term: record.term, ..view.naming(own.member) }));
     }
+    if view.is_rebuilt() {
+        return view.offered.map(Step::Rebuild);
+    }
+    if !own.data.is_whole() {
+        let heir = view.peers.iter().filter(|it| view.has_copy(it) && it.beat.answers && !it.beat.leaving);
+        let handover = heir.max_by_key(rank).map(|heir| Step::Name(view.naming(heir.beat.member)));
+        return handover.or(view.offered.filter(|_| view.follows && view.awaits_nobody()).map(Step::Copy));
+    }
     if !view.follows {
-        // An election without a last primary hears every claim, and picks the one with the most WAL.
-        let target = Some(own.member.ordinal);
-        let election = Election { cause: Cause::Switchover, last: None, final_position: None, target };
-        let first = Record { system: None, lead: Lead::Election(election), ..view.naming(own.member) };
-        return own.answers.then_some(Step::Promote(first));
+        let waits = view.promotion_waits()
+            || view.may_have_given_up_copies()
+            || view.asked(view.policy.forced_failover).is_some();
+        return (own.answers && !waits).then(|| view.promotion(Cause::Switchover));
     }
     let switchover = view.asked(view.policy.switchover).and_then(|request| hand_over(view, request.target));
-    switchover.or(view.offered.filter(|_| view.stranded || !own.data.is_whole()).map(Step::Copy))
+    let loses_nothing = view.fault == Some(Fault::WalGone) && view.is_superseded;
+    switchover.or(view.offered.filter(|_| loses_nothing).map(Step::Copy))
 }
 
 fn follow(view: &View) -> Option<Step> {
@@ -180,12 +264,15 @@ fn follow(view: &View) -> Option<Step> {
     if !view.own.beat.data.is_whole() {
         return Some(Step::Clone(leader.beat.member.ordinal));
     }
+    let own = &view.own.note.copy;
     // A leader that does not stream may hold less than this copy does.
-    (view.rebuild || view.stranded && leader.note.streams).then_some(Step::Discard)
+    let is_behind = view.fault == Some(Fault::WalGone) && leader.note.streams && !own.has_diverged();
+    (view.rebuild || is_behind || leader.note.copy.rebuilds > own.rebuilds).then_some(Step::Discard)
 }
 
 fn rank(peer: &&Peer) -> impl Ord + use<> {
-    (peer.beat.answers, peer.beat.data.is_whole(), peer.note.replayed, Reverse(peer.beat.member.ordinal))
+    let Peer { beat, note } = peer;
+    (beat.answers, beat.data.is_whole(), note.copy.rebuilds, note.replayed, Reverse(beat.member.ordinal))
 }
 
 fn hand_over(view: &View, target: Option<Ordinal>) -> Option<Step> {
@@ -197,14 +284,16 @@ fn hand_over(view: &View, target: Option<Ordinal>) -> Option<Step> {
 
 fn takes_over(view: &View) -> bool {
     let own = &view.own.beat;
-    if view.asked(view.policy.forced_failover).is_some_and(|it| it.target == Some(own.member.ordinal)) {
+    if view.is_forced() {
         return own.answers;
     }
     let others = || view.peers.iter().filter(|peer| !peer.beat.leaving && !view.is_foreign(peer));
     let lost = own.lost_primary && others().all(|peer| peer.beat.lost_primary || !peer.beat.answers);
     let vacant = match &view.lead {
         Seen::Unknown => false,
-        Seen::Empty => lost || view.peers.len() + 1 >= usize::from(view.policy.instances),
+        Seen::Empty => {
+            view.awaits_nobody() && (lost || view.peers.len() + 1 >= usize::from(view.policy.instances))
+        }
         // A promotion must not wait for a leader that may never return.
         Seen::Holds(_) => lost && (view.policy.failover_enabled || !view.follows),
     };

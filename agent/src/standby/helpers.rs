@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use pgkeel_protocol::{Ordinal, Term};
+use pgkeel_protocol::{Claim, Ordinal, Term};
 use tokio::{sync::watch, task::JoinSet};
 use tracing::Instrument;
 
@@ -15,7 +15,7 @@ use crate::{
         Parts,
         helpers::{HEARTBEAT, tell},
     },
-    k8s::{is_newer, routing},
+    k8s::{claims, is_newer, routing},
     peers::{Message, Wanted},
     postgres::{
         chores::{self, Duty, Findings},
@@ -29,10 +29,12 @@ use crate::{
 pub struct Helpers {
     pub samples: watch::Sender<Sample>,
     pub findings: watch::Sender<Findings>,
-    pub verdict: watch::Sender<Verdict>,
+    pub verdict: watch::Sender<Option<Verdict>>,
+    pub claims: watch::Sender<Option<Vec<Claim>>>,
     pub checkup: watch::Sender<Checkup>,
     pub hurry: watch::Sender<bool>,
     question: watch::Sender<Question>,
+    claims_wanted: watch::Sender<Option<u16>>,
     duty: watch::Sender<Duty>,
     reign: watch::Sender<Option<Term>>,
     lost: watch::Sender<BTreeSet<Ordinal>>,
@@ -47,6 +49,7 @@ impl Helpers {
         it.spawn(chores::run(postgres.clone(), it.duty.subscribe(), it.findings.clone()));
         it.spawn(checkup::of_source(postgres.clone(), it.question.subscribe(), it.verdict.clone()));
         it.spawn(checkup::of_copy(postgres.clone(), it.question.subscribe(), it.checkup.clone()));
+        it.spawn(claims::track(cluster.clone(), it.claims_wanted.subscribe(), it.claims.clone()));
         it.spawn(routing::select(cluster.clone(), records.clone(), it.reign.subscribe()));
         it.spawn(routing::unlabel(cluster.clone(), it.lost.subscribe()));
         it
@@ -71,7 +74,8 @@ impl Helpers {
             _ => Duty::Idle,
         };
         tell(&self.duty, duty);
-        let source = setup.config.followed().filter(|_| leads).cloned();
+        tell(&self.claims_wanted, view.needs_every_volume().then_some(view.policy.instances));
+        let source = setup.config.standby.clone().filter(|_| leads);
         let (major, streams) = (setup.config.major, own.note.streams);
         tell(&self.question, Question { source, major, system: view.system(), streams });
         tell(&self.reign, leads.then_some(own.beat.term));

@@ -4,8 +4,10 @@
 
 mod catch_up;
 mod checkup;
+mod copy_state;
 mod decide;
 mod helpers;
+mod promotion;
 mod recovery;
 mod report;
 mod senses;
@@ -20,9 +22,13 @@ use std::{
 };
 
 use futures::future::{FutureExt, LocalBoxFuture, OptionFuture};
-use pgkeel_common::agent::{Problem, standby::Source};
+use pgkeel_common::agent::{
+    Problem,
+    standby::{PROMOTION_BLOCKED, Source},
+};
 use pgkeel_protocol::{Member, Seen, Stored};
 
+pub use self::copy_state::CopyState;
 use self::{
     decide::{Step, View, decide},
     helpers::Helpers,
@@ -65,6 +71,9 @@ pub async fn run(stored: Stored, parts: &Parts, stop: Pin<&mut impl Future<Outpu
         senses: Senses::default(),
         record: Snapshot::default(),
         source: None,
+        copy: CopyState::load(&parts.postgres.volume),
+        noted: None,
+        streams_from: None,
         running: None,
         failure: None,
         before_copy: Vec::new(),
@@ -83,6 +92,11 @@ struct Driver<'a> {
     record: Snapshot,
     /// The last that the setup had.
     source: Option<Source>,
+    copy: CopyState,
+    /// The address of the source, while this instance streams from it.
+    streams_from: Option<String>,
+    /// What the volume is known to hold: the copy's state, and whether a promotion detaches the subscriptions.
+    noted: Option<(CopyState, bool)>,
     running: Option<(Step, LocalBoxFuture<'static, anyhow::Result<Stored>>)>,
     failure: Option<Failure>,
     before_copy: Vec<Problem>,
@@ -96,6 +110,8 @@ struct Failure {
     count: u32,
     at: Instant,
     message: String,
+    /// It is a promotion that would have lost commits.
+    is_blocked: bool,
 }
 
 impl Failure {
@@ -104,7 +120,7 @@ impl Failure {
     }
 
     fn copies(&self) -> bool {
-        matches!(self.step, Step::Copy(_) | Step::Clone(_))
+        self.step.copies_source() || matches!(self.step, Step::Clone(_))
     }
 
     /// Each attempt at a copy may cost its source a lot.
@@ -113,8 +129,11 @@ impl Failure {
         self.is_of(step) && self.at.elapsed() < (RETRY * (1 << self.count.min(8))).min(longest)
     }
 
-    /// A first failure is most often a lost race.
     fn problem(&self) -> Option<Problem> {
+        if self.is_blocked {
+            return Some(problem(PROMOTION_BLOCKED, &self.message));
+        }
+        // A first failure is most often a lost race.
         (self.count > 1)
             .then(|| problem(if self.copies() { "CloneFailed" } else { "StepFailed" }, &self.message))
     }
@@ -168,9 +187,14 @@ impl Driver<'_> {
             heard: &parts.peers.heard.borrow(),
             run: &parts.postgres.run.borrow(),
             aimed: parts.postgres.is_aimed(&aim),
-            starting: matches!(self.running, Some((Step::Copy(_) | Step::Start, _))),
+            starting: self
+                .running
+                .as_ref()
+                .is_some_and(|(step, _)| step.copies_source() || *step == Step::Start),
+            copy: &self.copy,
+            claims: self.helpers.claims.borrow().as_deref(),
             sample: &self.helpers.samples.borrow(),
-            verdict: &self.helpers.verdict.borrow(),
+            verdict: self.helpers.verdict.borrow().as_ref(),
             checkup: &self.helpers.checkup.borrow(),
             asked_to_stop: self.asked_to_stop,
         });
@@ -179,9 +203,20 @@ impl Driver<'_> {
         {
             troubles.push(problem("VolumeUnusable", format!("cannot note the superuser's name: {error}")));
         }
+        self.copy.clone_from(&view.own.note.copy);
+        self.streams_from =
+            self.source.as_ref().filter(|_| view.leads() && view.own.note.streams).map(Source::address);
+        if !view.promoted
+            && let Err(error) = self.note()
+        {
+            troubles.push(problem("VolumeUnusable", format!("cannot note the state of the copy: {error}")));
+        }
+        if let Some(blocked) = self.failure.as_ref().filter(|it| it.is_blocked).and_then(Failure::problem) {
+            troubles.insert(0, blocked);
+        }
         // A copy cuts the stream, which hides why it was needed.
-        match self.running {
-            Some((Step::Copy(_), _)) => troubles.clone_from(&self.before_copy),
+        match &self.running {
+            Some((step, _)) if step.copies_source() => troubles.clone_from(&self.before_copy),
             _ => self.before_copy.clone_from(&troubles),
         }
         self.advance(&view, aim);
@@ -189,13 +224,30 @@ impl Driver<'_> {
         self.helpers.direct(parts, &setup, &view, now);
         tell(&self.helpers.hurry, self.stepped.elapsed() < HURRY && !view.own.note.streams);
         parts.records.poll(silence >= RETRY && !view.promoted);
-        troubles.extend(self.failure.as_ref().and_then(Failure::problem));
+        troubles.extend(self.failure.as_ref().filter(|it| !it.is_blocked).and_then(Failure::problem));
         troubles.extend(parts.setups.error.borrow().as_ref().map(|error| problem("SecretUnreadable", error)));
         let step = self.running.as_ref().map(|(step, _)| step);
         let standing = Standing { me: &parts.cluster.me, view: &view, step, troubles, streamed };
         let notice = standing.notice(&self.helpers.findings.borrow());
         parts.pulse.send_replace(Pulse { at: Some(Instant::now()), ready: notice.role.is_some() });
         tell(&parts.notices, notice);
+    }
+
+    fn note(&mut self) -> std::io::Result<()> {
+        let Some(source) = &self.source else { return Ok(()) };
+        let (postgres, wanted) = (&self.parts.postgres, (self.copy.clone(), !source.resume_subscriptions));
+        if self.noted.as_ref() != Some(&wanted) {
+            wanted.0.store(&postgres.volume)?;
+            postgres.mark_source_subscriptions(wanted.1)?;
+            self.noted = Some(wanted);
+        }
+        Ok(())
+    }
+
+    fn may_stream(&self, address: &str) -> bool {
+        let verdict = self.helpers.verdict.borrow();
+        let is_cleared = verdict.as_ref().is_some_and(|it| it.may_stream && it.asked.address() == address);
+        !self.copy.has_diverged() && (is_cleared || self.streams_from.as_deref() == Some(address))
     }
 
     fn aim(&self) -> Aim {
@@ -208,7 +260,8 @@ impl Driver<'_> {
                 ..Aim::default()
             },
             None => {
-                let upstream = source.map(|source| self.parts.postgres.upstream(source));
+                let followed = source.filter(|source| self.may_stream(&source.address()));
+                let upstream = followed.and_then(|source| self.parts.postgres.upstream(source).ok());
                 Aim { peer: None, relay: Relay { upstream, user: source.map(|source| source.user.clone()) } }
             }
         }
@@ -232,7 +285,9 @@ impl Driver<'_> {
             return;
         }
         let (stored, record, source) = (self.stored.clone(), self.record.clone(), self.source.clone());
-        let order = Order { step: step.clone(), stored, record, aim, source };
+        let (rebuilds, was_blocked) =
+            (self.copy.rebuilds, self.failure.as_ref().is_some_and(|it| it.is_blocked));
+        let order = Order { step: step.clone(), stored, record, aim, source, rebuilds, was_blocked };
         let work = steps::perform(order, self.parts.postgres.clone(), self.parts.records.clone());
         self.running = Some((step, work.boxed_local()));
     }
@@ -246,13 +301,23 @@ impl Driver<'_> {
             Ok(stored) => {
                 tracing::info!(?step, "done");
                 self.stored = stored;
+                if step.copies_source() {
+                    self.copy = CopyState::load(&self.parts.postgres.volume);
+                    self.failure = None;
+                }
                 Some(step)
             }
             Err(error) => {
                 let (message, count) =
                     (format!("{error:#}"), earlier.map_or(0, |it| it.count).saturating_add(1));
                 tracing::warn!(?step, error = message, "failed");
-                self.failure = Some(Failure { step, count, at: self.stepped, message });
+                self.failure = Some(Failure {
+                    step,
+                    count,
+                    at: self.stepped,
+                    message,
+                    is_blocked: error.is::<promotion::Blocked>(),
+                });
                 None
             }
         }

@@ -2,7 +2,10 @@
 
 use pgkeel_common::conditions::FOREIGN_DATA;
 use pgkeel_common::{
-    agent::{Problem, Report, State},
+    agent::{
+        Problem, Report, State,
+        standby::{AWAITING_COPIES, NOTHING_TO_PROMOTE},
+    },
     names::{ROLE_PRIMARY, ROLE_REPLICA},
 };
 
@@ -14,6 +17,15 @@ use crate::{driver::blank_report, instance::Instance, k8s::pod::Notice, postgres
 
 pub fn problem(reason: &str, message: impl Into<String>) -> Problem {
     Problem { reason: reason.into(), message: message.into() }
+}
+
+/// The way out of a promotion that would lose commits.
+pub fn promote_anyway(me: &Instance) -> String {
+    let (cluster, pod) = (&me.cluster, me.pod());
+    format!(
+        "To promote the data that it has, run `kubectl pgkeel failover {cluster} {pod}`. To promote a new copy of the \
+         source in its place, run `kubectl pgkeel rebuild {cluster} {pod}`"
+    )
 }
 
 pub struct Standing<'a> {
@@ -57,7 +69,7 @@ impl Standing<'_> {
             _ if view.is_foreign(&view.own) => State::Blocked,
             _ if view.promoted => State::Starting,
             _ if view.leads() && own.beat.answers => State::Primary,
-            Some(Step::Copy(_) | Step::Clone(_)) => State::Cloning,
+            Some(Step::Copy(_) | Step::Rebuild(_) | Step::Clone(_)) => State::Cloning,
             _ if own.note.streams => State::Streaming,
             _ if own.beat.answers => State::Disconnected,
             _ if self.troubles.iter().any(|it| it.reason == WRONG_MAJOR) => State::Blocked,
@@ -74,13 +86,24 @@ impl Standing<'_> {
             );
             return Some(problem(FOREIGN_DATA, message));
         }
+        let awaited =
+            view.awaited().filter(|_| view.needs_every_volume() && (view.leads() || own.lost_primary));
+        if let Some(&other) = awaited.unwrap_or_default().first() {
+            let message = format!(
+                "it does not follow the source yet, because PVC {} may hold commits that the source lacks. Start {}, \
+                 or delete that PVC",
+                names.claim(other),
+                names.pod(other)
+            );
+            return Some(problem(AWAITING_COPIES, message));
+        }
         if view.leads() && !view.follows && !own.data.is_whole() && self.step.is_none() {
             let message = format!(
                 "spec.standby is gone, and no running instance has a copy of the source. Create the cluster anew \
                  with that field. For an empty database, delete ConfigMap {} too, and leave the field out",
                 names.leader_record()
             );
-            return Some(problem("NothingToPromote", message));
+            return Some(problem(NOTHING_TO_PROMOTE, message));
         }
         let is_barred =
             own.lost_primary && view.follows && view.leader().is_some() && !view.policy.failover_enabled;

@@ -2,15 +2,19 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use pgkeel_common::agent::standby::{
+    PROMOTION_BLOCKED, SOURCE_DIVERGED, SOURCE_NOT_STREAMING, SOURCE_WAL_GONE,
+};
 use pgkeel_common::agent::{Config, Problem};
 use pgkeel_common::conditions::STANDBY_LOST;
-use pgkeel_protocol::{Heartbeat, Lsn, Member, Ordinal, Seen, Stored, Term};
+use pgkeel_protocol::{Claim, Heartbeat, Lsn, Member, Ordinal, Seen, Stored, Term};
 
 use super::{
     checkup::{Checkup, Verdict, says_wal_is_gone},
+    copy_state::{CopyState, Evidence, Fault},
     decide::{Peer, Server, View},
     recovery::Recovery,
-    report::problem,
+    report::{problem, promote_anyway},
 };
 use crate::{
     driver::{LEAVE, clock::Since},
@@ -19,6 +23,7 @@ use crate::{
     peers::{Heard, Note},
     postgres::{
         Run,
+        lineage::Relation,
         monitor::{Sample, State},
     },
 };
@@ -28,6 +33,8 @@ const LATE: Duration = Duration::from_secs(10);
 const HUNG: Duration = Duration::from_secs(60);
 /// A stream that breaks gets this long to come back before anyone asks why.
 const HUNGRY: Duration = Duration::from_secs(3);
+/// Replay that keeps ending its WAL receiver for this long, and does not advance, is sent WAL that does not fit.
+const INVALID_WAL: Duration = Duration::from_secs(10);
 /// In time-outs. A leader that never heard its successor is likely cut off, and would only take turns with it.
 const DEPOSED_PATIENCE: u32 = 10;
 
@@ -44,7 +51,9 @@ pub struct Inputs<'a> {
     /// The running step copies the source or starts PostgreSQL.
     pub starting: bool,
     pub sample: &'a Sample,
-    pub verdict: &'a Verdict,
+    pub verdict: Option<&'a Verdict>,
+    pub copy: &'a CopyState,
+    pub claims: Option<&'a [Claim]>,
     pub checkup: &'a Checkup,
     pub asked_to_stop: bool,
 }
@@ -73,6 +82,7 @@ pub struct Senses {
     replayed: Lsn,
     crash: Option<String>,
     recovery: Recovery,
+    rejects: Since<(bool, u64, Lsn)>,
 }
 
 impl Senses {
@@ -81,8 +91,11 @@ impl Senses {
         let (own, lifeless) = self.own(inputs);
         let hungry = self.streams.note((own.note.streams, run.epoch), now) >= HUNGRY && !own.note.streams;
         let checkup = (inputs.checkup.epoch == run.epoch).then_some(inputs.checkup);
-        let verdict = inputs.verdict.as_ref().filter(|(asked, _)| Some(asked) == config.followed());
-        let wal_is_gone = run.fatal.as_deref().is_some_and(says_wal_is_gone);
+        let verdict = inputs.verdict.filter(|verdict| Some(&verdict.asked) == config.standby.as_ref());
+        let relation =
+            verdict.and_then(|it| it.relation).filter(|(epoch, _)| *epoch == run.epoch).map(|it| it.1);
+        let wal_is_gone = hungry && run.fatal.as_deref().is_some_and(says_wal_is_gone);
+        let wal_is_invalid = self.rejects_wal(inputs, hungry);
         let mut view = View {
             rebuild: config.rebuild == Some(own.beat.member),
             own,
@@ -98,11 +111,25 @@ impl Senses {
                 Some(_) if inputs.aimed => Server::Aimed,
                 Some(_) => Server::Astray,
             },
-            offered: verdict.and_then(|(_, verdict)| verdict.as_ref().ok().copied()),
-            stranded: hungry && (wal_is_gone || checkup.is_some_and(|it| it.diverged)),
+            offered: verdict.and_then(|verdict| verdict.system.as_ref().ok().copied()),
+            is_superseded: relation == Some(Relation::Includes),
+            fault: None,
+            volumes: inputs.claims.map(|claims| claims.iter().map(|claim| claim.ordinal).collect()),
             overdue: self.leaving.note(inputs.asked_to_stop, now) >= LEAVE,
         };
         view.offered = view.offered.filter(|offered| view.system().is_none_or(|ours| ours == *offered));
+        if let Some(source) = &config.standby {
+            let evidence = Evidence { source: &source.address(), relation, wal_is_gone, wal_is_invalid };
+            view.own.note.copy = inputs.copy.next(&view, evidence);
+        }
+        // The source's own answer is better than the timelines that this copy has learned of.
+        let forked =
+            (hungry && relation.is_none() && checkup.is_some_and(|it| it.diverged)).then_some(Fault::Forked);
+        view.fault = match view.leads() {
+            true => view.own.note.copy.fault.or(forked),
+            false if wal_is_gone && view.own.note.copy.has_diverged() => view.own.note.copy.fault,
+            false => forked.or(wal_is_gone.then_some(Fault::WalGone)),
+        };
         self.term = view.record().map_or(self.term, |record| record.term);
         let silence = self.silence(&view, now);
         let patience =
@@ -115,13 +142,16 @@ impl Senses {
         });
         let troubles = [
             record.error.as_deref().map(|error| problem("RecordUnreadable", error)),
+            fault_problem(&view, inputs.me),
+            (view.leads() && !view.follows && view.fault.is_some() && !inputs.starting)
+                .then(|| problem(PROMOTION_BLOCKED, promote_anyway(inputs.me))),
             secret.filter(|_| view.leads()).map(|fault| problem("SourceSecretUnusable", fault)),
-            verdict.and_then(|(_, verdict)| verdict.clone().err()).filter(|_| view.leads()),
+            verdict.and_then(|verdict| verdict.system.clone().err()).filter(|_| view.leads() && view.follows),
             self.crash
                 .as_ref()
                 .map(|why| problem("PostgresFailing", format!("PostgreSQL has stopped: {why}"))),
             locked_out.map(|message| problem("SourceUnusable", message)),
-            hunger(&view, run.fatal.as_deref().filter(|_| hungry), wal_is_gone),
+            hunger(&view, run.fatal.as_deref().filter(|_| hungry)),
             self.lost(&view, inputs.me),
         ];
         let streamed = self.streamed_at.is_some_and(|at| now - at < 3 * config.timeout());
@@ -162,7 +192,17 @@ impl Senses {
         let failing = self.crash.is_some() || locked_out || run.pid.is_some() && lifeless >= LATE;
         let advances = self.recovery.advances(run.pid, &sample.state, inputs.starting, now);
         let recovers = advances && stored.data.is_whole() && !answers && !failing;
-        (Peer { beat, note: Note { streams, recovers, replayed, role: inputs.role.clone() } }, lifeless)
+        let note = Note { streams, recovers, replayed, role: inputs.role.clone(), copy: inputs.copy.clone() };
+        (Peer { beat, note }, lifeless)
+    }
+
+    /// A source that went back on the same timeline, and has written past the copy's end since, shows only in this.
+    fn rejects_wal(&mut self, inputs: &Inputs, hungry: bool) -> bool {
+        let is_ended =
+            inputs.run.fatal.as_ref().is_some_and(|it| it.contains("terminating walreceiver process"));
+        let rejects = is_ended && hungry && inputs.aimed && !inputs.copy.has_diverged();
+        let lasts = self.rejects.note((rejects, inputs.run.epoch, self.replayed), inputs.now) >= INVALID_WAL;
+        rejects && lasts && matches!(inputs.sample.state, State::Standby { starved: true, .. })
     }
 
     fn peers(&mut self, inputs: &Inputs) -> Vec<Peer> {
@@ -195,32 +235,55 @@ impl Senses {
     }
 }
 
+/// Why streaming cannot bring the copy any further, and the way out.
+fn fault_problem(view: &View, me: &Instance) -> Option<Problem> {
+    const DIVERGED: &str = "the source has given up WAL that this copy holds";
+    const GONE: &str = "the source no longer has the WAL that comes next";
+    let rebuild = format!("run `kubectl pgkeel rebuild {} {}`", me.cluster, me.pod());
+    let blocked = |cause: &str| format!("it is not promoted, because {cause}. {}", promote_anyway(me));
+    Some(match (view.fault?, view.leads(), view.follows) {
+        (Fault::WalGone, true, false) => problem(SOURCE_WAL_GONE, blocked(GONE)),
+        (Fault::WalGone, true, true) => problem(
+            SOURCE_WAL_GONE,
+            format!(
+                "{GONE}, which spec.standby.slotName prevents. A new copy is made beside the old one, so the volume \
+                 needs room for both"
+            ),
+        ),
+        (Fault::WalGone, false, _) => return None,
+        (_, true, false) => problem(SOURCE_DIVERGED, blocked(DIVERGED)),
+        (_, true, true) => problem(
+            SOURCE_DIVERGED,
+            format!(
+                "{DIVERGED}, so the copy is kept and does not follow. To give up those commits and copy the source \
+                 again, {rebuild}. To keep them, remove spec.standby and force a failover"
+            ),
+        ),
+        // The leader's own problem says more, and its rebuild replaces this copy too.
+        (_, false, _) if !view.leading_peer()?.note.streams => return None,
+        (_, false, _) => problem(
+            SOURCE_DIVERGED,
+            format!("{DIVERGED}, and the other instances lack it too. To give up those commits, {rebuild}"),
+        ),
+    })
+}
+
 /// Why no WAL comes. A leader that does not stream always says so, since it is ready all the same.
-fn hunger(view: &View, fatal: Option<&str>, wal_is_gone: bool) -> Option<Problem> {
-    const ANEW: &str = "A new copy is made beside the old one, so the volume needs room for both";
+fn hunger(view: &View, fatal: Option<&str>) -> Option<Problem> {
     if view.own.note.streams || !view.own.beat.answers || !view.follows {
         return None;
     }
-    Some(match (view.leads(), view.stranded, fatal) {
-        (true, true, _) if wal_is_gone => problem(
-            "SourceWalGone",
-            format!(
-                "the source no longer has the WAL that comes next, which spec.standby.slotName prevents. {ANEW}"
-            ),
-        ),
-        (true, true, _) => problem(
-            "SourceDiverged",
-            format!("the source has given up WAL that this copy has replayed. {ANEW}"),
-        ),
-        (true, false, Some(fatal)) => {
-            problem("SourceNotStreaming", format!("no WAL comes from the source: {fatal}"))
+    Some(match (view.leads(), view.fault, fatal) {
+        (true, None, Some(fatal)) => {
+            problem(SOURCE_NOT_STREAMING, format!("no WAL comes from the source: {fatal}"))
         }
-        (true, false, None) => problem("SourceNotStreaming", "it is connecting to the source"),
-        (false, true, _) => {
+        (true, None, None) => problem(SOURCE_NOT_STREAMING, "it is connecting to the source"),
+        (false, Some(Fault::WalGone), _) => {
             problem("WalGone", "it cannot catch up, and is cloned anew once the leader streams")
         }
-        (false, false, fatal) => {
+        (false, None, fatal) => {
             problem("PrimaryUnreachable", format!("cannot stream from the leader: {}", fatal?))
         }
+        (_, Some(_), _) => return None,
     })
 }

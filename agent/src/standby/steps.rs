@@ -2,24 +2,23 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use pgkeel_common::agent::standby::Source;
 use pgkeel_platform::random;
 use pgkeel_protocol::{Data, Stored};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::{
-    catch_up::{CatchUp, End, Look},
-    decide::Step,
+    CopyState,
+    decide::{Step, is_forced},
+    promotion,
 };
 use crate::{
     driver::STANDBY_SHUTDOWN,
     k8s::record::{RecordStore, Snapshot},
-    postgres::{Postgres, aim::Aim},
+    postgres::{Postgres, aim::Aim, lineage::Relation},
 };
 
-/// Between looks at the source during a promotion.
-const PAUSE: Duration = Duration::from_millis(500);
 /// Lets the last heartbeat out.
 const FAREWELL: Duration = Duration::from_millis(20);
 
@@ -31,6 +30,9 @@ pub struct Order {
     pub aim: Aim,
     /// The last that the spec had.
     pub source: Option<Source>,
+    pub rebuilds: u32,
+    /// The last attempt at a promotion found commits missing.
+    pub was_blocked: bool,
 }
 
 /// Returns what is on the volume afterwards.
@@ -39,7 +41,7 @@ pub async fn perform(
     postgres: Arc<Postgres>,
     records: Arc<RecordStore>,
 ) -> anyhow::Result<Stored> {
-    let Order { step, stored: before, record, aim, source } = order;
+    let Order { step, stored: before, record, aim, source, rebuilds, was_blocked } = order;
     let mut stored = before.clone();
     // A copy that was abandoned, or died with its agent, may hold most of the volume.
     if matches!(step, Step::Start | Step::Aim | Step::Clone(_)) {
@@ -49,12 +51,25 @@ pub async fn perform(
         Step::Name(lead) => {
             records.swap_lead(&record, &lead).await.context("cannot write the leader record")?
         }
-        Step::Copy(system) => {
+        Step::Copy(system) | Step::Rebuild(system) => {
+            let (source, is_rebuild) =
+                (source.context("there is no source")?, matches!(step, Step::Rebuild(_)));
+            if before.data.is_whole() && !is_rebuild {
+                let (_, relation) = postgres.compare(&source, &postgres.wal_end().await?).await?;
+                ensure!(
+                    relation == Relation::Includes,
+                    "the source lacks WAL of this copy, which is therefore kept"
+                );
+            }
             // The copy needs the source's slot.
             postgres.aim(Aim::default()).await?;
-            let source = source.context("there is no source")?;
             postgres.copy_source(&source, system).await.context("cannot copy the source")?;
+            let rebuilds = rebuilds.saturating_add(is_rebuild.into());
+            CopyState { rebuilds, ..CopyState::default() }.store(&postgres.volume)?;
             stored.data = Data::Whole(system);
+            if is_rebuild {
+                stored.id.nonce = u32::from_ne_bytes(random::bytes()?);
+            }
         }
         Step::Discard => {
             (stored.data, stored.id.nonce) = (Data::Absent, u32::from_ne_bytes(random::bytes()?))
@@ -73,7 +88,12 @@ pub async fn perform(
         }
         Step::Stop => postgres.stop(sleep(STANDBY_SHUTDOWN)).await,
         Step::Promote(first) => {
-            let reached = drain(&postgres, source, &stored).await?;
+            let reached = match is_forced(&first) {
+                true => source.filter(|source| !source.user.is_empty()),
+                false => promotion::catch_up(&postgres, source, stored.data.system(), was_blocked).await?,
+            };
+            postgres.aim(Aim::default()).await?;
+            postgres.pass_on().await?;
             records.end_lead(&record, &first).await.context("cannot write the leader record")?;
             if let Some(source) = reached {
                 postgres.drop_slot(&source).await;
@@ -87,36 +107,4 @@ pub async fn perform(
         postgres.volume.store(&stored)?;
     }
     Ok(stored)
-}
-
-/// Takes what the source has by now, and passes it on. Returns the source, if it is still there.
-async fn drain(
-    postgres: &Postgres,
-    source: Option<Source>,
-    stored: &Stored,
-) -> anyhow::Result<Option<Source>> {
-    let mut catch_up = CatchUp::default();
-    if let Some(source) = &source {
-        let began = Instant::now();
-        loop {
-            let identity = postgres.identify(source).await.ok();
-            let flushed = identity.filter(|it| Some(it.system) == stored.data.system()).map(|it| it.flushed);
-            let (received, announced) = postgres.received().await?;
-            let look = Look { flushed, announced, received };
-            match catch_up.judge(look, began.elapsed()) {
-                None => sleep(PAUSE).await,
-                Some(End::CaughtUp) => break,
-                Some(End::GivenUp) => {
-                    tracing::warn!(
-                        ?look,
-                        "no WAL comes from the source, so the promotion keeps what has arrived"
-                    );
-                    break;
-                }
-            }
-        }
-    }
-    postgres.aim(Aim::default()).await?;
-    postgres.pass_on().await?;
-    Ok(source.filter(|_| catch_up.was_answered()))
 }

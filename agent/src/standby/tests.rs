@@ -5,10 +5,15 @@ use pgkeel_protocol::{
 
 use super::{
     checkup::{judge, says_wal_is_gone},
-    decide::{Peer, Server, Step, View, decide},
+    copy_state::{CopyState, Evidence, Fault},
+    decide::{Peer, Server, Step, View, decide, is_forced},
     report::Standing,
 };
-use crate::{instance::Instance, peers::Note, postgres::source::Identity};
+use crate::{
+    instance::Instance,
+    peers::Note,
+    postgres::{lineage::Relation, source::Identity},
+};
 
 const SYSTEM: SystemId = SystemId(77);
 
@@ -39,6 +44,7 @@ fn at_rest(me: usize) -> View {
         lead: Seen::Holds(lead),
         follows: true,
         server: Server::Aimed,
+        volumes: Some([0, 1, 2].map(Ordinal).into()),
         ..View::default()
     }
 }
@@ -100,19 +106,135 @@ fn a_leader_hands_over_when_it_is_asked_in_its_own_term_or_stops() {
 }
 
 #[test]
-fn a_stranded_copy_is_replaced_only_from_something_that_is_up_to_date() {
-    let leader = View { stranded: true, ..at_rest(0) };
+fn a_copy_that_lacks_wal_is_replaced_only_from_something_that_holds_all_of_it() {
+    let leader = with_fault(0, Fault::WalGone);
+    assert_eq!(decide(&View { offered: None, is_superseded: true, ..leader.clone() }), None);
     assert_eq!(decide(&leader), None);
-    assert_eq!(decide(&View { offered: Some(SYSTEM), ..leader }), Some(Step::Copy(SYSTEM)));
-    let mut other = View { stranded: true, ..at_rest(1) };
+    assert_eq!(decide(&View { is_superseded: true, ..leader }), Some(Step::Copy(SYSTEM)));
+    let mut other = with_fault(1, Fault::WalGone);
     assert_eq!(decide(&other), Some(Step::Discard));
     other.peers[0].note.streams = false;
     assert_eq!(decide(&other), None);
 }
 
+/// The source answers, and this instance does not stream.
+fn with_fault(me: usize, fault: Fault) -> View {
+    let mut view = View { fault: Some(fault), offered: Some(SYSTEM), ..at_rest(me) };
+    view.own.note.streams = false;
+    view
+}
+
+fn emptied(mut view: View) -> View {
+    (view.own.beat.data, view.own.beat.answers, view.own.note.streams) = (Data::Absent, false, false);
+    View { server: Server::Stopped, offered: Some(SYSTEM), ..view }
+}
+
+#[test]
+fn a_copy_that_has_diverged_is_given_up_only_by_a_rebuild() {
+    for fault in [Fault::Forked, Fault::RolledBack] {
+        let leader = View { is_superseded: true, ..with_fault(0, fault) };
+        assert_eq!(decide(&leader), None);
+        assert_eq!(decide(&View { rebuild: true, ..leader }), Some(Step::Rebuild(SYSTEM)));
+    }
+    assert_eq!(decide(&View { rebuild: true, offered: Some(SYSTEM), ..at_rest(0) }), None);
+    let mut other = with_fault(1, Fault::Forked);
+    assert_eq!(decide(&other), None);
+    other.peers[0].note.copy.rebuilds = 1;
+    assert_eq!(decide(&other), Some(Step::Discard));
+}
+
+#[test]
+fn a_promotion_that_would_lose_commits_takes_a_forced_failover() {
+    let running = decide(&View { follows: false, ..at_rest(0) }).unwrap();
+    for fault in [Fault::WalGone, Fault::Forked, Fault::RolledBack] {
+        let blocked = |me| View { follows: false, is_superseded: true, ..with_fault(me, fault) };
+        assert!(decide(&blocked(0)).is_none() && running.is_stale(&blocked(0)));
+        for (me, term, target, promotes) in
+            [(0, 4, 0, true), (0, 3, 0, false), (0, 4, 1, false), (1, 4, 1, true)]
+        {
+            let mut view = blocked(me);
+            view.policy.forced_failover = Some(Request { term: Term(term), target: Some(Ordinal(target)) });
+            let forced =
+                decide(&view).filter(|step| matches!(step, Step::Promote(first) if is_forced(first)));
+            assert_eq!(
+                forced.is_some_and(|step| !step.is_stale(&view)),
+                promotes,
+                "{fault:?} {me} {term} {target}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_promotion_waits_until_the_copies_that_a_rebuild_gave_up_are_gone() {
+    let mut view = View { follows: false, ..at_rest(0) };
+    (view.own.note.copy.rebuilds, view.peers[0].note.copy.rebuilds) = (1, 1);
+    assert_eq!(decide(&view), None);
+    assert_eq!(decide(&View { peers: view.peers[..1].to_vec(), ..view.clone() }), None);
+    view.peers[1].beat.data = Data::Absent;
+    assert!(matches!(decide(&view), Some(Step::Promote(_))));
+}
+
+#[test]
+fn a_fault_outlasts_its_evidence_until_the_source_has_the_copys_commits_again() {
+    use {Fault::*, Relation::Includes};
+    let leader = with_fault(0, WalGone);
+    let seen = |relation| Evidence { source: "old:5432", relation, ..Evidence::default() };
+    let after = |first, then| CopyState::default().next(&leader, first).next(&leader, then).fault;
+    let (forked, rolled_back) = (seen(Some(Relation::Forked)), seen(Some(Relation::RolledBack)));
+    let gone = Evidence { wal_is_gone: true, ..seen(Some(Includes)) };
+    assert_eq!(after(gone, seen(None)), Some(WalGone));
+    assert_eq!(after(gone, forked), Some(Forked));
+    assert_eq!(after(forked, Evidence { relation: None, ..gone }), Some(Forked));
+    assert_eq!(after(forked, seen(Some(Includes))), None);
+    assert_eq!(after(seen(Some(Relation::Lags)), seen(None)), None);
+    // It has written past the copy's end again, and then removed that WAL.
+    assert_eq!(after(rolled_back, gone), Some(RolledBack));
+    assert_eq!(after(Evidence { wal_is_invalid: true, ..seen(Some(Includes)) }, gone), Some(RolledBack));
+    assert_eq!(after(rolled_back, Evidence { source: "other:5432", ..seen(None) }), None);
+    assert_eq!(CopyState::default().next(&leader, gone).next(&at_rest(0), seen(None)).fault, None);
+}
+
+#[test]
+fn a_follower_shares_its_leaders_fault_and_takes_a_rebuilds_count_only_with_the_new_data() {
+    let mut view = at_rest(1);
+    let diverged = CopyState { fault: Some(Fault::RolledBack), ..CopyState::default() };
+    (view.peers[0].note.streams, view.peers[0].note.copy) = (false, diverged.clone());
+    assert_eq!(CopyState::default().next(&view, Evidence::default()), diverged);
+    let rebuilt = CopyState { rebuilds: 1, ..CopyState::default() };
+    (view.peers[0].note.streams, view.peers[0].note.copy) = (true, rebuilt.clone());
+    assert_eq!(diverged.next(&view, Evidence::default()), diverged);
+    assert_eq!(diverged.next(&emptied(view), Evidence::default()), rebuilt);
+}
+
+#[test]
+fn an_empty_instance_does_not_begin_to_lead_while_a_volume_is_unheard() {
+    let mut view = View { lead: Seen::Empty, peers: Vec::new(), ..emptied(at_rest(0)) };
+    view.own.beat.lost_primary = true;
+    assert_eq!(decide(&view), None);
+    let me = Instance::example(0);
+    let standing = Standing { me: &me, view: &view, step: None, troubles: Vec::new(), streamed: false };
+    let problem = standing.notice(&Default::default()).report.problems.remove(0);
+    assert!(problem.reason == "AwaitingCopies" && problem.message.contains("Start shop-1"), "{problem:?}");
+    assert_eq!(decide(&View { volumes: None, ..view.clone() }), None);
+    assert_eq!(named(&View { volumes: Some(vec![Ordinal(0)]), ..view }), Some((0, 1)));
+}
+
+#[test]
+fn an_emptied_leader_hands_over_to_a_copy_and_copies_the_source_only_if_there_is_none() {
+    let mut view = emptied(at_rest(0));
+    assert_eq!(named(&view), Some((2, 5)));
+    view.peers.iter_mut().for_each(|peer| peer.beat.answers = false);
+    assert_eq!(decide(&view), None);
+    view.peers.iter_mut().for_each(|peer| peer.beat.data = Data::Absent);
+    assert_eq!(decide(&view), Some(Step::Copy(SYSTEM)));
+    view.peers.pop();
+    assert_eq!(decide(&view), None);
+}
+
 #[test]
 fn another_database_is_neither_served_nor_erased() {
-    let mut view = View { stranded: true, rebuild: true, ..at_rest(1) };
+    let mut view = View { fault: Some(Fault::WalGone), rebuild: true, ..at_rest(1) };
     view.own.beat.data = Data::Whole(SystemId(78));
     assert_eq!(decide(&view), Some(Step::Stop));
     assert_eq!(decide(&View { server: Server::Stopped, ..view }), None);
@@ -142,6 +264,7 @@ fn a_copy_of_the_source_is_abandoned_once_another_instance_shows_data_of_its_own
 fn a_cluster_without_a_copy_is_not_promoted_to_an_empty_database() {
     let mut view = View { follows: false, server: Server::Stopped, peers: Vec::new(), ..at_rest(0) };
     (view.own.beat.data, view.own.beat.answers, view.own.note.streams) = (Data::Absent, false, false);
+    view.volumes = Some(vec![Ordinal(0)]);
     assert_eq!(decide(&view), None);
     let me = Instance::example(0);
     let standing = Standing { me: &me, view: &view, step: None, troubles: Vec::new(), streamed: false };
@@ -153,7 +276,7 @@ fn a_cluster_without_a_copy_is_not_promoted_to_an_empty_database() {
 fn a_promotion_before_any_instance_has_led_does_not_reach_initdb() {
     let mut view = View { follows: false, lead: Seen::Empty, server: Server::Stopped, ..at_rest(0) };
     view.own = Peer::default();
-    (view.peers, view.policy.instances) = (Vec::new(), 1);
+    (view.peers, view.policy.instances, view.volumes) = (Vec::new(), 1, Some(vec![Ordinal(0)]));
     assert_eq!(decide(&view), Some(Step::Enter));
     view.promotes = true;
     assert_eq!(named(&view), Some((0, 1)));
@@ -163,7 +286,9 @@ fn a_promotion_before_any_instance_has_led_does_not_reach_initdb() {
 #[test]
 fn each_fault_of_a_source_has_its_reason() {
     let reason = |answer| judge(answer, 17, Some(SYSTEM), "shop-leader").err().map(|problem| problem.reason);
-    let is = |major, system| Ok(Identity { major, system: SystemId(system), flushed: Lsn(0) });
+    let is = |major, system| {
+        Ok(Identity { major, system: SystemId(system), is_standby: false, wal: Default::default() })
+    };
     let fails = |text: &'static str| Err(anyhow::anyhow!(text));
     for (answer, expected) in [
         (is(17, 77), None),
@@ -172,6 +297,7 @@ fn each_fault_of_a_source_has_its_reason() {
         (fails("FATAL:  password authentication failed for user \"copy\""), Some("SourceRefused")),
         (fails("FATAL:  no pg_hba.conf entry for replication connection"), Some("SourceRefused")),
         (fails("FATAL:  permission denied to start WAL sender"), Some("SourceRefused")),
+        (fails("FATAL:  old, port 5432: server requested a cleartext password"), Some("SourceUntrusted")),
         (fails("SSL error: certificate verify failed"), Some("SourceUntrusted")),
         (fails("FATAL:  the database system is starting up"), Some("SourceUnreachable")),
         (fails("failed: Connection refused"), Some("SourceUnreachable")),

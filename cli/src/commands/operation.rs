@@ -7,8 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use kube::{ResourceExt, api::ObjectMeta};
-use pgkeel_common::api::{
-    ForcedFailover, PgCluster, PgOperation, PgOperationSpec, Rebuild, Restart, Switchover,
+use pgkeel_common::{
+    api::{ForcedFailover, PgCluster, PgOperation, PgOperationSpec, Rebuild, Restart, Switchover},
+    conditions::{self, AVAILABLE},
 };
 
 use crate::{
@@ -74,7 +75,8 @@ pub async fn failover(args: ForceArgs, global: &Global) -> Result<ExitCode> {
     let connection = global.connect().await?;
     let cluster = instance::awake(connection.cluster(&args.cluster).await?)?;
     let target = instance::find(&cluster, &args.instance)?.name.clone();
-    ensure!(instance::primary(&cluster) != Some(target.as_str()), "{target} is the primary already");
+    let is_primary = instance::primary(&cluster) == Some(target.as_str()) && !is_promoting(&cluster);
+    ensure!(!is_primary, "{target} is the primary already");
     let term = cluster.status.as_ref().and_then(|status| status.term);
     let term = term.with_context(|| format!("{} has never had a primary to take over from", args.cluster))?;
     let lag = live::read(&connection, &cluster).await.get(&target).and_then(|figures| figures.lag);
@@ -106,7 +108,19 @@ fn spec_for(cluster: &PgCluster) -> PgOperationSpec {
     }
 }
 
+fn is_promoting(cluster: &PgCluster) -> bool {
+    let available =
+        cluster.status.as_ref().and_then(|status| conditions::find(&status.conditions, AVAILABLE));
+    available.is_some_and(|available| available.reason == "Promoting")
+}
+
 fn failover_stakes(cluster: &PgCluster, target: &str, lag: Option<Lag>) -> String {
+    if is_promoting(cluster) {
+        return format!(
+            "{} will be promoted without the source's commits that it has not received.",
+            cluster.name_any()
+        );
+    }
     let mut lines = vec![format!(
         "Commits that {target} has not received will be lost for good, even if they were acknowledged."
     )];
@@ -127,6 +141,9 @@ fn failover_stakes(cluster: &PgCluster, target: &str, lag: Option<Lag>) -> Strin
 
 fn rebuild_stakes(cluster: &PgCluster, target: &str) -> Result<String> {
     let primary = instance::primary(cluster);
+    if primary == Some(target) && (cluster.spec.standby.is_some() || is_promoting(cluster)) {
+        return Ok("Every instance's data will be replaced by a new copy of the source. Commits that the source lacks will be lost for good.".to_owned());
+    }
     ensure!(
         primary != Some(target),
         "{target} is the primary, whose data is never erased. Move the primary first. {}",
@@ -188,6 +205,15 @@ mod tests {
         assert!(serving.ends_with("kubectl pgkeel switchover -n prod shop shop-1"), "{serving}");
         let down = example(json!({"status": {"primary": null, "awaited": ["shop-2"]}}));
         assert!(failover_stakes(&down, "shop-1", None).contains("may be on shop-2"));
+    }
+
+    #[test]
+    fn a_rebuild_of_a_standby_clusters_leader_says_that_every_copy_goes() {
+        let copy =
+            example(json!({"spec": {"standby": {"host": "old", "credentialsSecretRef": {"name": "old"}}}}));
+        assert!(
+            rebuild_stakes(&copy, "shop-0").unwrap().contains("Commits that the source lacks will be lost")
+        );
     }
 
     #[test]

@@ -14,6 +14,25 @@ use super::record::{self, Error};
 pub const KEY: &str = "standby";
 /// A lead reserves no timeline, and every record that names a real primary has.
 pub const NO_TIMELINE: Timeline = Timeline(0);
+/// On a PgCluster whose `spec.standby` was removed: its own UID, so that no copy of the object inherits the note.
+pub const PROMOTED_ANNOTATION: &str = "pgkeel.dev/promoted";
+
+pub const SOURCE_DIVERGED: &str = "SourceDiverged";
+pub const SOURCE_WAL_GONE: &str = "SourceWalGone";
+pub const SOURCE_NOT_STREAMING: &str = "SourceNotStreaming";
+pub const PROMOTION_BLOCKED: &str = "PromotionBlocked";
+pub const NOTHING_TO_PROMOTE: &str = "NothingToPromote";
+/// Another instance's PVC may hold commits that the source lacks.
+pub const AWAITING_COPIES: &str = "AwaitingCopies";
+/// The problems of a leader that a `rebuild` cures, with a new copy of the source.
+pub const CURED_BY_REBUILD: [&str; 6] = [
+    SOURCE_DIVERGED,
+    SOURCE_WAL_GONE,
+    SOURCE_NOT_STREAMING,
+    PROMOTION_BLOCKED,
+    NOTHING_TO_PROMOTE,
+    AWAITING_COPIES,
+];
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -33,6 +52,15 @@ pub struct Source {
     pub promote: bool,
     /// The PgCluster's UID. The agents' Secret outlives it, and a later one of its name must not inherit this.
     pub cluster: String,
+    /// The promotion leaves subscriptions on their slots.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub resume_subscriptions: bool,
+}
+
+impl Source {
+    pub fn address(&self) -> String {
+        format!("{}:{}", self.host, self.port)
+    }
 }
 
 impl fmt::Debug for Source {

@@ -40,11 +40,11 @@ pub struct PgOperationSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub switchover: Option<Switchover>,
 
-    /// Makes an instance primary when no election can end. It may lose acknowledged commits.
+    /// Makes an instance primary when no election or promotion can end. It may lose acknowledged commits.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failover: Option<ForcedFailover>,
 
-    /// Erases a standby's data, and clones the primary's.
+    /// Erases a standby's data, and clones the primary's. A standby cluster's leader copies its source again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rebuild: Option<Rebuild>,
 

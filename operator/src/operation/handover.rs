@@ -46,11 +46,16 @@ pub fn open_failover(
         return Failed("TermChanged", message);
     }
     let Some(target) = scene.instance(name) else { return scene.absent("failover", name) };
-    if fleet.serving().is_some_and(|primary| primary.name == *name) {
+    if !scene.is_promoting() && fleet.serving().is_some_and(|primary| primary.name == *name) {
         return Complete("AlreadyPrimary", format!("{name} is the primary already."));
     }
     if !target.running {
         return Waiting(format!("{name} is not running."));
+    }
+    if scene.is_promoting() {
+        return Running(format!(
+            "{name} is being promoted. The source's commits that have not arrived are left out."
+        ));
     }
     if fleet.follows() {
         return Running(format!("{name} is taking over the stream from the source."));
@@ -66,12 +71,23 @@ pub fn follow(scene: &Scene, start: &Start, target: Option<&str>, forced: bool) 
     let Some((winner, now)) = fleet.serving().zip(fleet.term()).filter(|(_, now)| *now > start.term) else {
         return Running(start.message.clone());
     };
+    if forced && scene.is_promoting() {
+        let message = format!(
+            "spec.failover.term: the cluster went on to term {now} before it was promoted, so nothing was done. \
+             Create another PgOperation if a failover is still needed."
+        );
+        return Failed("TermChanged", message);
+    }
     let (name, from) = (&winner.name, start.primary.as_deref().unwrap_or("the last primary"));
     if let Some(target) = target.filter(|target| target != name) {
         return Failed("OtherInstanceWon", format!("{name} is the primary of term {now}, and not {target}."));
     }
     let won = winner.report.iter().flat_map(|report| &report.elections).find(|election| election.term == now);
     let loss = match won {
+        // After a promotion or a lost record, the proof covers only what the PVCs held.
+        Some(won) if won.proven && won.cause == Cause::Forced && won.last_primary.is_none() => {
+            " It holds every commit that any instance had.".to_owned()
+        }
         Some(won) if won.proven => " It holds every acknowledged commit.".to_owned(),
         Some(won) => {
             format!(" Commits that {from} acknowledged after {} are lost, if there were any.", won.position)

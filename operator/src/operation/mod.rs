@@ -88,6 +88,7 @@ pub async fn observe(reader: Reader<'_>, name: &str, task: &ObjectMeta) -> Resul
         name: name.to_owned(),
         // The operator does nothing for a cluster that it cannot read, just as if it were paused.
         paused: spec.as_ref().is_none_or(|spec| spec.paused),
+        has_source: spec.as_ref().is_some_and(|spec| spec.standby.is_some()),
         replicas: spec.and_then(|spec| spec.replicas.try_into().ok()).unwrap_or_default(),
         new_template: set.is_some_and(|set| set.data["spec"]["updateStrategy"]["type"] == "OnDelete"),
         fleet,

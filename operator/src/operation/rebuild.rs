@@ -2,6 +2,7 @@
 //! cannot happen twice. That the primary holds every commit by then is the protocol's to see to.
 
 use pgkeel_common::agent::State;
+use pgkeel_common::agent::standby::CURED_BY_REBUILD;
 use pgkeel_common::api::Rebuild;
 use pgkeel_common::conditions::FOREIGN_DATA;
 use pgkeel_protocol::{Durability, InstanceId};
@@ -25,6 +26,11 @@ pub fn open(scene: &Scene, rebuild: &Rebuild) -> Progress {
         );
         return Failed("IdChanged", message);
     }
+    if copies_source(scene, target) {
+        return Running(format!(
+            "{name} copies the source again, and then the others clone it. Commits that the source lacks are lost."
+        ));
+    }
     if let Some(refusal) = refusal(scene, target) {
         return refusal;
     }
@@ -46,6 +52,10 @@ pub fn follow(scene: &Scene, start: &Start, rebuild: &Rebuild) -> Progress {
     let name = &rebuild.instance;
     let Some(target) = scene.instance(name) else { return scene.absent("rebuild", name) };
     match new_id(target, rebuild) {
+        // One that has come to lead since the start was not meant to give up the cluster's commits.
+        None if start.primary.as_ref() == Some(name) && copies_source(scene, target) => {
+            Running(start.message.clone())
+        }
         None => refusal(scene, target).unwrap_or_else(|| Running(start.message.clone())),
         Some(id) if scene.fleet.is_healthy(target) => {
             Complete("Rebuilt", format!("{name} has a new copy of the data, with the id {id}."))
@@ -63,6 +73,14 @@ fn id(instance: &Instance) -> Option<InstanceId> {
 
 fn new_id(instance: &Instance, rebuild: &Rebuild) -> Option<InstanceId> {
     id(instance).filter(|id| rebuild.id.parse() != Ok(*id))
+}
+
+/// Whether it leads a standby cluster, and only a new copy of the source can get it further.
+fn copies_source(scene: &Scene, target: &Instance) -> bool {
+    let mut problems = target.report.iter().flat_map(|report| &report.problems);
+    scene.fleet.follows()
+        && scene.fleet.leader() == Some(target.ordinal)
+        && problems.any(|problem| CURED_BY_REBUILD.contains(&problem.reason.as_str()))
 }
 
 /// For data that its agent will not erase.

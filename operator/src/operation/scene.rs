@@ -16,6 +16,8 @@ pub struct Scene {
     pub name: String,
     pub paused: bool,
     pub replicas: u16,
+    /// Its spec has `standby`.
+    pub has_source: bool,
     /// Its StatefulSet has a template that not every pod has yet.
     pub new_template: bool,
     pub fleet: Fleet,
@@ -36,6 +38,11 @@ pub enum Progress {
 impl Scene {
     pub fn instance(&self, name: &str) -> Option<&Instance> {
         self.fleet.instances.values().find(|instance| instance.name == name)
+    }
+
+    /// Whether it is a standby cluster whose promotion is asked for, and has not happened yet.
+    pub fn is_promoting(&self) -> bool {
+        self.fleet.follows() && !self.has_source
     }
 
     /// For an instance without a pod: it is either being replaced, or not the cluster's.

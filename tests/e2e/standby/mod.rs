@@ -1,5 +1,7 @@
 //! A standby cluster that follows another PgCluster.
 
+mod losses;
+
 use pgkeel_common::{agent::pod::PROBE_PORT, metrics};
 use pgkeel_tests::prelude::*;
 

@@ -1,6 +1,7 @@
 //! The source that the agents of a standby cluster are given.
 
-use pgkeel_common::agent::standby::{Source, is_plain_role};
+use kube::ResourceExt;
+use pgkeel_common::agent::standby::{PROMOTED_ANNOTATION, Source, is_plain_role};
 use pgkeel_common::api::PgClusterSpec;
 
 use crate::api::Kind;
@@ -12,8 +13,12 @@ pub fn decide(world: &World, spec: &PgClusterSpec, previous: Option<&Source>) ->
     let Some(standby) = &spec.standby else {
         // An agent that starts only now needs it too, for the last WAL and so as not to run `initdb`.
         let is_promoted = world.fleet.record.is_some() && !world.fleet.follows();
-        let last = previous.filter(|it| it.cluster == cluster && !is_promoted)?;
-        return Some(Source { promote: true, ..last.clone() });
+        // The field may have gone before any agent was given it. They must not run `initdb` then either.
+        let is_noted =
+            world.set.is_none() && world.cluster.annotations().get(PROMOTED_ANNOTATION) == Some(&cluster);
+        let known = previous.filter(|it| it.cluster == cluster).cloned();
+        let last = known.or(is_noted.then(|| Source { cluster, ..Source::default() }))?;
+        return (!is_promoted).then_some(Source { promote: true, ..last });
     };
     let read = |field: &str, secret: &str, key: &str, fits: fn(&str) -> bool| {
         let lack = |what: &str| format!("spec.standby.{field}: Secret {secret} {what}");
@@ -42,6 +47,7 @@ pub fn decide(world: &World, spec: &PgClusterSpec, previous: Option<&Source>) ->
         slot: standby.slot_name.clone(),
         promote: false,
         cluster,
+        resume_subscriptions: standby.resume_subscriptions,
         ..secrets()
             .unwrap_or_else(|fault| Source { fault: Some(fault), ..known.cloned().unwrap_or_default() })
     })
@@ -97,6 +103,33 @@ mod tests {
         for (timeline, expected) in [(NO_TIMELINE, Some(&kept)), (Timeline(2), None)] {
             sim.world.fleet.record.as_mut().unwrap().timeline = timeline;
             assert_eq!(decide(&sim.world, &sim.world.cluster.spec, Some(&kept)).as_ref(), expected);
+        }
+    }
+
+    #[test]
+    fn a_field_that_is_removed_before_the_first_secret_still_keeps_initdb_from_running() {
+        for (uid, promotes) in [("uid-1", Some(true)), ("of-an-exported-cluster", None)] {
+            let mut sim = Sim::new(json!({}));
+            sim.world.cluster.annotations_mut().insert(PROMOTED_ANNOTATION.into(), uid.into());
+            sim.settle();
+            assert!(sim.world.set.is_some());
+            assert_eq!(sim.world.config().unwrap().standby.map(|source| source.promote), promotes);
+        }
+    }
+
+    #[test]
+    fn a_given_ca_verifies_the_source_unless_tls_is_turned_off() {
+        let ca = json!({"name": "ca"});
+        for (mode, ca, expected) in [
+            (None, None, "prefer"),
+            (Some("require"), None, "require"),
+            (None, Some(&ca), "verify-full"),
+            (Some("prefer"), Some(&ca), "verify-ca"),
+            (Some("allow"), Some(&ca), "verify-ca"),
+            (Some("disable"), Some(&ca), "disable"),
+        ] {
+            let standby = json!({"host": "old", "credentialsSecretRef": {"name": "old"}, "sslMode": mode, "caSecretRef": ca});
+            assert_eq!(told(&mut Sim::new(json!({"standby": standby})), None).ssl_mode, expected);
         }
     }
 

@@ -1,12 +1,14 @@
 //! What differs while a cluster follows another PostgreSQL.
 
-use pgkeel_common::api::{Standby, StandbyStatus};
+use pgkeel_common::agent::standby::{NOTHING_TO_PROMOTE, PROMOTION_BLOCKED, SOURCE_DIVERGED};
+use pgkeel_common::api::{DetachedSubscription, Standby, StandbyStatus};
 use pgkeel_common::conditions::{FOLLOWING, STANDBY};
 
 use super::Finding;
 use super::readiness::{Course, Readiness, because, under_way};
 use crate::cluster::plan::Plan;
 use crate::cluster::world::World;
+use crate::operation::Requests;
 
 fn asked(plan: &Plan) -> Option<&Standby> {
     plan.spec.as_ref()?.standby.as_ref()
@@ -49,6 +51,26 @@ pub fn own_data(world: &World, plan: &Plan) -> Option<Readiness> {
         world.names().leader_record()
     );
     Some(because(Course::Stalled, "OwnData", message))
+}
+
+/// For an agent that has stopped, because going on would lose commits, until an operation accepts that.
+pub fn would_lose_commits(world: &World) -> Option<Readiness> {
+    let requests = Requests::of(&world.operations, world.names());
+    if !world.fleet.follows() || requests.rebuild.is_some() || requests.forced_failover.is_some() {
+        return None;
+    }
+    let mut instances = world.fleet.instances.values().filter(|it| it.running && !it.terminating);
+    instances.find_map(|instance| {
+        let problems = &instance.report.as_ref()?.problems;
+        let stops = |reason: &str| [SOURCE_DIVERGED, PROMOTION_BLOCKED, NOTHING_TO_PROMOTE].contains(&reason);
+        let cause = problems.first().filter(|_| problems.iter().any(|it| stops(&it.reason)))?;
+        Some(because(Course::Stalled, &cause.reason, format!("{}: {}", instance.name, cause.message)))
+    })
+}
+
+pub fn detached_subscriptions(world: &World) -> Vec<DetachedSubscription> {
+    let report = world.fleet.serving().and_then(|primary| primary.report.as_ref());
+    report.map(|report| report.detached_subscriptions.clone()).unwrap_or_default()
 }
 
 /// `Ready`, when nothing else stands in its way.
@@ -111,6 +133,23 @@ mod tests {
         sim.edit(json!({"standby": null}));
         sim.settle();
         assert_eq!(says(&sim), ["False Promoting", "False Promoting"]);
+    }
+
+    #[test]
+    fn it_is_stalled_only_by_what_needs_an_operation() {
+        for (reasons, stalled) in [
+            (&["SourceDiverged"][..], "True SourceDiverged"),
+            (&["SourceWalGone", "PromotionBlocked"], "True SourceWalGone"),
+            (&["NothingToPromote"], "True NothingToPromote"),
+            (&["SourceWalGone"], "False NotStalled"),
+        ] {
+            let mut sim = following();
+            let problem = |&reason: &&str| Problem { reason: reason.into(), message: "no".into() };
+            sim.report(0).problems = reasons.iter().map(problem).collect();
+            let all = sim.status().conditions;
+            let found = conditions::find(&all, conditions::STALLED).unwrap();
+            assert_eq!(format!("{} {}", found.status, found.reason), stalled);
+        }
     }
 
     #[test]

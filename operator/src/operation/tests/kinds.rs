@@ -158,3 +158,34 @@ fn a_job_follows_the_report_of_its_own_uid() {
     run.becomes("Complete Measured", "fast");
     assert_eq!(run.operation.status.unwrap().benchmark, result);
 }
+
+/// `shop-0` leads a standby cluster, and has this problem.
+fn standby_cluster(spec: Value, reason: Option<&str>) -> Run {
+    Run::of(spec).with(|run| {
+        run.scene.has_source = true;
+        run.scene.fleet.record.as_mut().unwrap().timeline = pgkeel_common::agent::standby::NO_TIMELINE;
+        run.report(0).problems.extend(reason.map(|it| Problem { reason: it.into(), message: "no".into() }));
+    })
+}
+
+#[test]
+fn a_failover_forces_a_promotion_even_to_the_instance_that_leads() {
+    let spec = json!({"failover": {"instance": "shop-0", "term": 7, "acceptDataLoss": true}});
+    standby_cluster(spec.clone(), None).becomes("Complete AlreadyPrimary", "shop-0");
+    let mut run = standby_cluster(spec, None).with(|run| run.scene.has_source = false);
+    run.becomes("Running", "shop-0 is being promoted");
+    assert_eq!(run.requests().forced_failover, Some(Request { term: Term(7), target: Some(Ordinal(0)) }));
+    run.scene.fleet = fleet(3, 0, 8);
+    run.becomes("Complete FailedOver", "shop-0 is the primary of term 8");
+}
+
+#[test]
+fn the_leader_of_a_standby_cluster_is_rebuilt_only_if_it_cannot_follow() {
+    standby_cluster(rebuild("shop-0"), None).becomes("Failed InstanceIsPrimary", "spec.rebuild.instance");
+    let mut run = standby_cluster(rebuild("shop-0"), Some("SourceDiverged"));
+    run.step();
+    run.becomes("Running", "Commits that the source lacks are lost");
+    assert_eq!(run.requests().rebuild, Some(Member::default()));
+    run.report(0).id = Some(InstanceId { nonce: 1, ..InstanceId::default() });
+    run.becomes("Complete Rebuilt", "shop-0 has a new copy");
+}
