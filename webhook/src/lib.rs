@@ -6,6 +6,7 @@ mod metrics;
 pub mod mutate;
 pub mod needs;
 mod object;
+mod promotion;
 pub mod review;
 mod routes;
 pub mod serve;

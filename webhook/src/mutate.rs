@@ -1,4 +1,4 @@
-//! The only two rewrites: quantities become canonical, and a new object loses its status.
+//! The only rewrites: quantities become canonical, a new object loses its status, and a promotion is noted.
 
 use json_patch::{Patch, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
 use pgkeel_common::{crd, quantity};
@@ -8,7 +8,7 @@ use crate::review::{Operation, Request};
 #[derive(Debug, Default)]
 pub struct Mutation {
     pub patch: Patch,
-    /// One for each operation of the patch.
+    /// One for each change of what was sent.
     pub warnings: Vec<String>,
 }
 
@@ -30,6 +30,7 @@ pub fn mutate(request: &Request) -> Mutation {
     }
 
     if request.kind.kind == "PgCluster" {
+        mutation.patch.0.extend(crate::promotion::annotate(request));
         for rewrite in quantity::rewrites(&request.object["spec"]) {
             let Ok(path) = PointerBuf::parse(format!("/spec{}", rewrite.place.pointer())) else { continue };
             let warning =

@@ -17,12 +17,16 @@ pub struct Object<'a> {
 #[serde(default)]
 struct Metadata {
     name: Value,
+    uid: Option<String>,
+    /// Only whether there are any.
+    annotations: Option<serde::de::IgnoredAny>,
 }
 
 impl Object<'_> {
     pub fn into_json(self, with_status: bool) -> serde_json::Result<Value> {
-        let name = self.metadata.unwrap_or_default().name;
-        let metadata = Value::Object(Map::from_iter([("name".to_owned(), name)]));
+        let Metadata { name, uid, annotations } = self.metadata.unwrap_or_default();
+        let metadata =
+            serde_json::json!({"name": name, "uid": uid, "annotations": annotations.map(|_| Map::new())});
         let mut object = Map::from_iter([("metadata".to_owned(), metadata), ("spec".to_owned(), self.spec)]);
         if let Some(status) = self.status.filter(|_| with_status) {
             object.insert("status".to_owned(), serde_json::from_str(status.get())?);

@@ -62,6 +62,7 @@ impl Standing<'_> {
             awaited,
             problems: self.problems(state),
             elections: self.elections.to_vec(),
+            detached_subscriptions: self.findings.detached_subscriptions.clone(),
             ..blank_report()
         };
         Notice { report, role: self.role() }

@@ -62,6 +62,7 @@ pub struct Note {
     pub replayed: Lsn,
     /// The superuser that its agent logs in as, and that the others may stream as.
     pub role: String,
+    pub copy: crate::standby::CopyState,
 }
 
 /// What a primary has for its standbys.

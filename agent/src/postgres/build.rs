@@ -92,7 +92,9 @@ impl Postgres {
         let has_slot = |supply: &Supply| supply.slots.contains_key(&self.me.ordinal) && ready(supply);
         let address = self.peers.supplier(primary, has_slot).await.context("the primary has no address")?;
         self.render()?;
-        let way = |role: &str| conf::conninfo(&self.dir, address, keys::PEER_KEY, role);
+        let way = |role: &str| {
+            conf::conninfo(&self.dir, &self.me, &self.setup().config, address, keys::PEER_KEY, role)
+        };
         if self.mode.borrow().relay.is_some() {
             return Ok(way(&stand_in::role()));
         }

@@ -53,6 +53,7 @@ pub struct Findings {
     /// Only limits that were lowered are pending, and this is the primary.
     pub lowers_limits: bool,
     pub problems: Vec<Problem>,
+    pub detached_subscriptions: Vec<pgkeel_common::api::DetachedSubscription>,
     pub supply: Option<Supply>,
     /// The outcome of asking the primary for a stream, while stuck.
     pub knock: Option<Result<(), String>>,
@@ -124,6 +125,9 @@ impl Chores<'_> {
                 let is_new = self.findings.borrow().applied.is_none();
                 let early = if is_new { self.settle(setup, true).await } else { Ok(()) };
                 self.supply(timeline, slots_for, has_stragglers).await?;
+                if let Ok(detached) = self.postgres.detached_subscriptions().await {
+                    self.find(|findings| findings.detached_subscriptions = detached);
+                }
                 early.and(self.settle(setup, true).await)
             }
             Duty::Relay { ref slots_for } => {
@@ -143,6 +147,7 @@ impl Chores<'_> {
                 }
                 self.lower_floor(setup).await?;
                 self.settle(setup, false).await?;
+                self.postgres.adopt_subscriptions(primary).await?;
                 self.mirror_slots(primary, setup).await
             }
         }

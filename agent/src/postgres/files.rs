@@ -27,8 +27,9 @@ impl Files {
         if inputs.mode.source.is_none() {
             remove(&inputs.dir.join(conf::STREAM_KEY))?;
         }
-        let theirs = setup.config.server_certificate.as_ref();
-        let (certificate, key) = match theirs.filter(|theirs| theirs.is_usable(SystemTime::now())) {
+        let theirs =
+            setup.config.server_certificate.as_ref().filter(|theirs| theirs.is_usable(SystemTime::now()));
+        let (certificate, key) = match theirs {
             Some(theirs) => (&theirs.chain, &theirs.key),
             None => (&setup.server.certificate, &setup.server.key),
         };

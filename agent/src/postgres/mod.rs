@@ -1,6 +1,7 @@
 //! PostgreSQL: its process, its files, and the ways to change its role. Nothing here chooses.
 
 pub mod aim;
+pub mod auth_proxy;
 pub mod build;
 pub mod chores;
 pub mod conf;
@@ -11,8 +12,10 @@ pub mod files;
 mod first_run;
 pub mod history;
 mod in_force;
+pub mod lineage;
 pub mod log;
 pub mod monitor;
+mod peer_name;
 pub mod primary;
 mod rules;
 mod screen;
@@ -22,11 +25,14 @@ pub mod source;
 pub mod sql;
 pub mod stand_in;
 mod standby;
+pub mod subscriptions;
 pub mod swap;
 mod wal;
 
 #[cfg(test)]
 mod released;
+#[cfg(test)]
+mod test_server;
 #[cfg(test)]
 mod tests;
 
@@ -67,6 +73,7 @@ pub struct Postgres {
     refused_rules: watch::Sender<Option<rules::Refused>>,
     failed_first_run: Mutex<Option<first_run::Failure>>,
     pub restore: Attempts,
+    auth_proxy: auth_proxy::AuthProxy,
     pub run: watch::Sender<Run>,
     /// Held by work on PGDATA that goes on in a thread after its step is abandoned.
     disk: Arc<tokio::sync::Mutex<()>>,
@@ -97,6 +104,7 @@ impl Postgres {
             refused_rules: watch::Sender::default(),
             failed_first_run: Mutex::default(),
             restore: Attempts::default(),
+            auth_proxy: Default::default(),
             run: watch::Sender::default(),
             disk: Arc::default(),
             session: tokio::sync::Mutex::default(),

@@ -28,11 +28,13 @@ const STALLED: Duration = Duration::from_millis(500);
 impl Postgres {
     pub async fn promote(&self, timeline: Timeline, list: SyncList) -> anyhow::Result<History> {
         self.on_disk(move |_, wal| wal.reserve(timeline)).await?;
+        self.hold_source_subscriptions().await?;
         self.configure(|mode| (mode.list, mode.shut) = (list, false)).await?;
         tokio::select! {
             promoted = self.recovery_ends() => promoted?,
             () = self.gone() => bail!("PostgreSQL stopped during its promotion"),
         }
+        self.detach_source_subscriptions().await?;
         self.mode.send_modify(|mode| mode.floor = Default::default());
         self.run.send_modify(|run| run.epoch += 1);
         let history = self.on_disk(|_, wal| wal.newest()).await?;

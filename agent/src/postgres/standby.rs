@@ -71,7 +71,7 @@ impl Postgres {
 
     pub async fn start_standby(&self, source: Option<Source>, shut: bool) -> anyhow::Result<()> {
         let floor = Control::read(&self.data).await?.limits;
-        self.mode.send_replace(Mode { list: SyncList::Nobody, source, floor, shut, relay: None });
+        self.mode.send_replace(Mode { list: SyncList::Nobody, source, floor, shut, ..Mode::default() });
         self.start(true).await
     }
 

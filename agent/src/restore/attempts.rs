@@ -63,11 +63,13 @@ impl Attempts {
                 let source = Source::find(request, config.major).await?;
                 let workspace = self.clear(config, data, run, disk).await?;
                 workspace.prepare().await?;
-                restore(&workspace, source, &request.target).await
+                restore(&workspace, source, &request.target, config.resume_subscriptions).await
             };
             let outcome = tokio::select! {
                 outcome = attempt => outcome,
-                () = until(&mut setups, |now| supersedes(now.restore.as_ref(), request)) => continue,
+                () = until(&mut setups, |now| {
+                    supersedes(now.restore.as_ref(), request) || now.resume_subscriptions != config.resume_subscriptions
+                }) => continue,
             };
             let has_written = self.progress.send_replace(None).is_some();
             let Err(error) = outcome else {

@@ -6,6 +6,7 @@
 mod attempts;
 mod damage;
 mod dump;
+mod dump_text;
 mod finish;
 pub mod offline;
 mod physical;
@@ -13,6 +14,7 @@ mod script;
 mod server;
 mod settings;
 mod shortfall;
+mod subscriptions;
 mod supplier;
 mod tool;
 mod unpack;
@@ -60,7 +62,12 @@ fn check_major(method: Method, taken: u32, ours: u32) -> anyhow::Result<()> {
 }
 
 /// Fills an empty data directory. Afterwards it is shut down cleanly, and durable.
-async fn restore(workspace: &Workspace, source: Source, target: &Target) -> anyhow::Result<()> {
+async fn restore(
+    workspace: &Workspace,
+    source: Source,
+    target: &Target,
+    resume_subscriptions: bool,
+) -> anyhow::Result<()> {
     let (object, download) = match source {
         Source::File(path, download) => (path, download),
         Source::Backup(archive, plan) => {
@@ -70,6 +77,9 @@ async fn restore(workspace: &Workspace, source: Source, target: &Target) -> anyh
                 let recovery = Recovery { workspace, archive: &archive, info, backup, replay };
                 recovery.unpack().await?;
                 recovery.reach(target, range).await?.stop().await?;
+                if !resume_subscriptions {
+                    subscriptions::detach(workspace).await?;
+                }
                 finish::physical(workspace).await?;
                 return finish::make_durable(workspace).await;
             }
@@ -79,6 +89,9 @@ async fn restore(workspace: &Workspace, source: Source, target: &Target) -> anyh
     let server = dump::load(workspace, &object, download).await?;
     dump::analyse(workspace).await?;
     server.stop().await?;
+    if !resume_subscriptions {
+        subscriptions::detach(workspace).await?;
+    }
     finish::make_durable(workspace).await
 }
 

@@ -47,6 +47,9 @@ pub struct Flags {
     /// Stop at the point that pg_create_restore_point() gave this name.
     #[arg(long, value_name = "NAME", group = "target", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     target_name: Option<String>,
+    /// Keep the subscriptions on their slots. They then take changes away from the original, if that still runs.
+    #[arg(long)]
+    resume_subscriptions: bool,
     #[command(flatten)]
     server: ServerFlags,
 }
@@ -106,8 +109,18 @@ async fn log(progress: &Progress) -> std::convert::Infallible {
 }
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let Flags { repository, to, archive, backup, dump_file, target_time, target_lsn, target_name, server } =
-        flags;
+    let Flags {
+        repository,
+        to,
+        archive,
+        backup,
+        dump_file,
+        target_time,
+        target_lsn,
+        target_name,
+        server,
+        ..
+    } = flags;
     let target =
         target_time.map(Target::Time).or(target_lsn.map(Target::Lsn)).or(target_name.map(Target::Name));
     let request = Restore {
@@ -122,7 +135,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         let source = Source::find(&request, workspace.major).await?;
         claimed = Some(claim(&to)?);
         workspace.prepare().await?;
-        restore(workspace, source, &request.target).await
+        restore(workspace, source, &request.target, flags.resume_subscriptions).await
     };
     let outcome = server.with_workspace(&to, &std::env::temp_dir(), work).await;
     if outcome.is_err()

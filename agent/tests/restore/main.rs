@@ -1,6 +1,7 @@
 //! `pgkeel-agent restore` and `verify` with real PostgreSQL, and no Kubernetes.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail tests too")]
 
+mod copies;
 mod source;
 
 use std::{fs, io::Write, path::Path};

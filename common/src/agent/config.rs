@@ -74,6 +74,9 @@ pub struct Config {
     /// Takes the place of `initdb`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore: Option<super::backup::Restore>,
+    /// The restore leaves subscriptions on their slots.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resume_subscriptions: bool,
     /// What a standby cluster follows, until it has a leader record.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standby: Option<super::standby::Source>,

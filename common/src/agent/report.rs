@@ -53,6 +53,8 @@ pub struct Report {
     /// The fingerprint of the restore that has failed, so that a corrected one is not blamed for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restore_tried: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub detached_subscriptions: Vec<crate::api::DetachedSubscription>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -71,6 +71,10 @@ pub struct PgClusterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standby: Option<super::StandbyStatus>,
 
+    /// Up to 32 subscriptions that have no slot, and so receive nothing. A restore or a promotion leaves them so.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub detached_subscriptions: Vec<super::DetachedSubscription>,
+
     /// Ready, Available, Durable, Reconciling, Stalled, Provisioned, StorageSufficient, AgentCurrent and Archiving.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]

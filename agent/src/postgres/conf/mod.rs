@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, net::IpAddr, path::Path};
 
 use pgkeel_common::{
     agent::{
-        Config, PEER_NAME, REPLICATION_ROLE, keys,
+        Config, REPLICATION_ROLE, keys,
         pod::{POSTGRES_PORT, RUN_DIR},
     },
     parameters,
@@ -41,6 +41,8 @@ pub struct Mode {
     pub shut: bool,
     /// Set in a standby cluster.
     pub relay: Option<Relay>,
+    /// Apply workers cannot connect.
+    pub holds_subscriptions: bool,
 }
 
 /// Empty, but on the instance that streams from the standby cluster's source.
@@ -117,7 +119,10 @@ impl Inputs<'_> {
         let role = if relay.is_some() { self.role.as_str() } else { REPLICATION_ROLE };
         let conninfo = source.map(|(source, address)| {
             let name = source.confirming.map_or("pgkeel_fetch".to_owned(), |me| self.me.standby_name(me));
-            format!("{} application_name={name}", conninfo(self.dir, address, STREAM_KEY, role))
+            format!(
+                "{} application_name={name}",
+                conninfo(self.dir, self.me, self.config, address, STREAM_KEY, role)
+            )
         });
         let (conninfo, slot) = match relay.and_then(|relay| relay.upstream.clone()) {
             Some(Upstream { conninfo, slot }) => (Some(conninfo), slot),
@@ -145,6 +150,9 @@ impl Inputs<'_> {
             ("wal_receiver_status_interval", "1s"),
             ("wal_retrieve_retry_interval", if relay.is_some() { "1s" } else { "100ms" }),
         ]);
+        if self.mode.holds_subscriptions && self.mode.source.is_none() {
+            owned.push((super::subscriptions::LIBRARY_PATH, String::new()));
+        }
         let wanted = Limits::wanted(self.config);
         owned.extend(
             (0..LIMITS.len()).map(|at| (LIMITS[at].0, wanted.0[at].max(self.mode.floor.0[at]).to_string())),
@@ -182,12 +190,20 @@ pub fn conninfo_value(text: &str) -> String {
 }
 
 /// How PostgreSQL's own programs reach a peer. Dead connections end within seconds, on both sides.
-pub fn conninfo(dir: &Path, address: IpAddr, key: &str, role: &str) -> String {
+pub fn conninfo(
+    dir: &Path,
+    me: &Instance,
+    config: &Config,
+    address: IpAddr,
+    key: &str,
+    role: &str,
+) -> String {
     let (dir, role) = (dir.display(), conninfo_value(role));
+    let verified = super::peer_name::verification(&me.cluster, config, std::time::SystemTime::now());
     let (ca, certificate) = (SERVER_AUTHORITIES, keys::PEER_CERT);
     format!(
-        "host={PEER_NAME} hostaddr={address} port={POSTGRES_PORT} user={role} dbname=postgres \
-         sslmode=verify-ca sslrootcert={dir}/{ca} sslcert={dir}/{certificate} sslkey={dir}/{key} \
+        "{verified} hostaddr={address} port={POSTGRES_PORT} user={role} dbname=postgres \
+         sslrootcert={dir}/{ca} sslcert={dir}/{certificate} sslkey={dir}/{key} \
          gssencmode=disable connect_timeout=5 tcp_user_timeout=5000 keepalives_idle=2 keepalives_interval=1 \
          options='-c wal_sender_timeout=10s -c tcp_user_timeout=10s'"
     )

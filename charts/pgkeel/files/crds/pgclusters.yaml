@@ -266,6 +266,9 @@ spec:
                             - claimName
                             type: object
                         type: object
+                      resumeSubscriptions:
+                        description: "Keeps the copy's subscriptions on their publishers' slots. Set it only if the original is gone for good: each change goes to just one of the two. By default they are disabled and detached."
+                        type: boolean
                       targetLsn:
                         description: Stop at this place in the WAL, such as 0/16B3748.
                         type: string
@@ -2690,8 +2693,8 @@ spec:
                 properties:
                   caSecretRef:
                     description: >-
-                      The certificates that verify the source. The modes verify-ca and verify-full
-                      need them.
+                      The certificates that verify the source. Without them, it gets no password in
+                      clear text.
                     properties:
                       key:
                         description: The key that holds the certificates. The default is `ca.crt`.
@@ -2726,13 +2729,16 @@ spec:
                     description: The source's port. The default is 5432.
                     format: int32
                     type: integer
+                  resumeSubscriptions:
+                    description: "Keeps the subscriptions on their publishers' slots at promotion. Set it only if the source is stopped by then: each change goes to just one of the two. By default they are disabled and detached."
+                    type: boolean
                   slotName:
                     description: >-
                       A replication slot on the source, which keeps WAL while this cluster is away.
                       It is created if it is missing, and dropped at promotion. By default there is none.
                     type: string
                   sslMode:
-                    description: "As libpq's sslmode: disable, allow, prefer, require, verify-ca or verify-full. The default is prefer."
+                    description: "As libpq's sslmode: disable, allow, prefer, require, verify-ca or verify-full. The default is verify-full with `caSecretRef`, and otherwise prefer."
                     type: string
                   username:
                     description: The role's name, for a Secret that holds only its password.
@@ -2951,6 +2957,23 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              detachedSubscriptions:
+                description: >-
+                  Up to 32 subscriptions that have no slot, and so receive nothing. A restore or
+                  a promotion leaves them so.
+                items:
+                  properties:
+                    database:
+                      description: The database that it is in.
+                      type: string
+                    name:
+                      description: The subscription's name.
+                      type: string
+                  required:
+                  - database
+                  - name
+                  type: object
+                type: array
               durability:
                 description: The durability in force, which trails the spec while a change is under way.
                 enum:

@@ -78,8 +78,8 @@ spec:
                 type: integer
               failover:
                 description: >-
-                  Makes an instance primary when no election can end. It may lose acknowledged
-                  commits.
+                  Makes an instance primary when no election or promotion can end. It may lose
+                  acknowledged commits.
                 properties:
                   acceptDataLoss:
                     description: "Must be true: commits that this instance never received are lost."
@@ -105,7 +105,9 @@ spec:
                     none.
                   rule: has(self.acceptDataLoss) && self.acceptDataLoss
               rebuild:
-                description: Erases a standby's data, and clones the primary's.
+                description: >-
+                  Erases a standby's data, and clones the primary's. A standby cluster's leader
+                  copies its source again.
                 properties:
                   id:
                     description: >-

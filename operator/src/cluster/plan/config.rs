@@ -56,6 +56,7 @@ pub fn decide(
         job: requests.job,
         archiving: archiving::decide(world, spec),
         restore: restore::decide(world, spec, plan),
+        resume_subscriptions: spec.bootstrap.restore.as_ref().is_some_and(|it| it.resume_subscriptions),
         standby: standby::decide(world, spec, previous.as_ref().and_then(|config| config.standby.as_ref())),
     };
     let equivalent = equivalent_versions(world, &config, previous.as_ref(), credentials);

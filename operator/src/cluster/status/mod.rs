@@ -106,6 +106,7 @@ pub fn status(
         instances: fleet.instances.values().map(|instance| describe(world, instance)).collect(),
         backup: plan.spec.as_ref().and_then(|spec| backups::contents(world, spec)),
         standby: standby::status(world, plan),
+        detached_subscriptions: standby::detached_subscriptions(world),
         conditions,
     }
 }

@@ -52,6 +52,7 @@ pub fn readiness(world: &World, plan: &Plan, failures: &[Failure], available: &F
     // Within one course, causes come before their effects.
     let causes = (awaiting.into_iter())
         .chain(standby::own_data(world, plan))
+        .chain(standby::would_lose_commits(world))
         .chain(failures.iter().map(failed))
         .chain(missing_pods(world, plan, true))
         .chain(instances().filter(|instance| instance.obstacle.is_some()).filter_map(troubled))
