@@ -67,6 +67,7 @@ impl Standing<'_> {
             problems: self.problems(state),
             elections: self.elections.to_vec(),
             corrections: self.findings.corrections.clone(),
+            detached_subscriptions: self.findings.detached_subscriptions.clone(),
             ..blank_report()
         };
         Notice { report, role: self.role() }

@@ -57,6 +57,7 @@ pub struct Findings {
     pub problems: Vec<Problem>,
     pub locked_out: Option<Problem>,
     pub corrections: Vec<Correction>,
+    pub detached_subscriptions: Vec<pgkeel_common::api::DetachedSubscription>,
     pub supply: Option<Supply>,
     /// The outcome of asking the primary for a stream, while stuck.
     pub knock: Option<Result<(), String>>,
@@ -131,6 +132,9 @@ impl Chores<'_> {
                 let is_new = self.findings.borrow().applied.is_none();
                 let early = if is_new { self.settle(setup, true).await } else { Ok(()) };
                 self.supply(timeline, slots_for, has_stragglers).await?;
+                if let Ok(detached) = self.postgres.detached_subscriptions().await {
+                    self.find(|findings| findings.detached_subscriptions = detached);
+                }
                 early.and(self.settle(setup, true).await)
             }
             Duty::Relay { ref slots_for } => {
@@ -150,6 +154,7 @@ impl Chores<'_> {
                 }
                 self.lower_floor(setup).await?;
                 self.settle(setup, false).await?;
+                self.postgres.adopt_subscriptions(primary).await?;
                 self.mirror_slots(primary, setup).await
             }
         }

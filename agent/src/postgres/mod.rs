@@ -1,6 +1,7 @@
 //! PostgreSQL: its process, its files, and the ways to change its role. Nothing here chooses.
 
 pub mod aim;
+pub mod auth_proxy;
 pub mod build;
 pub mod chores;
 mod collations;
@@ -13,8 +14,10 @@ mod first_run;
 pub mod history;
 mod in_force;
 mod lockout;
+pub mod lineage;
 pub mod log;
 pub mod monitor;
+mod peer_name;
 pub mod primary;
 mod requirements;
 mod rules;
@@ -27,12 +30,15 @@ pub mod stand_in;
 mod standby;
 pub mod startup;
 mod stat_statements;
+pub mod subscriptions;
 pub mod swap;
 mod verifiers;
 mod wal;
 
 #[cfg(test)]
 mod released;
+#[cfg(test)]
+mod test_server;
 #[cfg(test)]
 mod tests;
 
@@ -75,6 +81,7 @@ pub struct Postgres {
     pub checks: watch::Sender<startup::Checks>,
     failed_first_run: Mutex<Option<first_run::Failure>>,
     pub restore: Attempts,
+    auth_proxy: auth_proxy::AuthProxy,
     pub run: watch::Sender<Run>,
     /// Held by work on PGDATA that goes on in a thread after its step is abandoned.
     disk: Arc<tokio::sync::Mutex<()>>,
@@ -108,6 +115,7 @@ impl Postgres {
             checks: watch::Sender::default(),
             failed_first_run: Mutex::default(),
             restore: Attempts::default(),
+            auth_proxy: Default::default(),
             run: watch::Sender::default(),
             disk: Arc::default(),
             session: tokio::sync::Mutex::default(),

@@ -31,12 +31,14 @@ impl Postgres {
         if list != SyncList::Off && !self.has_checkpointer().await {
             self.checks.send_modify(|checks| checks.sync_unproven = true);
         }
+        self.hold_source_subscriptions().await?;
         self.configure(|mode| (mode.list, mode.shut) = (list, false)).await?;
         tokio::select! {
             promoted = self.recovery_ends() => promoted?,
             () = self.promoted_and_locked_out() => self.restart_to_undo_lockout().await?,
             () = self.gone() => bail!("PostgreSQL stopped during its promotion"),
         }
+        self.detach_source_subscriptions().await?;
         self.mode.send_modify(|mode| mode.floor = Default::default());
         self.run.send_modify(|run| run.epoch += 1);
         let history = self.on_disk(|_, wal| wal.newest()).await?;
