@@ -1,6 +1,6 @@
 //! Replication slots are bounded, and follow the primary.
 
-use pgkeel_tests::{failover::Roles, prelude::*};
+use pgkeel_tests::{consumer::Consumer, failover::Roles, prelude::*};
 
 /// Every instance keeps one slot for each of the others, and none of them holds old WAL.
 async fn no_slot_is_orphaned(shop: &Cluster, roles: &Roles) -> Result<()> {
@@ -47,38 +47,115 @@ fn a_stopped_standby_cannot_fill_the_primarys_volume_and_no_slot_is_orphaned() {
     });
 }
 
+async fn logical_cluster(t: &Namespace, replicas: u32, mut spec: Value) -> Result<(Cluster, Roles)> {
+    spec["parameters"]["wal_level"] = json!("logical");
+    let shop = t.cluster("shop").spread(replicas).spec(spec).create().await?;
+    let roles = shop.healthy().await?;
+    Ok((shop, roles))
+}
+
+async fn every_instance_has(shop: &Cluster, names: &[&str]) -> Result<()> {
+    let select = "select slot_name from pg_replication_slots where slot_name !~ '^pgkeel_[0-9]' order by 1";
+    eventually(&format!("every instance has exactly the slots {names:?}"), async || {
+        for pod in shop.uids().await?.keys() {
+            let found = shop.direct("superuser", pod).await?.query(select).await?.concat();
+            ensure!(found == names, "{pod} has {found:?}");
+        }
+        Ok(())
+    })
+    .await
+}
+
 #[test]
-fn a_logical_failover_slot_survives_a_failover_with_its_unread_changes() {
-    Test::new("logical-slot").elections(1).restarts(1).run(async |t| {
-        // Failover slots came with PostgreSQL 17.
-        let image = settings()?.image(settings()?.major.max(17));
-        let logical =
-            t.cluster("shop").spread(2).spec(json!({"image": image, "parameters": {"wal_level": "logical"}}));
-        let (shop, before, ledger) = logical.under_ledger().await?;
-        let admin = Endpoint { database: "app".into(), ..shop.superuser().await? };
-        admin.query("create table orders (item text)").await?;
+fn a_logical_consumer_misses_no_change_through_switchovers_a_deleted_pod_and_a_crash() {
+    Test::new("logical-slot").elections(4).restarts(1).run(async |t| {
+        // Copies need feedback, whatever the spec says.
+        let (shop, first) =
+            logical_cluster(t, 3, json!({"parameters": {"hot_standby_feedback": "off"}})).await?;
+        let admin = shop.admin().await?;
+        admin.query("revoke connect on database postgres from public").await?;
+        let failover = if settings()?.major >= 17 { ", failover => true" } else { "" };
         admin
-            .query("select pg_create_logical_replication_slot('feed', 'test_decoding', failover => true)")
+            .query(&format!("select pg_create_logical_replication_slot('old', 'test_decoding'{failover})"))
             .await?;
+        shop.create_slot("feed").await?;
+        let ledger = shop.ledger().await?;
 
-        let standby = shop.direct("superuser", &before.standbys[0]).await?;
-        eventually("the standby has a lasting copy of the slot", async || {
-            // A copy lasts only once the slot's consumer has passed the point at which it was made.
-            admin.query("select pg_log_standby_snapshot()").await?;
-            admin.query("select count(*) from pg_logical_slot_get_changes('feed', null, null)").await?;
-            standby.value("select slot_name from pg_replication_slots where synced and not temporary").await
-        })
-        .await?;
-        admin.connect().await?.commit("insert into orders values ('unread')").await?;
+        // The slots are seconds old, and have no consumer.
+        shop.switch_to(&first.standbys[0]).await?;
+        shop.protects(&["feed", "old"]).await?;
+        let third = shop.switch_to(&first.primary).await?;
+        let unread = "select count(*) > 0 from pg_logical_slot_peek_changes('old', null, null) \
+            where data like '%ledger%number[bigint]:1'";
+        assert_eq!(admin.value(unread).await?, "t");
+        admin.query("grant connect on database postgres to public").await?;
+        admin.query("select pg_drop_replication_slot('old')").await?;
+        let consumer = Consumer::start(&shop, "feed").await?;
+        consumer.has_every_row().await?;
 
-        let outage = shop.take_down(&before.primary).await?;
-        shop.successor(before.term).await?;
+        // No standby has the time to load this one.
+        shop.create_slot("late").await?;
+        t.delete(Kind::POD, &third.primary).await?;
+        shop.successor(third.term).await?;
+        shop.healthy().await?;
+        shop.protects(&["feed", "late"]).await?;
+        let fourth = shop.healthy().await?;
+        consumer.has_every_row().await?;
+
+        let outage = shop.take_down(&fourth.primary).await?;
+        shop.successor(fourth.term).await?;
         ledger.advances().await?;
         outage.end().await?;
-        shop.recovers(ledger).await?;
-        let changes =
-            "select data from pg_logical_slot_peek_changes('feed', null, null) where data like '%orders%'";
-        assert_eq!(admin.value(changes).await?, "table public.orders: INSERT: item[text]:'unread'");
-        Ok(())
+        consumer.has_every_row().await?;
+        shop.healthy().await?;
+        shop.protects(&["feed", "late"]).await?;
+        every_instance_has(&shop, &["feed", "late"]).await?;
+        assert_eq!(shop.events("SlotLost").await?, [""; 0]);
+        shop.recovers(ledger).await.map(drop)
+    });
+}
+
+#[test]
+#[ignore = "repeats the test above: make soak-repeats"]
+fn a_logical_slot_reaches_a_later_clone_survives_a_rollout_and_is_reported_when_it_is_lost() {
+    Test::new("logical-clone").elections(2).run(async |t| {
+        let (shop, first) = logical_cluster(t, 1, json!({})).await?;
+        shop.create_slot("feed").await?;
+        let ledger = shop.ledger().await?;
+        shop.write_wal(2, &[""; 0]).await?;
+        assert_eq!(shop.becomes("SlotsProtected", false).await?.reason, "NoStandby");
+
+        // The clone lacks the slot's WAL, and the rollout makes it the primary.
+        shop.edit(json!({"replicas": 2})).await?;
+        shop.healthy().await?;
+        let restart = shop.outcome(&shop.request(json!({"restart": {}})).await?).await?;
+        assert!(restart.holds, "{restart:?}");
+        assert_ne!(shop.healthy().await?.primary, first.primary);
+        let consumer = Consumer::start(&shop, "feed").await?;
+        consumer.has_every_row().await?;
+        shop.protects(&["feed"]).await?;
+        ledger.stop();
+        t.rest().await?;
+        t.stays_quiet(Duration::from_secs(5)).await?;
+
+        // A slot that no standby can download, and a primary that must stop all the same.
+        let roles = shop.healthy().await?;
+        shop.exec(&roles.standbys[0], &["touch", "/pgdata/pgkeel/staged-slots"]).await?;
+        shop.create_slot("doomed").await?;
+        shop.blames("SlotsProtected", &[&format!("has not reached {}", roles.standbys[0])]).await?;
+        let refused =
+            shop.outcome(&shop.request(json!({"switchover": {}, "deadlineSeconds": 5})).await?).await?;
+        assert!(!refused.holds && refused.message.contains("slot doomed"), "{refused:?}");
+        t.delete(Kind::POD, &roles.primary).await?;
+        shop.blames("SlotsProtected", &["slot doomed is lost"]).await?;
+        eventually("the loss has an Event", async || {
+            ensure!(shop.events("SlotLost").await?.concat().contains("doomed"), "there is none");
+            Ok(())
+        })
+        .await?;
+        shop.exec(&roles.standbys[0], &["rm", "/pgdata/pgkeel/staged-slots"]).await?;
+        every_instance_has(&shop, &["feed"]).await?;
+        shop.create_slot("doomed").await?;
+        shop.protects(&["doomed", "feed"]).await
     });
 }

@@ -16,7 +16,7 @@ use tokio::{
     task::JoinHandle,
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::{Hello, Peers, VERSION};
 use crate::{
@@ -84,13 +84,23 @@ async fn keep(address: IpAddr, peers: Arc<Peers>, setup: watch::Receiver<Arc<Set
     }
 }
 
-async fn speak(address: IpAddr, connector: TlsConnector, peers: &Peers) -> anyhow::Result<()> {
+/// Opens a connection for heartbeats, or for one file.
+pub async fn connect(
+    address: IpAddr,
+    connector: &TlsConnector,
+    file: Option<&str>,
+) -> anyhow::Result<TlsStream<TcpStream>> {
     let stream = timeout(CONNECT, TcpStream::connect((address, PEER_PORT))).await??;
     stream.set_nodelay(true)?;
     rustix::net::sockopt::set_tcp_user_timeout(&stream, UNACKNOWLEDGED_MILLIS)?;
-    let hello = Hello { version: VERSION, address: stream.local_addr()?.ip() };
+    let hello = Hello { version: VERSION, address: stream.local_addr()?.ip(), file: file.map(str::to_owned) };
     let mut stream = timeout(HANDSHAKE, connector.connect(PEER_NAME.try_into()?, stream)).await??;
     send(&mut stream, &hello).await?;
+    Ok(stream)
+}
+
+async fn speak(address: IpAddr, connector: TlsConnector, peers: &Peers) -> anyhow::Result<()> {
+    let mut stream = connect(address, &connector, None).await?;
     let mut outgoing = peers.outgoing.subscribe();
     loop {
         let message = outgoing.borrow_and_update().clone();

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use futures::StreamExt;
 use pgkeel_protocol::Ordinal;
 use tokio::{
-    io::AsyncRead,
+    io::{AsyncRead, AsyncWrite},
     net::TcpListener,
     sync::{Semaphore, watch},
     time::timeout,
@@ -14,7 +14,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::{Heard, Hello, Message, Peers, VERSION};
+use super::{Heard, Hello, Message, Peers, VERSION, files};
 use crate::setup::Setup;
 
 const HANDSHAKE: Duration = Duration::from_secs(3);
@@ -54,11 +54,15 @@ pub async fn accept(
     }
 }
 
-async fn hear(stream: impl AsyncRead + Unpin, peers: &Peers, me: Ordinal) -> anyhow::Result<()> {
+async fn hear(stream: impl AsyncRead + AsyncWrite + Unpin, peers: &Peers, me: Ordinal) -> anyhow::Result<()> {
     let mut lines = FramedRead::new(stream, LinesCodec::new_with_max_length(LINE_BYTES));
     let mut next = async || anyhow::Ok(timeout(IDLE, lines.next()).await?.context("the peer hung up")??);
     let hello: Hello = serde_json::from_str(&next().await?)?;
     ensure!(hello.version <= VERSION, "the peer speaks version {}", hello.version);
+    if let Some(file) = hello.file {
+        return files::send(lines.into_inner(), peers.data.get().context("no files are served")?, &file)
+            .await;
+    }
     let mut last: Option<Arc<Message>> = None;
     let ended = loop {
         let message: Arc<Message> = match next().await {
@@ -85,7 +89,7 @@ async fn hear(stream: impl AsyncRead + Unpin, peers: &Peers, me: Ordinal) -> any
 mod tests {
     use futures::FutureExt;
     use pgkeel_protocol::{Data, Lsn, Position, Serial, Stance, SystemId, Term, Timeline};
-    use tokio::io::{AsyncReadExt, duplex};
+    use tokio::io::{AsyncReadExt, duplex, join, sink};
 
     use super::*;
     use crate::released::FIRST;
@@ -94,7 +98,7 @@ mod tests {
     fn heard(line: &str) -> Arc<Message> {
         let (peers, lines) = (Peers::default(), format!("{}\n{line}\n", FIRST.text("hello/hello.json")));
         let (_peer, silence) = duplex(1);
-        let ended = hear(lines.as_bytes().chain(silence), &peers, Ordinal(0)).now_or_never();
+        let ended = hear(join(lines.as_bytes().chain(silence), sink()), &peers, Ordinal(0)).now_or_never();
         assert!(ended.is_none(), "{ended:?}");
         assert_eq!(peers.addresses.borrow()[&Ordinal(1)].to_string(), "192.0.2.1");
         peers.heard.borrow()[&Ordinal(1)].message.clone()

@@ -5,12 +5,14 @@
 //! being heard by it are separate facts, as they are in a partition.
 
 mod dial;
+pub mod files;
 mod listen;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    sync::Arc,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
 };
 
 use pgkeel_common::agent::pod::PEER_PORT;
@@ -21,6 +23,7 @@ use tokio::sync::watch;
 use crate::{
     backup::{Errand, Stock},
     k8s::Cluster,
+    postgres::logical_slots::Announcement,
     setup::Setup,
 };
 
@@ -31,6 +34,9 @@ struct Hello {
     version: u32,
     /// The sender's own, since a service mesh may hide it.
     address: IpAddr,
+    /// The sender wants this one of the [`files`], and sends no heartbeats.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +56,8 @@ pub struct Message {
     /// From an instance of a standby cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standby: Option<Note>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logical_slots: Option<Announcement>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -99,6 +107,8 @@ pub struct Peers {
     pub wanted: watch::Sender<Wanted>,
     pub heard: watch::Sender<BTreeMap<Ordinal, Heard>>,
     pub addresses: watch::Sender<BTreeMap<Ordinal, IpAddr>>,
+    /// PGDATA, once its [`files`] are served.
+    data: OnceLock<PathBuf>,
 }
 
 impl Peers {
@@ -109,6 +119,10 @@ impl Peers {
         tokio::spawn(dial::discover(peers.clone(), cluster.clone()));
         tokio::spawn(dial::supervise(peers.clone(), setup.clone()));
         Ok(peers)
+    }
+
+    pub fn serve_files(&self, data: PathBuf) {
+        self.data.get_or_init(|| data);
     }
 
     fn locate(&self, ordinal: Ordinal, address: IpAddr) {

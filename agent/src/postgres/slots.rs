@@ -87,12 +87,6 @@ pub async fn free_checkpoint(session: &Session) -> anyhow::Result<()> {
     session.run(&format!("select pg_terminate_backend(pid) {blocked}")).await
 }
 
-/// A former primary's own logical failover slots stand in the way of the new primary's copies.
-pub async fn drop_stale_logical(session: &Session) -> anyhow::Result<()> {
-    let stale = "from pg_replication_slots where failover and not synced and not active";
-    session.run(&format!("select pg_drop_replication_slot(slot_name) {stale}")).await
-}
-
 #[cfg(test)]
 mod tests {
     use super::{Change::*, *};
