@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     failed,
     note::Note,
-    one_line, relay,
+    one_line, relay, replication,
     workshop::{EXTENSIONS_SCRIPT, Workshop, printed},
 };
 use crate::{
@@ -47,6 +47,9 @@ pub async fn run(shop: &Workshop, copy: InstanceId, shape: &Shape) -> anyhow::Re
     if note.ready(&volume).is_none()
         && let Err(error) = convert(shop, &volume, note, shape).await
     {
+        if replication::is_undrained(&error) {
+            return Ok(Finding::Unready(one_line(&format!("{error:#}"))));
+        }
         let failures = note.failures + 1;
         let tries_again =
             failures < MOST_FAILURES && Note { failures, new: None, ..note }.store(&volume).is_ok();

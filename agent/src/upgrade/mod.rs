@@ -10,6 +10,7 @@ mod conversion;
 mod note;
 mod rehearsal;
 mod relay;
+mod replication;
 mod workshop;
 
 use std::{fs, path::PathBuf};

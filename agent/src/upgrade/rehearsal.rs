@@ -7,13 +7,19 @@ use pgkeel_common::agent::{
     SUPERUSER,
     upgrade::{PASSWORD_VARIABLE, Shape},
 };
+use pgkeel_protocol::Lsn;
 use tokio::time::{Instant, sleep};
 
-use super::workshop::{Workshop, printed};
+use super::{
+    replication,
+    workshop::{Workshop, printed},
+};
 use crate::postgres::sql::OPTIONS;
 
 /// With `spec.hba`, the operator must first let this pod in.
 const ADMISSION: Duration = Duration::from_secs(60);
+/// Consumers confirm every ten seconds or so.
+const CONFIRMATION: Duration = Duration::from_secs(30);
 
 const SHAPE: &str = "select json_build_object('encoding', pg_encoding_to_char(encoding), 'collate', datcollate, \
     'ctype', datctype, 'checksums', current_setting('data_checksums')::bool, \
@@ -30,10 +36,7 @@ const OBSTACLES: &str = "\
     union all select format('Database %I takes no connections. Allow them, or drop it.', datname) \
         from pg_database where datname <> 'template0' and (not datallowconn or datconnlimit = -2) \
     union all select format('Transaction %L is still prepared. Commit it or roll it back.', gid) \
-        from pg_prepared_xacts where prepared < now() - interval '10s' \
-    union all select format('Nothing reads the logical slot %I. Start its consumer, or drop it.', slot_name) \
-        from pg_replication_slots where slot_type = 'logical' and not active \
-        and current_setting('server_version_num')::int >= 170000";
+        from pg_prepared_xacts where prepared < now() - interval '10s'";
 
 /// The providers that this database's default and its indexes sort by, unless that is byte by byte.
 const PROVIDERS: &str = "select distinct provider from (\
@@ -59,17 +62,26 @@ pub async fn run(shop: &Workshop, source: &str) -> anyhow::Result<Shape> {
     let shape = serde_json::from_str(&live.ask_once_admitted("postgres", SHAPE).await?.concat())?;
     let obstacles = live.ask("postgres", OBSTACLES).await?;
     ensure!(obstacles.is_empty(), "{}", obstacles.join(" "));
+    live.can_keep_replication().await?;
+    let (mark, marked) =
+        (live.ask("postgres", "select pg_current_wal_flush_lsn()").await?.concat().parse()?, Instant::now());
 
     shop.new.initdb(&shape).await?;
     shop.new.start().await.context("correct spec.parameters or spec.image")?;
     live.sorts_alike().await?;
+    live.has_room_for_subscriptions().await?;
     shop.new.stop().await?;
 
     shop.old.initdb(&shape).await?;
     shop.old.start().await?;
     live.copy_schema().await?;
+    live.copy_slots().await?;
     shop.old.stop().await?;
     shop.pg_upgrade().await?;
+
+    live.consumers_reach(mark, marked + CONFIRMATION).await?;
+    // A consumer may have left meanwhile.
+    live.can_keep_replication().await?;
     Ok(shape)
 }
 
@@ -121,6 +133,54 @@ impl Live<'_> {
             );
         }
         Ok(())
+    }
+
+    async fn can_keep_replication(&self) -> anyhow::Result<()> {
+        let mut obstacles = self.ask("postgres", replication::OBSTACLES).await?;
+        let subscribers =
+            "select datname from pg_database where oid in (select subdbid from pg_subscription)";
+        for database in self.ask("postgres", subscribers).await? {
+            obstacles.extend(self.ask_once_admitted(&database, replication::UNSYNCED_TABLES).await?);
+        }
+        ensure!(obstacles.is_empty(), "{}", obstacles.join(" "));
+        Ok(())
+    }
+
+    /// The new server must be running.
+    async fn has_room_for_subscriptions(&self) -> anyhow::Result<()> {
+        let count: u32 = self.ask("postgres", replication::SUBSCRIPTIONS).await?.concat().parse()?;
+        let mut command = self.shop.new.psql()?;
+        command.args(["-c", replication::SUBSCRIPTION_LIMIT]);
+        let limit = printed(command).await?;
+        let (name, value) =
+            limit.trim().split_once(' ').context("the new server does not tell its limits")?;
+        ensure!(
+            count <= value.parse()?,
+            "there are {count} subscriptions. Raise spec.parameters.{name} to that"
+        );
+        Ok(())
+    }
+
+    /// The scratch cluster's old server must be running, and get no more changes.
+    async fn copy_slots(&self) -> anyhow::Result<()> {
+        for statement in self.ask("postgres", replication::SLOT_DEFINITIONS).await? {
+            let mut command = self.shop.old.psql()?;
+            command.args(["-c", &statement]);
+            printed(command).await.context("cannot create a logical slot in an empty cluster")?;
+        }
+        Ok(())
+    }
+
+    /// One that keeps up under load is drained in a moment once the writers have stopped.
+    async fn consumers_reach(&self, mark: Lsn, deadline: Instant) -> anyhow::Result<()> {
+        loop {
+            let behind = self.ask("postgres", &replication::behind(mark)).await?;
+            if behind.is_empty() {
+                return Ok(());
+            }
+            ensure!(Instant::now() < deadline, "{}", behind.join(" "));
+            sleep(Duration::from_millis(500)).await;
+        }
     }
 
     async fn copy_schema(&self) -> anyhow::Result<()> {

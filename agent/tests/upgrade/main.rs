@@ -1,11 +1,11 @@
-//! The two pods of an upgrade as plain processes, with real PostgreSQL 17 and 18.
+//! The two pods of an upgrade as plain processes, with real PostgreSQL 16 or 17, and 18.
 #![allow(clippy::unwrap_used, reason = "helpers fail tests too")]
 
 use std::{
     fs,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::Command,
+    process::{Child, Command, Stdio},
 };
 
 use pgkeel_common::agent::upgrade::{Finding, Shape};
@@ -14,15 +14,20 @@ use serde_json::json;
 const NOBODY: u32 = 65534;
 const COPY: &str = "0000000100000002";
 
-/// A volume with data of 17, without checksums and with small WAL segments.
+/// A volume with data of an old major, without checksums and with small WAL segments.
 struct Machine {
     dir: tempfile::TempDir,
+    old: usize,
     programs: [PathBuf; 2],
 }
 
 fn programs(major: &str) -> PathBuf {
     let lab = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/lab/lab");
     run(Command::new(lab).args(["pgbin", major])).into()
+}
+
+fn logical() -> serde_json::Value {
+    json!({"wal_level": "logical"})
 }
 
 fn run(command: &mut Command) -> String {
@@ -32,11 +37,12 @@ fn run(command: &mut Command) -> String {
 }
 
 impl Machine {
-    fn start() -> Self {
-        let machine = Self { dir: tempfile::tempdir().unwrap(), programs: ["17", "18"].map(programs) };
+    fn start(old: usize) -> Self {
+        let programs = [old, 18].map(|major| programs(&major.to_string()));
+        let machine = Self { dir: tempfile::tempdir().unwrap(), old, programs };
         fs::copy(env!("CARGO_BIN_EXE_pgkeel-agent"), machine.path("agent")).unwrap();
         machine.make("volume/pgkeel");
-        run(machine.command(17, "initdb").args([
+        run(machine.command(old, "initdb").args([
             "--no-sync",
             "--wal-segsize=1",
             "-E",
@@ -44,7 +50,7 @@ impl Machine {
             "-U",
             "postgres",
         ]));
-        machine.serve(17);
+        machine.serve(old);
         machine.sql("create extension pg_trgm version '1.5'; create table notes as select 42 as number");
         let system = machine.sql("select system_identifier from pg_control_system()");
         let state = json!({"version": 1, "id": COPY, "data": {"whole": system}, "list": "off"});
@@ -69,7 +75,7 @@ impl Machine {
 
     /// As in the image of that major.
     fn command(&self, major: usize, program: impl AsRef<Path>) -> Command {
-        let programs = &self.programs[major - 17];
+        let programs = &self.programs[usize::from(major != self.old)];
         let mut command = Command::new(programs.join(program));
         command.current_dir(self.dir.path()).env_clear().env("LC_ALL", "C").env("PGUSER", "postgres");
         command.env("PATH", format!("{}:/usr/bin:/bin", programs.display()));
@@ -84,16 +90,30 @@ impl Machine {
         // The converted data admits nobody, since an agent brings rules of its own.
         fs::write(self.path("hba"), "local all all trust\n").unwrap();
         let dir = self.dir.path().display();
-        let options = format!("-c listen_addresses= -c unix_socket_directories={dir} -c hba_file={dir}/hba");
+        let options = format!(
+            "-c wal_level=logical -c listen_addresses= -c unix_socket_directories={dir} -c hba_file={dir}/hba"
+        );
         run(self.command(major, "pg_ctl").args(["start", "-l", "log", "-o", &options]));
     }
 
     fn stop(&self, mode: &str) {
-        run(self.command(17, "pg_ctl").args(["stop", "-m", mode]));
+        run(self.command(self.old, "pg_ctl").args(["stop", "-m", mode]));
     }
 
     fn sql(&self, sql: &str) -> String {
         run(self.command(18, "psql").args(["-XAtq", "-c", sql]))
+    }
+
+    /// Streams from the slot `feed`, and ends with the server.
+    fn consume(&self) -> Child {
+        let arguments =
+            ["--start", "--no-loop", "--slot=feed", "-d", "postgres", "-f", "-", "-F", "1", "-s", "1"];
+        let consumer =
+            self.command(18, "pg_recvlogical").args(arguments).stdout(Stdio::null()).spawn().unwrap();
+        while self.sql("select count(*) from pg_replication_slots where active") == "0" {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        consumer
     }
 
     /// Runs both containers of a pod.
@@ -104,9 +124,8 @@ impl Machine {
             command.arg("upgrade").args(task).arg("--data-dir").arg(data).arg("--run-dir").arg(&run_dir);
             command
         };
-        let mut old = container(17, &["serve"]).spawn().unwrap();
-        let order =
-            json!({"old": {"major": 17, "parameters": {}}, "new": {"major": 18, "parameters": parameters}});
+        let mut old = container(self.old, &["serve"]).spawn().unwrap();
+        let order = json!({"old": {"major": self.old, "parameters": logical()}, "new": {"major": 18, "parameters": parameters}});
         let finding = run_dir.join("finding");
         run(container(18, task).arg(format!("--order={order}")).arg("--finding").arg(&finding));
         assert!(old.wait().unwrap().success());
@@ -121,7 +140,7 @@ impl Machine {
     fn convert(&self, copy: &str, shape: &Shape) -> Finding {
         self.pod(
             &self.path("volume"),
-            json!({}),
+            logical(),
             &["convert", "--copy", copy, "--shape", &json!(shape).to_string()],
         )
     }
@@ -129,7 +148,7 @@ impl Machine {
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        for major in [17, 18] {
+        for major in [self.old, 18] {
             self.command(major, "pg_ctl").args(["stop", "-m", "immediate"]).output().ok();
         }
     }
@@ -142,7 +161,7 @@ fn assert_says(finding: &Finding, words: &[&str]) {
 
 #[test]
 fn the_check_names_an_incompatible_column_a_missing_library_and_a_closed_database() {
-    let machine = Machine::start();
+    let machine = Machine::start(17);
     assert_says(
         &machine.check(json!({"shared_preload_libraries": "absent"})),
         &["Failed", "spec.parameters", "absent"],
@@ -155,7 +174,7 @@ fn the_check_names_an_incompatible_column_a_missing_library_and_a_closed_databas
 
 #[test]
 fn only_the_last_primarys_data_at_rest_is_converted_and_an_interrupted_conversion_starts_over() {
-    let machine = Machine::start();
+    let machine = Machine::start(17);
     let checked = machine.check(json!({}));
     let Finding::Passed(shape) = &checked else { panic!("{checked:?}") };
     assert_eq!((shape.checksums, shape.segment_megabytes), (false, 1));
@@ -179,4 +198,46 @@ fn only_the_last_primarys_data_at_rest_is_converted_and_an_interrupted_conversio
         machine.sql("select number, current_setting('server_version_num')::int / 10000 from notes"),
         "42|18"
     );
+}
+
+const CREATE_SLOT: &str = "select pg_create_logical_replication_slot('feed', 'test_decoding')";
+
+#[test]
+fn before_17_a_slot_a_subscription_and_an_origin_fail_the_check() {
+    let machine = Machine::start(16);
+    machine.sql(CREATE_SLOT);
+    machine.sql("create subscription inflow connection '' publication p with (connect = false)");
+    machine.sql("select pg_replication_origin_create('theirs')");
+    let words = [
+        "Failed",
+        "cannot keep the logical slot feed",
+        "subscription inflow in database postgres",
+        "'theirs'",
+    ];
+    assert_says(&machine.check(logical()), &words);
+}
+
+#[test]
+fn a_slot_needs_a_consumer_and_the_new_settings_and_is_carried_over_only_once_it_is_drained() {
+    let machine = Machine::start(17);
+    machine.sql(CREATE_SLOT);
+    assert_says(&machine.check(logical()), &["Failed", "Nothing streams from the logical slot feed"]);
+
+    machine.sql("insert into notes values (43)");
+    machine.stop("fast");
+    let (encoding, collate, ctype) = ("UTF8".into(), "C".into(), "C".into());
+    let shape = Shape { encoding, collate, ctype, checksums: false, segment_megabytes: 1 };
+    assert_says(&machine.convert(COPY, &shape), &["Unready", "feed", "has not consumed"]);
+
+    machine.serve(17);
+    let mut consumer = machine.consume();
+    assert_says(&machine.check(json!({})), &["Failed", "wal_level"]);
+    machine.sql("insert into notes values (44)");
+    machine.stop("fast");
+    consumer.wait().unwrap();
+    assert_says(&machine.convert(COPY, &shape), &["Converted"]);
+    machine.serve(18);
+    machine.sql("insert into notes values (45)");
+    let changes = "select data from pg_logical_slot_get_changes('feed', null, null) where data like 'table%'";
+    assert_eq!(machine.sql(changes), "table public.notes: INSERT: number[integer]:45");
 }

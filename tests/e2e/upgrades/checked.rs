@@ -1,6 +1,6 @@
 //! A check that fails, and the whole upgrade once that is mended.
 
-use pgkeel_tests::{backup::Backup, bucket::Bucket};
+use pgkeel_tests::{backup::Backup, bucket::Bucket, consumer::Consumer, ledger::Ledger};
 
 use super::*;
 
@@ -20,9 +20,18 @@ fn a_failed_check_costs_no_downtime_and_once_mended_the_upgrade_loses_nothing() 
         // These rules let the superuser into one database only, and the check needs them all.
         let hba = ["hostssl app app all scram-sha-256", "hostssl postgres postgres all scram-sha-256"];
         // With `Required`, the new primary can commit nothing until it has a standby again.
-        let spec = json!({"hba": hba, "durability": "Required",
+        let spec = json!({"hba": hba, "durability": "Required", "parameters": {"wal_level": "logical"},
             "backup": {"repository": bucket.repository(), "verify": false}});
-        let (shop, before, ledger) = old_cluster(t)?.spread(2).spec(spec).under_slow_ledger().await?;
+        let shop = old_cluster(t)?.spread(2).spec(spec).create().await?;
+        let before = shop.healthy().await?;
+        // Only from 17 can a slot be carried over.
+        let mut consumer = None;
+        if old_major()? >= 17 {
+            shop.create_slot("feed").await?;
+            consumer = Some(Consumer::start(&shop, "feed").await?);
+            shop.protects(&["feed"]).await?;
+        }
+        let ledger = Ledger::start_slow(shop.app().await?).await?;
         let in_app =
             async |pod: &str, sql: &str| shop.exec(pod, &["psql", "-XAtq", "-d", "app", "-c", sql]).await;
         in_app(&before.primary, SCHEMA).await?;
@@ -40,6 +49,12 @@ fn a_failed_check_costs_no_downtime_and_once_mended_the_upgrade_loses_nothing() 
         t.kubectl(&["delete", "pod", CHECK, "--ignore-not-found", "--wait=false"]).await?;
         converts(&shop).await?;
         runs(&shop, new_major()).await?;
+        if let Some(consumer) = consumer {
+            shop.protects(&["feed"]).await?;
+            ledger.advances().await?;
+            consumer.has_every_row().await?;
+        }
+        assert_eq!(shop.events("UpgradeReverted").await?, [""; 0]);
         let after = shop.recovers(ledger).await?;
         let statistics =
             in_app(&after.primary, "select count(*) from pg_stats where tablename = 'numbers'").await?;

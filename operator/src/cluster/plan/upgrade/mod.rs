@@ -107,7 +107,7 @@ pub fn decide(
         }
         _ => (wanted.clone(), Course::default()),
     };
-    plan.upgrading = course.old_major().is_some();
+    plan.upgrading = course.old_major().is_some() || matches!(course.stage(), Some(Stage::Converting { .. }));
     (spec, course)
 }
 
