@@ -70,9 +70,13 @@ async fn every_instance_has(shop: &Cluster, names: &[&str]) -> Result<()> {
 fn a_logical_consumer_misses_no_change_through_switchovers_a_deleted_pod_and_a_crash() {
     Test::new("logical-slot").elections(4).restarts(1).run(async |t| {
         // Copies need feedback, whatever the spec says.
-        let (shop, first) =
-            logical_cluster(t, 3, json!({"parameters": {"hot_standby_feedback": "off"}})).await?;
-        let admin = shop.admin().await?;
+        let (shop, first) = logical_cluster(
+            t,
+            3,
+            json!({"durability": "Required", "parameters": {"hot_standby_feedback": "off"}}),
+        )
+        .await?;
+        let admin = Endpoint { database: "app".into(), ..shop.superuser().await? };
         admin.query("revoke connect on database postgres from public").await?;
         let failover = if settings()?.major >= 17 { ", failover => true" } else { "" };
         admin
@@ -102,9 +106,23 @@ fn a_logical_consumer_misses_no_change_through_switchovers_a_deleted_pod_and_a_c
         let fourth = shop.healthy().await?;
         consumer.has_every_row().await?;
 
+        // The consumer reads WAL that no standby gets, so the old primary is rewound too.
+        let mut networks = Vec::new();
+        for pod in &fourth.standbys {
+            let network = shop.container(pod).await?.network()?;
+            network.block_replication().await?;
+            networks.push(network);
+        }
+        let unreplicated = "insert into ledger select -1, generate_series(1, 2000)";
+        admin.query(&format!("set synchronous_commit = local; {unreplicated}")).await?;
+        consumer.has_every_row().await?;
         let outage = shop.take_down(&fourth.primary).await?;
         shop.successor(fourth.term).await?;
+        for network in networks {
+            network.heal().await?;
+        }
         ledger.advances().await?;
+        assert_eq!(admin.value("select count(*) from ledger where writer = -1").await?, "0");
         outage.end().await?;
         consumer.has_every_row().await?;
         shop.healthy().await?;

@@ -28,14 +28,20 @@ pub struct Consumer {
 }
 
 impl Cluster {
-    /// The superuser, in the ledger's database.
-    pub async fn admin(&self) -> Result<Endpoint> {
-        Ok(Endpoint { database: "app".into(), ..self.superuser().await? })
+    /// The role `consumer`, in the ledger's database. It may replicate and read, and is created if it is missing.
+    pub async fn consumer(&self) -> Result<Endpoint> {
+        let (admin, user) = (self.superuser().await?, "consumer".to_owned());
+        if admin.query("select 1 from pg_roles where rolname = 'consumer'").await?.is_empty() {
+            admin
+                .query("create role consumer login replication password 'consumer' in role pg_read_all_data")
+                .await?;
+        }
+        Ok(Endpoint { password: user.clone(), user, database: "app".into(), ..admin })
     }
 
     pub async fn create_slot(&self, name: &str) -> Result<()> {
         let create = format!("select pg_create_logical_replication_slot('{name}', 'test_decoding')");
-        self.admin().await?.query(&create).await.map(drop)
+        self.consumer().await?.query(&create).await.map(drop)
     }
 
     /// Waits until status lists exactly these slots, and says that each would survive a failover.
@@ -57,7 +63,7 @@ impl Cluster {
 impl Consumer {
     /// Streams from a slot of `test_decoding`, through the primary Service.
     pub async fn start(cluster: &Cluster, slot: &str) -> Result<Self> {
-        let endpoint = cluster.admin().await?;
+        let endpoint = cluster.consumer().await?;
         let Route::Direct(address) = endpoint.route else { bail!("a consumer needs the lab's network") };
         let program = format!("{}/pg_recvlogical", lab(&["pgbin", &settings()?.major.to_string()]).await?);
         let target = format!(

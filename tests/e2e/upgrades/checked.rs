@@ -18,18 +18,22 @@ fn a_failed_check_costs_no_downtime_and_once_mended_the_upgrade_loses_nothing() 
     Test::new("upgrade").elections(3).clones(1).run(async |t| {
         let bucket = Bucket::plain(t).await?;
         // These rules let the superuser into one database only, and the check needs them all.
-        let hba = ["hostssl app app all scram-sha-256", "hostssl postgres postgres all scram-sha-256"];
+        let hba =
+            ["hostssl app app,consumer all scram-sha-256", "hostssl postgres postgres all scram-sha-256"];
         // With `Required`, the new primary can commit nothing until it has a standby again.
         let spec = json!({"hba": hba, "durability": "Required", "parameters": {"wal_level": "logical"},
             "backup": {"repository": bucket.repository(), "verify": false}});
         let shop = old_cluster(t)?.spread(2).spec(spec).create().await?;
         let before = shop.healthy().await?;
         // Only from 17 can a slot be carried over.
-        let mut consumer = None;
+        let mut consumers = Vec::new();
         if old_major()? >= 17 {
+            // The consumer of a failover slot waits for the voters, which stop too.
+            let held = "select pg_create_logical_replication_slot('held', 'test_decoding', failover => true)";
+            shop.consumer().await?.query(held).await?;
             shop.create_slot("feed").await?;
-            consumer = Some(Consumer::start(&shop, "feed").await?);
-            shop.protects(&["feed"]).await?;
+            consumers = vec![Consumer::start(&shop, "feed").await?, Consumer::start(&shop, "held").await?];
+            shop.protects(&["feed", "held"]).await?;
         }
         let ledger = Ledger::start_slow(shop.app().await?).await?;
         let in_app =
@@ -49,8 +53,8 @@ fn a_failed_check_costs_no_downtime_and_once_mended_the_upgrade_loses_nothing() 
         t.kubectl(&["delete", "pod", CHECK, "--ignore-not-found", "--wait=false"]).await?;
         converts(&shop).await?;
         runs(&shop, new_major()).await?;
-        if let Some(consumer) = consumer {
-            shop.protects(&["feed"]).await?;
+        for consumer in &consumers {
+            shop.protects(&["feed", "held"]).await?;
             ledger.advances().await?;
             consumer.has_every_row().await?;
         }

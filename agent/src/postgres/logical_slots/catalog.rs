@@ -106,7 +106,9 @@ pub async fn replayed(session: &Session) -> anyhow::Result<Lsn> {
 
 /// `session` must be in the slot's database.
 pub async fn advance(session: &Session, name: &str, to: Lsn) -> anyhow::Result<()> {
-    session.run(&format!("select pg_replication_slot_advance({}, '{to}')", literal(name))).await
+    // It would log four lines each time.
+    let quiet = "set local log_min_messages = fatal";
+    session.run(&format!("{quiet}; select pg_replication_slot_advance({}, '{to}')", literal(name))).await
 }
 
 pub async fn drop_slot(session: &Session, name: &str) -> anyhow::Result<()> {

@@ -19,7 +19,14 @@ mod state_file;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use pgkeel_common::agent::{Config, slots::LostSlot};
 use pgkeel_protocol::{Machine, Member, Ordinal, Progress, Server, Stance, Term, View};
@@ -45,6 +52,7 @@ pub struct LogicalSlots {
     staging: Staging,
     /// This standby has the turn, and is ready for its restart.
     restart: watch::Sender<bool>,
+    resets_feedback: AtomicBool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -108,6 +116,7 @@ impl LogicalSlots {
             copies: watch::Sender::default(),
             staging: Staging::at(volume.own_file("staged-slots")),
             restart: watch::Sender::default(),
+            resets_feedback: AtomicBool::default(),
         }
     }
 
@@ -129,6 +138,7 @@ impl LogicalSlots {
         }
         if work != Work::Standby {
             tell(&self.restart, false);
+            self.resets_feedback.store(false, Ordering::Relaxed);
         }
         tell(&self.role, Role { me: own.member, term: own.term, work });
 
@@ -158,7 +168,8 @@ impl LogicalSlots {
     /// Without feedback the primary would vacuum catalog rows that a copy still needs.
     pub(super) fn require_feedback(&self, config: &mut Config) {
         if !self.known.borrow().list.slots.is_empty() {
-            config.parameters.insert("hot_standby_feedback".into(), "on".into());
+            let value = if self.resets_feedback.load(Ordering::Relaxed) { "off" } else { "on" };
+            config.parameters.insert("hot_standby_feedback".into(), value.into());
         }
     }
 }

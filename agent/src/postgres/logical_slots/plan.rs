@@ -7,7 +7,7 @@ use pgkeel_protocol::Lsn;
 use super::{
     catalog::{Catalog, LocalSlot},
     known::Known,
-    list::Slot,
+    list::{Slot, SlotList},
 };
 
 /// Slots that are created together, or dropped at once, then cost one restart or none.
@@ -61,6 +61,13 @@ pub fn goal(slot: &Slot, copy: &LocalSlot, feedback: Option<u32>) -> Option<Lsn>
     feedback.filter(covers).map(|_| slot.confirmed)
 }
 
+/// The primary only ever raises what it keeps for a standby. For a copy that needs older rows than those before it,
+/// the standby must first withdraw its feedback.
+pub fn must_reset_feedback(list: &SlotList, local: &Catalog, feedback: Option<u32>) -> bool {
+    let is_uncovered = |slot| local.copy_of(slot).is_some_and(|copy| goal(slot, copy, feedback).is_none());
+    feedback.is_some() && list.valid().any(is_uncovered)
+}
+
 /// A copy that PostgreSQL keeps invalidating must not keep the standby restarting.
 pub fn restart_delay(earlier_restarts: u32) -> Duration {
     RESTART_DELAY.saturating_mul(4_u32.saturating_pow(earlier_restarts)).min(LONGEST_RESTART_DELAY)
@@ -69,7 +76,7 @@ pub fn restart_delay(earlier_restarts: u32) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::{Change::*, *};
-    use crate::postgres::logical_slots::list::{Definition, SlotList};
+    use crate::postgres::logical_slots::list::Definition;
 
     fn slot(name: &str, confirmed: u64) -> Slot {
         Slot { name: name.into(), confirmed: Lsn(confirmed), ..Slot::default() }
@@ -127,6 +134,15 @@ mod tests {
         };
         assert_eq!([goal_at(700, None), goal_at(700, Some(701))], [None; 2]);
         assert_eq!([goal_at(700, Some(700)), goal_at(5, Some(u32::MAX))], [Some(Lsn(30)); 2]);
+    }
+
+    #[test]
+    fn feedback_is_withdrawn_only_while_it_is_ahead_of_a_copy() {
+        let list = SlotList { slots: vec![slot("feed", 1)], ..SlotList::default() };
+        let copy = LocalSlot { catalog_xmin: 700, ..local(slot("feed", 1)) };
+        let here = Catalog { logical: vec![copy], ..Catalog::default() };
+        let resets = [Some(701), Some(700), None].map(|feedback| must_reset_feedback(&list, &here, feedback));
+        assert_eq!(resets, [true, false, false]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! A standby keeps its copies in line with the primary's list.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::atomic::Ordering, time::Duration};
 
 use anyhow::Context;
 use pgkeel_protocol::{Lsn, Member, Term};
@@ -92,6 +92,11 @@ impl Follower<'_> {
         let changes = plan::changes(known, &local, replayed);
         self.tidy_staging(session, known, &local, &changes, replayed).await?;
         self.publish(known, &local);
+        let feedback = known.list.feedback.get(&postgres.me.ordinal).copied();
+        let resets = plan::must_reset_feedback(&known.list, &local, feedback);
+        if slots.resets_feedback.swap(resets, Ordering::Relaxed) != resets {
+            postgres.configure(|_| ()).await?;
+        }
         let is_here = |name: &String| local.logical.iter().any(|it| it.slot.name == *name);
         slots.known.send_if_modified(|now| {
             now.dropped.extract_if(.., |name| known.dropped.contains(name) && !is_here(name)).count() > 0
