@@ -23,7 +23,7 @@ use crate::{
 
 const NOBODY: u32 = 65534;
 const USER: &str = "postgres";
-const CHANGES: &str = "select substring(data from ':([0-9]+)$') from pg_logical_slot_get_changes('feed', null, null) \
+const CHANGES: &str = "select substring(data from ']:([0-9]+)') from pg_logical_slot_get_changes('feed', null, null) \
     where data like 'table public.t:%'";
 
 struct Server {
@@ -120,14 +120,11 @@ async fn a_copy_decodes_every_unread_change(major: u32) {
     run_each(&primary, &["checkpoint", CHANGES, "checkpoint", CHANGES]).await;
     late.run("commit").await.unwrap();
     // Then a rewritten catalog, and more WAL than a clone gets.
-    let unread =
-        ["insert into public.t values (3)", "select pg_switch_wal()", "alter table public.t add m int"];
-    run_each(&primary, &unread).await;
-    run_each(
-        &primary,
-        &["alter table public.t drop m", "vacuum full pg_attribute", "insert into public.t values (4)"],
-    )
-    .await;
+    let alters =
+        "alter table public.t add m int; insert into public.t values (3); alter table public.t drop m";
+    let rewrites = "vacuum full pg_attribute";
+    run_each(&primary, &[alters, "select pg_switch_wal()", rewrites, "insert into public.t values (4)"])
+        .await;
 
     let (host, data) = (first.dir.path().to_str().unwrap(), second.data());
     let clone = ["-h", host, "-p", "5432", "-U", USER, "-RN", "-c", "fast", "-D", data.to_str().unwrap()];
