@@ -23,6 +23,8 @@ pub const STORAGE_SUFFICIENT: &str = "StorageSufficient";
 pub const AGENT_CURRENT: &str = "AgentCurrent";
 /// WAL reaches the repository. Present only with `spec.backup`, and `Ready` does not depend on it.
 pub const ARCHIVING: &str = "Archiving";
+/// Every logical slot would survive a failover, and none was lost. `Ready` does not depend on it.
+pub const SLOTS_PROTECTED: &str = "SlotsProtected";
 /// A PgBackup was restored in a throwaway pod, and checked.
 pub const VERIFIED: &str = "Verified";
 /// The ends of a PgOperation or a PgBackup.

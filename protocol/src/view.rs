@@ -26,6 +26,7 @@ pub struct View {
     /// Someone wants this copy of the data replaced by a clone. Only a standby complies.
     pub rebuild: Option<Member>,
     /// This primary must restart in place, to lower a setting that its standbys may not lower first.
+    /// Or this standby must, to load logical slots.
     pub restart: bool,
     /// Random, for a new id.
     pub nonce: u32,

@@ -6,6 +6,7 @@ pub mod backup;
 pub mod bucket;
 pub mod cluster;
 pub mod command;
+pub mod consumer;
 mod diagnostics;
 pub mod disk;
 mod disruptions;

@@ -17,6 +17,7 @@ use crate::{
     peers::{Message, Supply, Wanted},
     postgres::{
         chores::{self, Duty, Findings},
+        logical_slots,
         monitor::{self, Sample},
     },
 };
@@ -84,6 +85,7 @@ impl Helpers {
         let Parts { cluster, postgres, records, .. } = parts;
         tokio::spawn(monitor::watch(postgres.clone(), helpers.hurry.subscribe(), samples).in_current_span());
         tokio::spawn(chores::run(postgres.clone(), helpers.duty.subscribe(), findings).in_current_span());
+        tokio::spawn(logical_slots::run(postgres.clone()).in_current_span());
         tokio::spawn(jobs::run(postgres.volume.clone(), helpers.office.subscribe(), job).in_current_span());
         tokio::spawn(claims::track(cluster.clone(), helpers.claims_wanted.subscribe(), claims));
         tokio::spawn(
@@ -141,6 +143,7 @@ impl Helpers {
             stock: stock.filter(|_| turn.own.stance == Stance::Primary),
             errand,
             standby: None,
+            logical_slots: Some(parts.postgres.logical_slots.announcement()),
         };
         if **parts.peers.outgoing.borrow() != message || self.until_heartbeat(turn.now).is_zero() {
             parts.peers.outgoing.send_replace(Arc::new(message));

@@ -189,7 +189,10 @@ impl Driver {
             asked_to_stop: self.asked_to_stop,
             nonce: pgkeel_platform::random::bytes().map_or(id.nonce.wrapping_add(1), u32::from_ne_bytes),
         };
-        self.senses.sense(&self.machine, inputs)
+        let mut sensed = self.senses.sense(&self.machine, inputs);
+        postgres.logical_slots.observe(&self.machine, &sensed.view);
+        postgres.adjust_for_slots(&self.machine, &mut sensed.view);
+        sensed
     }
 
     fn begin(&mut self, step: Step, sensed: &Sensed) {
@@ -266,6 +269,7 @@ impl Driver {
         parts.pulse.send_replace(Pulse { at: Some(Instant::now()), ready: standing.role().is_some() });
         let mut notice = standing.notice();
         notice.report.cloned = self.cloned;
+        notice.report.slots = parts.postgres.slots_report();
         notice.report.job = self.helpers.job.borrow().clone();
         let backups = self.helpers.backups.borrow().clone();
         (notice.report.backup, notice.report.archive) = (backups.order, backups.archive);

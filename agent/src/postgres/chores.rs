@@ -143,7 +143,7 @@ impl Chores<'_> {
                 }
                 self.lower_floor(setup).await?;
                 self.settle(setup, false).await?;
-                self.mirror_slots(primary, setup).await
+                self.mirror_slots(primary).await
             }
         }
     }
@@ -225,7 +225,7 @@ impl Chores<'_> {
         Ok(())
     }
 
-    async fn mirror_slots(&self, primary: Ordinal, setup: &Setup) -> anyhow::Result<()> {
+    async fn mirror_slots(&self, primary: Ordinal) -> anyhow::Result<()> {
         let heard = self.postgres.peers.heard.borrow().get(&primary).map(|heard| heard.message.clone());
         let Some(supply) = heard.as_ref().and_then(|message| message.supply.as_ref()) else { return Ok(()) };
         let session = self.postgres.session().await?;
@@ -235,8 +235,7 @@ impl Chores<'_> {
         targets.remove(&self.postgres.me.ordinal);
         // If the primary fails, it is rewound to a checkpoint.
         targets.insert(primary, session.value("select redo_lsn from pg_control_checkpoint()").await?);
-        slots::apply(&session, &slots::plan_standby(&slots::list(&session).await?, &targets)).await?;
-        if setup.config.major >= 17 { slots::drop_stale_logical(&session).await } else { Ok(()) }
+        slots::apply(&session, &slots::plan_standby(&slots::list(&session).await?, &targets)).await
     }
 }
 

@@ -12,6 +12,7 @@ mod first_run;
 pub mod history;
 mod in_force;
 pub mod log;
+pub mod logical_slots;
 pub mod monitor;
 pub mod primary;
 mod rules;
@@ -67,6 +68,7 @@ pub struct Postgres {
     refused_rules: watch::Sender<Option<rules::Refused>>,
     failed_first_run: Mutex<Option<first_run::Failure>>,
     pub restore: Attempts,
+    pub logical_slots: logical_slots::LogicalSlots,
     pub run: watch::Sender<Run>,
     /// Held by work on PGDATA that goes on in a thread after its step is abandoned.
     disk: Arc<tokio::sync::Mutex<()>>,
@@ -85,6 +87,7 @@ impl Postgres {
         let data = volume.data_dir(setup.borrow().config.major);
         stand_in::load(&volume);
         Self {
+            logical_slots: logical_slots::LogicalSlots::new(&volume),
             me,
             volume,
             data,
@@ -146,6 +149,7 @@ impl Postgres {
         let (setup, mode) = (self.setup(), self.mode.borrow().clone());
         let mut config = self.left_out.borrow().strip(&setup.config);
         self.refused_rules.borrow().iter().for_each(|refused| refused.replace_in(&mut config));
+        self.logical_slots.require_feedback(&mut config);
         let inputs = self.inputs(&config, &mode)?;
         let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
         files.write(&inputs, &setup).context("cannot write PostgreSQL's configuration")?;

@@ -27,12 +27,14 @@ const STALLED: Duration = Duration::from_millis(500);
 
 impl Postgres {
     pub async fn promote(&self, timeline: Timeline, list: SyncList) -> anyhow::Result<History> {
+        let overrun = self.prepare_slots_for_promotion().await?;
         self.on_disk(move |_, wal| wal.reserve(timeline)).await?;
-        self.configure(|mode| (mode.list, mode.shut) = (list, false)).await?;
+        self.configure(|mode| (mode.list, mode.shut) = (list, overrun.is_some())).await?;
         tokio::select! {
             promoted = self.recovery_ends() => promoted?,
             () = self.gone() => bail!("PostgreSQL stopped during its promotion"),
         }
+        self.skip_overrun(overrun).await?;
         self.mode.send_modify(|mode| mode.floor = Default::default());
         self.run.send_modify(|run| run.epoch += 1);
         let history = self.on_disk(|_, wal| wal.newest()).await?;
@@ -129,13 +131,19 @@ impl Postgres {
             }
             sleep(STALLED).await;
         };
-        self.stop(async { timeout(SHUTDOWN, senders_linger).await.unwrap_or_default() }).await;
+        self.stop(async { timeout(SHUTDOWN, self.limit_drain(senders_linger)).await.unwrap_or_default() })
+            .await;
+        self.note_slots_on_disk().await;
     }
 
     /// Does the slow parts while clients are still served.
     async fn prepare_to_stop(&self) -> anyhow::Result<()> {
         let session = Session::open().await?;
         session.run("checkpoint").await?;
+        self.await_slot_copies().await;
+        if self.drains_slots() {
+            return self.loaded().await.map(drop);
+        }
         let lsn: Lsn = session.value("select pg_current_wal_flush_lsn()").await?;
         let behind = format!("from pg_stat_replication where flush_lsn is null or flush_lsn < '{lsn}'");
         let (mut positions, mut since) = (Vec::new(), Instant::now());

@@ -64,6 +64,7 @@ impl Postgres {
 
     pub(super) async fn start(&self, standby: bool) -> anyhow::Result<()> {
         self.tidy(standby).await?;
+        self.install_staged_slots().await;
         let crashed = self.run.borrow().crashed;
         self.screen(crashed).await?;
         let Child { pid, output, exit } = process::spawn(self.command(&[]))?;

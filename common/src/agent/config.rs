@@ -33,7 +33,8 @@ pub struct Config {
     pub instances: u16,
     /// The major that the data must have. An image with another one is refused.
     pub major: u32,
-    /// An upgrade to that major is about to be committed, so data of an earlier one is no fault.
+    /// An upgrade has stopped the instances, and is not committed yet. So a primary that stops drains its logical
+    /// slots, and data of an earlier major is no fault.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub upgrading: bool,
     pub durability: Durability,

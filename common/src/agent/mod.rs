@@ -28,6 +28,7 @@ mod job;
 pub mod pod;
 pub mod record;
 mod report;
+pub mod slots;
 pub mod standby;
 pub mod upgrade;
 

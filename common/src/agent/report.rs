@@ -47,6 +47,9 @@ pub struct Report {
     pub backup: Option<super::backup::OrderReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub archive: Option<super::backup::ArchiveReport>,
+    /// From a primary that has logical slots, or has lost one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slots: Option<super::slots::SlotsReport>,
     /// How far a restore has come, while one runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restoring: Option<String>,

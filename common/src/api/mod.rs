@@ -13,6 +13,7 @@ mod pod;
 #[cfg(test)]
 mod released;
 mod restore;
+mod slots;
 mod standby;
 mod status;
 mod upgrade;
@@ -25,6 +26,7 @@ pub use network::*;
 pub use operation::*;
 pub use pod::*;
 pub use restore::*;
+pub use slots::*;
 pub use standby::*;
 pub use status::*;
 pub use upgrade::*;

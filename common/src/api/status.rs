@@ -67,11 +67,16 @@ pub struct PgClusterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backup: Option<super::ArchiveStatus>,
 
+    /// The permanent logical replication slots, as the primary last saw them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slots: Vec<super::SlotStatus>,
+
     /// Present while the cluster follows another PostgreSQL. `primary` then streams from that, and takes no writes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standby: Option<super::StandbyStatus>,
 
-    /// Ready, Available, Durable, Reconciling, Stalled, Provisioned, StorageSufficient, AgentCurrent and Archiving.
+    /// Ready, Available, Durable, Reconciling, Stalled, Provisioned, StorageSufficient, AgentCurrent, Archiving
+    /// and SlotsProtected.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

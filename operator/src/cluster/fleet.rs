@@ -167,6 +167,16 @@ impl Fleet {
         self.serving()?.reported().find(|problem| problem.reason == STANDBY_LOST)
     }
 
+    pub fn slots(&self) -> Option<&pgkeel_common::agent::slots::SlotsReport> {
+        self.serving()?.report.as_ref()?.slots.as_ref()
+    }
+
+    /// Why a handover must wait for a logical slot. Without a target, any standby that streams may take over.
+    pub fn slots_delay_handover(&self, target: Option<&str>) -> Option<String> {
+        let streams = |pod: &str| self.instances.values().any(|it| it.name == pod && self.streams(it));
+        self.slots()?.delays_handover(|pod| target.is_none_or(|target| target == pod) && streams(pod))
+    }
+
     /// The roles, databases and extensions that the primary could not put in place.
     pub fn provisioning_problems(&self) -> impl Iterator<Item = &Problem> {
         let reported = self.serving().into_iter().flat_map(Instance::reported);

@@ -99,7 +99,8 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
             continue;
         }
 
-        for event in notices::of_elections(&world, now).iter().chain(&notices::of_status(stored, &status)) {
+        let reported = [notices::of_elections(&world, now), status::slots::events(&world, now)];
+        for event in reported.iter().flatten().chain(&notices::of_status(stored, &status)) {
             writer.record(Kind::PgCluster, metadata, event).await;
         }
         if stored != Some(&status) {

@@ -16,6 +16,9 @@ pub fn open_switchover(scene: &Scene, target: Option<&str>) -> Progress {
     if let Some(wait) = scene.behind_rollout() {
         return wait;
     }
+    if let Some(why) = fleet.slots_delay_handover(target) {
+        return Waiting(why);
+    }
     match target.and_then(|name| scene.instance(name)) {
         Some(to) if to.name == *from => Complete("AlreadyPrimary", format!("{from} is the primary already.")),
         Some(to) if fleet.streams(to) => Running(format!("{from} is handing over to {}.", to.name)),

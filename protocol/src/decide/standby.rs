@@ -27,6 +27,11 @@ pub(super) fn decide(instance: Instance, record: &Record, primary: Member) -> De
             stored.data = Data::Absent;
             stored.reign = None;
         }),
+        Wal::Following(_)
+            if view.restart && self::serving(view, record).is_some_and(|it| is_dependable(it, view)) =>
+        {
+            Step::Stop.into()
+        }
         Wal::Following(term) if term == record.term => wait(instance, record, primary),
         Wal::Fenced(_) if serving => Step::Follow(primary).into(),
         // Commits will wait for it, so it starts while the primary does.

@@ -61,6 +61,7 @@ impl World {
             }
             Step::Follow(primary) => {
                 let confirms_as = Some(node.agent.machine.member());
+                node.agent.restart = false;
                 node.postgres =
                     Postgres::Standby(Some(Source { node: primary.ordinal.0.into(), confirms_as }));
                 Some(Outcome::Done)

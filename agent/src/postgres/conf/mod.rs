@@ -27,6 +27,7 @@ pub const STREAM_KEY: &str = "stream.key";
 pub const SERVER_AUTHORITIES: &str = "server-ca.crt";
 /// Counts the versions of the files, so that a session can tell when its server has loaded them.
 pub const GENERATION: &str = "pgkeel.generation";
+pub const MAX_REPLICATION_SLOTS: &str = "32";
 
 const MEGABYTE: u64 = 1 << 20;
 
@@ -99,7 +100,7 @@ impl Inputs<'_> {
             ("hot_standby_feedback", switch(self.keeps_logical_slots())),
             ("log_line_prefix", "[%p] %q%u@%d "),
             ("log_timezone", "UTC"),
-            ("max_replication_slots", "32"),
+            ("max_replication_slots", MAX_REPLICATION_SLOTS),
             ("password_encryption", "scram-sha-256"),
             ("shared_buffers", "128MB"),
             ("timezone", "UTC"),
@@ -152,10 +153,11 @@ impl Inputs<'_> {
         if self.config.major >= 17 {
             // A logical consumer must not get ahead of a voter that may become the primary.
             let slots: Vec<_> = self.voters().iter().map(|voter| slot_name(voter.ordinal)).collect();
-            let logical = self.keeps_logical_slots();
+            // Before an upgrade it is drained while the voters stop.
+            let logical = self.keeps_logical_slots() && !self.config.upgrading;
             owned.extend(texts([
                 ("allow_alter_system", "off"),
-                ("sync_replication_slots", switch(logical && follows && relay.is_none())),
+                ("sync_replication_slots", "off"),
                 ("synchronized_standby_slots", &if logical { slots.join(",") } else { String::new() }),
             ]));
         }

@@ -2901,7 +2901,7 @@ spec:
               conditions:
                 description: >-
                   Ready, Available, Durable, Reconciling, Stalled, Provisioned,
-                  StorageSufficient, AgentCurrent and Archiving.
+                  StorageSufficient, AgentCurrent, Archiving and SlotsProtected.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -3045,6 +3045,27 @@ spec:
               selector:
                 description: The label selector of the cluster's pods.
                 type: string
+              slots:
+                description: The permanent logical replication slots, as the primary last saw them.
+                items:
+                  properties:
+                    database:
+                      description: The database whose changes it decodes.
+                      type: string
+                    name:
+                      description: The slot's name.
+                      type: string
+                    survivesFailover:
+                      description: >-
+                        Whether there is a standby to fail over to, and every standby has a usable copy
+                        of the slot.
+                      type: boolean
+                  required:
+                  - database
+                  - name
+                  - survivesFailover
+                  type: object
+                type: array
               standby:
                 description: >-
                   Present while the cluster follows another PostgreSQL. `primary` then streams

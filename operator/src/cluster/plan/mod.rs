@@ -112,7 +112,7 @@ pub struct Plan {
     pub count: u16,
     pub actions: Vec<Step>,
     pub waits: Vec<Wait>,
-    /// The pods have a new major, and the upgrade is not committed yet.
+    /// An upgrade has stopped the instances, and is not committed yet.
     pub upgrading: bool,
     /// While there is one, the rest of the plan counts for nothing.
     pub question: Option<Question>,

@@ -72,6 +72,11 @@ fn take(
     if instance.ready && instance.has_bad_hba() {
         return;
     }
+    if let Some(why) = world.fleet.slots_delay_handover(None)
+        && world.fleet.leader() == Some(instance.ordinal)
+    {
+        return plan.waits.push(Wait::Slots { why });
+    }
     if never_ran(instance) || admission::admits(world, &template.body, instance, plan) {
         let Instance { name, uid, .. } = instance;
         let event = Event::normal("Replacing", format!("Replacing {name}, because {why}."), uid);

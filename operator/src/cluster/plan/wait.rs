@@ -61,6 +61,10 @@ pub enum Wait {
     RolloutBehindOperation {
         operation: String,
     },
+    /// The primary is due, and a standby lacks one of its logical slots.
+    Slots {
+        why: String,
+    },
     /// A restart did not put these settings in force.
     RestartDidNotHelp {
         pod: String,
@@ -102,6 +106,7 @@ impl Wait {
             Self::Resize { .. } => "Resizing",
             Self::NoRoomToResize { .. } => "NoRoomToResize",
             Self::Rollout { .. } | Self::RolloutBehindOperation { .. } => "RollingOut",
+            Self::Slots { .. } => "CopyingSlots",
             Self::RestartDidNotHelp { .. } => "RestartPending",
             Self::VolumeGrowth { .. } => "GrowingVolumes",
             Self::Certificate { .. } => "CertificateUnusable",
@@ -161,6 +166,7 @@ impl fmt::Display for Wait {
             Self::RolloutBehindOperation { operation } => {
                 write!(f, "Pods will be replaced when PgOperation {operation} has ended.")
             }
+            Self::Slots { why } => write!(f, "The primary is not replaced yet. {why}"),
             Self::RestartDidNotHelp { pod, settings } => write!(
                 f,
                 "{pod} needs a restart for {}, although it started after the last change of spec.parameters. \

@@ -5,6 +5,7 @@ mod backups;
 mod manual;
 mod readiness;
 mod service;
+pub mod slots;
 mod standby;
 #[cfg(test)]
 mod tests;
@@ -17,8 +18,8 @@ use kube::api::ObjectMeta;
 use pgkeel_common::agent::State;
 use pgkeel_common::api::{Durability, FailoverSettings, InstanceStatus, PgClusterStatus};
 use pgkeel_common::conditions::{
-    AGENT_CURRENT, ARCHIVING, AVAILABLE, DURABLE, PROVISIONED, READY, RECONCILING, STALLED, STANDBY,
-    STORAGE_SUFFICIENT, Update, bounded,
+    AGENT_CURRENT, ARCHIVING, AVAILABLE, DURABLE, PROVISIONED, READY, RECONCILING, SLOTS_PROTECTED, STALLED,
+    STANDBY, STORAGE_SUFFICIENT, Update, bounded,
 };
 use pgkeel_common::names::{ROLE_PRIMARY, ROLE_REPLICA};
 use readiness::{Course, Readiness};
@@ -71,6 +72,7 @@ pub fn status(
     ];
     let mut conditions = conditions(update, &readiness, &available, &durable);
     let upkeep = upkeep.into_iter().chain(backups::archiving(world, plan).map(|it| (ARCHIVING, it)));
+    let upkeep = upkeep.chain(slots::protected(world).map(|it| (SLOTS_PROTECTED, it)));
     conditions.extend(upkeep.map(|(type_, it)| update.condition(type_, it.holds, &it.reason, &it.message)));
     let config = world.config();
     let selector: Vec<_> =
@@ -105,6 +107,7 @@ pub fn status(
         selector: Some(selector.join(",")),
         instances: fleet.instances.values().map(|instance| describe(world, instance)).collect(),
         backup: plan.spec.as_ref().and_then(|spec| backups::contents(world, spec)),
+        slots: slots::list(world),
         standby: standby::status(world, plan),
         conditions,
     }
