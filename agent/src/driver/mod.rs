@@ -190,7 +190,10 @@ impl Driver {
             asked_to_stop: self.asked_to_stop,
             nonce: pgkeel_platform::random::bytes().map_or(id.nonce.wrapping_add(1), u32::from_ne_bytes),
         };
-        self.senses.sense(&self.machine, inputs)
+        let mut sensed = self.senses.sense(&self.machine, inputs);
+        postgres.logical_slots.observe(&self.machine, &sensed.view);
+        postgres.adjust_for_slots(&self.machine, &mut sensed.view);
+        sensed
     }
 
     fn begin(&mut self, step: Step, sensed: &Sensed) {
@@ -268,6 +271,7 @@ impl Driver {
         let ready = notice.restrict(parts.postgres.checks.borrow().problem(), own.stance == Stance::Primary);
         parts.pulse.send_modify(|pulse| (pulse.at, pulse.ready) = (Some(Instant::now()), ready));
         notice.report.cloned = self.cloned;
+        notice.report.slots = parts.postgres.slots_report();
         notice.report.job = self.helpers.job.borrow().clone();
         let backups = self.helpers.backups.borrow().clone();
         (notice.report.backup, notice.report.archive) = (backups.order, backups.archive);

@@ -16,6 +16,7 @@ mod in_force;
 mod lockout;
 pub mod lineage;
 pub mod log;
+pub mod logical_slots;
 pub mod monitor;
 mod peer_name;
 pub mod primary;
@@ -82,6 +83,7 @@ pub struct Postgres {
     failed_first_run: Mutex<Option<first_run::Failure>>,
     pub restore: Attempts,
     auth_proxy: auth_proxy::AuthProxy,
+    pub logical_slots: logical_slots::LogicalSlots,
     pub run: watch::Sender<Run>,
     /// Held by work on PGDATA that goes on in a thread after its step is abandoned.
     disk: Arc<tokio::sync::Mutex<()>>,
@@ -101,6 +103,7 @@ impl Postgres {
         stand_in::load(&volume);
         sql::set_major(setup.borrow().config.major);
         Self {
+            logical_slots: logical_slots::LogicalSlots::new(&volume),
             me,
             volume,
             data,
@@ -173,6 +176,7 @@ impl Postgres {
         self.checks.borrow().restrict(&mut mode);
         let mut config = self.effective(&setup.config);
         self.refused_rules.borrow().iter().for_each(|refused| refused.replace_in(&mut config));
+        self.logical_slots.require_feedback(&mut config);
         let inputs = self.inputs(&config, &mode)?;
         let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
         files.write(&inputs, &setup).context("cannot write PostgreSQL's configuration")?;

@@ -27,18 +27,20 @@ const STALLED: Duration = Duration::from_millis(500);
 
 impl Postgres {
     pub async fn promote(&self, timeline: Timeline, list: SyncList) -> anyhow::Result<History> {
+        let overrun = self.prepare_slots_for_promotion().await?;
         self.on_disk(move |_, wal| wal.reserve(timeline)).await?;
         if list != SyncList::Off && !self.has_checkpointer().await {
             self.checks.send_modify(|checks| checks.sync_unproven = true);
         }
         self.hold_source_subscriptions().await?;
-        self.configure(|mode| (mode.list, mode.shut) = (list, false)).await?;
+        self.configure(|mode| (mode.list, mode.shut) = (list, overrun.is_some())).await?;
         tokio::select! {
             promoted = self.recovery_ends() => promoted?,
             () = self.promoted_and_locked_out() => self.restart_to_undo_lockout().await?,
             () = self.gone() => bail!("PostgreSQL stopped during its promotion"),
         }
         self.detach_source_subscriptions().await?;
+        self.skip_overrun(overrun).await?;
         self.mode.send_modify(|mode| mode.floor = Default::default());
         self.run.send_modify(|run| run.epoch += 1);
         let history = self.on_disk(|_, wal| wal.newest()).await?;
@@ -136,13 +138,19 @@ impl Postgres {
             }
             sleep(STALLED).await;
         };
-        self.stop(async { timeout(SHUTDOWN, senders_linger).await.unwrap_or_default() }).await;
+        self.stop(async { timeout(SHUTDOWN, self.limit_drain(senders_linger)).await.unwrap_or_default() })
+            .await;
+        self.note_slots_on_disk().await;
     }
 
     /// Does the slow parts while clients are still served.
     async fn prepare_to_stop(&self) -> anyhow::Result<()> {
         let session = Session::open().await?;
         session.run("checkpoint").await?;
+        self.await_slot_copies().await;
+        if self.drains_slots() {
+            return self.loaded().await.map(drop);
+        }
         let lsn: Lsn = session.value("select pg_current_wal_flush_lsn()").await?;
         let behind = format!("from pg_stat_replication where flush_lsn is null or flush_lsn < '{lsn}'");
         let (mut positions, mut since) = (Vec::new(), Instant::now());

@@ -69,6 +69,7 @@ impl Postgres {
         self.tidy(standby).await?;
         let sync_unproven = !standby && self.mode.borrow().list != SyncList::Off;
         self.checks.send_replace(Checks { sync_unproven, ..Checks::default() });
+        self.install_staged_slots().await;
         let crashed = self.run.borrow().crashed;
         self.screen(crashed).await?;
         let Child { pid, output, exit } = process::spawn(self.command(&[]))?;

@@ -10,6 +10,7 @@ use pgkeel_common::{
         Config, REPLICATION_ROLE, keys,
         pod::{POSTGRES_PORT, RUN_DIR},
     },
+    budget::{Budget, Room},
     parameters,
 };
 use pgkeel_protocol::{Member, Ordinal, SyncList};
@@ -29,8 +30,6 @@ pub const SERVER_AUTHORITIES: &str = "server-ca.crt";
 pub const GENERATION: &str = "pgkeel.generation";
 
 pub const DEFAULT_SLOTS: u64 = 32;
-
-const MEGABYTE: u64 = 1 << 20;
 
 /// The part of the configuration that the protocol decides.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -73,7 +72,7 @@ pub struct Inputs<'a> {
     pub config: &'a Config,
     pub mode: &'a Mode,
     pub source_address: Option<IpAddr>,
-    pub volume_bytes: u64,
+    pub room: Room,
     pub dir: &'a Path,
     /// The superuser that the agent logs in as.
     pub role: String,
@@ -96,9 +95,7 @@ impl Inputs<'_> {
     }
 
     fn defaults(&self) -> Vec<(&'static str, String)> {
-        // With the slots' quarter, WAL takes under half of the volume.
-        let max_wal = (self.volume_bytes / MEGABYTE / 6).clamp(48, 1024);
-        let mut defaults = texts([
+        texts([
             ("default_text_search_config", "pg_catalog.english"),
             ("hot_standby_feedback", switch(self.keeps_logical_slots())),
             ("log_line_prefix", "[%p] %q%u@%d "),
@@ -107,10 +104,7 @@ impl Inputs<'_> {
             ("password_encryption", "scram-sha-256"),
             ("shared_buffers", "128MB"),
             ("timezone", "UTC"),
-        ]);
-        defaults.push(("max_wal_size", format!("{max_wal}MB")));
-        defaults.push(("min_wal_size", format!("{}MB", (max_wal / 2).clamp(32, 80))));
-        defaults
+        ])
     }
 
     fn owned(&self) -> Vec<(&'static str, String)> {
@@ -136,7 +130,6 @@ impl Inputs<'_> {
             ("hot_standby", "on"),
             ("ident_file", &path(IDENT_FILE)),
             ("listen_addresses", "*"),
-            ("max_slot_wal_keep_size", &format!("{}MB", (self.volume_bytes / MEGABYTE / 4).max(32))),
             ("port", &POSTGRES_PORT.to_string()),
             ("primary_conninfo", &conninfo.unwrap_or_default()),
             ("primary_slot_name", &slot.unwrap_or_default()),
@@ -155,6 +148,7 @@ impl Inputs<'_> {
         if self.mode.holds_subscriptions && self.mode.source.is_none() {
             owned.push((super::subscriptions::LIBRARY_PATH, String::new()));
         }
+        owned.extend(Budget::new(self.room, &self.config.parameters).settings());
         let wanted = Limits::wanted(self.config);
         owned.extend(
             (0..LIMITS.len()).map(|at| (LIMITS[at].0, wanted.0[at].max(self.mode.floor.0[at]).to_string())),
@@ -162,10 +156,11 @@ impl Inputs<'_> {
         if self.config.major >= 17 {
             // A logical consumer must not get ahead of a voter that may become the primary.
             let slots: Vec<_> = self.voters().iter().map(|voter| slot_name(voter.ordinal)).collect();
-            let logical = self.keeps_logical_slots();
+            // Before an upgrade it is drained while the voters stop.
+            let logical = self.keeps_logical_slots() && !self.config.upgrading;
             owned.extend(texts([
                 ("allow_alter_system", "off"),
-                ("sync_replication_slots", switch(logical && follows && relay.is_none())),
+                ("sync_replication_slots", "off"),
                 ("synchronized_standby_slots", &if logical { slots.join(",") } else { String::new() }),
             ]));
         }
@@ -250,7 +245,7 @@ mod tests {
         let (me, config) = (&Instance::example(0), &Config { parameters, ..example_config() });
         let source_address = Some([10, 0, 0, 1].into());
         let (dir, role) = (Path::new("/run"), SUPERUSER.to_owned());
-        Inputs { me, config, mode, source_address, volume_bytes: 1 << 30, dir, role }.settings()
+        Inputs { me, config, mode, source_address, room: Room::of_new_volume(1 << 30), dir, role }.settings()
     }
 
     #[test]
@@ -290,7 +285,8 @@ mod tests {
     }
 
     #[test]
-    fn slots_may_hold_a_quarter_of_the_volume() {
-        assert!(render(&[], &Mode::default()).contains("max_slot_wal_keep_size = '256MB'"));
+    fn the_limits_on_wal_come_from_the_budget_of_the_volume() {
+        assert!(render(&[], &Mode::default()).contains("max_slot_wal_keep_size = '623MB'"));
+        assert!(render(&[("max_wal_size", "4GB")], &Mode::default()).contains("max_wal_size = '595MB'"));
     }
 }
