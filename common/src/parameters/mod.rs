@@ -65,6 +65,15 @@ pub const OWNED: &[&str] = &[
     "wal_retrieve_retry_interval",
 ];
 
+/// The settings that a standby needs at or above its primary's, with pgkeel's defaults.
+pub const STANDBY_LIMITS: [(&str, u32); 5] = [
+    ("max_connections", 100),
+    ("max_worker_processes", 8),
+    ("max_wal_senders", 32),
+    ("max_prepared_transactions", 0),
+    ("max_locks_per_transaction", 64),
+];
+
 pub fn is_owned(name: &str) -> bool {
     OWNED.iter().any(|owned| owned.eq_ignore_ascii_case(name))
 }
@@ -73,6 +82,12 @@ pub fn is_owned(name: &str) -> bool {
 /// `off`, and numbers in their largest exact unit. PostgreSQL takes each value as it is, once quoted.
 pub fn canonical(spec: &PgClusterSpec) -> BTreeMap<String, String> {
     Settings::of(spec).given.into_iter().map(|(name, setting)| (name, setting.value.to_string())).collect()
+}
+
+/// The meaning of a value of `max_wal_size` or `min_wal_size`. It loads no catalogue.
+pub fn wal_bytes(text: &str) -> Option<u64> {
+    let kind = Kind::Integer { unit: Unit::named("MB"), min: 0, max: i32::MAX.into(), default: 0 };
+    value::parse(&kind, text).ok()?.bytes()
 }
 
 /// The valid parameters of one spec.
