@@ -2,7 +2,7 @@
 
 use pgkeel_common::{
     api::{PgBackupSpec, PgCluster, PgClusterSpec, PgOperationSpec},
-    validate::{self, Context, Effect, Verdict},
+    validate::{self, Context, Data, Effect, Verdict},
 };
 use serde::Deserialize;
 
@@ -91,6 +91,7 @@ impl Case {
             stateful_set: facts.stateful_set.as_ref(),
             claims: &facts.claims,
             has_every_claim: facts.has_every_claim,
+            data: facts.stateful_set.as_ref().map(Data::noted_on).unwrap_or_default(),
             storage_classes: facts.storage_classes.as_deref(),
             missing_secrets: &facts.missing_secrets,
         };

@@ -1,6 +1,7 @@
 //! How the data is first made.
 
-use super::{Rule, Subject, Verdict, nearest, quoted};
+use super::{Data, Rule, Subject, Verdict, nearest, quoted};
+use crate::api::Initdb;
 
 const ENCODING: &str = "spec.bootstrap.initdb.encoding";
 const LOCALE: &str = "spec.bootstrap.initdb.locale";
@@ -47,10 +48,19 @@ pub(super) fn initdb(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
 pub(super) fn unchanged(Subject { spec, context, .. }: &Subject, verdict: &mut Verdict) {
     let Some(previous) = context.previous else { return };
     let (old, new) = (&previous.bootstrap.initdb, &spec.bootstrap.initdb);
+    // A restore brings its own encoding and locale, and cannot be asked for beside them.
+    if context.data == Data::Absent || spec.bootstrap.restore.is_some() {
+        return;
+    }
     // It may change, so that a cluster whose first SQL fails can be mended.
     if new.sql_config_map_ref.is_some() && new.sql_config_map_ref != old.sql_config_map_ref {
         let message = "runs only while the cluster has no data. If it has, run the SQL yourself.";
         verdict.add(Rule::BootstrapIgnored, SQL, message);
+    }
+    let is_accepted =
+        |accepted: Initdb| (&accepted.encoding, &accepted.locale) == (&new.encoding, &new.locale);
+    if context.accepted().is_some_and(|spec| is_accepted(spec.bootstrap.initdb)) {
+        return;
     }
     let show = |value: &Option<String>| value.as_deref().map_or("unset".to_owned(), quoted);
     for (field, old, new) in [(ENCODING, &old.encoding, &new.encoding), (LOCALE, &old.locale, &new.locale)] {

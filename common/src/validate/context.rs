@@ -6,7 +6,11 @@ use k8s_openapi::api::{
     storage::v1::StorageClass,
 };
 
+use super::Data;
 use crate::api::{Image, PgClusterSpec};
+
+/// On the StatefulSet: the last spec that passed validation. It stays in force while a newer one is refused.
+pub const ACCEPTED_SPEC: &str = "pgkeel.dev/accepted-spec";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Context<'a> {
@@ -18,6 +22,8 @@ pub struct Context<'a> {
     pub claims: &'a [PersistentVolumeClaim],
     /// Whether a claim that is not among them is known not to exist.
     pub has_every_claim: bool,
+    /// What the operator has found on the volumes.
+    pub data: Data,
     /// Every storage class, or `None` if they were not read.
     pub storage_classes: Option<&'a [StorageClass]>,
     /// Those of [`super::secret_references`] that are known not to exist.
@@ -30,11 +36,14 @@ impl Context<'_> {
         pod.containers.iter().find(|container| container.name == "postgres")
     }
 
-    /// The image that the data was written by, and its major.
+    /// The image that the data was written by, and its major. `None` if there is no data.
     ///
     /// The StatefulSet outranks the stored spec, so that an unsafe change that got past the webhook can be
     /// taken back.
     pub(super) fn running(&self) -> Option<(Image, Option<i32>)> {
+        if self.data == Data::Absent {
+            return None;
+        }
         let Some(container) = self.postgres_container() else {
             // A spec that names no supported major has never run.
             let previous = self.previous.filter(|spec| spec.major().is_some())?;
@@ -44,7 +53,12 @@ impl Context<'_> {
         let pgdata = container.env.iter().flatten().find(|variable| variable.name == "PGDATA");
         let major = pgdata.and_then(|variable| variable.value.as_ref()?.rsplit('/').next()?.parse().ok());
         let major = major.or(image.stated_major());
-        Some((image, major))
+        Some((image, major.filter(|_| self.data != Data::OtherMajor)))
+    }
+
+    /// The spec that the operator last acted on. Going back to it is always safe.
+    pub(super) fn accepted(&self) -> Option<PgClusterSpec> {
+        serde_json::from_str(self.stateful_set?.metadata.annotations.as_ref()?.get(ACCEPTED_SPEC)?).ok()
     }
 
     pub(super) fn storage_class(&self, name: &str) -> Option<&StorageClass> {

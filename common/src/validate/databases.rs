@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// With the roles, they share one Secret, which may hold 1 MiB.
-const MAX_DATABASES: usize = 100;
+pub(super) const MAX_DATABASES: usize = 100;
 const MAX_EXTENSIONS: usize = 50;
 
 fn reservation(name: &str) -> Option<&'static str> {

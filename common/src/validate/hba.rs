@@ -4,8 +4,11 @@
 
 use std::net::IpAddr;
 
-use super::{Rule, Subject, Verdict, nearest, quoted};
-use crate::{agent::REPLICATION_ROLE, api::Major};
+use super::{Rule, Subject, Verdict, databases::MAX_DATABASES, nearest, quoted};
+use crate::{
+    agent::{APP, REPLICATION_ROLE},
+    api::Major,
+};
 
 const TYPES: [&str; 6] = ["local", "host", "hostssl", "hostnossl", "hostgssenc", "hostnogssenc"];
 
@@ -33,7 +36,10 @@ const METHODS: [(&str, &str); 13] = [
 /// A rule that PostgreSQL would load.
 struct Line {
     kind: String,
+    databases: Vec<String>,
     users: Vec<String>,
+    /// Empty on a `local` line.
+    address: String,
     method: String,
 }
 
@@ -56,6 +62,49 @@ pub(super) fn lines(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
             }
             Ok(_) => {}
         }
+    }
+}
+
+/// Warns if the role `app` cannot log in to a database of its own from any other pod.
+pub(super) fn admit_app(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
+    let is_refused = verdict.errors.iter().any(|error| error.field.starts_with("spec.hba"));
+    let Some(texts) = spec.hba.as_ref().filter(|_| spec.standby.is_none() && !is_refused) else { return };
+    let parsed =
+        texts.iter().filter_map(|text| parse(text, spec.major().unwrap_or(Major::NEWEST)).transpose());
+    let Ok(lines) = parsed.collect::<Result<Vec<_>, _>>() else { return };
+    let owned = spec.databases.iter().filter(|it| it.owner.as_deref().is_none_or(|owner| owner == APP));
+    let mut databases = owned.map(|database| database.name.as_str()).take(MAX_DATABASES).chain([APP]);
+    let admits = |database: &str, other_kind: &str| {
+        let applying = lines.iter().filter(|line| line.kind != "local" && line.kind != other_kind);
+        applying.filter_map(|line| line.admits_app(database)).next() == Some(true)
+    };
+    if !databases.any(|database| admits(database, "hostnossl") || admits(database, "hostssl")) {
+        let message = format!(
+            "lets the role {APP} in from no other pod, so applications cannot connect with its Secret. \
+             Add a rule such as \"hostssl {APP} {APP} all scram-sha-256\" before any that rejects it."
+        );
+        verdict.add(Rule::HbaLocksOut, "spec.hba", message);
+    }
+}
+
+impl Line {
+    /// Whether it may let `app` in, or surely rejects it. `None` if a later line can decide.
+    fn admits_app(&self, database: &str) -> Option<bool> {
+        let is_same = |name: &str| database == APP && ["sameuser", "samerole", "samegroup"].contains(&name);
+        let has_database =
+            self.databases.iter().any(|name| name == "all" || name == database || is_same(name));
+        let has_user = self.users.iter().any(|name| ["all", APP, "+app"].contains(&name.as_str()));
+        if self.method == "reject" {
+            let is_everywhere = ["all", "0.0.0.0/0"].contains(&self.address.as_str());
+            return (has_database && has_user && is_everywhere && self.kind != "hostgssenc").then_some(false);
+        }
+        // What a group or a regular expression matches is not known here.
+        let may_match = |names: &[String]| names.iter().any(|name| name.starts_with(['+', '/']));
+        let host = self.address.split('/').next().unwrap_or_default();
+        let is_own_pod = ["localhost", "samehost"].contains(&host)
+            || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+        let matches = (has_database || may_match(&self.databases)) && (has_user || may_match(&self.users));
+        (matches && !is_own_pod).then_some(true)
     }
 }
 
@@ -126,10 +175,11 @@ fn parse(text: &str, major: Major) -> Result<Option<Line>, String> {
     if !TYPES.contains(&kind.as_str()) {
         return Err(unknown(&kind, "a connection type", &TYPES));
     }
-    list("database")?;
+    let databases = list("database")?;
     let users = list("user")?;
+    let mut address = String::new();
     if kind != "local" {
-        let address = single("address", list("address")?)?;
+        address = single("address", list("address")?)?;
         if let Ok(ip) = address.parse::<IpAddr>() {
             let mask = single("mask", list("mask")?)?;
             if !mask.parse::<IpAddr>().is_ok_and(|mask| mask.is_ipv4() == ip.is_ipv4()) {
@@ -142,7 +192,7 @@ fn parse(text: &str, major: Major) -> Result<Option<Line>, String> {
     let method = single("method", list("method")?)?;
     let options: Vec<_> = fields.flatten().collect();
     authentication(&kind, &method, &options, major)?;
-    Ok(Some(Line { kind, users, method }))
+    Ok(Some(Line { kind, databases, users, address, method }))
 }
 
 fn unknown(word: &str, what: &str, known: &[&str]) -> String {

@@ -5,10 +5,12 @@
 mod backup;
 mod bootstrap;
 mod context;
+mod data;
 mod databases;
 mod deletion;
 mod hba;
 mod image;
+mod length;
 mod network;
 mod operation;
 mod parameters;
@@ -26,9 +28,11 @@ mod storage;
 pub mod syntax;
 mod upgrade;
 mod verdict;
+mod wal;
 
 pub use backup::{backup, backup_warnings};
-pub use context::Context;
+pub use context::{ACCEPTED_SPEC, Context};
+pub use data::{Data, has_volume};
 pub use deletion::{claim_deletion, cluster_deletion, cluster_of_claim};
 pub use operation::{operation, operation_warnings};
 pub use read::{read_cluster, unreadable};
@@ -72,8 +76,10 @@ const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
     parameters::headroom,
     parameters::conflicts,
     parameters::restarts,
+    wal::fits,
     resources::shared_buffers,
     hba::lines,
+    hba::admit_app,
     roles::each,
     databases::each,
     network::services,
@@ -96,11 +102,13 @@ const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
     pod::sidecars,
     pod::scheduling,
     pod::security,
+    length::whole,
 ];
 
 /// Judges a cluster. Given `context.previous`, it refuses only what the update changes.
 pub fn cluster(cluster: &PgCluster, context: &Context) -> Verdict {
     let name = cluster.metadata.name.as_deref().unwrap_or_default();
+    let context = &Context { data: context.data_of(name), ..*context };
     let judge = |spec: &PgClusterSpec| {
         let spec = &*spec.normalized();
         let subject = Subject { name, spec, settings: Settings::of(spec), context };

@@ -16,6 +16,20 @@ const GUARDED: [(&str, &[&str], &str); 3] = [
     ("synchronous_commit", &["on", "remote_apply"], "an acknowledged commit could be lost"),
 ];
 
+/// Values that hide a lost commit or the cause of a crash: the value, what goes wrong, and the nearest safe one.
+const HIDING: [(&str, &str, &str, &str); 2] = [
+    (
+        "client_min_messages",
+        "error",
+        "it hides the warning that a cancelled commit may be on no standby",
+        "warning",
+    ),
+    ("log_min_messages", "panic", "it hides why PostgreSQL stops, also from status", "fatal"),
+];
+
+/// Debugging aids that delay every login, until standbys and the agent give up.
+const LOGIN_DELAYS: [&str; 2] = ["pre_auth_delay", "post_auth_delay"];
+
 /// Tools for rescuing damaged data.
 const RISKY: [&str; 3] = ["zero_damaged_pages", "ignore_checksum_failure", "ignore_invalid_pages"];
 
@@ -70,6 +84,19 @@ fn promise(name: &str, value: &str, field: String, verdict: &mut Verdict) {
     {
         let message = format!("{value} is unsafe: {harm}. Use {}.", safe.join(" or "));
         verdict.add(Rule::ParameterUnsafe, field, message);
+    } else if let Some((_, _, harm, safe)) = HIDING.iter().find(|it| (it.0, it.1) == (name, value)) {
+        verdict.add(
+            Rule::ParameterUnsafe,
+            field,
+            format!("{value} is unsafe: {harm}. Use {safe} or a lower level."),
+        );
+    } else if LOGIN_DELAYS.contains(&name) && value != "0" {
+        let harm = "it delays the logins of standbys and of the agent, which stops replication and failovers";
+        verdict.add(Rule::ParameterUnsafe, field, format!("{value} is unsafe: {harm}. Remove it."));
+    } else if name == "session_replication_role" && value == "replica" {
+        let message =
+            "replica turns off foreign keys and triggers in every session. Set it in the one that needs it.";
+        verdict.add(Rule::ParameterRisky, field, message);
     } else if name == "wal_level" && value == "minimal" {
         verdict.add(
             Rule::ParameterUnsafe,

@@ -1,6 +1,6 @@
 //! A cluster that starts from a backup.
 
-use super::{Rule, Subject, Verdict, cluster_of_claim, quoted, repository};
+use super::{Data, Rule, Subject, Verdict, has_volume, quoted, repository};
 use crate::api::{Initdb, Restore};
 
 const FIELD: &str = "spec.bootstrap.restore";
@@ -83,17 +83,17 @@ fn target(restore: &Restore, verdict: &mut Verdict) {
     }
 }
 
-/// Admission does not know whether there is data, and a restore that fails must be open to correction.
+/// It is never refused, since it never runs over data, and one that fails must be open to correction.
 pub(super) fn changed(&Subject { name, spec, context, .. }: &Subject, verdict: &mut Verdict) {
     let new = spec.bootstrap.restore.as_ref();
-    let mut claims = context.claims.iter().filter_map(|claim| claim.metadata.name.as_deref());
-    let left_behind = claims.find(|claim| cluster_of_claim(claim) == Some(name));
+    let left_behind = context.claims_of(name).find(|claim| has_volume(claim));
+    let left_behind = left_behind.and_then(|claim| claim.metadata.name.as_deref());
     let message = match (context.previous.map(|old| old.bootstrap.restore.as_ref()), new, left_behind) {
         (Some(Some(_)), None, _) => {
             "is removed. If the restore has not succeeded yet, the cluster starts with an empty database."
                 .to_owned()
         }
-        (Some(old), Some(_), _) if old != new => {
+        (Some(old), Some(_), _) if old != new && context.data != Data::Absent => {
             "counts only while the cluster has no data. If it has, restore into a new cluster.".to_owned()
         }
         (None, Some(_), Some(claim)) => format!(

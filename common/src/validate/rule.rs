@@ -27,17 +27,17 @@ macro_rules! rules {
 rules! {
     RefuseAsSchemaDoes: [
         NameInvalid, NameSuffix, ReplicasRange, RequiredAlone, FailoverTimeout, ImageMalformed, MajorUnsupported,
-        RoleName, RoleReserved, TooMany, Duplicate, BootstrapChanged,
+        RoleName, RoleReserved, TooMany, Duplicate,
         OperationCluster, OperationAction, OperationConsent, OperationTerm, OperationChanged, OperationRange,
         ArchiveTimeout, BackupCluster, BackupChanged,
     ],
     Refuse: [
-        Unreadable, QuantityInvalid, QuantityUnit, QuantityZero, ResourceName, RequestAboveLimit, RequestNotLimit,
+        Unreadable, SpecTooLarge, QuantityInvalid, QuantityUnit, QuantityZero, ResourceName, RequestAboveLimit, RequestNotLimit,
         MemoryTooSmall, SharedBuffersTooLarge,
-        StorageTooSmall, StorageShrink, StorageClassChanged, StorageCannotGrow, AutoGrowLimit,
+        StorageTooSmall, StorageShrink, StorageClassChanged, StorageCannotGrow, AutoGrowLimit, WalTooLarge,
         MajorUnknown, MajorConflict, MajorUpgrade, MajorDowngrade, FlavorChanged,
         ParameterUnknown, ParameterOwned, ParameterReadOnly, ParameterValue, ParameterUnsafe, ParameterHeadroom,
-        ParameterConflict, HbaInvalid, HbaReserved, BootstrapInvalid, ReferenceInvalid,
+        ParameterConflict, HbaInvalid, HbaReserved, BootstrapInvalid, BootstrapChanged, ReferenceInvalid,
         RoleInvalid, DatabaseName, DatabaseReserved, ExtensionInvalid, ServicePort, TlsIncomplete,
         MetadataInvalid, MetadataReserved, EnvInvalid, EnvReserved, VolumeInvalid, VolumeReserved,
         MountInvalid, MountReserved, SidecarInvalid, SidecarReserved, PortReserved, SchedulingInvalid,
@@ -50,6 +50,6 @@ rules! {
     Warn: [
         SecretMissing, StorageClassMissing, ClusterMissing, InstanceMissing, ParameterRestart, ParameterRisky,
         SharedBuffersAboveRequest, CollationMayChange, HbaTrust, OwnerUnlisted, BootstrapIgnored,
-        ClaimMissing, ClaimNotShared, BackupUnconfigured,
+        ClaimMissing, ClaimNotShared, BackupUnconfigured, HbaLocksOut, StorageNotReplaced,
     ],
 }

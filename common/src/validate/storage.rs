@@ -1,15 +1,19 @@
 //! Storage, judged against the claims that exist and what their class can do.
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::ResourceExt;
 
-use super::{Context, Rule, Subject, Verdict, cluster_of_claim, quoted};
-use crate::{api::AutoGrow, quantity::Quantity};
+use super::{Context, Data, Rule, Subject, Verdict, has_volume, quoted};
+use crate::{
+    api::{AutoGrow, PgClusterSpec},
+    budget::LEAST_VOLUME,
+    quantity::Quantity,
+};
 
 const SIZE: &str = "spec.storage.size";
 const CLASS: &str = "spec.storage.storageClassName";
 
-/// An empty database and its first WAL segments.
-const LEAST_SIZE: Quantity = Quantity::from_bytes(64 << 20);
+const LEAST_SIZE: Quantity = Quantity::from_bytes(LEAST_VOLUME);
 
 /// A data volume that exists, or is about to.
 struct Volume {
@@ -58,26 +62,22 @@ impl Volume {
     }
 }
 
-/// The claims. While there are none, what the first ones will be made from.
-fn volumes(&Subject { name, context, .. }: &Subject) -> Vec<Volume> {
-    let mut claims: Vec<_> = context
-        .claims
-        .iter()
-        .filter_map(|claim| {
-            let claim_name =
-                claim.metadata.name.as_deref().filter(|claim| cluster_of_claim(claim) == Some(name))?;
-            Volume::of_claim(format!("claim {claim_name}"), claim)
-        })
-        .collect();
-    claims.sort_by(|a, b| a.title.cmp(&b.title));
-    if !claims.is_empty() {
-        return claims;
+/// The PVCs that have a volume. The operator replaces the others, so they stand in the way of nothing.
+fn bound(&Subject { name, context, .. }: &Subject) -> Vec<Volume> {
+    let volume =
+        |claim: &PersistentVolumeClaim| Volume::of_claim(format!("claim {}", claim.name_any()), claim);
+    let mut volumes: Vec<_> =
+        context.claims_of(name).filter(|claim| has_volume(claim)).filter_map(volume).collect();
+    volumes.sort_by(|a, b| a.title.cmp(&b.title));
+    volumes
+}
+
+/// Those, or before the operator has been heard from, what the first ones will be made from.
+fn volumes(subject @ &Subject { context, .. }: &Subject) -> Vec<Volume> {
+    let bound = bound(subject);
+    if !bound.is_empty() || context.stateful_set.is_some() || context.data == Data::Absent {
+        return bound;
     }
-    let template = || {
-        let templates = context.stateful_set?.spec.as_ref()?.volume_claim_templates.as_ref()?;
-        let data = templates.iter().find(|template| template.metadata.name.as_deref() == Some("data"))?;
-        Volume::of_claim("the claim template".to_owned(), data)
-    };
     // Unless it is paused, the operator may be acting on the stored spec at this moment.
     let planned = || {
         let storage = &context.previous.filter(|spec| !spec.paused)?.storage;
@@ -88,21 +88,47 @@ fn volumes(&Subject { name, context, .. }: &Subject) -> Vec<Volume> {
             capacity: None,
         })
     };
-    let mut volume = template().or_else(planned);
+    let mut volume = planned();
     if let Some(Volume { class: class @ None, .. }) = &mut volume {
         *class = context.default_storage_class().map(str::to_owned);
     }
     volume.into_iter().collect()
 }
 
-pub(super) fn size(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
-    if let Some(size) = spec.storage.size().ok().filter(|size| *size < LEAST_SIZE) {
-        let message = format!("{size} cannot hold an empty database. Give it at least {LEAST_SIZE}.");
+/// A volume that holds no data does not stand in the way of a correction. But only a person deletes a bound PVC.
+fn refuse(
+    context: &Context,
+    volume: &Volume,
+    rule: Rule,
+    field: &str,
+    message: String,
+    verdict: &mut Verdict,
+) {
+    if context.data != Data::Absent {
+        return verdict.add(rule, field, message);
+    }
+    let message = format!(
+        "applies to new PVCs, and {} is bound already. No instance has found data on it. To replace it, delete it \
+         and its pod.",
+        volume.title
+    );
+    verdict.add(Rule::StorageNotReplaced, field, message);
+}
+
+pub(super) fn size(subject @ Subject { spec, context, .. }: &Subject, verdict: &mut Verdict) {
+    let Some(size) = spec.storage.size().ok().filter(|size| *size < LEAST_SIZE) else { return };
+    // A cluster that is this small already may stay so, or grow in steps.
+    let is_no_smaller = |old: &PgClusterSpec| old.storage.size().is_ok_and(|old| old <= size);
+    if !context.previous.is_some_and(is_no_smaller)
+        && bound(subject).iter().all(|volume| volume.held() != size)
+    {
+        let message =
+            format!("{size} cannot hold an empty database and its WAL. Give it at least {LEAST_SIZE}.");
         verdict.add(Rule::StorageTooSmall, SIZE, message);
     }
 }
 
-pub(super) fn class(subject @ Subject { spec, context, .. }: &Subject, verdict: &mut Verdict) {
+pub(super) fn class(subject @ Subject { name, spec, context, .. }: &Subject, verdict: &mut Verdict) {
     let named = spec.storage.storage_class_name.as_deref();
     // An empty name asks for a volume that has no class.
     if let Some(name) = named.filter(|name| !name.is_empty())
@@ -125,8 +151,10 @@ pub(super) fn class(subject @ Subject { spec, context, .. }: &Subject, verdict: 
     let volumes = volumes(subject);
     let class_of = |volume: &Volume| volume.class.clone().unwrap_or_default();
     // One match is enough: claims may have been moved to a new class by hand, one at a time.
-    if let Some(volume) = volumes.first().filter(|_| volumes.iter().all(|volume| class_of(volume) != wanted))
-    {
+    let mut classes = context.claims_of(name).map(|claim| claim.spec.as_ref()?.storage_class_name.as_deref());
+    let matches =
+        classes.any(|class| class == Some(wanted)) || volumes.iter().any(|it| class_of(it) == wanted);
+    if let Some(volume) = volumes.first().filter(|_| !matches) {
         let message = format!(
             "cannot change from {} to {}: {} cannot move to another class. \
              Keep the class, or dump the data into a new cluster.",
@@ -134,7 +162,7 @@ pub(super) fn class(subject @ Subject { spec, context, .. }: &Subject, verdict: 
             quoted(wanted),
             volume.title
         );
-        verdict.add(Rule::StorageClassChanged, CLASS, message);
+        refuse(context, volume, Rule::StorageClassChanged, CLASS, message, verdict);
     }
 }
 
@@ -151,14 +179,14 @@ pub(super) fn resize(subject @ Subject { spec, context, .. }: &Subject, verdict:
             "cannot shrink from {held} to {size}: {title} already holds {held}. \
              Keep {held} or more, or dump the data into a smaller cluster."
         );
-        return verdict.add(Rule::StorageShrink, SIZE, message);
+        return refuse(context, volume, Rule::StorageShrink, SIZE, message, verdict);
     }
     let mut growing = volumes.iter().filter(|volume| volume.must_grow_for(size));
-    if let Some((held, reason)) = growing.find_map(|volume| Some((volume.held(), volume.why_fixed(context)?)))
-    {
+    if let Some((volume, reason)) = growing.find_map(|volume| Some((volume, volume.why_fixed(context)?))) {
+        let held = volume.held();
         let message =
             format!("cannot grow from {held} to {size}: {reason}, or dump the data into a larger cluster.");
-        verdict.add(Rule::StorageCannotGrow, SIZE, message);
+        refuse(context, volume, Rule::StorageCannotGrow, SIZE, message, verdict);
     }
 }
 
@@ -173,10 +201,10 @@ pub(super) fn auto_grow(subject @ Subject { spec, context, .. }: &Subject, verdi
         return verdict.add(Rule::AutoGrowLimit, "spec.storage.autoGrow.limit", message);
     }
     let mut volumes = volumes(subject);
-    if volumes.is_empty() {
+    if volumes.is_empty() || context.data == Data::Absent {
         let class = storage.storage_class_name.as_deref().or(context.default_storage_class());
         let (title, class) = ("the new volumes".to_owned(), class.map(str::to_owned));
-        volumes.push(Volume { title, class, requested: size, capacity: None });
+        volumes = vec![Volume { title, class, requested: size, capacity: None }];
     }
     if let Some(reason) = volumes.iter().find_map(|volume| volume.why_fixed(context)) {
         let message = format!("cannot work: {reason}, or remove autoGrow.");

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs};
 
 use pgkeel_common::{
     api::{PgBackupSpec, PgCluster, PgOperationSpec},
-    validate::{self, Context, Effect, Rule, Verdict},
+    validate::{self, Context, Data, Effect, Rule, Verdict},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -27,6 +27,10 @@ pub struct Example {
     claims: Vec<(Option<String>, String, Option<String>)>,
     /// The image and the major in the StatefulSet.
     running: Option<(String, u32)>,
+    /// The operator has found no data.
+    empty: bool,
+    /// Adds a variable of this many bytes.
+    padding: usize,
     /// The spec of a PgOperation to judge instead.
     operation: Option<PgOperationSpec>,
     /// The same, for a PgBackup.
@@ -55,6 +59,9 @@ impl Example {
         let mut new = spec(&self.spec);
         if self.roles > 0 {
             new["roles"] = (0..self.roles).map(|number| json!({"name": format!("r{number}")})).collect();
+        }
+        if self.padding > 0 {
+            new["pod"] = json!({"env": [{"name": "LONG", "value": "x".repeat(self.padding)}]});
         }
         let cluster = match validate::read_cluster(&new) {
             Ok(spec) => PgCluster::new(self.name.as_deref().unwrap_or("shop"), spec),
@@ -105,6 +112,7 @@ impl Example {
             stateful_set: stateful_set.as_ref(),
             claims: &self.claims.iter().enumerate().map(claim).chain(others).collect::<Vec<_>>(),
             has_every_claim: true,
+            data: if self.empty { Data::Absent } else { Data::Present },
             storage_classes: Some(&classes),
             missing_secrets: &["absent".to_owned()],
         };

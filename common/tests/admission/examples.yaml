@@ -7,6 +7,7 @@ FailoverTimeout: {spec: {failover: {timeoutSeconds: 0}}}
 Unreadable: {spec: {replicas: 3000000000}}
 Duplicate: {spec: {parameters: {WORK_MEM: 4MB, work_mem: 8MB}}}
 TooMany: {roles: 501}
+SpecTooLarge: {padding: 300000}
 
 QuantityInvalid: {spec: {storage: {size: 1GB}}}
 QuantityUnit: {spec: {resources: {requests: {memory: 512m}}}}
@@ -24,6 +25,8 @@ StorageShrink: {spec: {storage: {size: 10Gi}}, claims: [[standard, 20Gi, 20Gi]]}
 StorageClassChanged: {spec: {storage: {storageClassName: fixed}}, claims: [[standard, 2Gi, 2Gi]]}
 StorageCannotGrow: {spec: {storage: {size: 3Gi}}, claims: [[fixed, 2Gi, 2Gi]]}
 AutoGrowLimit: {spec: {storage: {autoGrow: {limit: 1Gi}}}}
+WalTooLarge: {spec: {parameters: {max_wal_size: 4GB}}}
+StorageNotReplaced: {spec: {storage: {size: 3Gi}}, claims: [[fixed, 2Gi, 2Gi]], empty: true}
 StorageClassMissing: {spec: {storage: {storageClassName: fast}}}
 
 ImageMalformed: {spec: {image: "postgres 17"}}
@@ -48,6 +51,7 @@ ParameterRisky: {spec: {parameters: {zero_damaged_pages: true}}}
 HbaInvalid: {spec: {hba: [hostssl all all 10.0.0.1 scram-sha-256]}}
 HbaReserved: {spec: {hba: [host replication pgkeel_replication all md5]}}
 HbaTrust: {spec: {hba: [host all all all trust]}}
+HbaLocksOut: {spec: {hba: [hostssl all report all scram-sha-256]}}
 RoleName: {spec: {roles: [{name: ""}]}}
 RoleReserved: {spec: {roles: [{name: postgres}]}}
 RoleInvalid: {spec: {roles: [{name: report, memberOf: [report]}]}}

@@ -2,10 +2,12 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail tests too")]
 
 mod backups;
+mod corrections;
 mod crd;
 mod differential;
 mod examples;
 mod gitops;
+mod limits;
 mod quantities;
 mod rules;
 

@@ -97,7 +97,6 @@ fn a_size_is_judged_by_what_the_claims_hold() {
         size,
         "data-shop-1 already holds 3Gi",
     );
-    refuses("spec: {}, claims: [[standard, 3Gi, null]]", size, "cannot shrink");
     refuses("spec: {}, claims: [[null, 1Gi, 1Gi]]", size, "has no StorageClass");
     accepts("spec: {storage: {size: 2048Mi}}, claims: [[fixed, 2Gi, 2Gi]]");
     accepts("spec: {storage: {size: 3Gi}}, claims: [[standard, 2Gi, 2Gi]]");

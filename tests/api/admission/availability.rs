@@ -58,7 +58,7 @@ fn the_schema_guards_alone_and_a_new_install_guards_at_once_and_forgives_what_is
         plane.apply_chart(&[])?;
         plane.uninstall()?;
         let unsafe_spec = json!({"replicas": 3, "durability": "Required", "parameters": {"fsync": false},
-            "resources": {"requests": {"cpu": 0.4}}, "bootstrap": {"initdb": {"locale": "C"}}});
+            "resources": {"requests": {"cpu": 0.4}}});
         let old = eventually("the webhook is unregistered", async || {
             paused(t, "old").spec(unsafe_spec.clone()).create().await
         })
@@ -67,10 +67,6 @@ fn the_schema_guards_alone_and_a_new_install_guards_at_once_and_forgives_what_is
 
         refused(scale(t, "old", 16).await, &[("spec.replicas", "less than or equal to 15")])?;
         refused(old.edit(json!({"replicas": 1})).await, &[("spec.durability", "needs a standby")])?;
-        refused(
-            old.edit(json!({"bootstrap": null})).await,
-            &[("spec.bootstrap.initdb.locale", "cannot change")],
-        )?;
         refused(old.edit(json!({"roles": [{"name": "pg_x"}]})).await, &[("spec.roles[0].name", "reserved")])?;
         for (name, words) in [("1shop", "at most 40"), ("shop-agent", "must end in none of")] {
             let complaint = format!("{:?}", dry_run(t, &paused(t, name).manifest()?).await);

@@ -26,11 +26,12 @@ async fn scale(t: &Namespace, cluster: &str, replicas: i32) -> Result<()> {
     Ok(())
 }
 
-/// A claim as the StatefulSet of `cluster` would make it.
+/// A PVC of `cluster` that has a volume.
 pub async fn claim(t: &Namespace, cluster: &str, class: &str, size: &str) -> Result<()> {
     let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim",
         "metadata": {"name": format!("data-{cluster}-0"), "labels": {"pgkeel.dev/cluster": cluster}},
-        "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": class, "resources": {"requests": {"storage": size}}}});
+        "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": class, "volumeName": "volume",
+            "resources": {"requests": {"storage": size}}}});
     t.post(Kind::CLAIM, &claim).await.map(drop)
 }
 

@@ -38,12 +38,11 @@ fn a_spec_that_uses_every_field_is_accepted() {
 }
 
 #[test]
-fn the_largest_object_that_can_be_stored_can_be_updated() {
+fn the_largest_object_that_could_be_stored_is_judged_and_refused_for_its_length() {
     Test::new("large").run(async |t| {
-        let env = |text: &str| json!({"pod": {"env": [{"name": "LARGE", "value": text.repeat(1_400_000)}]}});
-        let shop = paused(t, "shop").spec(env("a")).create().await?;
-        assert_eq!(shop.edit(env("b")).await?["metadata"]["generation"], 2);
-        Ok(())
+        let env = |length| json!({"pod": {"env": [{"name": "LARGE", "value": "a".repeat(length)}]}});
+        let shop = paused(t, "shop").spec(env(190_000)).create().await?;
+        refused(shop.edit(env(1_400_000)).await, &[("spec.pod", "The limit is 192 KiB")])
     });
 }
 

@@ -117,6 +117,7 @@ fn assumed(old: &Value) -> Result<Facts> {
     let claim = serde_json::from_value(json!({
         "metadata": {"name": Names(name).claim(Ordinal(0))},
         "spec": {
+            "volumeName": "assumed",
             "storageClassName": storage["storageClassName"].as_str(),
             "resources": {"requests": {"storage": size}},
         },
