@@ -11,7 +11,8 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use pgkeel_common::agent::{Config, keys};
 use pgkeel_common::api::{PgBackup, PgCluster, PgClusterSpec, PgOperation};
-use pgkeel_common::names::{CLUSTER_LABEL, Names};
+use pgkeel_common::names::{CLUSTER_LABEL, DATA_VOLUME, Names};
+use pgkeel_protocol::Ordinal;
 use serde_json::Value;
 
 use super::fleet::{Fleet, Instance};
@@ -125,7 +126,23 @@ impl World {
 
     /// The last spec that was acted on.
     pub fn accepted_spec(&self) -> Option<PgClusterSpec> {
-        serde_json::from_str(self.set.as_ref()?.annotations().get(ACCEPTED_SPEC)?).ok()
+        serde_json::from_str(self.remembered(ACCEPTED_SPEC)?).ok()
+    }
+
+    /// An annotation of the StatefulSet. The disruption budget holds them while that is being replaced.
+    pub fn remembered(&self, key: &str) -> Option<&str> {
+        let budget = || Some(self.ours(Kind::PodDisruptionBudget, self.name())?.annotations());
+        Some(self.set.as_ref().map(ResourceExt::annotations).or_else(budget)?.get(key)?)
+    }
+
+    /// Whether the StatefulSet has been deleted to be created again.
+    pub fn awaits_set(&self) -> bool {
+        self.set.is_none() && self.remembered(ACCEPTED_SPEC).is_some()
+    }
+
+    /// The instance whose data a PVC is for.
+    pub fn ordinal_of(&self, claim: &PersistentVolumeClaim) -> Option<Ordinal> {
+        self.names().ordinal(claim.metadata.name.as_ref()?.strip_prefix(DATA_VOLUME)?.strip_prefix('-')?)
     }
 
     /// How many pods the StatefulSet asks for.

@@ -2,4 +2,5 @@
 
 mod crashes;
 mod leadership;
+mod memory;
 mod objects;

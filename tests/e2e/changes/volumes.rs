@@ -258,3 +258,56 @@ fn a_full_volume_is_reported_and_grows_while_postgres_is_down_whether_hibernated
         shop.recovers(ledger).await.map(drop)
     });
 }
+
+#[test]
+fn a_cluster_with_no_data_heals_once_its_class_its_major_and_its_locale_are_corrected() {
+    Test::new("corrected").run(async |t| {
+        let (major, locale) = (settings()?.major, |name| json!({"initdb": {"locale": name}}));
+        let other = settings()?.image(if major == 18 { 17 } else { 18 });
+        let mistaken = json!({"image": other, "storage": {"storageClassName": "standrad"},
+            "bootstrap": locale("xx_XX")});
+        let shop = t.cluster("shop").replicas(2).spec(mistaken).create().await?;
+        shop.not_ready_because("Unschedulable").await?;
+        shop.edit(json!({"storage": {"storageClassName": "standard"}})).await?;
+        shop.not_ready_because("InitialiseFailed").await?;
+        shop.edit_and_wait(json!({"image": settings()?.image(major), "bootstrap": locale("C")})).await?;
+        assert!(shop.psql("shop-1", "SHOW server_version_num").await?.starts_with(&major.to_string()));
+        let refusal =
+            shop.edit(json!({"bootstrap": locale("POSIX")})).await.err().context("it has data now")?;
+        ensure!(format!("{refusal:#}").contains("spec.bootstrap.initdb.locale"), "{refusal:#}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_slot_holds_over_a_quarter_of_an_empty_volume_and_gives_way_on_one_that_fills() {
+    Test::new("budget").run(async |t| {
+        let small = t.cluster("shop").spec(json!({"storage": {"size": "512Mi"}}));
+        let (shop, _, ledger) = small.under_slow_ledger().await?;
+        let admin = shop.superuser().await?;
+        let state = async || admin.value("SELECT wal_status FROM pg_replication_slots WHERE slot_name = 'idle'").await;
+        admin.query("SELECT pg_create_physical_replication_slot('idle', true)").await?;
+        shop.write_wal(12, &[] as &[&str]).await?;
+        admin.query("CHECKPOINT").await?;
+        assert_eq!(state().await?, "extended");
+
+        shop.exec("shop-0", &["sh", "-c", "head -c 240M /dev/zero >/pgdata/ballast"]).await?;
+        eventually("the slot is given up with no more WAL written", async || {
+            ensure!(state().await? == "lost");
+            Ok(())
+        })
+        .await?;
+        shop.exec("shop-0", &["sh", "-c", "head -c 80M /dev/zero >>/pgdata/ballast"]).await?;
+        eventually("the limits have followed", async || {
+            let sum = "SELECT sum(setting::int) FROM pg_settings WHERE name IN ('max_wal_size', 'max_slot_wal_keep_size')";
+            ensure!(admin.value(sum).await?.parse::<u32>()? < 128);
+            Ok(())
+        })
+        .await?;
+        admin.query("SELECT pg_drop_replication_slot('idle')").await?;
+        admin.query("SELECT pg_create_physical_replication_slot('idle', true)").await?;
+        shop.write_wal(20, &[] as &[&str]).await?;
+        assert_eq!(state().await?, "lost");
+        shop.recovers(ledger).await.map(drop)
+    });
+}

@@ -28,7 +28,8 @@ fn volumes_grow_before_they_fill_and_up_to_their_limit() {
         all_hold(&shop, "384Mi").await?;
         assert_eq!(shop.get().await?["spec"]["storage"], storage);
 
-        // Its claim is made from a template that still has the first size.
+        let template = &t.get(Kind::STATEFUL_SET, "shop").await?["spec"]["volumeClaimTemplates"][0];
+        assert_eq!(template["spec"]["resources"]["requests"]["storage"], "384Mi");
         shop.edit_and_wait(json!({"replicas": 2})).await?;
         all_hold(&shop, "384Mi").await?;
 

@@ -6,7 +6,9 @@
 mod admission;
 pub mod archiving;
 pub mod bootstrap;
+mod claims;
 mod config;
+mod config_size;
 mod credentials;
 mod direct_scale;
 mod inquiry;
@@ -23,6 +25,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod unreadable;
 pub mod upgrade;
 mod wait;
 
@@ -33,7 +36,7 @@ pub use config::durability;
 pub use inquiry::{Answer, Question};
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::api::{PgCluster, PgClusterSpec};
-use pgkeel_common::validate;
+use pgkeel_common::validate::{self, Data};
 pub use resize::Stage;
 pub use rollout::every_turn;
 pub use wait::Wait;
@@ -43,6 +46,7 @@ use super::render::secrets::Login;
 use super::render::services::{disruption_budget, leader_record};
 use super::render::{Object, access};
 use super::world::World;
+use crate::api::Kind;
 use crate::api::events::Event;
 use crate::settings::Settings;
 
@@ -75,6 +79,13 @@ pub enum Action {
         name: String,
         uid: String,
     },
+    /// Fails if the object has changed since this version. With `orphan`, what it owns stays.
+    Delete {
+        kind: Kind,
+        name: String,
+        version: String,
+        orphan: bool,
+    },
 }
 
 impl fmt::Display for Action {
@@ -93,6 +104,7 @@ impl fmt::Display for Action {
                 Stage::Finish(_) => write!(f, "mark Pod {name} as resized"),
             },
             Self::DeletePod { name, .. } => write!(f, "delete Pod {name}"),
+            Self::Delete { kind, name, .. } => write!(f, "delete {kind} {name}"),
         }
     }
 }
@@ -131,6 +143,10 @@ impl Plan {
 
 pub fn plan(world: &World, settings: &Settings, now: Timestamp) -> Plan {
     let mut plan = Plan { count: world.count(), ..Plan::default() };
+    if let Some(message) = unreadable::find(world) {
+        plan.waits.push(Wait::Unreadable { message });
+        return Plan { spec: world.accepted_spec(), ..plan };
+    }
     plan.spec = accept(world, &mut plan);
     if let Some(spec) = plan.spec.clone() {
         decide(world, spec, settings, now, &mut plan);
@@ -150,12 +166,19 @@ pub fn plan(world: &World, settings: &Settings, now: Timestamp) -> Plan {
 }
 
 fn decide(world: &World, spec: PgClusterSpec, settings: &Settings, now: Timestamp, plan: &mut Plan) {
+    if set::create_again(world, &spec, plan).is_some() {
+        return;
+    }
     let undone = match direct_scale::decide(world, plan) {
         direct_scale::Outcome::Following => return,
         direct_scale::Outcome::Refused(event) => Some(event),
         direct_scale::Outcome::None => None,
     };
-    let (spec, course) = upgrade::decide(world, spec, settings, now, plan);
+    let (spec, course) = match world.data() {
+        Data::Present => upgrade::decide(world, spec, settings, now, plan),
+        // There is nothing to upgrade, so another major is only another image.
+        Data::Absent | Data::OtherMajor => (spec, upgrade::Course::default()),
+    };
     let (spec, template) = match course.needs_current_agent() {
         true => (spec.clone(), template::Template::current(world, &spec, settings)),
         false => template::decide(world, spec, settings, plan),
@@ -167,7 +190,7 @@ fn decide(world: &World, spec: PgClusterSpec, settings: &Settings, now: Timestam
     plan.count = scale.count;
     services::decide(world, spec, plan);
     objects::ensure(world, leader_record(world), plan);
-    objects::ensure(world, disruption_budget(world), plan);
+    objects::ensure(world, claims::remember(world, spec, disruption_budget(world)), plan);
     objects::access(world, access::service_account(world, spec), plan);
     let credentials = credentials::decide(world, spec, settings, now, plan);
     config::decide(world, &course.admitting(spec), &scale, credentials.as_ref(), plan);
@@ -195,6 +218,7 @@ fn refusal(world: &World, cluster: &PgCluster) -> Option<String> {
         previous: accepted.as_ref(),
         stateful_set: world.set.as_ref(),
         claims: &world.claims,
+        data: world.data(),
         storage_classes: world.storage_classes.as_deref(),
         ..validate::Context::default()
     };

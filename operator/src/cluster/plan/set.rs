@@ -2,14 +2,16 @@
 
 use kube::ResourceExt;
 use pgkeel_common::api::PgClusterSpec;
+use pgkeel_common::validate::Data;
 use pgkeel_protocol::Ordinal;
 
 use super::template::Template;
 use super::upgrade::Course;
-use super::{Action, Plan, Wait, objects};
+use super::{Action, Plan, Wait, archiving, claims, objects};
 use crate::api::Kind;
 use crate::api::events::Event;
-use crate::cluster::render::stateful_set::{AppliedCount, Strategy, stateful_set};
+use crate::cluster::render::Object;
+use crate::cluster::render::stateful_set::{AppliedCount, Strategy, remembered_release, stateful_set};
 use crate::cluster::world::World;
 
 /// Returns whether the StatefulSet and the agents' Secret are as they should be, so that pods may be disturbed.
@@ -21,17 +23,26 @@ pub fn decide(
     undone: Option<Event>,
     plan: &mut Plan,
 ) -> bool {
+    // Only a new instance waits for a new claim template, so a policy that forbids the deletion blocks no cure.
+    if plan.count > world.count() && claims::replace_set(world, spec, plan) {
+        return false;
+    }
     let count = AppliedCount { count: plan.count, generation: generation(world, plan) };
     let strategy = strategy(world, template.applied);
     let wanted = stateful_set(world, spec, count, &template.release, &template.mounts, strategy);
-    let wanted = course.note(world, wanted);
+    let wanted = with_notes(world, spec, course.note(world, wanted));
     let event = course.event.clone().or(undone).or_else(|| describe(world, plan.count, template.applied));
 
     // Pods start, stop and restart only on what their agents have already been given.
     let configured =
         world.config().is_some() && !plan.actions.iter().any(|step| writes_config(world, &step.action));
     match (objects::write(world, wanted, plan), &world.set) {
-        (None, _) => return template.applied && configured,
+        (None, _) => {
+            if !claims::replace_set(world, spec, plan) {
+                claims::delete_outdated(world, spec, plan);
+            }
+            return template.applied && configured;
+        }
         (Some(_), None) if !configured => {}
         (Some(Action::Apply(mut object)), Some(set)) if !template.applied => {
             for (key, value) in set.annotations() {
@@ -44,6 +55,31 @@ pub fn decide(
         (Some(action), _) => plan.push(action, event),
     }
     false
+}
+
+/// Creates the StatefulSet that was deleted, as it was but for its claim template. Any other edit follows later.
+pub fn create_again(world: &World, spec: &PgClusterSpec, plan: &mut Plan) -> Option<()> {
+    let accepted = world.accepted_spec().filter(|_| world.awaits_set())?;
+    let (count, release) = (AppliedCount::remembered(world)?, remembered_release(world)?);
+    let mounts = archiving::mounts(world, &accepted);
+    let accepted = PgClusterSpec { storage: spec.storage.clone(), ..accepted };
+    let wanted = stateful_set(world, &accepted, count, &release, &mounts, strategy(world, true));
+    plan.count = count.count;
+    objects::ensure(world, with_notes(world, spec, wanted), plan);
+    Some(())
+}
+
+/// A note that came with a new template is not ours to drop in an apply, so one that was written once stays.
+fn with_notes(world: &World, spec: &PgClusterSpec, mut set: Object) -> Object {
+    for (key, value, usual) in [
+        (Data::ANNOTATION, world.data().as_str(), Data::Present.as_str()),
+        (claims::OUTDATED, &claims::note(world, spec), ""),
+    ] {
+        if value != usual || world.remembered(key).is_some() {
+            set = set.with_annotation(key, value);
+        }
+    }
+    set
 }
 
 /// The generation that the count comes from. An edit that changes nothing, or is refused, writes nothing.

@@ -1,16 +1,17 @@
 //! Storage grows on the claims, whether or not PostgreSQL runs.
 
+use std::collections::BTreeMap;
+
 use pgkeel_common::api::PgClusterSpec;
+use pgkeel_common::budget;
 use pgkeel_common::quantity::Quantity;
 use serde_json::json;
 
 use super::{Action, Plan, Wait, objects};
 use crate::api::Kind;
 use crate::cluster::render::Object;
-use crate::cluster::volume::Volume;
+use crate::cluster::volume::{Request, Volume};
 use crate::cluster::world::World;
-
-const MEBIBYTE: u64 = 1 << 20;
 
 pub fn decide(world: &World, spec: &PgClusterSpec, plan: &mut Plan) {
     let Ok(floor) = spec.storage.size() else { return };
@@ -42,12 +43,17 @@ pub fn decide(world: &World, spec: &PgClusterSpec, plan: &mut Plan) {
 fn automatic(world: &World, spec: &PgClusterSpec) -> Option<Quantity> {
     let limit = spec.storage.auto_grow.as_ref()?.limit().ok()?;
     let needed = Volume::all(world).map(|volume| match volume.is_nearly_full(world) {
-        true => {
-            let mebibytes = volume.capacity.bytes().div_ceil(MEBIBYTE);
-            Quantity::from_bytes((mebibytes + mebibytes.div_ceil(2)).saturating_mul(MEBIBYTE))
-        }
-        // More than was requested is the provisioner's rounding.
-        false => volume.requested.min(volume.capacity),
+        true => Quantity::from_bytes(budget::grown(volume.capacity.bytes())),
+        false => volume.held(),
     });
     Some(needed.max()?.min(limit))
+}
+
+/// The size of each instance's PVC, for its agent. One that is not bound yet is expected to get what it asks for.
+pub fn sizes(world: &World, spec: &PgClusterSpec) -> BTreeMap<u16, u64> {
+    let count = u16::try_from(spec.replicas).unwrap_or_default();
+    let new =
+        Request::wanted(world, spec).into_iter().flat_map(|new| (0..count).map(move |at| (at, new.size)));
+    let bound = Volume::all(world).map(|volume| (volume.ordinal.0, volume.capacity));
+    new.chain(bound).map(|(ordinal, size)| (ordinal, size.bytes())).collect()
 }

@@ -49,7 +49,10 @@ pub fn decide(
     let (Some(accepted), Some(recorded)) =
         (world.accepted_spec(), world.set.as_ref().and_then(recorded_release))
     else {
-        let template = Template::new(world, &spec, current);
+        // An accepted spec that was removed is no reason to replace the pods.
+        let recorded = world.set.as_ref().and_then(recorded_release);
+        let kept = recorded.map(|release| Template::new(world, &spec, release)).filter(|it| it.applied);
+        let template = kept.unwrap_or_else(|| Template::new(world, &spec, current));
         return (spec, template);
     };
     // Upgrading pgkeel restarts nothing: its agent waits until the pods are replaced for another reason.

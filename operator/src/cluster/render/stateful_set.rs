@@ -1,10 +1,12 @@
 //! The StatefulSet, and what is recorded on it.
 
 use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 use pgkeel_common::agent::pod::POD_NAME_LABEL;
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::names::{CLUSTER_LABEL, DATA_VOLUME};
+pub use pgkeel_common::validate::ACCEPTED_SPEC;
 use pgkeel_protocol::Ordinal;
 use serde_json::{Value, json};
 
@@ -12,14 +14,15 @@ use super::mounts::Mounts;
 use super::pod::{self, Release};
 use super::{Object, digest, selector};
 use crate::api::Kind;
+use crate::cluster::volume::Request;
 use crate::cluster::world::World;
 
-/// The last spec that passed validation. It stays in force while a newer one is refused.
-pub const ACCEPTED_SPEC: &str = "pgkeel.dev/accepted-spec";
-const APPLIED_COUNT: &str = "pgkeel.dev/applied-count";
+pub const APPLIED_COUNT: &str = "pgkeel.dev/applied-count";
 const TEMPLATE_DIGEST: &str = "pgkeel.dev/template-digest";
-const TEMPLATE_VERSION: &str = "pgkeel.dev/template-version";
+pub const TEMPLATE_VERSION: &str = "pgkeel.dev/template-version";
 const AGENT_IMAGE: &str = "pgkeel.dev/agent-image";
+/// What it takes to make the same StatefulSet again.
+pub const REMEMBERED: [&str; 4] = [ACCEPTED_SPEC, APPLIED_COUNT, TEMPLATE_VERSION, AGENT_IMAGE];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub enum Strategy {
@@ -40,6 +43,10 @@ impl AppliedCount {
     pub fn of(set: &StatefulSet) -> Option<Self> {
         serde_json::from_str(set.annotations().get(APPLIED_COUNT)?).ok()
     }
+
+    pub fn remembered(world: &World) -> Option<Self> {
+        serde_json::from_str(world.remembered(APPLIED_COUNT)?).ok()
+    }
 }
 
 /// The release that rendered the StatefulSet's template.
@@ -47,6 +54,12 @@ pub fn recorded_release(set: &StatefulSet) -> Option<Release> {
     let recorded = set.annotations();
     let version = recorded.get(TEMPLATE_VERSION)?.parse().ok()?;
     Some(Release { agent_image: recorded.get(AGENT_IMAGE)?.clone(), version })
+}
+
+/// The same, also while the StatefulSet is being replaced.
+pub fn remembered_release(world: &World) -> Option<Release> {
+    let version = world.remembered(TEMPLATE_VERSION)?.parse().ok()?;
+    Some(Release { agent_image: world.remembered(AGENT_IMAGE)?.to_owned(), version })
 }
 
 /// Whether this is the template that we last applied.
@@ -107,14 +120,16 @@ pub fn stateful_set(
     Object::owned(world, Kind::StatefulSet, world.name(), fields)
 }
 
-/// A claim template cannot change, so it keeps the size and class that it was created with.
+/// A claim template cannot change, so it keeps its size and class until the StatefulSet is replaced.
 fn claim_template(world: &World, spec: &PgClusterSpec) -> Value {
     let live = || {
         let claim =
             world.set.as_ref()?.spec.as_ref()?.volume_claim_templates.as_ref()?.first()?.spec.as_ref()?;
         Some((claim.resources.as_ref()?.requests.as_ref()?.get("storage")?, &claim.storage_class_name))
     };
-    let (size, class) = live().unwrap_or((&spec.storage.size, &spec.storage.storage_class_name));
+    let new =
+        Request::wanted(world, spec).map_or(spec.storage.size.clone(), |new| Quantity(new.size.to_string()));
+    let (size, class) = live().unwrap_or((&new, &spec.storage.storage_class_name));
     let mut claim = json!({
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde_json::json;
 
 use super::assert_says;
+use crate::api::Kind;
 use crate::cluster::fixture::Sim;
 use crate::cluster::plan::Action;
 
@@ -28,12 +29,12 @@ fn growing(sizes: [&str; 2], low: Option<u64>) -> Sim {
 
 fn requests(sim: &Sim) -> Vec<String> {
     let request = |action| match action {
-        Action::Apply(claim) => {
-            claim.body["spec"]["resources"]["requests"]["storage"].as_str().unwrap().to_owned()
+        Action::Apply(claim) if claim.kind == Kind::PersistentVolumeClaim => {
+            Some(claim.body["spec"]["resources"]["requests"]["storage"].as_str().unwrap().to_owned())
         }
-        other => panic!("{other}"),
+        _ => None,
     };
-    sim.plan().actions.into_iter().map(|step| request(step.action)).collect()
+    sim.plan().actions.into_iter().filter_map(|step| request(step.action)).collect()
 }
 
 #[test]

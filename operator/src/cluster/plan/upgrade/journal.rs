@@ -1,12 +1,12 @@
 //! How far an upgrade has come. It is on the StatefulSet, so it changes in one write with the count and the template.
 
-use kube::ResourceExt;
 use pgkeel_common::agent::upgrade::Shape;
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_protocol::{Member, SystemId};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::world::World;
+use crate::task::Unreadable;
 
 pub const ANNOTATION: &str = "pgkeel.dev/upgrade";
 
@@ -66,8 +66,14 @@ impl Setback {
 }
 
 impl Journal {
+    /// The annotation is empty once an upgrade has ended.
+    pub fn read(world: &World) -> Result<Option<Self>, Unreadable> {
+        world.remembered(ANNOTATION).filter(|text| !text.is_empty()).map(Unreadable::check).transpose()
+    }
+
+    /// For the planner, which does not get this far with one that cannot be read.
     pub fn of(world: &World) -> Option<Self> {
-        serde_json::from_str(world.set.as_ref()?.annotations().get(ANNOTATION)?).ok()
+        Self::read(world).ok()?
     }
 
     pub fn at(&self, stage: Stage) -> Self {
