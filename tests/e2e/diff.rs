@@ -53,6 +53,22 @@ fn diff_writes_nothing_and_its_predictions_come_true() {
         );
         assert!(message.contains(&format!("{primary} goes last, with a switchover")), "{message}");
         assert_ne!(shop.primary().await?, primary);
-        predicts(t, &restarted, 0, "Nothing").await.map(drop)
+        predicts(t, &restarted, 0, "Nothing").await?;
+
+        let (primary, started) = (shop.primary().await?, "SELECT pg_postmaster_start_time()");
+        let lowered = with(&restarted, json!({"parameters": {"max_connections": 50}}));
+        let said = predicts(t, &lowered, 1, "Restart").await?;
+        let ((), replaced) = shop.witness(apply(&lowered)).await?;
+        let [first, second] = [0, 1].map(|at| text(&said["effects"][at]["message"]));
+        assert!(first.starts_with(&format!("The primary {primary} restarts first, in place")), "{first}");
+        assert!(
+            second.starts_with(&format!("Replaces {},", replaced.join(", then "))),
+            "{second}: {replaced:?}"
+        );
+        assert_eq!(shop.primary().await?, primary);
+        assert_eq!(shop.psql(&primary, "SHOW max_connections").await?, "50");
+        let later = format!("{started} > '{}'", shop.psql(&primary, started).await?);
+        assert_eq!(shop.psql(&replaced[0], &later).await?, "t");
+        Ok(())
     });
 }

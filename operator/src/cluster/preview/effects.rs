@@ -1,9 +1,10 @@
 //! Puts a rehearsal into words. It decides nothing.
 
 use pgkeel_common::api::PgClusterSpec;
+use pgkeel_common::validate::Data;
 use serde_json::json;
 
-use super::rehearsal::{Rehearsal, changed_parameters};
+use super::rehearsal::{Changes, Rehearsal};
 use super::{Impact, Preview};
 use crate::api::Kind;
 use crate::cluster::plan::{Action, Stage, Step, Wait};
@@ -49,7 +50,11 @@ pub fn of(rehearsal: &Rehearsal) -> Preview {
 fn waits(rehearsal: &Rehearsal, preview: &mut Preview) {
     for wait in &rehearsal.plan.waits {
         match wait {
-            Wait::SpecRefused { .. } | Wait::NameTaken { .. } | Wait::PodRefused { .. } => {
+            Wait::SpecRefused { .. }
+            | Wait::Unreadable { .. }
+            | Wait::ConfigTooLarge { .. }
+            | Wait::NameTaken { .. }
+            | Wait::PodRefused { .. } => {
                 preview.add(Impact::Refusal, format!("The operator would stall. {wait}"));
             }
             Wait::Password { .. }
@@ -73,6 +78,7 @@ fn edit(rehearsal: &Rehearsal, old: &PgClusterSpec, new: &PgClusterSpec, preview
     }
     if let Some((from, to)) = old.major().zip(rehearsal.before.cluster.spec.major())
         && from < to
+        && rehearsal.before.data() == Data::Present
         && preview.impact() != Impact::Refusal
     {
         let message = format!(
@@ -101,6 +107,7 @@ fn objects(rehearsal: &Rehearsal, preview: &mut Preview) {
             {
                 preview.add(Impact::Update, format!("{} {} changes.", object.kind, object.name));
             }
+            (Action::Delete { .. }, Some(event)) => preview.add(Impact::Update, event.message.as_str()),
             (Action::GeneratePassword { secret, .. }, _) => {
                 preview.add(Impact::Update, format!("Secret {} gets a generated password.", secret.name));
             }
@@ -125,7 +132,7 @@ fn scale(rehearsal: &Rehearsal, from: i32, to: i32, preview: &mut Preview) {
 }
 
 fn reload(Rehearsal { before, after, .. }: &Rehearsal, preview: &mut Preview) {
-    let (mut names, _) = changed_parameters(before, after);
+    let mut names = Changes::between(before, after).reloaded;
     let (old, new) = (json!(before.config()), json!(after.config()));
     let changed = TAKEN_UP.into_iter().filter(|(key, _)| old[*key] != new[*key]);
     names.extend(changed.map(|(_, field)| field.to_owned()));
@@ -137,7 +144,7 @@ fn reload(Rehearsal { before, after, .. }: &Rehearsal, preview: &mut Preview) {
     }
 }
 
-fn pods(Rehearsal { before, turns, .. }: &Rehearsal, count: i32, preview: &mut Preview) {
+fn pods(Rehearsal { before, after, turns, .. }: &Rehearsal, count: i32, preview: &mut Preview) {
     let stays = |pod: &str| before.names().ordinal(pod).is_some_and(|ordinal| i32::from(ordinal.0) < count);
     let (mut resized, mut replaced) = (Vec::new(), Vec::new());
     let (mut size, mut why) = (String::new(), "");
@@ -161,9 +168,18 @@ fn pods(Rehearsal { before, turns, .. }: &Rehearsal, count: i32, preview: &mut P
             format!("Resizes {} in place to {size}, with no restart.", resized.join(", ")),
         );
     }
+    let primary = before.fleet.leader().map(|ordinal| before.names().pod(ordinal));
+    let Changes { at_start, lowered, .. } = Changes::between(before, after);
+    let lowered = Some(lowered.join(", ")).filter(|names| !names.is_empty());
+    if let Some((primary, lowered)) = primary.as_ref().zip(lowered.as_ref()).filter(|_| at_start.is_empty()) {
+        let message = format!(
+            "The primary {primary} restarts first, in place, because no standby can lower {lowered} before it. \
+             Writes stop meanwhile, and open sessions end."
+        );
+        preview.add(Impact::Restart, message);
+    }
     if !replaced.is_empty() {
-        let primary = before.fleet.leader().map(|ordinal| before.names().pod(ordinal));
-        let cost = match primary.filter(|primary| replaced.contains(&primary.as_str())) {
+        let cost = match primary.clone().filter(|primary| replaced.contains(&primary.as_str())) {
             _ if count == 1 => " It is the only instance, so the database is down meanwhile.".to_owned(),
             Some(primary) => format!(" The primary {primary} goes last, with a switchover, so writes pause."),
             None => String::new(),
@@ -171,6 +187,14 @@ fn pods(Rehearsal { before, turns, .. }: &Rehearsal, count: i32, preview: &mut P
         let (pods, each) = (replaced.join(", then "), if replaced.len() > 1 { "each " } else { "" });
         preview
             .add(Impact::Restart, format!("Replaces {pods}, {each}because {why}{cost} Open sessions end."));
+    }
+    // The primary's agent leaves the restart to the operator while other settings need one too.
+    if let Some(lowered) = lowered.filter(|_| !at_start.is_empty() && count > 1) {
+        let message = format!(
+            "The new primary then restarts in place, because no standby can lower {lowered} before it. Writes stop \
+             meanwhile. Its standbys are then replaced again."
+        );
+        preview.add(Impact::Restart, message);
     }
     if let Some(wait) = turns.waits.iter().find(|wait| matches!(wait, Wait::PodRefused { .. })) {
         preview.add(Impact::Refusal, format!("The operator would stall. {wait}"));

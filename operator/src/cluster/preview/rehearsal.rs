@@ -1,11 +1,12 @@
 //! Carries the planner's steps out in memory, so that it goes on to those that depend on them. Pure.
 
-use std::collections::BTreeSet;
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
-use pgkeel_common::parameters::Catalogue;
+use pgkeel_common::parameters::{Catalogue, STANDBY_LIMITS};
 
 use super::{Preview, effects};
 use crate::api::{Kind, parse};
@@ -15,8 +16,8 @@ use crate::cluster::render::{Object, pod, secrets};
 use crate::cluster::world::World;
 use crate::settings::Settings;
 
-/// More than the longest chain: certificates, passwords, the agents' Secret, the StatefulSet.
-const ROUNDS: usize = 8;
+/// More than the longest chain: certificates, passwords, the agents' Secret, and a new StatefulSet.
+const ROUNDS: usize = 12;
 const REVISION: &str = "rehearsed";
 
 pub enum Outcome {
@@ -56,9 +57,15 @@ pub fn run(before: &World, settings: &Settings, now: Timestamp) -> anyhow::Resul
     if steps.iter().any(|step| matches!(step.action, Action::SetTemplate(_))) {
         add_revision(before, &mut after);
     }
-    let (_, pending) = changed_parameters(before, &after);
-    for report in after.fleet.instances.values_mut().filter_map(|instance| instance.report.as_mut()) {
-        report.pending_restart.extend(pending.iter().cloned());
+    let Changes { at_start, lowered, .. } = Changes::between(before, &after);
+    let leader = after.fleet.leader();
+    for (ordinal, instance) in &mut after.fleet.instances {
+        // The primary's agent lowers a limit by itself.
+        let lowered = lowered.iter().filter(|_| Some(*ordinal) != leader);
+        instance
+            .report
+            .iter_mut()
+            .for_each(|it| it.pending_restart.extend(at_start.iter().chain(lowered.clone()).cloned()));
     }
     let mut turns = plan::every_turn(&after, settings, now);
     if let Some(question) = turns.question.take() {
@@ -68,23 +75,58 @@ pub fn run(before: &World, settings: &Settings, now: Timestamp) -> anyhow::Resul
     Ok(Outcome::Done(effects::of(&Rehearsal { before, after, plan, turns })))
 }
 
-/// The settings that the agents would find changed: those that a reload applies, and the others.
-pub fn changed_parameters(before: &World, after: &World) -> (Vec<String>, Vec<String>) {
-    let (Some(old), Some(new)) = (before.config(), after.config()) else { return Default::default() };
-    let (old, new) = (old.parameters, new.parameters);
-    let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-    let catalogue = Catalogue::for_spec(&after.cluster.spec);
-    let changed = names.into_iter().filter(|name| old.get(*name) != new.get(*name)).cloned();
-    changed.partition(|name| !catalogue.needs_restart(name))
+/// The settings that the agents would find changed.
+#[derive(Default)]
+pub struct Changes {
+    pub reloaded: Vec<String>,
+    pub at_start: Vec<String>,
+    /// Limits that a standby can lower only after its primary.
+    pub lowered: Vec<String>,
+}
+
+impl Changes {
+    pub fn between(before: &World, after: &World) -> Self {
+        let mut changes = Self::default();
+        let (Some(old), Some(new)) = (before.config(), after.config()) else { return changes };
+        let (old, new) = (old.parameters, new.parameters);
+        let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+        let catalogue = Catalogue::for_spec(&after.cluster.spec);
+        for name in names.into_iter().filter(|name| old.get(*name) != new.get(*name)) {
+            let limit = STANDBY_LIMITS.iter().find(|(limit, _)| limit == name).map(|&(_, default)| {
+                let of = |all: &BTreeMap<_, String>| {
+                    all.get(name).and_then(|it| it.parse().ok()).unwrap_or(default)
+                };
+                of(&new).cmp(&of(&old))
+            });
+            let list = match limit {
+                Some(Ordering::Equal) => continue,
+                // A standby cluster has no primary of its own.
+                Some(Ordering::Less) if !before.fleet.follows() => &mut changes.lowered,
+                _ if catalogue.needs_restart(name) => &mut changes.at_start,
+                _ => &mut changes.reloaded,
+            };
+            list.push(name.clone());
+        }
+        changes
+    }
 }
 
 /// No later step waits for any other write.
 fn take(world: &mut World, action: &Action, now: Timestamp) -> anyhow::Result<()> {
     let object = match action {
         Action::Create(object) | Action::Apply(object) | Action::SetTemplate(object)
-            if matches!(object.kind, Kind::Secret | Kind::StatefulSet) =>
+            if matches!(object.kind, Kind::Secret | Kind::StatefulSet | Kind::PodDisruptionBudget) =>
         {
             object.clone()
+        }
+        // Its successor adopts its revisions, so it is enough to let the claim template go.
+        Action::Delete { kind: Kind::StatefulSet, .. } => {
+            world
+                .set
+                .iter_mut()
+                .flat_map(|set| &mut set.spec)
+                .for_each(|it| it.volume_claim_templates = None);
+            return Ok(());
         }
         Action::RenewCertificates { secret, current, server_names } => {
             secret.clone().with_data(current.renewed(world.name(), server_names, now.into())?.data())

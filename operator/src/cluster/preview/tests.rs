@@ -101,3 +101,34 @@ fn a_creation_a_promotion_and_an_upgrade_are_named() {
     sim.tamper(Kind::StatefulSet, "shop", json!({"metadata": {"annotations": annotations}}));
     assert_eq!(preview(&sim).impact(), Impact::Promotion);
 }
+
+#[test]
+fn a_lower_limit_restarts_the_primary_first_and_in_place() {
+    let said = |before: Value, after: Value| {
+        let mut sim = Sim::healthy(before);
+        sim.edit(after);
+        preview(&sim).effects.into_iter().map(|effect| effect.message).collect::<Vec<_>>()
+    };
+    let connections = |count: Value| json!({"parameters": {"max_connections": count}});
+    for (before, after) in [(json!(null), json!(50)), (json!(200), json!(null))] {
+        let said = said(connections(before), connections(after));
+        assert!(said[0].starts_with("The primary shop-0 restarts first, in place"), "{said:?}");
+        assert!(said[1].starts_with("Replaces shop-2, then shop-1, each because"), "{said:?}");
+        assert!(said.len() == 2 && !said[1].contains("switchover"), "{said:?}");
+    }
+    assert_eq!(said(json!({"replicas": 1}), connections(json!(50))).len(), 1);
+    assert_eq!(said(json!({}), connections(json!(100))), ["No instance is disturbed."]);
+    assert!(said(json!({}), connections(json!(200)))[0].contains("shop-0 goes last"));
+    let both = said(json!({}), json!({"parameters": {"max_connections": 50, "shared_buffers": "64MB"}}));
+    assert!(
+        both[0].contains("shop-0 goes last") && both[1].starts_with("The new primary then restarts"),
+        "{both:?}"
+    );
+}
+
+#[test]
+fn a_growth_says_that_the_stateful_set_is_replaced_and_no_pod() {
+    let shown = preview(&edited(json!({"storage": {"size": "2Gi"}, "replicas": 4})));
+    assert_eq!(Vec::from_iter(shown.effects.iter().map(|it| it.impact)), [Impact::Update, Impact::Scale]);
+    assert!(shown.effects[0].message.contains("new PVCs have 2Gi"), "{shown:?}");
+}
