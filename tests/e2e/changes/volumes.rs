@@ -263,13 +263,16 @@ fn a_full_volume_is_reported_and_grows_while_postgres_is_down_whether_hibernated
 fn a_cluster_with_no_data_heals_once_its_class_its_major_and_its_locale_are_corrected() {
     Test::new("corrected").run(async |t| {
         let (major, locale) = (settings()?.major, |name| json!({"initdb": {"locale": name}}));
-        let other = settings()?.image(if major == 18 { 17 } else { 18 });
-        let mistaken = json!({"image": other, "storage": {"storageClassName": "standrad"},
+        let other = if major == 18 { 17 } else { 18 };
+        let mistaken = json!({"image": settings()?.image(other), "storage": {"storageClassName": "standrad"},
             "bootstrap": locale("xx_XX")});
         let shop = t.cluster("shop").replicas(2).spec(mistaken).create().await?;
         shop.not_ready_because("Unschedulable").await?;
         shop.edit(json!({"storage": {"storageClassName": "standard"}})).await?;
         shop.not_ready_because("InitialiseFailed").await?;
+        // What a restore or an init script leaves when it fails late.
+        let leftover = format!("mkdir -p /pgdata/{other} && echo {other} >/pgdata/{other}/PG_VERSION");
+        shop.exec("shop-1", &["sh", "-c", &leftover]).await?;
         shop.edit_and_wait(json!({"image": settings()?.image(major), "bootstrap": locale("C")})).await?;
         assert!(shop.psql("shop-1", "SHOW server_version_num").await?.starts_with(&major.to_string()));
         let refusal =
@@ -285,7 +288,30 @@ fn a_slot_holds_over_a_quarter_of_an_empty_volume_and_gives_way_on_one_that_fill
         let small = t.cluster("shop").spec(json!({"storage": {"size": "512Mi"}}));
         let (shop, _, ledger) = small.under_slow_ledger().await?;
         let admin = shop.superuser().await?;
-        let state = async || admin.value("SELECT wal_status FROM pg_replication_slots WHERE slot_name = 'idle'").await;
+        let state = async || {
+            admin.value("SELECT wal_status FROM pg_replication_slots WHERE slot_name = 'idle'").await
+        };
+        let limits_are = async |megabytes: std::ops::Range<u32>| {
+            let sum = "SELECT sum(setting::int) FROM pg_settings \
+                WHERE name IN ('max_wal_size', 'max_slot_wal_keep_size')";
+            eventually(&format!("WAL may take {megabytes:?} MB"), async || {
+                let sum = admin.value(sum).await?.parse()?;
+                ensure!(megabytes.contains(&sum), "it may take {sum}");
+                Ok(())
+            })
+            .await
+        };
+
+        // The lab has no shared file system, so the agent is told of a PVC that is smaller than this one.
+        shop.edit(json!({"paused": true})).await?;
+        let mut config: Value = serde_json::from_str(&shop.secret("agent", "config.json").await?)?;
+        assert_eq!(std::mem::replace(&mut config["volumeBytes"]["0"], json!(256 << 20)), 512 << 20);
+        t.patch(Kind::SECRET, "shop-agent", json!({"stringData": {"config.json": config.to_string()}}))
+            .await?;
+        limits_are(128..200).await?;
+        shop.edit(json!({"paused": false})).await?;
+        limits_are(350..400).await?;
+
         admin.query("SELECT pg_create_physical_replication_slot('idle', true)").await?;
         shop.write_wal(12, &[] as &[&str]).await?;
         admin.query("CHECKPOINT").await?;
@@ -298,12 +324,7 @@ fn a_slot_holds_over_a_quarter_of_an_empty_volume_and_gives_way_on_one_that_fill
         })
         .await?;
         shop.exec("shop-0", &["sh", "-c", "head -c 80M /dev/zero >>/pgdata/ballast"]).await?;
-        eventually("the limits have followed", async || {
-            let sum = "SELECT sum(setting::int) FROM pg_settings WHERE name IN ('max_wal_size', 'max_slot_wal_keep_size')";
-            ensure!(admin.value(sum).await?.parse::<u32>()? < 128);
-            Ok(())
-        })
-        .await?;
+        limits_are(0..128).await?;
         admin.query("SELECT pg_drop_replication_slot('idle')").await?;
         admin.query("SELECT pg_create_physical_replication_slot('idle', true)").await?;
         shop.write_wal(20, &[] as &[&str]).await?;
