@@ -165,7 +165,15 @@ async fn check_major(volume: &Volume, major: u32) -> anyhow::Result<()> {
         of_image == major,
         "spec.image holds PostgreSQL {of_image}, but the cluster is on {major}. Go back to an image of {major}"
     );
-    let held = volume.majors()?;
+    let mut held = volume.majors()?;
+    // A failed restore or init script may have left files of the major that the spec had then.
+    if volume.load().ok().flatten().is_some_and(|stored| {
+        stored.data == Data::Absent && stored.record.is_some_and(|it| it.system.is_none())
+    }) {
+        for other in held.extract_if(.., |other| *other != major) {
+            tokio::fs::remove_dir_all(volume.data_dir(other)).await?;
+        }
+    }
     match held.first().filter(|_| !held.contains(&major)) {
         Some(other) => anyhow::bail!(
             "the volume holds data of PostgreSQL {other}, but spec.image is {major}. Use an image of {other}, \

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+pub use pgkeel_common::budget::Space;
 use pgkeel_protocol::{ClaimId, Data, InstanceId, Stored, SystemId};
 use serde_json::{Map, Value};
 
@@ -24,12 +25,6 @@ pub struct Volume {
     root: PathBuf,
     own: PathBuf,
     _lock: Arc<File>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Space {
-    pub total: u64,
-    pub free: u64,
 }
 
 impl Volume {

@@ -62,6 +62,8 @@ pub const BAD_HBA: &str = "BadHba";
 pub const STANDBY_LOST: &str = "StandbyLost";
 /// The volume holds another database.
 pub const FOREIGN_DATA: &str = "ForeignData";
+/// An accepted spec or a journal is damaged, or from a newer release.
+pub const STATE_UNREADABLE: &str = "StateUnreadable";
 
 const MAX_MESSAGE: usize = 4096;
 

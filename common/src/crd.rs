@@ -76,21 +76,9 @@ fn cluster(schema: &mut Value) -> Result<(), Error> {
     }]);
     at(schema, "spec.roles")?["maxItems"] = json!(crate::validate::MAX_ROLES);
 
-    // The API server can bound the cost of this comparison only with a length, and without optional types.
     for field in ["encoding", "locale"] {
         at(schema, &format!("spec.bootstrap.initdb.{field}"))?["maxLength"] = json!(64);
     }
-    let unchanged = |field: &str| {
-        let [new, old] = ["self", "oldSelf"].map(|spec| {
-            let initdb = format!("{spec}.bootstrap.initdb");
-            format!("has({spec}.bootstrap) && has({initdb}) && has({initdb}.{field}) ? {initdb}.{field} : ''")
-        });
-        json!({
-            "rule": format!("({new}) == ({old})"),
-            "fieldPath": format!(".bootstrap.initdb.{field}"),
-            "message": "cannot change: it is read only when the data is first made. Put it back.",
-        })
-    };
     at(schema, "spec")?["x-kubernetes-validations"] = json!([
         {
             "rule": "self.replicas != 1 || !has(self.durability) || self.durability != 'Required'",
@@ -98,8 +86,6 @@ fn cluster(schema: &mut Value) -> Result<(), Error> {
             "message": "Required needs a standby, so with 1 instance no commit would ever return. \
                         Run 2 or more, or use Preferred.",
         },
-        unchanged("encoding"),
-        unchanged("locale"),
     ]);
 
     schema["x-kubernetes-validations"] = json!([

@@ -1,5 +1,6 @@
 pub mod agent;
 pub mod api;
+pub mod budget;
 pub mod conditions;
 pub mod crd;
 pub mod metrics;

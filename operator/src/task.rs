@@ -1,5 +1,7 @@
 //! What PgOperations and PgBackups share. Each runs once, and remembers how far it has come in a journal.
 
+pub mod unreadable;
+
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -10,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+pub use self::unreadable::Unreadable;
 use crate::api::events::Event;
 use crate::api::write::Writer;
 use crate::api::{Error, Kind};

@@ -56,7 +56,7 @@ pub async fn keep(session: &Session, archived: Option<Lsn>) -> anyhow::Result<Ke
     let (from, reached) = (row.get(1), row.get(2).context("PostgreSQL does not tell where its WAL ends")?);
     let slot = if row.is(0) { from.map_or(Slot::Lost, Slot::Holds) } else { Slot::Absent };
     if slot == Slot::Lost {
-        tracing::warn!("WAL that waited to be archived has passed a quarter of the volume, and is gone");
+        tracing::warn!("WAL that waited to be archived has outgrown the free space, and is gone");
     }
     for change in plan(slot, archived, reached) {
         let call = match change {

@@ -21,7 +21,8 @@ const SERVER: Query = Query {
     sql: "select pg_is_in_recovery()::int, extract(epoch from pg_postmaster_start_time()),
             current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
                 - coalesce(current_setting('reserved_connections', true)::int, 0),
-            lsn - '0/0', (select sum(size) from pg_ls_waldir()), ages.*, sessions.*
+            lsn - '0/0', (select sum(size) from pg_ls_waldir()),
+            pg_size_bytes(current_setting('max_slot_wal_keep_size')), ages.*, sessions.*
         from here,
             (select max(age(datfrozenxid)), max(mxid_age(datminmxid)) from pg_database where datconnlimit <> -2) ages,
             (select greatest(0, extract(epoch from now() - min(xact_start))),
@@ -34,6 +35,7 @@ const SERVER: Query = Query {
         Metric("pgkeel_connection_limit", "The connections that ordinary roles may have."),
         Metric("pgkeel_wal_bytes_total", "The position in the WAL."),
         Metric("pgkeel_wal_disk_bytes", "The size of pg_wal."),
+        Metric("pgkeel_slot_limit_bytes", "The WAL that a slot may hold."),
         Metric("pgkeel_transaction_id_age", "The age of the oldest transaction id that is not frozen."),
         Metric("pgkeel_multixact_id_age", "The age of the oldest multixact id."),
         Metric("pgkeel_longest_transaction_seconds", "The age of the oldest open transaction of a client."),

@@ -64,6 +64,8 @@ pub async fn run(
     findings: watch::Sender<Findings>,
 ) {
     let (mut setups, mut addresses) = (postgres.setup.clone(), postgres.peers.addresses.subscribe());
+    let mut until_dropped = tokio::task::JoinSet::new();
+    until_dropped.spawn(disk::watch(postgres.clone(), findings.clone()));
     let mut chores =
         Chores { postgres: &postgres, findings: &findings, checked: None, contents: Contents::default() };
     loop {
@@ -111,7 +113,7 @@ impl Chores<'_> {
     async fn round(&mut self, duty: &Duty, setup: &Setup) -> anyhow::Result<()> {
         let space = self.postgres.volume.space()?;
         self.find(|findings| {
-            (findings.space, findings.low_disk) = (space, disk::low(findings.low_disk, space));
+            findings.space = space;
             findings.supply.take_if(|_| !matches!(duty, Duty::Primary { .. } | Duty::Relay { .. }));
             findings.lowers_limits &= matches!(duty, Duty::Primary { .. });
             findings.knock.take_if(|_| !matches!(duty, Duty::Standby { stuck: true, .. }));

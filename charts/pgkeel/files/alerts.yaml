@@ -152,12 +152,12 @@ groups:
           description: PostgreSQL stops when it is full. Raise spec.storage.size now.
 
       - alert: PgSlotNearCap
-        expr: pgkeel_slot_retained_bytes / ignoring (slot) group_left pgkeel_disk_size_bytes > 0.15
+        expr: pgkeel_slot_retained_bytes / ignoring (slot) group_left pgkeel_slot_limit_bytes > 0.6
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "The slot {{ $labels.slot }} in {{ $labels.namespace }}/{{ $labels.pod }} holds much WAL."
-          description: At a quarter of the volume it loses that WAL. Bring its consumer back, or drop a slot of yours.
+          description: It loses that WAL before the volume is full. Bring its consumer back, or grow the volume.
 
       - alert: PgSlotLost
         expr: pgkeel_slot_lost == 1

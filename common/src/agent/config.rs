@@ -58,6 +58,9 @@ pub struct Config {
     /// The zone of each node that runs an instance, for the choice of voters.
     #[serde(default)]
     pub zones: BTreeMap<String, String>,
+    /// The size of each instance's PVC, by its ordinal. It counts where the file system reports more.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub volume_bytes: BTreeMap<u16, u64>,
     /// The primary of the request's term hands over, once the target streams.
     #[serde(default)]
     pub switchover: Option<Request>,

@@ -102,6 +102,14 @@ impl Writer<'_> {
         deleted.map(drop).map_err(Error::request("delete", kind, name))
     }
 
+    /// Fails if the object has changed since this version. With `orphan`, what it owns stays.
+    pub async fn delete_at(self, kind: Kind, name: &str, version: &str, orphan: bool) -> Result<(), Error> {
+        let preconditions = Preconditions { uid: None, resource_version: Some(version.to_owned()) };
+        let params = if orphan { DeleteParams::orphan() } else { DeleteParams::default() };
+        let deleted = self.api(kind).delete(name, &params.preconditions(preconditions)).await;
+        deleted.map(drop).map_err(Error::request("delete", kind, name))
+    }
+
     /// Replaces the whole status, whoever wrote it. Edits of the object cannot make this fail.
     pub async fn status(self, kind: Kind, of: &ObjectMeta, status: &impl Serialize) -> Result<(), Error> {
         let guard = json!({"op": "test", "path": "/metadata/uid", "value": of.uid});

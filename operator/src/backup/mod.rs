@@ -77,6 +77,9 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
         let Some(backup) = found.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
             return Ok(None);
         };
+        if task::unreadable::stalls::<Journal>(writer, &backup).await? {
+            return Ok(None);
+        }
         let scene = observe::scene(reader, writer, &backup, &context.settings).await?;
         let Decision { journal, status, action } = decide::decide(&backup, &scene, Timestamp::now());
         let told = journal.unwritten(&backup).is_none() && backup.status.as_ref() == Some(&status);
@@ -109,6 +112,9 @@ pub fn order(backups: &[PgBackup], repository: &Repository) -> Option<Order> {
 
 /// The error completes a sentence that begins with the backup's name.
 pub fn stored(backup: &PgBackup) -> Result<Stored, String> {
+    if task::unreadable::fault::<Journal>(backup).is_some() {
+        return Err("has a journal that cannot be read. See its status".into());
+    }
     let journal = Journal::of(backup);
     let Some(end) = &journal.end else { return Err("is not complete yet. Wait for it".into()) };
     let (Some(receipt), Some(origin), Some(attempt)) =
@@ -128,9 +134,10 @@ fn method(backup: &PgBackup) -> Method {
     backup.spec.method.unwrap_or_default()
 }
 
-/// One that is being deleted counts for nothing.
+/// One that is being deleted, or cannot be read, counts for nothing.
 fn journals(backups: &[PgBackup]) -> impl Iterator<Item = (&PgBackup, Journal)> {
     let staying = backups.iter().filter(|backup| backup.metadata.deletion_timestamp.is_none());
+    let staying = staying.filter(|backup| task::unreadable::fault::<Journal>(backup).is_none());
     staying.map(|backup| (backup, Journal::of(backup)))
 }
 

@@ -95,6 +95,9 @@ async fn take(writer: Writer<'_>, world: &World, action: &Action, now: Timestamp
         }
         Action::ResizePod { name, version, stage } => resize(writer, name, version, stage).await?,
         Action::DeletePod { name, uid } => writer.delete(Kind::Pod, name, uid).await?,
+        Action::Delete { kind, name, version, orphan } => {
+            writer.delete_at(*kind, name, version, *orphan).await?
+        }
     }
     Ok(())
 }

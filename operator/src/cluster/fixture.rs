@@ -144,6 +144,11 @@ impl Sim {
                     }
                 }
             }
+            Action::Delete { kind, name, .. } => {
+                self.world.objects.remove(&(*kind, name.clone()));
+                self.world.set.take_if(|_| *kind == Kind::StatefulSet);
+                self.world.claims.retain(|claim| claim.metadata.name.as_ref() != Some(name));
+            }
             Action::DeletePod { name, uid } => {
                 self.world.objects.remove(&(Kind::Pod, name.clone()));
                 self.world.fleet.instances.retain(|_, instance| instance.uid != *uid)

@@ -6,6 +6,7 @@
 mod act;
 mod ask;
 mod certificates;
+mod data;
 #[cfg(test)]
 pub mod fixture;
 pub mod fleet;

@@ -48,6 +48,9 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
         let Some(operation) = found.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
             return Ok(None);
         };
+        if task::unreadable::stalls::<Journal>(writer, &operation).await? {
+            return Ok(None);
+        }
         let scene = match is_open(&operation) {
             true => observe(reader, &operation.spec.cluster, &operation.metadata).await?,
             false => None,
@@ -98,7 +101,9 @@ pub async fn observe(reader: Reader<'_>, name: &str, task: &ObjectMeta) -> Resul
 }
 
 fn is_open(operation: &PgOperation) -> bool {
-    operation.metadata.deletion_timestamp.is_none() && Journal::of(operation).end.is_none()
+    operation.metadata.deletion_timestamp.is_none()
+        && task::unreadable::fault::<Journal>(operation).is_none()
+        && Journal::of(operation).end.is_none()
 }
 
 /// Whether others wait for it. A plain vacuum may take hours, and loses little if it is interrupted.

@@ -144,6 +144,7 @@ tests:
       - {series: 'pgkeel_disk_used_bytes{pod="a"}', values: 90x20}
       - {series: 'pgkeel_disk_size_bytes{pod="b"}', values: 100x20}
       - {series: 'pgkeel_disk_used_bytes{pod="b"}', values: 80x13 96x6}
+      - {series: 'pgkeel_slot_limit_bytes{pod="a"}', values: 25x20}
       - {series: 'pgkeel_slot_retained_bytes{pod="a",slot="far"}', values: 20x20}
       - {series: 'pgkeel_slot_retained_bytes{pod="a",slot="near"}', values: 10x20}
       - {series: 'pgkeel_slot_lost{pod="a",slot="far"}', values: 0x20}

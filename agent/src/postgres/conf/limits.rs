@@ -1,15 +1,7 @@
 //! The limits that tie a standby to its primary.
 
 use pgkeel_common::agent::Config;
-
-/// The settings that a standby needs at or above its primary's, with their defaults here.
-pub const LIMITS: [(&str, u32); 5] = [
-    ("max_connections", 100),
-    ("max_worker_processes", 8),
-    ("max_wal_senders", 32),
-    ("max_prepared_transactions", 0),
-    ("max_locks_per_transaction", 64),
-];
+pub use pgkeel_common::parameters::STANDBY_LIMITS as LIMITS;
 
 /// Values in the order of [`LIMITS`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -10,6 +10,7 @@ use pgkeel_common::{
         Config, PEER_NAME, REPLICATION_ROLE, keys,
         pod::{POSTGRES_PORT, RUN_DIR},
     },
+    budget::{Budget, Room},
     parameters,
 };
 use pgkeel_protocol::{Member, Ordinal, SyncList};
@@ -27,8 +28,6 @@ pub const STREAM_KEY: &str = "stream.key";
 pub const SERVER_AUTHORITIES: &str = "server-ca.crt";
 /// Counts the versions of the files, so that a session can tell when its server has loaded them.
 pub const GENERATION: &str = "pgkeel.generation";
-
-const MEGABYTE: u64 = 1 << 20;
 
 /// The part of the configuration that the protocol decides.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -69,7 +68,7 @@ pub struct Inputs<'a> {
     pub config: &'a Config,
     pub mode: &'a Mode,
     pub source_address: Option<IpAddr>,
-    pub volume_bytes: u64,
+    pub room: Room,
     pub dir: &'a Path,
     /// The superuser that the agent logs in as.
     pub role: String,
@@ -92,9 +91,7 @@ impl Inputs<'_> {
     }
 
     fn defaults(&self) -> Vec<(&'static str, String)> {
-        // With the slots' quarter, WAL takes under half of the volume.
-        let max_wal = (self.volume_bytes / MEGABYTE / 6).clamp(48, 1024);
-        let mut defaults = texts([
+        texts([
             ("default_text_search_config", "pg_catalog.english"),
             ("hot_standby_feedback", switch(self.keeps_logical_slots())),
             ("log_line_prefix", "[%p] %q%u@%d "),
@@ -103,10 +100,7 @@ impl Inputs<'_> {
             ("password_encryption", "scram-sha-256"),
             ("shared_buffers", "128MB"),
             ("timezone", "UTC"),
-        ]);
-        defaults.push(("max_wal_size", format!("{max_wal}MB")));
-        defaults.push(("min_wal_size", format!("{}MB", (max_wal / 2).clamp(32, 80))));
-        defaults
+        ])
     }
 
     fn owned(&self) -> Vec<(&'static str, String)> {
@@ -129,7 +123,6 @@ impl Inputs<'_> {
             ("hot_standby", "on"),
             ("ident_file", &path(IDENT_FILE)),
             ("listen_addresses", "*"),
-            ("max_slot_wal_keep_size", &format!("{}MB", (self.volume_bytes / MEGABYTE / 4).max(32))),
             ("port", &POSTGRES_PORT.to_string()),
             ("primary_conninfo", &conninfo.unwrap_or_default()),
             ("primary_slot_name", &slot.unwrap_or_default()),
@@ -145,6 +138,7 @@ impl Inputs<'_> {
             ("wal_receiver_status_interval", "1s"),
             ("wal_retrieve_retry_interval", if relay.is_some() { "1s" } else { "100ms" }),
         ]);
+        owned.extend(Budget::new(self.room, &self.config.parameters).settings());
         let wanted = Limits::wanted(self.config);
         owned.extend(
             (0..LIMITS.len()).map(|at| (LIMITS[at].0, wanted.0[at].max(self.mode.floor.0[at]).to_string())),
@@ -231,7 +225,7 @@ mod tests {
         let (me, config) = (&Instance::example(0), &Config { parameters, ..example_config() });
         let source_address = Some([10, 0, 0, 1].into());
         let (dir, role) = (Path::new("/run"), SUPERUSER.to_owned());
-        Inputs { me, config, mode, source_address, volume_bytes: 1 << 30, dir, role }.settings()
+        Inputs { me, config, mode, source_address, room: Room::of_new_volume(1 << 30), dir, role }.settings()
     }
 
     #[test]
@@ -271,7 +265,8 @@ mod tests {
     }
 
     #[test]
-    fn slots_may_hold_a_quarter_of_the_volume() {
-        assert!(render(&[], &Mode::default()).contains("max_slot_wal_keep_size = '256MB'"));
+    fn the_limits_on_wal_come_from_the_budget_of_the_volume() {
+        assert!(render(&[], &Mode::default()).contains("max_slot_wal_keep_size = '623MB'"));
+        assert!(render(&[("max_wal_size", "4GB")], &Mode::default()).contains("max_wal_size = '595MB'"));
     }
 }

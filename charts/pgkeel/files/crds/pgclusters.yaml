@@ -2819,12 +2819,6 @@ spec:
                 Required needs a standby, so with 1 instance no commit would ever return. Run 2
                 or more, or use Preferred.
               rule: self.replicas != 1 || !has(self.durability) || self.durability != 'Required'
-            - fieldPath: .bootstrap.initdb.encoding
-              message: "cannot change: it is read only when the data is first made. Put it back."
-              rule: "(has(self.bootstrap) && has(self.bootstrap.initdb) && has(self.bootstrap.initdb.encoding) ? self.bootstrap.initdb.encoding : '') == (has(oldSelf.bootstrap) && has(oldSelf.bootstrap.initdb) && has(oldSelf.bootstrap.initdb.encoding) ? oldSelf.bootstrap.initdb.encoding : '')"
-            - fieldPath: .bootstrap.initdb.locale
-              message: "cannot change: it is read only when the data is first made. Put it back."
-              rule: "(has(self.bootstrap) && has(self.bootstrap.initdb) && has(self.bootstrap.initdb.locale) ? self.bootstrap.initdb.locale : '') == (has(oldSelf.bootstrap) && has(oldSelf.bootstrap.initdb) && has(oldSelf.bootstrap.initdb.locale) ? oldSelf.bootstrap.initdb.locale : '')"
           status:
             default:
               observedGeneration: -1

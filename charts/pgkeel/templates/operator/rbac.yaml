@@ -41,13 +41,14 @@ rules:
   - apiGroups: [""]
     resources: [services, serviceaccounts]
     verbs: [get, list, watch, create, patch, delete]
-  # Data outlives objects: the operator cannot delete credentials, the leader record or a claim.
+  # Data outlives objects: the operator cannot delete credentials or the leader record.
   - apiGroups: [""]
     resources: [secrets, configmaps]
     verbs: [get, list, watch, create, patch]
+  # The policy pgkeel-unbound-claims limits the deletion to PVCs that never had a volume.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   # It creates pods to verify backups and to upgrade. Those of instances it creates only as a dry run.
   - apiGroups: [""]
     resources: [pods]

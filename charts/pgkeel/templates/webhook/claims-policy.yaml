@@ -10,6 +10,9 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [persistentvolumeclaims]}
+  matchConditions:
+    - name: not-the-operator
+      expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:pgkeel-operator'
   validations:
     - expression: >-
         !has(params.spec.deletionProtection) || !params.spec.deletionProtection ||

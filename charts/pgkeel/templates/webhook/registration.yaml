@@ -57,5 +57,8 @@ webhooks:
     failurePolicy: Ignore
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [DELETE], scope: Namespaced}
+    matchConditions:
+      - name: not-the-operator
+        expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:pgkeel-operator'
     objectSelector:
       matchExpressions: [{key: pgkeel.dev/cluster, operator: Exists}]

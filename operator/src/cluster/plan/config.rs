@@ -50,6 +50,7 @@ pub fn decide(
         server_certificate: credentials.server_certificate.clone(),
         initdb: bootstrap::initdb(world, spec),
         zones: zones(world, previous.as_ref(), scale.count),
+        volume_bytes: super::storage::sizes(world, spec),
         switchover: requests.switchover.or(scale.switchover),
         forced_failover: requests.forced_failover,
         rebuild: requests.rebuild,
@@ -58,6 +59,7 @@ pub fn decide(
         restore: restore::decide(world, spec, plan),
         standby: standby::decide(world, spec, previous.as_ref().and_then(|config| config.standby.as_ref())),
     };
+    let config = super::config_size::fit(config, previous.as_ref(), plan);
     let equivalent = equivalent_versions(world, &config, previous.as_ref(), credentials);
     let older = match previous {
         Some(previous) if previous.parameters == config.parameters => older_pods(world).to_owned(),

@@ -144,9 +144,10 @@ fn may_go_on(world: &World, count: u16, due: &[Due]) -> bool {
             .any(|instance| is_down(instance) || instance.obstacle.is_some() || instance.has_bad_setting())
 }
 
-/// While there is no data nobody is served, and the restore waits until every pod has its claim.
+/// While there is no data nobody is served, and no pod may make it from an earlier image or claim.
 fn mismounted<'a>(world: &World, template: &Template, due: &'a [Due<'a>]) -> Option<&'a Due<'a>> {
-    let found = due.iter().find(|due| !due.instance.terminating && due.instance.mounts != template.mounts);
+    let differs = |due: &Due| due.need == Need::NewTemplate || due.instance.mounts != template.mounts;
+    let found = due.iter().find(|due| !due.instance.terminating && differs(due));
     found.filter(|_| restore::is_empty(world))
 }
 

@@ -13,6 +13,13 @@ pub enum Wait {
     SpecRefused {
         message: String,
     },
+    /// What the operator remembers cannot be read, so it does nothing.
+    Unreadable {
+        message: String,
+    },
+    ConfigTooLarge {
+        message: String,
+    },
     NameTaken {
         kind: Kind,
         name: String,
@@ -92,6 +99,8 @@ impl Wait {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::SpecRefused { .. } => "InvalidSpec",
+            Self::Unreadable { .. } => pgkeel_common::conditions::STATE_UNREADABLE,
+            Self::ConfigTooLarge { .. } => "ConfigTooLarge",
             Self::NameTaken { .. } => "NameTaken",
             Self::Paused { .. } => "Paused",
             Self::Terminating { .. } => "ObjectTerminating",
@@ -115,7 +124,9 @@ impl Wait {
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::SpecRefused { message } => f.write_str(message),
+            Self::SpecRefused { message }
+            | Self::Unreadable { message }
+            | Self::ConfigTooLarge { message } => f.write_str(message),
             Self::NameTaken { kind, name } => write!(
                 f,
                 "{kind} {name} exists and is not this cluster's, so it is left alone. Delete it, or give the \

@@ -70,7 +70,9 @@ pub fn readiness(world: &World, plan: &Plan, failures: &[Failure], available: &F
     let refused = plan
         .waits
         .iter()
-        .filter(|wait| wait.is_downtime() || matches!(wait, Wait::SpecRefused { .. }))
+        .filter(|wait| {
+            wait.is_downtime() || matches!(wait, Wait::SpecRefused { .. } | Wait::Unreadable { .. })
+        })
         .map(waiting);
     refused.chain(causes).min_by_key(|cause| cause.course).unwrap_or_else(|| {
         let finding = match (fleet.serving(), plan.count) {
@@ -96,6 +98,8 @@ fn failed(failure: &Failure) -> Readiness {
 pub(super) fn waiting(wait: &Wait) -> Readiness {
     let course = match wait {
         Wait::SpecRefused { .. }
+        | Wait::Unreadable { .. }
+        | Wait::ConfigTooLarge { .. }
         | Wait::NameTaken { .. }
         | Wait::RestartDidNotHelp { .. }
         | Wait::Restore(Lack::Target { .. }) => Course::Stalled,

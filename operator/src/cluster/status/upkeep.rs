@@ -23,7 +23,15 @@ pub fn provisioning_failures(world: &World, plan: &Plan) -> Option<Finding> {
 }
 
 pub fn provisioned(world: &World, plan: &Plan, available: &Finding) -> Finding {
-    let held = plan.waits.iter().find(|wait| matches!(wait, Wait::Paused { .. } | Wait::SpecRefused { .. }));
+    let held = plan.waits.iter().find(|wait| {
+        matches!(
+            wait,
+            Wait::Paused { .. }
+                | Wait::SpecRefused { .. }
+                | Wait::Unreadable { .. }
+                | Wait::ConfigTooLarge { .. }
+        )
+    });
     let held = held.map(|wait| Finding::no(wait.reason(), wait.to_string()));
     provisioning_failures(world, plan).or(held).unwrap_or_else(|| {
         match world.fleet.serving().filter(|_| !world.fleet.follows()) {

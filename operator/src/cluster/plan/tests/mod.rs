@@ -1,6 +1,7 @@
 mod admission;
 mod archiving;
 mod changes;
+mod claims;
 mod direct_scale;
 mod growth;
 mod objects;
@@ -10,6 +11,7 @@ mod released;
 mod resize;
 mod restore;
 mod turns;
+mod unreadable;
 mod upgrade;
 
 use crate::cluster::fixture::Sim;

@@ -21,7 +21,7 @@ fn the_stateful_set_comes_last_and_then_nothing_is_left_to_do() {
     assert_eq!(done[done.len() - 2..], ["create Secret shop-agent", "apply StatefulSet shop"]);
     assert_eq!(sim.world.objects.len(), 13);
     sim.run_pods();
-    assert_eq!(sim.planned(), NOTHING);
+    assert_eq!(sim.settle(), ["apply StatefulSet shop"], "it notes that there is data");
     assert_eq!(sim.plan().waits, []);
 }
 

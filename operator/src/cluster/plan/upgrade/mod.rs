@@ -21,7 +21,8 @@ use pgkeel_protocol::{Ordinal, SystemId};
 use serde_json::json;
 
 use self::errand::Errand;
-use self::journal::{Journal, Setback, Stage};
+pub use self::journal::{ANNOTATION, Journal};
+use self::journal::{Setback, Stage};
 use super::scale::Scale;
 use super::{Plan, Wait};
 use crate::api::Kind;
