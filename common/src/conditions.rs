@@ -66,6 +66,8 @@ pub const LOCKED_OUT: &str = "LockedOut";
 pub const STANDBY_LOST: &str = "StandbyLost";
 /// The volume holds another database.
 pub const FOREIGN_DATA: &str = "ForeignData";
+/// An accepted spec or a journal is damaged, or from a newer release.
+pub const STATE_UNREADABLE: &str = "StateUnreadable";
 
 /// The leader record says that there was data, and every volume is empty.
 pub const DATA_LOST: &str = "DataLost";

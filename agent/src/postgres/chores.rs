@@ -71,6 +71,8 @@ pub async fn run(
     tokio::spawn(super::lockout::watch(postgres.clone(), findings.clone()));
     tokio::spawn(super::stat_statements::watch(postgres.clone()));
     let (mut setups, mut addresses) = (postgres.setup.clone(), postgres.peers.addresses.subscribe());
+    let mut until_dropped = tokio::task::JoinSet::new();
+    until_dropped.spawn(disk::watch(postgres.clone(), findings.clone()));
     let mut chores =
         Chores { postgres: &postgres, findings: &findings, checked: None, contents: Contents::default() };
     loop {
@@ -118,7 +120,7 @@ impl Chores<'_> {
     async fn round(&mut self, duty: &Duty, setup: &Setup) -> anyhow::Result<()> {
         let space = self.postgres.volume.space()?;
         self.find(|findings| {
-            (findings.space, findings.low_disk) = (space, disk::low(findings.low_disk, space));
+            findings.space = space;
             findings.supply.take_if(|_| !matches!(duty, Duty::Primary { .. } | Duty::Relay { .. }));
             findings.provisioned &= matches!(duty, Duty::Primary { .. });
             findings.lowers_limits &= matches!(duty, Duty::Primary { .. });

@@ -7,6 +7,7 @@ mod act;
 mod ask;
 mod certificates;
 mod corrections;
+mod data;
 #[cfg(test)]
 pub mod fixture;
 pub mod fleet;

@@ -51,6 +51,7 @@ pub fn decide(
         server_certificate: credentials.server_certificate.clone(),
         initdb: bootstrap::initdb(world, spec),
         zones: zones(world, previous.as_ref(), scale.count),
+        volume_bytes: super::storage::sizes(world, spec),
         switchover: requests.switchover.or(scale.switchover),
         forced_failover: requests.forced_failover,
         start_over: data_loss::start_over(world, spec),
@@ -61,6 +62,7 @@ pub fn decide(
         resume_subscriptions: spec.bootstrap.restore.as_ref().is_some_and(|it| it.resume_subscriptions),
         standby: standby::decide(world, spec, previous.as_ref().and_then(|config| config.standby.as_ref())),
     };
+    let config = super::config_size::fit(config, previous.as_ref(), plan);
     let equivalent = equivalent_versions(world, &config, previous.as_ref(), credentials);
     let older = match previous {
         Some(previous) if previous.parameters == config.parameters => older_pods(world).to_owned(),

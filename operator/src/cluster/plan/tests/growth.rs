@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde_json::json;
 
 use super::assert_says;
+use crate::api::Kind;
 use crate::cluster::fixture::Sim;
 use crate::cluster::plan::Action;
 
@@ -28,12 +29,12 @@ fn growing(sizes: [&str; 2], low: Option<u64>) -> Sim {
 
 fn requests(sim: &Sim) -> Vec<String> {
     let request = |action| match action {
-        Action::Apply(claim) => {
-            claim.body["spec"]["resources"]["requests"]["storage"].as_str().unwrap().to_owned()
+        Action::Apply(claim) if claim.kind == Kind::PersistentVolumeClaim => {
+            Some(claim.body["spec"]["resources"]["requests"]["storage"].as_str().unwrap().to_owned())
         }
-        other => panic!("{other}"),
+        _ => None,
     };
-    sim.plan().actions.into_iter().map(|step| request(step.action)).collect()
+    sim.plan().actions.into_iter().filter_map(|step| request(step.action)).collect()
 }
 
 #[test]
@@ -41,9 +42,10 @@ fn one_nearly_full_volume_grows_all_by_half_and_no_further_than_the_limit() {
     assert_eq!(requests(&growing(["1Gi"; 2], None)), [""; 0]);
     assert_eq!(requests(&growing(["1Gi"; 2], Some(GIBIBYTE / 20 * 19))), ["1536Mi"; 2]);
     assert_eq!(requests(&growing(["1536Mi"; 2], Some(GIBIBYTE / 2 * 3))), ["2Gi"; 2]);
-    let full = growing(["2Gi"; 2], Some(2 * GIBIBYTE));
+    let mut full = growing(["2Gi"; 2], Some(2 * GIBIBYTE));
     assert_eq!(requests(&full), [""; 0]);
     assert_says(&full, "StorageSufficient", "False LimitReached: Claim data-shop-1 of 2Gi");
+    full.converge();
     assert_says(&full, "Ready", "True");
 }
 

@@ -3,6 +3,7 @@ mod archiving;
 mod changes;
 mod collations;
 mod data_loss;
+mod claims;
 mod direct_scale;
 mod growth;
 mod objects;
@@ -12,6 +13,7 @@ mod released;
 mod resize;
 mod restore;
 mod turns;
+mod unreadable;
 mod upgrade;
 
 use crate::cluster::fixture::Sim;
