@@ -106,6 +106,7 @@ fn as_json(catalogue: &Catalogue) -> Value {
         "info": catalogue.info,
         "range": catalogue.range(),
         "earliestRestoreTime": catalogue.status().earliest_restore_time,
+        "latestRestoreTime": catalogue.status().latest_restore_time,
         "broken": catalogue.is_broken(),
         "segments": catalogue.segments.len(),
         "backups": catalogue.backups.iter().map(backup).collect::<Vec<_>>(),

@@ -8,7 +8,7 @@ use tokio::io::AsyncRead;
 
 use crate::{
     ArchiveInfo, ArchiveName, BackupId, BackupInfo, Download, Error, PackedWal, Pruning, Result, Rival,
-    Segment, Size, Verified, WalFile,
+    Segment, Size, Verified, WalFile, Watermark,
     descriptors::{decode, encode},
     download,
     error::{blocking, if_present, unless_damaged},
@@ -54,11 +54,34 @@ impl Archive {
         self.put_packed(packed).await?.map_err(|rival| rival.conflict())
     }
 
-    /// A segment, decompressed as it is read.
+    /// Stores the segment in which a primary has stopped. PostgreSQL goes on in it, so it cannot have its own name.
+    pub async fn put_partial(&self, packed: PackedWal) -> Result<()> {
+        if self.has_wal(packed.file).await? {
+            return Err(Error::Conflict { object: self.name.wal(packed.file) });
+        }
+        self.store.replace(&self.name.partial_wal(packed.file), packed.bytes).await
+    }
+
+    /// A segment, or else its partial copy, decompressed as it is read.
     pub async fn download_wal(&self, segment: Segment) -> Result<Download> {
-        let object = self.name.wal(WalFile::Segment(segment));
-        let size = Size { stored_bytes: self.store.size(&object).await?, pieces: 1, ..Size::default() };
-        Download::compressed(&self.store, &object, size).await
+        let file = WalFile::Segment(segment);
+        for object in [self.name.wal(file), self.name.partial_wal(file)] {
+            if let Some(stored_bytes) = if_present(self.store.size(&object).await)? {
+                let size = Size { stored_bytes, pieces: 1, ..Size::default() };
+                return Download::compressed(&self.store, &object, size).await;
+            }
+        }
+        Err(Error::Missing { object: self.name.wal(file) })
+    }
+
+    pub async fn watermark(&self) -> Result<Option<Watermark>> {
+        unless_damaged(self.descriptor(&self.name.watermark()).await)
+    }
+
+    /// The WAL before its position must be stored first.
+    pub async fn set_watermark(&self, watermark: &Watermark) -> Result<()> {
+        let object = self.name.watermark();
+        self.store.replace(&object, encode(&object, watermark)?.into()).await
     }
 
     pub async fn get_wal(&self, file: WalFile) -> Result<Vec<u8>> {

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::{agent::backup::Outcome, api::Method};
-use pgkeel_protocol::{Lsn, SystemId, Timeline};
+use pgkeel_protocol::{Lsn, Position, SystemId, Timeline};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{BackupId, Error, Result, SegmentSize};
@@ -77,6 +77,28 @@ impl Verified {
     }
 }
 
+/// `watermark.json`. WAL alone cannot show that nothing was committed after its last record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Watermark {
+    pub version: u32,
+    /// Every commit up to this time lies before `position`.
+    pub time: Timestamp,
+    /// The end of a segment.
+    pub position: Position,
+    /// A running primary writes the file again before this time. One that has stopped leaves it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
+}
+
+impl Watermark {
+    /// Whether the WAL up to `target` is not all there yet, and is on its way.
+    pub fn expects(&self, target: Timestamp, now: Timestamp) -> bool {
+        // A target further ahead is a mistake, and not a clock that differs.
+        self.time < target && self.expires.is_some_and(|expires| now < expires && target < expires)
+    }
+}
+
 fn first_version() -> u32 {
     1
 }
@@ -114,6 +136,19 @@ mod tests {
         let finding: Verified = decode("verified.json", stored.to_string().as_bytes()).unwrap();
         stored["version"] = 1.into();
         assert_eq!(serde_json::to_value(finding).unwrap(), stored);
+    }
+
+    #[test]
+    fn wal_is_expected_only_of_a_running_primary_and_for_a_time_that_is_near() {
+        let stored = r#"{"version": 1, "time": "1970-01-01T00:01:40Z", "expires": "1970-01-01T00:03:20Z",
+            "position": {"timeline": 2, "lsn": "0/3000000"}}"#;
+        let running: Watermark = decode("watermark.json", stored.as_bytes()).unwrap();
+        let at = |second| Timestamp::from_second(second).unwrap();
+        assert!(running.expects(at(101), at(150)));
+        for (target, now) in [(100, 150), (101, 200), (3600, 150)] {
+            assert!(!running.expects(at(target), at(now)), "{target} at {now}");
+        }
+        assert!(!Watermark { expires: None, ..running }.expects(at(101), at(150)));
     }
 
     #[test]

@@ -63,7 +63,8 @@ pub enum Error {
     #[error("the repository has no {wanted}. It holds: {held}")]
     NotHeld { wanted: String, held: String },
     #[error(
-        "{target} cannot be reached: {range}. Choose a target in that range, or none for the latest point"
+        "{target} cannot be reached: {range}. Choose a target in that range. A later one can be reached once \
+         its WAL is archived"
     )]
     OutOfRange { target: String, range: String },
     #[error("WAL segment {segment} is missing, so {target} cannot be reached. Put it back, or {way_out}")]

@@ -10,6 +10,8 @@ use crate::{Error, Result, WalFile};
 
 pub(crate) const BACKUP_JSON: &str = "backup.json";
 pub(crate) const VERIFIED_JSON: &str = "verified.json";
+/// After the name of a segment that PostgreSQL had not finished when it stopped.
+pub(crate) const PARTIAL: &str = ".partial";
 
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $what:literal) => {
@@ -82,6 +84,14 @@ impl ArchiveName {
 
     pub(crate) fn descriptor(&self) -> String {
         format!("{self}/archive.json")
+    }
+
+    pub(crate) fn watermark(&self) -> String {
+        format!("{self}/watermark.json")
+    }
+
+    pub(crate) fn partial_wal(&self, file: WalFile) -> String {
+        format!("{self}/wal/{file}{PARTIAL}.zst")
     }
 
     pub(crate) fn wal_folder(&self) -> String {

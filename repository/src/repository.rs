@@ -1,6 +1,7 @@
 //! A bucket or a folder, and the archives in it.
 
-use pgkeel_common::agent::backup::{Location, Restore};
+use k8s_openapi::jiff::Timestamp;
+use pgkeel_common::agent::backup::{Location, Restore, Target};
 
 use crate::{
     Archive, ArchiveName, Catalogue, Download, Error, Plan, Result, error::if_present, store::Store,
@@ -50,6 +51,18 @@ impl Repository {
     pub async fn plan(&self, restore: &Restore) -> Result<Plan> {
         let catalogues = self.catalogues(restore.archive.as_deref()).await?;
         Plan::choose(&catalogues, restore.backup.as_deref(), &restore.target)
+    }
+
+    /// The archive whose primary is still sending the WAL up to a restore's target time, if there is one.
+    pub async fn awaited(&self, restore: &Restore, now: Timestamp) -> Result<Option<ArchiveName>> {
+        let Target::Time(target) = restore.target else { return Ok(None) };
+        for name in select(self.archives().await?, restore.archive.as_deref())? {
+            let archive = self.archive(name);
+            if archive.watermark().await?.is_some_and(|watermark| watermark.expects(target, now)) {
+                return Ok(Some(archive.name));
+            }
+        }
+        Ok(None)
     }
 
     /// Any file below the prefix or the folder, as it is.

@@ -1,13 +1,16 @@
 //! Archives WAL, takes backups, and keeps the repository tidy.
 //!
-//! All of it runs on a thread of its own, which nothing waits for. So no repository can hold up the protocol or
-//! the agent's exit. The driver hands over a [`Brief`] in each turn, and reads the [`News`].
+//! It runs on a thread of its own, so no repository can hold up the protocol. Only the exit of the last instance
+//! waits a few seconds for it. The driver hands over a [`Brief`] in each turn, and reads the [`News`].
 
 mod backlog;
+mod lag;
 mod orders;
 mod reign;
+mod report;
 mod segment;
 mod ship;
+mod shutdown;
 mod slot;
 mod survey;
 mod switch;
@@ -15,6 +18,7 @@ mod take;
 mod tap;
 mod tools;
 mod trouble;
+mod watermark;
 mod word;
 
 use std::{convert::Infallible, fs, io, path::Path, sync::Arc, thread};
@@ -27,8 +31,14 @@ use tokio::{runtime, sync::watch};
 use tracing::Instrument;
 
 use self::trouble::Trouble;
-pub use self::word::{Errand, Stock};
-use crate::postgres::{Postgres, history::WalDir, sql::Session};
+pub use self::{
+    shutdown::archive_last_wal,
+    word::{Errand, Stock},
+};
+use crate::{
+    k8s::record::RecordStore,
+    postgres::{Postgres, history::WalDir, sql::Session},
+};
 
 /// In PGDATA. A restore writes it, since a restored copy keeps its system identifier.
 pub const ORIGIN: &str = "pgkeel.origin";
@@ -73,7 +83,13 @@ impl Brief {
     }
 }
 
-pub fn start(postgres: Arc<Postgres>, briefs: watch::Receiver<Brief>, news: watch::Sender<News>) {
+pub fn start(
+    postgres: Arc<Postgres>,
+    records: Arc<RecordStore>,
+    briefs: watch::Receiver<Brief>,
+    news: watch::Sender<News>,
+) {
+    tokio::spawn(shutdown::remove_note(records, briefs.clone()));
     let (desk, span) =
         (Desk { postgres, main: runtime::Handle::current(), briefs, news }, tracing::Span::current());
     let started = thread::Builder::new().name("backup".into()).spawn(move || {

@@ -1,12 +1,9 @@
 //! A primary's archiving into one repository: its state, and the part that speaks to PostgreSQL.
 
-use std::{convert::Infallible, time::Duration};
+use std::{cell::RefCell, convert::Infallible, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::{
-    agent::backup::{ArchiveReport, Location},
-    api::ArchiveStatus,
-};
+use pgkeel_common::{agent::backup::Location, api::ArchiveStatus};
 use pgkeel_protocol::{History, Lsn, Position, Timeline};
 use pgkeel_repository::{Segment, SegmentSize};
 use tokio::{
@@ -15,10 +12,14 @@ use tokio::{
 };
 
 use super::{
-    Desk, Identity, amend, slot,
+    Desk, Identity, amend,
+    lag::{Lag, Sample},
+    report::Reporter,
+    slot,
     switch::{self, Timer},
     trouble::{Streak, Trouble},
     until,
+    watermark::Stored,
     word::{Answer, Stock, Task},
 };
 use crate::postgres::{primary::PROBE_COMMIT, sql::Session};
@@ -34,6 +35,8 @@ pub struct Reign<'a> {
     pub state: &'a watch::Sender<State>,
     /// The archive may hold something else than the last survey found.
     pub stale: Notify,
+    /// It is not in `state`, since it changes with each look.
+    pub lag: RefCell<Lag>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,32 +52,33 @@ pub struct State {
     pub answer: Option<Answer>,
     /// What the archive holds, and whether it is broken.
     pub surveyed: Option<(ArchiveStatus, bool)>,
+    pub watermark: Option<Stored>,
+    /// A commit has waited too long.
+    pub lagging: Option<Trouble>,
+    pub marking: Streak,
     pub keeping: Streak,
     pub shipping: Streak,
     pub surveying: Streak,
 }
 
 impl State {
-    fn stock(&self) -> Stock {
+    pub fn stock(&self) -> Stock {
         let trouble = self.keeping.told().or(self.shipping.told()).cloned();
         Stock { archived: self.archived, began: self.began, answer: self.answer.clone(), trouble }
     }
 
-    fn report(&self, location: &Location) -> Option<ArchiveReport> {
-        let trouble = self.keeping.told().or(self.shipping.told()).or(self.surveying.told());
-        (trouble.is_some() || self.surveyed.is_some()).then(|| ArchiveReport {
-            location: Some(location.fingerprint()),
-            problem: trouble.map(|trouble| trouble.problem.clone()),
-            broken: self.surveyed.as_ref().is_some_and(|&(_, broken)| broken),
-            contents: self.surveyed.as_ref().map(|(contents, _)| contents.clone()),
-        })
+    /// Where the restorable range begins.
+    pub fn earliest(&self) -> Option<Timestamp> {
+        Some(self.surveyed.as_ref()?.0.earliest_restore_time.as_ref()?.0)
     }
 }
 
 pub async fn run(desk: &Desk, location: &Location) -> Infallible {
     let state = watch::Sender::new(State::default());
+    let reporter = RefCell::new(Reporter::default());
     let publish = until(state.subscribe(), |state| {
-        desk.tell(|news| (news.stock, news.archive) = (Some(state.stock()), state.report(location)));
+        let report = reporter.borrow_mut().report(state, location, Instant::now());
+        desk.tell(|news| (news.stock, news.archive) = (Some(state.stock()), report));
         None
     });
     let work = async {
@@ -88,12 +92,15 @@ pub async fn run(desk: &Desk, location: &Location) -> Infallible {
             }
             sleep(POLL).await;
         };
-        let reign = Reign { desk, location, identity, history, state: &state, stale: Notify::new() };
+        let lag = RefCell::new(Lag::new(identity.info.wal_segment_size, Instant::now()));
+        let reign = Reign { desk, location, identity, history, state: &state, stale: Notify::new(), lag };
         tokio::select! {
             never = reign.keep() => never,
             never = reign.run_errands() => never,
             never = reign.ship() => never,
             never = reign.survey() => never,
+            never = reign.watch_lag() => never,
+            never = reign.keep_watermark() => never,
         }
     };
     tokio::select! {
@@ -121,6 +128,11 @@ impl Reign<'_> {
         until(self.state.subscribe(), find).await
     }
 
+    pub fn archive_timeout(&self) -> Duration {
+        let brief = self.desk.briefs.borrow();
+        Duration::from_secs(brief.archiving.as_ref().map_or(u32::MAX, |it| it.timeout_seconds).into())
+    }
+
     fn segment_at(&self, lsn: Lsn) -> Segment {
         Segment::containing(self.history.current, lsn, self.size())
     }
@@ -145,6 +157,8 @@ impl Reign<'_> {
 
     async fn keep_once(&self, session: &Session, timer: &mut Timer) -> anyhow::Result<()> {
         let archived = self.state.borrow().archived;
+        let (time, at) = (Timestamp::now(), Instant::now());
+        let inserted = session.value("select pg_current_wal_insert_lsn()").await?;
         let kept = slot::keep(session, archived).await?;
         let (open, size, wal) = (self.segment_at(kept.reached), self.size(), self.desk.wal());
         self.amend(|state| {
@@ -157,15 +171,14 @@ impl Reign<'_> {
             let look = move || switch::has_work(&wal.0, open, size, kept.reached);
             timer.note(open, tokio::task::spawn_blocking(look).await??, Instant::now());
         }
-        let (timeout, last_to_leave) = {
-            let brief = self.desk.briefs.borrow();
-            (
-                brief.archiving.as_ref().map_or(u32::MAX, |archiving| archiving.timeout_seconds),
-                brief.last_to_leave,
-            )
-        };
-        let hurries = last_to_leave && timer.waits_in(open);
-        let is_due = hurries || timer.is_due(Duration::from_secs(timeout.into()), Instant::now());
+        let has_work = timer.waits_in(open);
+        if let Some(archived) = archived {
+            self.lag
+                .borrow_mut()
+                .note(Sample { time, at, inserted, flushed: kept.reached, has_work }, archived);
+        }
+        let hurries = has_work && self.desk.briefs.borrow().last_to_leave;
+        let is_due = hurries || timer.is_due(self.archive_timeout(), Instant::now());
         // While older segments wait, one more would only use the slot up.
         if is_due && self.state.borrow().archived == Some(open.start(size)) {
             self.switch(&Session::open().await?).await?;
@@ -220,33 +233,5 @@ impl Reign<'_> {
             }
             Task::Unknown => anyhow::bail!("this agent is too old for it. Restart the cluster"),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn nothing_is_reported_before_the_repository_is_tried_and_no_segment_changes_the_report() {
-        let location = Location::Folder("/backups".into());
-        let begun = State { archived: Some(Lsn(1)), ..State::default() };
-        assert_eq!(begun.report(&location), None);
-
-        let read = State { surveyed: Some((ArchiveStatus::default(), false)), ..begun };
-        let later = State { archived: Some(Lsn(8)), finished: Lsn(9), ..read.clone() };
-        assert!(read.report(&location).is_some());
-        assert_eq!(later.report(&location), read.report(&location));
-    }
-
-    #[test]
-    fn a_failed_survey_is_reported_but_fails_no_backup() {
-        let (mut state, trouble) = (State::default(), Trouble::lasting("may not delete"));
-        state.surveying.extend(trouble.clone());
-        assert_eq!(
-            state.report(&Location::Folder("/backups".into())).unwrap().problem,
-            Some(trouble.problem)
-        );
-        assert_eq!(state.stock().trouble, None);
     }
 }

@@ -82,7 +82,7 @@ impl Reign<'_> {
     }
 
     /// What went into such an archive would look sound, and no restore would come to it.
-    fn refuse_foreign_archive(&self) -> Result<(), Trouble> {
+    pub fn refuse_foreign_archive(&self) -> Result<(), Trouble> {
         let found = self.state.borrow().surveying.told().cloned();
         found.filter(|trouble| trouble.problem.reason == FOREIGN).map_or(Ok(()), Err)
     }

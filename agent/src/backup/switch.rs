@@ -15,8 +15,9 @@ const UPLOAD: Duration = Duration::from_secs(10);
 const SETTLE: Duration = Duration::from_secs(2);
 
 /// These are the same in every supported major.
-const PAGE: usize = 8192;
-const LONG_PAGE_HEADER: usize = 40;
+pub const PAGE: usize = 8192;
+pub const LONG_PAGE_HEADER: usize = 40;
+pub const SHORT_PAGE_HEADER: usize = 24;
 const RECORD_HEADER: usize = 24;
 const CONTINUES_RECORD: u16 = 0x1;
 const OF_XLOG: u8 = 0;

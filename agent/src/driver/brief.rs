@@ -5,11 +5,19 @@ use std::collections::BTreeMap;
 use pgkeel_common::agent::Config;
 use pgkeel_protocol::{Ordinal, Stance, Step};
 
-use super::helpers::Turn;
+use super::{Driver, Parts, helpers::Turn};
 use crate::{
-    backup::{Brief, News, Post},
+    backup::{self, Brief, News, Post},
     peers::Heard,
 };
+
+impl Driver {
+    pub(super) async fn archive_last_wal(&self) {
+        let (Parts { postgres, records, .. }, brief) = (&self.parts, self.helpers.brief.borrow().clone());
+        backup::archive_last_wal(postgres, records, brief, self.machine.record(), self.machine.member())
+            .await;
+    }
+}
 
 impl Turn<'_> {
     pub fn brief(&self, config: &Config, news: News, heard: &BTreeMap<Ordinal, Heard>) -> Brief {

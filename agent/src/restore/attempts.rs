@@ -60,7 +60,7 @@ impl Attempts {
             }
             self.progress.send_replace(None);
             let attempt = async {
-                let source = Source::find(request, config.major).await?;
+                let source = Source::find(request, config.major, &self.progress).await?;
                 let workspace = self.clear(config, data, run, disk).await?;
                 workspace.prepare().await?;
                 restore(&workspace, source, &request.target).await

@@ -19,16 +19,22 @@ mod unpack;
 pub mod verify;
 mod workspace;
 
+use std::time::Duration;
+
 use anyhow::{Context, ensure};
 pub use attempts::Attempts;
+use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::{
     agent::backup::{Restore, Target},
     api::Method,
 };
 use pgkeel_repository::{Archive, Download, Plan, Repository};
-use workspace::Workspace;
+use workspace::{Progress, Workspace};
 
 use self::physical::Recovery;
+
+/// Between looks for WAL that is on its way.
+const WAL_POLL: Duration = Duration::from_secs(1);
 
 /// What a request comes to. Finding it reads the repository, and touches no data.
 enum Source {
@@ -37,12 +43,20 @@ enum Source {
 }
 
 impl Source {
-    async fn find(request: &Restore, major: u32) -> anyhow::Result<Self> {
+    async fn find(request: &Restore, major: u32, progress: &Progress) -> anyhow::Result<Self> {
         let repository = Repository::open(&request.location).await?;
         if let Some(path) = &request.dump_file {
             ensure!(request.target == Target::Latest, "{path} holds one moment only. Remove the target");
             return Ok(Self::File(path.clone(), repository.read_file(path).await?));
         }
+        while let Some(archive) = repository.awaited(request, Timestamp::now()).await? {
+            let doing = format!("waiting for the WAL up to the target to reach archive {archive}");
+            if progress.send_replace(Some(doing)).is_none() {
+                tracing::info!(%archive, "waiting for the WAL up to the target");
+            }
+            tokio::time::sleep(WAL_POLL).await;
+        }
+        progress.send_replace(None);
         let plan = repository.plan(request).await?;
         check_major(plan.backup.method, plan.backup.major, major)
             .with_context(|| format!("cannot restore {}", plan.backup.id))?;
@@ -65,11 +79,11 @@ async fn restore(workspace: &Workspace, source: Source, target: &Target) -> anyh
         Source::File(path, download) => (path, download),
         Source::Backup(archive, plan) => {
             tracing::info!(archive = %plan.archive, backup = %plan.backup.id, ?target, "restoring");
-            let Plan { info, backup, replay, range, .. } = &*plan;
+            let Plan { info, backup, replay, .. } = &*plan;
             if let Some(replay) = replay {
                 let recovery = Recovery { workspace, archive: &archive, info, backup, replay };
                 recovery.unpack().await?;
-                recovery.reach(target, range).await?.stop().await?;
+                recovery.reach(target, &plan).await?.stop().await?;
                 finish::physical(workspace).await?;
                 return finish::make_durable(workspace).await;
             }

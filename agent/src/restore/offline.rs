@@ -119,7 +119,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     };
     let mut claimed = None;
     let work = async |workspace: &Workspace| {
-        let source = Source::find(&request, workspace.major).await?;
+        let source = Source::find(&request, workspace.major, &workspace.progress).await?;
         claimed = Some(claim(&to)?);
         workspace.prepare().await?;
         restore(workspace, source, &request.target).await

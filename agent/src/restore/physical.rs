@@ -4,8 +4,8 @@ use std::{io::Write, path::Path};
 
 use anyhow::{Context, bail};
 use pgkeel_common::agent::backup::Target;
-use pgkeel_protocol::{History, Lsn};
-use pgkeel_repository::{Archive, ArchiveInfo, BackupInfo, Replay, WalFile};
+use pgkeel_protocol::History;
+use pgkeel_repository::{Archive, ArchiveInfo, BackupInfo, Plan, Replay, WalFile};
 
 use super::{
     Workspace,
@@ -48,16 +48,33 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    /// Recovers to the target, and not short of it. `range` says what the archive can restore.
-    pub async fn reach(&self, target: &Target, range: &str) -> anyhow::Result<Server> {
-        let (outcome, furthest) = self.recover(target).await?;
-        match (outcome, shortfall::unread(self.replay, furthest, self.info.wal_segment_size)) {
+    /// Recovers to the target, and not short of it.
+    pub async fn reach(&self, target: &Target, plan: &Plan) -> anyhow::Result<Server> {
+        let mut supplier = self.prepare().await?;
+        let outcome = self.recover(&mut supplier, target).await?;
+        let unread = shortfall::unread(
+            self.replay,
+            plan.partial_segment,
+            supplier.furthest,
+            self.info.wal_segment_size,
+        );
+        match (outcome, unread) {
             (Ok(_), Some(segment)) if *target == Target::Latest => {
                 bail!(shortfall::stopped_within(&self.archive.name().wal(WalFile::Segment(segment))))
             }
             (Ok(server), _) => Ok(server),
+            // PostgreSQL sees that a time has passed only at a later commit. There is none, so all is to be kept.
+            (Err(account), None) if plan.covers_target && shortfall::ran_out_of_wal(&account) => {
+                self.recover(&mut supplier, &Target::Latest).await?.map_err(|account| self.failure(&account))
+            }
             (Err(account), unread) => {
-                match shortfall::missed(target, &account, self.backup, range, unread.or(self.replay.hole)) {
+                match shortfall::missed(
+                    target,
+                    &account,
+                    self.backup,
+                    &plan.range,
+                    unread.or(self.replay.hole),
+                ) {
                     Some(message) => bail!(message),
                     None => Err(self.failure(&account)),
                 }
@@ -67,7 +84,8 @@ impl Recovery<'_> {
 
     /// Replays what the plan holds. PostgreSQL itself refuses to end before the backup is consistent.
     pub async fn become_consistent(&self) -> anyhow::Result<Server> {
-        self.recover(&Target::Latest).await?.0.map_err(|account| self.failure(&account))
+        let mut supplier = self.prepare().await?;
+        self.recover(&mut supplier, &Target::Latest).await?.map_err(|account| self.failure(&account))
     }
 
     fn failure(&self, account: &Account) -> anyhow::Error {
@@ -78,17 +96,21 @@ impl Recovery<'_> {
         }
     }
 
-    /// Also returns the start of the furthest segment that recovery asked for.
-    async fn recover(&self, target: &Target) -> anyhow::Result<(Result<Server, Account>, Lsn)> {
+    async fn prepare(&self) -> anyhow::Result<Supplier<'_>> {
         let (workspace, history) = (self.workspace, self.replay.history.clone());
         workspace.on_disk(move |it| prepare(&it.data, &history)).await.context("cannot prepare recovery")?;
-        let size = self.info.wal_segment_size;
-        let mut supplier = Supplier::new(workspace, self.archive, size, &self.replay.segments).await?;
-        let outcome = tokio::select! {
-            Err(error) = supplier.serve() => return Err(error),
-            outcome = self.promote(target) => outcome?,
-        };
-        Ok((outcome, supplier.furthest))
+        Supplier::new(workspace, self.archive, self.info.wal_segment_size, &self.replay.segments).await
+    }
+
+    async fn recover(
+        &self,
+        supplier: &mut Supplier<'_>,
+        target: &Target,
+    ) -> anyhow::Result<Result<Server, Account>> {
+        tokio::select! {
+            Err(error) = supplier.serve() => Err(error),
+            outcome = self.promote(target) => outcome,
+        }
     }
 
     async fn promote(&self, target: &Target) -> anyhow::Result<Result<Server, Account>> {

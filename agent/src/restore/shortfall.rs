@@ -8,8 +8,17 @@ use super::server::Account;
 
 /// The planned segment that recovery did not read to its end, given the furthest that it asked for.
 /// PostgreSQL takes a record that it cannot read for the end of the WAL, and calls that success.
-pub fn unread(replay: &Replay, furthest: Lsn, size: SegmentSize) -> Option<Segment> {
-    replay.segments.iter().copied().find(|segment| segment.end(size) > furthest)
+pub fn unread(
+    replay: &Replay,
+    partial: Option<Segment>,
+    furthest: Lsn,
+    size: SegmentSize,
+) -> Option<Segment> {
+    replay.segments.iter().copied().find(|&segment| Some(segment) != partial && segment.end(size) > furthest)
+}
+
+pub fn ran_out_of_wal(account: &Account) -> bool {
+    account.cause().contains("recovery ended before configured recovery target")
 }
 
 pub fn stopped_within(object: &str) -> String {
@@ -39,7 +48,7 @@ pub fn missed(
             "{wanted} cannot be reached: {range}. {start}, after the target. Name an older one as `backup`, or \
              choose a later target"
         ));
-    } else if !account.cause().contains("recovery ended before configured recovery target") {
+    } else if !ran_out_of_wal(account) {
         return None;
     }
     let commit = match &account.last_commit {
@@ -54,12 +63,14 @@ pub fn missed(
             )
         }
         (None, Target::Name(_)) => {
-            "No point of that name follows the backup. Correct the name, name an older \
-                                    backup as `backup`, or remove the target for the latest point"
+            "No point of that name follows the backup, or it is not archived yet. Correct the name, name an \
+             older backup as `backup`, or try again later"
                 .to_owned()
         }
         (None, Target::Time(_)) => {
-            "Choose a time before the last commit, or remove the target for the latest point".to_owned()
+            "Commits after that one may not be archived yet. If the source still runs, try again once it \
+             archives. If it is gone, give the last record as the target LSN, which keeps every archived commit"
+                .to_owned()
         }
         (None, _) => "Choose an earlier target, or remove it for the latest point".to_owned(),
     };
@@ -95,8 +106,11 @@ mod tests {
     fn recovery_has_read_everything_only_once_it_asks_for_more() {
         let segments = vec![segment("000000010000000000000002"), segment("000000030000000000000003")];
         let replay = Replay { history: History::default(), segments: segments.clone(), hole: None };
-        let after = |number: u64| unread(&replay, Lsn(number << 24), SegmentSize::DEFAULT);
+        let after = |number: u64| unread(&replay, None, Lsn(number << 24), SegmentSize::DEFAULT);
         assert_eq!([2, 3, 4].map(after), [Some(segments[0]), Some(segments[1]), None]);
+        let partial =
+            |number: u64| unread(&replay, Some(segments[1]), Lsn(number << 24), SegmentSize::DEFAULT);
+        assert_eq!([2, 3].map(partial), [Some(segments[0]), None]);
     }
 
     #[test]
@@ -105,8 +119,9 @@ mod tests {
         assert_eq!(
             told(&log, None).unwrap(),
             "the time 2026-01-02T04:00:00Z cannot be reached: the range. Backup b1 ends at 2026-01-02T03:01:00Z, \
-             the last commit is at 2026-01-02 03:04:05.5+00. Choose a time before the last commit, or remove \
-             the target for the latest point"
+             the last commit is at 2026-01-02 03:04:05.5+00. Commits after that one may not be archived yet. \
+             If the source still runs, try again once it archives. If it is gone, give the last record as the \
+             target LSN, which keeps every archived commit"
         );
     }
 

@@ -3,7 +3,11 @@
 
 mod source;
 
-use std::{fs, io::Write, path::Path};
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    path::Path,
+};
 
 use flate2::{Compression, write::GzEncoder};
 use pgkeel_common::{agent::backup::Outcome, api::Method};
@@ -53,7 +57,7 @@ async fn each_kind_of_target_keeps_exactly_its_rows_across_timelines_and_a_raise
     assert_eq!(source.restore("lsn", &["--target-lsn", &lsn]).unwrap(), "1,2,3,4");
     assert_eq!(source.restore("name", &["--target-name", "it's 100%"]).unwrap(), "1,2,3");
     let refusal = source.restore("time", &["--target-time", &late]).unwrap_err();
-    assert_says(&refusal, &["cannot be reached", "the last commit is at 2", "latest point"]);
+    assert_says(&refusal, &["cannot be reached", "the last commit is at 2", "may not be archived yet"]);
     assert_eq!(source.restore("time", &["--target-time", &time]).unwrap(), "1,2");
 
     let control = text(&source.tool("pg_controldata", &["time"])).replace(' ', "");
@@ -66,6 +70,31 @@ async fn each_kind_of_target_keeps_exactly_its_rows_across_timelines_and_a_raise
     let again = source.agent(&["restore", "--folder=repository", "--to=latest"]);
     assert_says(&text(&again.stderr), &["never overwritten"]);
     assert!(!again.status.success() && source.path("latest/pgkeel.origin").exists());
+}
+
+#[tokio::test]
+async fn a_time_just_past_waits_for_its_wal_and_one_after_the_last_commit_is_reached() {
+    let mut source = Source::start(17).await;
+    source.store("b1", Method::Physical, &source.base_backup()).await;
+    source.ship().await;
+    source.set_watermark(true).await;
+    source.sql("insert into ledger values (2)");
+    let time = source.sql("select now()");
+
+    let mut restore = source.begin_restore("idle", &["--target-time", &time]);
+    let mut log = BufReader::new(restore.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(log.any(|line| line.contains("waiting for the WAL")), "it did not wait");
+    source.ship().await;
+    source.set_watermark(true).await;
+    let rest: String = log.collect();
+    assert!(restore.wait().unwrap().success(), "{rest}");
+    assert_eq!(source.rows("idle"), "1,2");
+
+    source.sql("insert into ledger values (3)");
+    let time = source.sql("select now()");
+    source.ship_partial().await;
+    assert_eq!(source.restore("stopped", &["--target-time", &time]).unwrap(), "1,2,3");
+    assert_eq!(source.restore("latest", &[]).unwrap(), "1,2,3");
 }
 
 #[tokio::test]

@@ -2,21 +2,21 @@
 
 use std::{
     fs,
-    io::Write,
+    io::{Cursor, Write},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{Command, Output, Stdio},
+    process::{Child, Command, Output, Stdio},
 };
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use pgkeel_common::{
     agent::backup::{Finding, Location},
     api::Method,
 };
-use pgkeel_protocol::{Lsn, SystemId, Timeline};
+use pgkeel_protocol::{Lsn, Position, SystemId, Timeline};
 use pgkeel_repository::{
-    Archive, ArchiveInfo, ArchiveName, BackupInfo, Repository, SegmentSize, Span, VERSION, WalFile,
-    parse_history, segments_between,
+    Archive, ArchiveInfo, ArchiveName, BackupInfo, PackedWal, Repository, Segment, SegmentSize, Span,
+    VERSION, WalFile, Watermark, parse_history, segments_between,
 };
 
 const NOBODY: u32 = 65534;
@@ -86,6 +86,12 @@ impl Source {
     }
 
     fn run(&self, program: &Path, arguments: &[&str], input: &str) -> Output {
+        let mut child = self.spawn(program, arguments);
+        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        child.wait_with_output().unwrap()
+    }
+
+    fn spawn(&self, program: &Path, arguments: &[&str]) -> Child {
         let (dir, mut command) = (self.dir.path(), Command::new(program));
         command.args(arguments).current_dir(dir).env_clear().env("LC_ALL", "C").env("PGUSER", "postgres");
         command.env("PATH", format!("{}:/usr/bin:/bin", self.bin.display()));
@@ -93,10 +99,7 @@ impl Source {
         if rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-        child.wait_with_output().unwrap()
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
     pub fn tool(&self, program: &str, arguments: &[&str]) -> Vec<u8> {
@@ -169,17 +172,50 @@ impl Source {
         segments.iter().map(ToString::to_string).collect()
     }
 
+    fn open_segment(&self) -> Segment {
+        let lsn = self.sql("select pg_current_wal_insert_lsn()").parse().unwrap();
+        Segment::containing(Timeline(1), lsn, segment_size())
+    }
+
+    /// Says that every commit so far is archived, by a primary that runs on or by one that stops.
+    pub async fn set_watermark(&self, runs: bool) {
+        let (open, time) = (self.open_segment(), Timestamp::now());
+        let lsn = if runs { open.start(segment_size()) } else { open.end(segment_size()) };
+        let (position, expires) =
+            (Position { timeline: Timeline(1), lsn }, time + SignedDuration::from_mins(3));
+        let watermark = Watermark { version: VERSION, time, position, expires: runs.then_some(expires) };
+        self.archive.set_watermark(&watermark).await.unwrap();
+    }
+
+    /// Archives the open segment, as a primary does that stops.
+    pub async fn ship_partial(&self) {
+        let file = WalFile::Segment(self.open_segment());
+        let content = Cursor::new(fs::read(self.path(&format!("source/pg_wal/{file}"))).unwrap());
+        self.archive.put_partial(PackedWal::new(file, content).await.unwrap()).await.unwrap();
+        self.set_watermark(false).await;
+    }
+
+    pub fn begin_restore(&self, to: &str, flags: &[&str]) -> Child {
+        self.hand_over();
+        self.spawn(&self.path("agent"), &[&["restore", "--folder=repository", "--to", to], flags].concat())
+    }
+
     /// Restores into a new folder. Returns the ledger's rows, or else the error, and then nothing is left.
     pub fn restore(&self, to: &str, flags: &[&str]) -> Result<String, String> {
-        let output = self.agent(&[&["restore", "--folder=repository", "--to", to], flags].concat());
+        let output = self.begin_restore(to, flags).wait_with_output().unwrap();
         if !output.status.success() {
             assert_eq!(fs::read_dir(self.path(to)).map_or(0, Iterator::count), 0, "{}", text(&output.stderr));
             return Err(text(&output.stderr).rsplit("Error: ").next().unwrap().to_owned());
         }
+        Ok(self.rows(to))
+    }
+
+    /// The ledger's rows in a restored folder.
+    pub fn rows(&self, to: &str) -> String {
         let ask = "select string_agg(n::text, ',' order by n) from ledger\n";
         let answer = self.run(&self.bin.join("postgres"), &["--single", "-D", to, "postgres"], ask);
         let printed = text(&answer.stdout) + &text(&answer.stderr);
-        Ok(printed.split_once("string_agg = \"").expect(&printed).1.split('"').next().unwrap().to_owned())
+        printed.split_once("string_agg = \"").expect(&printed).1.split('"').next().unwrap().to_owned()
     }
 
     pub fn verify(&self, id: &str) -> Finding {

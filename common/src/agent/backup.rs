@@ -3,15 +3,20 @@
 use std::fmt;
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_protocol::{Lsn, Ordinal};
+use pgkeel_protocol::{Lsn, Member, Ordinal, Record, SystemId, Timeline};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{JobState, Problem};
+use super::{FORMAT, JobState, Problem};
 use crate::api::{ArchiveStatus, Method};
 
 /// The reason of the [`Problem`] with which an agent tells that its restore has failed.
 pub const RESTORE_FAILED: &str = "RestoreFailed";
+
+/// The reason for a commit that has waited too long to be archived, although no request has failed.
+pub const ARCHIVE_LAGGING: &str = "ArchiveLagging";
+/// The reason for old backups or WAL that cannot be removed.
+pub const RETENTION_FAILED: &str = "RetentionFailed";
 
 /// A repository, with its Secrets read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,6 +123,32 @@ pub struct ArchiveReport {
     pub broken: bool,
     /// Absent until the repository has been read.
     pub contents: Option<ArchiveStatus>,
+}
+
+/// What became of the last WAL when a primary stopped with no successor. It is kept beside the leader record,
+/// since the pod and its report go.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FinalArchive {
+    pub version: u32,
+    pub system: SystemId,
+    pub primary: Member,
+    pub timeline: Timeline,
+    /// Without a problem, every commit is in the repository.
+    pub report: ArchiveReport,
+}
+
+impl FinalArchive {
+    /// In the leader record's ConfigMap.
+    pub const KEY: &str = "archive";
+
+    /// The report, unless another primary has led since. One that resumes on the same timeline removes the key.
+    pub fn read(text: &str, record: &Record) -> Option<ArchiveReport> {
+        let Self { version, system, primary, timeline, report } = serde_json::from_str(text).ok()?;
+        let is_last = (Some(system), Some(primary), timeline)
+            == (record.system, record.last_primary(), record.timeline);
+        (version <= FORMAT && is_last).then_some(report)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ pub const ARCHIVE_TIMEOUT_SECONDS: std::ops::RangeInclusive<i32> = 1..=86_400;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupSettings {
-    /// Where WAL, backups and dumps go. WAL is archived from the moment that it is set.
+    /// Where WAL, backups and dumps go. Once it is set, WAL is archived and a base backup is taken.
     pub repository: Repository,
 
     /// When to take a physical backup: five-field cron in UTC, such as "0 2 * * *". The first is taken at once.
@@ -185,6 +185,7 @@ pub struct VolumeRepository {
     printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".spec.cluster"}"#,
     printcolumn = r#"{"name":"Method","type":"string","jsonPath":".status.method"}"#,
     printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Verified","type":"string","jsonPath":".status.conditions[?(@.type==\"Verified\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.message"}"#
 )]
@@ -269,6 +270,11 @@ pub struct ArchiveStatus {
     /// The earliest point from which every later one can be restored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earliest_restore_time: Option<Time>,
+
+    /// Every time from `earliestRestoreTime` to this one can be restored. It stands still while a healthy
+    /// cluster is busy or idle, so later times usually can be too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latest_restore_time: Option<Time>,
 
     /// The newest complete backup or dump.
     #[serde(default, skip_serializing_if = "Option::is_none")]

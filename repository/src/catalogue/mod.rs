@@ -17,7 +17,7 @@ use pgkeel_protocol::{History, Timeline};
 pub use plan::{Plan, Replay};
 pub use retention::Pruning;
 
-use crate::{ArchiveInfo, ArchiveName, BackupId, BackupInfo, Error, Segment, Verified};
+use crate::{ArchiveInfo, ArchiveName, BackupId, BackupInfo, Error, Segment, Verified, Watermark};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Catalogue {
@@ -32,6 +32,9 @@ pub struct Catalogue {
     pub histories: BTreeMap<Timeline, History>,
     /// With the time at which each was stored.
     pub segments: BTreeMap<Segment, Timestamp>,
+    /// The last of `segments`, if the archive has only the part that was written before the primary stopped.
+    pub partial_segment: Option<Segment>,
+    pub watermark: Option<Watermark>,
     pub leftovers: Vec<Leftover>,
 }
 
@@ -45,6 +48,8 @@ impl Catalogue {
             unreadable: BTreeMap::new(),
             histories: BTreeMap::new(),
             segments: BTreeMap::new(),
+            partial_segment: None,
+            watermark: None,
             leftovers: Vec::new(),
         }
     }
@@ -69,7 +74,7 @@ pub struct Partial {
     pub modified: Timestamp,
 }
 
-/// An unfinished file in the WAL folder of a volume.
+/// An unfinished file in the WAL folder of a volume, or a partial segment that later WAL has replaced.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Leftover {
     pub name: String,

@@ -11,7 +11,7 @@ use pgkeel_common::{
 use pgkeel_protocol::{History, Lsn, Position, Timeline};
 
 use super::{Backup, Catalogue, Replay};
-use crate::{Error, Result, Segment, Span, WalFile, wal::walk};
+use crate::{Error, Result, Segment, Span, WalFile, Watermark, wal::walk};
 
 impl Span {
     pub(super) fn lies_on(&self, history: &History) -> bool {
@@ -32,6 +32,7 @@ impl Catalogue {
             earliest_restore_time: self
                 .earliest()
                 .map(|(backup, _)| Time(second_after(backup.info.end_time))),
+            latest_restore_time: self.latest().map(Time),
             last_backup: self.backups.last().map(stored),
             last_verified_backup: self
                 .backups
@@ -39,6 +40,19 @@ impl Catalogue {
                 .rfind(|backup| backup.was_found(Outcome::Sound))
                 .map(stored),
         }
+    }
+
+    /// The whole second up to which every time after the earliest can be restored.
+    fn latest(&self) -> Option<Timestamp> {
+        let (backup, span) = self.earliest()?;
+        let watermark = self.watermark_within(&self.replay(self.newest_history().ok()?, span))?;
+        Some(second_before(watermark.time)).filter(|latest| *latest >= backup.info.end_time)
+    }
+
+    /// The watermark, if `replay` holds all the WAL that it speaks of.
+    pub(super) fn watermark_within(&self, replay: &Replay) -> Option<Watermark> {
+        self.watermark
+            .filter(|it| replay.history.includes(it.position) && it.position.lsn <= self.end_lsn(replay))
     }
 
     /// Whether there are physical backups, and the WAL carries none of them to the latest point. Findings do
@@ -86,7 +100,10 @@ impl Catalogue {
     }
 
     pub(super) fn stretch(&self, backup: &Backup, span: &Span, replay: &Replay) -> String {
-        let (from, to) = (second_after(backup.info.end_time), second_before(self.end_time(backup, replay)));
+        let exact = self.watermark_within(replay).filter(|it| it.position.lsn == self.end_lsn(replay));
+        let to = exact.map_or_else(|| self.end_time(backup, replay), |watermark| watermark.time);
+        let from = second_after(backup.info.end_time);
+        let to = second_before(to).max(from);
         format!("from {from} (LSN {}) to {to} (LSN {})", span.end_lsn, self.end_lsn(replay))
     }
 

@@ -10,7 +10,7 @@ use super::{Backup, Catalogue, Leftover, Partial};
 use crate::{
     Archive, BackupId, Error, Result, WalFile,
     error::unless_damaged,
-    names::{BACKUP_JSON, VERIFIED_JSON},
+    names::{BACKUP_JSON, PARTIAL, VERIFIED_JSON},
     parse_history,
 };
 
@@ -27,7 +27,8 @@ impl Archive {
     /// It lists every segment, so it takes longer as the archive grows.
     pub async fn catalogue(&self) -> Result<Catalogue> {
         let mut catalogue = Catalogue::empty(self.name.clone(), self.info().await?);
-        // A backup is finished after its WAL is stored, so in this order we see the WAL of each that we see.
+        // The watermark and each backup are written after their WAL, so in this order we see that WAL too.
+        catalogue.watermark = self.watermark().await?;
         self.read_backups(&mut catalogue).await?;
         self.read_wal(&mut catalogue).await?;
         Ok(catalogue)
@@ -73,14 +74,15 @@ impl Archive {
     }
 
     async fn read_wal(&self, catalogue: &mut Catalogue) -> Result<()> {
-        let mut reads = Vec::new();
+        let (mut reads, mut partials) = (Vec::new(), BTreeMap::new());
         for entry in self.store.list(&self.name.wal_folder()).await? {
-            let Some((Ok(file), rest)) =
-                entry.path.split_once(".zst").map(|(file, rest)| (file.parse(), rest))
-            else {
-                continue;
-            };
+            let Some((stem, rest)) = entry.path.split_once(".zst") else { continue };
+            let partial = stem.strip_suffix(PARTIAL);
+            let Ok(file) = partial.unwrap_or(stem).parse() else { continue };
             match (file, rest) {
+                (WalFile::Segment(segment), "") if partial.is_some() => {
+                    partials.insert(segment, Leftover { name: entry.path, modified: entry.modified });
+                }
                 (WalFile::Segment(segment), "") => drop(catalogue.segments.insert(segment, entry.modified)),
                 (WalFile::History(timeline), "") => reads.push(self.read_history(timeline)),
                 _ if rest.strip_prefix('#').is_some_and(|number| number.parse::<u32>().is_ok()) => {
@@ -89,6 +91,14 @@ impl Archive {
                 _ => {}
             }
         }
+        // Anywhere but at the very end, a partial segment would hide a WAL gap.
+        let newest = catalogue.segments.keys().next_back().copied();
+        if let Some(last) = partials.last_entry().filter(|last| Some(*last.key()) > newest) {
+            let (segment, file) = last.remove_entry();
+            catalogue.segments.insert(segment, file.modified);
+            catalogue.partial_segment = Some(segment);
+        }
+        catalogue.leftovers.extend(partials.into_values());
         let mut reads = stream::iter(reads).buffered(READS_AT_ONCE);
         while let Some(read) = reads.next().await {
             catalogue.histories.extend(read?.map(|history| (history.current, history)));

@@ -3,6 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
+use pgkeel_common::agent::backup::RETENTION_FAILED;
 use pgkeel_protocol::{History, Lsn, Position};
 use pgkeel_repository::{Archive, Backup, BackupId, Catalogue, Error, Repository, Segment, segments_between};
 use tokio::time::{Instant, sleep};
@@ -102,7 +103,7 @@ impl Reign<'_> {
         let pruning = catalogue.pruning(Timestamp::now(), window, running.as_ref());
         if !pruning.is_empty() {
             tracing::info!(backups = ?pruning.backups, segments = pruning.segments.len(), "applying retention");
-            let explain = |error| Trouble::from(error).during("retention fails").because("RetentionFailed");
+            let explain = |error| Trouble::from(error).during("retention fails").because(RETENTION_FAILED);
             outcome = outcome.and(archive.prune(&pruning).await.map_err(explain));
             (catalogue, archived) = self.read(&archive).await?;
         }
@@ -116,11 +117,15 @@ impl Reign<'_> {
     /// Also returns how far the catalogue should have all the WAL.
     async fn read(&self, archive: &Archive) -> Result<(Catalogue, Lsn), Trouble> {
         let archived = self.until(|state| state.archived).await;
-        let catalogue = match archive.catalogue().await {
+        let mut catalogue = match archive.catalogue().await {
             // Someone has emptied the repository.
             Err(Error::Missing { .. }) => self.open().await?.catalogue().await?,
             catalogue => catalogue?,
         };
+        // A primary that runs owes the archive the whole segment.
+        if let Some(partial) = catalogue.partial_segment.take() {
+            catalogue.segments.remove(&partial);
+        }
         let (name, ours) = (archive.name(), self.history.current);
         let refusal = match catalogue.histories.keys().next_back() {
             _ if catalogue.info.system_id != self.identity.info.system_id => {

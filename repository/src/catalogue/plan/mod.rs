@@ -18,6 +18,10 @@ pub struct Plan {
     pub replay: Option<Replay>,
     /// What can be reached, in words, for when recovery ends short of its target.
     pub range: String,
+    /// The WAL holds every commit up to the target time, so recovery need not meet a later one.
+    pub covers_target: bool,
+    /// The archive's partial segment, within which recovery is meant to end.
+    pub partial_segment: Option<Segment>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,6 +85,8 @@ impl Catalogue {
             backup: backup.info.clone(),
             replay,
             range,
+            covers_target: false,
+            partial_segment: self.partial_segment,
         };
         let Some(span) = &backup.info.wal else {
             return match target {
@@ -94,9 +100,14 @@ impl Catalogue {
             None => self.range(),
         };
         let is_consistent = self.end_lsn(&replay) >= span.end_lsn;
+        let watermark = self.watermark_within(&replay);
+        let covers_target =
+            matches!(target, Target::Time(time) if watermark.is_some_and(|it| *time <= it.time));
         let (is_early, is_late) = match target {
             Target::Latest => (false, replay.hole.is_some()),
-            Target::Time(time) => (*time < backup.info.end_time, *time > self.end_time(backup, &replay)),
+            Target::Time(time) => {
+                (*time < backup.info.end_time, !covers_target && *time > self.end_time(backup, &replay))
+            }
             Target::Lsn(lsn) => (*lsn < span.end_lsn, *lsn >= self.end_lsn(&replay)),
             // Only recovery can find it.
             Target::Name(_) => (false, false),
@@ -116,7 +127,7 @@ impl Catalogue {
                 Err(Error::Hole { segment, target, way_out })
             }
             _ if is_early || is_late => Err(Error::OutOfRange { target, range }),
-            _ => Ok(plan(Some(replay), range)),
+            _ => Ok(Plan { covers_target, ..plan(Some(replay), range) }),
         }
     }
 

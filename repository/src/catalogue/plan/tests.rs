@@ -1,6 +1,7 @@
-use pgkeel_protocol::Timeline;
+use pgkeel_protocol::{Position, Timeline};
 
 use super::{super::example::*, *};
+use crate::Watermark;
 
 fn chosen(catalogue: &Catalogue, target: &Target) -> String {
     catalogue.plan(None, target).unwrap().backup.id.to_string()
@@ -123,4 +124,26 @@ fn two_lives_of_a_cluster_are_told_apart_by_a_time_or_a_backup_only() {
 fn a_time_does_not_choose_between_different_clusters() {
     let both = [steady(), archive_of("blog", 2).wal(1, 20..=22).backup("z", 1, 20)];
     assert!(matches!(Plan::choose(&both, None, &Target::Time(hour(21))), Err(Error::Ambiguous { .. })));
+}
+
+#[test]
+fn a_watermark_extends_the_range_only_if_its_wal_is_there() {
+    let marked = |mut catalogue: Catalogue, timeline, number| {
+        let position = Position { timeline: Timeline(timeline), lsn: at(number, 0) };
+        catalogue.watermark = Some(Watermark { version: 1, time: hour(50), position, expires: None });
+        catalogue
+    };
+    let idle = marked(steady(), 1, 10);
+    assert_eq!(idle.status().latest_restore_time.unwrap().0, hour(50));
+    assert!(idle.plan(None, &Target::Time(hour(50))).unwrap().covers_target);
+    let refusal = idle.plan(None, &Target::Time(during(50))).unwrap_err().to_string();
+    assert!(refusal.contains(&format!("to {}", hour(50))), "{refusal}");
+
+    let mut gap = idle;
+    gap.segments.remove(&segment(1, 7));
+    let (cut_short, deposed) = (marked(steady(), 1, 11), marked(branched(), 1, 6));
+    for catalogue in [gap, cut_short, deposed] {
+        assert_eq!(catalogue.status().latest_restore_time, None);
+        assert!(catalogue.plan(None, &Target::Time(hour(50))).is_err());
+    }
 }
