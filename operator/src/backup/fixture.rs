@@ -59,3 +59,9 @@ pub fn complete(name: &str, stored: Stored) -> PgBackup {
     finish(&mut backup, &stored.archive, NOW);
     backup
 }
+
+pub fn failed(name: &str, now: Timestamp) -> PgBackup {
+    let mut backup = backup(name, Method::Physical, now);
+    note(&mut backup, |journal| journal.end = Some(End::failed(now, "BackupFailed", "No room.")));
+    backup
+}

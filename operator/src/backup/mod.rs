@@ -7,6 +7,7 @@ mod attempt;
 mod decide;
 #[cfg(test)]
 pub mod fixture;
+pub mod history;
 mod journal;
 mod observe;
 mod scene;

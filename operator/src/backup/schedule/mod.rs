@@ -1,4 +1,5 @@
-//! Creates the PgBackups that a cluster's schedules ask for, and deletes the old ones.
+//! Creates the PgBackups that a cluster's schedules ask for, and a base backup whenever nothing can be restored.
+//! It deletes the old ones.
 //!
 //! The PgBackups are the only memory. They have no owner, so that a restore can name one after the cluster has gone.
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
+use pgkeel_common::agent::backup::{ARCHIVE_LAGGING, Outcome, RETENTION_FAILED};
 use pgkeel_common::api::{BackupSettings, Method, PgBackup};
 use pgkeel_common::names::CLUSTER_LABEL;
 use serde_json::json;
@@ -25,9 +26,11 @@ const EXTRA: &str = "extra";
 const UID_LABEL: &str = "pgkeel.dev/cluster-uid";
 
 const METHODS: [Method; 2] = [Method::Physical, Method::Dump];
-/// Between two extra backups. It doubles with each one that follows another.
+/// After an extra backup that did not help. It doubles with each further one.
 const EXTRA_PAUSE: SignedDuration = SignedDuration::from_mins(10);
 const MOST_DOUBLINGS: usize = 7;
+/// More extra backups than this in a day count as not helping, even if each is complete.
+const EXTRAS_A_DAY: usize = 3;
 /// For the end of that pause, and of the window. It reads only the cache.
 const AT_REST: Duration = Duration::from_secs(60);
 
@@ -80,15 +83,18 @@ fn due(calendar: &Calendar, method: Method, series: &Series, now: Timestamp) -> 
     let (cluster, mut due) = (&calendar.cluster, Vec::new());
     let writes = calendar.fleet.serving().is_some() && !calendar.fleet.follows();
     let idle = writes && series.iter().all(|(_, journal)| journal.end.is_some());
-    let Some(schedule) = calendar.settings.schedule_of(method).filter(|_| idle) else { return due };
+    if !idle {
+        return due;
+    }
+    let schedule = calendar.settings.schedule_of(method);
     let newest = series.first().map(|(backup, _)| backup);
     let physical = method == Method::Physical;
 
-    if physical && newest.is_none() {
+    if physical && newest.is_none() && (schedule.is_some() || lacks_base(calendar)) {
         due.push((FIRST, format!("{cluster}-{FIRST}-{}", mark(json!(calendar.uid)))));
     }
     let last = newest.and_then(|backup| backup.creation_timestamp()).map_or(calendar.created, |time| time.0);
-    if let Some(turn) = schedule.last_by(now).filter(|turn| *turn > last) {
+    if let Some(turn) = schedule.and_then(|schedule| schedule.last_by(now)).filter(|turn| *turn > last) {
         let kind = if physical { "physical" } else { "dump" };
         due.push((TURN, format!("{cluster}-{kind}-{}", turn.strftime("%Y%m%d-%H%M"))));
     }
@@ -101,7 +107,11 @@ fn due(calendar: &Calendar, method: Method, series: &Series, now: Timestamp) -> 
 /// Whether the present cannot be restored, and a new physical backup would mend that.
 fn lacks_base(calendar: &Calendar) -> bool {
     let report = calendar.fleet.serving().and_then(|primary| primary.report.as_ref()?.archive.as_ref());
-    let Some(report) = report.filter(|report| report.problem.is_none()) else { return false };
+    let Some(report) = report else { return false };
+    // With any other problem the repository would not take the backup.
+    if report.problem.as_ref().is_some_and(|it| ![ARCHIVE_LAGGING, RETENTION_FAILED].contains(&&*it.reason)) {
+        return false;
+    }
     let Some(contents) = &report.contents else { return false };
     // The primary's word lags, and says nothing of a backup that it has not seen. Ids sort by time.
     let seen = contents.last_backup.as_ref().map(|last| &last.id);
@@ -123,8 +133,12 @@ fn is_extra(backup: &PgBackup) -> bool {
 
 /// Extra backups that do not help become ever rarer.
 fn has_paused(series: &Series, now: Timestamp) -> bool {
-    let in_a_row = series.iter().take_while(|(backup, _)| is_extra(backup)).count();
-    let Some(doublings) = in_a_row.checked_sub(1) else { return true };
+    let extras = || series.iter().take_while(|(backup, _)| is_extra(backup)).map(|(_, journal)| journal);
+    let failed =
+        extras().take_while(|it| !it.is_complete() || it.outcome() == Some(Outcome::Damaged)).count();
+    let ends = extras().filter_map(|journal| journal.end.as_ref());
+    let today = ends.filter(|end| now.duration_since(end.at.0).as_hours() < 24).count();
+    let Some(doublings) = failed.max(today.saturating_sub(EXTRAS_A_DAY)).checked_sub(1) else { return true };
     let pause = EXTRA_PAUSE.saturating_mul(1 << doublings.min(MOST_DOUBLINGS));
     let end = series.first().and_then(|(_, journal)| journal.end.as_ref());
     end.is_some_and(|end| now.duration_since(end.at.0) >= pause)

@@ -172,6 +172,37 @@ fn a_broken_archive_gets_one_extra_backup_once_archiving_works() {
 }
 
 #[test]
+fn without_a_schedule_a_base_backup_is_taken_at_once_and_after_each_wal_gap() {
+    let mut clock = Clock::new(json!({}));
+    clock.primary_says(false);
+    assert!(clock.after(0).starts_with("shop-first-"));
+    for _ in 0..4 {
+        clock.finish();
+        clock.primary_says(false);
+        assert_eq!(clock.after(10), "");
+        clock.primary_says(true);
+        assert!(clock.after(10).starts_with("shop-extra-"));
+    }
+    clock.finish();
+    clock.primary_says(true);
+    assert_eq!(clock.after(599), "", "so many do not help");
+    assert!(clock.after(1).starts_with("shop-extra-"));
+}
+
+#[test]
+fn without_a_schedule_a_backup_by_hand_will_do_and_a_slow_link_is_no_reason_to_have_none() {
+    let mut clock = Clock::new(json!({}));
+    clock.primary_says(false).problem =
+        Some(Problem { reason: "ArchiveLagging".into(), message: "late".into() });
+    assert!(clock.clone().after(0).starts_with("shop-first-"));
+    clock.calendar.backups.push(fixture::backup("manual", Method::Physical, NOW));
+    assert_eq!(clock.after(10), "");
+    clock.finish();
+    clock.primary_says(false);
+    assert_eq!(clock.after(10), "");
+}
+
+#[test]
 fn a_failed_first_backup_is_made_up_for_ever_more_rarely() {
     let mut clock = Clock::new(yearly());
     clock.primary_says(false);

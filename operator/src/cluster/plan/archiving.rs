@@ -2,15 +2,25 @@
 
 use std::fmt;
 
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
 use pgkeel_common::agent::backup::{Archiving, Location};
-use pgkeel_common::api::{PgClusterSpec, Repository};
+use pgkeel_common::api::{Method, PgClusterSpec, Repository};
+use serde_json::json;
 
-use super::restore;
+use super::{Action, Plan, restore};
 use crate::api::Kind;
-use crate::backup;
+use crate::backup::{self, history, history::State};
 use crate::cluster::render::mounts::Mounts;
+use crate::cluster::render::{Object, digest};
 use crate::cluster::repository::locate;
 use crate::cluster::world::World;
+
+/// An older backup is taken again before an upgrade.
+const RECENT: SignedDuration = SignedDuration::from_hours(1);
+/// After a backup for an upgrade has failed. It doubles with each further one, up to about five hours.
+const RETRY_PAUSE: SignedDuration = SignedDuration::from_secs(20);
+const MOST_DOUBLINGS: u32 = 10;
 
 /// Why the agents cannot be given a repository.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,6 +70,43 @@ pub fn decide(world: &World, spec: &PgClusterSpec) -> Option<Archiving> {
         window_seconds: settings.window().map(|window| window.seconds()),
         order: backup::order(&world.backups, &settings.repository),
     })
+}
+
+/// Asks for a base backup before an upgrade to the major `to`, since a restore is the only way back from that.
+/// Returns what the upgrade still waits for, in a sentence.
+pub fn back_up_for_upgrade(
+    world: &World,
+    spec: &PgClusterSpec,
+    to: u32,
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Option<String> {
+    let (repository, system) =
+        (&spec.backup.as_ref()?.repository, world.fleet.record.as_ref().map(|it| it.system));
+    let (mut failure, mut failures) = (None, 0);
+    // Each try has the next name, so that a repeat creates nothing twice.
+    for number in 0..=world.backups.len() {
+        let mark: String =
+            digest(&json!([world.cluster.uid(), system, repository, number])).chars().take(8).collect();
+        let name = format!("{}-before-{to}-{mark}", world.name());
+        let running = format!("PgBackup {name} is being taken.");
+        match world.backups.iter().find(|backup| backup.name_any() == name).map(history::state) {
+            Some(State::Open) => return Some(running),
+            Some(State::Complete { at }) if now.duration_since(at) < RECENT => return None,
+            Some(State::Complete { .. }) => (failure, failures) = (None, 0),
+            Some(State::Useless { at, why }) => {
+                let pause = RETRY_PAUSE.saturating_mul(1 << failures.min(MOST_DOUBLINGS));
+                (failure, failures) = ((now.duration_since(at) < pause).then_some(why), failures + 1);
+            }
+            None if failure.is_some() => break,
+            None => {
+                let fields = json!({"spec": {"cluster": world.name(), "method": Method::Physical}});
+                plan.push(Action::Create(Object::kept(world, Kind::PgBackup, &name, fields)), None);
+                return Some(running);
+            }
+        }
+    }
+    failure.map(|why| format!("{why} It is tried again later, or when the failed PgBackups are deleted."))
 }
 
 /// A claim that is gone or going is left out, because no pod could start with it.

@@ -1,11 +1,13 @@
 //! What the agents say of the archive, and of a restore.
 
-use pgkeel_common::agent::backup::{ArchiveReport, Location, RESTORE_FAILED};
+use pgkeel_common::agent::backup::{ArchiveReport, FinalArchive, Location, RESTORE_FAILED};
 use pgkeel_common::api::{ArchiveStatus, PgClusterSpec, StoredBackup};
 use pgkeel_common::conditions::{ARCHIVE_BROKEN, HIBERNATED, STANDBY, bounded};
 
 use super::readiness::{Course, Readiness, because, under_way, waiting};
 use super::{Finding, standby};
+use crate::api::Kind;
+use crate::backup::history;
 use crate::cluster::fleet::Instance;
 use crate::cluster::plan::archiving::{Lack, reach};
 use crate::cluster::plan::{Plan, Wait, restore};
@@ -13,15 +15,18 @@ use crate::cluster::world::World;
 
 /// The reason of `Archiving` whose cure no watch reports.
 pub const CLAIM_MISSING: &str = "ClaimMissing";
+const NO_BASE_BACKUP: &str = "NoBaseBackup";
 /// The reasons for which `Archiving` is false although nothing is wrong with the repository.
-pub const NO_FAULT: [&str; 6] = [HIBERNATED, "Mounting", "NoPrimary", "Promoting", STANDBY, "Starting"];
+pub const NO_FAULT: [&str; 7] =
+    [HIBERNATED, "Mounting", NO_BASE_BACKUP, "NoPrimary", "Promoting", STANDBY, "Starting"];
 
 /// `None` without `spec.backup`.
 pub fn archiving(world: &World, plan: &Plan) -> Option<Finding> {
     let spec = plan.spec.as_ref()?;
     let settings = spec.backup.as_ref()?;
     if plan.count == 0 {
-        return Some(Finding::no(HIBERNATED, "spec.replicas is 0, so no WAL is written or sent."));
+        let asleep = || Finding::no(HIBERNATED, "spec.replicas is 0, so no WAL is written or sent.");
+        return Some(unarchived(world, spec).unwrap_or_else(asleep));
     }
     if let Some(finding) = standby::read_only(world, plan) {
         return Some(finding);
@@ -45,17 +50,26 @@ pub fn archiving(world: &World, plan: &Plan) -> Option<Finding> {
     };
     let name = &primary.name;
     Some(match report(primary, &location) {
-        None => Finding::no("Starting", format!("{name} has not tried the repository yet.")),
+        None => Finding::no("Starting", format!("{name} has not archived to this repository yet.")),
         Some(ArchiveReport { problem: Some(problem), .. }) => {
             Finding::no(&problem.reason, format!("{name}: {}", problem.message))
         }
-        Some(ArchiveReport { broken: true, .. }) => {
-            let cure =
-                if settings.schedule.is_some() { "The operator takes one" } else { "Create a PgBackup" };
-            let message = format!(
-                "The archive lacks some WAL, and no restore gets past that without a new physical backup. {cure}."
-            );
-            Finding::no(ARCHIVE_BROKEN, message)
+        Some(ArchiveReport { broken: true, .. }) => Finding::no(
+            ARCHIVE_BROKEN,
+            format!(
+                "The archive has a WAL gap, and no restore gets past that without a new base backup. {}",
+                next_backup(world)
+            ),
+        ),
+        Some(report) if report.contents.as_ref().is_none_or(|it| it.earliest_restore_time.is_none()) => {
+            let has_failed = history::last_failure(&world.backups).is_some();
+            Finding::no(
+                if has_failed { "BaseBackupFailed" } else { NO_BASE_BACKUP },
+                format!(
+                    "WAL is archived, but restores nothing without a base backup. {}",
+                    next_backup(world)
+                ),
+            )
         }
         Some(_) => {
             let seconds = settings.archive_timeout_seconds();
@@ -67,6 +81,54 @@ pub fn archiving(world: &World, plan: &Plan) -> Option<Finding> {
     })
 }
 
+fn next_backup(world: &World) -> String {
+    match history::last_failure(&world.backups) {
+        Some(why) => format!("The operator tries again, or create a PgBackup yourself. {why}"),
+        None if world.cluster.spec.paused => "The operator takes one once spec.paused is false.".to_owned(),
+        None => "The operator takes one.".to_owned(),
+    }
+}
+
+/// Whether `Archiving` is false for a fault.
+pub fn is_failing(world: &World, plan: &Plan) -> bool {
+    archiving(world, plan).is_some_and(|finding| !finding.holds && !NO_FAULT.contains(&&*finding.reason))
+}
+
+/// The message of `Ready` once every instance has stopped.
+pub fn hibernated(world: &World, plan: &Plan) -> String {
+    let lack = plan.spec.as_ref().and_then(|spec| unarchived(world, spec));
+    let lack = lack.map(|lack| format!(" {}", lack.message)).unwrap_or_default();
+    format!("Every instance has stopped, and the data is kept.{lack}")
+}
+
+/// Says so if a hibernated cluster has commits that its repository may not restore.
+fn unarchived(world: &World, spec: &PgClusterSpec) -> Option<Finding> {
+    let fleet = &world.fleet;
+    let has_stopped = spec.replicas == 0 && fleet.instances.is_empty();
+    let has_led = !fleet.follows() && fleet.record.as_ref().is_some_and(|it| it.last_primary().is_some());
+    if spec.backup.is_none() || !has_stopped || !has_led {
+        return None;
+    }
+    let lack = match final_report(world) {
+        None => "The last WAL may not be archived: the primary did not confirm it".to_owned(),
+        Some(ArchiveReport { problem: Some(problem), .. }) => {
+            format!("The last WAL is not archived: {}", problem.message.trim_end_matches('.'))
+        }
+        Some(ArchiveReport { contents: Some(ArchiveStatus { earliest_restore_time: None, .. }), .. }) => {
+            "The last WAL is archived, but no base backup leads to it".to_owned()
+        }
+        Some(_) => return None,
+    };
+    let message = format!("{lack}. Keep the PVCs, or wake the cluster until Archiving is true.");
+    Some(Finding::no("WalNotArchived", message))
+}
+
+/// What the last primary said after it had stopped.
+fn final_report(world: &World) -> Option<ArchiveReport> {
+    let map = world.ours(Kind::ConfigMap, &world.names().leader_record())?;
+    FinalArchive::read(map.data["data"][FinalArchive::KEY].as_str()?, world.fleet.record.as_ref()?)
+}
+
 /// A report that is about an earlier repository says nothing of this one.
 fn report<'a>(instance: &'a Instance, location: &Location) -> Option<&'a ArchiveReport> {
     let report = instance.report.as_ref()?.archive.as_ref()?;
@@ -76,12 +138,16 @@ fn report<'a>(instance: &'a Instance, location: &Location) -> Option<&'a Archive
 /// What the record's primary last saw in the repository. It comes from inside a pod, so it is bounded.
 pub fn contents(world: &World, spec: &PgClusterSpec) -> Option<ArchiveStatus> {
     let location = reach(world, spec, &spec.backup.as_ref()?.repository).ok()?;
-    let primary = world.fleet.instances.get(&world.fleet.leader()?)?;
-    let seen = report(primary, &location)?.contents.clone()?;
+    let seen = if world.fleet.instances.is_empty() {
+        final_report(world).filter(|report| report.location == Some(location.fingerprint()))?.contents?
+    } else {
+        report(world.fleet.instances.get(&world.fleet.leader()?)?, &location)?.contents.clone()?
+    };
     let backup = |it: StoredBackup| StoredBackup { id: bounded(&it.id), name: bounded(&it.name), ..it };
     Some(ArchiveStatus {
         archive: bounded(&seen.archive),
         earliest_restore_time: seen.earliest_restore_time,
+        latest_restore_time: seen.latest_restore_time,
         last_backup: seen.last_backup.map(backup),
         last_verified_backup: seen.last_verified_backup.map(backup),
     })

@@ -3,17 +3,19 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::jiff::SignedDuration;
 use pgkeel_common::agent::Problem;
-use pgkeel_common::agent::backup::{ArchiveReport, Archiving, Bucket, Location};
-use pgkeel_common::api::ArchiveStatus;
+use pgkeel_common::agent::backup::{ArchiveReport, Archiving, Bucket, FinalArchive, Location};
+use pgkeel_common::api::{ArchiveStatus, Method};
 use pgkeel_common::conditions::{self, ARCHIVING, READY};
 use serde_json::{Value, json};
 
 use super::{assert_says, condition};
 use crate::api::Kind;
-use crate::backup::fixture::running;
+use crate::backup::Stored;
+use crate::backup::fixture::{complete, failed, running};
 use crate::cluster::fixture::Sim;
 use crate::cluster::notices;
-use crate::cluster::plan::Answer;
+use crate::cluster::plan::archiving::back_up_for_upgrade;
+use crate::cluster::plan::{Answer, Plan};
 
 const ROLLOUT: [&str; 3] = ["shop-2", "shop-1", "shop-0"];
 
@@ -57,7 +59,12 @@ fn archiving() -> Sim {
     give_keys(&mut sim);
     sim.converge();
     let location = Some(told(&sim).location.fingerprint());
-    let contents = Some(ArchiveStatus { archive: "ns.shop.1".into(), ..ArchiveStatus::default() });
+    let earliest_restore_time = Some(conditions::time(sim.now));
+    let contents = Some(ArchiveStatus {
+        archive: "ns.shop.1".into(),
+        earliest_restore_time,
+        ..ArchiveStatus::default()
+    });
     sim.report(0).archive = Some(ArchiveReport { location, contents, ..ArchiveReport::default() });
     sim
 }
@@ -188,6 +195,7 @@ fn trouble_with_the_archive_is_told_each_time_and_leaves_the_cluster_ready() {
     assert_ne!(events[0].occasion, events[2].occasion);
     assert_says(&sim, ARCHIVING, "False RepositoryDown: shop-0: cannot connect");
     assert_says(&sim, READY, "True");
+    assert_eq!(sim.status().phase.as_deref(), Some("NotArchiving"));
 
     archive(&mut sim).problem = None;
     archive(&mut sim).broken = true;
@@ -208,5 +216,77 @@ fn a_report_counts_only_for_its_own_repository_and_from_a_primary_that_serves() 
     let mut asleep = archiving();
     asleep.edit(json!({"replicas": 0}));
     asleep.converge();
-    assert_says(&asleep, ARCHIVING, "False Hibernated");
+    assert_says(&asleep, ARCHIVING, "False WalNotArchived: The last WAL may not be archived");
+}
+
+#[test]
+fn archiving_is_not_true_while_nothing_can_be_restored() {
+    let mut sim = archiving();
+    archive(&mut sim).contents.as_mut().unwrap().earliest_restore_time = None;
+    assert_says(&sim, ARCHIVING, "False NoBaseBackup");
+    assert_eq!(sim.status().phase.as_deref(), Some("Ready"));
+
+    sim.world.backups = vec![failed("first", sim.now)];
+    assert_says(&sim, ARCHIVING, "False BaseBackupFailed");
+    assert!(condition(&sim, ARCHIVING).ends_with("PgBackup first has failed: No room."));
+    assert_eq!(sim.status().phase.as_deref(), Some("NotArchiving"));
+}
+
+#[test]
+fn a_hibernated_cluster_says_whether_its_last_wal_is_archived() {
+    let mut sim = archiving();
+    let report = archive(&mut sim).clone();
+    sim.edit(json!({"replicas": 0}));
+    sim.converge();
+    let record = sim.world.fleet.record.clone().unwrap();
+    let (system, primary) = (record.system.unwrap(), record.last_primary().unwrap());
+    let archived = FinalArchive { version: 1, system, primary, timeline: record.timeline, report };
+    let mut says = |note: &FinalArchive| {
+        sim.tamper(Kind::ConfigMap, "shop-leader", json!({"data": {"archive": json!(note).to_string()}}));
+        assert_says(&sim, READY, "True Hibernated");
+        (condition(&sim, ARCHIVING), condition(&sim, READY), sim.status().backup)
+    };
+    let (archiving, _, contents) = says(&archived);
+    assert!(archiving.starts_with("False Hibernated") && contents == archived.report.contents, "{archiving}");
+
+    let (mut refused, mut earlier, mut baseless) = (archived.clone(), archived.clone(), archived);
+    refused.report.problem = Some(Problem { reason: "RepositoryFull".into(), message: "it is full".into() });
+    earlier.timeline = record.timeline.plus(1);
+    baseless.report.contents = Some(ArchiveStatus::default());
+    for (note, words) in
+        [(refused, "not archived: it is full"), (earlier, "may not be"), (baseless, "no base")]
+    {
+        let (archiving, ready, _) = says(&note);
+        assert!(
+            archiving.starts_with("False WalNotArchived") && ready.contains(words),
+            "{archiving} {ready}"
+        );
+    }
+}
+
+#[test]
+fn an_upgrade_waits_for_a_recent_base_backup_and_a_failed_one_is_taken_again() {
+    let mut sim = archiving();
+    let repository = sim.world.cluster.spec.backup.clone().unwrap().repository;
+    // What it waits for, and the PgBackup that it creates.
+    let ask = |sim: &Sim| {
+        let mut plan = Plan::default();
+        let wait = back_up_for_upgrade(&sim.world, &sim.world.cluster.spec, 18, sim.now, &mut plan);
+        let created = plan.actions.pop().map(|step| step.action.to_string().replace("create PgBackup ", ""));
+        (wait, created)
+    };
+    let first = ask(&sim).1.unwrap();
+    sim.world.backups = vec![running(&first, &repository)];
+    assert_eq!(ask(&sim), (Some(format!("PgBackup {first} is being taken.")), None));
+    sim.world.backups = vec![failed(&first, sim.now)];
+    assert!(matches!(ask(&sim), (Some(wait), None) if wait.contains("has failed: No room.")));
+
+    sim.now += SignedDuration::from_secs(20);
+    let second = ask(&sim).1.unwrap();
+    let stored = Stored { repository, archive: "ns.shop.1".into(), id: "b".into(), method: Method::Physical };
+    sim.world.backups.push(complete(&second, stored));
+    assert_eq!(ask(&sim), (None, None));
+    sim.now += SignedDuration::from_hours(1);
+    assert!(ask(&sim).1.is_some_and(|third| third != first && third != second));
+    assert_eq!(ask(&Sim::healthy(json!({}))), (None, None));
 }

@@ -1,0 +1,73 @@
+//! What a cluster's PgBackups say of its physical backups, for its planner, its status and the plugin. Pure.
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use pgkeel_common::agent::backup::Outcome;
+use pgkeel_common::api::{Image, Method, PgBackup, Repository, Storage};
+
+use super::journal::{Journal, Stage};
+use super::method;
+use crate::task::{Journal as _, age};
+
+/// A complete physical backup, and what it takes to restore it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BaseBackup {
+    pub repository: Repository,
+    pub archive: String,
+    pub image: Image,
+    pub major: Option<u32>,
+    pub storage: Storage,
+    pub started: Timestamp,
+}
+
+impl BaseBackup {
+    pub fn of(backup: &PgBackup) -> Option<Self> {
+        let journal = Journal::of(backup);
+        let (origin, receipt) = (journal.origin?, journal.end?.result?);
+        let started = journal.attempts.last().filter(|_| method(backup) == Method::Physical)?.at.0;
+        Some(Self {
+            repository: origin.repository,
+            archive: receipt.archive,
+            image: origin.image,
+            major: origin.major,
+            storage: origin.storage,
+            started,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum State {
+    Open,
+    Complete {
+        at: Timestamp,
+    },
+    /// It has failed, or was found damaged. `why` is a sentence that names it.
+    Useless {
+        at: Timestamp,
+        why: String,
+    },
+}
+
+pub fn state(backup: &PgBackup) -> State {
+    let (journal, name) = (Journal::of(backup), backup.name_any());
+    let Some(end) = journal.end else { return State::Open };
+    match journal.verification.map(|verification| verification.stage) {
+        _ if !end.complete => {
+            State::Useless { at: end.at.0, why: format!("PgBackup {name} has failed: {}", end.message) }
+        }
+        Some(Stage::Ended { at, outcome: Outcome::Damaged, message, .. }) => {
+            State::Useless { at: at.0, why: format!("PgBackup {name} is damaged: {message}") }
+        }
+        _ => State::Complete { at: end.at.0 },
+    }
+}
+
+/// Why the last physical backup to end is of no use, if it is not.
+pub fn last_failure(backups: &[PgBackup]) -> Option<String> {
+    let physical = backups.iter().filter(|backup| method(backup) == Method::Physical);
+    match state(physical.filter(|backup| state(backup) != State::Open).max_by_key(|backup| age(*backup))?) {
+        State::Useless { why, .. } => Some(why),
+        State::Open | State::Complete { .. } => None,
+    }
+}
