@@ -3,13 +3,17 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use kube::ResourceExt;
+use k8s_openapi::jiff::Timestamp;
+use kube::{ResourceExt, api::ListParams};
 use pgkeel_common::{
-    api::{BackupRef, MAX_REPLICAS, PgBackup, PgCluster, Restore},
+    api::{BackupRef, MAX_REPLICAS, Major, PgBackup, PgCluster, Restore},
     conditions::{self, FAILED},
     names::CLUSTER_LABEL,
+    parameters::Catalogue,
     quantity::Quantity,
+    time,
 };
+use pgkeel_operator::BaseBackup;
 use serde_json::{Value, json};
 
 use crate::{
@@ -80,8 +84,8 @@ pub struct Args {
 
 pub async fn run(Args { request, dry_run, flags }: Args, global: &Global) -> Result<ExitCode> {
     let connection = global.connect().await?;
-    let source = source(&connection, &request).await?;
-    let mut copy = manifest(&request, source.as_ref())?;
+    let (source, base) = source(&connection, &request).await?;
+    let mut copy = manifest(&request, source.as_ref(), base.as_ref())?;
     copy.metadata.namespace = Some(connection.namespace.clone());
     ensure_unused(&connection, &request.name).await?;
     if dry_run {
@@ -92,10 +96,18 @@ pub async fn run(Args { request, dry_run, flags }: Args, global: &Global) -> Res
     flags.settle(&connection, copy).await
 }
 
-/// `None` if the PgBackup has outlived its cluster.
-async fn source(connection: &Connection, request: &Request) -> Result<Option<PgCluster>> {
+/// The cluster, unless the PgBackup has outlived it, and a backup that tells what it was like at the target.
+async fn source(
+    connection: &Connection,
+    request: &Request,
+) -> Result<(Option<PgCluster>, Option<BaseBackup>)> {
     let Some(name) = &request.backup else {
-        return Ok(Some(connection.cluster(request.from.as_deref().unwrap_or_default()).await?));
+        let cluster = connection.cluster(request.from.as_deref().unwrap_or_default()).await?;
+        let Some(time) = time_before_range(request, &cluster) else { return Ok((Some(cluster), None)) };
+        let all = connection.api::<PgBackup>().list(&ListParams::default()).await?.items;
+        let own = all.iter().filter(|backup| backup.spec.cluster == cluster.name_any());
+        let base = last_before(own.filter_map(BaseBackup::of), time);
+        return Ok((Some(cluster), base));
     };
     let found = if is_name(name) { connection.api::<PgBackup>().get_opt(name).await? } else { None };
     let backup = found.with_context(|| {
@@ -111,7 +123,20 @@ async fn source(connection: &Connection, request: &Request) -> Result<Option<PgC
         request.from.as_ref().is_none_or(|from| from == of),
         "--from: {name} is a backup of {of}. Leave out one"
     );
-    Ok(connection.api::<PgCluster>().get_opt(of).await?)
+    Ok((connection.api::<PgCluster>().get_opt(of).await?, BaseBackup::of(&backup)))
+}
+
+/// The target time, unless the source's present archive is known to reach back to it. An earlier one may: a major
+/// upgrade and a new repository each begin another.
+fn time_before_range(request: &Request, source: &PgCluster) -> Option<Timestamp> {
+    let time = time::instant(request.target_time.as_ref()?).ok()?;
+    let earliest = source.status.as_ref().and_then(|it| it.backup.as_ref()?.earliest_restore_time.as_ref());
+    earliest.is_none_or(|earliest| time < earliest.0).then_some(time)
+}
+
+/// Or else the first after it, since an archive keeps backups whose PgBackups are gone.
+fn last_before(backups: impl Iterator<Item = BaseBackup>, time: Timestamp) -> Option<BaseBackup> {
+    backups.min_by_key(|backup| (backup.started > time, backup.started.duration_since(time).abs()))
 }
 
 /// Over volumes that were left behind, the cluster would become Ready with their data, and not the backup's.
@@ -130,15 +155,22 @@ async fn ensure_unused(connection: &Connection, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn manifest(request: &Request, source: Option<&PgCluster>) -> Result<PgCluster> {
-    let mut spec = match source {
-        Some(source) => inherited(source, &request.name)?,
-        None => {
+fn manifest(request: &Request, source: Option<&PgCluster>, base: Option<&BaseBackup>) -> Result<PgCluster> {
+    let mut spec = match (source, base) {
+        (Some(source), _) => inherited(source, &request.name)?,
+        (None, Some(base)) => json!({"image": base.image, "storage": base.storage}),
+        (None, None) => {
             let described = request.image.is_some() && request.size.is_some();
             ensure!(described, "the backup's cluster is gone, so give the new one's --image and --size");
             json!({})
         }
     };
+    if let Some(base) = base
+        && let Some(major) = base.major.and_then(|major| Major::new(major.try_into().ok()?))
+        && source.is_none_or(|source| source.spec.major() != Some(major))
+    {
+        use_major(&mut spec, base, major);
+    }
     if let Some(replicas) = request.replicas {
         spec["replicas"] = json!(replicas);
     }
@@ -148,11 +180,20 @@ fn manifest(request: &Request, source: Option<&PgCluster>) -> Result<PgCluster> 
     if let Some(size) = &request.size {
         spec["storage"]["size"] = json!(size);
     }
-    spec["bootstrap"] = json!({"restore": restore(request, source)?});
+    spec["bootstrap"] = json!({"restore": restore(request, source, base)?});
     Ok(PgCluster::new(&request.name, serde_json::from_value(spec)?))
 }
 
-fn restore(request: &Request, source: Option<&PgCluster>) -> Result<Restore> {
+/// A physical backup restores only into its own major, which refuses the settings that later ones added.
+fn use_major(spec: &mut Value, base: &BaseBackup, major: Major) {
+    spec["image"] = json!(base.image);
+    spec["postgresVersion"] = json!(base.image.stated_major().is_none().then(|| major.get()));
+    if let Some(parameters) = spec.get_mut("parameters").and_then(Value::as_object_mut) {
+        parameters.retain(|name, _| name.contains('.') || Catalogue::of(major).get(name).is_some());
+    }
+}
+
+fn restore(request: &Request, source: Option<&PgCluster>, base: Option<&BaseBackup>) -> Result<Restore> {
     let mut restore = Restore {
         backup_ref: request.backup.clone().map(|name| BackupRef { name }),
         target_time: request.target_time.clone(),
@@ -162,12 +203,17 @@ fn restore(request: &Request, source: Option<&PgCluster>) -> Result<Restore> {
     };
     if let (None, Some(source)) = (&request.backup, source) {
         let (namespace, name) = (source.namespace().unwrap_or_default(), source.name_any());
-        let settings = source.spec.backup.as_ref();
-        let settings =
-            settings.with_context(|| format!("--from: {name} has no spec.backup to restore from"))?;
-        let seen = source.status.as_ref().and_then(|status| status.backup.as_ref());
-        restore.repository = Some(settings.repository.clone());
-        restore.archive = Some(seen.map_or(format!("{namespace}.{name}"), |seen| seen.archive.clone()));
+        let repository =
+            base.map(|base| &base.repository).or(source.spec.backup.as_ref().map(|it| &it.repository));
+        let repository =
+            repository.with_context(|| format!("--from: {name} has no spec.backup to restore from"))?;
+        let archive = match time_before_range(request, source) {
+            Some(time) => base.filter(|base| base.started <= time).map(|base| &base.archive),
+            None => source.status.as_ref().and_then(|status| Some(&status.backup.as_ref()?.archive)),
+        };
+        restore.repository = Some(repository.clone());
+        // With the short name, the agent looks in each archive that the cluster has had.
+        restore.archive = Some(archive.cloned().unwrap_or(format!("{namespace}.{name}")));
     }
     Ok(restore)
 }
@@ -232,23 +278,77 @@ mod tests {
         let expected = json!({"replicas": 3, "image": "postgres:17", "storage": {"size": "2Gi"},
             "parameters": {"jit": false}, "pod": apart("copy"), "backup": {"repository": repository},
             "bootstrap": {"restore": {"repository": repository, "archive": "prod.shop", "targetName": "before"}}});
-        assert_eq!(json!(manifest(&request, Some(&source)).unwrap().spec), expected);
+        assert_eq!(json!(manifest(&request, Some(&source), None).unwrap().spec), expected);
     }
 
     #[test]
-    fn a_backup_that_outlived_its_cluster_needs_an_image_and_a_size() {
+    fn a_dump_that_outlived_its_cluster_needs_an_image_and_a_size() {
         let request = Request { backup: Some("nightly".to_owned()), ..copy() };
-        assert!(manifest(&request, None).unwrap_err().to_string().contains("--image and --size"));
+        assert!(manifest(&request, None, None).unwrap_err().to_string().contains("--image and --size"));
         let request =
             Request { image: Some("postgres:18".to_owned()), size: Some("5Gi".to_owned()), ..request };
-        let spec = json!(manifest(&request, None).unwrap().spec);
+        let spec = json!(manifest(&request, None, None).unwrap().spec);
         assert_eq!(spec["storage"]["size"], "5Gi");
         assert_eq!(spec["bootstrap"], json!({"restore": {"backupRef": {"name": "nightly"}}}));
     }
 
+    fn base(major: u32, started: &str) -> BaseBackup {
+        BaseBackup {
+            repository: serde_json::from_value(json!({"volume": {"claimName": "backups"}})).unwrap(),
+            archive: format!("prod.shop.{major}"),
+            image: serde_json::from_value(json!(format!("postgres:{major}"))).unwrap(),
+            major: Some(major),
+            storage: serde_json::from_value(json!({"size": "3Gi"})).unwrap(),
+            started: started.parse().unwrap(),
+        }
+    }
+
+    fn upgraded() -> PgCluster {
+        example(json!({"spec": {"image": "postgres:18", "postgresVersion": 18,
+            "parameters": {"jit": false, "io_method": "sync"},
+            "backup": {"repository": {"volume": {"claimName": "backups"}}}},
+            "status": {"backup": {"archive": "prod.shop.18", "earliestRestoreTime": "2026-03-01T00:01:00Z"}}}))
+    }
+
+    #[test]
+    fn a_time_before_an_upgrade_gets_the_archive_the_image_and_the_settings_of_the_old_major() {
+        let spec_at = |time: &str| {
+            let (request, source) = (Request { target_time: Some(time.to_owned()), ..copy() }, upgraded());
+            let all = [base(17, "2026-02-01T00:00:00Z"), base(18, "2026-03-01T00:00:00Z")];
+            let base =
+                time_before_range(&request, &source).and_then(|time| last_before(all.into_iter(), time));
+            let spec = json!(manifest(&request, Some(&source), base.as_ref()).unwrap().spec);
+            json!([
+                spec["bootstrap"]["restore"]["archive"],
+                spec["image"],
+                spec["postgresVersion"],
+                spec["parameters"]
+            ])
+        };
+        assert_eq!(
+            spec_at("2026-02-28T23:00:00Z"),
+            json!(["prod.shop.17", "postgres:17", null, {"jit": false}])
+        );
+        assert_eq!(
+            spec_at("2026-01-15T00:00:00Z"),
+            json!(["prod.shop", "postgres:17", null, {"jit": false}])
+        );
+        let today = json!(["prod.shop.18", "postgres:18", 18, {"jit": false, "io_method": "sync"}]);
+        assert_eq!(spec_at("2026-03-02T00:00:00Z"), today);
+    }
+
+    #[test]
+    fn a_named_backup_brings_its_own_major_even_if_its_cluster_is_gone() {
+        let (request, old) =
+            (Request { backup: Some("old".to_owned()), ..copy() }, base(17, "2026-02-01T00:00:00Z"));
+        for source in [Some(upgraded()), None] {
+            assert_eq!(manifest(&request, source.as_ref(), Some(&old)).unwrap().spec.image, old.image);
+        }
+    }
+
     #[test]
     fn a_source_without_backups_is_refused() {
-        let refusal = manifest(&copy(), Some(&example(json!({})))).unwrap_err();
+        let refusal = manifest(&copy(), Some(&example(json!({}))), None).unwrap_err();
         assert_eq!(refusal.to_string(), "--from: shop has no spec.backup to restore from");
     }
 }
