@@ -1,7 +1,10 @@
 //! The JSON files of an archive. Added fields do not raise the version.
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::{agent::backup::Outcome, api::Method};
+use pgkeel_common::{
+    agent::backup::{Outcome, Target},
+    api::Method,
+};
 use pgkeel_protocol::{Lsn, Position, SystemId, Timeline};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -92,8 +95,14 @@ pub struct Watermark {
 }
 
 impl Watermark {
-    /// Whether the WAL up to `target` is not all there yet, and is on its way.
-    pub fn expects(&self, target: Timestamp, now: Timestamp) -> bool {
+    /// Whether the WAL up to `target` may not all be there yet, and is on its way.
+    pub fn expects(&self, target: &Target, asked: Timestamp, now: Timestamp) -> bool {
+        let target = match target {
+            Target::Time(time) => *time,
+            Target::Lsn(lsn) if *lsn < self.position.lsn => return false,
+            Target::Lsn(_) | Target::Name(_) => asked,
+            Target::Latest => return false,
+        };
         // A target further ahead is a mistake, and not a clock that differs.
         self.time < target && self.expires.is_some_and(|expires| now < expires && target < expires)
     }
@@ -144,11 +153,13 @@ mod tests {
             "position": {"timeline": 2, "lsn": "0/3000000"}}"#;
         let running: Watermark = decode("watermark.json", stored.as_bytes()).unwrap();
         let at = |second| Timestamp::from_second(second).unwrap();
-        assert!(running.expects(at(101), at(150)));
+        assert!(running.expects(&Target::Time(at(101)), at(150), at(150)));
         for (target, now) in [(100, 150), (101, 200), (3600, 150)] {
-            assert!(!running.expects(at(target), at(now)), "{target} at {now}");
+            assert!(!running.expects(&Target::Time(at(target)), at(now), at(now)), "{target} at {now}");
         }
-        assert!(!Watermark { expires: None, ..running }.expects(at(101), at(150)));
+        let lsn = |lsn, asked| running.expects(&Target::Lsn(Lsn(lsn)), at(asked), at(150));
+        assert_eq!([lsn(0x300_0000, 120), lsn(0x2FF_FFFF, 120), lsn(0x300_0000, 100)], [true, false, false]);
+        assert!(!Watermark { expires: None, ..running }.expects(&Target::Time(at(101)), at(150), at(150)));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! A bucket or a folder, and the archives in it.
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::agent::backup::{Location, Restore, Target};
+use pgkeel_common::agent::backup::{Location, Restore};
 
 use crate::{
     Archive, ArchiveName, Catalogue, Download, Error, Plan, Result, error::if_present, store::Store,
@@ -53,12 +53,16 @@ impl Repository {
         Plan::choose(&catalogues, restore.backup.as_deref(), &restore.target)
     }
 
-    /// The archive whose primary is still sending the WAL up to a restore's target time, if there is one.
-    pub async fn awaited(&self, restore: &Restore, now: Timestamp) -> Result<Option<ArchiveName>> {
-        let Target::Time(target) = restore.target else { return Ok(None) };
+    /// The archive whose primary is still sending the WAL up to a restore's target, if there is one. A target
+    /// that is no time was written before the restore was `asked` for.
+    pub async fn awaited(&self, restore: &Restore, asked: Timestamp) -> Result<Option<ArchiveName>> {
         for name in select(self.archives().await?, restore.archive.as_deref())? {
             let archive = self.archive(name);
-            if archive.watermark().await?.is_some_and(|watermark| watermark.expects(target, now)) {
+            if archive
+                .watermark()
+                .await?
+                .is_some_and(|watermark| watermark.expects(&restore.target, asked, Timestamp::now()))
+            {
                 return Ok(Some(archive.name));
             }
         }

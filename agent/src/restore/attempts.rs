@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use super::{
-    Source, Workspace, restore,
+    Source, Workspace, restore, retry_recent_point,
     workspace::{Progress, remove_folder},
 };
 use crate::setup::Setup;
@@ -59,14 +59,14 @@ impl Attempts {
                 failures = 0;
             }
             self.progress.send_replace(None);
-            let attempt = async {
+            let attempt = async || {
                 let source = Source::find(request, config.major, &self.progress).await?;
                 let workspace = self.clear(config, data, run, disk).await?;
                 workspace.prepare().await?;
                 restore(&workspace, source, &request.target).await
             };
             let outcome = tokio::select! {
-                outcome = attempt => outcome,
+                outcome = retry_recent_point(request, &self.progress, attempt) => outcome,
                 () = until(&mut setups, |now| supersedes(now.restore.as_ref(), request)) => continue,
             };
             let has_written = self.progress.send_replace(None).is_some();

@@ -49,18 +49,52 @@ impl Source {
             ensure!(request.target == Target::Latest, "{path} holds one moment only. Remove the target");
             return Ok(Self::File(path.clone(), repository.read_file(path).await?));
         }
-        while let Some(archive) = repository.awaited(request, Timestamp::now()).await? {
-            let doing = format!("waiting for the WAL up to the target to reach archive {archive}");
-            if progress.send_replace(Some(doing)).is_none() {
-                tracing::info!(%archive, "waiting for the WAL up to the target");
-            }
-            tokio::time::sleep(WAL_POLL).await;
+        // Only recovery can tell whether a restore point is archived, and most are.
+        if !matches!(request.target, Target::Name(_)) {
+            await_wal(&repository, request, Timestamp::now(), progress).await?;
         }
-        progress.send_replace(None);
         let plan = repository.plan(request).await?;
         check_major(plan.backup.method, plan.backup.major, major)
             .with_context(|| format!("cannot restore {}", plan.backup.id))?;
         Ok(Self::Backup(repository.archive(plan.archive.clone()), Box::new(plan)))
+    }
+}
+
+/// Waits while a running source is still sending the WAL that the target may lie in.
+async fn await_wal(
+    repository: &Repository,
+    request: &Restore,
+    asked: Timestamp,
+    progress: &Progress,
+) -> anyhow::Result<()> {
+    while let Some(archive) = repository.awaited(request, asked).await? {
+        let doing = format!("waiting for the WAL up to the target to reach archive {archive}");
+        if progress.send_replace(Some(doing)).is_none() {
+            tracing::info!(%archive, "waiting for the WAL up to the target");
+        }
+        tokio::time::sleep(WAL_POLL).await;
+    }
+    progress.send_replace(None);
+    Ok(())
+}
+
+/// Runs `attempt` once more if it misses a restore point whose WAL may still have been on its way.
+async fn retry_recent_point(
+    request: &Restore,
+    progress: &Progress,
+    attempt: impl AsyncFn() -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    if !matches!(request.target, Target::Name(_)) {
+        return attempt().await;
+    }
+    let (repository, asked) = (Repository::open(&request.location).await?, Timestamp::now());
+    let is_incomplete = repository.awaited(request, asked).await?.is_some();
+    match attempt().await {
+        Err(error) if is_incomplete && error.is::<shortfall::Missed>() => {
+            await_wal(&repository, request, asked, progress).await?;
+            attempt().await
+        }
+        outcome => outcome,
     }
 }
 

@@ -75,7 +75,7 @@ impl Recovery<'_> {
                     &plan.range,
                     unread.or(self.replay.hole),
                 ) {
-                    Some(message) => bail!(message),
+                    Some(message) => bail!(shortfall::Missed(message)),
                     None => Err(self.failure(&account)),
                 }
             }

@@ -1,10 +1,22 @@
 //! Tells whether recovery fell short of what was asked, and says so with what can be reached instead.
 
+use std::fmt;
+
 use pgkeel_common::agent::backup::Target;
 use pgkeel_protocol::Lsn;
 use pgkeel_repository::{BackupInfo, Replay, Segment, SegmentSize};
 
 use super::server::Account;
+
+/// Recovery did not come to its target.
+#[derive(Debug)]
+pub struct Missed(pub String);
+
+impl fmt::Display for Missed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
 
 /// The planned segment that recovery did not read to its end, given the furthest that it asked for.
 /// PostgreSQL takes a record that it cannot read for the end of the WAL, and calls that success.
