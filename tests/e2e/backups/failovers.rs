@@ -112,7 +112,7 @@ fn a_standby_archives_the_backlog_that_a_freshly_cloned_primary_never_had() {
         }
         shop.archives_all().await?;
         shop.becomes("Archiving", true).await?;
-        holds(&restoring(t, "copy", json!({"repository": bucket.repository()})).create().await?, "1 2 3 4")
-            .await
+        // From before the backlog, since a later base backup would hide a gap.
+        holds(&restoring(t, "copy", json!({"backupRef": {"name": "base"}})).create().await?, "1 2 3 4").await
     });
 }

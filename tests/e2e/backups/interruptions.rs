@@ -41,6 +41,11 @@ fn a_backup_and_a_dump_whose_pod_dies_are_taken_again_and_the_schedule_goes_on()
         let bucket = Bucket::plain(t).await?;
         let shop = archiving(t, "shop", bucket.repository()).ready().await?;
         note(&shop, 1).await?;
+        // Without its PgBackup, the schedule that is set below begins with another at once.
+        shop.becomes("Archiving", true).await?;
+        let base = shop.scheduled("first", "Physical").await?;
+        base.completes().await?;
+        t.delete(Kind::BACKUP, &base.name).await?;
 
         let lock = shop.app().await?.connect().await?;
         lock.query("BEGIN; LOCK notes").await?;

@@ -43,6 +43,8 @@ fn a_repository_that_takes_nothing_is_blamed_for_the_real_cause_while_the_databa
             shop.ready().await?;
         }
         all(outcomes)?;
+        let table = t.kubectl(&["get", "pgc"]).await?;
+        assert!(table.contains("NotArchiving") && table.contains("CredentialsRefused"), "{table}");
         let end = shop.request_backup("refused", "Physical").await?.outcome().await?;
         assert!(!end.holds && end.message.contains("refused the credentials"), "{end:?}");
         note(&shop, 1).await?;
@@ -54,6 +56,12 @@ fn a_repository_that_takes_nothing_is_blamed_for_the_real_cause_while_the_databa
         fails(&shop, "Archiving", "RepositoryUnreachable", &[&bucket.endpoint]).await?;
         link.set(LinkState::Slow { bytes_per_second: 100_000 });
         shop.archives_all().await?;
+        shop.becomes("Archiving", true).await?;
+        let random = "SELECT pg_logical_emit_message(true, 'test', string_agg(gen_random_uuid()::text, '')) \
+            FROM generate_series(1, 300000)";
+        shop.superuser().await?.query(random).await?;
+        fails(&shop, "Archiving", "ArchiveLagging", &["waited over 10 s"]).await?;
+        link.set(LinkState::Up);
         shop.becomes("Archiving", true).await?;
         let objects = bucket.list().await?;
         assert!(objects.iter().any(|path| path.contains("/wal/00000")), "{objects:#?}");
@@ -75,7 +83,9 @@ fn a_long_outage_costs_the_archive_a_hole_which_is_told_and_mended_and_never_fil
         let small = json!({"storage": {"size": "512Mi"}});
         let shop = archiving(t, "shop", bucket.repository()).spec(small).ready().await?;
         note(&shop, 1).await?;
-        shop.back_up("before").await?;
+        shop.becomes("Archiving", true).await?;
+        // So that the gap can be seen before the operator closes it.
+        shop.edit(json!({"paused": true})).await?;
 
         link.set(LinkState::Stalled);
         let admin = shop.superuser().await?.connect().await?;
@@ -85,13 +95,15 @@ fn a_long_outage_costs_the_archive_a_hole_which_is_told_and_mended_and_never_fil
             admin.query("CHECKPOINT").await?;
         }
         note(&shop, 2).await?;
+        shop.becomes("Archiving", false).await?;
         link.set(LinkState::Up);
         fails(&shop, "Archiving", "ArchiveBroken", &["backup"]).await?;
         shop.archives_all().await?;
 
         let copy = restoring(t, "copy", json!({"repository": bucket.repository()})).create().await?;
         fails(&copy, "Ready", "RestoreFailed", &["missing"]).await?;
-        shop.back_up("after").await?;
+        shop.edit(json!({"paused": false})).await?;
+        shop.scheduled("extra", "Physical").await?.completes().await?;
         shop.becomes("Archiving", true).await?;
         holds(&copy, "1 2").await
     });
