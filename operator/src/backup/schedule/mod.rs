@@ -11,6 +11,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pgkeel_common::api::PgCluster;
+use serde_json::Value;
 
 use self::plan::Calendar;
 use super::observe::spec_in_force;
@@ -54,8 +55,17 @@ async fn observe(reader: Reader<'_>, name: &str) -> Result<Option<Calendar>, Err
         uid: cluster.uid().unwrap_or_default(),
         created: cluster.creation_timestamp().map(|time| time.0).unwrap_or_default(),
         resting: cluster.spec.paused || cluster.spec.replicas == 0,
+        upgraded: is_upgraded(reader, name).await?,
         settings,
         fleet,
         backups,
     }))
+}
+
+/// Whether an upgrade's journal is at one of the steps in which the new major runs.
+async fn is_upgraded(reader: Reader<'_>, name: &str) -> Result<bool, Error> {
+    let set = reader.get(Kind::StatefulSet, name).await?;
+    let journal =
+        set.and_then(|set| serde_json::from_str::<Value>(set.annotations().get("pgkeel.dev/upgrade")?).ok());
+    Ok(journal.is_some_and(|it| it["stage"] == "finishing" || it["stage"]["starting"].is_object()))
 }

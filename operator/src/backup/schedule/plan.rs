@@ -42,6 +42,8 @@ pub struct Calendar {
     pub created: Timestamp,
     /// Paused or hibernated.
     pub resting: bool,
+    /// A major upgrade has begun a new archive, and asks for its base backup itself.
+    pub upgraded: bool,
     pub settings: BackupSettings,
     pub fleet: Fleet,
     /// All that name the cluster.
@@ -107,7 +109,7 @@ fn due(calendar: &Calendar, method: Method, series: &Series, now: Timestamp) -> 
 /// Whether the present cannot be restored, and a new physical backup would mend that.
 fn lacks_base(calendar: &Calendar) -> bool {
     let report = calendar.fleet.serving().and_then(|primary| primary.report.as_ref()?.archive.as_ref());
-    let Some(report) = report else { return false };
+    let Some(report) = report.filter(|_| !calendar.upgraded) else { return false };
     // With any other problem the repository would not take the backup.
     if report.problem.as_ref().is_some_and(|it| ![ARCHIVE_LAGGING, RETENTION_FAILED].contains(&&*it.reason)) {
         return false;

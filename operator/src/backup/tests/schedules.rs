@@ -25,6 +25,7 @@ impl Clock {
             uid: "uid-1".into(),
             created: NOW,
             resting: false,
+            upgraded: false,
             settings: serde_json::from_value(settings).unwrap(),
             fleet: fleet(3, 0, 7),
             backups: Vec::new(),
@@ -200,6 +201,14 @@ fn without_a_schedule_a_backup_by_hand_will_do_and_a_slow_link_is_no_reason_to_h
     clock.finish();
     clock.primary_says(false);
     assert_eq!(clock.after(10), "");
+}
+
+#[test]
+fn the_base_backup_of_an_upgrade_is_not_taken_twice() {
+    let mut clock = Clock::new(json!({}));
+    clock.primary_says(false);
+    clock.calendar.upgraded = true;
+    assert_eq!(clock.after(0), "");
 }
 
 #[test]
