@@ -21,7 +21,7 @@ pub const PROVISIONED: &str = "Provisioned";
 pub const STORAGE_SUFFICIENT: &str = "StorageSufficient";
 /// Every instance runs the agent of the operator's release. `Ready` does not depend on it.
 pub const AGENT_CURRENT: &str = "AgentCurrent";
-/// WAL reaches the repository. Present only with `spec.backup`, and `Ready` does not depend on it.
+/// There is a base backup, and commits reach the repository in time. Present only with `spec.backup`, and `Ready` does not depend on it.
 pub const ARCHIVING: &str = "Archiving";
 /// A PgBackup was restored in a throwaway pod, and checked.
 pub const VERIFIED: &str = "Verified";

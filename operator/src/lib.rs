@@ -20,6 +20,7 @@ mod run;
 mod settings;
 mod task;
 
+pub use backup::history::BaseBackup;
 pub use cluster::preview;
 pub use run::run;
 pub use settings::Settings;

@@ -98,7 +98,7 @@ impl Cluster {
         self.request_backup(name, "Physical").await?.completes().await
     }
 
-    /// Waits until a schedule has made a PgBackup of this sort (`first` or `turn`), and returns the oldest.
+    /// Waits until a schedule has made a PgBackup of this sort (`first`, `turn` or `extra`), and returns the oldest.
     pub async fn scheduled(&self, sort: &str, method: &str) -> Result<Backup> {
         let selector = format!("pgkeel.dev/cluster={},pgkeel.dev/scheduled={sort}", self.name);
         eventually(&format!("the schedule has asked for a {method} backup ({sort})"), async || {

@@ -31,7 +31,7 @@ pub struct Helpers {
     pub claims: watch::Receiver<Option<Vec<Claim>>>,
     pub job: watch::Receiver<Option<JobReport>>,
     pub backups: watch::Receiver<News>,
-    brief: watch::Sender<Brief>,
+    pub brief: watch::Sender<Brief>,
     office: watch::Sender<Option<Office>>,
     hurry: watch::Sender<bool>,
     duty: watch::Sender<Duty>,
@@ -90,7 +90,7 @@ impl Helpers {
             routing::select(cluster.clone(), records.clone(), helpers.reign.subscribe()).in_current_span(),
         );
         tokio::spawn(routing::unlabel(cluster.clone(), helpers.lost.subscribe()));
-        backup::start(postgres.clone(), helpers.brief.subscribe(), backups);
+        backup::start(postgres.clone(), records.clone(), helpers.brief.subscribe(), backups);
         helpers
     }
 

@@ -110,7 +110,7 @@ impl Driver {
             tokio::select! {
                 Some(result) = OptionFuture::from(self.running.as_mut().map(|running| &mut running.work)) => {
                     if self.finish(result) == Some(Step::Exit) {
-                        return;
+                        return self.archive_last_wal().await;
                     }
                 }
                 () = &mut stop, if !self.asked_to_stop => self.asked_to_stop = true,

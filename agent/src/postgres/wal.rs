@@ -24,7 +24,7 @@ const XLOG_SWITCH: (u8, u8) = (0x40, 0);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
     page: u64,
-    segment: u64,
+    pub segment: u64,
 }
 
 impl Geometry {

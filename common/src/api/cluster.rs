@@ -42,6 +42,8 @@ pub const FAILOVER_TIMEOUT_SECONDS: std::ops::RangeInclusive<i32> = 1..=300;
     printcolumn = r#"{"name":"Ready","type":"integer","jsonPath":".status.readyReplicas"}"#,
     printcolumn = r#"{"name":"Primary","type":"string","jsonPath":".status.primary"}"#,
     printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Backups","type":"string","jsonPath":".status.conditions[?(@.type==\"Archiving\")].reason"}"#,
+    printcolumn = r#"{"name":"Last-Backup","type":"date","jsonPath":".status.backup.lastBackup.time"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Term","type":"integer","priority":1,"jsonPath":".status.term"}"#,
     printcolumn = r#"{"name":"Image","type":"string","priority":1,"jsonPath":".spec.image"}"#,

@@ -31,6 +31,8 @@ impl<'a> Pgkeel<'a> {
             "pod": {"volumes": [{"name": "s3", "secret": {"secretName": SECRET}}],
                 "volumeMounts": [{"name": "s3", "mountPath": "/s3"}]}});
         let cluster = t.cluster("pgkeel").spec(spec).ready().await?;
+        // The first base backup must not run beside what is measured.
+        cluster.becomes("Archiving", true).await?;
         sh(t, POD, &format!("pgbench --initialize --quiet --scale {} app", options.scale)).await?;
         sh(t, POD, "psql --command CHECKPOINT").await?;
         cluster.archives_all().await?;

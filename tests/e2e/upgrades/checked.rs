@@ -47,7 +47,8 @@ fn a_failed_check_costs_no_downtime_and_once_mended_the_upgrade_loses_nothing() 
         let told = shop.events("UpgradeConverted").await?.concat();
         assert!(told.contains(r#"ALTER EXTENSION "pg_trgm" UPDATE"#), "{told}");
 
-        let backups = t.list(Kind::BACKUP, "").await?;
+        let mut backups = t.list(Kind::BACKUP, "").await?;
+        backups.retain(|backup| text(&backup["metadata"]["name"]).starts_with("shop-upgrade-"));
         let [backup] = backups.as_slice() else { bail!("there are {} backups", backups.len()) };
         let stored = Backup::named(t, text(&backup["metadata"]["name"])).completes().await?;
         let info: Value = serde_json::from_slice(&bucket.get(&stored.file("backup.json")).await?)?;

@@ -31,6 +31,12 @@ spec:
     - jsonPath: .status.phase
       name: Phase
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Archiving")].reason
+      name: Backups
+      type: string
+    - jsonPath: .status.backup.lastBackup.time
+      name: Last-Backup
+      type: date
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -69,7 +75,9 @@ spec:
                     description: "When to dump the roles and every database: five-field cron in UTC."
                     type: string
                   repository:
-                    description: Where WAL, backups and dumps go. WAL is archived from the moment that it is set.
+                    description: >-
+                      Where WAL, backups and dumps go. Once it is set, WAL is archived and a base
+                      backup is taken.
                     properties:
                       s3:
                         description: A bucket in S3-compatible storage.
@@ -2895,6 +2903,12 @@ spec:
                     - name
                     - time
                     type: object
+                  latestRestoreTime:
+                    description: >-
+                      Every time from `earliestRestoreTime` to this one can be restored. It stands
+                      still while a healthy cluster is busy or idle, so later times usually can be too.
+                    format: date-time
+                    type: string
                 required:
                 - archive
                 type: object

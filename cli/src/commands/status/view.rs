@@ -94,6 +94,7 @@ fn facts(cluster: &PgCluster, status: &PgClusterStatus, live: &Live, now: Timest
         add("Last backup", Some(stored(&archive.last_backup)));
         add("Last verified", Some(stored(&archive.last_verified_backup)));
         add("Restores from", archive.earliest_restore_time.as_ref().map(|time| time.0.to_string()));
+        add("Restores to", archive.latest_restore_time.as_ref().map(|time| format!("{} at least", time.0)));
     }
     table(&rows)
 }

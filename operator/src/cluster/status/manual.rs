@@ -32,7 +32,7 @@ const LINKED: [(&str, &str); 3] = [
 
 const NO_REASONS: [&str; 5] = [
     // Phases, states and Events.
-    "AttemptInterrupted Degraded NotReady Pending Started Stopping Unavailable Updating",
+    "AttemptInterrupted Degraded NotArchiving NotReady Pending Started Stopping Unavailable Updating",
     // Kubernetes' words.
     "ContainerCreating CrashLoopBackOff ErrImagePull Error False ImagePullBackOff Never OnDelete",
     "PodInitializing PodScheduled ReadWriteOnce True",

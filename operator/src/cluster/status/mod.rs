@@ -171,6 +171,7 @@ fn phase(world: &World, plan: &Plan, readiness: &Readiness, available: &Finding)
         Course::Paused => "Paused",
         Course::Settled if plan.count == 0 => "Hibernated",
         Course::Settled if fleet.follows() => "Following",
+        Course::Settled if backups::is_failing(world, plan) => "NotArchiving",
         Course::Settled => "Ready",
         Course::Reconciling if plan.downtime().is_some() => "Upgrading",
         Course::Reconciling if plan.count == 0 => "Stopping",

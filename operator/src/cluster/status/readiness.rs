@@ -74,7 +74,7 @@ pub fn readiness(world: &World, plan: &Plan, failures: &[Failure], available: &F
         .map(waiting);
     refused.chain(causes).min_by_key(|cause| cause.course).unwrap_or_else(|| {
         let finding = match (fleet.serving(), plan.count) {
-            (None, _) => Finding::yes(HIBERNATED, "Every instance has stopped, and the data is kept."),
+            (None, _) => Finding::yes(HIBERNATED, backups::hibernated(world, plan)),
             (Some(primary), 1) => {
                 Finding::yes("Ready", format!("{} is the primary, and the only instance.", primary.name))
             }

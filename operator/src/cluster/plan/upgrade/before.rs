@@ -68,8 +68,12 @@ impl Planner<'_> {
             Some(errand) => match errand.progress() {
                 Progress::Found(Finding::Passed(shape)) => {
                     (fault, hold) = (None, Hold::Busy);
+                    if let Some(state) =
+                        archiving::back_up_for_upgrade(world, self.wanted, journal.to, self.now, plan)
+                    {
+                        hold = Hold::Backup(state);
                     // The schema may have changed since.
-                    if self.now.duration_since(errand.ended()) >= PATIENCE {
+                    } else if self.now.duration_since(errand.ended()) >= PATIENCE {
                         errand.delete(plan);
                     } else if self.may_stop(plan) {
                         return self.stop(journal, shape, plan);

@@ -9,6 +9,8 @@ pub enum Hold {
     CheckFailed(String),
     /// It takes the cluster down, so that must be whole and idle first.
     Busy,
+    /// A sentence on the base backup that it waits for.
+    Backup(String),
     Converting,
     Starting,
     Returning,
@@ -19,7 +21,7 @@ pub enum Hold {
 impl Hold {
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::Hibernated | Self::Busy => "UpgradeWaiting",
+            Self::Hibernated | Self::Busy | Self::Backup(_) => "UpgradeWaiting",
             Self::Checking => "UpgradeChecking",
             Self::CheckFailed(_) => "UpgradeCheckFailed",
             Self::Converting | Self::Starting | Self::Finishing => "Upgrading",
@@ -49,6 +51,7 @@ impl fmt::Display for Hold {
             Self::Busy => {
                 f.write_str("waits until every instance is healthy, and no operation or backup is running.")
             }
+            Self::Backup(state) => write!(f, "waits for a base backup. {state}"),
             Self::Converting => f.write_str("has stopped the instances for pg_upgrade. Reverting the spec goes back."),
             Self::Starting => f.write_str("is starting the new primary."),
             Self::Returning => f.write_str("is going back, as soon as the new pods have stopped."),
