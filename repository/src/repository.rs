@@ -1,5 +1,6 @@
 //! A bucket or a folder, and the archives in it.
 
+use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::agent::backup::{Location, Restore};
 
 use crate::{
@@ -50,6 +51,22 @@ impl Repository {
     pub async fn plan(&self, restore: &Restore) -> Result<Plan> {
         let catalogues = self.catalogues(restore.archive.as_deref()).await?;
         Plan::choose(&catalogues, restore.backup.as_deref(), &restore.target)
+    }
+
+    /// The archive whose primary is still sending the WAL up to a restore's target, if there is one. A target
+    /// that is no time was written before the restore was `asked` for.
+    pub async fn awaited(&self, restore: &Restore, asked: Timestamp) -> Result<Option<ArchiveName>> {
+        for name in select(self.archives().await?, restore.archive.as_deref())? {
+            let archive = self.archive(name);
+            if archive
+                .watermark()
+                .await?
+                .is_some_and(|watermark| watermark.expects(&restore.target, asked, Timestamp::now()))
+            {
+                return Ok(Some(archive.name));
+            }
+        }
+        Ok(None)
     }
 
     /// Any file below the prefix or the folder, as it is.

@@ -1,6 +1,7 @@
 //! WAL archiving, backups, verification and restores. They need the lab, and its S3 server.
 
 mod data_loss;
+mod defaults;
 mod drill;
 mod dumps;
 mod failovers;
