@@ -10,7 +10,7 @@ use pgkeel_tests::{
 async fn works(t: &Namespace, spec: Value, setup: &str, (query, answer): (&str, &str)) -> Result<Cluster> {
     let backup = json!({"backup": {"repository": Bucket::secure(t).await?.repository()}});
     let (shop, before, ledger) = t.cluster("shop").spread(2).spec(backup).spec(spec).under_ledger().await?;
-    let admin = Endpoint { database: "app".into(), ..shop.superuser().await? };
+    let admin = shop.admin().await?;
     admin.connect().await?.commit(setup).await?;
     assert_eq!(admin.value(query).await?, answer);
 
@@ -61,7 +61,7 @@ fn trixies_17_serves_fails_over_and_backs_up_with_pgvector_postgis_and_pg_cron()
         let nearest = "SELECT ST_Distance(location, 'POINT(0 0)') FROM places ORDER BY embedding <-> '[4,4]' LIMIT 1";
         let shop = works(t, spec, setup, (nearest, "5")).await?;
 
-        let admin = Endpoint { database: "app".into(), ..shop.superuser().await? };
+        let admin = shop.admin().await?;
         let ticked = format!("SELECT pod FROM ticks WHERE pod = '{}' LIMIT 1", shop.primary().await?);
         eventually("pg_cron runs its job on the new primary", async || admin.value(&ticked).await).await.map(drop)
     });

@@ -17,6 +17,15 @@ pub enum Edit {
     WorkMem(&'static str),
     /// Needs a restart, in an order that depends on whether it rises.
     MaxConnections(u32),
+    /// Two more limits that a standby needs at its primary's value. `None` removes `max_prepared_transactions`.
+    Limits {
+        prepared: Option<u32>,
+        locks: u32,
+    },
+    /// A transaction is prepared, and then the setting that it needs is removed.
+    RemoveWhilePrepared,
+    /// What a user can do to roles and databases in SQL.
+    Sql(&'static str),
     /// Needs new pods.
     Env(usize),
     Durability(&'static str),
@@ -31,8 +40,21 @@ pub enum Mistake {
     HiddenMajor,
     NoSuchNode,
     MissingLibrary,
+    /// The consumer's slot needs `wal_level`.
+    NoWalLevel,
     Pause,
 }
+
+const SQL: [&str; 8] = [
+    "ALTER ROLE postgres SET default_transaction_read_only = on",
+    "ALTER ROLE postgres SET quote_all_identifiers = on",
+    "ALTER DATABASE postgres SET default_transaction_isolation = serializable",
+    "ALTER ROLE pgkeel_replication SET statement_timeout = 1",
+    "ALTER ROLE pgkeel_replication SET transaction_timeout = 1",
+    "ALTER ROLE pgkeel_replication NOLOGIN",
+    "ALTER ROLE app PASSWORD 'changed by hand'",
+    "REVOKE CONNECT ON DATABASE postgres FROM PUBLIC",
+];
 
 /// One cluster's edits in a round, each after a pause. Most arrive while an earlier one is still under way.
 pub fn next_round(dice: &mut Dice) -> Vec<(Duration, Edit)> {
@@ -42,7 +64,7 @@ pub fn next_round(dice: &mut Dice) -> Vec<(Duration, Edit)> {
 fn edit(dice: &mut Dice) -> Edit {
     const COUNTS: [u32; 8] = [0, 1, 2, 2, 3, 3, 3, 4];
     use Mistake::*;
-    match dice.below(13) {
+    match dice.below(17) {
         0 | 1 => Edit::Replicas(dice.pick(&COUNTS)),
         2 => Edit::ScaleStatefulSet(dice.pick(&COUNTS)),
         3 => Edit::Minor { newer: dice.pick(&[true, false]) },
@@ -53,8 +75,13 @@ fn edit(dice: &mut Dice) -> Edit {
         8 => Edit::Env(dice.below(1000)),
         9 => Edit::Durability(dice.pick(&["Preferred", "Required"])),
         10 => Edit::Grow,
+        11 => {
+            Edit::Limits { prepared: dice.pick(&[None, Some(2), Some(8)]), locks: dice.pick(&[32, 64, 128]) }
+        }
+        12 => Edit::RemoveWhilePrepared,
+        13 | 14 => Edit::Sql(dice.pick(&SQL)),
         _ => Edit::Mistake(
-            dice.pick(&[MissingImage, HiddenMajor, NoSuchNode, MissingLibrary, Pause]),
+            dice.pick(&[MissingImage, HiddenMajor, NoSuchNode, MissingLibrary, NoWalLevel, Pause]),
             dice.millis(1000, 20_000),
         ),
     }
@@ -75,6 +102,6 @@ mod tests {
     fn a_seed_decides_the_edits_and_a_run_of_the_usual_length_has_every_kind() {
         assert_eq!(rounds(1), rounds(1));
         assert_ne!(rounds(1), rounds(2));
-        assert_eq!(rounds(1).iter().map(|(_, edit)| discriminant(edit)).collect::<HashSet<_>>().len(), 11);
+        assert_eq!(rounds(1).iter().map(|(_, edit)| discriminant(edit)).collect::<HashSet<_>>().len(), 14);
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use pgkeel_tests::{
     backup::Backup,
     bucket::Bucket,
+    consumer::Consumer,
     failover::Roles,
     installation::{NAMESPACE, OPERATOR, RELEASE, WEBHOOK},
     lab::lab,
@@ -42,11 +43,12 @@ pub async fn run(t: &Namespace, released: &Released) -> Result<()> {
     let create =
         |name, replicas| t.cluster(name).spread(replicas).on_disk().spec(backup.clone()).under_ledger();
     let ((shop, _, ledger), (solo, _, solo_ledger)) = tokio::try_join!(create("shop", 3), create("solo", 1))?;
+    let (feed, consumer, feed_ledger) = with_failover_slot(t).await?;
     let stored = back_up(&shop).await?;
     solo.back_up("solo").await?;
     Backup::named(t, "solo").is_found("Sound", "pg_amcheck").await?;
     assert_eq!((running(&shop, &old_agent).await?.len(), running(&solo, &old_agent).await?.len()), (3, 1));
-    println!("the release serves two clusters, and has backed them up");
+    println!("the release serves three clusters, and has backed two up");
 
     let before = (shop.lives().await?, solo.lives().await?);
     installation::install(&[]).await?;
@@ -68,7 +70,7 @@ pub async fn run(t: &Namespace, released: &Released) -> Result<()> {
     println!("mixed agents fail over, from a released one to today's and back");
 
     shop.edit(json!({"paused": false})).await?;
-    for (cluster, ledger, count) in [(&shop, ledger, 3), (&solo, solo_ledger, 1)] {
+    for (cluster, ledger, count) in [(&shop, ledger, 3), (&solo, solo_ledger, 1), (&feed, feed_ledger, 2)] {
         cluster.healthy().await?;
         let restart = cluster.outcome(&cluster.request(json!({"restart": {}})).await?).await?;
         assert!(restart.holds, "{restart:?}");
@@ -81,6 +83,12 @@ pub async fn run(t: &Namespace, released: &Released) -> Result<()> {
             cluster.name
         );
     }
+
+    feed.protects(&["cdc"]).await?;
+    feed.switch_to(&feed.standbys().await?[0]).await?;
+    feed.ledger().await?.verify().await?;
+    consumer.has_every_row().await?;
+    println!("a slot that the release kept in sync has come through the restart, and a switchover after it");
 
     restore(&shop, &stored, &new_agent).await?;
     println!(
@@ -98,6 +106,22 @@ async fn install(released: &Released) -> Result<()> {
     helm(&["install", RELEASE, &chart.to_string_lossy(), "--namespace", NAMESPACE, "--wait", &values])
         .await?;
     tokio::try_join!(installation::settled(OPERATOR), installation::settled(WEBHOOK)).map(drop)
+}
+
+/// The one kind of logical slot that the release kept through a change of primary.
+async fn with_failover_slot(t: &Namespace) -> Result<(Cluster, Consumer, Ledger)> {
+    let feed =
+        t.cluster("feed").spread(2).spec(json!({"parameters": {"wal_level": "logical"}})).create().await?;
+    let standby = feed.healthy().await?.standbys.remove(0);
+    let create = "SELECT pg_create_logical_replication_slot('cdc', 'test_decoding', failover => true)";
+    feed.consumer().await?.query(create).await?;
+    let (consumer, ledger) = (Consumer::start(&feed, "cdc").await?, feed.ledger().await?);
+    eventually("the standby has a lasting copy of the slot", async || {
+        let synced = "SELECT slot_name FROM pg_replication_slots WHERE synced AND NOT temporary";
+        feed.direct("superuser", &standby).await?.value(synced).await
+    })
+    .await?;
+    Ok((feed, consumer, ledger))
 }
 
 async fn back_up(shop: &Cluster) -> Result<Stored> {

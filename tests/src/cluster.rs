@@ -182,6 +182,11 @@ impl Cluster {
         self.endpoint("superuser", service_route(&self.namespace, &self.name).await?).await
     }
 
+    /// The same, in the database `app`.
+    pub async fn admin(&self) -> Result<Endpoint> {
+        Ok(Endpoint { database: "app".into(), ..self.superuser().await? })
+    }
+
     /// The role `app`, through the replica Service, whose name the server must prove.
     pub async fn replica(&self) -> Result<Endpoint> {
         let service = format!("{}-replica", self.name);

@@ -51,7 +51,7 @@ impl Cluster {
 
     /// Runs `pg_amcheck` over the tables and indexes of the database `app`, on every instance.
     pub async fn amcheck(&self, roles: &Roles) -> Result<()> {
-        let admin = Endpoint { database: "app".into(), ..self.superuser().await? };
+        let admin = self.admin().await?;
         admin.query("create extension if not exists amcheck").await?;
         for pod in roles.standbys.iter().chain([&roles.primary]) {
             let instance = Endpoint { database: "app".into(), ..self.direct("superuser", pod).await? };
