@@ -285,7 +285,7 @@ mod tests {
         server.stop();
         let mut command = Command::new("postgres");
         let input = single_user(command.args(["--single", "--synchronous_standby_names=absent"]), "postgres");
-        server.run(&mut command, &input).unwrap();
+        server.try_run(&mut command, &input).unwrap();
         server.start();
         assert_eq!(corrected(endpoint, &endpoint.open().await.unwrap()).await, []);
     }

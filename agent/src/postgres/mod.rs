@@ -13,8 +13,8 @@ pub mod files;
 mod first_run;
 pub mod history;
 mod in_force;
-mod lockout;
 pub mod lineage;
+mod lockout;
 pub mod log;
 pub mod logical_slots;
 pub mod monitor;
@@ -39,9 +39,11 @@ mod wal;
 #[cfg(test)]
 mod released;
 #[cfg(test)]
-mod test_server;
+mod test_data;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod tls_server;
 
 use std::{
     path::PathBuf,

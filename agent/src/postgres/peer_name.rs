@@ -44,7 +44,10 @@ mod tests {
 
     use super::*;
     use crate::{
-        postgres::test_server::{TestServer, authority, bin, certificate, psql},
+        postgres::{
+            test_data::bin,
+            tls_server::{TlsServer, authority, certificate, psql},
+        },
         setup::example_config,
     };
 
@@ -83,7 +86,7 @@ mod tests {
 
     #[test]
     fn another_certificate_of_the_same_ca_is_refused() {
-        let (authority, server) = (authority(), TestServer::create(14));
+        let (authority, server) = (authority(), TlsServer::create(14));
         let shown = certificate(&authority, "cn", &["*.example.com"]);
         server.start_with_tls(&shown);
         server.write("ca.crt", &authority.certificate);

@@ -82,6 +82,7 @@ impl Postgres {
     ///
     /// `in_doubt` adds trial starts, which also find a missing library, or more memory than there is.
     pub(super) async fn screen(&self, in_doubt: bool) -> anyhow::Result<()> {
+        self.read_requirements().await?;
         let setup = self.setup();
         loop {
             self.render()?;

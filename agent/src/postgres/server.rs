@@ -61,8 +61,7 @@ impl Postgres {
             let signal = data.join("standby.signal");
             Ok(if standby { fs::write(signal, "") } else { files::remove(&signal) }?)
         })
-        .await?;
-        self.read_requirements(standby).await
+        .await
     }
 
     pub(super) async fn start(&self, standby: bool) -> anyhow::Result<()> {

@@ -219,7 +219,8 @@ mod tests {
     use super::*;
     use crate::postgres::{
         auth_proxy::CLEARTEXT,
-        test_server::{TestServer, authority, bin, certificate, psql},
+        test_data::bin,
+        tls_server::{TlsServer, authority, certificate, psql},
     };
 
     #[test]
@@ -242,7 +243,7 @@ mod tests {
     /// Each role is named after the rule that lets it in.
     #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
     async fn only_a_verified_source_gets_a_password_in_clear_text_from_the_libpq_of_any_major() {
-        let (authority, server) = (authority(), TestServer::create(14));
+        let (authority, server) = (authority(), TlsServer::create(14));
         let rules = "local all all trust\nhost replication clear all password\nhostssl replication tls all scram-sha-256\n\
             hostnossl replication plain all md5\n";
         server.write("pg_hba.conf", rules);

@@ -116,14 +116,14 @@ mod tests {
     use std::{io::ErrorKind, net::TcpListener};
 
     use super::*;
-    use crate::postgres::test_server::TestServer;
+    use crate::postgres::tls_server::TlsServer;
 
     #[test]
     fn an_apply_worker_does_not_reach_its_publisher_while_it_is_held_or_once_it_is_detached() {
         for major in [14, 18] {
             let publisher = TcpListener::bind("127.0.0.1:0").unwrap();
             publisher.set_nonblocking(true).unwrap();
-            let server = TestServer::create(major);
+            let server = TlsServer::create(major);
             server.start("wal_retrieve_retry_interval = 10ms");
             let port = publisher.local_addr().unwrap().port();
             server.sql(&format!(

@@ -93,7 +93,7 @@ impl Collations {
             "select format('%I.%I', nspname, relname) from pg_index i join pg_class c on c.oid = indexrelid \
              join pg_namespace n on n.oid = relnamespace \
              where relkind = 'i' and relpersistence <> 't' and indisvalid and indexrelid >= 16384 \
-             and (indcollation::oid[] && '{{{}}}' or concat(indexprs, indpred) ~ 'collid ({})\\M' \
+             and (indcollation::oid[] && '{{{}}}' or concat(indexprs, indpred) ~ 'inputcollid[^:]* ({})\\M' \
              or exists (select from pg_attribute a join pg_type t on t.oid = atttypid \
              join pg_opclass o on o.oid = indclass[attnum - 1] join pg_am m on m.oid = opcmethod \
              left join pg_range r on t.oid in (rngtypid, rngmultitypid) \

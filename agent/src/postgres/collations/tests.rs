@@ -1,7 +1,7 @@
 //! A stored version that no library has stands in for an earlier image.
 
 use super::*;
-use crate::postgres::tests::Database;
+use crate::postgres::sql::testing::TestServer;
 
 const SCHEMA: &str = r#"
     create collation "Old" (locale = 'C'); create collation unused (locale = 'C');
@@ -23,8 +23,8 @@ async fn files(session: &Session) -> Vec<String> {
 #[tokio::test]
 async fn only_indexes_that_sort_by_a_changed_collation_are_rebuilt() {
     for major in [14, 18] {
-        let database = Database::create(major);
-        let session = database.serve().await;
+        let database = TestServer::new(major, "");
+        let session = database.session().await;
         session.run(&format!("set local search_path = public; {SCHEMA}")).await.unwrap();
         let collations = Collations::new(session.clone(), major);
         let age = async |which: &str| {

@@ -96,12 +96,12 @@ mod tests {
     use pgkeel_common::api::Privileges;
 
     use super::*;
-    use crate::{postgres::tests::Database, released::FIRST};
+    use crate::{postgres::sql::testing::TestServer, released::FIRST};
 
     #[tokio::test]
     async fn a_released_table_tells_which_memberships_to_revoke() {
-        let database = Database::create(17);
-        let session = database.serve().await;
+        let database = TestServer::new(17, "");
+        let session = database.session().await;
         let roles =
             "create role staff; create role added; create role by_hand; create role report in role by_hand";
         session.run(roles).await.unwrap();

@@ -9,7 +9,6 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use pgkeel_common::agent::Config;
 use pgkeel_protocol::Lsn;
 use tokio::time::{Instant, sleep};
 
@@ -20,7 +19,7 @@ use super::{
 };
 use crate::{
     peers::files::Source,
-    postgres::{Postgres, conf, sql::Session},
+    postgres::{Postgres, sql::Session},
     volume,
 };
 
@@ -203,35 +202,15 @@ async fn list(primary: &impl Source, folder: &str) -> anyhow::Result<Vec<String>
     Ok(String::from_utf8_lossy(&names).lines().filter(is_file_name).map(str::to_owned).collect())
 }
 
-/// PostgreSQL does not start with a slot that its settings do not allow.
-pub fn check_settings<'a>(
-    config: &Config,
-    data: &Path,
-    added: impl Iterator<Item = &'a str>,
-) -> anyhow::Result<()> {
-    let given = |name| config.parameters.get(name).map(String::as_str);
-    ensure!(given("wal_level") == Some("logical"), "spec.parameters.wal_level is not logical");
-    let mut names: BTreeSet<_> = added.map(std::ffi::OsString::from).collect();
-    names.extend(fs::read_dir(data.join(state_file::DIRECTORY))?.flatten().map(|entry| entry.file_name()));
-    let most: usize = given("max_replication_slots").unwrap_or(conf::MAX_REPLICATION_SLOTS).parse()?;
-    ensure!(names.len() <= most, "spec.parameters.max_replication_slots must be at least {}", names.len());
-    Ok(())
-}
-
 impl Postgres {
     /// Call before each start. A failure leaves the slots to be staged again, and never stops the start.
     pub(in crate::postgres) async fn install_staged_slots(&self) {
-        let (slots, setup) = (&self.logical_slots, self.setup());
+        let slots = &self.logical_slots;
         slots.restart.send_replace(false);
         let names: Vec<_> = slots.staging.changes().slots.keys().cloned().collect();
         let Some(install) = slots.staging.take() else { return };
         tracing::info!(?names, "installing logical slots");
-        let installed = self.on_disk(move |data, _| {
-            if !names.is_empty() {
-                check_settings(&setup.config, data, names.iter().map(String::as_str))?;
-            }
-            install(data)
-        });
+        let installed = self.on_disk(move |data, _| install(data));
         if let Err(error) = installed.await.context("cannot install logical slots") {
             tracing::warn!("{error:#}");
         }

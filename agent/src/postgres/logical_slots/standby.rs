@@ -12,7 +12,6 @@ use super::{
     known::Known,
     list::{Moment, RestartTurn},
     plan::{self, Change, goal, restart_delay},
-    staging,
 };
 use crate::{
     driver::helpers::tell,
@@ -177,14 +176,6 @@ impl Follower<'_> {
         let staging = &postgres.logical_slots.staging;
         let work = async {
             catalog::keep_wal(session).await?;
-            let mut names: Vec<_> = staging.changes().slots.keys().cloned().collect();
-            names.push(name.to_owned());
-            let settings = setup.clone();
-            postgres
-                .on_disk(move |data, _| {
-                    staging::check_settings(&settings.config, data, names.iter().map(String::as_str))
-                })
-                .await?;
             let address = postgres.peers.addresses.borrow().get(&known.list.primary).copied();
             let primary = Remote {
                 address: address.context("the primary has no address")?,

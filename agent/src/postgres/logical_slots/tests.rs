@@ -1,12 +1,5 @@
 //! Copies a slot between real servers of each major.
 
-use std::{
-    fs,
-    os::unix::{fs::PermissionsExt, process::CommandExt},
-    path::{Path, PathBuf},
-    process::Command,
-};
-
 use pgkeel_protocol::Lsn;
 use tokio::io::AsyncWrite;
 
@@ -18,72 +11,19 @@ use super::{
 };
 use crate::{
     peers::files::{self, Source},
-    postgres::{POLL, sql::Session},
+    postgres::{
+        POLL,
+        sql::{Session, testing::TestServer},
+        test_data::TestData,
+    },
 };
 
-const NOBODY: u32 = 65534;
+const SETTINGS: &str = "wal_level = logical\nshared_buffers = 4MB";
 const USER: &str = "postgres";
 const CHANGES: &str = "select substring(data from ']:([0-9]+)') from pg_logical_slot_get_changes('feed', null, null) \
     where data like 'table public.t:%'";
 
-struct Server {
-    bin: PathBuf,
-    dir: tempfile::TempDir,
-}
-
-impl Server {
-    fn new(major: u32) -> Self {
-        let lab = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/lab/lab");
-        let found = Command::new(lab).args(["pgbin", &major.to_string()]).output().unwrap();
-        assert!(found.status.success(), "{}", String::from_utf8_lossy(&found.stderr));
-        let dir = tempfile::tempdir().unwrap();
-        fs::set_permissions(&dir, fs::Permissions::from_mode(0o777)).unwrap();
-        Self { bin: String::from_utf8(found.stdout).unwrap().trim().into(), dir }
-    }
-
-    fn data(&self) -> PathBuf {
-        self.dir.path().join("data")
-    }
-
-    fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(self.bin.join(program));
-        command.current_dir(&self.dir).env("PGDATA", self.data()).env("LC_ALL", "C");
-        if rustix::process::geteuid().is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        command
-    }
-
-    fn run(&self, program: &str, arguments: &[&str]) {
-        let output = self.command(program).args(arguments).output().unwrap();
-        let log = fs::read_to_string(self.dir.path().join("log")).unwrap_or_default();
-        assert!(output.status.success(), "{program}: {} {log}", String::from_utf8_lossy(&output.stderr));
-    }
-
-    async fn start(&self) -> Session {
-        if rustix::process::geteuid().is_root() {
-            Command::new("chown").args(["-R", &NOBODY.to_string()]).arg(self.data()).status().unwrap();
-        }
-        let options = format!(
-            "-c listen_addresses= -c fsync=off -c wal_level=logical -c shared_buffers=4MB -c autovacuum=off -p 5432 -k {}",
-            self.dir.path().display()
-        );
-        self.run("pg_ctl", &["start", "--log=log", "-o", &options]);
-        self.session().await
-    }
-
-    async fn session(&self) -> Session {
-        Session::open_at(self.dir.path(), USER).await
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.command("pg_ctl").args(["stop", "--mode=immediate"]).output().ok();
-    }
-}
-
-impl Source for Server {
+impl Source for TestServer {
     async fn download(&self, path: &str, to: &mut (impl AsyncWrite + Unpin + Send)) -> anyhow::Result<bool> {
         let mut sent = Vec::new();
         files::send(&mut sent, &self.data(), path).await?;
@@ -105,9 +45,8 @@ async fn replays_all(standby: &Session, primary: &Session) {
 }
 
 async fn a_copy_decodes_every_unread_change(major: u32) {
-    let (first, second) = (Server::new(major), Server::new(major));
-    first.run("initdb", &["--no-sync", "--wal-segsize=1", "-U", USER]);
-    let primary = first.start().await;
+    let (first, second) = (TestServer::new(major, SETTINGS), TestData::empty(major));
+    let primary = first.session().await;
     let create = "select pg_create_logical_replication_slot('feed', 'test_decoding')";
     run_each(&primary, &["create table public.t (n int)", create]).await;
 
@@ -129,7 +68,8 @@ async fn a_copy_decodes_every_unread_change(major: u32) {
     let (host, data) = (first.dir.path().to_str().unwrap(), second.data());
     let clone = ["-h", host, "-p", "5432", "-U", USER, "-RN", "-c", "fast", "-D", data.to_str().unwrap()];
     second.run("pg_basebackup", &clone);
-    let standby = second.start().await;
+    let second = TestServer::on(second, major, SETTINGS);
+    let standby = second.session().await;
     primary.run("checkpoint").await.unwrap();
     replays_all(&standby, &primary).await;
     standby.run("checkpoint").await.unwrap();
@@ -142,10 +82,11 @@ async fn a_copy_decodes_every_unread_change(major: u32) {
     assert!(refusal.contains("no room") && staging.changes().is_empty(), "{major}: {refusal}");
     staging.stage(&standby, &first, "feed", u64::MAX).await.unwrap();
     staging.changes().slots.values_mut().for_each(|staged| staged.state.confirm(listed.confirmed));
-    second.run("pg_ctl", &["stop"]);
+    second.stop();
     staging.take().unwrap()(&second.data()).unwrap();
 
-    let standby = second.start().await;
+    second.start();
+    let standby = second.session().await;
     assert!(Catalog::read(&standby).await.unwrap().copy_of(&listed).is_some(), "{major}");
     replays_all(&standby, &primary).await;
     catalog::advance(&standby, "feed", listed.confirmed).await.unwrap();

@@ -185,13 +185,13 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 impl Postgres {
-    pub(super) async fn read_requirements(&self, standby: bool) -> anyhow::Result<()> {
+    pub(super) async fn read_requirements(&self) -> anyhow::Result<()> {
         let control = Control::read(&self.data).await?;
         let read =
             move |data: &Path, _| Usage::of_files(data, &control).context("cannot read what the data needs");
         let mut usage = self.on_disk(read).await?;
         // A standby runs at its primary's limits anyway.
-        if standby {
+        if tokio::fs::try_exists(self.data.join("standby.signal")).await? {
             usage.limits = Limits::default();
         }
         self.note_requirements(&usage, &self.setup().config);

@@ -1,5 +1,5 @@
 use super::*;
-use crate::{postgres::tests::Database, setup::example_config};
+use crate::{postgres::sql::testing::TestServer, setup::example_config};
 
 fn config(major: u32, parameters: &[(&str, &str)]) -> Config {
     let parameters = parameters.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
@@ -13,15 +13,15 @@ fn kept(usage: &Usage, config: &Config) -> Vec<String> {
 #[tokio::test]
 async fn postgresql_starts_with_what_is_kept_and_not_without_any_of_it() {
     for major in [14, 18] {
-        let database = Database::create(major);
         let before = ["max_prepared_transactions=5", "wal_level=logical", "max_replication_slots=9"];
-        let session = database.serve_with(&before).await;
+        let database = TestServer::new(major, &before.join("\n"));
+        let session = database.session().await;
         for statement in [
             "select pg_create_logical_replication_slot('cdc', 'pgoutput')",
             "select pg_create_physical_replication_slot('s' || n) from generate_series(1, 2) n",
             "select pg_replication_origin_create('o' || n) from generate_series(1, 2) n",
             "select pg_replication_origin_advance('o' || n, '0/1') from generate_series(1, 2) n",
-            "begin; create table t (); prepare transaction 'order'",
+            "begin; create table public.t (); prepare transaction 'order'",
         ] {
             session.run(statement).await.unwrap();
         }
@@ -31,6 +31,7 @@ async fn postgresql_starts_with_what_is_kept_and_not_without_any_of_it() {
         assert_eq!(kept(&running, &lowered)[..3], before);
 
         database.stop();
+        database.configure("");
         let stopped = Usage::of_files(&database.data(), &database.control()).unwrap();
         let counts = |it: &Usage| (it.prepared, it.slots, it.logical_slots, it.origins);
         assert_eq!([counts(&running), counts(&stopped)], [(1, 3, 1, 2); 2], "{major}");
@@ -40,7 +41,10 @@ async fn postgresql_starts_with_what_is_kept_and_not_without_any_of_it() {
         assert_eq!(all.len(), if major == 18 { 4 } else { 3 });
         let starts = |without: Option<&String>| {
             let asked = lowered.parameters.iter().map(|(name, value)| format!("{name}={value}"));
-            database.starts_with(asked.chain(all.iter().filter(|it| Some(*it) != without).cloned()))
+            let settings = asked.chain(all.iter().filter(|it| Some(*it) != without).cloned());
+            let mut single = std::process::Command::new("postgres");
+            single.arg("--single").args(settings.map(|setting| format!("--{setting}"))).arg("postgres");
+            database.try_run(&mut single, "").is_ok()
         };
         assert!(starts(None), "{major}: {all:?}");
         for setting in &all {

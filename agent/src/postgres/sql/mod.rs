@@ -153,12 +153,6 @@ impl Session {
         endpoint.open_with(&Options::fixed(endpoint.major).with(name, value)).await
     }
 
-    /// With a test's own server.
-    #[cfg(test)]
-    pub async fn open_at(sockets: &std::path::Path, user: &str) -> Self {
-        Endpoint { sockets: sockets.into(), user: user.into(), major: 0 }.open().await.unwrap()
-    }
-
     async fn without_defaults(self) -> Result<Self, Error> {
         match self.0.client.simple_query(&options::undo_defaults()).await {
             Err(error) if self.0.client.is_closed() => Err(error),

@@ -45,7 +45,7 @@ async fn no_default_reaches_us(major: u32) {
     }
     let options = endpoint.open().await.unwrap().options().await.unwrap();
     let of_program = |options| {
-        let printed = server.run(endpoint.client("psql", options).args(["-XAtc", SETTINGS]), "").unwrap();
+        let printed = server.try_run(endpoint.client("psql", options).args(["-XAtc", SETTINGS]), "").unwrap();
         let mut changed = changed(printed.lines().map(str::to_owned).collect());
         changed.sort();
         changed
@@ -63,13 +63,13 @@ async fn no_default_reaches_us(major: u32) {
     let late: Vec<_> = of_program(&earlier_options).into_iter().filter(|name| !is_harmless(name)).collect();
     assert!(late.iter().all(|name| name.contains('.') || name == "client_encoding"), "{major}: {late:?}");
 
-    let dump = server.run(&mut endpoint.client("pg_dumpall", &options), "").unwrap();
+    let dump = server.try_run(&mut endpoint.client("pg_dumpall", &options), "").unwrap();
     assert!(dump.contains("\n日本\n") && dump.contains("\nCREATE ROLE postgres;"), "{major}");
 
     // Without the server's word, `spec.parameters` could not be told from a default. Only a superuser sets it.
     user.run("alter role all reset dynamic_library_path").await.unwrap();
     user.run("alter role postgres in database postgres reset dynamic_library_path").await.unwrap();
-    server.run(endpoint.client("pg_dumpall", &Options::fixed(major)).arg("--schema-only"), "").unwrap();
+    server.try_run(endpoint.client("pg_dumpall", &Options::fixed(major)).arg("--schema-only"), "").unwrap();
 
     // Only a superuser can outrank this one.
     user.run("alter role all reset session_preload_libraries").await.unwrap();
