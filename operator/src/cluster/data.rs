@@ -1,6 +1,7 @@
 //! Whether the volumes hold data that an edit must respect.
 
 use pgkeel_common::agent::State;
+use pgkeel_common::conditions::DATA_LOST;
 use pgkeel_common::validate::{Data, has_volume};
 use pgkeel_protocol::{Cause, Term};
 
@@ -31,7 +32,7 @@ impl World {
             }
             None => all(|it| it.report.as_ref().is_none_or(|report| report.term == Term::default())),
         };
-        if no_volume || found_empty {
+        if no_volume || found_empty || all(|it| it.running && it.reports(DATA_LOST).is_some()) {
             Data::Absent
         } else if all(|it| {
             it.state() == Some(State::Blocked) && it.problem().is_some_and(|it| it.reason == WRONG_MAJOR)

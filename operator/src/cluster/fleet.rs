@@ -42,6 +42,8 @@ pub struct Instance {
     pub version: String,
     pub node: Option<String>,
     pub agent_image: Option<String>,
+    /// What the database image's tag led to on this pod's node.
+    pub image_id: Option<String>,
     pub size: Size,
     pub mounts: Mounts,
     pub revision: Option<String>,
@@ -73,6 +75,9 @@ impl Instance {
             agent_image: (pod.spec.iter().flat_map(|spec| &spec.init_containers).flatten())
                 .find(|container| container.name == INIT_CONTAINER)
                 .and_then(|container| container.image.clone()),
+            image_id: containers(pod)
+                .find(|status| status.name == CONTAINER)
+                .map(|status| status.image_id.clone()),
             size: Size::of(pod),
             mounts: Mounts::of(pod),
             revision: pod.labels().get(REVISION_LABEL).cloned(),

@@ -1,6 +1,7 @@
 //! A switchover, and a forced failover. Carrying either out raises the term, so it cannot happen twice.
 
 use pgkeel_common::api::ForcedFailover;
+use pgkeel_common::conditions::COLLATION_CHANGED;
 use pgkeel_protocol::Cause;
 
 use super::journal::Start;
@@ -21,16 +22,27 @@ pub fn open_switchover(scene: &Scene, target: Option<&str>) -> Progress {
     }
     match target.and_then(|name| scene.instance(name)) {
         Some(to) if to.name == *from => Complete("AlreadyPrimary", format!("{from} is the primary already.")),
+        Some(to) if to.has_changed_collation() => Failed(COLLATION_CHANGED, sorts_differently(&to.name)),
         Some(to) if fleet.streams(to) => Running(format!("{from} is handing over to {}.", to.name)),
         Some(to) => Waiting(format!("{} does not stream from the primary.", to.name)),
-        None if fleet.instances.values().any(|instance| fleet.streams(instance)) => {
+        None if fleet.instances.values().any(|it| fleet.streams(it) && !it.has_changed_collation()) => {
             Running(format!("{from} is handing over to a standby."))
+        }
+        None if fleet.instances.values().any(|it| fleet.streams(it)) => {
+            Failed(COLLATION_CHANGED, sorts_differently("every standby"))
         }
         None if scene.replicas > 1 => Waiting("No standby streams from the primary.".to_owned()),
         None => {
             Failed("NoStandby", format!("{from} is the only instance. Raise the PgCluster's spec.replicas."))
         }
     }
+}
+
+fn sorts_differently(who: &str) -> String {
+    format!(
+        "The image of {who} sorts text differently. Go back to the earlier image, or set the PgCluster's \
+         spec.upgrade.reindex."
+    )
 }
 
 pub fn open_failover(

@@ -9,7 +9,8 @@ async fn lose_volumes(shop: &Cluster) -> Result<()> {
 async fn stalls(shop: &Cluster) -> Result<()> {
     fails(shop, "Available", "DataLost", &["spec.bootstrap.restore", "delete ConfigMap shop-leader"]).await?;
     assert_eq!(shop.becomes("Stalled", true).await?.reason, "DataLost");
-    assert_eq!(shop.exec("shop-0", &["ls", "/pgdata"]).await?.trim(), "pgkeel");
+    let made = shop.exec("shop-0", &["ls", "/pgdata"]).await?;
+    assert!(made.lines().all(|name| name.parse::<u32>().is_err()), "{made}");
     Ok(())
 }
 

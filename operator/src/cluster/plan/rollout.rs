@@ -129,9 +129,9 @@ fn may_reindex(plan: &Plan) -> bool {
 
 /// A pod is replaced for this only once, since its node may give it the old image again.
 fn predates_collation(world: &World, instance: &Instance) -> bool {
-    let changed = world.fleet.instances.values().filter(|other| other.has_changed_collation());
-    !instance.has_changed_collation()
-        && changed.map(|other| other.created).min().is_some_and(|first| instance.created < first)
+    let first =
+        world.fleet.instances.values().filter(|it| it.has_changed_collation()).min_by_key(|it| it.created);
+    first.is_some_and(|first| instance.created < first.created && instance.image_id != first.image_id)
 }
 
 /// A standby can lower these only after its primary has, which may be after its own restart.

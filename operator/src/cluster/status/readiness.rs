@@ -155,8 +155,12 @@ fn needs_a_person(world: &World, plan: &Plan, instance: &Instance, reason: &str)
         _ if instance.obstacle.is_some() => false,
         DATA_LOST => spec.is_none_or(|spec| plan::data_loss::start_over(world, spec).is_none()),
         DISK_FULL => plan.actions.is_empty() && !grows(),
+        COLLATION_CHANGED if world.fleet.follows() => is_current,
         COLLATION_CHANGED => {
-            is_current && (world.fleet.follows() || !spec.is_some_and(PgClusterSpec::may_reindex))
+            // Then it has only to replay the primary's rebuild.
+            let leader = world.fleet.leader().and_then(|leader| world.fleet.instances.get(&leader));
+            let is_like_leader = leader.is_none_or(|leader| leader.image_id == instance.image_id);
+            is_current && !is_like_leader && !spec.is_some_and(PgClusterSpec::may_reindex)
         }
         BAD_SETTING | BAD_HBA | SETTING_IN_USE => is_current && world.has_latest_config(instance),
         MIXED_DATA | REINDEX_FAILED => true,

@@ -1,6 +1,9 @@
 //! What clients get now: `Available` and `Durable`.
 
-use pgkeel_common::conditions::{ASYNCHRONOUS, AWAITING_INSTANCES, DATA_LOST, DISK_FULL, HIBERNATED, LOCKED_OUT, REINDEXING, REINDEX_FAILED, SINGLE_INSTANCE};
+use pgkeel_common::conditions::{
+    ASYNCHRONOUS, AWAITING_INSTANCES, DATA_LOST, DISK_FULL, HIBERNATED, LOCKED_OUT, REINDEX_FAILED,
+    REINDEXING, SINGLE_INSTANCE,
+};
 use pgkeel_protocol::{Cause, Durability, Lead, Ordinal};
 
 use super::{Finding, standby};

@@ -21,6 +21,15 @@ fn an_operation_that_cannot_work_says_why_at_once() {
             "Failed NoStandby",
             "only instance",
         ),
+        (
+            Run::of(switchover()).with(|run| {
+                let standby = run.scene.fleet.instances.get_mut(&Ordinal(1)).unwrap();
+                let changed = Problem { reason: "CollationChanged".into(), message: "2.41".into() };
+                standby.report.as_mut().unwrap().problems.push(changed);
+            }),
+            "Failed CollationChanged",
+            "spec.upgrade.reindex",
+        ),
         (Run::of(json!({"switchover": {"instance": "shop-0"}})), "Complete AlreadyPrimary", "shop-0 is"),
         (Run::of(failover(6)), "Failed TermChanged", "is 6, and the cluster is in term 7"),
         (

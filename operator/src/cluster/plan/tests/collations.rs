@@ -12,7 +12,7 @@ use crate::cluster::fixture::{Sim, deleted};
 const NOTHING: [&str; 0] = [];
 
 fn change_collation(sim: &mut Sim, ordinal: u16) {
-    sim.instance(ordinal).role_label = None;
+    (sim.instance(ordinal).role_label, sim.instance(ordinal).image_id) = (None, Some("trixie".into()));
     sim.report(ordinal).problems = vec![Problem { reason: COLLATION_CHANGED.into(), message: "2.41".into() }];
 }
 
@@ -55,4 +55,16 @@ fn under_a_floating_tag_consent_replaces_each_older_pod_once() {
 
     newer.instance(1).created += SignedDuration::from_secs(2);
     assert_eq!(edit(&mut newer, json!({"upgrade": {"reindex": true}})), ["shop-0"]);
+}
+
+#[test]
+fn a_standby_that_has_yet_to_replay_the_rebuild_needs_nothing() {
+    for consent in [false, true] {
+        let mut sim = Sim::healthy(json!({"replicas": 2, "upgrade": {"reindex": consent}}));
+        change_collation(&mut sim, 1);
+        sim.instance(1).created += SignedDuration::from_secs(1);
+        sim.instance(0).image_id = Some("trixie".into());
+        assert_eq!(sim.planned(), NOTHING);
+        assert_says(&sim, "Reconciling", "True CollationChanged");
+    }
 }

@@ -73,3 +73,13 @@ fn one_that_is_asked_for_since_runs_once() {
         assert_eq!(start_over(&mut sim), None);
     }
 }
+
+#[test]
+fn it_may_be_of_an_earlier_major() {
+    let mut sim = lost(json!({}));
+    sim.settle();
+    sim.edit(restoring("second"));
+    sim.edit(json!({"image": "postgres:16"}));
+    assert_eq!(start_over(&mut sim), Some(Term(1)));
+    assert_eq!(sim.world.config().unwrap().major, 16);
+}

@@ -1,9 +1,9 @@
 mod admission;
 mod archiving;
 mod changes;
+mod claims;
 mod collations;
 mod data_loss;
-mod claims;
 mod direct_scale;
 mod growth;
 mod objects;
