@@ -78,7 +78,10 @@ fn advice(cluster: &PgCluster, condition: &Condition) -> Option<String> {
         OLDER_AGENT => Some(run("restart")),
         ARCHIVE_BROKEN => Some(run("backup")),
         _ if condition.type_ == READY => {
-            let ailing = instance::all(cluster).iter().find(|instance| !instance.ready)?;
+            let all = instance::all(cluster);
+            let named =
+                all.iter().find(|instance| condition.message.starts_with(&format!("{}:", instance.name)));
+            let ailing = named.or_else(|| all.iter().find(|instance| !instance.ready))?;
             Some(match ailing.state.as_deref() {
                 Some("Pending") => {
                     let namespace = cluster.metadata.namespace.as_deref().unwrap_or_default();

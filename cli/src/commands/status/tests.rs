@@ -83,6 +83,14 @@ fn a_cluster_that_waits_says_once_for_what_and_what_to_do() {
 }
 
 #[test]
+fn the_advice_is_about_the_instance_that_the_cause_names() {
+    let failing = [condition("Ready", false, "PostgresFailing", "shop-2: PostgreSQL keeps stopping")];
+    let mut report = report(json!({"status": {"conditions": failing}}), [None; 3].map(measured));
+    report.cluster.status.as_mut().unwrap().instances.iter_mut().for_each(|instance| instance.ready = false);
+    assert!(shown(&report).contains("kubectl pgkeel logs -n prod shop shop-2"), "{}", shown(&report));
+}
+
+#[test]
 fn a_standby_cluster_shows_its_lag_and_is_not_blamed_for_taking_no_writes() {
     let conditions = [condition("Available", false, "Standby", "It takes no writes.")];
     let changes = json!({"status": {"standby": {"source": "old-db:5432"}, "conditions": conditions}});
