@@ -41,6 +41,10 @@ fn every_stored_format_has_released_samples() {
         // A link is relative to its own page, so only the words before it count.
         let words = format.split('[').next().unwrap();
         let is_same = |row: &String| row == format || words != format && row.starts_with(words);
-        assert!(sampled.iter().any(is_same), "no README in tests/released has a row for: {format}");
+        let is_unreleased = format.ends_with('†');
+        assert!(
+            sampled.iter().any(is_same) != is_unreleased,
+            "it needs either a † or a row in a README in tests/released: {format}"
+        );
     }
 }

@@ -2810,18 +2810,20 @@ spec:
                     type: object
                 type: object
               upgrade:
-                description: >-
-                  Consent to a later major version in `image`. The cluster is checked while it
-                  serves, and then stops for pg_upgrade.
+                description: "Consent to an `image` that needs downtime: a later major version, or one that sorts text differently."
                 properties:
+                  reindex:
+                    description: >-
+                      Lets an image that sorts text differently roll out. The new primary then
+                      rebuilds the indexes that depend on that, and admits no clients until it has. Remove it
+                      afterwards.
+                    type: boolean
                   toVersion:
                     description: >-
                       The major version that `image` may move to, such as 18. By itself it changes
                       nothing, and it may stay in the spec afterwards.
                     format: int32
                     type: integer
-                required:
-                - toVersion
                 type: object
             required:
             - image
