@@ -11,9 +11,11 @@ use pgkeel_common::{
     conditions::{COLLATION_CHANGED, REINDEX_FAILED, REINDEXING},
 };
 use pgkeel_protocol::SyncList;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{POLL, Postgres, conf::Mode};
+
+const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Checks {
@@ -91,12 +93,14 @@ impl Postgres {
         check: impl Fn() -> F,
     ) -> Infallible {
         loop {
+            // Each attempt leaves a line in the log, and recovery can take hours.
+            let began = Instant::now();
             while self.session().await.is_err() {
-                sleep(4 * POLL).await;
+                sleep((began.elapsed() / 10).clamp(4 * POLL, RETRY)).await;
             }
             let Err(error) = check().await;
             tracing::warn!(error = format!("{error:#}"), "a check of the running PostgreSQL failed");
-            sleep(Duration::from_secs(1)).await;
+            sleep(RETRY).await;
         }
     }
 
