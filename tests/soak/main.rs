@@ -62,9 +62,9 @@ fn main() -> Result<()> {
         Run::Faults { seed, count } => seeded("faults", any(), seed, count, rounds::run),
         Run::Changes { seed, count } => seeded("changes", any(), seed, count, changes::run),
         Run::PowerCuts { seed, count } => seeded("power-cuts", any().clones(0), seed, count, power_cuts::run),
-        // Two failovers, and the primaries that three restarts stop. A released agent keeps no rewind.
+        // Two failovers, a switchover, and the primaries that four restarts stop. A released agent keeps no rewind.
         Run::Release(released) => {
-            let test = Test::new("release").exclusive().elections(5).restarts(2).clones(1);
+            let test = Test::new("release").exclusive().elections(7).restarts(2).clones(1);
             test.try_run(async |t| release::run(t, &released).await)
         }
         Run::Load { seconds } => Test::new("load")
