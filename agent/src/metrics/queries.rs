@@ -4,7 +4,7 @@ use pgkeel_common::metrics as names;
 use pgkeel_platform::metrics::{Metric, Page};
 
 use super::sampler::Source;
-use crate::postgres::sql::{Session, explain};
+use crate::postgres::sql::{Endpoint, Session, explain};
 
 /// Each row holds the label's value, if there is a label, and then one value for each metric. NULL is no series.
 struct Query {
@@ -126,7 +126,7 @@ impl Source for Local {
     async fn sample(&mut self) -> anyhow::Result<Page> {
         let session = match self.0.take().filter(|session| !session.is_closed()) {
             Some(session) => session,
-            None => Session::open_setting("statement_timeout", "2s").await.map_err(explain)?,
+            None => Endpoint::local().open_setting("statement_timeout", "2s").await.map_err(explain)?,
         };
         let (session, mut page) = (self.0.insert(session), Page::default());
         for Query { sql, label, metrics } in QUERIES {

@@ -8,7 +8,11 @@ use std::collections::BTreeMap;
 use pgkeel_common::agent::{Config, Problem};
 use pgkeel_common::conditions::BAD_SETTING;
 
-use super::{Postgres, files::write_private, sql::Session};
+use super::{
+    Postgres,
+    files::write_private,
+    sql::{Endpoint, is_about_library},
+};
 use crate::process;
 
 const TRIAL_FILE: &str = "trial.conf";
@@ -124,10 +128,8 @@ impl Postgres {
         });
         for name in ["session_preload_libraries", "local_preload_libraries"] {
             let Some(value) = config.parameters.get(name) else { continue };
-            let Err(error) = Session::open_setting(name, value).await else { continue };
-            // A missing file, a name that is not allowed, or a file that is no library of this major.
-            let is_its_fault = |code: &str| ["58", "42", "XX"].iter().any(|class| code.starts_with(class));
-            if error.code().is_some_and(|state| is_its_fault(state.code())) {
+            let Err(error) = Endpoint::local().open_setting(name, value).await else { continue };
+            if is_about_library(&error) {
                 self.left_out.send_modify(|left_out| drop(left_out.0.insert(name.into(), value.clone())));
             }
         }

@@ -5,6 +5,7 @@
 
 mod databases;
 mod extensions;
+mod libraries;
 mod memberships;
 mod notes;
 mod password;
@@ -145,6 +146,7 @@ async fn sync_roles(
     outcome.problems.extend(failure(ROLE_FAILED, "lock removed roles".into(), result));
     // After every role, because a group may come later in the list than its members.
     outcome.problems.extend(memberships::sync(&session, &config.roles).await?);
+    outcome.problems.extend(libraries::check(endpoint, &session, &config.roles).await?);
     Ok(())
 }
 

@@ -178,3 +178,21 @@ async fn no_statistics_activity_or_log_shows_a_verifier() {
         assert!(!shown.contains("SCRAM-SHA-256"), "{shown}");
     }
 }
+
+#[tokio::test]
+async fn a_default_library_that_turns_logins_away_is_named_with_its_cure() {
+    let mut primary = Primary::new(17, "").await;
+    let harmless = "alter role report set session_preload_libraries = auto_explain; \
+        create role other; alter role other set session_preload_libraries = absent";
+    primary.sql(harmless).await;
+    assert_eq!(primary.corrects().await, []);
+    for target in ["role all", "role app", "database app"] {
+        primary.sql(&format!("alter {target} set session_preload_libraries = absent")).await;
+        assert!(primary.server.log_in(APP, APP).await.is_err());
+        let [Problem { reason, message }] = primary.pass().await.problems.try_into().unwrap();
+        assert!(reason == ROLE_FAILED && message.contains(r#"could not access file "absent""#), "{message}");
+        primary.sql(message.split_once("Run ").unwrap().1.split_once(" as a").unwrap().0).await;
+        primary.server.log_in(APP, APP).await.unwrap();
+        assert_eq!(primary.corrects().await, []);
+    }
+}

@@ -66,6 +66,11 @@ impl Endpoint {
         self.connect(database, &Options::fixed(self.major), None).await?.without_defaults().await
     }
 
+    /// As [`Self::open`], with one more setting.
+    pub async fn open_setting(&self, name: &str, value: &str) -> Result<Session, Error> {
+        self.open_with(&Options::fixed(self.major).with(name, value)).await
+    }
+
     async fn open_with(&self, options: &Options) -> Result<Session, Error> {
         let refusal = match self.connect(MAINTENANCE_DATABASE, options, None).await {
             Ok(session) => return session.without_defaults().await,
@@ -116,6 +121,11 @@ pub fn is_about_database(error: &Error) -> bool {
     error.code().is_some_and(|code| codes.contains(code))
 }
 
+/// A missing file, a name that is not allowed, or a file that is no library of this major.
+pub fn is_about_library(error: &Error) -> bool {
+    error.code().is_some_and(|state| ["58", "42", "XX"].iter().any(|class| state.code().starts_with(class)))
+}
+
 #[derive(Clone)]
 pub struct Session(Arc<Open>);
 
@@ -145,12 +155,6 @@ impl Session {
 
     pub async fn open_in(database: &str) -> Result<Self, Error> {
         Endpoint::local().open_in(database).await
-    }
-
-    /// As [`Self::open`], with one more setting.
-    pub async fn open_setting(name: &str, value: &str) -> Result<Self, Error> {
-        let endpoint = Endpoint::local();
-        endpoint.open_with(&Options::fixed(endpoint.major).with(name, value)).await
     }
 
     async fn without_defaults(self) -> Result<Self, Error> {
