@@ -91,6 +91,13 @@ fn the_advice_is_about_the_instance_that_the_cause_names() {
 }
 
 #[test]
+fn a_copy_shows_the_subscriptions_that_take_no_changes() {
+    let status = json!({"detachedSubscriptions": [{"name": "orders", "database": "app"}]});
+    let text = shown(&report(json!({"status": status}), [None; 3].map(measured)));
+    assert!(text.contains("Detached subscriptions   orders in app"), "{text}");
+}
+
+#[test]
 fn a_standby_cluster_shows_its_lag_and_is_not_blamed_for_taking_no_writes() {
     let conditions = [condition("Available", false, "Standby", "It takes no writes.")];
     let changes = json!({"status": {"standby": {"source": "old-db:5432"}, "conditions": conditions}});

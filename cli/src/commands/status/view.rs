@@ -84,6 +84,9 @@ fn facts(cluster: &PgCluster, status: &PgClusterStatus, live: &Live, now: Timest
         let lag = lag.map_or("lag unknown".to_owned(), |lag| format!("{lag} behind"));
         add("Follows", Some(format!("{}, {lag}", standby.source)));
     }
+    let detached: Vec<_> =
+        status.detached_subscriptions.iter().map(|it| format!("{} in {}", it.name, it.database)).collect();
+    add("Detached subscriptions", (!detached.is_empty()).then(|| detached.join(", ")));
     add("Backups", cluster.spec.backup.is_none().then(|| "off: spec.backup is not set".to_owned()));
     add("Archiving", holding(ARCHIVING).map(str::to_owned));
     if let Some(archive) = &status.backup {
