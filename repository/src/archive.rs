@@ -1,6 +1,6 @@
 //! One database's folder: writing and reading its WAL and its backups.
 
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 
 use pgkeel_common::{agent::backup::Outcome, api::Method};
 use serde::{Serialize, de::DeserializeOwned};
@@ -14,7 +14,7 @@ use crate::{
     error::{blocking, if_present, unless_damaged},
     names::{BACKUP_JSON, VERIFIED_JSON},
     store::Store,
-    upload::{Cut, upload},
+    upload::{Cut, upload, upload_blocking},
 };
 
 #[derive(Clone)]
@@ -26,6 +26,17 @@ pub struct Archive {
 impl Archive {
     pub fn name(&self) -> &ArchiveName {
         &self.name
+    }
+
+    /// See [`Repository::patient`](crate::Repository::patient).
+    #[must_use]
+    pub fn patient(&self) -> Self {
+        Self { store: self.store.patient(), name: self.name.clone() }
+    }
+
+    /// Why a request waits for the repository, if one does.
+    pub fn outage(&self) -> Option<Error> {
+        self.store.outage.cause()
     }
 
     /// Writes `archive.json`, or checks that the one there is of the same database.
@@ -47,6 +58,16 @@ impl Archive {
         let Some(bytes) = self.store.create(&object, packed.bytes.clone()).await? else { return Ok(Ok(())) };
         let rival = Rival { object, packed: PackedWal { file: packed.file, bytes } };
         blocking(move || if packed.has_content_of(&rival.packed.bytes) { Ok(()) } else { Err(rival) }).await
+    }
+
+    /// Stores a segment that is too large to hold in memory. Returns false if there is one of its name already.
+    pub async fn put_large(&self, segment: Segment, source: impl Read + Send + 'static) -> Result<bool> {
+        let file = WalFile::Segment(segment);
+        let is_new = !self.has_wal(file).await?;
+        if is_new {
+            upload_blocking(&self.store, &self.name.wal(file), source).await?;
+        }
+        Ok(is_new)
     }
 
     pub async fn put_wal(&self, file: WalFile, content: Vec<u8>) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Streams objects to a blocking reader. A task fetches a little ahead, and resumes a broken connection.
+//! Streams objects to a blocking reader. A task fetches a little ahead, and resumes after an outage.
 
 use std::{
     fs::File,
@@ -7,20 +7,25 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
 };
 
 use bytes::{Buf, Bytes};
 use futures::TryStreamExt;
 use object_store::{GetOptions, GetRange, GetResultPayload};
-use tokio::sync::mpsc::{Receiver, Sender, channel};
+use tokio::{
+    sync::mpsc::{Receiver, Sender, channel},
+    task::AbortHandle,
+};
 
-use crate::{Error, Result, Size, error::blocking, names::piece, store::Store};
+use crate::{
+    Error, Result, Size,
+    error::blocking,
+    names::piece,
+    store::{Outage, Retries, Store},
+};
 
 const CHUNK_BYTES: u64 = 256 << 10;
 const CHUNKS_AHEAD: usize = 16;
-/// How often in a row a connection may fail without bringing a byte.
-const RESUMES: u32 = 4;
 
 /// Read it on a blocking thread while the runtime runs, and to its end: the checksum comes last.
 pub struct Download {
@@ -35,6 +40,8 @@ pub struct Progress {
     done: Arc<AtomicU64>,
     total: u64,
     failure: Arc<OnceLock<Error>>,
+    outage: Outage,
+    task: AbortHandle,
 }
 
 impl Progress {
@@ -44,6 +51,17 @@ impl Progress {
 
     pub fn total(&self) -> u64 {
         self.total
+    }
+
+    /// Why it waits for the repository, if it does.
+    pub fn outage(&self) -> Option<Error> {
+        self.outage.cause()
+    }
+
+    /// Makes the reader fail, also one that waits for the repository.
+    pub fn cancel(&self) {
+        self.failure.get_or_init(|| Error::interrupted("the download was cancelled"));
+        self.task.abort();
     }
 
     /// Why a read failed, for when another reader has wrapped the error.
@@ -117,8 +135,8 @@ impl Chunks {
     fn fetch(store: &Store, pieces: Vec<(String, u64)>) -> Self {
         let total = pieces.iter().map(|(_, bytes)| bytes).sum();
         let (chunks, fetched) = channel(CHUNKS_AHEAD);
-        let store = store.clone();
-        tokio::spawn(async move {
+        let (store, outage) = (store.clone(), store.outage.clone());
+        let task = tokio::spawn(async move {
             for (object, size) in pieces {
                 let mut fetch = Fetch { store: &store, chunks: &chunks, object, size, at: 0, tag: None };
                 if let Err(error) = fetch.run().await {
@@ -127,8 +145,15 @@ impl Chunks {
                 }
             }
         });
-        let progress = Progress { done: Arc::default(), total, failure: Arc::default() };
+        let task = task.abort_handle();
+        let progress = Progress { done: Arc::default(), total, failure: Arc::default(), outage, task };
         Self { fetched, current: Bytes::new(), progress }
+    }
+}
+
+impl Drop for Chunks {
+    fn drop(&mut self) {
+        self.progress.task.abort();
     }
 }
 
@@ -170,29 +195,20 @@ struct Fetch<'a> {
 
 impl Fetch<'_> {
     async fn run(&mut self) -> Result<()> {
-        let mut failures = 0;
+        let mut retries = Retries::new(&self.store.outage);
         while self.at < self.size {
-            let from = self.at;
-            match self.rest().await {
+            match self.rest(&mut retries).await {
                 Ok(()) if self.at == self.size => {}
                 Ok(()) => {
                     return Err(Error::damaged(&self.object, format!("it ends after {} bytes", self.at)));
                 }
-                Err(error @ (Error::Unreachable { .. } | Error::Busy { .. })) => {
-                    failures = if self.at > from { 1 } else { failures + 1 };
-                    if failures > RESUMES || self.chunks.is_closed() {
-                        return Err(error);
-                    }
-                    tracing::warn!(object = self.object, at = self.at, %error, "resuming a download");
-                    tokio::time::sleep(Duration::from_millis(250 << failures)).await;
-                }
-                Err(error) => return Err(error),
+                Err(error) => retries.failed(error).await?,
             }
         }
         Ok(())
     }
 
-    async fn rest(&mut self) -> Result<()> {
+    async fn rest(&mut self, retries: &mut Retries<'_>) -> Result<()> {
         let range = (self.at > 0).then_some(GetRange::Offset(self.at));
         let found = self.store.get(&self.object, GetOptions { range, ..GetOptions::default() }).await?;
         if found.meta.size != self.size || (self.at > 0 && found.meta.e_tag != self.tag) {
@@ -201,14 +217,14 @@ impl Fetch<'_> {
         self.tag = found.meta.e_tag;
         match found.payload {
             GetResultPayload::Stream(mut stream) => {
-                while let Some(chunk) =
-                    stream.try_next().await.map_err(|error| self.store.explain(&self.object, &error))?
-                {
+                while let Some(chunk) = self.store.more(&self.object, stream.try_next()).await? {
+                    retries.succeeded();
                     self.pass(chunk).await?;
                 }
             }
             // The client's own stream of a file changes threads for every 8 KiB.
             GetResultPayload::File(file, _) => {
+                retries.succeeded();
                 let file = Arc::new(file);
                 while self.at < self.size {
                     let (file, at) = (file.clone(), self.at);

@@ -63,8 +63,9 @@ impl Rival {
         Error::Conflict { object: self.object.clone() }
     }
 
-    pub async fn content(self) -> Result<Vec<u8>> {
-        blocking(move || self.packed.unpack(&self.object)).await?
+    /// It blocks.
+    pub fn content(self) -> Result<impl Read + Send> {
+        zstd::Decoder::with_buffer(io::Cursor::new(self.packed.bytes)).map_err(Error::interrupted)
     }
 }
 

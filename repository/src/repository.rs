@@ -18,6 +18,12 @@ impl Repository {
         Ok(Self { store: Store::open(location).await? })
     }
 
+    /// A copy whose requests wait out an outage of some minutes. Downloads do that in any case.
+    #[must_use]
+    pub fn patient(&self) -> Self {
+        Self { store: self.store.patient() }
+    }
+
     /// It need not exist yet.
     pub fn archive(&self, name: ArchiveName) -> Archive {
         Archive { store: self.store.clone(), name }

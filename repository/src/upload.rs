@@ -1,18 +1,24 @@
 //! Compresses a stream into the repository. Reading, compressing and sending overlap, in about 40 MiB.
 
-use std::{io::Write, mem};
+use std::{
+    io::{Read, Write},
+    mem,
+};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream::FuturesUnordered};
-use object_store::MultipartUpload;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
-    runtime::Handle,
     sync::mpsc::{Receiver, Sender, channel},
 };
 use zstd::stream::write::Encoder;
 
-use crate::{Error, Result, Size, error::blocking, names::piece, store::Store};
+use crate::{
+    Error, Result, Size,
+    error::blocking,
+    names::piece,
+    store::{Multipart, Store},
+};
 
 const LEVEL: i32 = 3;
 const CHUNK_BYTES: usize = 1 << 20;
@@ -32,14 +38,33 @@ impl Cut {
 
 pub async fn upload(store: &Store, object: &str, source: impl AsyncRead + Unpin, cut: Cut) -> Result<Size> {
     let (chunks, to_compress) = channel(2);
+    compress_and_send(store, object, read(source, chunks), to_compress, cut).await
+}
+
+/// The same, from a reader that blocks.
+pub async fn upload_blocking(
+    store: &Store,
+    object: &str,
+    source: impl Read + Send + 'static,
+) -> Result<Size> {
+    let (chunks, to_compress) = channel(2);
+    // The channel stays open until the outcome is here, so that a failed read cannot pass for the end.
+    let reading = async move { blocking(move || (read_blocking(source, &chunks), chunks)).await?.0 };
+    compress_and_send(store, object, reading, to_compress, Cut::USUAL).await
+}
+
+async fn compress_and_send(
+    store: &Store,
+    object: &str,
+    reading: impl Future<Output = Result<u64>>,
+    chunks: Receiver<Vec<u8>>,
+    cut: Cut,
+) -> Result<Size> {
     let (parts, to_send) = channel(1);
     let compressing = async {
-        blocking(move || compress_stream(to_compress, &parts, cut.part_bytes))
-            .await?
-            .map_err(Error::interrupted)
+        blocking(move || compress_stream(chunks, &parts, cut.part_bytes)).await?.map_err(Error::interrupted)
     };
-    let (raw_bytes, size, ()) =
-        tokio::try_join!(read(source, chunks), send(store, object, to_send, cut), compressing)?;
+    let (raw_bytes, size, ()) = tokio::try_join!(reading, send(store, object, to_send, cut), compressing)?;
     Ok(Size { raw_bytes, ..size })
 }
 
@@ -63,6 +88,18 @@ async fn read(mut source: impl AsyncRead + Unpin, chunks: Sender<Vec<u8>>) -> Re
         total += chunk.len() as u64;
         let is_last = chunk.len() < CHUNK_BYTES;
         if chunks.send(chunk).await.is_err() || is_last {
+            return Ok(total);
+        }
+    }
+}
+
+fn read_blocking(mut source: impl Read, chunks: &Sender<Vec<u8>>) -> Result<u64> {
+    let mut total = 0;
+    loop {
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+        let read = source.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut chunk);
+        total += read.map_err(|error| Error::Source(error.to_string()))? as u64;
+        if chunk.is_empty() || chunks.blocking_send(chunk).is_err() {
             return Ok(total);
         }
     }
@@ -99,45 +136,25 @@ fn compress_stream(
 async fn send(store: &Store, object: &str, mut parts: Receiver<Bytes>, cut: Cut) -> Result<Size> {
     let mut size = Size::default();
     while let Some(first) = parts.recv().await {
-        let object = piece(object, size.pieces);
-        let explain = |error| store.explain(&object, &error);
-        let mut unfinished = Unfinished(None);
-        let upload = unfinished.0.insert(store.begin(&object).await?);
-        size.stored_bytes += first.len() as u64;
-        let mut in_flight = FuturesUnordered::from_iter([upload.put_part(first.into())]);
+        let mut upload = Multipart::begin(store, &piece(object, size.pieces)).await?;
+        let (mut in_flight, mut sent) = (FuturesUnordered::from_iter([upload.put(first)]), Vec::new());
         let mut room = cut.parts_in_piece - 1;
         while room > 0 || !in_flight.is_empty() {
             tokio::select! {
                 part = parts.recv(), if room > 0 && in_flight.len() < PARTS_IN_FLIGHT => match part {
                     Some(part) => {
-                        size.stored_bytes += part.len() as u64;
-                        in_flight.push(upload.put_part(part.into()));
+                        in_flight.push(upload.put(part));
                         room -= 1;
                     }
                     None => room = 0,
                 },
-                Some(sent) = in_flight.next() => sent.map_err(explain)?,
+                Some(part) = in_flight.next() => sent.push(part?),
             }
         }
-        upload.complete().await.map_err(explain)?;
-        unfinished.0 = None;
+        size.stored_bytes += upload.complete(sent).await?;
         size.pieces += 1;
     }
     Ok(size)
-}
-
-/// Aborts an upload when dropped. A server would keep its parts, unseen, for ever.
-struct Unfinished(Option<Box<dyn MultipartUpload>>);
-
-impl Drop for Unfinished {
-    fn drop(&mut self) {
-        let (Some(mut upload), Ok(runtime)) = (self.0.take(), Handle::try_current()) else { return };
-        runtime.spawn(async move {
-            if let Err(error) = upload.abort().await {
-                tracing::warn!(%error, "cannot abort an upload");
-            }
-        });
-    }
 }
 
 #[cfg(test)]
@@ -148,6 +165,17 @@ mod tests {
 
     use super::*;
     use crate::Download;
+
+    #[test]
+    fn the_parts_and_pieces_of_a_huge_backup_are_within_the_limits_of_s3() {
+        let Cut { part_bytes, parts_in_piece } = Cut::USUAL;
+        let piece_bytes = part_bytes * parts_in_piece;
+        assert!(
+            (5 << 20..=5 << 30).contains(&part_bytes) && parts_in_piece <= 10_000 && piece_bytes <= 5 << 40
+        );
+        // Their names sort in order up to 9999.
+        assert!(piece_bytes * 9999 > 500 << 40);
+    }
 
     #[tokio::test]
     async fn a_long_stream_goes_on_in_equal_pieces_that_read_back_as_one() {

@@ -106,7 +106,9 @@ impl<'a> Answer<'a> {
                 return Error::Credentials { place, answer };
             }
             (404, _) => return Error::Missing { object: object.to_owned() },
-            (408 | 429 | 500 | 502..=504, _) | (_, "RequestTimeout") => return Error::Busy { place, answer },
+            (408 | 429 | 500 | 502..=504 | 520..=530, _) | (_, "RequestTimeout" | "IncompleteBody") => {
+                return Error::Busy { place, answer };
+            }
             _ => "Check the endpoint, and the server's log",
         };
         Error::Failed { place, cause: format!("it answered {answer}"), advice }

@@ -23,7 +23,7 @@ pub fn open(root: PathBuf) -> Result<Store> {
     }
     let files =
         LocalFileSystem::new_with_prefix(&root).map_err(|error| explain::request(&place, "", &error))?;
-    Ok(Store { objects: Arc::new(files.with_fsync(true)), place: place.into(), root: Some(root) })
+    Ok(Store { root: Some(root), ..Store::new(Arc::new(files.with_fsync(true)), &place) })
 }
 
 pub fn list(folder: &Path) -> io::Result<Vec<Entry>> {

@@ -2,6 +2,8 @@
 
 mod explain;
 mod folder;
+mod multipart;
+mod retry;
 mod s3;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -10,11 +12,15 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use object_store::{
-    GetOptions, GetResult, MultipartUpload, ObjectStore, ObjectStoreExt, PutMode, path::Path,
+    GetOptions, GetResult, ObjectStore, ObjectStoreExt, PutMode, multipart::MultipartStore, path::Path,
 };
 use pgkeel_common::agent::backup::Location;
-use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep, timeout};
 
+pub use self::{
+    multipart::Multipart,
+    retry::{Outage, Retries},
+};
 use crate::{
     Error, Result,
     error::{blocking, if_present},
@@ -22,12 +28,21 @@ use crate::{
 
 /// For the answer to a request that has no body. Most work begins with one, so a hung server shows soon.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+/// For the next bytes of a download or a listing. A server's disk may stall for half of it.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+/// Only for a server that answers other requests, and has lost this one.
+const SLOWEST_BYTES_PER_SECOND: u64 = 5_000;
+const REMOVED_AT_ONCE: usize = 1000;
 
 #[derive(Clone)]
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
+    /// The same objects, if they are in a bucket.
+    bucket: Option<Arc<dyn MultipartStore>>,
     place: Arc<str>,
     root: Option<PathBuf>,
+    is_patient: bool,
+    pub outage: Outage,
 }
 
 pub struct Entry {
@@ -37,6 +52,22 @@ pub struct Entry {
 }
 
 impl Store {
+    fn new(objects: Arc<dyn ObjectStore>, place: &str) -> Self {
+        Self {
+            objects,
+            bucket: None,
+            place: place.into(),
+            root: None,
+            is_patient: false,
+            outage: Outage::default(),
+        }
+    }
+
+    /// A copy that waits out an outage.
+    pub fn patient(&self) -> Self {
+        Self { is_patient: true, ..self.clone() }
+    }
+
     pub async fn open(location: &Location) -> Result<Self> {
         match location {
             Location::S3(bucket) => s3::open(bucket).await,
@@ -57,37 +88,121 @@ impl Store {
         explain::disk(&self.place, error)
     }
 
-    pub async fn get(&self, object: &str, options: GetOptions) -> Result<GetResult> {
-        let path = path(object)?;
-        match tokio::time::timeout(ANSWER_TIMEOUT, self.objects.get_opts(&path, options)).await {
+    async fn retry<T, F: Future<Output = Result<T>>>(&self, request: impl Fn() -> F) -> Result<T> {
+        let mut retries = Retries::new(&self.outage);
+        loop {
+            match request().await {
+                Err(error) if self.is_patient => retries.failed(error).await?,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn within<T>(
+        &self,
+        limit: Duration,
+        object: &str,
+        request: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T> {
+        match timeout(limit, request).await {
             Ok(answer) => answer.map_err(|error| self.explain(object, &error)),
             Err(_) => Err(explain::silence(&self.place)),
         }
     }
 
+    async fn answer<T>(
+        &self,
+        object: &str,
+        request: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T> {
+        // A folder's disk may stall, and is no less there for it.
+        self.within(if self.root.is_some() { SILENCE_TIMEOUT } else { ANSWER_TIMEOUT }, object, request).await
+    }
+
+    /// Waits for the next part of an answer.
+    pub async fn more<T>(
+        &self,
+        object: &str,
+        next: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T> {
+        self.within(SILENCE_TIMEOUT, object, next).await
+    }
+
+    /// Waits for a request with a body, whose progress the client does not show. The kernel ends a connection on
+    /// which nothing is acknowledged for 30 seconds. A proxy acknowledges for a silent server, so we ask that too.
+    async fn sending<T>(
+        &self,
+        object: &str,
+        bytes: usize,
+        request: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T> {
+        // A server may lock the object itself while it is written.
+        let (began, path) = (Instant::now(), path(&format!("{object}.absent"))?);
+        let limit = SILENCE_TIMEOUT + Duration::from_secs(bytes as u64 / SLOWEST_BYTES_PER_SECOND);
+        let silence = async {
+            loop {
+                sleep(ANSWER_TIMEOUT).await;
+                if began.elapsed() >= limit
+                    || timeout(SILENCE_TIMEOUT, self.objects.head(&path)).await.is_err()
+                {
+                    return explain::silence(&self.place);
+                }
+            }
+        };
+        tokio::select! {
+            answer = request => answer.map_err(|error| self.explain(object, &error)),
+            error = silence, if self.root.is_none() => Err(error),
+        }
+    }
+
+    /// It is never retried, since only the caller knows how much it has read.
+    pub async fn get(&self, object: &str, options: GetOptions) -> Result<GetResult> {
+        self.answer(object, self.objects.get_opts(&path(object)?, options)).await
+    }
+
     pub async fn read(&self, object: &str) -> Result<Bytes> {
-        let found = self.get(object, GetOptions::default()).await?;
-        found.bytes().await.map_err(|error| self.explain(object, &error))
+        self.retry(|| async {
+            let found = self.get(object, GetOptions::default()).await?;
+            if self.root.is_some() {
+                return found.bytes().await.map_err(|error| self.explain(object, &error));
+            }
+            let (mut stream, mut content) = (found.into_stream(), Vec::new());
+            while let Some(chunk) = self.more(object, stream.try_next()).await? {
+                content.extend_from_slice(&chunk);
+            }
+            Ok(content.into())
+        })
+        .await
     }
 
     pub async fn size(&self, object: &str) -> Result<u64> {
-        Ok(self.get(object, GetOptions { head: true, ..GetOptions::default() }).await?.meta.size)
+        let head = || self.get(object, GetOptions { head: true, ..GetOptions::default() });
+        Ok(self.retry(head).await?.meta.size)
     }
 
     pub async fn replace(&self, object: &str, content: Bytes) -> Result<()> {
-        let written = self.objects.put(&path(object)?, content.into()).await;
-        written.map(drop).map_err(|error| self.explain(object, &error))
+        let path = path(object)?;
+        let put = || self.sending(object, content.len(), self.objects.put(&path, content.clone().into()));
+        self.retry(put).await.map(drop)
     }
 
     /// Writes an object unless it exists, and then returns what it holds.
     pub async fn create(&self, object: &str, content: Bytes) -> Result<Option<Bytes>> {
+        let once = Self { is_patient: false, ..self.clone() };
+        self.retry(|| once.create_once(object, content.clone())).await
+    }
+
+    async fn create_once(&self, object: &str, content: Bytes) -> Result<Option<Bytes>> {
         // Looking first is the only guard on a server that ignores If-None-Match.
         if let Some(existing) = if_present(self.read(object).await)? {
             // Its writer may have died before it flushed the folder.
             self.sync_folder_of(object).await?;
             return Ok(Some(existing));
         }
-        match self.objects.put_opts(&path(object)?, content.clone().into(), PutMode::Create.into()).await {
+        let path = path(object)?;
+        let put =
+            async { Ok(self.objects.put_opts(&path, content.clone().into(), PutMode::Create.into()).await) };
+        match self.sending(object, content.len(), put).await? {
             Ok(_) => Ok(None),
             Err(error @ object_store::Error::AlreadyExists { .. }) => {
                 // Servers answer 409 for other reasons too, such as a quota.
@@ -102,19 +217,9 @@ impl Store {
         }
     }
 
-    pub async fn begin(&self, object: &str) -> Result<Box<dyn MultipartUpload>> {
-        let (objects, path, runtime) = (self.objects.clone(), path(object)?, Handle::current());
-        let begin = async move { objects.put_multipart(&path).await };
-        // For a folder this opens a file on the calling thread, which a dead mount would hang.
-        let begun =
-            if self.root.is_some() { blocking(move || runtime.block_on(begin)).await? } else { begin.await };
-        begun.map_err(|error| self.explain(object, &error))
-    }
-
     /// The folders at the top.
     pub async fn folders(&self) -> Result<Vec<String>> {
-        let listed =
-            self.objects.list_with_delimiter(None).await.map_err(|error| self.explain("", &error))?;
+        let listed = self.retry(|| self.more("", self.objects.list_with_delimiter(None))).await?;
         Ok(listed.common_prefixes.iter().filter_map(Path::filename).map(str::to_owned).collect())
     }
 
@@ -131,11 +236,14 @@ impl Store {
                 modified: Timestamp::from_millisecond(object.last_modified.timestamp_millis()).ok()?,
             })
         };
-        let (mut listing, mut entries) = (self.objects.list(Some(&path(folder)?)), Vec::new());
-        while let Some(object) = listing.try_next().await.map_err(|error| self.explain(folder, &error))? {
-            entries.extend(entry(object));
-        }
-        Ok(entries)
+        self.retry(|| async {
+            let (mut listing, mut entries) = (self.objects.list(Some(&path(folder)?)), Vec::new());
+            while let Some(object) = self.more(folder, listing.try_next()).await? {
+                entries.extend(entry(object));
+            }
+            Ok(entries)
+        })
+        .await
     }
 
     /// An object that is already gone is no error.
@@ -143,10 +251,11 @@ impl Store {
         if let Some(root) = self.root.clone() {
             return self.on_disk(move || folder::remove(&root, &objects)).await;
         }
-        let paths = objects.iter().map(|object| path(object)).collect::<Result<Vec<_>>>()?;
-        let mut removals = self.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
-        while let Some(removed) = removals.next().await {
-            if_present(removed.map_err(|error| self.explain("", &error)))?;
+        // The client would send many requests at once, and a slow link would then answer none in time.
+        for batch in objects.chunks(REMOVED_AT_ONCE) {
+            let paths = batch.iter().map(|object| path(object)).collect::<Result<Vec<_>>>()?;
+            let mut removals = self.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
+            while if_present(self.more("", removals.try_next()).await)? != Some(None) {}
         }
         Ok(())
     }

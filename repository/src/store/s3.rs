@@ -9,13 +9,11 @@ use object_store::{
     signer::Url,
 };
 use pgkeel_common::agent::backup::Bucket;
+use tokio::time::timeout;
 use webpki_root_certs::TLS_SERVER_ROOT_CERTS;
 
-use super::{Store, explain, path};
+use super::{SILENCE_TIMEOUT, Store, explain, path};
 use crate::{Error, Result, error::blocking};
-
-/// For each read of an answer. The first includes sending the request, which may be a whole segment.
-const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn open(bucket: &Bucket) -> Result<Store> {
     let builder = builder(bucket)?;
@@ -26,11 +24,13 @@ pub async fn open(bucket: &Bucket) -> Result<Store> {
     let s3 =
         blocking(move || builder.build()).await?.map_err(|error| explain::request(&place, "", &error))?;
     // Asking now tells a missing identity from a server that is down.
-    if let Err(error) = s3.credentials().get_credential().await {
+    let asked = timeout(SILENCE_TIMEOUT, s3.credentials().get_credential()).await;
+    if let Err(error) = asked.map_err(|_| explain::silence(&place))? {
         tracing::warn!(%error, "the cloud identity gave no credentials");
         return Err(Error::NoIdentity { place });
     }
-    Ok(Store { objects: Arc::new(PrefixStore::new(s3, prefix)), place: place.into(), root: None })
+    let objects = Arc::new(PrefixStore::new(s3, prefix));
+    Ok(Store { bucket: Some(objects.clone()), ..Store::new(objects, &place) })
 }
 
 /// The client panics on text that does not fit in a URL or a header, so all of it is checked here.
@@ -58,7 +58,7 @@ fn builder(bucket: &Bucket) -> Result<AmazonS3Builder> {
         max_backoff: Duration::from_secs(2),
         base: 3.0,
     };
-    let retry = RetryConfig { backoff, max_retries: 3, retry_timeout: READ_TIMEOUT * 3 / 2 };
+    let retry = RetryConfig { backoff, max_retries: 3, retry_timeout: Duration::from_secs(15) };
     Ok(builder.with_bucket_name(name).with_retry(retry).with_client_options(options(bucket)?))
 }
 
@@ -69,9 +69,9 @@ fn options(bucket: &Bucket) -> Result<ClientOptions> {
     let options = ClientOptions::new()
         .with_allow_http(is_plain)
         .with_no_system_certificates(!needs_tls)
+        // The client's timeouts include the sending, so on a slow link nothing large would ever arrive.
         .with_timeout_disabled()
-        .with_connect_timeout(Duration::from_secs(5))
-        .with_read_timeout(READ_TIMEOUT);
+        .with_connect_timeout(Duration::from_secs(5));
     let private = bucket.authorities.as_deref().map(authorities).transpose()?.unwrap_or_default();
     // Debian's PostgreSQL image has no CA bundle, so the public authorities are built in.
     let public =
