@@ -6,13 +6,13 @@ use std::{convert::Infallible, time::Duration};
 use pgkeel_common::agent::backup::Location;
 use pgkeel_protocol::{Lsn, Position};
 use pgkeel_repository::{WalFile, segments_between};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::{Desk, ship, slot, trouble::Trouble};
 use crate::postgres::sql::Session;
 
 const PAUSE: Duration = Duration::from_secs(1);
-/// The slot is looked after at least this often. What was sent meanwhile is not sent again.
+/// After this long, the slot is looked after before the next segment. One that is on its way is never cut short.
 const ROUND: Duration = Duration::from_secs(300);
 
 pub async fn follow(desk: &Desk, location: &Location) -> Infallible {
@@ -43,7 +43,7 @@ async fn follow_once(
     if let Some((from, to)) = kept.from.zip(owed).filter(|(_, to)| kept.reached >= to.lsn) {
         *sent = from.max(*sent);
         if *sent < to.lsn {
-            timeout(ROUND, send(desk, location, sent, to)).await.unwrap_or(Ok(()))?;
+            send(desk, location, sent, to).await?;
         }
     }
     Ok(())
@@ -52,7 +52,11 @@ async fn follow_once(
 async fn send(desk: &Desk, location: &Location, sent: &mut Lsn, to: Position) -> Result<(), Trouble> {
     let (identity, history) = (desk.identify().await?, desk.history(to.timeline).await?);
     let (archive, size) = (identity.open(location).await?, identity.info.wal_segment_size);
+    let began = Instant::now();
     for segment in segments_between(&history, *sent, to.lsn, size) {
+        if began.elapsed() >= ROUND {
+            break;
+        }
         if !archive.has_wal(WalFile::Segment(segment)).await?
             && let Some(packed) = ship::pack(desk.wal(), segment, size).await?
         {

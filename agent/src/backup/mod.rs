@@ -42,6 +42,8 @@ use crate::{
 
 /// In PGDATA. A restore writes it, since a restored copy keeps its system identifier.
 pub const ORIGIN: &str = "pgkeel.origin";
+/// Under a CPU limit, heartbeats go first.
+const NICENESS: i32 = 19;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Brief {
@@ -93,6 +95,10 @@ pub fn start(
     let (desk, span) =
         (Desk { postgres, main: runtime::Handle::current(), briefs, news }, tracing::Span::current());
     let started = thread::Builder::new().name("backup".into()).spawn(move || {
+        // On Linux this is for the calling thread, and for those that it starts to compress.
+        if let Err(error) = rustix::process::setpriority_process(None, NICENESS) {
+            tracing::warn!(%error, "cannot lower the priority of backups");
+        }
         let work = async { tokio::join!(desk.archive(), orders::run(&desk)) };
         match runtime::Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => drop(runtime.block_on(work.instrument(span))),
@@ -205,9 +211,13 @@ async fn archive_name(data: &Path, info: &ArchiveInfo) -> anyhow::Result<Archive
 impl Identity {
     /// It refuses an archive that another database has made.
     async fn open(&self, location: &Location) -> Result<Archive, Trouble> {
-        let archive = Repository::open(location).await?.archive(self.name.clone());
+        let archive = self.archive(location).await?;
         archive.create(&self.info).await?;
         Ok(archive)
+    }
+
+    async fn archive(&self, location: &Location) -> Result<Archive, Trouble> {
+        Ok(Repository::open(location).await?.archive(self.name.clone()))
     }
 }
 

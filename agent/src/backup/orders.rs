@@ -10,13 +10,12 @@ use pgkeel_common::{
         backup::{Location, Order, OrderReport},
     },
     api::Method,
-    conditions::bounded,
 };
 use pgkeel_repository::{Archive, BackupId, BackupInfo};
 use tokio::time::timeout;
 
 use super::{Brief, Desk, take::Take, trouble::Trouble};
-use crate::jobs::note;
+use crate::jobs::{excerpt::for_report, note};
 
 const NOTE: &str = "order.json";
 /// For PostgreSQL to lead or follow.
@@ -75,7 +74,13 @@ async fn attempt(
 }
 
 pub fn report(order: &Order, state: JobState, message: &str) -> OrderReport {
-    OrderReport { id: order.id.clone(), state, message: bounded(message), archive: None, stored_bytes: None }
+    OrderReport {
+        id: order.id.clone(),
+        state,
+        message: for_report(message),
+        archive: None,
+        stored_bytes: None,
+    }
 }
 
 fn ending(order: &Order, result: Result<(Archive, BackupInfo), Trouble>) -> OrderReport {

@@ -12,6 +12,7 @@ use pgkeel_repository::{Segment, SegmentSize};
 
 /// Where a page's header says which part of the log the page holds.
 const PAGE_ADDRESS: u64 = 8;
+const BLOCK_BYTES: u64 = 128 << 10;
 
 /// It fails at the end unless all that it gave was this segment.
 pub struct Source {
@@ -56,12 +57,26 @@ impl Read for Source {
 
 /// Whether two copies of a segment hold the same records. Its primary's has zeros after a switch record. A standby
 /// may not have received those, and then has what the file held before.
-pub fn same_records(mut ours: impl Read, theirs: &[u8]) -> io::Result<bool> {
-    let mut bytes = Vec::with_capacity(theirs.len());
-    ours.read_to_end(&mut bytes)?;
-    let agreed = bytes.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count();
-    let ends_there = |copy: &[u8]| copy[agreed..].iter().all(|&byte| byte == 0);
-    Ok(bytes.len() == theirs.len() && (ends_there(&bytes) || ends_there(theirs)))
+pub fn same_records(mut ours: impl Read, mut theirs: impl Read) -> io::Result<bool> {
+    let block = |reader: &mut dyn Read| {
+        let mut block = Vec::new();
+        reader.take(BLOCK_BYTES).read_to_end(&mut block).map(|_| block)
+    };
+    // From the first difference on: whether each copy has had only zeros.
+    let mut ended: Option<[bool; 2]> = None;
+    loop {
+        let blocks = [block(&mut ours)?, block(&mut theirs)?];
+        let [ours, theirs] = &blocks;
+        if ours.len() != theirs.len() || ours.is_empty() {
+            return Ok(ours.len() == theirs.len() && ended != Some([false; 2]));
+        }
+        if ended.is_some() || ours != theirs {
+            let agreed = ours.iter().zip(theirs).take_while(|(a, b)| ended.is_none() && a == b).count();
+            for (ended, block) in ended.get_or_insert([true; 2]).iter_mut().zip(&blocks) {
+                *ended &= block[agreed..].iter().all(|&byte| byte == 0);
+            }
+        }
+    }
 }
 
 #[cfg(test)]

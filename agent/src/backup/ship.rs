@@ -1,6 +1,6 @@
 //! Sends finished segments from `pg_wal` to the repository.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, io::Read};
 
 use anyhow::Context;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -18,7 +18,14 @@ use crate::postgres::history::{self, WalDir};
 
 /// One segment is compressed while another is uploaded.
 const IN_MEMORY: usize = 2;
+const LARGEST_IN_MEMORY: u64 = 16 << 20;
 const HISTORIES_AT_ONCE: usize = 8;
+
+pub enum Packed {
+    InMemory(PackedWal),
+    /// It is compressed as it is sent.
+    Large(Source),
+}
 
 impl Reign<'_> {
     pub async fn ship(&self) -> Infallible {
@@ -93,12 +100,16 @@ pub fn pack(
     wal: WalDir,
     segment: Segment,
     size: SegmentSize,
-) -> impl Future<Output = Result<Option<PackedWal>, Trouble>> {
+) -> impl Future<Output = Result<Option<Packed>, Trouble>> {
     let work = tokio::spawn(async move {
         let Some(source) = spawn_blocking(move || Source::open(&wal.0, segment, size)).await?? else {
             return anyhow::Ok(None);
         };
-        Ok(Some(PackedWal::new(WalFile::Segment(segment), source).await?))
+        Ok(Some(if size.bytes() > LARGEST_IN_MEMORY {
+            Packed::Large(source)
+        } else {
+            Packed::InMemory(PackedWal::new(WalFile::Segment(segment), source).await?)
+        }))
     });
     async move { work.await?.with_context(|| format!("cannot compress {segment}")) }.err_into()
 }
@@ -108,13 +119,22 @@ pub async fn put(
     wal: &WalDir,
     segment: Segment,
     size: SegmentSize,
-    packed: PackedWal,
+    packed: Packed,
 ) -> Result<(), Trouble> {
-    let Err(rival) = archive.put_packed(packed).await? else { return Ok(()) };
-    let conflict = rival.conflict();
-    let (theirs, dir) = (rival.content().await?, wal.0.clone());
+    let theirs: Box<dyn Read + Send> = match packed {
+        Packed::InMemory(packed) => match archive.put_packed(packed).await? {
+            Ok(()) => return Ok(()),
+            Err(rival) => Box::new(rival.content()?),
+        },
+        Packed::Large(source) => match archive.put_large(segment, source).await? {
+            true => return Ok(()),
+            false => Box::new(archive.download_wal(segment).await?),
+        },
+    };
+    let (conflict, dir) =
+        (Error::Conflict { object: archive.name().wal(WalFile::Segment(segment)) }, wal.0.clone());
     let compare =
-        move || Source::open(&dir, segment, size)?.map_or(Ok(false), |ours| same_records(ours, &theirs));
+        move || Source::open(&dir, segment, size)?.map_or(Ok(false), |ours| same_records(ours, theirs));
     let is_same = async { anyhow::Ok(spawn_blocking(compare).await??) }.await?;
     if is_same { Ok(()) } else { Err(conflict.into()) }
 }
@@ -156,5 +176,30 @@ mod tests {
         assert_eq!(files[..1], history_files(&third));
         assert_eq!(read, [third, sixth]);
         assert_eq!(history_files(&History { forks: Vec::new(), current: Timeline(1) }), []);
+    }
+
+    #[tokio::test]
+    async fn a_large_segment_is_streamed_and_never_overwritten_with_other_records() {
+        use std::{fs::File, os::unix::fs::FileExt};
+
+        let (folder, pg_wal) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let (size, wal) = (SegmentSize::new(32 << 20).unwrap(), || WalDir(pg_wal.path().to_owned()));
+        let segment = Segment::containing(Timeline(1), pgkeel_protocol::Lsn(size.bytes()), size);
+        let file = File::create(pg_wal.path().join(segment.to_string())).unwrap();
+        file.set_len(size.bytes()).unwrap();
+        file.write_all_at(&size.bytes().to_ne_bytes(), 8).unwrap();
+        let location = pgkeel_common::agent::backup::Location::Folder(folder.path().display().to_string());
+        let repository = pgkeel_repository::Repository::open(&location).await.unwrap();
+        let archive = repository.archive("prod.shop.7".parse().unwrap());
+        let ship = async |record: &[u8]| {
+            file.write_all_at(record, size.bytes() - 100).unwrap();
+            let packed = pack(wal(), segment, size).await.unwrap().unwrap();
+            assert!(matches!(packed, Packed::Large(_)));
+            put(&archive, &wal(), segment, size, packed).await.map_err(|trouble| trouble.problem.reason)
+        };
+        assert_eq!([ship(b"one").await, ship(b"one").await], [Ok(()), Ok(())]);
+        assert_eq!(ship(b"two").await, Err("ObjectConflict".into()));
+        let stored = archive.get_wal(WalFile::Segment(segment)).await.unwrap();
+        assert_eq!(&stored[stored.len() - 100..][..3], b"one");
     }
 }

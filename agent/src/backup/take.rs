@@ -1,6 +1,11 @@
 //! One attempt at a physical backup or a dump. It may be dropped at any point.
 
-use std::{cell::OnceCell, process::Command, sync::atomic::Ordering, time::Duration};
+use std::{
+    cell::{Cell, OnceCell},
+    process::Command,
+    sync::atomic::Ordering,
+    time::Duration,
+};
 
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
@@ -17,22 +22,24 @@ use pgkeel_repository::{
 };
 use tokio::{
     sync::oneshot,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
-    Brief, Desk, Post, orders, ship,
+    Brief, Desk, Identity, Post, orders, ship,
     tap::Tap,
     tools,
     trouble::Trouble,
     word::{Answer, Errand, Stock, Task},
 };
-use crate::process::{self, Ending};
+use crate::{
+    jobs::progress::{Meter, SHORTEST_INTERVAL},
+    postgres::sql::Session,
+    process::{self, Ending},
+};
 
-/// Each piece of news is a write to the API server.
-const NEWS: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(50);
-/// For a checkpoint, its replay, or the archiving of a backlog.
+/// For a checkpoint, and for any progress in its replay or in the archiving of a backlog.
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
 /// The primary may learn of corrected settings a little later than this instance.
 const GRACE: Duration = Duration::from_secs(5);
@@ -51,8 +58,30 @@ impl Take<'_> {
         location: &Location,
         begun: &OnceCell<(Archive, BackupId)>,
     ) -> Result<(Archive, BackupInfo), Trouble> {
-        let (id, identity) = (self.order.id.parse::<BackupId>()?, self.desk.identify().await?);
-        let archive = identity.open(location).await?;
+        let identity = self.desk.identify().await?;
+        let archive = identity.archive(location).await?.patient();
+        let waiting = async {
+            loop {
+                sleep(SHORTEST_INTERVAL).await;
+                if let Some(cause) = archive.outage() {
+                    self.tell(&format!("Waiting for the repository: {cause}."));
+                }
+            }
+        };
+        tokio::select! {
+            taken = self.take(archive.clone(), &identity, begun) => taken,
+            never = waiting => never,
+        }
+    }
+
+    async fn take(
+        &self,
+        archive: Archive,
+        identity: &Identity,
+        begun: &OnceCell<(Archive, BackupId)>,
+    ) -> Result<(Archive, BackupInfo), Trouble> {
+        let id = self.order.id.parse::<BackupId>()?;
+        archive.create(&identity.info).await?;
         match archive.backup(&id).await {
             Err(Error::Missing { .. }) => begun.get_or_init(|| (archive.clone(), id.clone())),
             // The note of it went with this instance's volume.
@@ -80,11 +109,13 @@ impl Take<'_> {
     ) -> Result<(Size, Option<Span>, Timestamp), Trouble> {
         self.refuse_tablespaces().await?;
         if self.post.leads {
-            self.wait("archiving to begin", self.primary(|stock| stock.archived)).await?;
+            self.wait("archiving to begin", || None, self.primary(|stock| stock.archived)).await?;
         } else {
-            let checkpoint = self.wait("a checkpoint on the primary", self.ask(Task::Checkpoint)).await?;
-            self.wait("this standby to replay the checkpoint", self.replayed(checkpoint.position.lsn))
-                .await?;
+            let checkpoint =
+                self.wait("a checkpoint on the primary", || None, self.ask(Task::Checkpoint)).await?;
+            let reached = Cell::new(None);
+            let replay = self.replayed(checkpoint.position.lsn, &reached);
+            self.wait("this standby to replay the checkpoint", || reached.get(), replay).await?;
         }
         let (size, tail) = self.stream(archive, id, tools::base_backup(id.as_str(), info.major)).await?;
         let span = tools::span(&tail)
@@ -92,14 +123,15 @@ impl Take<'_> {
 
         // A standby's backup may end before commits that it has replayed, so the primary says how far to wait.
         let Answer { position: sealed, time, .. } =
-            self.wait("the primary to finish a segment", self.ask(Task::Seal)).await?;
+            self.wait("the primary to finish a segment", || None, self.ask(Task::Seal)).await?;
         if sealed.timeline != span.timeline || sealed.lsn < span.end_lsn {
             return Err(Trouble::passing(&format!(
                 "the backup does not lead to the primary's WAL at {sealed}"
             )));
         }
         let is_archived = |stock: &Stock| (stock.archived >= Some(sealed.lsn)).then_some(());
-        self.wait("the backup's WAL to be archived", self.primary(is_archived)).await?;
+        let archived = || self.desk.briefs.borrow().stock.as_ref()?.archived;
+        self.wait("the backup's WAL to be archived", archived, self.primary(is_archived)).await?;
 
         let history = self.desk.history(span.timeline).await?;
         ship::store_history(archive, &history).await?;
@@ -161,9 +193,19 @@ impl Take<'_> {
         };
         let upload = archive.upload(id, self.order.method, &mut tap).err_into();
         let inform = async {
+            let mut meter = Meter::new(Instant::now());
+            sleep(SHORTEST_INTERVAL).await;
+            let total = self.expected_bytes().await;
             loop {
-                sleep(NEWS).await;
-                self.tell(&format!("Copying: {} MB so far.", count.load(Ordering::Relaxed) >> 20));
+                let (done, now) = (count.load(Ordering::Relaxed), Instant::now());
+                let progress = match total {
+                    Some(total) => meter.share(done, total, now),
+                    None => meter.read(now, |_| format!("{} MB so far", done >> 20)),
+                };
+                if archive.outage().is_none() {
+                    self.tell(&format!("Copying: {progress}."));
+                }
+                sleep(SHORTEST_INTERVAL).await;
             }
         };
         // The program is asked first, since its failure is also the upload's, and it knows the cause.
@@ -174,29 +216,45 @@ impl Take<'_> {
         Ok((size, tap.tail))
     }
 
+    /// Nothing foretells the size of a dump.
+    async fn expected_bytes(&self) -> Option<u64> {
+        if self.order.method == Method::Dump {
+            return None;
+        }
+        // It looks at every file, so it has a session of its own.
+        let ask = "select sum(pg_database_size(oid)) from pg_database";
+        Session::open().await.ok()?.value(ask).await.ok()
+    }
+
     fn tell(&self, message: &str) {
         self.desk.tell(|news| news.order = Some(orders::report(self.order, JobState::Running, message)));
     }
 
-    /// Tells what it waits for, if that takes a while, and gives up in the end.
+    /// Tells what it waits for, if that takes a while. It gives up once `reached` has long stood still.
     async fn wait<T>(
         &self,
         what: &str,
+        reached: impl Fn() -> Option<Lsn>,
         work: impl Future<Output = Result<T, Trouble>>,
     ) -> Result<T, Trouble> {
-        let inform = async {
+        let watch = async {
+            let (mut furthest, mut since) = (reached(), Instant::now());
             loop {
-                sleep(NEWS).await;
+                sleep(SHORTEST_INTERVAL).await;
                 let trouble =
                     self.desk.briefs.borrow().stock.as_ref().and_then(|stock| stock.trouble.clone());
                 let why = trouble.map(|trouble| format!(": {}", trouble.problem.message)).unwrap_or_default();
                 self.tell(&format!("Waiting for {what}{why}."));
+                if reached() > furthest {
+                    (furthest, since) = (reached(), Instant::now());
+                } else if since.elapsed() >= PATIENCE {
+                    return Trouble::passing(&format!("it has waited too long for {what}{why}"));
+                }
             }
         };
         tokio::select! {
             done = work => done,
-            () = sleep(PATIENCE) => Err(Trouble::passing(&format!("it has waited too long for {what}"))),
-            never = inform => never,
+            trouble = watch => Err(trouble),
         }
     }
 
@@ -225,10 +283,13 @@ impl Take<'_> {
     }
 
     /// Waits until the record that begins at `start` has been replayed.
-    async fn replayed(&self, start: Lsn) -> Result<(), Trouble> {
-        while self.desk.session().await?.value::<Lsn>("select pg_last_wal_replay_lsn()").await? <= start {
+    async fn replayed(&self, start: Lsn, reached: &Cell<Option<Lsn>>) -> Result<(), Trouble> {
+        loop {
+            reached.set(Some(self.desk.session().await?.value("select pg_last_wal_replay_lsn()").await?));
+            if reached.get() > Some(start) {
+                return Ok(());
+            }
             sleep(POLL).await;
         }
-        Ok(())
     }
 }

@@ -29,6 +29,8 @@ pub fn base_backup(label: &str, major: u32) -> Command {
 
 pub async fn dump() -> anyhow::Result<Command> {
     let mut command = client("pg_dumpall", Session::open().await.map_err(explain)?.options().await?);
+    // No restore has their directories.
+    command.arg("--no-tablespaces");
     // A benchmark's scratch database may be dropped at any moment.
     command.arg(format!("--exclude-database=pgkeel_benchmark_{}", "?".repeat(32)));
     Ok(command)
@@ -47,7 +49,9 @@ pub fn failure(program: &str, status: Option<i32>, printed: &str) -> Trouble {
     // The cause comes first. What follows is the query, and the parent's word that its child has failed.
     let lines = || printed.lines().map(str::trim).filter(|line| !line.is_empty());
     let first = lines().position(|line| line.contains("error:")).unwrap_or(0);
-    let cause = lines().skip(first).take(2).collect::<Vec<_>>().join(" ");
+    // Only a warning says which file fails its checksums.
+    let damage = lines().take(first).find(|line| line.contains("checksum verification failed"));
+    let cause = damage.into_iter().chain(lines().skip(first).take(2)).collect::<Vec<_>>().join(" ");
     match status {
         None => Trouble::passing(&format!("{program} was killed. The pod may have too little memory")),
         Some(_) if CUT_SHORT.iter().any(|words| printed.contains(words)) => {
@@ -108,5 +112,16 @@ mod tests {
             pg_dump: detail: invalid page in block 7\npg_dump: detail: Command was: COPY\npg_dumpall: error: exiting\n";
         let told = "pg_dumpall failed: pg_dump: error: Dumping \"t\" failed pg_dump: detail: invalid page in block 7";
         assert_eq!(failure("pg_dumpall", Some(1), printed), Trouble::lasting(told));
+    }
+
+    #[test]
+    fn a_damaged_file_and_the_end_of_a_long_error_are_named() {
+        let printed = format!(
+            "WARNING:  checksum verification failed in file \"./base/5/16384\", block 3\n\
+             pg_basebackup: error: {}: checksum error occurred",
+            "x".repeat(9000)
+        );
+        let told = failure("pg_basebackup", Some(1), &printed).problem.message;
+        assert!(told.contains("base/5/16384") && told.ends_with("checksum error occurred"), "{told}");
     }
 }

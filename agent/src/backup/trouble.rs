@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use pgkeel_common::{agent::Problem, conditions::bounded};
+use pgkeel_common::agent::Problem;
 use serde::{Deserialize, Serialize};
+
+use crate::jobs::excerpt::for_report;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// Short, so that archiving catches up soon after the repository is back.
@@ -19,7 +21,7 @@ pub struct Trouble {
 impl Trouble {
     pub fn passing(message: &str) -> Self {
         Self {
-            problem: Problem { reason: "ArchivingFailed".into(), message: bounded(message) },
+            problem: Problem { reason: "ArchivingFailed".into(), message: for_report(message) },
             lasting: false,
         }
     }
@@ -36,7 +38,7 @@ impl Trouble {
     /// Says what could not be done.
     #[must_use]
     pub fn during(self, what: &str) -> Self {
-        let message = bounded(&format!("{what}: {}", self.problem.message));
+        let message = for_report(&format!("{what}: {}", self.problem.message));
         Self { problem: Problem { message, ..self.problem }, ..self }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use pgkeel_common::api::{Benchmark, BenchmarkResult};
 use tokio::time::sleep;
 
-use super::{APPLICATION, Done, NEWS, session};
+use super::{APPLICATION, Done, progress::SHORTEST_INTERVAL, session};
 use crate::{
     postgres::sql::{Endpoint, Options, Session, identifier},
     process,
@@ -112,7 +112,7 @@ async fn while_there_is_room(
     let began = Instant::now();
     let guard = async {
         loop {
-            sleep(NEWS).await;
+            sleep(SHORTEST_INTERVAL).await;
             let space = volume.space()?;
             ensure!(
                 space.free > space.total / 10,

@@ -3,7 +3,9 @@
 //! A job is noted on the volume before it begins, so that nothing makes it begin twice.
 
 mod benchmark;
+pub mod excerpt;
 pub mod note;
+pub mod progress;
 mod vacuum;
 
 use std::time::Duration;
@@ -12,7 +14,6 @@ use anyhow::{bail, ensure};
 use pgkeel_common::{
     agent::{Job, JobReport, JobState, Task},
     api::BenchmarkResult,
-    conditions::bounded,
 };
 use pgkeel_protocol::Term;
 use tokio::{sync::watch, time::sleep};
@@ -26,8 +27,6 @@ const NOTE: &str = "job.json";
 /// Marks every session of a job, so that none outlives it.
 const APPLICATION: &str = "pgkeel-job";
 const RETRY: Duration = Duration::from_secs(1);
-/// Each piece of news is a write to the API server.
-const NEWS: Duration = Duration::from_secs(3);
 
 /// This instance is the primary.
 #[derive(Clone, Debug, PartialEq)]
@@ -76,7 +75,7 @@ async fn attempt(
     let report = |state, message: &str| JobReport {
         uid: job.uid.clone(),
         state,
-        message: bounded(message),
+        message: excerpt::for_report(message),
         benchmark: None,
     };
     let failed = |error: anyhow::Error| report(JobState::Failed, &format!("{error:#}"));

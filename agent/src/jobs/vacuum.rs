@@ -2,9 +2,9 @@
 
 use anyhow::{Context, bail, ensure};
 use pgkeel_common::api::Vacuum;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::{Done, NEWS, benchmark, session};
+use super::{Done, benchmark, progress::interval, session};
 
 pub async fn run(vacuum: &Vacuum, tell: &impl Fn(String)) -> anyhow::Result<Done> {
     let all = format!(
@@ -50,8 +50,9 @@ async fn one(database: &str, statement: &str, tell: impl Fn(Option<String>)) -> 
     let worker = session(database).await?;
     let ask = progress(worker.value("select pg_backend_pid()").await?);
     let watch = async {
+        let began = Instant::now();
         loop {
-            sleep(NEWS).await;
+            sleep(interval(began.elapsed())).await;
             // The vacuum is worth more than news of it.
             if let Ok(watcher) = session(database).await {
                 tell(watcher.value(&ask).await.ok());

@@ -4,12 +4,14 @@ use std::process::Stdio;
 
 use anyhow::bail;
 use rustix::process::Signal;
+use tokio::time::Instant;
 
 use super::{
     Workspace,
     damage::{Damage, is_evidence},
     tool,
 };
+use crate::jobs::progress::Meter;
 
 /// Returns what it had to leave out, in words that continue a sentence.
 pub async fn check(workspace: &Workspace, object: &str) -> anyhow::Result<String> {
@@ -34,17 +36,34 @@ async fn run(workspace: &Workspace, flags: &[&str]) -> anyhow::Result<Option<Com
     let options = tool::options(workspace).with("session_replication_role", "replica");
     let mut command = tool::endpoint(workspace).client("pg_amcheck", &options);
     // Only a verbose one prints errors' codes.
-    command.args(["--all", "--install-missing", "--verbose"]).args(flags);
+    command.args(["--all", "--install-missing", "--verbose", "--progress"]).args(flags);
     let (mut running, mut lines) = tool::start(command, Stdio::null(), Signal::KILL)?;
-    let mut reader = Reader::default();
+    let (mut reader, mut meter) = (Reader::default(), Meter::new(Instant::now()));
     while let Some(line) = lines.next().await {
-        reader.note(&line);
+        match pages(&line) {
+            Some((done, total)) => {
+                workspace.tell_progress(
+                    "checking tables and indexes",
+                    meter.share(done, total, Instant::now()),
+                    None,
+                );
+            }
+            None => reader.note(&line),
+        }
     }
     match running.exit_status().await? {
         Some(0) => Ok(None),
         Some(_) => Ok(Some(reader.complaint)),
         None => bail!("pg_amcheck was killed. Check the memory limit"),
     }
+}
+
+/// From a line such as `12/345 relations (3%), 100/2000 pages (5%)`.
+fn pages(line: &str) -> Option<(u64, u64)> {
+    let (relations, rest) = line.split_once(" relations (")?;
+    relations.split_once('/')?.0.parse::<u64>().ok()?;
+    let (done, total) = rest.split_once("%), ")?.1.split_once(" pages (")?.0.split_once('/')?;
+    Some((done.trim().parse().ok()?, total.parse().ok()?))
 }
 
 /// The first damage, and the first other error. The output may have no end.
@@ -93,6 +112,12 @@ mod tests {
         let mut reader = Reader::default();
         output.lines().for_each(|line| reader.note(line.trim()));
         reader.complaint
+    }
+
+    #[test]
+    fn progress_is_read_from_its_own_lines_only() {
+        assert_eq!(pages("12/345 relations (3%),  100/2000 pages (5%) (app    )"), Some((100, 2000)));
+        assert_eq!(pages("heap table \"1/2 relations (3%), 1/2 pages (5%)\", block 0:"), None);
     }
 
     #[test]

@@ -32,6 +32,7 @@ use pgkeel_common::{
     api::Method,
 };
 use pgkeel_repository::{Archive, Download, Plan, Repository};
+pub use workspace::room;
 use workspace::{Progress, Workspace};
 
 use self::physical::Recovery;
@@ -59,7 +60,8 @@ impl Source {
         let plan = repository.plan(request).await?;
         check_major(plan.backup.method, plan.backup.major, major)
             .with_context(|| format!("cannot restore {}", plan.backup.id))?;
-        Ok(Self::Backup(repository.archive(plan.archive.clone()), Box::new(plan)))
+        // Up to here an outage costs nothing, and a wrong endpoint shows at once.
+        Ok(Self::Backup(repository.patient().archive(plan.archive.clone()), Box::new(plan)))
     }
 }
 

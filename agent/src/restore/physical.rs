@@ -89,7 +89,13 @@ impl Recovery<'_> {
     }
 
     fn failure(&self, account: &Account) -> anyhow::Error {
-        if account.began {
+        if account.lacks_tablespace() {
+            anyhow::anyhow!(
+                "the WAL creates a tablespace, which a restore cannot hold: {}. Choose a target before that, a \
+                 backup from after it was dropped, or a dump",
+                account.cause()
+            )
+        } else if account.began {
             blame(&format!("{} does not recover with its WAL", self.object()), account.cause())
         } else {
             anyhow::anyhow!("PostgreSQL does not start: {}", account.cause())

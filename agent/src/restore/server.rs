@@ -12,10 +12,12 @@ use super::{
     settings::{Inputs, Purpose},
     supplier::FOLDER_VARIABLE,
     tool,
+    workspace::room,
 };
 use crate::{
     postgres::{
         conf::{HBA_FILE, IDENT_FILE, SETTINGS_FILE},
+        control::Control,
         files::write_private,
     },
     process::Running,
@@ -62,6 +64,10 @@ impl Account {
             .any(|it| self.cause().contains(it))
     }
 
+    pub fn lacks_tablespace(&self) -> bool {
+        self.cause().starts_with("FATAL:  directory \"") && self.cause().ends_with("does not exist")
+    }
+
     /// Why it stopped.
     pub fn cause(&self) -> &str {
         self.fatal.as_ref().unwrap_or(&self.last_line)
@@ -79,9 +85,8 @@ impl Server {
     /// Returns a server that takes writes, or the account of one that has stopped instead.
     pub async fn start(workspace: &Workspace, purpose: Purpose<'_>) -> anyhow::Result<Result<Self, Account>> {
         let Workspace { data, run, major, parameters, .. } = workspace;
-        let volume = rustix::fs::statvfs(data)?;
-        let volume_bytes = volume.f_blocks.saturating_mul(volume.f_frsize);
-        let settings = Inputs { run, major: *major, parameters, volume_bytes, purpose }.render();
+        let room = room(data, Control::read(data).await?.geometry.segment)?;
+        let settings = Inputs { run, major: *major, parameters, room, purpose }.render();
         let rule = format!("local all {SUPERUSER} trust\n");
         for (name, content) in [(SETTINGS_FILE, settings.as_str()), (HBA_FILE, &rule), (IDENT_FILE, "")] {
             write_private(&run.join(name), content.as_bytes())

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use pgkeel_common::agent::{backup::Target, pod::POSTGRES_PORT};
+use pgkeel_common::{
+    agent::{backup::Target, pod::POSTGRES_PORT},
+    budget::{Budget, Room},
+};
 use pgkeel_protocol::Timeline;
 
 use super::supplier::RESTORE_COMMAND;
@@ -50,7 +53,7 @@ pub struct Inputs<'a> {
     pub run: &'a Path,
     pub major: u32,
     pub parameters: &'a Parameters,
-    pub volume_bytes: u64,
+    pub room: Room,
     pub purpose: Purpose<'a>,
 }
 
@@ -80,11 +83,11 @@ impl Inputs<'_> {
 
         let mut settings = BTreeMap::from([("shared_buffers", "64MB".to_owned())]);
         settings.extend(users.map(|(name, value)| (name.as_str(), value.clone())));
+        settings.extend(Budget::new(self.room, self.parameters).settings());
         settings.extend(FIXED.map(|(name, value)| (name, value.to_owned())));
         settings.extend([
             ("hba_file", path(HBA_FILE)),
             ("ident_file", path(IDENT_FILE)),
-            ("max_wal_size", format!("{}MB", ((self.volume_bytes >> 20) / 6).clamp(48, 1024))),
             // Recovery panics without a place for each replication origin.
             (origins, "1024".to_owned()),
             ("port", POSTGRES_PORT.to_string()),
@@ -125,7 +128,8 @@ mod tests {
     fn render(parameters: &[(&str, &str)], target: &Target, floor: Limits) -> String {
         let parameters = &parameters.iter().map(|&(name, value)| (name.into(), value.into())).collect();
         let purpose = Purpose::Recover { timeline: Timeline(7), target, floor };
-        Inputs { run: Path::new("/run"), major: 17, parameters, volume_bytes: 1 << 30, purpose }.render()
+        Inputs { run: Path::new("/run"), major: 17, parameters, room: Room::of_new_volume(1 << 30), purpose }
+            .render()
     }
 
     #[test]

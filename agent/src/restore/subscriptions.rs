@@ -6,6 +6,7 @@ use anyhow::{Context, bail};
 
 use super::{Workspace, tool};
 use crate::postgres::{
+    build::name_the_user,
     conf::SETTINGS_FILE,
     sql::literal,
     subscriptions::{DETACH, FORGET_TABLESYNCS, SUBSCRIBING_DATABASES},
@@ -36,6 +37,7 @@ async fn single_user(workspace: &Workspace, database: &OsStr, sql: &str) -> anyh
     postgres.args(["--single", "-j", "-D"]).arg(&workspace.data);
     postgres.arg(format!("--config-file={}", workspace.run.join(SETTINGS_FILE).display()));
     postgres.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).arg("--").arg(database);
+    name_the_user(&workspace.run, &mut postgres)?;
     let (input, mut pipe) = io::pipe()?;
     writeln!(pipe, "{sql}").context("cannot pass a statement to PostgreSQL")?;
     drop(pipe);

@@ -16,14 +16,19 @@ use futures::{FutureExt, future::RemoteHandle};
 use pgkeel_protocol::Lsn;
 use pgkeel_repository::{Archive, Segment, SegmentSize, WalFile};
 use rustix::fs::{CWD, Mode, mkfifoat};
-use tokio::{io::AsyncWriteExt, net::unix::pipe};
+use tokio::{
+    io::AsyncWriteExt,
+    net::unix::pipe,
+    time::{Instant, timeout},
+};
 
 use super::{
     Workspace,
     damage::Damage,
     tool::Lines,
-    workspace::{cannot_write, create_file, create_folder},
+    workspace::{GLANCE, cannot_write, create_file, create_folder},
 };
+use crate::jobs::progress::Meter;
 
 /// Holds the folder of the pipes, so that no path needs quoting.
 pub const FOLDER_VARIABLE: &str = "PGKEEL_RESTORE";
@@ -32,7 +37,9 @@ pub const RESTORE_COMMAND: &str =
     r#"echo %f %p >"$PGKEEL_RESTORE/ask" && read code <"$PGKEEL_RESTORE/answer" && exit "$code"; exit 126"#;
 /// In PGDATA, so that handing a segment over is a rename.
 pub const SPOOL: &str = "pg_wal/pgkeel.fetched";
-const WINDOW: usize = 4;
+const WINDOW: u64 = 4;
+/// Fetched segments take room on the volume.
+const WINDOW_BYTES: u64 = 256 << 20;
 
 pub struct Supplier<'a> {
     workspace: &'a Workspace,
@@ -44,6 +51,7 @@ pub struct Supplier<'a> {
     /// Dropping one cancels it. Its failure counts only once recovery asks for the segment.
     fetches: BTreeMap<Segment, RemoteHandle<anyhow::Result<PathBuf>>>,
     given: BTreeSet<Segment>,
+    meter: Meter,
     /// The start of the furthest segment that was asked for, in the plan or not.
     pub furthest: Lsn,
 }
@@ -73,6 +81,7 @@ impl<'a> Supplier<'a> {
             answers: both_ends.open_sender(answer)?,
             fetches: BTreeMap::new(),
             given: BTreeSet::new(),
+            meter: Meter::new(Instant::now()),
             furthest: Lsn::default(),
         })
     }
@@ -104,10 +113,16 @@ impl<'a> Supplier<'a> {
         {
             return Ok(false);
         }
-        self.workspace.tell(format!("replaying WAL segment {} of {}", index + 1, self.plan.len()));
         self.given.remove(&segment);
         self.fetch_from(index);
-        let fetched = self.fetches.remove(&segment).context("a segment was not fetched")?.await?;
+        let mut fetch = self.fetches.remove(&segment).context("a segment was not fetched")?;
+        let fetched = loop {
+            let share = self.meter.share(index as u64, self.plan.len() as u64, Instant::now());
+            self.workspace.tell_progress("replaying WAL", share, self.archive.outage());
+            if let Ok(fetched) = timeout(GLANCE, &mut fetch).await {
+                break fetched?;
+            }
+        };
         let place = data.join(place);
         self.workspace
             .on_disk(move |_| fs::rename(fetched, &place).map_err(|error| cannot_write(&place, error)))
@@ -117,7 +132,8 @@ impl<'a> Supplier<'a> {
     }
 
     fn fetch_from(&mut self, index: usize) {
-        for &segment in self.plan.iter().skip(index).take(WINDOW) {
+        let window = (WINDOW_BYTES / self.size.bytes()).clamp(1, WINDOW);
+        for &segment in self.plan.iter().skip(index).take(window as usize) {
             if !self.given.contains(&segment) && !self.fetches.contains_key(&segment) {
                 let (task, handle) =
                     fetch(self.workspace.clone(), self.archive.clone(), segment, self.size).remote_handle();

@@ -15,6 +15,7 @@ use tokio::{
 
 use super::Workspace;
 use crate::{
+    jobs::excerpt::excerpt,
     postgres::{
         files,
         sql::{Endpoint, Options, explain},
@@ -22,7 +23,7 @@ use crate::{
     process::{self, Farewell, Running},
 };
 
-const LINE_BYTES: u64 = 400;
+const LINE_BYTES: usize = 800;
 const LINES_KEPT: usize = 3;
 /// Beside the socket.
 const OPTIONS_FILE: &str = "options";
@@ -55,21 +56,25 @@ pub fn client(workspace: &Workspace, program: &str) -> Command {
     endpoint(workspace).client(program, &options(workspace))
 }
 
-/// Returns the last lines that the program printed, if it failed. Dropping the future kills it.
+/// Returns the first error and the last lines that the program printed, if it failed. Dropping the future kills it.
 pub async fn complaint(mut command: Command, input: Stdio) -> anyhow::Result<Option<String>> {
     let program = command.get_program().display().to_string();
     command.env("LC_ALL", "C");
     let (mut running, mut lines) = start(command, input, Signal::KILL)?;
-    let mut last = VecDeque::new();
+    let (mut cause, mut last) = (None, VecDeque::new());
     while let Some(line) = lines.next().await {
         if !line.is_empty() && !line.contains("WARNING:  ") {
             last.push_back(line);
-            last.drain(..last.len().saturating_sub(LINES_KEPT));
+        }
+        if last.len() > LINES_KEPT {
+            let is_error =
+                |line: &String| ["ERROR:", "FATAL:", "PANIC:", "error:"].iter().any(|it| line.contains(it));
+            cause = cause.or(last.pop_front().filter(is_error));
         }
     }
     match running.exit_status().await? {
         Some(0) => Ok(None),
-        Some(_) => Ok(Some(Vec::from(last).join(" "))),
+        Some(_) => Ok(Some(Vec::from_iter(cause.into_iter().chain(last)).join(" "))),
         None => anyhow::bail!("{program} was killed. Check the memory limit"),
     }
 }
@@ -80,7 +85,7 @@ pub fn start(command: Command, input: Stdio, farewell: Signal) -> anyhow::Result
     Ok((running, Lines::of(output)))
 }
 
-/// The beginning of each line.
+/// Both ends of each line.
 pub struct Lines(BufReader<pipe::Receiver>);
 
 impl Lines {
@@ -89,20 +94,41 @@ impl Lines {
     }
 
     pub async fn next(&mut self) -> Option<String> {
-        let (mut line, mut piece) = (Vec::new(), Vec::new());
-        while piece.last() != Some(&b'\n') {
-            piece.clear();
-            if !(&mut self.0)
-                .take(LINE_BYTES)
-                .read_until(b'\n', &mut piece)
+        let mut line = Vec::new();
+        while line.last() != Some(&b'\n')
+            && (&mut self.0)
+                .take(LINE_BYTES as u64)
+                .read_until(b'\n', &mut line)
                 .await
                 .is_ok_and(|bytes| bytes > 0)
-            {
-                break;
-            } else if line.is_empty() {
-                line.clone_from(&piece);
+        {
+            if line.len() > 2 * LINE_BYTES {
+                line.drain(LINE_BYTES..line.len() - LINE_BYTES);
             }
         }
-        (!line.is_empty()).then(|| String::from_utf8_lossy(&line).trim().to_owned())
+        (!line.is_empty()).then(|| excerpt(String::from_utf8_lossy(&line).trim(), LINE_BYTES))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_long_line_keeps_its_cause() {
+        let (mut program, output) = pipe::pipe().unwrap();
+        let printed =
+            format!("ERROR:  could not open \"{}\": No space left on device\nnext", "x".repeat(9000));
+        program.write_all(printed.as_bytes()).await.unwrap();
+        drop(program);
+        let mut lines = Lines::of(output);
+        let line = lines.next().await.unwrap();
+        assert!(
+            line.len() <= LINE_BYTES && line.starts_with("ERROR:") && line.ends_with("on device"),
+            "{line}"
+        );
+        assert_eq!((lines.next().await.as_deref(), lines.next().await), (Some("next"), None));
     }
 }

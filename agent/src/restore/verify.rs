@@ -27,6 +27,7 @@ use super::{
     tool,
     workspace::remove_folder,
 };
+use crate::jobs::excerpt::excerpt;
 
 /// The kubelet keeps 4096 bytes, and JSON may double these.
 const MESSAGE_BYTES: usize = 1800;
@@ -71,7 +72,7 @@ async fn open(flags: &Flags) -> anyhow::Result<Archive> {
     // The parser's message can quote the key.
     let location: Location =
         serde_json::from_slice(&json).map_err(|_| anyhow!("{path} holds no location"))?;
-    let repository = Repository::open(&location).await?;
+    let repository = Repository::open(&location).await?.patient();
     // Only a listing tells a missing bucket from a missing object.
     repository.archives().await?;
     Ok(repository.archive(flags.archive.clone()))
@@ -156,7 +157,7 @@ async fn check_manifest(workspace: &Workspace, object: &str) -> anyhow::Result<(
 
 fn finding(outcome: Outcome, message: &str) -> Finding {
     let message = message.replace(char::is_control, " ");
-    Finding { outcome, message: message[..message.floor_char_boundary(MESSAGE_BYTES)].to_owned() }
+    Finding { outcome, message: excerpt(&message, MESSAGE_BYTES) }
 }
 
 #[cfg(test)]
@@ -166,7 +167,9 @@ mod tests {
     #[test]
     fn a_finding_fits_a_termination_message_whatever_it_quotes() {
         for text in ["\"", "\u{1}", "é", "a€"] {
-            let json = serde_json::to_vec(&finding(Outcome::Inconclusive, &text.repeat(5000))).unwrap();
+            let found = finding(Outcome::Inconclusive, &(text.repeat(5000) + "the cause"));
+            let json = serde_json::to_vec(&found).unwrap();
+            assert!(found.message.ends_with("the cause"));
             assert!((500..4096).contains(&json.len()), "{text:?}: {}", json.len());
         }
     }

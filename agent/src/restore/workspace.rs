@@ -6,20 +6,22 @@ use std::{
     os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     pin::pin,
-    sync::{Arc, Weak},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::Context;
-use pgkeel_repository::Download;
+use pgkeel_common::budget::{Room, Space};
+use pgkeel_repository::{Download, Error};
 use tokio::{
     sync::{OwnedMutexGuard, watch},
-    time::timeout,
+    time::{Instant, timeout},
 };
 
 use super::settings::Parameters;
+use crate::jobs::progress::Meter;
 
-const GLANCE: Duration = Duration::from_millis(250);
+pub const GLANCE: Duration = Duration::from_millis(250);
 
 /// Every thread and server keeps a copy for as long as it may write. So whoever takes the lock next finds the
 /// data at rest, even after a restore was abandoned.
@@ -41,6 +43,13 @@ pub struct Workspace {
 impl Workspace {
     pub fn tell(&self, doing: impl Into<String>) {
         self.progress.send_replace(Some(doing.into()));
+    }
+
+    /// What it is doing, and why that stands still.
+    pub fn tell_progress(&self, doing: &str, progress: &str, outage: Option<Error>) {
+        let waiting =
+            outage.map(|cause| format!("; waiting for the repository: {cause}")).unwrap_or_default();
+        self.tell(format!("{doing}: {progress}{waiting}"));
     }
 
     pub async fn prepare(&self) -> anyhow::Result<()> {
@@ -68,17 +77,17 @@ impl Workspace {
     /// own account of a failed read comes before what the work made of it.
     pub async fn consume<T: Send + 'static>(
         &self,
-        download: Download,
+        mut download: Download,
         doing: Option<&str>,
         work: impl FnOnce(&Self, &mut dyn Read) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
-        let (progress, wanted) = (download.progress(), Arc::new(()));
-        let mut reader = WhileWanted { download, wanted: Arc::downgrade(&wanted) };
-        let mut work = pin!(self.on_disk(move |workspace| work(workspace, &mut reader)));
+        let (wanted, mut meter) = (CancelOnDrop(download.progress()), Meter::new(Instant::now()));
+        let progress = &wanted.0;
+        let mut work = pin!(self.on_disk(move |workspace| work(workspace, &mut download)));
         loop {
             if let Some(doing) = doing {
-                let percent = progress.done().saturating_mul(100) / progress.total().max(1);
-                self.tell(format!("{doing}: {percent}%"));
+                let share = meter.share(progress.done(), progress.total(), Instant::now());
+                self.tell_progress(doing, share, progress.outage());
             }
             if let Ok(outcome) = timeout(GLANCE, &mut work).await {
                 return progress.failure().map_or(outcome, |failure| Err(failure.into()));
@@ -87,18 +96,19 @@ impl Workspace {
     }
 }
 
-struct WhileWanted {
-    download: Download,
-    wanted: Weak<()>,
+struct CancelOnDrop(pgkeel_repository::Progress);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
 }
 
-impl Read for WhileWanted {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.wanted.strong_count() == 0 {
-            return Err(io::Error::other("the restore was abandoned"));
-        }
-        self.download.read(buffer)
-    }
+/// What the file system of `path` has for WAL in segments of this size.
+pub fn room(path: &Path, segment: u64) -> io::Result<Room> {
+    let found = rustix::fs::statvfs(path)?;
+    let [total, free] = [found.f_blocks, found.f_bavail].map(|blocks| blocks.saturating_mul(found.f_frsize));
+    Ok(Room::of_file_system(Space { total, free }, 0, segment))
 }
 
 pub fn create_folder(path: &Path) -> io::Result<()> {

@@ -175,3 +175,38 @@ async fn a_dump_loads_only_if_it_is_whole_and_has_no_error() {
     assert_says(&restore(wrong.as_bytes()).unwrap_err(), &[&format!("line {line}: "), "\"nobody\""]);
     assert_eq!(restore(&whole).unwrap(), "1");
 }
+
+async fn restores_and_verifies_with_segments_of(megabytes: u64) {
+    let mut source = Source::with_segments(17, megabytes).await;
+    source.store("b1", Method::Physical, &source.base_backup()).await;
+    source.sql("insert into ledger values (2)");
+    source.ship().await;
+    assert_eq!(source.restore("copy", &[]).unwrap(), "1,2");
+    let finding = source.verify("b1");
+    assert_eq!(finding.outcome, Outcome::Sound, "{finding:?}");
+}
+
+#[tokio::test]
+async fn data_with_large_wal_segments_restores_and_verifies() {
+    restores_and_verifies_with_segments_of(64).await;
+}
+
+#[tokio::test]
+#[ignore = "it writes many gigabytes"]
+async fn data_with_the_largest_wal_segments_restores_and_verifies() {
+    restores_and_verifies_with_segments_of(1024).await;
+}
+
+#[tokio::test]
+async fn a_tablespace_in_the_wal_is_named_with_the_way_around_it() {
+    let mut source = Source::start(17).await;
+    source.store("b1", Method::Physical, &source.base_backup()).await;
+    source.sql("select pg_create_restore_point('before')");
+    let folder = source.path("fast");
+    source.sql(&format!("copy (select) to program 'mkdir {}'", folder.display()));
+    source.sql(&format!("create tablespace fast location '{}'", folder.display()));
+    source.ship().await;
+    fs::remove_dir_all(folder).unwrap();
+    assert_says(&source.restore("copy", &[]).unwrap_err(), &["/fast", "tablespace", "target before"]);
+    assert_eq!(source.restore("copy", &["--target-name=before"]).unwrap(), "1");
+}

@@ -26,13 +26,10 @@ pub struct Source {
     bin: PathBuf,
     dir: tempfile::TempDir,
     major: u32,
+    segment_size: SegmentSize,
     pub archive: Archive,
     /// Where the first backup starts.
     from: Option<Lsn>,
-}
-
-fn segment_size() -> SegmentSize {
-    SegmentSize::new(1 << 20).unwrap()
 }
 
 pub fn text(bytes: &[u8]) -> String {
@@ -42,6 +39,11 @@ pub fn text(bytes: &[u8]) -> String {
 impl Source {
     /// It has the table `ledger`, with the row 1.
     pub async fn start(major: u32) -> Self {
+        Self::with_segments(major, 1).await
+    }
+
+    pub async fn with_segments(major: u32, megabytes: u64) -> Self {
+        let segment_size = SegmentSize::new(megabytes << 20).unwrap();
         let lab = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/lab/lab");
         let found = Command::new(lab).args(["pgbin", &major.to_string()]).output().unwrap();
         assert!(found.status.success(), "{}", text(&found.stderr));
@@ -53,17 +55,19 @@ impl Source {
         fs::write(dir.path().join("location"), serde_json::to_vec(&location).unwrap()).unwrap();
         let name = ArchiveName::new("prod", "shop", SystemId(1), None).unwrap();
         let archive = Repository::open(&location).await.unwrap().archive(name);
-        let mut source = Self { bin: text(&found.stdout).into(), dir, major, archive, from: None };
+        let mut source =
+            Self { bin: text(&found.stdout).into(), dir, major, segment_size, archive, from: None };
 
         source.hand_over();
-        source.tool("initdb", &["--no-sync", "--wal-segsize=1", "--username=postgres", "--auth=trust"]);
+        let segments = format!("--wal-segsize={megabytes}");
+        source.tool("initdb", &["--no-sync", &segments, "--username=postgres", "--auth=trust"]);
         source.configure(&format!("{SETTINGS}unix_socket_directories = '{}'\n", source.dir.path().display()));
         source.tool("pg_ctl", &["start", "-l", "log"]);
         source.sql("create table ledger (n int primary key); insert into ledger values (1)");
         let system_id = source.sql("select system_identifier from pg_control_system()").parse().unwrap();
         let name = ArchiveName::new("prod", "shop", system_id, None).unwrap();
         source.archive = Repository::open(&location).await.unwrap().archive(name);
-        let (namespace, cluster, wal_segment_size) = ("prod".into(), "shop".into(), segment_size());
+        let (namespace, cluster, wal_segment_size) = ("prod".into(), "shop".into(), segment_size);
         let info = ArchiveInfo { version: VERSION, system_id, major, namespace, cluster, wal_segment_size };
         source.archive.create(&info).await.unwrap();
         source
@@ -165,7 +169,7 @@ impl Source {
         if let Some(history) = history {
             self.archive.put_wal(WalFile::History(current), history).await.unwrap();
         }
-        let segments = segments_between(&forks, self.from.unwrap(), end, segment_size());
+        let segments = segments_between(&forks, self.from.unwrap(), end, self.segment_size);
         for file in segments.iter().copied().map(WalFile::Segment) {
             self.archive.put_wal(file, read(file).unwrap()).await.unwrap();
         }
@@ -174,13 +178,13 @@ impl Source {
 
     fn open_segment(&self) -> Segment {
         let lsn = self.sql("select pg_current_wal_insert_lsn()").parse().unwrap();
-        Segment::containing(Timeline(1), lsn, segment_size())
+        Segment::containing(Timeline(1), lsn, self.segment_size)
     }
 
     /// Says that every commit so far is archived, by a primary that runs on or by one that stops.
     pub async fn set_watermark(&self, runs: bool) {
         let (open, time) = (self.open_segment(), Timestamp::now());
-        let lsn = if runs { open.start(segment_size()) } else { open.end(segment_size()) };
+        let lsn = if runs { open.start(self.segment_size) } else { open.end(self.segment_size) };
         let (position, expires) =
             (Position { timeline: Timeline(1), lsn }, time + SignedDuration::from_mins(3));
         let watermark = Watermark { version: VERSION, time, position, expires: runs.then_some(expires) };
