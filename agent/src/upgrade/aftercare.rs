@@ -15,6 +15,8 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_secs(10);
+/// Each try reads a sample of every table.
+const LONGEST_RETRY: Duration = Duration::from_mins(10);
 
 /// A table that fails is named in PostgreSQL's log. Each has its own transaction, so that no lock is kept.
 const EACH_TABLE: &str = "do $$ declare t regclass; begin \
@@ -39,6 +41,7 @@ pub async fn run(
     {
         tracing::warn!(error = format!("{error:#}"), "cannot remove the data from before the upgrade");
     }
+    let mut pause = RETRY;
     while notices.wait_for(|notice| notice.role == Some(ROLE_PRIMARY)).await.is_ok() {
         let Some(map) = records.map.get() else {
             sleep(RETRY).await;
@@ -49,7 +52,8 @@ pub async fn run(
             Ok(()) => return,
             Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot refresh the statistics"),
         }
-        sleep(RETRY).await;
+        sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_RETRY);
     }
 }
 

@@ -78,6 +78,9 @@ async fn begin(shop: &Workshop, volume: &Volume, copy: InstanceId) -> anyhow::Re
     let Control { system, state, .. } = control(shop).await?;
     ensure!(system == old, "{} holds another database", shop.old.data.display());
     ensure!(state == "shut down", "the primary did not stop cleanly: its state is {state:?}");
+    // An undo could not remove what `pg_upgrade` would put there.
+    let tablespace = fs::read_dir(shop.old.data.join("pg_tblspc"))?.next();
+    ensure!(tablespace.is_none(), "a tablespace was created after the check. Move its contents and drop it");
     let note = Note { version: FORMAT, from, to, old, new: None, failures: 0 };
     note.store(volume)?;
     Ok(note)
@@ -85,6 +88,7 @@ async fn begin(shop: &Workshop, volume: &Volume, copy: InstanceId) -> anyhow::Re
 
 async fn convert(shop: &Workshop, volume: &Volume, note: Note, shape: &Shape) -> anyhow::Result<()> {
     note.undo(volume)?;
+    shop.configure(shape)?;
     // `fsGroup` may have opened it up, and the locks prove that no server runs.
     fs::set_permissions(&shop.old.data, Permissions::from_mode(0o700))?;
     files::remove(&shop.old.data.join("postmaster.pid"))?;

@@ -7,6 +7,7 @@
 pub mod aftercare;
 pub mod arrival;
 mod conversion;
+mod downtime;
 mod note;
 mod rehearsal;
 mod relay;
@@ -24,7 +25,7 @@ use pgkeel_protocol::InstanceId;
 use serde::de::DeserializeOwned;
 
 use self::workshop::Workshop;
-use crate::process;
+use crate::{jobs::excerpt::excerpt, process};
 
 /// The kubelet keeps 4096 bytes, and JSON may double these.
 const MESSAGE_BYTES: usize = 1800;
@@ -133,5 +134,5 @@ fn failed(error: &anyhow::Error) -> Finding {
 /// Short enough for a finding.
 fn one_line(text: &str) -> String {
     let line = text.replace(char::is_control, " ").split_whitespace().collect::<Vec<_>>().join(" ");
-    line.char_indices().take_while(|(at, _)| *at < MESSAGE_BYTES).map(|(_, letter)| letter).collect()
+    excerpt(&line, MESSAGE_BYTES)
 }

@@ -11,7 +11,7 @@ use pgkeel_protocol::Lsn;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    replication,
+    downtime, replication,
     workshop::{Workshop, printed},
 };
 use crate::postgres::sql::Options;
@@ -59,30 +59,38 @@ struct Live<'a> {
 
 pub async fn run(shop: &Workshop, source: &str) -> anyhow::Result<Shape> {
     let live = Live { shop, source, admitted_by: Instant::now() + ADMISSION };
-    let shape = serde_json::from_str(&live.ask_once_admitted("postgres", SHAPE).await?.concat())?;
+    let shape: Shape = serde_json::from_str(&live.ask_once_admitted("postgres", SHAPE).await?.concat())?;
     let obstacles = live.ask("postgres", OBSTACLES).await?;
     ensure!(obstacles.is_empty(), "{}", obstacles.join(" "));
     live.can_keep_replication().await?;
     let (mark, marked) =
         (live.ask("postgres", "select pg_current_wal_flush_lsn()").await?.concat().parse()?, Instant::now());
 
-    shop.new.initdb(&shape).await?;
+    // Larger segments would only fill the scratch space.
+    let scratch = Shape { segment_megabytes: shape.segment_megabytes.min(16), ..shape.clone() };
+    shop.configure(&scratch)?;
+    let began = Instant::now();
+    shop.new.initdb(&scratch).await?;
+    let initdb_took = began.elapsed();
     shop.new.start().await.context("correct spec.parameters or spec.image")?;
     live.sorts_alike().await?;
     live.has_room_for_subscriptions().await?;
     shop.new.stop().await?;
 
-    shop.old.initdb(&shape).await?;
+    shop.old.initdb(&scratch).await?;
     shop.old.start().await?;
     live.copy_schema().await?;
     live.copy_slots().await?;
     shop.old.stop().await?;
+    let began = Instant::now();
     shop.pg_upgrade().await?;
+    let rehearsed = initdb_took + began.elapsed();
+    let [relations, large_objects] = live.count().await?;
 
     live.consumers_reach(mark, marked + CONFIRMATION).await?;
     // A consumer may have left meanwhile.
     live.can_keep_replication().await?;
-    Ok(shape)
+    Ok(Shape { downtime: Some(downtime::estimate(rehearsed, relations, large_objects)), ..shape })
 }
 
 impl Live<'_> {
@@ -133,6 +141,17 @@ impl Live<'_> {
             );
         }
         Ok(())
+    }
+
+    /// The relations and the large objects of all databases.
+    async fn count(&self) -> anyhow::Result<[u64; 2]> {
+        let mut sums = [0; 2];
+        for database in self.ask("postgres", "select datname from pg_database where datallowconn").await? {
+            for (sum, count) in sums.iter_mut().zip(self.ask(&database, downtime::COUNTS).await?) {
+                *sum += count.parse::<u64>()?;
+            }
+        }
+        Ok(sums)
     }
 
     async fn can_keep_replication(&self) -> anyhow::Result<()> {

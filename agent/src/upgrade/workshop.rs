@@ -9,20 +9,28 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use pgkeel_common::agent::{
-    SUPERUSER,
-    pod::POSTGRES_PORT,
-    upgrade::{Order, Shape, Side},
+use pgkeel_common::{
+    agent::{
+        SUPERUSER,
+        pod::POSTGRES_PORT,
+        upgrade::{Order, Shape, Side},
+    },
+    budget::{Budget, MEGABYTE, Room},
 };
 use tokio::{net::UnixStream, time::timeout};
 
 use super::{Folders, relay};
-use crate::postgres::{build, conf, files, sql::Options};
+use crate::{
+    postgres::{build, conf, files, sql::Options},
+    restore::room,
+};
 
 /// What `pg_upgrade` writes if extensions have a later version in the new image.
 pub const EXTENSIONS_SCRIPT: &str = "update_extensions.sql";
 /// Its image may have to be pulled.
 const OTHER_CONTAINER: Duration = Duration::from_secs(120);
+/// `pg_ctl` would give a start or a stop one minute, however slow the disk. It notices a server that has died.
+const PG_CTL_SECONDS: &str = "86400";
 /// Settings that are meant for clients, or for a server that has the node to itself.
 const LEFT_OUT: [&str; 11] = [
     "default_tablespace",
@@ -52,6 +60,7 @@ pub struct Tools {
     pub major: u32,
     pub data: PathBuf,
     programs: PathBuf,
+    parameters: BTreeMap<String, String>,
     dir: PathBuf,
 }
 
@@ -71,13 +80,24 @@ impl Workshop {
         );
         fs::write(dir.join(conf::HBA_FILE), "local all all trust\n")?;
         fs::write(dir.join(conf::IDENT_FILE), "")?;
-        let tools = |side: &Side, programs: PathBuf| {
-            let data = root.join(side.major.to_string());
-            let tools = Tools { major: side.major, data, programs, dir: dir.clone() };
-            fs::write(tools.file("conf"), settings(&dir, &side.parameters)).map(|()| tools)
+        let tools = |Side { major, parameters }, programs| Tools {
+            major,
+            data: root.join(major.to_string()),
+            programs,
+            parameters,
+            dir: dir.clone(),
         };
-        let (old, new) = (tools(&order.old, stand_ins)?, tools(&order.new, relay::own_programs()?)?);
+        let (old, new) = (tools(order.old, stand_ins), tools(order.new, relay::own_programs()?));
         Ok(Self { old, new, root, dir, _lifeline: lifeline })
+    }
+
+    /// Before any server starts.
+    pub fn configure(&self, shape: &Shape) -> anyhow::Result<()> {
+        let room = room(&self.root, u64::from(shape.segment_megabytes) * MEGABYTE)?;
+        for tools in [&self.old, &self.new] {
+            fs::write(tools.file("conf"), settings(&self.dir, &tools.parameters, room))?;
+        }
+        Ok(())
     }
 
     /// Links the old files into the new directory, and renames the old `pg_control`. Returns the script for
@@ -113,6 +133,7 @@ impl Tools {
     pub fn command(&self, program: &str) -> anyhow::Result<Command> {
         let mut command = relay::command(&self.programs.join(program), &self.dir)?;
         command.env("PGUSER", SUPERUSER).env("PGOPTIONS", Options::fixed(self.major).to_string());
+        command.env("PGCTLTIMEOUT", PG_CTL_SECONDS);
         Ok(command)
     }
 
@@ -186,12 +207,16 @@ pub async fn printed(command: Command) -> anyhow::Result<String> {
     Ok(reply.output)
 }
 
-fn settings(dir: &Path, parameters: &BTreeMap<String, String>) -> String {
+fn settings(dir: &Path, parameters: &BTreeMap<String, String>, room: Room) -> String {
     let path = |name: &str| dir.join(name).display().to_string();
     let mut settings = BTreeMap::from([("max_replication_slots", "32".to_owned())]);
     let users =
         parameters.iter().filter(|(name, _)| conf::is_name(name) && !LEFT_OUT.contains(&name.as_str()));
     settings.extend(users.map(|(name, value)| (name.as_str(), value.clone())));
+    // `pg_upgrade` wants no limit on what slots hold.
+    settings.extend(
+        Budget::new(room, parameters).settings().into_iter().filter(|(name, _)| !name.contains("slot")),
+    );
     settings.extend([
         ("hba_file", path(conf::HBA_FILE)),
         ("ident_file", path(conf::IDENT_FILE)),
@@ -238,8 +263,8 @@ mod tests {
     #[test]
     fn the_users_libraries_are_loaded_and_their_time_limits_are_not() {
         let given = [("shared_preload_libraries", "a'b"), ("statement_timeout", "1ms"), ("port", "1")];
-        let text =
-            settings(Path::new("/run"), &given.map(|(name, value)| (name.into(), value.into())).into());
+        let given = given.map(|(name, value)| (name.into(), value.into())).into();
+        let text = settings(Path::new("/run"), &given, Room::of_new_volume(1 << 30));
         assert!(
             text.contains("shared_preload_libraries = 'a''b'\n") && text.contains("port = '5432'"),
             "{text}"

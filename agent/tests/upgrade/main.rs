@@ -38,13 +38,17 @@ fn run(command: &mut Command) -> String {
 
 impl Machine {
     fn start(old: usize) -> Self {
+        Self::with_segments(old, 1)
+    }
+
+    fn with_segments(old: usize, megabytes: u32) -> Self {
         let programs = [old, 18].map(|major| programs(&major.to_string()));
         let machine = Self { dir: tempfile::tempdir().unwrap(), old, programs };
         fs::copy(env!("CARGO_BIN_EXE_pgkeel-agent"), machine.path("agent")).unwrap();
         machine.make("volume/pgkeel");
         run(machine.command(old, "initdb").args([
             "--no-sync",
-            "--wal-segsize=1",
+            &format!("--wal-segsize={megabytes}"),
             "-E",
             "UTF8",
             "-U",
@@ -226,7 +230,7 @@ fn a_slot_needs_a_consumer_and_the_new_settings_and_is_carried_over_only_once_it
     machine.sql("insert into notes values (43)");
     machine.stop("fast");
     let (encoding, collate, ctype) = ("UTF8".into(), "C".into(), "C".into());
-    let shape = Shape { encoding, collate, ctype, checksums: false, segment_megabytes: 1 };
+    let shape = Shape { encoding, collate, ctype, checksums: false, segment_megabytes: 1, downtime: None };
     assert_says(&machine.convert(COPY, &shape), &["Unready", "feed", "has not consumed"]);
 
     machine.serve(17);
@@ -240,4 +244,23 @@ fn a_slot_needs_a_consumer_and_the_new_settings_and_is_carried_over_only_once_it
     machine.sql("insert into notes values (45)");
     let changes = "select data from pg_logical_slot_get_changes('feed', null, null) where data like 'table%'";
     assert_eq!(machine.sql(changes), "table public.notes: INSERT: number[integer]:45");
+}
+
+#[test]
+fn large_wal_segments_are_upgraded_and_the_check_counts_large_objects_and_a_late_tablespace_is_refused() {
+    let machine = Machine::with_segments(17, 64);
+    machine.sql("select count(lo_create(0)) from generate_series(1, 300)");
+    let checked = machine.check(json!({}));
+    let Finding::Passed(shape) = &checked else { panic!("{checked:?}") };
+    assert_says(&checked, &["segment_megabytes: 64", "relations: 1,", "large_objects: 300"]);
+
+    machine.sql(&format!("create tablespace fast location '{}'", machine.make("fast").display()));
+    machine.stop("fast");
+    assert_says(&machine.convert(COPY, shape), &["Unready", "tablespace"]);
+    machine.serve(17);
+    machine.sql("drop tablespace fast");
+    machine.stop("fast");
+    assert_says(&machine.convert(COPY, shape), &["Converted"]);
+    machine.serve(18);
+    assert_eq!(machine.sql("select count(*) from pg_largeobject_metadata"), "300");
 }

@@ -1,6 +1,6 @@
 //! Major upgrades: what the operator asks of its two pods, what they find, and what the leader record keeps.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use pgkeel_protocol::SystemId;
@@ -30,6 +30,32 @@ pub struct Shape {
     pub ctype: String,
     pub checksums: bool,
     pub segment_megabytes: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub downtime: Option<Downtime>,
+}
+
+/// For how long the check expects the cluster to be down, and what that grows with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Downtime {
+    pub seconds: u64,
+    pub relations: u64,
+    pub large_objects: u64,
+}
+
+/// A sentence.
+impl fmt::Display for Downtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seconds, relations, large_objects } = *self;
+        let time = match seconds {
+            ..120 => format!("{seconds} seconds"),
+            _ => format!("{} minutes", seconds.div_ceil(60)),
+        };
+        write!(
+            f,
+            "The expected downtime is about {time}, for {relations} relations and {large_objects} large objects."
+        )
+    }
 }
 
 /// A pod's termination message. One that ends without it was interrupted.

@@ -7,6 +7,7 @@ use pgkeel_common::api::PgClusterSpec;
 use serde_json::json;
 
 use super::errand::{Errand, Progress};
+use super::hold::expecting;
 use super::journal::{Handover, Journal, Setback, Stage};
 use super::{Course, Hold, PATIENCE, Planner, kept, wait};
 use crate::cluster::plan::template::Template;
@@ -62,16 +63,16 @@ impl Planner<'_> {
                     let pod = self.pods().check(primary.ordinal);
                     fault = Errand::start(world, pod, &occasion, plan).err().or(fault);
                 }
-                None => hold = Hold::Busy,
+                None => hold = Hold::Busy(None),
             },
             Some(errand) if !errand.is_for(&occasion) => errand.delete(plan),
             Some(errand) => match errand.progress() {
                 Progress::Found(Finding::Passed(shape)) => {
-                    (fault, hold) = (None, Hold::Busy);
+                    (fault, hold) = (None, Hold::Busy(shape.downtime));
                     if let Some(state) =
                         archiving::back_up_for_upgrade(world, self.wanted, journal.to, self.now, plan)
                     {
-                        hold = Hold::Backup(state);
+                        hold = Hold::Backup(state, shape.downtime);
                     // The schema may have changed since.
                     } else if self.now.duration_since(errand.ended()) >= PATIENCE {
                         errand.delete(plan);
@@ -117,11 +118,12 @@ impl Planner<'_> {
     }
 
     fn stop(&self, journal: &Journal, shape: Shape, plan: &mut Plan) -> Course {
-        wait(journal, Hold::Converting, plan);
+        wait(journal, Hold::Converting(shape.downtime), plan);
         let message = format!(
-            "The check has passed. Stopping to upgrade from PostgreSQL {} to {}.",
+            "The check has passed. Stopping to upgrade from PostgreSQL {} to {}.{}",
             major(self.accepted),
-            journal.to
+            journal.to,
+            expecting(shape.downtime)
         );
         self.announcing(
             journal.at(Stage::Converting { shape, since: self.now.as_second() }),
@@ -137,7 +139,7 @@ impl Planner<'_> {
         since: i64,
         plan: &mut Plan,
     ) -> (PgClusterSpec, Course) {
-        wait(journal, Hold::Converting, plan);
+        wait(journal, Hold::Converting(shape.downtime), plan);
         let held = kept(self.wanted, self.accepted);
         match self.conversion(journal, shape, since, plan) {
             Ok(None) => (held, journal.clone().into()),

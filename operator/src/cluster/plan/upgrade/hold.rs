@@ -2,16 +2,18 @@
 
 use std::fmt;
 
+use pgkeel_common::agent::upgrade::Downtime;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hold {
     Hibernated,
     Checking,
     CheckFailed(String),
     /// It takes the cluster down, so that must be whole and idle first.
-    Busy,
+    Busy(Option<Downtime>),
     /// A sentence on the base backup that it waits for.
-    Backup(String),
-    Converting,
+    Backup(String, Option<Downtime>),
+    Converting(Option<Downtime>),
     Starting,
     Returning,
     Failed(String),
@@ -21,10 +23,10 @@ pub enum Hold {
 impl Hold {
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::Hibernated | Self::Busy | Self::Backup(_) => "UpgradeWaiting",
+            Self::Hibernated | Self::Busy(_) | Self::Backup(..) => "UpgradeWaiting",
             Self::Checking => "UpgradeChecking",
             Self::CheckFailed(_) => "UpgradeCheckFailed",
-            Self::Converting | Self::Starting | Self::Finishing => "Upgrading",
+            Self::Converting(_) | Self::Starting | Self::Finishing => "Upgrading",
             Self::Returning => "UpgradeReverting",
             Self::Failed(_) => "UpgradeFailed",
         }
@@ -33,6 +35,11 @@ impl Hold {
     pub fn needs_a_person(&self) -> bool {
         matches!(self, Self::Hibernated | Self::CheckFailed(_) | Self::Failed(_))
     }
+}
+
+/// Follows a sentence.
+pub fn expecting(downtime: Option<Downtime>) -> String {
+    downtime.map(|downtime| format!(" {downtime}")).unwrap_or_default()
 }
 
 /// Completes a sentence about the upgrade.
@@ -48,11 +55,17 @@ impl fmt::Display for Hold {
                 "has failed its check, and nothing was stopped. It goes ahead once this is mended: {}.",
                 cause.trim_end_matches('.')
             ),
-            Self::Busy => {
-                f.write_str("waits until every instance is healthy, and no operation or backup is running.")
-            }
-            Self::Backup(state) => write!(f, "waits for a base backup. {state}"),
-            Self::Converting => f.write_str("has stopped the instances for pg_upgrade. Reverting the spec goes back."),
+            Self::Busy(downtime) => write!(
+                f,
+                "waits until every instance is healthy, and no operation or backup is running.{}",
+                expecting(*downtime)
+            ),
+            Self::Backup(state, downtime) => write!(f, "waits for a base backup. {state}{}", expecting(*downtime)),
+            Self::Converting(downtime) => write!(
+                f,
+                "has stopped the instances for pg_upgrade. Reverting the spec goes back.{}",
+                expecting(*downtime)
+            ),
             Self::Starting => f.write_str("is starting the new primary."),
             Self::Returning => f.write_str("is going back, as soon as the new pods have stopped."),
             Self::Failed(cause) => write!(
