@@ -20,7 +20,9 @@ use crate::operation;
 use crate::task::Journal as _;
 
 /// A standby is unready during a failover and its backup goes on, but a pod on a dead node shows nothing more.
-const UNREADY: SignedDuration = SignedDuration::from_secs(30);
+/// So an attempt is given up after half the time that it had run, within these bounds.
+const LEAST_UNREADY: SignedDuration = SignedDuration::from_secs(30);
+const MOST_UNREADY: SignedDuration = SignedDuration::from_mins(10);
 /// How long an agent may take to answer an order.
 const SILENCE: SignedDuration = SignedDuration::from_secs(60);
 
@@ -94,10 +96,12 @@ pub fn follow(
     if let Some(ended) = report.and_then(|report| ending(report, &name)) {
         return ended;
     }
+    let unready =
+        (instance.ready_changed.duration_since(attempt.at.0) / 2).clamp(LEAST_UNREADY, MOST_UNREADY);
     if instance.uid != attempt.pod || instance.terminating || !instance.running {
         return Lost(format!("{name} has stopped, or has been replaced."));
-    } else if !instance.ready && now.duration_since(instance.ready_changed.max(attempt.at.0)) >= UNREADY {
-        return Lost(format!("{name} has not been ready for {} seconds.", UNREADY.as_secs()));
+    } else if !instance.ready && now.duration_since(instance.ready_changed.max(attempt.at.0)) >= unready {
+        return Lost(format!("{name} has not been ready for {} seconds.", unready.as_secs()));
     } else if scene.spec.is_some() && !scene.settings().is_some_and(|it| journal.goes_to(&it.repository)) {
         return Lost(format!("The repository of PgCluster {cluster} has changed."));
     }

@@ -9,6 +9,7 @@ mod decide;
 pub mod fixture;
 pub mod history;
 mod journal;
+mod lock;
 mod observe;
 mod scene;
 mod schedule;
@@ -24,7 +25,6 @@ use pgkeel_common::agent::backup::Order;
 use pgkeel_common::api::{Method, PgBackup, Repository};
 pub use schedule::reconcile as follow_schedules;
 use serde_json::Value;
-use tokio::sync::Mutex;
 
 use self::decide::Decision;
 use self::journal::Journal;
@@ -37,9 +37,6 @@ use crate::task::{self, Journal as _, WHILE_OPEN, age, unless_stale};
 
 /// No watch reports what is done to a verification's pod.
 const AFTER_ACTION: Duration = Duration::from_millis(100);
-
-/// Held from reading the queue to writing a journal, so that two backups cannot both find it their turn.
-static STARTING: Mutex<()> = Mutex::const_new(());
 
 /// Where a complete backup is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,7 +86,7 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
             return Ok(journal.is_busy().then_some(WHILE_OPEN));
         }
         if reader.source == Source::Cache {
-            _turn = Some(STARTING.lock().await);
+            _turn = Some(lock::cluster(namespace, &backup.spec.cluster).await);
             reader = reader.live();
             continue;
         }

@@ -53,7 +53,8 @@ fn a_backup_goes_on_through_a_failover_and_may_take_days() {
     run.agent_says(JobState::Running, "half way").after(3 * 86_400);
     (run.cluster().fleet.routed_to, run.instance(2).ready) = (None, false);
     run.instance(2).ready_changed = run.now;
-    run.after(29).becomes("Running", "half way");
+    run.after(599).becomes("Running", "half way");
+    run.after(1).becomes("Running", "has not been ready for 600 seconds");
 }
 
 #[test]

@@ -146,6 +146,14 @@ fn a_pod_that_runs_for_a_day_is_given_up() {
 }
 
 #[test]
+fn a_pod_with_terabytes_to_check_gets_days() {
+    let mut run = Run::verifying();
+    fixture::note(&mut run.backup, |journal| journal.origin.as_mut().unwrap().storage.size.0 = "2Ti".into());
+    assert!(run.pod_is(container(json!({"running": {}}))).after(5 * 86_400).settle().is_none());
+    assert_eq!(run.after(86_400).act(), ["delete Pod"]);
+}
+
+#[test]
 fn each_new_value_of_the_annotation_verifies_again() {
     let mut run = Run::verifying();
     run.finds("Sound", "fine").act();

@@ -92,7 +92,10 @@ pub fn condition(verification: &Verification, step: &Step, generation: Option<i6
         (Stage::Queued { setback: None, .. }, None) => ("Queued", "It is about to be verified.".to_owned()),
         (Stage::Running { .. }, None) => (
             "Verifying",
-            format!("It is being restored in pod {}.", verification.pod.as_deref().unwrap_or_default()),
+            format!(
+                "It is being restored in pod {}. That pod's log shows how far it has come.",
+                verification.pod.as_deref().unwrap_or_default()
+            ),
         ),
     };
     let since =

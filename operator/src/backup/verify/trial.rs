@@ -9,13 +9,17 @@ use pgkeel_common::api::PgBackup;
 
 use super::render;
 use crate::backup::decide::PATIENCE;
+use crate::backup::journal::Journal;
 use crate::backup::scene::Scene;
 use crate::cluster::pod_status::obstacle;
 use crate::cluster::render::Object;
+use crate::task::Journal as _;
 
 /// Every pod is unschedulable until its claim exists.
 const SETTLING: SignedDuration = SignedDuration::from_secs(15);
-const LONGEST_RUN: SignedDuration = SignedDuration::from_hours(24);
+/// Nothing shows the pod's progress to the operator. It gets a day, and an hour more for this much volume: a
+/// verification passes over the data once for each index of a table, and three times besides.
+const BYTES_AN_HOUR: u64 = 20 << 30;
 
 pub enum Progress {
     Running,
@@ -38,12 +42,13 @@ pub fn follow(backup: &PgBackup, name: &str, since: Timestamp, scene: &Scene, no
         let message = format!("Pod {name} cannot start: {}.", cause.trim_end_matches('.'));
         if waited < PATIENCE { Progress::Stuck(message) } else { Progress::GivenUp("CannotStart", message) }
     };
+    let size = Journal::of(backup).origin.and_then(|origin| origin.storage.size().ok());
+    let hours = 24 + size.map_or(0, |size| size.bytes() / BYTES_AN_HOUR);
     match (&trial.pod, &trial.location, &trial.refusal) {
-        (Some(pod), ..) if runs(pod) && waited < LONGEST_RUN => Progress::Running,
-        (Some(pod), ..) if runs(pod) => Progress::GivenUp(
-            "Inconclusive",
-            format!("It did not end within {} hours.", LONGEST_RUN.as_hours()),
-        ),
+        (Some(pod), ..) if runs(pod) && waited.as_hours() < hours.cast_signed() => Progress::Running,
+        (Some(pod), ..) if runs(pod) => {
+            Progress::GivenUp("Inconclusive", format!("It did not end within {hours} hours."))
+        }
         (_, Some(Location::Unavailable(cause)), _) | (None, _, Some(cause)) => stuck(cause),
         (None, ..) => render::pod(backup, name, scene)
             .map_or_else(|| stuck("the journal does not say where the backup is"), Progress::Needs),
