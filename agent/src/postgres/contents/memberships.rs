@@ -27,13 +27,34 @@ fn pair(row: &Row) -> Option<Pair> {
     row.get(0).zip(row.get(1))
 }
 
-pub async fn sync(session: &Session, roles: &[Role]) -> anyhow::Result<Vec<Problem>> {
+/// A copy of the table, which goes with the database `postgres` if that is dropped.
+#[derive(Default)]
+pub struct Notes {
+    database: Option<u32>,
+    pairs: BTreeSet<Pair>,
+}
+
+impl Notes {
+    /// Reads the table, after filling it again if its database is a new one.
+    async fn read(&mut self, session: &Session) -> anyhow::Result<BTreeSet<Pair>> {
+        let database =
+            Some(session.value("select oid from pg_database where datname = current_database()").await?);
+        if database != self.database && !self.pairs.is_empty() {
+            let inserts: Vec<_> = self.pairs.iter().map(|(member, group)| insert(member, group)).collect();
+            NOTES.write(session, &inserts.join("; ")).await?;
+        }
+        *self = Self { database, pairs: NOTES.rows(session).await?.iter().filter_map(pair).collect() };
+        Ok(self.pairs.clone())
+    }
+}
+
+pub async fn sync(session: &Session, roles: &[Role], notes: &mut Notes) -> anyhow::Result<Vec<Problem>> {
     let is_recent = session.value::<u32>("show server_version_num").await? >= 160_000;
     let existing = BTreeSet::from_iter(session.texts("select rolname from pg_roles").await?);
     let granted = session.rows(if is_recent { GRANTED_FROM_16 } else { GRANTED }).await?;
     let granted: BTreeMap<_, _> = granted.iter().filter_map(|row| Some((pair(row)?, row.is(2)))).collect();
-    let noted: BTreeSet<_> = match NOTES.rows(session).await {
-        Ok(rows) => rows.iter().filter_map(pair).collect(),
+    let noted = match notes.read(session).await {
+        Ok(noted) => noted,
         Err(error) => {
             return Ok(Vec::from_iter(failure(ROLE_FAILED, "check memberships".into(), Err(error))));
         }
@@ -45,6 +66,9 @@ pub async fn sync(session: &Session, roles: &[Role]) -> anyhow::Result<Vec<Probl
         let of_member = noted.range((name.clone(), String::new())..).take_while(|(member, _)| member == name);
         for (_, group) in of_member.filter(|(_, group)| !privileges.member_of.contains(group)) {
             let revoked = revoke(session, name, group, existing.contains(group)).await;
+            if revoked.is_ok() {
+                notes.pairs.remove(&(name.clone(), group.clone()));
+            }
             problems.extend(failure(ROLE_FAILED, format!("revoke {group:?} from role {name:?}"), revoked));
         }
         let inherit = is_recent.then_some(privileges.inherit());
@@ -54,7 +78,7 @@ pub async fn sync(session: &Session, roles: &[Role]) -> anyhow::Result<Vec<Probl
                 granted.get(&pair).is_some_and(|present| inherit.is_none_or(|wanted| wanted == *present));
             let result = match existing.contains(group) {
                 true if agrees && noted.contains(&pair) => continue,
-                true => grant(session, name, group, inherit).await,
+                true => grant(session, name, group, inherit).await.map(|()| notes.pairs.extend([pair])),
                 false => Err(anyhow!("role {group:?} does not exist")),
             };
             problems.extend(failure(
@@ -69,15 +93,22 @@ pub async fn sync(session: &Session, roles: &[Role]) -> anyhow::Result<Vec<Probl
 
 async fn grant(session: &Session, member: &str, group: &str, inherit: Option<bool>) -> anyhow::Result<()> {
     let statements = format!(
-        "grant {} to {} {}; insert into {} values ({}, {}) on conflict do nothing",
+        "grant {} to {} {}; {}",
         identifier(group),
         identifier(member),
         inherit.map(|inherit| format!("with inherit {inherit}")).unwrap_or_default(),
-        NOTES.name,
-        literal(member),
-        literal(group),
+        insert(member, group),
     );
     NOTES.write(session, &statements).await
+}
+
+fn insert(member: &str, group: &str) -> String {
+    format!(
+        "insert into {} values ({}, {}) on conflict do nothing",
+        NOTES.name,
+        literal(member),
+        literal(group)
+    )
 }
 
 async fn revoke(session: &Session, member: &str, group: &str, exists: bool) -> anyhow::Result<()> {
@@ -110,7 +141,7 @@ mod tests {
         let member_of = vec!["added".into(), "staff".into()];
         let privileges = Some(Privileges { member_of, ..Privileges::default() });
         let report = Role { name: "report".into(), password: String::new(), privileges };
-        assert_eq!(sync(&session, &[report]).await.unwrap(), []);
+        assert_eq!(sync(&session, &[report], &mut Notes::default()).await.unwrap(), []);
         let held =
             "select roleid::regrole::text from pg_auth_members where member = 'report'::regrole order by 1";
         assert_eq!(session.texts(held).await.unwrap(), ["added", "by_hand", "staff"]);

@@ -4,6 +4,7 @@
 //! problem of its own, is tried again, and holds up no other. Nothing is ever dropped.
 
 mod databases;
+mod defaults;
 mod extensions;
 mod libraries;
 mod memberships;
@@ -19,7 +20,7 @@ mod tests;
 use std::mem;
 
 use pgkeel_common::{
-    agent::{Config, Correction, Problem, REPLICATION_ROLE, RemovedRole, Role},
+    agent::{Config, Correction, Defaults, Problem, REPLICATION_ROLE, RemovedRole, Role},
     api::Database,
     conditions::{DATABASE_FAILED, ROLE_FAILED},
 };
@@ -33,12 +34,14 @@ use super::sql::{Endpoint, MAINTENANCE_DATABASE, Session, explain};
 pub struct Contents {
     epoch: u64,
     roles: Roles,
+    memberships: memberships::Notes,
     role_schedule: Schedule<(Vec<Role>, Vec<RemovedRole>)>,
     databases: Databases,
     database_schedule: Schedule<Vec<Database>>,
     /// Databases and extensions can take minutes, so they are made beside the chores.
     pass: Option<JoinHandle<Pass>>,
     corrections: Vec<Correction>,
+    pub defaults: Defaults,
 }
 
 #[derive(Debug, Default)]
@@ -59,12 +62,16 @@ impl Contents {
     pub async fn advance(&mut self, epoch: u64, config: &Config) -> bool {
         if epoch != self.epoch {
             self.pass.iter().for_each(JoinHandle::abort);
-            *self = Self { epoch, corrections: self.take_corrections(), ..Self::default() };
+            // PostgreSQL may have been restarted to put the database `postgres` back.
+            let memberships = mem::take(&mut self.memberships);
+            *self = Self { epoch, memberships, corrections: self.take_corrections(), ..Self::default() };
         }
         let (endpoint, roles) = (Endpoint::local(), (config.roles.clone(), config.removed_roles.clone()));
         if self.role_schedule.is_due(&roles, Instant::now()) {
             let mut outcome = Outcome::default();
-            let result = sync_roles(&endpoint, &mut self.roles, config, &mut outcome).await;
+            let result =
+                sync_roles(&endpoint, &mut self.roles, &mut self.memberships, config, &mut outcome).await;
+            let result = result.map(|defaults| self.defaults = defaults);
             let result = self.conclude(ROLE_FAILED, "roles", outcome, result);
             self.role_schedule.note(roles.clone(), result, Instant::now());
         }
@@ -123,7 +130,7 @@ impl Contents {
 /// One attempt at everything. What fails is left for the primary to report.
 pub async fn attempt(config: &Config) -> anyhow::Result<()> {
     let (endpoint, outcome) = (Endpoint::local(), &mut Outcome::default());
-    sync_roles(&endpoint, &mut Roles::default(), config, outcome).await?;
+    sync_roles(&endpoint, &mut Roles::default(), &mut memberships::Notes::default(), config, outcome).await?;
     Databases::default()
         .sync(&endpoint, &databases::with_app(&config.databases), Instant::now(), outcome)
         .await
@@ -133,9 +140,10 @@ pub async fn attempt(config: &Config) -> anyhow::Result<()> {
 async fn sync_roles(
     endpoint: &Endpoint,
     roles: &mut Roles,
+    notes: &mut memberships::Notes,
     config: &Config,
     outcome: &mut Outcome,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Defaults> {
     let session = open_maintenance(endpoint).await?;
     // `pg_stat_activity` would show a verifier, and so would the log of a deadlock or a crash.
     session.run("set track_activities = off").await?;
@@ -145,9 +153,9 @@ async fn sync_roles(
     let result = removed::lock(&session, &config.removed_roles, outcome).await;
     outcome.problems.extend(failure(ROLE_FAILED, "lock removed roles".into(), result));
     // After every role, because a group may come later in the list than its members.
-    outcome.problems.extend(memberships::sync(&session, &config.roles).await?);
+    outcome.problems.extend(memberships::sync(&session, &config.roles, notes).await?);
     outcome.problems.extend(libraries::check(endpoint, &session, &config.roles).await?);
-    Ok(())
+    defaults::find(&session).await
 }
 
 async fn open_maintenance(endpoint: &Endpoint) -> anyhow::Result<Session> {

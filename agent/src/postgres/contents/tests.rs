@@ -12,6 +12,7 @@ struct Primary {
     user: Session,
     config: Config,
     roles: Roles,
+    notes: memberships::Notes,
     databases: Databases,
     now: Instant,
 }
@@ -27,8 +28,8 @@ impl Primary {
         let databases = vec![Database { name: APP.into(), owner: Some(APP.into()), extensions }];
         let (user, now) = (server.log_in(SUPERUSER, "postgres").await.unwrap(), Instant::now());
         let config = Config { roles, databases, ..example_config() };
-        let mut primary =
-            Self { server, user, config, roles: Roles::default(), databases: Databases::default(), now };
+        let (roles, notes, databases) = Default::default();
+        let mut primary = Self { server, user, config, roles, notes, databases, now };
         assert_eq!(primary.corrects().await, []);
         primary
     }
@@ -36,7 +37,7 @@ impl Primary {
     async fn pass(&mut self) -> Outcome {
         let (endpoint, mut outcome) = (&self.server.endpoint, Outcome::default());
         self.now += INTERVAL.max(GRACE);
-        sync_roles(endpoint, &mut self.roles, &self.config, &mut outcome).await.unwrap();
+        sync_roles(endpoint, &mut self.roles, &mut self.notes, &self.config, &mut outcome).await.unwrap();
         self.databases.sync(endpoint, &self.config.databases, self.now, &mut outcome).await.unwrap();
         outcome
     }
@@ -49,7 +50,7 @@ impl Primary {
 
     /// As after a failover.
     fn forget(&mut self) {
-        (self.roles, self.databases) = Default::default();
+        (self.roles, self.notes, self.databases) = Default::default();
     }
 
     async fn assert_writes_nothing(&mut self) {
@@ -195,4 +196,38 @@ async fn a_default_library_that_turns_logins_away_is_named_with_its_cure() {
         primary.server.log_in(APP, APP).await.unwrap();
         assert_eq!(primary.corrects().await, []);
     }
+}
+
+#[tokio::test]
+async fn a_membership_is_revoked_although_its_note_went_with_the_database_postgres() {
+    let mut primary = Primary::new(17, "").await;
+    primary.user = primary.server.log_in(SUPERUSER, "template1").await.unwrap();
+    primary.sql("grant pg_signal_backend to report").await;
+    primary.sql("drop database postgres with (force)").await;
+    primary.sql("create database postgres template template0").await;
+    primary.config.roles[2].privileges = Some(Privileges::default());
+    assert_eq!(primary.pass().await.problems, []);
+    let held = "select roleid::regrole from pg_auth_members where member = 'report'::regrole";
+    assert_eq!(primary.sql(held).await, "pg_signal_backend");
+}
+
+#[tokio::test]
+async fn defaults_that_weaken_commits_or_make_app_read_only_are_named_and_stay() {
+    let mut primary = Primary::new(17, "").await;
+    let mut after = async |sql: &str| {
+        primary.sql(sql).await;
+        assert_eq!(primary.corrects().await, []);
+        let Defaults { asynchronous, read_only } = defaults::find(&primary.user).await.unwrap();
+        [asynchronous, read_only].map(Option::unwrap_or_default)
+    };
+    let harmless = "alter role app set synchronous_commit = remote_apply; \
+        alter role report set default_transaction_read_only = on";
+    assert_eq!(after(harmless).await, ["", ""]);
+    let both = "alter database app set synchronous_commit = 'OFF'; \
+        alter role report in database app set synchronous_commit = local; \
+        alter database app set default_transaction_read_only = 'T'";
+    assert_eq!(after(both).await, ["database app, role report in database app", "database app"]);
+    assert_eq!(after("alter role app set default_transaction_read_only = off").await[1], "");
+    let many = (0..50).map(|n| format!("create role r{n}; alter role r{n} set synchronous_commit = off;"));
+    assert!(after(&many.collect::<String>()).await[0].ends_with("role r10, role r11, and more"));
 }
