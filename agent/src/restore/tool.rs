@@ -57,13 +57,22 @@ pub fn client(workspace: &Workspace, program: &str) -> Command {
 }
 
 /// Returns the first error and the last lines that the program printed, if it failed. Dropping the future kills it.
-pub async fn complaint(mut command: Command, input: Stdio) -> anyhow::Result<Option<String>> {
+pub async fn complaint(command: Command, input: Stdio) -> anyhow::Result<Option<String>> {
+    complaint_without(command, input, |_| false).await
+}
+
+/// The same, without the lines that `is_progress` takes.
+pub async fn complaint_without(
+    mut command: Command,
+    input: Stdio,
+    mut is_progress: impl FnMut(&str) -> bool,
+) -> anyhow::Result<Option<String>> {
     let program = command.get_program().display().to_string();
     command.env("LC_ALL", "C");
     let (mut running, mut lines) = start(command, input, Signal::KILL)?;
     let (mut cause, mut last) = (None, VecDeque::new());
     while let Some(line) = lines.next().await {
-        if !line.is_empty() && !line.contains("WARNING:  ") {
+        if !line.is_empty() && !line.contains("WARNING:  ") && !is_progress(&line) {
             last.push_back(line);
         }
         if last.len() > LINES_KEPT {

@@ -17,6 +17,7 @@ use pgkeel_repository::{
     Archive, ArchiveName, BackupId, Replay, Repository, SegmentSize, Span, Verified, WalFile, parse_history,
     segments_between,
 };
+use tokio::time::Instant;
 
 use super::{
     Workspace, amcheck, check_major,
@@ -27,7 +28,7 @@ use super::{
     tool,
     workspace::remove_folder,
 };
-use crate::jobs::excerpt::excerpt;
+use crate::jobs::{excerpt::excerpt, progress::Meter};
 
 /// The kubelet keeps 4096 bytes, and JSON may double these.
 const MESSAGE_BYTES: usize = 1800;
@@ -146,13 +147,31 @@ async fn replay(archive: &Archive, span: Span, size: SegmentSize) -> anyhow::Res
 
 /// The WAL is left to recovery, which checks every record.
 async fn check_manifest(workspace: &Workspace, object: &str) -> anyhow::Result<()> {
-    workspace.tell("checking the files against the manifest");
+    const DOING: &str = "checking the files against the manifest";
+    workspace.tell(DOING);
     let mut command = Command::new("pg_verifybackup");
-    command.args(["--no-parse-wal", "--exit-on-error", "--quiet"]).arg(&workspace.data);
-    match tool::complaint(command, Stdio::null()).await? {
+    command.args([
+        "--no-parse-wal",
+        "--exit-on-error",
+        if workspace.major >= 16 { "--progress" } else { "--quiet" },
+    ]);
+    command.arg(&workspace.data);
+    let mut meter = Meter::new(Instant::now());
+    let is_progress = |line: &str| {
+        let Some((done, total)) = kilobytes(line) else { return false };
+        workspace.tell_progress(DOING, meter.share(done, total, Instant::now()), None);
+        true
+    };
+    match tool::complaint_without(command, Stdio::null(), is_progress).await? {
         Some(complaint) => Err(blame(&format!("{object} does not match its manifest"), &complaint)),
         None => Ok(()),
     }
+}
+
+/// From a line such as `100/2000 kB (5%) verified`.
+fn kilobytes(line: &str) -> Option<(u64, u64)> {
+    let (done, total) = line.split_once(" kB (")?.0.split_once('/')?;
+    done.parse().ok().zip(total.parse().ok())
 }
 
 fn finding(outcome: Outcome, message: &str) -> Finding {
@@ -163,6 +182,12 @@ fn finding(outcome: Outcome, message: &str) -> Finding {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn progress_is_told_from_a_complaint() {
+        assert_eq!(kilobytes("100/2000 kB (5%) verified"), Some((100, 2000)));
+        assert_eq!(kilobytes("pg_verifybackup: error: checksum mismatch for file \"1/2 kB (\""), None);
+    }
 
     #[test]
     fn a_finding_fits_a_termination_message_whatever_it_quotes() {
