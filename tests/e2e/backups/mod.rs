@@ -7,6 +7,8 @@ mod dumps;
 mod failovers;
 mod interruptions;
 mod lifetimes;
+mod outages;
+mod segments;
 mod targets;
 mod troubles;
 mod verification;
