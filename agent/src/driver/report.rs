@@ -68,6 +68,7 @@ impl Standing<'_> {
             elections: self.elections.to_vec(),
             corrections: self.findings.corrections.clone(),
             detached_subscriptions: self.findings.detached_subscriptions.clone(),
+            defaults: self.findings.defaults.clone(),
             ..blank_report()
         };
         Notice { report, role: self.role() }

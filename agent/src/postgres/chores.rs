@@ -58,6 +58,7 @@ pub struct Findings {
     pub locked_out: Option<Problem>,
     pub corrections: Vec<Correction>,
     pub detached_subscriptions: Vec<pgkeel_common::api::DetachedSubscription>,
+    pub defaults: pgkeel_common::agent::Defaults,
     pub supply: Option<Supply>,
     /// The outcome of asking the primary for a stream, while stuck.
     pub knock: Option<Result<(), String>>,
@@ -196,6 +197,7 @@ impl Chores<'_> {
         }
         self.find(|findings| {
             findings.checked = true;
+            findings.defaults = if primary { self.contents.defaults.clone() } else { Default::default() };
             if lowers_limits || held {
                 findings.applied = None;
             } else if is_complete {

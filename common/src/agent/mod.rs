@@ -25,6 +25,7 @@
 pub mod backup;
 mod config;
 mod correction;
+mod defaults;
 mod job;
 pub mod pod;
 pub mod record;
@@ -35,6 +36,7 @@ pub mod upgrade;
 
 pub use config::*;
 pub use correction::*;
+pub use defaults::Defaults;
 pub use job::{Job, JobReport, JobState, Task};
 pub use pgkeel_protocol::Request;
 pub use report::*;

@@ -62,6 +62,9 @@ pub struct Report {
     pub restore_tried: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub detached_subscriptions: Vec<crate::api::DetachedSubscription>,
+    /// From a primary.
+    #[serde(skip_serializing_if = "super::Defaults::is_empty")]
+    pub defaults: super::Defaults,
 }
 
 /// A pod's annotations may hold 256 KiB in all.

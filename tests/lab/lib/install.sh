@@ -72,7 +72,8 @@ cmd_which() {
     cargo-nextest) version=0.9.132 ;;
     cargo-deny) version=0.19.0 ;;
     lua) version=5.1.5 ;;
-    *) die "the lab has no program '${1:-}'. It has cargo-nextest, cargo-deny and lua." ;;
+    minio) conda_env "$MINIO" "minio-server=$MINIO_VERSION" && echo "$MINIO/bin/minio" && return ;;
+    *) die "the lab has no program '${1:-}'. It has cargo-nextest, cargo-deny, lua and minio." ;;
   esac
   conda_env "$LAB/$1-$version" "$1=$version"
   echo "$LAB/$1-$version/bin/$1"

@@ -97,7 +97,7 @@ pub enum Wait {
 impl Wait {
     /// Whether the instances have stopped on purpose, which explains whatever else is wrong with them.
     pub fn is_downtime(&self) -> bool {
-        matches!(self, Self::Upgrade { hold: Hold::Converting | Hold::Starting | Hold::Returning, .. })
+        matches!(self, Self::Upgrade { hold: Hold::Converting(_) | Hold::Starting | Hold::Returning, .. })
     }
 
     pub fn reason(&self) -> &'static str {

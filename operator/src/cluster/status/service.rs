@@ -28,7 +28,8 @@ pub fn available(world: &World, plan: &Plan) -> Finding {
         if let Some(full) = primary.reports(DISK_FULL) {
             return Finding::no(DISK_FULL, format!("{}: {}.", primary.name, full.message));
         }
-        return Finding::yes("PrimaryServing", format!("{} takes writes.", primary.name));
+        let but = primary.report.as_ref().map(|it| it.defaults.available_exception()).unwrap_or_default();
+        return Finding::yes("PrimaryServing", format!("{} takes writes.{but}", primary.name));
     }
     if let Some(step) = plan.downtime() {
         return Finding::no(step.reason(), step.to_string());
@@ -99,12 +100,16 @@ pub fn durable(world: &World, available: &Finding) -> Finding {
         return available.clone();
     };
     let voters: Vec<_> = fleet.voters().map(|voter| world.names().pod(voter)).collect();
+    let report = fleet.serving().and_then(|primary| primary.report.as_ref());
+    let but = report.map(|it| it.defaults.durable_exception()).unwrap_or_default();
     match (record.durability, voters.is_empty()) {
         (Durability::Asynchronous, _) => {
             Finding::no(ASYNCHRONOUS, "Commits wait for no standby, so a failover may lose the last ones.")
         }
-        (_, false) => Finding::yes("Synchronous", format!("Commits wait for {}.", voters.join(" or "))),
-        (Durability::Required, true) => Finding::yes("NoStandby", "Commits wait until a standby votes."),
+        (_, false) => Finding::yes("Synchronous", format!("Commits wait for {}.{but}", voters.join(" or "))),
+        (Durability::Required, true) => {
+            Finding::yes("NoStandby", format!("Commits wait until a standby votes.{but}"))
+        }
         (Durability::Preferred, true) if world.count() < 2 => {
             Finding::no(SINGLE_INSTANCE, "Commits are on one volume only. Raise spec.replicas for a standby.")
         }

@@ -234,3 +234,14 @@ fn a_rollout_waits_until_every_instance_has_accepted_the_rules_that_came_with_it
     sim.report(0).problems = vec![Problem { reason: "BadHba".into(), message: "a bad pattern".into() }];
     assert_eq!(sim.planned(), NOTHING);
 }
+
+#[test]
+fn a_default_that_weakens_a_promise_is_named_and_changes_no_condition() {
+    let mut sim = Sim::healthy(json!({}));
+    let defaults = &mut sim.report(0).defaults;
+    (defaults.asynchronous, defaults.read_only) = (Some("role report".into()), Some("database app".into()));
+    for (type_, end) in [("Durable", "role report."), ("Available", "database app."), ("Ready", "")] {
+        let said = super::condition(&sim, type_);
+        assert!(said.starts_with("True") && said.ends_with(end), "{said}");
+    }
+}

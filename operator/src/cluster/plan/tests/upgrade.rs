@@ -84,6 +84,15 @@ fn a_failed_check_stalls_stops_nothing_and_is_repeated() {
 }
 
 #[test]
+fn the_downtime_that_the_check_expects_is_stated() {
+    let mut sim = checking(json!({}));
+    let mut shape = json!(Shape::default());
+    shape["downtime"] = json!({"seconds": 600, "relations": 7, "largeObjects": 2_000_000});
+    ends(&mut sim, CHECK, json!({"passed": shape}));
+    assert!(condition(&sim, READY).ends_with("about 10 minutes, for 7 relations and 2000000 large objects."));
+}
+
+#[test]
 fn a_custom_hba_lets_in_the_checking_pod_alone_and_only_while_it_runs() {
     let own = "hostssl app app all scram-sha-256";
     let mut sim = checking(json!({"hba": [own]}));
