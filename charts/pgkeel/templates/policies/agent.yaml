@@ -5,6 +5,9 @@ policies limit it to a few fields of each.
 A request is an agent's if the ServiceAccount CLUSTER-agent makes it, and either the object has that cluster's
 label or the account has the verb that only an agent's Role grants. The second catches a stranger's object
 under one of the cluster's names. Other software's accounts that end in -agent match neither.
+
+A policy sees an object after all mutation, so a label that someone's mutating policy sets looks like the agent's.
+But managedFields is updated before mutation: what the request itself set has an owner there, and the rest has none.
 */}}
 {{- $cluster := "request.userInfo.username.split(':')[3].substring(0, request.userInfo.username.split(':')[3].size() - 6)" }}
 {{- $kinds := dict
@@ -34,6 +37,8 @@ spec:
   variables:
     - name: cluster
       expression: {{ $cluster | quote }}
+    - name: owners
+      expression: dyn(object.metadata).?managedFields.orValue([])
   validations:
     - expression: oldObject.metadata.?labels[?'pgkeel.dev/cluster'].orValue('') == variables.cluster
       reason: Forbidden
@@ -41,7 +46,10 @@ spec:
     {{- range $field, $free := dict "labels" $kind.label "annotations" $kind.annotation }}
     - expression: >-
         [[object.metadata.?{{ $field }}.orValue({}), oldObject.metadata.?{{ $field }}.orValue({})]].all(pair,
-          pair.all(map, map.all(key, key == '{{ $free }}' || pair[0][?key] == pair[1][?key])))
+          pair.all(map, map.all(key, key == '{{ $free }}' || pair[0][?key] == pair[1][?key] ||
+            key in pair[0] && !key.startsWith('pgkeel.dev/') && variables.owners.size() > 0 &&
+            variables.owners.all(owner,
+              !dyn(owner).?fieldsV1[?'f:metadata'][?'f:{{ $field }}'][?('f:' + key)].hasValue()))))
       reason: Forbidden
       message: "metadata.{{ $field }}: a pgkeel agent may change only {{ $kind.allowed }}"
     {{- end }}
