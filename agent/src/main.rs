@@ -11,6 +11,7 @@ mod peers;
 mod postgres;
 mod probes;
 mod process;
+mod progress;
 #[cfg(test)]
 #[path = "../../tests/released/mod.rs"]
 mod released;
@@ -18,6 +19,7 @@ mod restore;
 mod setup;
 mod standby;
 mod start;
+mod transcript;
 mod upgrade;
 mod volume;
 

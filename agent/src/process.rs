@@ -10,13 +10,20 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, wait};
+use rustix::process::{
+    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, setpriority_process, wait,
+};
 use tokio::{
-    io::AsyncReadExt,
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::unix::pipe,
     signal::unix::{SignalKind, signal},
     sync::oneshot,
 };
+
+use crate::transcript::Transcript;
+
+/// It counts only inside the container. Under a CPU limit, the agent's heartbeats then go before any query.
+const NICE: i32 = 19;
 
 type Waiters = BTreeMap<i32, oneshot::Sender<WaitStatus>>;
 
@@ -126,6 +133,7 @@ fn launch(mut command: Command, printed: PipeReader) -> anyhow::Result<Child> {
         format!("cannot run {}; spec.image must be a PostgreSQL image", command.get_program().display())
     })?;
     let pid = Pid::from_child(&child);
+    let _it_has_ended_or_runs_as_it_is = setpriority_process(Some(pid), NICE);
     let (sender, exit) = oneshot::channel();
     waiters.insert(pid.as_raw_pid(), sender);
     Ok(Child { pid, output, exit })
@@ -167,10 +175,46 @@ pub async fn run(command: Command) -> anyhow::Result<String> {
     let status = running.exit_status().await?;
     let printed = String::from_utf8_lossy(&printed);
     if status != Some(0) {
-        let lines: Vec<_> = printed.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        bail!("{program} failed: {}", lines[lines.len().saturating_sub(3)..].join(" "));
+        let mut transcript = Transcript::default();
+        printed.lines().for_each(|line| transcript.push(line));
+        bail!("{program} failed: {transcript}");
     }
     Ok(printed.into_owned())
+}
+
+/// Runs a program that may print without end. `take` gets each line, and says whether it was only progress.
+///
+/// When `kill` ends the program is killed, and `take` still gets all that it had printed.
+pub async fn run_reading(
+    command: Command,
+    mut take: impl FnMut(&str) -> bool,
+    kill: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    let program = command.get_program().display().to_string();
+    let (output, mut running) = spawn(command)?.supervise(Farewell::KillGroup);
+    let (mut lines, mut transcript) = (BufReader::new(output).split(b'\n'), Transcript::default());
+    let read = async {
+        while let Some(line) = lines.next_segment().await? {
+            let line = String::from_utf8_lossy(&line);
+            if !take(&line) {
+                transcript.push(&line);
+            }
+        }
+        anyhow::Ok(())
+    };
+    let kill = async {
+        kill.await;
+        let _already_gone = kill_process_group(running.pid, Signal::KILL);
+        std::future::pending().await
+    };
+    tokio::select! {
+        read = read => read?,
+        () = kill => {}
+    }
+    if running.exit_status().await? != Some(0) {
+        bail!("{program} failed: {transcript}");
+    }
+    Ok(())
 }
 
 pub fn send(pid: Pid, signal: Signal) {
@@ -182,6 +226,17 @@ pub struct Backend {
     pub pid: Pid,
     /// As `ps` shows it, such as `postgres: walreceiver streaming 0/3000148`.
     pub title: String,
+    pub state: RunState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunState {
+    /// It runs, or waits for a CPU.
+    Runnable,
+    /// It waits for a disk, and takes no signal.
+    Blocked,
+    Sleeping,
+    Stopped,
 }
 
 impl Backend {
@@ -204,7 +259,13 @@ pub fn backends(postmaster: Option<Pid>) -> anyhow::Result<Vec<Backend>> {
         let (state, parent) = (fields.next()?, Pid::from_raw(fields.next()?.parse().ok()?));
         let ours = parent == Some(getpid()) || parent.is_some() && parent == postmaster;
         let title = fs::read(entry.path().join("cmdline")).ok().filter(|_| ours && state != "Z")?;
-        Some(Backend { pid, title: String::from_utf8_lossy(&title).replace('\0', " ") })
+        let state = match state {
+            "R" => RunState::Runnable,
+            "D" => RunState::Blocked,
+            "T" | "t" => RunState::Stopped,
+            _ => RunState::Sleeping,
+        };
+        Some(Backend { pid, title: String::from_utf8_lossy(&title).replace('\0', " "), state })
     };
     Ok(fs::read_dir("/proc").context("cannot list processes")?.flatten().filter_map(read).collect())
 }

@@ -22,7 +22,7 @@ use crate::{
         secret::SetupSource,
     },
     peers::Peers,
-    postgres::{Postgres, build, control::Control, startup, swap},
+    postgres::{Postgres, build, control::Control, disk_health, held_clients, startup, swap},
     probes, process,
     upgrade::{
         aftercare,
@@ -94,6 +94,8 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, Parts)> {
     let peers = Peers::start(&cluster, &setups.current).await?;
     let postgres = Arc::new(Postgres::new(me.clone(), volume, dir, setups.current.clone(), peers.clone()));
     tokio::spawn(startup::run(postgres.clone()).in_current_span());
+    tokio::spawn(disk_health::watch(postgres.clone()));
+    tokio::spawn(held_clients::run(postgres.clone()));
     let parts = Parts { cluster, records, setups, peers, postgres, notices, pulse };
     Ok((stored, parts))
 }
@@ -147,13 +149,13 @@ async fn inspect(
     Ok((volume, stored))
 }
 
-/// A copy of a standby cluster's source may have died with its agent, and the cluster been promoted since.
+/// A copy may have died with its agent.
 async fn tidy(volume: &Volume, major: u32) -> anyhow::Result<()> {
     let volume = volume.clone();
     let work = move || -> anyhow::Result<()> {
         swap::settle(&volume, &volume.data_dir(major)).context("cannot finish replacing the data")?;
         if let Err(error) = swap::remove_partial(&volume) {
-            tracing::warn!(%error, "cannot remove a partial copy of the source");
+            tracing::warn!(%error, "cannot remove a partial copy");
         }
         Ok(())
     };

@@ -178,7 +178,8 @@ mod tests {
         let text = FIRST.text("state/primary.json").replacen('{', r#"{"addedLater":1,"#, 1);
         let (_dir, volume) = holding(&text);
         volume.store(&volume.load().unwrap().unwrap()).unwrap();
-        assert_eq!(volume.fields().unwrap(), serde_json::from_str(&text).unwrap());
+        let with_todays = text.replacen('{', r#"{"rewindable":false,"#, 1);
+        assert_eq!(volume.fields().unwrap(), serde_json::from_str(&with_todays).unwrap());
     }
 
     #[test]

@@ -74,6 +74,10 @@ pub const DATA_LOST: &str = "DataLost";
 /// The leader record is lost, and the volumes hold different databases.
 pub const MIXED_DATA: &str = "MixedData";
 pub const DISK_FULL: &str = "DiskFull";
+/// A write to the volume has failed; none ends.
+pub const DISK_FAILED: &str = "DiskFailed";
+pub const DISK_STALLED: &str = "DiskStalled";
+pub const CLONE_FAILED: &str = "CloneFailed";
 /// A setting keeps its earlier value, because the data needs that.
 pub const SETTING_IN_USE: &str = "SettingInUse";
 /// The image sorts text differently than the indexes were built, so this standby admits no clients.
@@ -125,10 +129,19 @@ pub fn time(now: Timestamp) -> Time {
 
 /// Text short enough for a status or an Event.
 pub fn bounded(message: &str) -> String {
-    match message.split_at(message.floor_char_boundary(MAX_MESSAGE)) {
-        (all, "") => all.to_owned(),
-        (start, _) => format!("{start}..."),
+    shortened(message, MAX_MESSAGE)
+}
+
+/// The cause and the way out come last, so the middle goes.
+pub fn shortened(message: &str, bytes: usize) -> String {
+    const GAP: &str = " ... ";
+    if message.len() <= bytes {
+        return message.to_owned();
     }
+    let kept = bytes.saturating_sub(GAP.len());
+    let start = message.floor_char_boundary(kept / 3);
+    let end = message.ceil_char_boundary(message.len() - kept * 2 / 3);
+    format!("{}{GAP}{}", &message[..start], &message[end..])
 }
 
 /// The rules that a status written by the operator breaks. There should be none.
@@ -186,7 +199,7 @@ mod tests {
     fn text_from_a_pod_is_bounded() {
         let condition = at(0, &[]).condition(READY, false, "!?", &"€".repeat(9000));
         assert_eq!(condition.reason, "Unknown");
-        assert!(condition.message.len() <= MAX_MESSAGE + 3 && condition.message.ends_with("€..."));
+        assert!(condition.message.len() <= MAX_MESSAGE && condition.message.contains("€ ... €"));
     }
 
     #[test]

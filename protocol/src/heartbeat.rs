@@ -27,6 +27,14 @@ pub struct Heartbeat {
     /// It would have to rebuild indexes before it could serve.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub collation_changed: bool,
+    /// It is the primary, has stopped, and cannot open the election itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resigned: bool,
+    /// It is the primary, and has heard none of its voters for a moment.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hears_no_voter: bool,
+    #[serde(default)]
+    pub replay_lag: u8,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -49,6 +57,13 @@ impl Heartbeat {
     /// Whether the sender has stored this record's term.
     pub fn is_in(&self, record: &Record) -> bool {
         self.term == record.term && self.system == record.system
+    }
+
+    /// Whether this heartbeat of the primary ends its silence for `listener`.
+    ///
+    /// A primary that nobody can connect to is still heard. Its voters can tell, because it does not hear them.
+    pub fn reassures(&self, listener: Member, record: &Record) -> bool {
+        self.healthy && !(self.hears_no_voter && record.voters.contains(&listener))
     }
 
     /// A position at or beyond every commit that the sender confirmed or acknowledged before its term.

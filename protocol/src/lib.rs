@@ -32,4 +32,4 @@ pub use types::{
     ClaimId, History, InstanceId, Lsn, Member, Ordinal, ParseError, Position, Serial, SystemId, Term,
     Timeline,
 };
-pub use view::{Age, Api, Claim, Distance, Health, Peer, Policy, Progress, Request, Seen, View};
+pub use view::{Age, Api, Claim, Distance, Health, Peer, Policy, Progress, Request, Rewind, Seen, View};

@@ -13,7 +13,8 @@ pub struct Machine {
     pub(crate) server: Server,
     pub(crate) wal: Wal,
     pub(crate) history: History,
-    pub(crate) build: Build,
+    /// What a step has put in PGDATA, until that is stored. A crash forgets it, and the step runs again.
+    pub(crate) built: Option<Data>,
     pub(crate) sync: Sync,
     /// The serial of this instance's last write, if it returned success. No earlier write can land.
     pub(crate) settled: Option<Serial>,
@@ -37,17 +38,6 @@ pub(crate) enum Wal {
     Fetching(Position),
     Fetched(Position),
     Following(Term),
-}
-
-/// How far a volume without whole data has come. A crash forgets it, which leads to a clone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Build {
-    Nothing,
-    /// PGDATA is still intact.
-    Rewindable,
-    /// Whole only after it has replayed WAL from this term's primary.
-    Rewound(Term),
-    Done(Data),
 }
 
 /// What is known of the running PostgreSQL's synchronous replication.
@@ -76,7 +66,7 @@ impl Machine {
             server: Server::Stopped,
             wal: Wal::Unmeasured,
             history: History::default(),
-            build: Build::Nothing,
+            built: None,
             sync: Sync::default(),
             settled: None,
             intent: None,
@@ -120,6 +110,7 @@ impl Machine {
             }
             _ => Stance::Other,
         };
+        let resigned = decide::has_resigned(self, view);
         Heartbeat {
             member: self.member(),
             data: self.stored.data,
@@ -129,11 +120,14 @@ impl Machine {
             timeline: record.map(|record| record.timeline).unwrap_or_default(),
             stance,
             history: self.history.clone(),
-            healthy: view.postgres != Health::Hung,
+            healthy: view.postgres != Health::Hung && !resigned,
             answers: view.postgres == Health::Answers && self.server != Server::Stopped,
             leaving: view.leaving.is_some(),
-            lost_primary: view.silence >= Age::Overdue,
+            lost_primary: decide::has_lost_primary(self, view),
             collation_changed: view.collation_changed,
+            resigned,
+            hears_no_voter: stance == Stance::Primary && view.silence >= Age::Brief,
+            replay_lag: view.replay_lag,
         }
     }
 
@@ -141,8 +135,7 @@ impl Machine {
     pub fn begin(&mut self, step: &Step) {
         match step {
             Step::Write(_) => self.settled = None,
-            Step::Clone(_) => (self.wal, self.build) = (Wal::Unmeasured, Build::Nothing),
-            Step::Initialise | Step::Rewind(_) => self.wal = Wal::Unmeasured,
+            Step::Initialise | Step::Clone(_) | Step::Rewind(_) => self.wal = Wal::Unmeasured,
             Step::StartFenced => self.server = Server::Standby,
             Step::Fetch { .. } => {
                 if let Wal::Fenced(position) = self.wal {
@@ -174,12 +167,8 @@ impl Machine {
         match (step, outcome) {
             (Step::Store(stored), Outcome::Done) => self.note_stored(stored),
             (Step::Write(record), Outcome::Done) => self.settled = Some(record.serial),
-            (Step::Initialise, Outcome::Built(system)) => self.build = Build::Done(Data::Fresh(system)),
-            (Step::Clone(_), Outcome::Built(system)) => self.build = Build::Done(Data::Whole(system)),
-            (Step::Rewind(_), Outcome::Done) => {
-                self.build = self.record().map_or(Build::Nothing, |record| Build::Rewound(record.term));
-            }
-            (Step::Rewind(_), _) => self.build = Build::Nothing,
+            (Step::Initialise, Outcome::Built(system)) => self.built = Some(Data::Fresh(system)),
+            (Step::Clone(_), Outcome::Built(system)) => self.built = Some(Data::Whole(system)),
             (Step::Fence, Outcome::Measured { history, end }) => {
                 self.wal = Wal::Fenced(Position { timeline: history.current, lsn: end });
                 self.history = history;
@@ -211,9 +200,6 @@ impl Machine {
         if matches!(self.wal, Wal::Following(_)) {
             self.wal = Wal::Unmeasured;
         }
-        if matches!(self.build, Build::Rewound(_)) {
-            self.build = Build::Nothing;
-        }
     }
 
     fn end_fetch(&mut self) {
@@ -223,15 +209,12 @@ impl Machine {
     }
 
     fn note_stored(&mut self, stored: &Stored) {
-        match (self.stored.data, stored.data) {
-            (Data::Whole(_), Data::Absent) => {
-                // Only diverged WAL is worth a rewind, and only that is fenced at this point.
-                let diverged = matches!(self.wal, Wal::Fenced(_));
-                self.build = if diverged { Build::Rewindable } else { Build::Nothing };
-                self.wal = Wal::Unmeasured;
-            }
-            (before, after) if before != after => self.build = Build::Nothing,
-            _ => {}
+        if self.stored.data != stored.data {
+            self.built = None;
+        }
+        // A rewound copy may have streamed from an earlier primary, so it is measured like any other.
+        if self.stored.data.is_whole() != stored.data.is_whole() {
+            self.wal = Wal::Unmeasured;
         }
         if self.record().map(|record| record.term) != stored.record.as_ref().map(|record| record.term) {
             self.intent = None;

@@ -20,9 +20,9 @@ pub enum Step {
 
     /// Erase PGDATA and run `initdb`. Ends in [`Outcome::Built`].
     Initialise,
-    /// Erase PGDATA and copy the primary's. Ends in [`Outcome::Built`].
+    /// Replace PGDATA with a copy of the primary's. Ends in [`Outcome::Built`].
     Clone(Member),
-    /// Run `pg_rewind` against the primary.
+    /// Run `pg_rewind` against the primary. The view tells what came of it.
     Rewind(Member),
 
     /// Cut off any source of WAL, and read where the WAL ends. Ends in [`Outcome::Measured`].
@@ -66,12 +66,19 @@ impl Step {
             (Self::StartFenced | Self::Follow(_) | Self::Resume(_), _) => false,
             // A restore may take hours. It only makes data that can be erased, so a wait is no reason to give it up.
             (Self::Initialise, Decision::Wait(_)) => false,
+            // A copy may take hours too, and a primary that is silent for a while may well go on.
+            (Self::Clone(_) | Self::Rewind(_), Decision::Wait(_)) => false,
             // A write by the primary does not disturb them, so it is stored afterwards.
             (Self::Clone(_) | Self::Rewind(_), Decision::Do(Self::Store(next))) => {
                 !next.record.as_ref().is_some_and(|record| self.copies_from(record))
             }
             _ => true,
         }
+    }
+
+    /// Whether it fills PGDATA from the primary's.
+    pub fn copies(&self) -> bool {
+        matches!(self, Self::Clone(_) | Self::Rewind(_))
     }
 
     fn copies_from(&self, record: &Record) -> bool {
@@ -112,7 +119,7 @@ pub enum Wait {
     RecordLost(Vec<Ordinal>),
     /// The primary is gone, and the spec forbids a failover.
     FailoverDisabled,
-    /// This primary stopped itself: it hears neither a voter nor the API server.
+    /// This primary stopped itself: it does not reach the API server, and its voters do or are not heard.
     Isolated,
     /// The volume holds another database than the record's.
     ForeignData,

@@ -18,12 +18,15 @@ pub struct Stored {
     /// A write that names the first voter in `Asynchronous` may have landed on top of `record`.
     #[serde(default)]
     pub enlisting: bool,
+    /// The data is absent only because it has diverged, so a rewind can bring it back.
+    #[serde(default)]
+    pub rewindable: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Data {
-    /// Nothing, or what an interrupted clone or rewind left. It may be erased.
+    /// Nothing, or a copy that was given up. It may be replaced.
     #[default]
     Absent,
     /// Initialised, and never served. It may be erased.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClaimId, Durability, Heartbeat, Member, Ordinal, Record, Term};
+use crate::{ClaimId, Durability, Heartbeat, Member, Ordinal, Position, Record, Term};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct View {
@@ -10,6 +10,8 @@ pub struct View {
     /// The record as last read, watched or written.
     pub record: Seen,
     pub api: Api,
+    /// This primary has long failed to reach the API server, while each of its voters does.
+    pub cut_off: bool,
     /// The other instances that were heard within the time-out.
     pub peers: Vec<Peer>,
     /// Every claim that may hold data. It is read only after a [`Wait`](crate::Wait) that asks for it.
@@ -23,6 +25,10 @@ pub struct View {
     pub postgres: Health,
     /// This standby cannot go on by streaming, although it has not diverged.
     pub stranded: bool,
+    /// How far the rewind of this copy has come, if it has diverged.
+    pub rewind: Rewind,
+    /// Rises with the time that this standby would need to replay the WAL that it holds.
+    pub replay_lag: u8,
     /// Someone wants this copy of the data replaced by a clone. Only a standby complies.
     pub rebuild: Option<Member>,
     /// This primary must restart in place, to lower a setting that its standbys may not lower first.
@@ -106,6 +112,18 @@ pub enum Health {
     Answers,
     /// It has neither answered nor made progress for a limit well above the time-out.
     Hung,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Rewind {
+    /// No attempt has changed PGDATA.
+    #[default]
+    Possible,
+    /// The copy is whole once it has replayed WAL up to here.
+    Done(Position),
+    /// It was interrupted half way, or keeps failing.
+    Impossible,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

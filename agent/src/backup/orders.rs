@@ -4,6 +4,7 @@
 
 use std::{cell::OnceCell, convert::Infallible, time::Duration};
 
+use pgkeel_common::agent::for_report;
 use pgkeel_common::{
     agent::{
         JobState,
@@ -15,7 +16,7 @@ use pgkeel_repository::{Archive, BackupId, BackupInfo};
 use tokio::time::timeout;
 
 use super::{Brief, Desk, take::Take, trouble::Trouble};
-use crate::jobs::{excerpt::for_report, note};
+use crate::jobs::note;
 
 const NOTE: &str = "order.json";
 /// For PostgreSQL to lead or follow.

@@ -33,9 +33,9 @@ use super::{
     word::{Answer, Errand, Stock, Task},
 };
 use crate::{
-    jobs::progress::{Meter, SHORTEST_INTERVAL},
     postgres::sql::Session,
     process::{self, Ending},
+    progress::{Meter, SHORTEST_INTERVAL},
 };
 
 const POLL: Duration = Duration::from_millis(50);

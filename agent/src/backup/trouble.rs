@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use pgkeel_common::agent::Problem;
+use pgkeel_common::agent::for_report;
 use serde::{Deserialize, Serialize};
-
-use crate::jobs::excerpt::for_report;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// Short, so that archiving catches up soon after the repository is back.

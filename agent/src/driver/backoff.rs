@@ -6,78 +6,115 @@ use std::{
     time::Duration,
 };
 
-use pgkeel_common::agent::Problem;
+use pgkeel_common::{agent::Problem, conditions::CLONE_FAILED};
 use pgkeel_protocol::Step;
 
 const FIRST: Duration = Duration::from_millis(50);
-/// Failures and crashes that are further apart than this are not related.
+/// A failure that nothing follows for so long after its pause no longer matters.
 const FORGOTTEN: Duration = Duration::from_secs(30);
 const WORTH_TELLING: u32 = 3;
+/// An attempt that took so long was no lost race.
+const COSTLY: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Default)]
 pub struct Backoff {
     steps: HashMap<Discriminant<Step>, Streak>,
     crashes: Option<Streak>,
+    /// The kind of step that runs, and since when.
+    running: Option<(Discriminant<Step>, Duration)>,
 }
 
 struct Streak {
     count: u32,
-    last: Duration,
-    longest_pause: Duration,
+    /// When the pause after the last failure ends.
+    until: Duration,
+    is_told: bool,
+    /// The step that failed last. A copy of another primary need not wait.
+    step: Option<Step>,
     problem: Problem,
 }
 
 impl Streak {
-    fn after(before: Option<Self>, now: Duration, longest_pause: Duration, problem: Problem) -> Self {
-        let count = before.filter(|before| now - before.last < FORGOTTEN).map_or(0, |before| before.count);
-        Self { count: count + 1, last: now, longest_pause, problem }
+    fn lasts(&self, now: Duration) -> bool {
+        now < self.until + FORGOTTEN
     }
+}
 
-    /// The first failure costs no time: most are a lost race.
-    fn is_over(&self, now: Duration) -> bool {
-        self.count < 2 || now - self.last >= (FIRST * (1 << self.count.min(12))).min(self.longest_pause)
-    }
+/// The first failure costs no time: most are a lost race.
+fn pause(failures: u32, longest: Duration) -> Duration {
+    if failures < 2 { Duration::ZERO } else { (FIRST * (1 << failures.min(12))).min(longest) }
+}
+
+/// A copy loads the primary's disk for as long as it runs, so the pause also grows with what the attempt took.
+pub fn pause_after_copy(failures: u32, took: Duration) -> Duration {
+    let for_load = if took < COSTLY { Duration::ZERO } else { took / 8 * (1 << failures.min(6)) };
+    (pause(failures, Duration::from_secs(10)) + for_load).min(LONGEST_PAUSE)
 }
 
 impl Backoff {
     pub fn allows(&self, step: &Step, now: Duration) -> bool {
         let starts = matches!(step, Step::StartFenced | Step::Follow(_) | Step::Resume(_));
-        let streaks = [self.steps.get(&discriminant(step)), self.crashes.as_ref().filter(|_| starts)];
-        streaks.into_iter().flatten().all(|streak| streak.is_over(now))
+        let own =
+            self.steps.get(&discriminant(step)).filter(|it| !step.copies() || it.step.as_ref() == Some(step));
+        own.into_iter().chain(self.crashes.as_ref().filter(|_| starts)).all(|streak| now >= streak.until)
+    }
+
+    pub fn begins(&mut self, step: &Step, now: Duration) {
+        self.steps.retain(|_, streak| streak.lasts(now));
+        self.running = Some((discriminant(step), now));
+    }
+
+    pub fn abandoned(&mut self) {
+        self.running = None;
     }
 
     pub fn succeeded(&mut self, step: &Step) {
+        self.running = None;
         self.steps.remove(&discriminant(step));
     }
 
     pub fn failed(&mut self, step: &Step, message: String, now: Duration) {
-        let (reason, seconds) = match step {
-            Step::Initialise => ("InitialiseFailed", 10),
-            Step::Clone(_) | Step::Rewind(_) => ("CloneFailed", 10),
-            Step::Write(_) => ("RecordUnwritable", 1),
-            Step::Store(_) => ("VolumeUnusable", 1),
-            _ => ("StepFailed", 1),
+        let took = self.running.take().map_or(Duration::ZERO, |(_, began)| now - began);
+        let count = self.steps.get(&discriminant(step)).map_or(0, |before| before.count).saturating_add(1);
+        let (reason, pause) = match step {
+            Step::Initialise => ("InitialiseFailed", pause(count, Duration::from_secs(10))),
+            Step::Clone(_) | Step::Rewind(_) => (CLONE_FAILED, pause_after_copy(count, took)),
+            Step::Write(_) => ("RecordUnwritable", pause(count, Duration::from_secs(1))),
+            Step::Store(_) => ("VolumeUnusable", pause(count, Duration::from_secs(1))),
+            _ => ("StepFailed", pause(count, Duration::from_secs(1))),
         };
-        let (key, problem) = (discriminant(step), Problem { reason: reason.into(), message });
-        let streak = Streak::after(self.steps.remove(&key), now, Duration::from_secs(seconds), problem);
-        self.steps.insert(key, streak);
+        let streak = Streak {
+            count,
+            until: now + pause,
+            is_told: count >= WORTH_TELLING || took >= COSTLY,
+            step: Some(step.clone()),
+            problem: Problem { reason: reason.into(), message },
+        };
+        self.steps.insert(discriminant(step), streak);
     }
 
-    pub fn crashed(&mut self, fatal: Option<&str>, now: Duration) {
-        let message = format!("PostgreSQL keeps stopping: {}", fatal.unwrap_or("its log may say why"));
-        let problem = Problem { reason: "PostgresFailing".into(), message };
-        self.crashes = Some(Streak::after(self.crashes.take(), now, Duration::from_secs(5), problem));
+    pub fn crashed(&mut self, cause: Option<&str>, now: Duration) {
+        let count =
+            self.crashes.as_ref().filter(|it| it.lasts(now)).map_or(0, |it| it.count).saturating_add(1);
+        let what = if count < WORTH_TELLING { "has stopped" } else { "keeps stopping" };
+        let message = format!("PostgreSQL {what}: {}", cause.unwrap_or("its log may say why"));
+        self.crashes = Some(Streak {
+            count,
+            until: now + pause(count, Duration::from_secs(5)),
+            is_told: count >= WORTH_TELLING || cause.is_some(),
+            step: None,
+            problem: Problem { reason: "PostgresFailing".into(), message },
+        });
     }
 
+    /// A failure stands throughout the next attempt, however long that takes.
     pub fn problems(&self, now: Duration) -> Vec<Problem> {
-        let lasting = |streak: &&Streak| streak.count >= WORTH_TELLING && now - streak.last < FORGOTTEN;
-        let mut problems: Vec<_> = self
-            .steps
-            .values()
-            .chain(&self.crashes)
-            .filter(lasting)
-            .map(|streak| streak.problem.clone())
-            .collect();
+        let is_retried = |kind| self.running.is_some_and(|(running, _)| running == kind);
+        let steps =
+            self.steps.iter().filter(|(kind, it)| it.lasts(now) || is_retried(**kind)).map(|(_, it)| it);
+        let standing = steps.chain(self.crashes.iter().filter(|it| it.lasts(now)));
+        let mut problems: Vec<_> = standing.filter(|it| it.is_told).map(|it| it.problem.clone()).collect();
         problems.sort_by(|a, b| (&a.reason, &a.message).cmp(&(&b.reason, &b.message)));
         problems
     }
@@ -85,6 +122,8 @@ impl Backoff {
 
 #[cfg(test)]
 mod tests {
+    use pgkeel_protocol::{Member, Ordinal};
+
     use super::*;
 
     #[test]
@@ -98,6 +137,27 @@ mod tests {
         assert!(!backoff.allows(&Step::StartFenced, now) && backoff.allows(&Step::Fence, now));
         assert!(backoff.allows(&Step::StartFenced, now + Duration::from_secs(5)));
         assert_eq!(backoff.problems(now)[0].message, "PostgreSQL keeps stopping: FATAL:  out of memory");
-        assert_eq!(backoff.problems(now + FORGOTTEN), []);
+        assert_eq!(backoff.problems(now + Duration::from_secs(5) + FORGOTTEN), []);
+    }
+
+    #[test]
+    fn a_clone_that_fails_after_minutes_is_told_throughout_and_tried_ever_more_rarely() {
+        let of = |ordinal| Step::Clone(Member { ordinal: Ordinal(ordinal), ..Member::default() });
+        let (mut backoff, mut now, mut pauses) = (Backoff::default(), Duration::ZERO, Vec::new());
+        for attempt in 0..9 {
+            backoff.begins(&of(0), now);
+            now += Duration::from_secs(120);
+            assert_eq!(backoff.problems(now).len(), attempt.min(1));
+            backoff.failed(&of(0), "no space".into(), now);
+            assert!(backoff.allows(&of(1), now));
+
+            let failed = now;
+            while !backoff.allows(&of(0), now) {
+                assert_eq!(backoff.problems(now)[0].reason, CLONE_FAILED);
+                now += Duration::from_secs(1);
+            }
+            pauses.push((now - failed).as_secs());
+        }
+        assert_eq!(pauses, [30, 61, 121, 241, 482, 964, 967, 970, 970]);
     }
 }

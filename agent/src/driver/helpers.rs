@@ -2,23 +2,25 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use pgkeel_common::agent::JobReport;
+use pgkeel_common::agent::{JobReport, Problem};
 use pgkeel_protocol::{
-    Age, Claim, Health, Heartbeat, Machine, Ordinal, Peer, Progress, Seen, Server, Stance, Step, Term, Wait,
+    Age, Claim, Health, Heartbeat, Machine, Ordinal, Peer, Progress, Request, Seen, Server, Stance, Step,
+    Term, Wait,
 };
 use tokio::sync::watch;
 use tracing::Instrument;
 
-use super::{Parts, clock::Since, senses::Sensed, streams::Plight};
+use super::{Parts, clock::Since, senses::Sensed, streams::Plight, switchover};
 use crate::{
     backup::{self, Brief, News},
     jobs::{self, Office},
-    k8s::{claims, is_newer, routing},
-    peers::{Message, Supply, Wanted},
+    k8s::{claims, dry_run, is_newer, record::Polling, routing},
+    peers::{Heard, Message, Supply, Wanted},
     postgres::{
         chores::{self, Duty, Findings},
         logical_slots,
         monitor::{self, Sample},
+        rebuild,
     },
 };
 
@@ -33,6 +35,10 @@ pub struct Helpers {
     pub job: watch::Receiver<Option<JobReport>>,
     pub backups: watch::Receiver<News>,
     pub brief: watch::Sender<Brief>,
+    pub refusal: watch::Receiver<Option<Problem>>,
+    /// The switchover to prepare, and the one that is prepared.
+    pub switchover: watch::Sender<Option<Request>>,
+    pub prepared: watch::Receiver<Option<Request>>,
     office: watch::Sender<Option<Office>>,
     hurry: watch::Sender<bool>,
     duty: watch::Sender<Duty>,
@@ -66,7 +72,11 @@ impl Helpers {
         let (samples, findings, claims) =
             (watch::Sender::default(), watch::Sender::default(), watch::Sender::default());
         let (job, backups) = (watch::Sender::default(), watch::Sender::default());
+        let (refusal, prepared) = (watch::Sender::default(), watch::Sender::default());
         let helpers = Self {
+            refusal: refusal.subscribe(),
+            switchover: watch::Sender::default(),
+            prepared: prepared.subscribe(),
             samples: samples.subscribe(),
             findings: findings.subscribe(),
             claims: claims.subscribe(),
@@ -86,6 +96,11 @@ impl Helpers {
         tokio::spawn(monitor::watch(postgres.clone(), helpers.hurry.subscribe(), samples).in_current_span());
         tokio::spawn(chores::run(postgres.clone(), helpers.duty.subscribe(), findings).in_current_span());
         tokio::spawn(logical_slots::run(postgres.clone()).in_current_span());
+        tokio::spawn(rebuild::run(postgres.clone()).in_current_span());
+        tokio::spawn(
+            switchover::prepare(postgres.clone(), helpers.switchover.subscribe(), prepared).in_current_span(),
+        );
+        tokio::spawn(dry_run::run(cluster.clone(), helpers.reign.subscribe(), refusal));
         tokio::spawn(jobs::run(postgres.volume.clone(), helpers.office.subscribe(), job).in_current_span());
         tokio::spawn(claims::track(cluster.clone(), helpers.claims_wanted.subscribe(), claims));
         tokio::spawn(
@@ -105,6 +120,8 @@ impl Helpers {
         let calm = self.stances.note(beats.map(|beat| (beat.stance, beat.answers)).collect(), now);
         tell(&self.hurry, calm < HURRY);
         tell(&self.duty, turn.duty());
+        let needs_wal = matches!(turn.step, Some(Step::Fetch { .. } | Step::Promote { .. }));
+        tell(&parts.postgres.ends_readers, needs_wal || turn.sensed.must_replay);
         let counts_claims = machine.record().is_none_or(|record| record.last_primary().is_none());
         tell(&self.claims_wanted, (counts_claims || wait.needs_claims()).then_some(view.policy.instances));
 
@@ -116,12 +133,18 @@ impl Helpers {
         tell(&self.brief, turn.brief(&setup.config, news, &parts.peers.heard.borrow()));
         let wanted = turn.wanted();
         // Those that it has never heard may be just as gone, once it has listened for long enough.
-        let lost =
-            if leads && now >= setup.config.timeout() { wanted.missing.clone() } else { BTreeSet::new() };
+        let mut lost = wanted.missing.clone();
+        // A former primary that has lost the API server cannot take its own label off.
+        let is_cut_off = |(&ordinal, heard): (&Ordinal, &Heard)| {
+            (heard.message.reaches_api == Some(false) && heard.message.beat.term < own.term)
+                .then_some(ordinal)
+        };
+        lost.extend(parts.peers.heard.borrow().iter().filter_map(is_cut_off));
+        lost.retain(|_| leads && now >= setup.config.timeout());
         tell(&self.lost, lost);
         tell(&parts.peers.wanted, wanted);
 
-        parts.records.poll(turn.doubts_record());
+        parts.records.poll(turn.polling());
         if parts.peers.heard.borrow().values().any(|heard| {
             view.peers.iter().any(|peer| peer.beat.member == heard.message.beat.member)
                 && is_newer(&heard.message.revision, &setup.revision)
@@ -143,6 +166,8 @@ impl Helpers {
             stock: stock.filter(|_| turn.own.stance == Stance::Primary),
             errand,
             standby: None,
+            handover: *parts.postgres.handover.borrow(),
+            reaches_api: parts.records.reaches_api(),
             logical_slots: Some(parts.postgres.logical_slots.announcement()),
         };
         if **parts.peers.outgoing.borrow() != message || self.until_heartbeat(turn.now).is_zero() {
@@ -200,9 +225,20 @@ impl Turn<'_> {
                 primary: primary.ordinal,
                 answers: view.postgres == Health::Answers,
                 shut: self.sensed.shut,
+                rerouted: self.sensed.rerouted,
                 stuck: self.sensed.plight == Plight::Stuck,
             },
             _ => Duty::Idle,
+        }
+    }
+
+    /// A primary that alone has lost the API server gives way, so it must notice that, and its voters must compare.
+    fn polling(&self) -> Polling {
+        let can_give_way = self.machine.record().is_some_and(|record| !record.voters.is_empty());
+        match self.own.stance {
+            _ if self.doubts_record() || self.sensed.primary_lacks_api => Polling::Often,
+            Stance::Primary if can_give_way => Polling::NowAndThen,
+            _ => Polling::Never,
         }
     }
 

@@ -1,6 +1,6 @@
 //! Drives the protocol: observe, decide, act. It turns at every event, and never waits for a step.
 
-mod backoff;
+pub mod backoff;
 mod brief;
 pub mod clock;
 mod elections;
@@ -9,6 +9,7 @@ mod report;
 mod senses;
 mod steps;
 mod streams;
+mod switchover;
 
 use std::{
     pin::Pin,
@@ -17,8 +18,10 @@ use std::{
 };
 
 use futures::future::{FutureExt, LocalBoxFuture, OptionFuture};
-use pgkeel_common::agent::Problem;
-use pgkeel_protocol::{Age, Decision, Health, InstanceId, Machine, Outcome, Server, Stance, Step, Wait};
+use pgkeel_common::agent::{Correction, CorrectionKind, Problem};
+use pgkeel_protocol::{
+    Age, Decision, Health, InstanceId, Machine, Outcome, Progress, Record, Server, Stance, Step, View, Wait,
+};
 pub use report::blank_report;
 pub use senses::LEAVE;
 pub use steps::STANDBY_SHUTDOWN;
@@ -41,7 +44,10 @@ use crate::{
         secret::SetupSource,
     },
     peers::Peers,
-    postgres::Postgres,
+    postgres::{
+        Postgres,
+        rebuild::{self, Stage},
+    },
     probes::Pulse,
 };
 
@@ -100,7 +106,8 @@ impl Driver {
     pub async fn run(mut self, mut stop: Pin<&mut impl Future<Output = ()>>) {
         let mut maps = self.parts.records.map.subscribe();
         let (mut heard, mut runs) = (self.parts.peers.heard.subscribe(), self.parts.postgres.run.subscribe());
-        let mut setups = self.parts.setups.current.clone();
+        let (mut setups, mut phases) =
+            (self.parts.setups.current.clone(), self.parts.postgres.handover.subscribe());
         maps.mark_changed();
         loop {
             if maps.has_changed().unwrap_or(false) {
@@ -118,6 +125,8 @@ impl Driver {
                 Ok(()) = heard.changed() => {}
                 Ok(()) = runs.changed() => {}
                 Ok(()) = setups.changed() => {}
+                Ok(()) = phases.changed() => {}
+                Ok(()) = self.helpers.prepared.changed() => {}
                 Ok(()) = self.helpers.samples.changed() => {}
                 Ok(()) = self.helpers.findings.changed() => {}
                 Ok(()) = self.helpers.claims.changed() => {}
@@ -138,15 +147,20 @@ impl Driver {
             match self.running.take_if(|running| running.step.yields_to(&decision)) {
                 Some(Running { step, .. }) => {
                     tracing::info!(step = steps::describe(&step), "abandoned");
+                    self.backoff.abandoned();
                     self.machine.finish(&step, Outcome::Failed);
                 }
                 None => break (sensed, decision),
             }
         };
         match decision {
-            _ if self.running.is_some() => {}
-            Decision::Do(step) if self.backoff.allows(&step, now) => self.begin(step, &sensed),
+            Decision::Do(step) if self.running.is_none() && self.backoff.allows(&step, now) => {
+                self.backoff.begins(&step, now);
+                self.begin(step, &sensed);
+            }
+            Decision::Do(step) if step.copies() => self.wait = Wait::Progress,
             Decision::Do(_) => {}
+            Decision::Wait(_) if self.running.as_ref().is_some_and(|running| !running.step.copies()) => {}
             Decision::Wait(wait) => {
                 if wait != self.wait {
                     tracing::info!(?wait, "waiting");
@@ -162,13 +176,62 @@ impl Driver {
     }
 
     fn notice_exit(&mut self, now: Duration) {
-        let run = self.parts.postgres.run.borrow();
-        if self.running.is_none() && run.pid.is_none() && self.machine.server() != Server::Stopped {
-            self.machine.exited();
-            if run.crashed {
-                self.backoff.crashed(run.fatal.as_deref(), now);
-            }
+        let postgres = &self.parts.postgres;
+        let run = postgres.run.borrow();
+        if self.running.is_some() || run.pid.is_some() || self.machine.server() == Server::Stopped {
+            return;
         }
+        self.machine.exited();
+        if run.crashed {
+            self.backoff.crashed(run.cause.as_deref(), now);
+            let cause = run.cause.as_deref().unwrap_or("its log may say why");
+            self.note_failure(&format!("has stopped: {cause}"));
+            self.note_rewound_copy_failed();
+        }
+    }
+
+    fn note_rewound_copy_failed(&self) {
+        if self.machine.stored().rewindable {
+            self.parts.postgres.rewinds.failed(self.machine.member().id);
+        }
+    }
+
+    fn note_failure(&self, what: &str) {
+        let message = format!("PostgreSQL on {} {what}.", self.parts.cluster.me.pod());
+        self.parts.postgres.note_event(CorrectionKind::PostgresFailed, &message);
+    }
+
+    /// What keeps a new client from being served, whatever the agent's own session can do.
+    fn faults(&self) -> Vec<Problem> {
+        let me = &self.parts.cluster.me;
+        let of_disk = self.parts.postgres.disk_health.borrow().problem(&me.names().claim(me.ordinal));
+        let of_login = self.helpers.samples.borrow().login_error.as_ref().map(|error| Problem {
+            reason: "PostgresFailing".into(),
+            message: format!("PostgreSQL cannot start a session: {error}"),
+        });
+        of_disk.into_iter().chain(of_login).collect()
+    }
+
+    /// Shows the protocol a switchover or a rebuild only once its long part is done.
+    fn hold_back_requests(&self, view: &mut View) {
+        let (me, record) = (self.machine.member(), self.machine.record());
+        let term = record.map(|record| record.term).unwrap_or_default();
+        let leads = self.machine.server() == Server::Primary;
+        let switchover = view.policy.switchover.filter(|request| leads && request.term == term);
+        tell(&self.helpers.switchover, switchover);
+        view.policy.switchover = switchover.filter(|_| *self.helpers.prepared.borrow() == switchover);
+
+        let rebuild = &self.parts.postgres.rebuild;
+        let primary = record.and_then(Record::primary).filter(|primary| *primary != me);
+        let stage = match (view.rebuild, primary) {
+            _ if !self.machine.stored().data.is_whole() => Stage::Replace,
+            (Some(copy), Some(primary)) if copy == me => Stage::Prepare(primary.ordinal),
+            _ => Stage::None,
+        };
+        let request = rebuild::Request { term, stage };
+        let is_prepared = *rebuild.request.borrow() == request && rebuild.is_prepared();
+        tell(&rebuild.request, request);
+        view.rebuild.take_if(|copy| *copy == me && stage != Stage::Replace && !is_prepared);
     }
 
     fn observe(&mut self, now: Duration) -> Sensed {
@@ -181,17 +244,22 @@ impl Driver {
             config: &setup.config,
             record: &self.record.seen,
             api: records.api(setup.config.timeout()),
+            reaches_api: records.reaches_api(),
             heard: &peers.heard.borrow(),
             claims: self.helpers.claims.borrow().clone(),
             run: &postgres.run.borrow(),
             sample: &self.helpers.samples.borrow(),
             findings: &self.helpers.findings.borrow(),
+            disk: &postgres.disk_health.borrow(),
+            handover: *postgres.handover.borrow(),
+            rewind: postgres.rewinds.of(id),
             collation_changed: postgres.checks.borrow().problem().is_some(),
             asked_to_stop: self.asked_to_stop,
             nonce: pgkeel_platform::random::bytes().map_or(id.nonce.wrapping_add(1), u32::from_ne_bytes),
         };
         let mut sensed = self.senses.sense(&self.machine, inputs);
         postgres.logical_slots.observe(&self.machine, &sensed.view);
+        self.hold_back_requests(&mut sensed.view);
         postgres.adjust_for_slots(&self.machine, &mut sensed.view);
         sensed
     }
@@ -205,7 +273,17 @@ impl Driver {
             timeline: self.machine.record().map(|record| record.timeline).unwrap_or_default(),
             urgent: self.machine.server() != Server::Standby || sensed.view.postgres == Health::Hung,
             shut: sensed.shut,
+            has_successor: sensed
+                .view
+                .peers
+                .iter()
+                .any(|peer| peer.progress == Progress::InStep && !peer.beat.leaving),
         };
+        if step == Step::Stop && sensed.view.postgres == Health::Hung {
+            let cause =
+                self.faults().into_iter().next().map_or("it does not answer".to_owned(), |it| it.message);
+            self.note_failure(&format!("is being stopped, because {cause}"));
+        }
         if matches!(step, Step::Initialise | Step::Clone(_) | Step::Rewind(_) | Step::Promote { .. }) {
             self.wait = Wait::Progress;
         }
@@ -213,8 +291,8 @@ impl Driver {
             self.cloned = Some(order.me.id);
         }
         self.machine.begin(&step);
-        let work =
-            steps::perform(order, self.parts.postgres.clone(), self.parts.records.clone()).boxed_local();
+        let Parts { postgres, records, cluster, .. } = &self.parts;
+        let work = steps::perform(order, postgres.clone(), records.clone(), cluster.clone()).boxed_local();
         self.running = Some(Running { step, began: Instant::now(), work });
     }
 
@@ -231,6 +309,9 @@ impl Driver {
                 let error = format!("{error:#}");
                 tracing::warn!(step = name, millis, error, "failed");
                 self.backoff.failed(&step, error, self.clock.tick());
+                if matches!(step, Step::Follow(_)) {
+                    self.note_rewound_copy_failed();
+                }
                 if self.wait == Wait::Settled {
                     self.wait = Wait::Progress;
                 }
@@ -242,12 +323,13 @@ impl Driver {
     }
 
     fn publish(&mut self, now: Duration, sensed: &Sensed) {
+        let faults = self.faults();
         let (machine, parts) = (&self.machine, &self.parts);
         let (own, names) = (machine.heartbeat(&sensed.view), parts.cluster.me.names());
         let step = self.running.as_ref().map(|running| &running.step);
         self.helpers.direct(parts, &Turn { now, machine, own: &own, sensed, step, wait: &self.wait });
         if let Some(record) = machine.record() {
-            self.elections.note(now, record, &own, sensed.silence, names);
+            self.elections.note(now, record, &own, sensed, names);
         }
         let errors = [
             ("RecordUnreadable", self.record.error.clone()),
@@ -264,17 +346,24 @@ impl Driver {
             wait: &self.wait,
             findings: &self.helpers.findings.borrow(),
             elections: &self.elections.won,
+            faults,
             failures: self.backoff.problems(now),
-            unreadable: errors.into_iter().filter_map(problem).collect(),
+            others: (errors.into_iter().filter_map(problem))
+                .chain(self.helpers.refusal.borrow().clone())
+                .chain(parts.postgres.rebuild.problem())
+                .collect(),
         };
         let mut notice = standing.notice();
         let ready = notice.restrict(parts.postgres.checks.borrow().problem(), own.stance == Stance::Primary);
         parts.pulse.send_modify(|pulse| (pulse.at, pulse.ready) = (Some(Instant::now()), ready));
         notice.report.cloned = self.cloned;
+        notice.report.progress = parts.postgres.progress.get();
+        Correction::append(&mut notice.report.corrections, parts.postgres.events.borrow().clone());
         notice.report.slots = parts.postgres.slots_report();
         notice.report.job = self.helpers.job.borrow().clone();
         let backups = self.helpers.backups.borrow().clone();
         (notice.report.backup, notice.report.archive) = (backups.order, backups.archive);
+        notice.report.archive.iter_mut().for_each(|archive| standing.doubt(archive));
         parts.postgres.restore.tell(&mut notice.report);
         tell(&parts.notices, notice);
     }

@@ -2,7 +2,7 @@
 
 use pgkeel_common::conditions::{DATA_LOST, DISK_FULL, FOREIGN_DATA, MIXED_DATA, STANDBY_LOST};
 use pgkeel_common::{
-    agent::{ElectionSummary, FORMAT, Problem, Report, State},
+    agent::{ElectionSummary, FORMAT, Problem, Report, State, backup::ArchiveReport},
     names::{Names, ROLE_PRIMARY, ROLE_REPLICA},
 };
 use pgkeel_protocol::{Heartbeat, Ordinal, Record, Stance, Step, Wait};
@@ -27,9 +27,11 @@ pub struct Standing<'a> {
     pub wait: &'a Wait,
     pub findings: &'a Findings,
     pub elections: &'a [ElectionSummary],
+    /// Of the disk, and of new sessions. They explain whatever else fails.
+    pub faults: Vec<Problem>,
     /// Of steps that keep failing. They no longer matter once the instance does its job.
     pub failures: Vec<Problem>,
-    pub unreadable: Vec<Problem>,
+    pub others: Vec<Problem>,
 }
 
 impl Standing<'_> {
@@ -74,6 +76,22 @@ impl Standing<'_> {
         Notice { report, role: self.role() }
     }
 
+    /// WAL may well reach the repository, but no restore gets past a tablespace.
+    pub fn doubt(&self, archive: &mut ArchiveReport) {
+        let Some(location) = self.findings.supply.as_ref().and_then(|supply| supply.tablespaces.first())
+        else {
+            return;
+        };
+        archive.problem.get_or_insert_with(|| Problem {
+            reason: "TablespaceInUse".into(),
+            message: format!(
+                "the tablespace at {} allows no base backup, and no restore to a time after its creation. Move its \
+                 tables, drop it, and take a base backup",
+                location.display()
+            ),
+        });
+    }
+
     fn pods(&self, ordinals: &[Ordinal]) -> Vec<String> {
         ordinals.iter().map(|&ordinal| self.names.pod(ordinal)).collect()
     }
@@ -107,8 +125,10 @@ impl Standing<'_> {
         let works = matches!(state, State::Primary | State::Streaming) && *self.wait == Wait::Settled;
         let own = [self.waiting(), self.disk_full(), self.hunger()].into_iter().flatten().map(problem);
         let failures = self.failures.iter().filter(|_| !works);
-        let told = failures.chain(&self.unreadable).chain(&self.findings.problems).cloned();
-        own.chain(self.findings.locked_out.clone())
+        let told = failures.chain(&self.others).chain(&self.findings.problems).cloned();
+        (self.faults.iter().cloned())
+            .chain(own)
+            .chain(self.findings.locked_out.clone())
             .chain(told)
             .chain(self.standbys_lost().map(problem))
             .collect()
@@ -142,7 +162,7 @@ impl Standing<'_> {
                 "the primary is gone, and spec.failover.enabled is false. Enable it, or force a failover".into(),
             ),
             Wait::Isolated => {
-                ("Isolated", "stopped as primary: it hears neither a voter nor the API server".into())
+                ("Isolated", "stopped as primary, because it does not reach the API server".into())
             }
             _ => return None,
         })

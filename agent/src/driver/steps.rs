@@ -6,8 +6,11 @@ use anyhow::Context;
 use pgkeel_protocol::{Cause, Intent, Member, Outcome, Step, Timeline};
 
 use crate::{
-    k8s::record::{RecordStore, Snapshot},
-    postgres::Postgres,
+    k8s::{
+        Cluster, pod,
+        record::{RecordStore, Snapshot},
+    },
+    postgres::{Postgres, handover::Handover},
 };
 
 /// A standby that takes longer over its last restartpoint is stopped at once.
@@ -30,12 +33,15 @@ pub struct Order {
     /// A stop cannot wait: PostgreSQL may take writes, or is hung.
     pub urgent: bool,
     pub shut: bool,
+    /// A standby streams, and is not stopping.
+    pub has_successor: bool,
 }
 
 pub async fn perform(
     order: Order,
     postgres: Arc<Postgres>,
     records: Arc<RecordStore>,
+    cluster: Cluster,
 ) -> anyhow::Result<Outcome> {
     match order.step {
         Step::Store(stored) => {
@@ -47,7 +53,7 @@ pub async fn perform(
         }
         Step::Initialise => return postgres.initialise().await.map(Outcome::Built),
         Step::Clone(primary) => return postgres.copy(primary.ordinal).await.map(Outcome::Built),
-        Step::Rewind(primary) => postgres.rewind(primary.ordinal, order.timeline).await?,
+        Step::Rewind(primary) => postgres.rewind(order.me.id, primary.ordinal, order.timeline).await?,
         Step::Fence => {
             return postgres.fence().await.map(|(history, end)| Outcome::Measured { history, end });
         }
@@ -61,10 +67,17 @@ pub async fn perform(
         Step::Reload(list) => postgres.reload(list).await?,
         Step::CloseGate => postgres.close_gate().await?,
         Step::Barrier(voter) => postgres.barrier(voter).await?,
-        Step::StepDown(Intent::HandOver { cause: Cause::PrimaryStopped, .. }) => {
-            postgres.step_down(PROXY_HOLD).await
+        Step::StepDown(intent) => {
+            let handover = match intent {
+                Intent::HandOver { cause, target } => Handover {
+                    notice: if cause == Cause::PrimaryStopped { PROXY_HOLD } else { Duration::ZERO },
+                    has_successor: order.has_successor,
+                    target,
+                },
+                Intent::Resume => Handover { notice: Duration::ZERO, has_successor: false, target: None },
+            };
+            postgres.step_down(handover, pod::grace_period(&cluster)).await
         }
-        Step::StepDown(_) => postgres.step_down(Duration::ZERO).await,
         Step::Stop if order.urgent => postgres.halt().await,
         Step::Stop => postgres.stop(tokio::time::sleep(STANDBY_SHUTDOWN)).await,
         Step::Exit if order.shut => tokio::time::sleep(LINGER).await,

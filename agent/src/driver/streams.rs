@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use pgkeel_protocol::{Lsn, Member, Progress};
 
 use super::clock::Since;
-use crate::postgres::monitor::{Sender, State};
+use crate::postgres::{
+    monitor::{Sender, State},
+    readers::Replay,
+};
 
 /// A standby this close may be made a voter, and commits wait briefly for it.
 const CLOSE_BYTES: u64 = 16 << 20;
@@ -13,6 +16,7 @@ const CLOSE_BYTES: u64 = 16 << 20;
 const WAL_GONE: Duration = Duration::from_secs(2);
 /// One that waits this long, with the primary in reach, cannot stream for a reason that we cannot see.
 const STUCK: Duration = Duration::from_secs(60);
+const BETWEEN_WAITS: Duration = Duration::from_millis(1500);
 
 #[derive(Default)]
 pub struct Standbys {
@@ -51,9 +55,20 @@ impl Standbys {
     }
 }
 
+/// Coarse, so that standbys which are about level count as level.
+pub fn replay_lag(state: &State) -> u8 {
+    let State::Standby { replay, replayed, received, .. } = *state else { return 0 };
+    let doublings = (received.0.saturating_sub(replayed.0) / CLOSE_BYTES + 1).ilog2();
+    doublings as u8 + u8::from(replay == Replay::WaitsForReader)
+}
+
 /// How long a standby has waited for WAL at one place.
 #[derive(Default)]
-pub struct Hunger(Since<Option<Place>>);
+pub struct Hunger {
+    place: Since<Option<Place>>,
+    /// When it was last seen to wait.
+    seen: Duration,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 enum Place {
@@ -73,11 +88,23 @@ impl Hunger {
     /// `state` is `None` unless the standby follows a primary that it hears.
     pub fn note(&mut self, now: Duration, state: Option<&State>, oldest_wal: Option<Lsn>) -> Plight {
         let place = match state {
-            Some(State::Standby { starved: true, replayed, .. }) => Some(Place::Replayed(*replayed)),
+            Some(State::Standby { streaming: false, replay: Replay::WaitsForWal, replayed, .. }) => {
+                Some(Place::Replayed(*replayed))
+            }
             Some(State::Refusing { starved_at }) => starved_at.clone().map(Place::Segment),
             _ => None,
         };
-        match (self.0.note(place, now), &self.0.value) {
+        // Between two waits it looks for WAL again, and a sample may catch that.
+        let is_between_waits = match state {
+            Some(State::Standby { streaming, replay, .. }) => !streaming && *replay == Replay::Busy,
+            other => place.is_none() && other.is_some(),
+        };
+        if is_between_waits && now - self.seen < BETWEEN_WAITS {
+            return Plight::None;
+        } else if place.is_some() {
+            self.seen = now;
+        }
+        match (self.place.note(place, now), &self.place.value) {
             (waited, Some(Place::Replayed(at))) if waited >= WAL_GONE && oldest_wal > Some(*at) => {
                 Plight::WalGone
             }
@@ -121,9 +148,33 @@ mod tests {
         assert_eq!(progress_after(&[(100, 9, None), (106, 9, None)]), Progress::Stalled);
     }
 
+    fn standby(replay: Replay, backlog: u64) -> State {
+        State::Standby { streaming: false, replay, replayed: Lsn(5), received: Lsn(5 + backlog) }
+    }
+
+    #[test]
+    fn the_time_spent_on_one_record_is_no_wait_and_a_glimpse_of_work_ends_none() {
+        let after = |samples: &[(u64, Replay)]| {
+            let mut hunger = Hunger::default();
+            let note = |&(second, replay)| {
+                hunger.note(Duration::from_secs(second), Some(&standby(replay, 0)), Some(Lsn(6)))
+            };
+            samples.iter().map(note).collect::<Vec<_>>().pop().unwrap()
+        };
+        let (waits, busy) = (Replay::WaitsForWal, Replay::Busy);
+        assert_eq!(after(&[(10, waits), (11, busy), (12, busy), (100, busy), (101, waits)]), Plight::None);
+        assert_eq!(after(&[(10, waits), (11, busy), (12, waits)]), Plight::WalGone);
+    }
+
+    #[test]
+    fn replay_lags_with_its_backlog_and_behind_a_reader() {
+        let lags = [(Replay::Busy, CLOSE_BYTES - 1), (Replay::WaitsForReader, 1), (Replay::Busy, 1 << 30)];
+        assert_eq!(lags.map(|(replay, backlog)| replay_lag(&standby(replay, backlog))), [0, 1, 6]);
+    }
+
     fn plight_after(seconds: u64, starved: bool, oldest: u64) -> Plight {
         let (mut hunger, state) =
-            (Hunger::default(), State::Standby { streaming: false, starved, replayed: Lsn(5) });
+            (Hunger::default(), standby(if starved { Replay::WaitsForWal } else { Replay::Busy }, 0));
         hunger.note(Duration::ZERO, Some(&state), Some(Lsn(oldest)));
         hunger.note(Duration::from_secs(seconds), Some(&state), Some(Lsn(oldest)))
     }

@@ -6,7 +6,8 @@ use anyhow::{Context, ensure};
 use pgkeel_common::api::{Benchmark, BenchmarkResult};
 use tokio::time::sleep;
 
-use super::{APPLICATION, Done, progress::SHORTEST_INTERVAL, session};
+use super::{APPLICATION, Done, session};
+use crate::progress::SHORTEST_INTERVAL;
 use crate::{
     postgres::sql::{Endpoint, Options, Session, identifier},
     process,

@@ -3,9 +3,7 @@
 //! A job is noted on the volume before it begins, so that nothing makes it begin twice.
 
 mod benchmark;
-pub mod excerpt;
 pub mod note;
-pub mod progress;
 mod vacuum;
 
 use std::time::Duration;
@@ -75,7 +73,7 @@ async fn attempt(
     let report = |state, message: &str| JobReport {
         uid: job.uid.clone(),
         state,
-        message: excerpt::for_report(message),
+        message: pgkeel_common::agent::for_report(message),
         benchmark: None,
     };
     let failed = |error: anyhow::Error| report(JobState::Failed, &format!("{error:#}"));

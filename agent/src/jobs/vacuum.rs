@@ -4,7 +4,8 @@ use anyhow::{Context, bail, ensure};
 use pgkeel_common::api::Vacuum;
 use tokio::time::{Instant, sleep};
 
-use super::{Done, benchmark, progress::interval, session};
+use super::{Done, benchmark, session};
+use crate::progress::interval;
 
 pub async fn run(vacuum: &Vacuum, tell: &impl Fn(String)) -> anyhow::Result<Done> {
     let all = format!(

@@ -1,6 +1,7 @@
 //! The Kubernetes API. Every call has a deadline, and none is retried below its caller.
 
 pub mod claims;
+pub mod dry_run;
 mod follower;
 pub mod pod;
 pub mod record;

@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use kube::ResourceExt;
 use pgkeel_common::{
-    agent::{Problem, REPORT_ANNOTATION, Report, State},
+    agent::{Problem, REPORT_ANNOTATION, Report, State, pod::GRACE_SECONDS},
     names::{ROLE_LABEL, ROLE_REPLICA},
 };
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::{Cluster, Follower, Pod, RETRY};
+use super::{Cluster, Follower, Pod, RETRY, call};
 use crate::probes::Pulse;
 
 /// States that pass quicker than this are not worth a write, least of all during an election.
@@ -83,6 +83,13 @@ pub async fn publish(cluster: Cluster, mut notices: watch::Receiver<Notice>, pul
         () = pod.follow() => {}
         () = keep => {}
     }
+}
+
+/// How long the kubelet lets this pod stop.
+pub async fn grace_period(cluster: &Cluster) -> Duration {
+    let pod = call(cluster.api::<Pod>().get(&cluster.me.pod())).await.ok();
+    let seconds = pod.and_then(|pod| u32::try_from(pod.metadata.deletion_grace_period_seconds?).ok());
+    Duration::from_secs(seconds.unwrap_or(GRACE_SECONDS).into())
 }
 
 fn role(pod: &Pod) -> Option<&str> {

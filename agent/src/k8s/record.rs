@@ -10,14 +10,26 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use pgkeel_common::agent::{record, standby};
 use pgkeel_protocol::{Api, Record, Seen};
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 
 use super::{Cluster, Follower, RETRY};
+
+/// A read that proves the way to the API server.
+const NOW_AND_THEN: Duration = Duration::from_secs(5);
+
+/// A quiet watch proves nothing, so an instance in doubt keeps asking.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Polling {
+    #[default]
+    Never,
+    NowAndThen,
+    Often,
+}
 
 pub struct RecordStore {
     pub map: Follower<ConfigMap>,
     contact: watch::Sender<Contact>,
-    polling: watch::Sender<bool>,
+    polling: watch::Sender<Polling>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -25,6 +37,8 @@ struct Contact {
     /// When the last call that succeeded began.
     confirmed: Option<Instant>,
     failed: Option<Instant>,
+    /// When the last call ended, and whether it succeeded.
+    last: Option<(Instant, bool)>,
 }
 
 /// One version of the ConfigMap, and what it says.
@@ -68,19 +82,28 @@ impl RecordStore {
     pub async fn follow(&self) {
         let poll = async {
             let mut polling = self.polling.subscribe();
-            while polling.wait_for(|&on| on).await.is_ok() {
-                if let Err(error) = self.read().await {
-                    tracing::debug!(error = format!("{error:#}"), "cannot read the leader record");
-                }
+            while polling.wait_for(|&it| it != Polling::Never).await.is_ok() {
+                let read = self.read().await;
                 tokio::time::sleep(RETRY).await;
+                match read {
+                    Ok(_) => drop(timeout(NOW_AND_THEN, polling.wait_for(|&it| it == Polling::Often)).await),
+                    Err(error) => {
+                        tracing::debug!(error = format!("{error:#}"), "cannot read the leader record")
+                    }
+                }
             }
         };
         tokio::join!(self.map.follow(), poll);
     }
 
-    /// A quiet watch proves nothing, so an instance in doubt keeps asking.
-    pub fn poll(&self, on: bool) {
-        self.polling.send_if_modified(|polling| std::mem::replace(polling, on) != on);
+    pub fn poll(&self, wanted: Polling) {
+        self.polling.send_if_modified(|polling| std::mem::replace(polling, wanted) != wanted);
+    }
+
+    /// By the last call, if one has ended lately.
+    pub fn reaches_api(&self) -> Option<bool> {
+        let (ended, succeeded) = self.contact.borrow().last?;
+        (ended.elapsed() < NOW_AND_THEN).then_some(succeeded)
     }
 
     pub fn api(&self, timeout: Duration) -> Api {
@@ -127,9 +150,12 @@ impl RecordStore {
     async fn noting<T>(&self, call: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
         let began = Instant::now();
         let result = call.await;
-        self.contact.send_modify(|contact| match &result {
-            Ok(_) => contact.confirmed = contact.confirmed.max(Some(began)),
-            Err(_) => contact.failed = Some(Instant::now()),
+        self.contact.send_modify(|contact| {
+            contact.last = Some((Instant::now(), result.is_ok()));
+            match &result {
+                Ok(_) => contact.confirmed = contact.confirmed.max(Some(began)),
+                Err(_) => contact.failed = Some(Instant::now()),
+            }
         });
         result
     }

@@ -88,6 +88,9 @@ mod tests {
             detect_millis: 1000,
             elect_millis: 400,
             promote_millis: 100,
+            stop_millis: None,
+            standby_millis: None,
+            awaits_standby: false,
             ended_at: Time(Timestamp::UNIX_EPOCH),
         }
     }

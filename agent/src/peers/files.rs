@@ -1,4 +1,4 @@
-//! Lets a standby download the files that a logical slot needs. It takes no SQL session, so no privilege or rule
+//! Lets a standby download the files that a logical slot or a rewind needs. It takes no SQL session, so no privilege or rule
 //! that a user can change is in its way.
 //!
 //! The request is a [`Hello`] that names a file. The answer is its length, its bytes, and one byte that confirms them.
@@ -18,8 +18,8 @@ use super::dial;
 /// In place of a length.
 const ABSENT: u64 = u64::MAX;
 const CHUNK_BYTES: u64 = 256 * 1024;
-/// For one chunk.
-const TRANSFER_TIMEOUT: Duration = Duration::from_secs(30);
+/// For one chunk. A disk on either side may stall.
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The primary's PGDATA.
 pub trait Source: Sync {

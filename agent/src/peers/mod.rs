@@ -23,7 +23,7 @@ use tokio::sync::watch;
 use crate::{
     backup::{Errand, Stock},
     k8s::Cluster,
-    postgres::logical_slots::Announcement,
+    postgres::{handover::Phase, logical_slots::Announcement},
     setup::Setup,
 };
 
@@ -58,6 +58,11 @@ pub struct Message {
     pub standby: Option<Note>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logical_slots: Option<Announcement>,
+    #[serde(default)]
+    pub handover: Phase,
+    /// Whether it reaches the API server, if it has asked lately.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reaches_api: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -85,6 +90,9 @@ pub struct Supply {
     pub checkpointed: Timeline,
     /// Standbys that do not advance, whatever they believe.
     pub stalled: Vec<Ordinal>,
+    /// About what a clone takes.
+    pub data_bytes: Option<u64>,
+    pub tablespaces: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -130,12 +138,15 @@ impl Peers {
         self.addresses.send_if_modified(|addresses| addresses.insert(ordinal, address) != Some(address));
     }
 
-    /// Waits until the primary at `ordinal` has what `is_enough` asks for, and returns its address.
-    pub async fn supplier(&self, ordinal: Ordinal, is_enough: impl Fn(&Supply) -> bool) -> Option<IpAddr> {
-        let supplies = |heard: &BTreeMap<Ordinal, Heard>| {
-            heard.get(&ordinal).and_then(|heard| heard.message.supply.as_ref()).is_some_and(&is_enough)
-        };
-        self.heard.subscribe().wait_for(supplies).await.ok()?;
-        self.addresses.borrow().get(&ordinal).copied()
+    /// Waits until the primary at `ordinal` has what `is_enough` asks for, and returns that with its address.
+    pub async fn supplier(
+        &self,
+        ordinal: Ordinal,
+        is_enough: impl Fn(&Supply) -> bool,
+    ) -> Option<(IpAddr, Supply)> {
+        let supply =
+            |heard: &BTreeMap<Ordinal, Heard>| heard.get(&ordinal)?.message.supply.clone().filter(&is_enough);
+        let supply = supply(&*self.heard.subscribe().wait_for(|heard| supply(heard).is_some()).await.ok()?)?;
+        Some((*self.addresses.borrow().get(&ordinal)?, supply))
     }
 }

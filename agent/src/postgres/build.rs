@@ -1,23 +1,17 @@
-//! Fills PGDATA with PostgreSQL's own tools. The protocol has marked the volume first.
+//! Fills the first PGDATA of a cluster. The protocol has marked the volume first.
 
 use std::{
-    fs, io,
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use anyhow::{Context, ensure};
-use pgkeel_common::agent::{Initdb, REPLICATION_ROLE, SUPERUSER, keys};
-use pgkeel_protocol::{Ordinal, SystemId, Timeline};
+use pgkeel_common::agent::{Initdb, SUPERUSER};
+use pgkeel_protocol::SystemId;
 
-use super::{
-    Postgres,
-    conf::{self, Mode},
-    control::Control,
-    files::write_private,
-    stand_in,
-};
-use crate::{instance::slot_name, peers::Supply, process};
+use super::{Postgres, control::Control, files::write_private, tablespaces};
+use crate::process;
 
 /// The major of the image's PostgreSQL.
 pub async fn major() -> anyhow::Result<u32> {
@@ -39,7 +33,7 @@ pub fn initdb(data: &Path, dir: &Path, options: &Initdb) -> anyhow::Result<Comma
     Ok(command)
 }
 
-/// `initdb` needs a name for its uid. The stock images carry `nss_wrapper` to supply one.
+/// `initdb` and single-user mode need a name for their uid. The stock images carry `nss_wrapper` to supply one.
 pub fn name_the_user(dir: &Path, command: &mut Command) -> anyhow::Result<()> {
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     let users = fs::read_to_string("/etc/passwd").unwrap_or_default();
@@ -62,11 +56,10 @@ pub fn name_the_user(dir: &Path, command: &mut Command) -> anyhow::Result<()> {
 }
 
 impl Postgres {
-    async fn erase(&self) -> anyhow::Result<()> {
+    pub(super) async fn erase(&self) -> anyhow::Result<()> {
         ensure!(self.run.borrow().pid.is_none(), "PostgreSQL is still running");
-        self.on_disk(|data, _| match fs::remove_dir_all(data) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            result => result.with_context(|| format!("cannot empty {}", data.display())),
+        self.on_disk(|data, _| {
+            tablespaces::erase_with(data).with_context(|| format!("cannot empty {}", data.display()))
         })
         .await
     }
@@ -85,71 +78,5 @@ impl Postgres {
             }
         }
         Ok(Control::read(&self.data).await?.system)
-    }
-
-    /// Waits until the primary is ready to be copied, and returns the way to it.
-    async fn way_to(&self, primary: Ordinal, ready: impl Fn(&Supply) -> bool) -> anyhow::Result<String> {
-        let has_slot = |supply: &Supply| supply.slots.contains_key(&self.me.ordinal) && ready(supply);
-        let address = self.peers.supplier(primary, has_slot).await.context("the primary has no address")?;
-        self.render()?;
-        let way = |role: &str| {
-            conf::conninfo(&self.dir, &self.me, &self.setup().config, address, keys::PEER_KEY, role)
-        };
-        if self.mode.borrow().relay.is_some() {
-            return Ok(way(&stand_in::role()));
-        }
-        // On old news, this may be a standby by now. Its data would be thrown away again as soon as it was here.
-        Ok(format!("{} target_session_attrs=primary", way(REPLICATION_ROLE)))
-    }
-
-    /// Succeeds if the primary would let this instance stream.
-    pub(super) async fn knock(&self, primary: Ordinal) -> anyhow::Result<()> {
-        let mut command = Command::new("psql");
-        let way = self.way_to(primary, |_| true).await?;
-        command.args(["-X", "-w", "-c", "IDENTIFY_SYSTEM", "-d", &format!("{way} replication=true")]);
-        process::run(command).await.map(drop)
-    }
-
-    pub async fn copy(&self, primary: Ordinal) -> anyhow::Result<SystemId> {
-        let way = self.way_to(primary, |_| true).await?;
-        // What is left here is worth little, but more than nothing if no copy can follow.
-        if tokio::fs::try_exists(&self.data).await? {
-            self.knock(primary).await?;
-        }
-        self.erase().await?;
-        let mut command = Command::new("pg_basebackup");
-        command.arg("-D").arg(&self.data).args([
-            "-w",
-            "--checkpoint=fast",
-            "--no-manifest",
-            "--wal-method=stream",
-        ]);
-        command.args(["--status-interval=1", "--slot", &slot_name(self.me.ordinal), "-d", &way]);
-        process::run(command).await?;
-        Ok(Control::read(&self.data).await?.system)
-    }
-
-    pub async fn rewind(&self, primary: Ordinal, timeline: Timeline) -> anyhow::Result<()> {
-        let control = Control::read(&self.data).await?;
-        if !control.is_shut_down() {
-            // `pg_rewind` would do this itself, but its checkpoint would remove the WAL that it then needs.
-            self.mode.send_replace(Mode { floor: control.limits, ..Mode::default() });
-            self.tidy(false).await?;
-            self.screen(true).await?;
-            let mut recover = self.command(&["--single"]);
-            recover.args(["-c", "wal_keep_size=1000TB", "template1"]);
-            process::run(recover).await?;
-        }
-        let way = self.way_to(primary, |supply| supply.checkpointed == timeline).await?;
-        let mut command = Command::new("pg_rewind");
-        command
-            .arg("-D")
-            .arg(&self.data)
-            .args(["--no-ensure-shutdown", "--source-server", &way])
-            .env("LC_ALL", "C");
-        let printed = process::run(command).await?;
-        // The histories say that it has diverged, so a rewind that did nothing has not helped.
-        ensure!(!printed.contains("no rewind required"), "pg_rewind found nothing to rewind");
-        Ok(())
     }
 }

@@ -11,8 +11,8 @@ use pgkeel_protocol::{Lsn, Ordinal, Timeline};
 use tokio::{sync::watch, time::sleep};
 
 use super::{
-    Postgres, conf::Limits, contents::Contents, control::Control, disk, files, in_force::InForce, slots,
-    sql::Session,
+    Postgres, conf::Limits, contents::Contents, control::Control, disk, files, held_clients::Misrouted,
+    in_force::InForce, slots, sql::Session, tablespaces,
 };
 use crate::{peers::Supply, setup::Setup, volume::Space};
 
@@ -36,6 +36,8 @@ pub enum Duty {
         primary: Ordinal,
         answers: bool,
         shut: bool,
+        /// It was the primary, and by now even a slow kube-proxy leads the primary Service elsewhere.
+        rerouted: bool,
         /// It has long made no progress, so find out whether the primary can be reached at all.
         stuck: bool,
     },
@@ -74,8 +76,13 @@ pub async fn run(
     let (mut setups, mut addresses) = (postgres.setup.clone(), postgres.peers.addresses.subscribe());
     let mut until_dropped = tokio::task::JoinSet::new();
     until_dropped.spawn(disk::watch(postgres.clone(), findings.clone()));
-    let mut chores =
-        Chores { postgres: &postgres, findings: &findings, checked: None, contents: Contents::default() };
+    let mut chores = Chores {
+        postgres: &postgres,
+        findings: &findings,
+        checked: None,
+        contents: Contents::default(),
+        misrouted: Misrouted::default(),
+    };
     loop {
         let (duty, setup) = (duties.borrow_and_update().clone(), setups.borrow_and_update().clone());
         let result = chores.round(&duty, &setup).await;
@@ -98,6 +105,7 @@ struct Chores<'a> {
     /// The last check of the settings, and what it found.
     checked: Option<(Seen, InForce)>,
     contents: Contents,
+    misrouted: Misrouted,
 }
 
 /// Until one of these changes, another check would find the same.
@@ -145,7 +153,7 @@ impl Chores<'_> {
                 self.settle(setup, false).await?;
                 self.supply(Timeline::default(), slots_for, false).await
             }
-            Duty::Standby { primary, answers, shut, stuck } => {
+            Duty::Standby { primary, answers, shut, rerouted, stuck } => {
                 self.postgres.mode.send_modify(|mode| mode.shut = shut);
                 if stuck {
                     let knock = tokio::time::timeout(3 * AT_REST, self.postgres.knock(primary)).await?;
@@ -154,6 +162,10 @@ impl Chores<'_> {
                 if !answers {
                     // The primary's address may have changed.
                     return self.postgres.configure(|_| ()).await.map(drop);
+                }
+                match rerouted {
+                    true => self.misrouted.end(&self.postgres.session().await?).await?,
+                    false => self.misrouted = Misrouted::default(),
                 }
                 self.lower_floor(setup).await?;
                 self.settle(setup, false).await?;
@@ -231,7 +243,13 @@ impl Chores<'_> {
         slots::apply(&session, &slots::plan_primary(&slots::list(&session).await?, wanted)).await?;
         let slots =
             slots::list(&session).await?.into_iter().filter_map(|slot| Some((slot.owner, slot.restart?)));
-        let mut supply = Supply { slots: slots.collect(), ..Supply::default() };
+        let data = self.postgres.data.clone();
+        let mut supply = Supply {
+            slots: slots.collect(),
+            data_bytes: Some(self.postgres.room()?.data()),
+            tablespaces: tokio::task::spawn_blocking(move || tablespaces::locations(&data)).await??,
+            ..Supply::default()
+        };
         if stragglers {
             let ask = "select timeline_id from pg_control_checkpoint()";
             if Timeline(session.value(ask).await?) != timeline {

@@ -21,9 +21,7 @@ pub struct Control {
 
 impl Control {
     pub async fn read(data: &Path) -> anyhow::Result<Self> {
-        let mut command = Command::new("pg_controldata");
-        command.arg(data).env("LC_ALL", "C");
-        let mut control = Self::parse(&process::run(command).await?)?;
+        let mut control = Self::parse(&print(data).await?)?;
         if let Ok(label) = tokio::fs::read_to_string(data.join("backup_label")).await {
             control.start = backup_start(&label)?;
         }
@@ -55,6 +53,20 @@ impl Control {
             ]),
         })
     }
+}
+
+async fn print(data: &Path) -> anyhow::Result<String> {
+    let mut command = Command::new("pg_controldata");
+    command.arg(data).env("LC_ALL", "C");
+    process::run(command).await
+}
+
+/// How far a rewound copy must replay.
+pub async fn consistent_at(data: &Path) -> anyhow::Result<Position> {
+    let text = print(data).await?;
+    let fields = Fields::of(&text);
+    let timeline = Timeline(fields.get("Min recovery ending loc's timeline")?);
+    Ok(Position { timeline, lsn: fields.get("Minimum recovery ending location")? })
 }
 
 /// `pg_rewind` writes no `START TIMELINE`, so the timeline is taken from the name of the first segment.

@@ -117,8 +117,11 @@ pub async fn watch(postgres: Arc<Postgres>, findings: watch::Sender<Findings>) {
         match measured.await.map_err(io::Error::from).flatten() {
             Ok((measurement, walked)) => {
                 walk = walked;
+                // A second copy goes again, and must not make the volumes grow.
+                let has_two_copies = postgres.copying.try_lock().is_err() || postgres.rebuild.is_prepared();
                 findings.send_if_modified(|findings| {
                     let low = measurement.space.nearly_full(findings.low_disk);
+                    let low = if has_two_copies { findings.low_disk } else { low };
                     std::mem::replace(&mut findings.low_disk, low) != low
                 });
                 while checkpoints.try_join_next().is_some() {}

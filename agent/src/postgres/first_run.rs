@@ -47,7 +47,7 @@ impl Postgres {
     }
 
     pub(super) async fn first_run(&self, setup: &Setup, scripts: &Scripts) -> anyhow::Result<()> {
-        self.mode.send_replace(Mode { shut: true, ..Mode::default() });
+        self.mode.send_replace(Mode { rejects_clients: true, ..Mode::default() });
         self.tidy(false).await?;
         self.screen(true).await?;
         let mut command = self.command(&[]);

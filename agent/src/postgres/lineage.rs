@@ -18,8 +18,8 @@ pub enum Relation {
     Lags,
     /// It left the copy's timeline before that ends, as after a failover or a point-in-time recovery.
     Forked,
-    /// It is on the copy's timeline and ends earlier, as after a restore of a snapshot. Nothing will show that once
-    /// the source has written more.
+    /// It is on the copy's timeline and ends earlier, as after a restore of a snapshot. Once the source has written
+    /// more, only the WAL itself shows that.
     RolledBack,
 }
 

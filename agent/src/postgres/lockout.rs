@@ -226,7 +226,7 @@ impl Postgres {
         self.tidy(false).await?;
         self.screen(false).await?;
         let repair = async {
-            let mut command = self.command(&["--single"]);
+            let mut command = self.single_user()?;
             let (input, mut pipe) = std::io::pipe()?;
             pipe.write_all(single_user(&mut command, &Endpoint::local().user).as_bytes())?;
             drop(pipe);

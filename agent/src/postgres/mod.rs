@@ -4,13 +4,18 @@ pub mod aim;
 pub mod auth_proxy;
 pub mod build;
 pub mod chores;
+pub mod clone;
 mod collations;
 pub mod conf;
 mod contents;
 pub mod control;
+mod crash;
 mod disk;
+pub mod disk_health;
 pub mod files;
 mod first_run;
+pub mod handover;
+pub mod held_clients;
 pub mod history;
 mod in_force;
 pub mod lineage;
@@ -18,14 +23,20 @@ mod lockout;
 pub mod log;
 pub mod logical_slots;
 pub mod monitor;
+mod overload;
 mod peer_name;
 pub mod primary;
+mod progress;
+pub mod readers;
+pub mod rebuild;
 mod requirements;
+mod rewind;
 mod rules;
 mod screen;
 mod server;
 mod slots;
 pub mod source;
+mod source_wal;
 pub mod sql;
 pub mod stand_in;
 mod standby;
@@ -33,6 +44,8 @@ pub mod startup;
 mod stat_statements;
 pub mod subscriptions;
 pub mod swap;
+mod tablespaces;
+mod titles;
 mod verifiers;
 mod wal;
 
@@ -52,7 +65,7 @@ use std::{
 };
 
 use anyhow::Context;
-use pgkeel_common::agent::Config;
+use pgkeel_common::agent::{Config, Correction, CorrectionKind};
 use rustix::process::Signal;
 pub use server::Run;
 use tokio::sync::watch;
@@ -63,7 +76,9 @@ use self::{
     history::WalDir,
     sql::Session,
 };
-use crate::{instance::Instance, peers::Peers, restore::Attempts, setup::Setup, volume::Volume};
+use crate::{
+    driver::helpers::tell, instance::Instance, peers::Peers, restore::Attempts, setup::Setup, volume::Volume,
+};
 
 /// Between looks at something that a failover is waiting for.
 const POLL: Duration = Duration::from_millis(5);
@@ -86,8 +101,23 @@ pub struct Postgres {
     failed_first_run: Mutex<Option<first_run::Failure>>,
     pub restore: Attempts,
     auth_proxy: auth_proxy::AuthProxy,
+    source_match: tokio::sync::Mutex<Option<source_wal::Match>>,
     pub logical_slots: logical_slots::LogicalSlots,
     pub run: watch::Sender<Run>,
+    /// The device that holds the volume.
+    device: u64,
+    pub disk_health: watch::Sender<disk_health::DiskHealth>,
+    /// Writes wait for this standby's replay, or soon will.
+    pub ends_readers: watch::Sender<bool>,
+    holds_clients: watch::Sender<bool>,
+    pub handover: watch::Sender<handover::Phase>,
+    pub rewinds: rewind::Rewinds,
+    pub rebuild: rebuild::Rebuild,
+    pub progress: progress::Progress,
+    /// Held by whatever copies the primary.
+    copying: Arc<tokio::sync::Mutex<()>>,
+    /// For the report, from which the operator makes Events.
+    pub events: watch::Sender<Vec<Correction>>,
     /// Held by work on PGDATA that goes on in a thread after its step is abandoned.
     disk: Arc<tokio::sync::Mutex<()>>,
     /// For short queries. It stays open, so that clients cannot crowd the agent out.
@@ -107,6 +137,16 @@ impl Postgres {
         sql::set_major(setup.borrow().config.major);
         Self {
             logical_slots: logical_slots::LogicalSlots::new(&volume),
+            device: disk_health::device_of(&volume.own_file(".")),
+            disk_health: watch::Sender::default(),
+            ends_readers: watch::Sender::default(),
+            holds_clients: watch::Sender::default(),
+            handover: watch::Sender::default(),
+            rewinds: rewind::Rewinds::load(&volume),
+            rebuild: Default::default(),
+            progress: Default::default(),
+            copying: Arc::default(),
+            events: watch::Sender::default(),
             me,
             volume,
             data,
@@ -123,6 +163,7 @@ impl Postgres {
             failed_first_run: Mutex::default(),
             restore: Attempts::default(),
             auth_proxy: Default::default(),
+            source_match: Default::default(),
             run: watch::Sender::default(),
             disk: Arc::default(),
             session: tokio::sync::Mutex::default(),
@@ -131,6 +172,19 @@ impl Postgres {
 
     fn setup(&self) -> Arc<Setup> {
         self.setup.borrow().clone()
+    }
+
+    /// A PostgreSQL that keeps failing gets one a minute, since each costs a write to the API server.
+    pub fn note_event(&self, kind: CorrectionKind, message: &str) {
+        let event = Correction::now(kind, message);
+        let repeats = self.events.borrow().last().is_some_and(|last| {
+            kind == CorrectionKind::PostgresFailed
+                && last.kind == kind
+                && event.at.0.duration_since(last.at.0).as_secs() < 60
+        });
+        if !repeats {
+            self.events.send_modify(|events| Correction::append(events, vec![event]));
+        }
     }
 
     pub async fn session(&self) -> Result<Session, tokio_postgres::Error> {
@@ -184,6 +238,7 @@ impl Postgres {
         let inputs = self.inputs(&config, &mode)?;
         let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
         files.write(&inputs, &setup).context("cannot write PostgreSQL's configuration")?;
+        tell(&self.holds_clients, mode.holds_clients());
         Ok(files.generation)
     }
 

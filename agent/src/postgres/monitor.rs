@@ -1,21 +1,28 @@
 //! Asks PostgreSQL how it is, again and again.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use pgkeel_protocol::{Lsn, Member};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
-
 use tokio_postgres::error::SqlState;
 
-use super::{Postgres, primary::PROBE_COMMIT, sql::Session};
-use crate::process::{self, Backend};
+use super::{
+    Postgres,
+    disk_health::{DiskHealth, DiskProgress},
+    overload::Overload,
+    primary::PROBE_COMMIT,
+    readers::{self, Replay},
+    sql::Session,
+    titles::Title,
+};
+use crate::process::{Backend, RunState};
 
 const AT_REST: Duration = Duration::from_secs(1);
 const IN_A_HURRY: Duration = Duration::from_millis(25);
-/// An open session goes on answering when the postmaster hangs, so a new one is tried now and then.
+/// An open session goes on answering when new ones hang or fail, so a new one is tried now and then.
 const RECONNECT: Duration = Duration::from_secs(5);
 const UNFLUSHED: Duration = Duration::from_secs(2);
 
@@ -23,9 +30,13 @@ const UNFLUSHED: Duration = Duration::from_secs(2);
 pub struct Sample {
     /// Rises with each sign of life.
     pub count: u64,
+    /// Rises while an answer is late, and the server is only short of CPU or of a disk's time.
+    pub overloaded: u64,
     /// The server's epoch when the sample began.
     pub epoch: u64,
     pub state: State,
+    /// PostgreSQL's words, if it cannot start a session because of a fault of its own.
+    pub login_error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,14 +45,14 @@ pub enum State {
     Silent,
     /// It turns sessions away, as while it starts or stops, and makes progress.
     Refusing {
-        /// The segment that recovery is at, unless WAL streams in.
+        /// The segment that recovery is at, unless WAL streams in or it works on a record.
         starved_at: Option<String>,
     },
-    /// `starved` means that replay waits for WAL, and not for a query or a pause.
     Standby {
         streaming: bool,
-        starved: bool,
+        replay: Replay,
         replayed: Lsn,
+        received: Lsn,
     },
     Primary {
         flushed: Lsn,
@@ -66,25 +77,44 @@ pub async fn watch(
     let mut monitor = Monitor {
         postgres: &postgres,
         connected: Instant::now(),
+        login_error: None,
         flushed: (Lsn(0), Instant::now()),
         activity: 0,
+        disk: DiskProgress::default(),
     };
-    let mut runs = postgres.run.subscribe();
+    let (mut runs, mut ends_readers) = (postgres.run.subscribe(), postgres.ends_readers.subscribe());
+    let mut overload = Overload::default();
     loop {
         let run = runs.borrow_and_update().clone();
         let state = tokio::select! {
             state = monitor.ask(), if run.pid.is_some() => state,
+            never = excuse(&postgres, &mut overload, &samples) => match never {},
             () = postgres.gone() => State::Silent,
         };
+        monitor.login_error.take_if(|_| postgres.run.borrow().pid.is_none());
+        let (is_silent, login_error) = (state == State::Silent, monitor.login_error.clone());
+        let is_held_up = *ends_readers.borrow_and_update()
+            && matches!(state, State::Standby { replay: Replay::WaitsForReader, .. });
         samples.send_modify(|sample| {
-            *sample =
-                Sample { count: sample.count + u64::from(state != State::Silent), epoch: run.epoch, state };
+            let count = sample.count + u64::from(!is_silent);
+            *sample = Sample { count, overloaded: sample.overloaded, epoch: run.epoch, state, login_error };
         });
-        let pause = if *hurry.borrow_and_update() && run.pid.is_some() { IN_A_HURRY } else { AT_REST };
+        let hurries = *hurry.borrow_and_update() || is_held_up;
         tokio::select! {
-            () = sleep(pause) => {}
+            () = sleep(if hurries && run.pid.is_some() { IN_A_HURRY } else { AT_REST }) => {}
             Ok(()) = hurry.changed() => {}
             Ok(()) = runs.changed() => {}
+            Ok(()) = ends_readers.changed() => {}
+        }
+    }
+}
+
+/// Runs beside a question, and notes whenever overload is why the answer is late.
+async fn excuse(postgres: &Postgres, overload: &mut Overload, samples: &watch::Sender<Sample>) -> Infallible {
+    loop {
+        sleep(AT_REST / 2).await;
+        if overload.is_cause(postgres) {
+            samples.send_modify(|sample| sample.overloaded += 1);
         }
     }
 }
@@ -92,20 +122,39 @@ pub async fn watch(
 struct Monitor<'a> {
     postgres: &'a Postgres,
     connected: Instant,
+    login_error: Option<String>,
     /// The flushed LSN, and since when nothing newer waits to be flushed.
     flushed: (Lsn, Instant),
     activity: u64,
+    disk: DiskProgress,
+}
+
+fn is_refusal(error: &tokio_postgres::Error) -> bool {
+    error.code() == Some(&SqlState::CANNOT_CONNECT_NOW)
+}
+
+/// Its own files fail it. A lack of connections or of memory is load, and a locked role is someone's doing.
+fn fault_of_server(error: &tokio_postgres::Error) -> Option<String> {
+    let error = error.as_db_error()?;
+    let is_about_file = error.code().code().starts_with("58")
+        || [SqlState::DATA_CORRUPTED, SqlState::INDEX_CORRUPTED].contains(error.code())
+        // A read-only file system has the code of a missing privilege.
+        || *error.code() == SqlState::INSUFFICIENT_PRIVILEGE && error.file() == Some("md.c");
+    is_about_file.then(|| error.message().to_owned())
 }
 
 impl Monitor<'_> {
     async fn ask(&mut self) -> State {
-        let is_refusal = |error: &tokio_postgres::Error| error.code() == Some(&SqlState::CANNOT_CONNECT_NOW);
-        if self.connected.elapsed() > RECONNECT {
+        if self.connected.elapsed() > RECONNECT || self.login_error.is_some() {
+            let error = Session::open().await.err();
             // A smart shutdown turns clients away, and waits for open sessions such as ours.
-            if Session::open().await.is_err_and(|error| is_refusal(&error)) {
+            if error.as_ref().is_some_and(is_refusal) {
                 self.postgres.session.lock().await.take();
             }
-            self.connected = Instant::now();
+            (self.connected, self.login_error) = (Instant::now(), error.as_ref().and_then(fault_of_server));
+        }
+        if self.login_error.is_some() {
+            return State::Silent;
         }
         match self.postgres.session().await {
             Ok(session) => {
@@ -128,19 +177,25 @@ impl Monitor<'_> {
 
     /// `None` if it makes no progress.
     fn starting_or_stopping(&mut self) -> Option<State> {
-        let backends = process::backends(self.postgres.run.borrow().pid).ok()?;
-        let find = |role| backends.iter().find(|backend| backend.title.contains(role));
-        let (startup, receiver) = (find(": startup"), find(": walreceiver"));
-        let activity =
-            [startup, receiver, find(": checkpointer")].into_iter().flatten().map(Backend::activity).sum();
-        if std::mem::replace(&mut self.activity, activity) == activity {
+        let backends = self.postgres.backends().ok()?;
+        let works = |backend: &&Backend| {
+            matches!(Title::of(backend), Title::Startup(_) | Title::WalReceiver { .. } | Title::Checkpointer)
+        };
+        let activity = backends.iter().filter(works).map(Backend::activity).sum();
+        // One `fsync` can take minutes on a disk that is busy.
+        let disk_works = self.disk.works(self.postgres);
+        let awaits_disk = disk_works && backends.iter().filter(works).any(|it| it.state == RunState::Blocked);
+        if std::mem::replace(&mut self.activity, activity) == activity && !awaits_disk {
             return None;
         }
         // A standby can stream and still turn sessions away, until a long transaction on its primary ends.
-        let hungry =
-            startup.filter(|_| !receiver.is_some_and(|receiver| receiver.title.contains("streaming")));
-        let segment = hungry.and_then(|startup| startup.title.split(' ').find(|word| word.len() == 24));
-        Some(State::Refusing { starved_at: segment.map(str::to_owned) })
+        let streams =
+            backends.iter().any(|backend| Title::of(backend) == Title::WalReceiver { streams: true });
+        let starved_at = backends.iter().find_map(|backend| match Title::of(backend) {
+            Title::Startup(segment) if !streams && backend.state == RunState::Sleeping => segment,
+            _ => None,
+        });
+        Some(State::Refusing { starved_at: starved_at.map(str::to_owned) })
     }
 
     async fn query(&mut self, session: &Session) -> anyhow::Result<State> {
@@ -149,21 +204,27 @@ impl Monitor<'_> {
                 "select pg_is_in_recovery(), pg_last_wal_replay_lsn(), \
                  (select status = 'streaming' from pg_stat_wal_receiver), \
                  case when not pg_is_in_recovery() then pg_current_wal_flush_lsn() end, \
-                 case when not pg_is_in_recovery() then pg_current_wal_insert_lsn() end",
+                 case when not pg_is_in_recovery() then pg_current_wal_insert_lsn() end, pg_last_wal_receive_lsn()",
             )
             .await?;
         if row.is(0) {
-            let busy = "select from pg_stat_activity where backend_type = 'startup' \
-                and wait_event not in ('RecoveryRetrieveRetryInterval', 'RecoveryWalStream')";
             let (streaming, replayed) = (row.is(2), row.get(1).unwrap_or_default());
-            return Ok(State::Standby {
-                streaming,
-                starved: !streaming && !session.any(busy).await?,
-                replayed,
-            });
+            let received = row.get(5).unwrap_or_default();
+            let has_all = streaming && replayed >= received;
+            let replay = if has_all { Replay::WaitsForWal } else { readers::replay(session).await? };
+            if replay == Replay::WaitsForReader && *self.postgres.ends_readers.borrow() {
+                readers::end_those_in_the_way(session).await?;
+            }
+            return Ok(State::Standby { streaming, replay, replayed, received });
         }
         let (flushed, inserted): (Lsn, Lsn) =
             (row.get(3).unwrap_or_default(), row.get(4).unwrap_or_default());
+        // A client's first write would meet it, however well this session is answered.
+        match *self.postgres.disk_health.borrow() {
+            DiskHealth::Failed(_) => return Ok(State::Silent),
+            DiskHealth::Stalled if flushed == self.flushed.0 => return Ok(State::Silent),
+            _ => {}
+        }
         // At the start of a page, the insert position is one page header ahead with nothing to flush.
         let idle = inserted == flushed || flushed.0 % 1024 == 0 && inserted.0 <= flushed.0 + 40;
         if idle || flushed != self.flushed.0 {

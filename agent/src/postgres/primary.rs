@@ -1,4 +1,4 @@
-//! The steps of a primary: taking office, proving its list, and stepping down.
+//! The steps of a primary: taking office, and proving its list.
 
 use std::{fs, pin::pin, time::Duration};
 
@@ -10,21 +10,15 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     POLL, Postgres,
     conf::Mode,
-    control::Control,
     history,
+    overload::Overload,
     sql::{Session, literal},
 };
 
 /// Writes a commit record, and nothing that lasts.
 pub const PROBE_COMMIT: &str = "select pg_logical_emit_message(true, 'pgkeel', '')";
-/// A promotion that replays nothing for this long has failed.
+/// A promotion that replays nothing for this long, and is not just short of CPU or of a disk's time, has failed.
 const PROMOTION_IDLE: Duration = Duration::from_secs(60);
-/// Together these stay inside the pod's grace period.
-const CHECKPOINT: Duration = Duration::from_secs(20);
-const SHUTDOWN: Duration = Duration::from_secs(25);
-/// How long a standby may go without progress before a planned stop goes ahead without it.
-const STALLED: Duration = Duration::from_millis(500);
-
 impl Postgres {
     pub async fn promote(&self, timeline: Timeline, list: SyncList) -> anyhow::Result<History> {
         let overrun = self.prepare_slots_for_promotion().await?;
@@ -50,7 +44,7 @@ impl Postgres {
 
     /// One that hangs is stopped, like any PostgreSQL that neither answers nor makes progress.
     async fn recovery_ends(&self) -> anyhow::Result<()> {
-        let (mut replayed, mut since) = (None, Instant::now());
+        let (mut replayed, mut since, mut overload) = (None, Instant::now(), Overload::default());
         for round in 0_u64.. {
             // A postmaster that is still starting removes the file, and may drop the signal.
             if round % 20 == 0 {
@@ -64,6 +58,8 @@ impl Postgres {
                 break;
             } else if row.get::<Lsn>(1) != replayed {
                 (replayed, since) = (row.get(1), Instant::now());
+            } else if round % 200 == 199 && overload.is_cause(self) {
+                since = Instant::now();
             }
             ensure!(since.elapsed() < PROMOTION_IDLE, "the promotion makes no progress");
         }
@@ -121,48 +117,5 @@ impl Postgres {
             sleep(2 * POLL).await;
         }
         Ok(())
-    }
-
-    /// A fast shutdown, no sooner than after `notice`, during which the standbys receive the last of the WAL.
-    pub async fn step_down(&self, notice: Duration) {
-        match tokio::join!(timeout(CHECKPOINT, self.prepare_to_stop()), sleep(notice)).0 {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) => tracing::warn!(error = format!("{error:#}"), "stopping without a checkpoint"),
-            Err(_) => tracing::warn!("stopping before the checkpoint has ended"),
-        }
-        // Once the shutdown checkpoint is written, PostgreSQL only waits for its WAL senders.
-        let senders_linger = async {
-            sleep(STALLED / 2).await;
-            while !Control::read(&self.data).await.is_ok_and(|control| control.is_shut_down()) {
-                sleep(STALLED / 2).await;
-            }
-            sleep(STALLED).await;
-        };
-        self.stop(async { timeout(SHUTDOWN, self.limit_drain(senders_linger)).await.unwrap_or_default() })
-            .await;
-        self.note_slots_on_disk().await;
-    }
-
-    /// Does the slow parts while clients are still served.
-    async fn prepare_to_stop(&self) -> anyhow::Result<()> {
-        let session = Session::open().await?;
-        session.run("checkpoint").await?;
-        self.await_slot_copies().await;
-        if self.drains_slots() {
-            return self.loaded().await.map(drop);
-        }
-        let lsn: Lsn = session.value("select pg_current_wal_flush_lsn()").await?;
-        let behind = format!("from pg_stat_replication where flush_lsn is null or flush_lsn < '{lsn}'");
-        let (mut positions, mut since) = (Vec::new(), Instant::now());
-        while since.elapsed() < STALLED {
-            let now = session.texts(&format!("select concat(pid, flush_lsn) {behind} order by pid")).await?;
-            if now.is_empty() {
-                return Ok(());
-            } else if now != positions {
-                (positions, since) = (now, Instant::now());
-            }
-            sleep(2 * POLL).await;
-        }
-        session.run(&format!("select pg_terminate_backend(pid) {behind}")).await
     }
 }

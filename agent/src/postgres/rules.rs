@@ -1,5 +1,6 @@
 //! Stands the last good rules in for those in `hba` that PostgreSQL refuses. Admission cannot judge every rule, such
-//! as one with a regular expression. PostgreSQL starts without clients' rules, so none can stop its start.
+//! as one with a regular expression. PostgreSQL starts without rules that it has not accepted before, so none can
+//! stop its start.
 
 use std::fs;
 
@@ -29,11 +30,20 @@ impl Refused {
 }
 
 impl Postgres {
+    fn last_good_rules(&self) -> Option<Rules> {
+        serde_json::from_slice(&fs::read(self.volume.own_file(LAST_GOOD)).ok()?).ok()
+    }
+
+    /// Another image may refuse what the last one accepted, so a start that has failed casts doubt too.
+    pub(super) fn are_rules_untried(&self) -> bool {
+        let rules = self.setup().config.hba.clone();
+        let was_refused = self.run.borrow().fatal.as_ref().is_some_and(|fatal| fatal.contains("pg_hba.conf"));
+        rules.is_some() && (was_refused || self.last_good_rules() != Some(rules))
+    }
+
     pub(super) fn refuse_rules(&self, config: &Config, cause: String) {
-        let saved = fs::read(self.volume.own_file(LAST_GOOD)).ok();
-        let saved = saved.and_then(|saved| serde_json::from_slice(&saved).ok());
         // Never the default, which may let in more clients than the user meant to.
-        let instead = saved.filter(|saved| *saved != config.hba).unwrap_or(Some(Vec::new()));
+        let instead = self.last_good_rules().filter(|saved| *saved != config.hba).unwrap_or(Some(Vec::new()));
         self.refused_rules.send_replace(Some(Refused { rules: config.hba.clone(), instead, cause }));
     }
 

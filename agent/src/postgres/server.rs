@@ -18,7 +18,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{POLL, Postgres, conf, files, log, startup::Checks};
+use super::{POLL, Postgres, build, conf, crash::Evidence, files, log, startup::Checks};
 use crate::process::{self, Child};
 
 pub const PID_FILE: &str = "postmaster.pid";
@@ -35,6 +35,8 @@ pub struct Run {
     pub crashed: bool,
     /// The last fatal error in the log of the last start.
     pub fatal: Option<String>,
+    /// Why it ended, if it was not asked to.
+    pub cause: Option<String>,
     stopping: bool,
 }
 
@@ -44,6 +46,14 @@ impl Postgres {
         command.args(mode).arg("-D").arg(&self.data);
         command.arg(format!("--config-file={}", self.dir.join(conf::SETTINGS_FILE).display()));
         command
+    }
+
+    /// Unlike the postmaster, this mode needs a name for its uid.
+    pub(super) fn single_user(&self) -> anyhow::Result<Command> {
+        let mut command = self.command(&["--single"]);
+        command.args(["-c", "post_auth_delay=0"]);
+        build::name_the_user(&self.dir, &mut command)?;
+        Ok(command)
     }
 
     /// Clears what a killed server or a mount leaves behind. The volume's lock proves that none runs.
@@ -67,13 +77,19 @@ impl Postgres {
     pub(super) async fn start(&self, standby: bool) -> anyhow::Result<()> {
         self.tidy(standby).await?;
         let sync_unproven = !standby && self.mode.borrow().list != SyncList::Off;
-        self.checks.send_replace(Checks { sync_unproven, ..Checks::default() });
+        self.checks.send_replace(Checks {
+            sync_unproven,
+            rules_untried: self.are_rules_untried(),
+            ..Checks::default()
+        });
+        self.handover.send_replace(Default::default());
         self.install_staged_slots().await;
         let crashed = self.run.borrow().crashed;
         self.screen(crashed).await?;
         let Child { pid, output, exit } = process::spawn(self.command(&[]))?;
         self.run.send_modify(|run| *run = Run { pid: Some(pid), epoch: run.epoch + 1, ..Run::default() });
-        let (run, log) = (self.run.clone(), tokio::spawn(forward(output, self.run.clone())));
+        let (run, evidence) = (self.run.clone(), watch::Sender::new(Evidence::from_now()));
+        let log = tokio::spawn(forward(output, run.clone(), evidence.clone()));
         tokio::spawn(async move {
             let status = exit.await.ok();
             // A killed postmaster's backends go on serving, and writing WAL, until they notice.
@@ -82,7 +98,10 @@ impl Postgres {
             }
             let _held_open_by_a_stray_child = timeout(Duration::from_millis(20), log).await;
             tracing::info!(?status, "PostgreSQL has stopped");
-            run.send_modify(|run| (run.pid, run.crashed, run.epoch) = (None, !run.stopping, run.epoch + 1));
+            run.send_modify(|run| {
+                (run.pid, run.crashed, run.epoch) = (None, !run.stopping, run.epoch + 1);
+                run.cause = evidence.borrow().cause(status.and_then(|status| status.terminating_signal()));
+            });
         });
         Ok(())
     }
@@ -92,6 +111,8 @@ impl Postgres {
         for _ in 0..400 {
             let Some(pid) = self.run.borrow().pid else { return };
             if tokio::fs::try_exists(self.data.join(PID_FILE)).await.unwrap_or(true) {
+                // Every process gets the signal, and it ends a held client's delay.
+                self.turn_held_clients_away();
                 return process::send(pid, signal);
             }
             sleep(POLL).await;
@@ -135,7 +156,7 @@ fn kill_backends(postmaster: Option<Pid>) -> bool {
     !backends.is_empty()
 }
 
-async fn forward(output: pipe::Receiver, run: watch::Sender<Run>) {
+async fn forward(output: pipe::Receiver, run: watch::Sender<Run>, evidence: watch::Sender<Evidence>) {
     let (mut output, mut line) = (BufReader::new(output), Vec::new());
     let mut forwarder = log::Forwarder::default();
     let mut was_cut = false;
@@ -145,7 +166,9 @@ async fn forward(output: pipe::Receiver, run: watch::Sender<Run>) {
         if !text.contains("LOG:  waiting for WAL to become available") {
             forwarder.pass_on(&text);
         }
-        if let Some(fatal) = text.lines().next().filter(|_| !was_cut).and_then(fatal_error) {
+        let first = text.lines().next().filter(|_| !was_cut).unwrap_or_default();
+        evidence.send_modify(|evidence| evidence.note(first, fatal_error(first)));
+        if let Some(fatal) = fatal_error(first) {
             run.send_if_modified(|run| {
                 // What follows a panic is only its consequence.
                 if !run.fatal.as_ref().is_some_and(|earlier| earlier.starts_with("PANIC")) {

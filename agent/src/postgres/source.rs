@@ -11,7 +11,8 @@ use tokio::time::{sleep, timeout};
 use super::{
     Postgres,
     auth_proxy::{AuthProxy, Target},
-    conf,
+    clone,
+    conf::{self, Link},
     control::Control,
     files,
     lineage::{Relation, WalEnd, relate},
@@ -100,7 +101,7 @@ impl Postgres {
         write_credentials(&self.dir, source)
     }
 
-    fn client(&self, program: &str, source: &Source) -> io::Result<Command> {
+    pub(super) fn client(&self, program: &str, source: &Source) -> io::Result<Command> {
         self.trust(source)?;
         let mut command = process::without_pg_variables(program);
         let way = format!("{} replication=true", self.upstream(source)?.conninfo);
@@ -129,9 +130,19 @@ impl Postgres {
 
     /// Asks the source, and says how its WAL relates to `copy`, which the caller has read before.
     pub async fn compare(&self, source: &Source, copy: &WalEnd) -> anyhow::Result<(Identity, Relation)> {
+        let ours = Control::read(&self.data).await?.system;
+        let is_comparable =
+            |identity: &Identity| identity.system == ours && identity.major == self.setup().config.major;
         let look = async || {
             let identity = self.identify(source).await?;
-            let relation = relate(copy, &identity.wal, identity.is_standby);
+            let relation = match relate(copy, &identity.wal, identity.is_standby) {
+                Relation::Includes
+                    if is_comparable(&identity) && self.differs_from(source, copy.position()).await? =>
+                {
+                    Relation::RolledBack
+                }
+                relation => relation,
+            };
             anyhow::Ok((identity, relation))
         };
         match look().await? {
@@ -180,10 +191,13 @@ impl Postgres {
 
     async fn base_backup(&self, source: &Source, to: &Path) -> anyhow::Result<()> {
         let attempt = async |slot: Option<String>| {
-            let mut command = self.client("pg_basebackup", source)?;
-            command.arg("-D").arg(to).args(["--checkpoint=fast", "--no-manifest", "--wal-method=stream"]);
-            command.args(slot);
-            process::run(command).await.map(drop)
+            self.trust(source)?;
+            // Of two values for one keyword, the later counts.
+            let (timeouts, options) = (Link::Copy.timeouts(), Link::Copy.options());
+            let conninfo = format!("{} {timeouts} options='{options}'", self.upstream(source)?.conninfo);
+            let (mut command, mut meter) = (clone::base_backup(&conninfo), self.progress.reader("copying"));
+            command.arg("-D").arg(to).arg("--wal-method=stream").args(slot);
+            process::run_reading(command, |line| meter.take(line), std::future::pending()).await
         };
         // A slot that has lost its WAL is of no more use.
         self.drop_slot(source).await;

@@ -5,19 +5,21 @@ use std::time::Duration;
 use anyhow::ensure;
 use pgkeel_protocol::{History, Lsn, Member, Ordinal, Position, SyncList};
 use rustix::process::Signal;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     POLL, Postgres,
     conf::{Mode, Source},
     control::Control,
     history,
+    titles::Title,
 };
-use crate::process;
+use crate::process::{self, RunState};
 
-/// A WAL receiver that outlasts this is frozen, and the whole server is stopped instead.
+/// A WAL receiver that outlasts this, and waits for neither a CPU nor a disk, is frozen. The server is then stopped.
 const RECEIVER_EXIT: Duration = Duration::from_secs(2);
-const REPLAY_ANSWER: Duration = Duration::from_millis(300);
+/// Without an answer, all WAL since the last restartpoint must be read.
+const REPLAY_ANSWER: Duration = Duration::from_secs(1);
 /// A fetch that brings nothing for this long is given up.
 const FETCH_IDLE: Duration = Duration::from_secs(3);
 
@@ -25,7 +27,7 @@ impl Postgres {
     /// Afterwards no WAL arrives and no commit is confirmed, until the next source is set.
     pub async fn fence(&self) -> anyhow::Result<(History, Lsn)> {
         self.set_source(None).await?;
-        if !matches!(timeout(RECEIVER_EXIT, self.end_receiver()).await, Ok(Ok(()))) {
+        if self.end_receiver().await.is_err() {
             self.halt().await;
         }
         let running = self.run.borrow().pid.is_some();
@@ -45,12 +47,18 @@ impl Postgres {
     }
 
     async fn end_receiver(&self) -> anyhow::Result<()> {
-        let role = format!("{}: walreceiver", self.me.pod());
+        let mut since = Instant::now();
         loop {
-            let backends = process::backends(self.run.borrow().pid)?;
-            let Some(receiver) = backends.iter().find(|backend| backend.title.contains(&role)) else {
+            let backends = self.backends()?;
+            let Some(receiver) =
+                backends.iter().find(|it| matches!(Title::of(it), Title::WalReceiver { .. }))
+            else {
                 return Ok(());
             };
+            if matches!(receiver.state, RunState::Runnable | RunState::Blocked) {
+                since = Instant::now();
+            }
+            ensure!(since.elapsed() < RECEIVER_EXIT, "the WAL receiver does not end");
             process::send(receiver.pid, Signal::TERM);
             sleep(POLL).await;
         }
@@ -71,6 +79,7 @@ impl Postgres {
 
     pub async fn start_standby(&self, source: Option<Source>, shut: bool) -> anyhow::Result<()> {
         let floor = Control::read(&self.data).await?.limits;
+        self.create_tablespace_directories().await?;
         self.mode.send_replace(Mode { list: SyncList::Nobody, source, floor, shut, ..Mode::default() });
         self.start(true).await
     }
@@ -91,13 +100,13 @@ impl Postgres {
              where status = 'streaming' and received_tli = {}))",
             goal.timeline
         );
-        let (mut reached, mut since) = (Lsn::default(), tokio::time::Instant::now());
+        let (mut reached, mut since) = (Lsn::default(), Instant::now());
         while reached < goal.lsn {
             ensure!(since.elapsed() < FETCH_IDLE, "no WAL comes from {}", self.me.names().pod(from));
             sleep(POLL).await;
             let now = session.value(&ask).await?;
             if now > reached {
-                (reached, since) = (now, tokio::time::Instant::now());
+                (reached, since) = (now, Instant::now());
             }
         }
         Ok(())

@@ -34,7 +34,7 @@ impl Geometry {
         Ok(Self { page, segment })
     }
 
-    fn file_name(self, timeline: Timeline, segment: u64) -> String {
+    pub fn file_name(self, timeline: Timeline, segment: u64) -> String {
         let per_log = (1 << 32) / self.segment;
         format!("{:08X}{:08X}{:08X}", timeline.0, segment / per_log, segment % per_log)
     }

@@ -11,7 +11,7 @@ use super::{
     damage::{Damage, is_evidence},
     tool,
 };
-use crate::jobs::progress::Meter;
+use crate::progress::Meter;
 
 /// Returns what it had to leave out, in words that continue a sentence.
 pub async fn check(workspace: &Workspace, object: &str) -> anyhow::Result<String> {

@@ -28,7 +28,7 @@ use super::{
     tool::Lines,
     workspace::{GLANCE, cannot_write, create_file, create_folder},
 };
-use crate::jobs::progress::Meter;
+use crate::progress::Meter;
 
 /// Holds the folder of the pipes, so that no path needs quoting.
 pub const FOLDER_VARIABLE: &str = "PGKEEL_RESTORE";

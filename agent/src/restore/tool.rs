@@ -7,6 +7,7 @@ use std::{
 };
 
 use pgkeel_common::agent::SUPERUSER;
+use pgkeel_common::conditions::shortened;
 use rustix::process::Signal;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
@@ -15,7 +16,6 @@ use tokio::{
 
 use super::Workspace;
 use crate::{
-    jobs::excerpt::excerpt,
     postgres::{
         files,
         sql::{Endpoint, Options, explain},
@@ -115,7 +115,7 @@ impl Lines {
                 line.drain(LINE_BYTES..line.len() - LINE_BYTES);
             }
         }
-        (!line.is_empty()).then(|| excerpt(String::from_utf8_lossy(&line).trim(), LINE_BYTES))
+        (!line.is_empty()).then(|| shortened(String::from_utf8_lossy(&line).trim(), LINE_BYTES))
     }
 }
 

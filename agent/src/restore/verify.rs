@@ -12,6 +12,7 @@ use pgkeel_common::agent::{
     backup::{Finding, Location, Outcome},
     pod::{DATA_DIR, RUN_DIR},
 };
+use pgkeel_common::conditions::shortened;
 use pgkeel_protocol::{History, Timeline};
 use pgkeel_repository::{
     Archive, ArchiveName, BackupId, Replay, Repository, SegmentSize, Span, Verified, WalFile, parse_history,
@@ -28,7 +29,7 @@ use super::{
     tool,
     workspace::remove_folder,
 };
-use crate::jobs::{excerpt::excerpt, progress::Meter};
+use crate::progress::Meter;
 
 /// The kubelet keeps 4096 bytes, and JSON may double these.
 const MESSAGE_BYTES: usize = 1800;
@@ -176,7 +177,7 @@ fn kilobytes(line: &str) -> Option<(u64, u64)> {
 
 fn finding(outcome: Outcome, message: &str) -> Finding {
     let message = message.replace(char::is_control, " ");
-    Finding { outcome, message: excerpt(&message, MESSAGE_BYTES) }
+    Finding { outcome, message: shortened(&message, MESSAGE_BYTES) }
 }
 
 #[cfg(test)]

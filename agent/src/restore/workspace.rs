@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use super::settings::Parameters;
-use crate::jobs::progress::Meter;
+use crate::progress::Meter;
 
 pub const GLANCE: Duration = Duration::from_millis(250);
 

@@ -68,9 +68,13 @@ impl Helpers {
         let missing = &others - &heard;
         let duty = match view.leader().filter(|_| view.server == Server::Aimed) {
             Some(_) if leads && own.beat.answers => Duty::Relay { slots_for: others },
-            Some(primary) if !leads => {
-                Duty::Standby { primary, answers: own.beat.answers, shut: false, stuck: false }
-            }
+            Some(primary) if !leads => Duty::Standby {
+                primary,
+                answers: own.beat.answers,
+                shut: false,
+                rerouted: false,
+                stuck: false,
+            },
             _ => Duty::Idle,
         };
         tell(&self.duty, duty);

@@ -39,10 +39,14 @@ use self::{
 use crate::{
     driver::{
         Parts,
+        backoff::pause_after_copy,
         clock::Clock,
         helpers::{HEARTBEAT, HURRY, tell},
     },
-    k8s::{RETRY, record::Snapshot},
+    k8s::{
+        RETRY,
+        record::{Polling, Snapshot},
+    },
     postgres::{
         aim::Aim,
         conf::{self, Relay},
@@ -76,6 +80,7 @@ pub async fn run(stored: Stored, parts: &Parts, stop: Pin<&mut impl Future<Outpu
         running: None,
         failure: None,
         before_copy: Vec::new(),
+        began: Instant::now(),
         stepped: Instant::now(),
         asked_to_stop: false,
     };
@@ -99,6 +104,8 @@ struct Driver<'a> {
     running: Option<(Step, LocalBoxFuture<'static, anyhow::Result<Stored>>)>,
     failure: Option<Failure>,
     before_copy: Vec<Problem>,
+    /// When the last step began, and ended.
+    began: Instant,
     stepped: Instant,
     asked_to_stop: bool,
 }
@@ -108,6 +115,7 @@ struct Failure {
     step: Step,
     count: u32,
     at: Instant,
+    took: Duration,
     message: String,
     /// It is a promotion that would have lost commits.
     is_blocked: bool,
@@ -125,7 +133,8 @@ impl Failure {
     /// Each attempt at a copy may cost its source a lot.
     fn holds_back(&self, step: &Step) -> bool {
         let longest = Duration::from_secs(if self.copies() { 60 } else { 2 });
-        self.is_of(step) && self.at.elapsed() < (RETRY * (1 << self.count.min(8))).min(longest)
+        let for_load = if self.copies() { pause_after_copy(self.count, self.took) } else { Duration::ZERO };
+        self.is_of(step) && self.at.elapsed() < (RETRY * (1 << self.count.min(8))).min(longest).max(for_load)
     }
 
     fn problem(&self) -> Option<Problem> {
@@ -133,7 +142,7 @@ impl Failure {
             return Some(problem(PROMOTION_BLOCKED, &self.message));
         }
         // A first failure is most often a lost race.
-        (self.count > 1)
+        (self.count > 1 || self.took > RESTART)
             .then(|| problem(if self.copies() { "CloneFailed" } else { "StepFailed" }, &self.message))
     }
 }
@@ -222,12 +231,16 @@ impl Driver<'_> {
 
         self.helpers.direct(parts, &setup, &view, now);
         tell(&self.helpers.hurry, self.stepped.elapsed() < HURRY && !view.own.note.streams);
-        parts.records.poll(silence >= RETRY && !view.promoted);
+        parts.records.poll(if silence >= RETRY && !view.promoted { Polling::Often } else { Polling::Never });
+        tell(&parts.postgres.ends_readers, !view.follows);
+        let claim = parts.cluster.me.names().claim(parts.cluster.me.ordinal);
+        troubles.splice(..0, parts.postgres.disk_health.borrow().problem(&claim));
         troubles.extend(self.failure.as_ref().filter(|it| !it.is_blocked).and_then(Failure::problem));
         troubles.extend(parts.setups.error.borrow().as_ref().map(|error| problem("SecretUnreadable", error)));
         let step = self.running.as_ref().map(|(step, _)| step);
         let standing = Standing { me: &parts.cluster.me, view: &view, step, troubles, streamed };
         let mut notice = standing.notice(&self.helpers.findings.borrow());
+        notice.report.progress = parts.postgres.progress.get();
         let ready = notice.restrict(parts.postgres.checks.borrow().problem(), false);
         parts.pulse.send_modify(|pulse| (pulse.at, pulse.ready) = (Some(Instant::now()), ready));
         tell(&parts.notices, notice);
@@ -289,7 +302,7 @@ impl Driver<'_> {
             (self.copy.rebuilds, self.failure.as_ref().is_some_and(|it| it.is_blocked));
         let order = Order { step: step.clone(), stored, record, aim, source, rebuilds, was_blocked };
         let work = steps::perform(order, self.parts.postgres.clone(), self.parts.records.clone());
-        self.running = Some((step, work.boxed_local()));
+        (self.running, self.began) = (Some((step, work.boxed_local())), Instant::now());
     }
 
     /// Returns the step, if it succeeded.
@@ -315,6 +328,7 @@ impl Driver<'_> {
                     step,
                     count,
                     at: self.stepped,
+                    took: self.began.elapsed(),
                     message,
                     is_blocked: error.is::<promotion::Blocked>(),
                 });

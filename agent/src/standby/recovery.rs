@@ -42,7 +42,12 @@ mod tests {
     #[test]
     fn it_advances_from_the_swap_to_its_first_answer_unless_replay_is_stuck() {
         let at = |segment: &str| State::Refusing { starved_at: Some(segment.into()) };
-        let answer = State::Standby { streaming: true, starved: false, replayed: Default::default() };
+        let answer = State::Standby {
+            streaming: true,
+            replay: Default::default(),
+            replayed: Default::default(),
+            received: Default::default(),
+        };
         let mut recovery = Recovery::default();
         for (second, pid, state, starting, expected) in [
             (0, 0, State::Silent, false, false),

@@ -25,6 +25,7 @@ use crate::{
         Run,
         lineage::Relation,
         monitor::{Sample, State},
+        readers::Replay,
     },
 };
 
@@ -75,6 +76,7 @@ pub struct Senses {
     led_last: bool,
     leaving: Since<bool>,
     alive: Since<(u64, bool)>,
+    overloaded: Since<u64>,
     /// Samples in a row with a stream. One alone may catch an attempt that is about to fail.
     streak: u8,
     streams: Since<(bool, u64)>,
@@ -163,6 +165,7 @@ impl Senses {
         let Inputs { now, run, sample, stored, .. } = *inputs;
         let is_new = self.alive.value.0 != sample.count;
         let lifeless = self.alive.note((sample.count, run.pid.is_some()), now);
+        let lifeless = lifeless.min(self.overloaded.note(sample.overloaded, now));
         let answers = run.pid.is_some()
             && stored.data.is_whole()
             && lifeless < LATE
@@ -178,7 +181,7 @@ impl Senses {
         if answers || !stored.data.is_whole() {
             self.crash = None;
         } else if run.crashed {
-            self.crash = Some(run.fatal.clone().unwrap_or_else(|| "its log may say why".into()));
+            self.crash = Some(run.cause.clone().unwrap_or_else(|| "its log may say why".into()));
         }
         let beat = Heartbeat {
             member: Member { ordinal: inputs.me.ordinal, id: stored.id },
@@ -196,13 +199,18 @@ impl Senses {
         (Peer { beat, note }, lifeless)
     }
 
-    /// A source that went back on the same timeline, and has written past the copy's end since, shows only in this.
+    /// A copy that ends with its segment has no WAL to compare, so a source that went back may show only in this.
     fn rejects_wal(&mut self, inputs: &Inputs, hungry: bool) -> bool {
         let is_ended =
             inputs.run.fatal.as_ref().is_some_and(|it| it.contains("terminating walreceiver process"));
         let rejects = is_ended && hungry && inputs.aimed && !inputs.copy.has_diverged();
         let lasts = self.rejects.note((rejects, inputs.run.epoch, self.replayed), inputs.now) >= INVALID_WAL;
-        rejects && lasts && matches!(inputs.sample.state, State::Standby { starved: true, .. })
+        rejects
+            && lasts
+            && matches!(
+                inputs.sample.state,
+                State::Standby { streaming: false, replay: Replay::WaitsForWal, .. }
+            )
     }
 
     fn peers(&mut self, inputs: &Inputs) -> Vec<Peer> {

@@ -21,11 +21,12 @@ use pgkeel_common::agent::{
     pod::{DATA_DIR, RUN_DIR},
     upgrade::{Finding, Order, Shape},
 };
+use pgkeel_common::conditions::shortened;
 use pgkeel_protocol::InstanceId;
 use serde::de::DeserializeOwned;
 
 use self::workshop::Workshop;
-use crate::{jobs::excerpt::excerpt, process};
+use crate::process;
 
 /// The kubelet keeps 4096 bytes, and JSON may double these.
 const MESSAGE_BYTES: usize = 1800;
@@ -134,5 +135,5 @@ fn failed(error: &anyhow::Error) -> Finding {
 /// Short enough for a finding.
 fn one_line(text: &str) -> String {
     let line = text.replace(char::is_control, " ").split_whitespace().collect::<Vec<_>>().join(" ");
-    excerpt(&line, MESSAGE_BYTES)
+    shortened(&line, MESSAGE_BYTES)
 }

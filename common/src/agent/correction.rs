@@ -1,4 +1,4 @@
-//! What an agent has changed inside PostgreSQL that a user should hear of. The operator records an Event for each.
+//! What an agent has done or seen that a user should hear of. The operator records an Event for each.
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,14 @@ pub enum CorrectionKind {
     DatabaseRecreated,
     /// The agents or the standbys were locked out.
     AccessRestored,
+    /// The indexes were rebuilt for an image that sorts text differently.
+    Reindexed,
+    /// The instance had WAL that the primary lacks, and gave it up.
+    Rewound,
+    /// The primary cannot be copied, so the copy that a rebuild names is kept.
+    RebuildRefused,
+    /// PostgreSQL ended unasked, or was ended because it hung.
+    PostgresFailed,
     /// A kind that a newer agent added.
     #[serde(other)]
     Corrected,
@@ -34,16 +42,14 @@ pub enum CorrectionKind {
 
 impl Correction {
     pub fn now(kind: CorrectionKind, message: &str) -> Self {
-        let message = match message.split_at(message.floor_char_boundary(MESSAGE_BYTES)) {
-            (all, "") => all.to_owned(),
-            (start, _) => format!("{start}..."),
-        };
+        let message = conditions::shortened(message, MESSAGE_BYTES);
         Self { kind, message, at: conditions::time(Timestamp::now()) }
     }
 
     /// Keeps the newest few.
     pub fn append(list: &mut Vec<Self>, new: Vec<Self>) {
         list.extend(new);
+        list.sort_by_key(|it| it.at.0);
         list.drain(..list.len().saturating_sub(CORRECTIONS_KEPT));
     }
 }

@@ -22,6 +22,11 @@ pub const REPOSITORY_DIR: &str = "/pgrepository";
 /// The claim to restore from, unless it is that same one.
 pub const RESTORE_DIR: &str = "/pgrestore";
 
+/// The template's termination grace period.
+pub const GRACE_SECONDS: u32 = 60;
+/// What the operator gives a primary that it replaces, which serves on until its checkpoints are short.
+pub const PRIMARY_GRACE_SECONDS: u32 = 900;
+
 pub const POSTGRES_PORT: u16 = 5432;
 /// Plain HTTP, for the kubelet.
 pub const PROBE_PORT: u16 = 8008;

@@ -17,6 +17,9 @@ pub struct Report {
     /// The last copy that this agent began as a clone. The state `Cloning` can pass too quickly to be reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cloned: Option<InstanceId>,
+    /// How far a clone or a rewind has come, while one runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<String>,
     /// The highest term seen. `Primary` and `Streaming` speak of this term.
     pub term: Term,
     /// The resourceVersion of the agents' Secret that is in force here: reloaded, and on a primary with
@@ -82,9 +85,14 @@ impl Report {
             .chain(self.job.iter_mut().map(|job| &mut job.message))
             .chain(self.backup.iter_mut().map(|backup| &mut backup.message))
             .chain(&mut self.restoring)
-            .for_each(shorten);
+            .for_each(|message| *message = for_report(message));
         self
     }
+}
+
+/// Short enough for a report.
+pub fn for_report(message: &str) -> String {
+    crate::conditions::shortened(message, LONGEST_MESSAGE)
 }
 
 /// Keeps the first few of each reason, and counts the rest. No reason is left out.
@@ -105,15 +113,6 @@ fn summarize(problems: Vec<Problem>) -> Vec<Problem> {
         reason,
     }));
     kept
-}
-
-/// The cause and the way out come last, so the middle goes.
-fn shorten(message: &mut String) {
-    if message.len() > LONGEST_MESSAGE {
-        let start = message.floor_char_boundary(LONGEST_MESSAGE / 3);
-        let end = message.ceil_char_boundary(message.len() - LONGEST_MESSAGE * 2 / 3);
-        message.replace_range(start..end, "...");
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,18 +159,28 @@ pub struct ElectionSummary {
     pub proven: bool,
     /// Where the winner's WAL ended.
     pub position: Position,
-    /// From the last primary's last good heartbeat to the opening of the election.
+    /// In a planned change, from the last primary's last commit to the opening of the election.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_millis: Option<u64>,
+    /// The same after a failure.
     pub detect_millis: u64,
     /// From the opening to the winning write.
     pub elect_millis: u64,
     /// From there until PostgreSQL took writes.
     pub promote_millis: u64,
+    /// From there until commits had the standby that they wait for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standby_millis: Option<u64>,
+    /// They have none yet, so the pause goes on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_standby: bool,
     pub ended_at: Time,
 }
 
 impl ElectionSummary {
     pub fn total_millis(&self) -> u64 {
-        self.detect_millis.saturating_add(self.elect_millis).saturating_add(self.promote_millis)
+        let always = [self.detect_millis, self.elect_millis, self.promote_millis].into_iter();
+        always.chain(self.stop_millis).chain(self.standby_millis).fold(0, u64::saturating_add)
     }
 }
 

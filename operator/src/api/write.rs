@@ -96,9 +96,20 @@ impl Writer<'_> {
 
     /// Fails if the name has passed to another object.
     pub async fn delete(self, kind: Kind, name: &str, uid: &str) -> Result<(), Error> {
+        self.delete_within(kind, name, uid, None).await
+    }
+
+    /// The same, with another grace period than the pod's own.
+    pub async fn delete_within(
+        self,
+        kind: Kind,
+        name: &str,
+        uid: &str,
+        seconds: Option<u32>,
+    ) -> Result<(), Error> {
         let preconditions = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
-        let deleted =
-            self.api(kind).delete(name, &DeleteParams::default().preconditions(preconditions)).await;
+        let params = DeleteParams { grace_period_seconds: seconds, ..DeleteParams::default() };
+        let deleted = self.api(kind).delete(name, &params.preconditions(preconditions)).await;
         deleted.map(drop).map_err(Error::request("delete", kind, name))
     }
 

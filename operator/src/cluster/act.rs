@@ -1,6 +1,7 @@
 //! Carries out a plan. It makes keys and passwords, and no choices.
 
 use k8s_openapi::jiff::Timestamp;
+use pgkeel_common::agent::pod::PRIMARY_GRACE_SECONDS;
 use pgkeel_platform::{pki, random};
 use serde_json::json;
 
@@ -94,7 +95,10 @@ async fn take(writer: Writer<'_>, world: &World, action: &Action, now: Timestamp
             writer.scale(world.name(), version, *count, Mode::Real).await?;
         }
         Action::ResizePod { name, version, stage } => resize(writer, name, version, stage).await?,
-        Action::DeletePod { name, uid } => writer.delete(Kind::Pod, name, uid).await?,
+        Action::DeletePod { name, uid } => {
+            let serves = world.fleet.serving().is_some_and(|primary| primary.name == *name);
+            writer.delete_within(Kind::Pod, name, uid, serves.then_some(PRIMARY_GRACE_SECONDS)).await?
+        }
         Action::Delete { kind, name, version, orphan } => {
             writer.delete_at(*kind, name, version, *orphan).await?
         }

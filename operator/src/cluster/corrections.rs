@@ -1,4 +1,4 @@
-//! The Events that tell of what agents have changed inside PostgreSQL. Agents may not create Events themselves.
+//! The Events that tell of what agents have done or seen. Agents may not create Events themselves.
 
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::agent::{CORRECTIONS_KEPT, Correction, CorrectionKind};
@@ -12,7 +12,10 @@ pub fn events(world: &World, now: Timestamp) -> Vec<Event> {
     let reports = world.fleet.instances.values().filter_map(|instance| instance.report.as_ref());
     let corrections = reports.flat_map(|report| report.corrections.iter().take(CORRECTIONS_KEPT));
     let event = |Correction { kind, message, at }: &Correction| Event {
-        warning: *kind != CorrectionKind::RoleLocked,
+        warning: !matches!(
+            kind,
+            CorrectionKind::RoleLocked | CorrectionKind::Reindexed | CorrectionKind::Rewound
+        ),
         reason: format!("{kind:?}"),
         message: bounded(message),
         occasion: at.0.to_string(),

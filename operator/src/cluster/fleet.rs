@@ -104,6 +104,11 @@ impl Instance {
         Some(self.report.as_ref().filter(|_| self.running)?.state)
     }
 
+    /// How far a clone or a rewind has come.
+    pub fn progress(&self) -> Option<&str> {
+        self.report.as_ref().filter(|_| self.running)?.progress.as_deref()
+    }
+
     /// What is wrong with this instance itself.
     pub fn problem(&self) -> Option<&Problem> {
         let own =

@@ -21,6 +21,7 @@ pub fn of_elections(world: &World, now: Timestamp) -> Vec<Event> {
         .flat_map(|winner| {
             winner.report.iter().flat_map(|report| &report.elections).map(move |won| (winner, won))
         })
+        .filter(|(_, election)| !election.awaits_standby)
         .filter(|(_, election)| now.duration_since(election.ended_at.0).abs() < NEWS_FOR)
         .map(|(winner, election)| (election.term, of_election(winner, election)))
         .collect();
@@ -39,8 +40,12 @@ fn of_election(winner: &Instance, election: &ElectionSummary) -> Event {
         Cause::RecordLost => (true, "Failover", "the leader record was lost".to_owned()),
         Cause::Forced => (true, "Failover", "the failover was forced".to_owned()),
     };
+    let stop = election.stop_millis.map(|millis| format!("{millis} to stop, ")).unwrap_or_default();
+    let standby =
+        election.standby_millis.map(|millis| format!(", {millis} to get a standby")).unwrap_or_default();
     let mut message = format!(
-        "{} became the primary of term {} because {cause}. It took {} ms: {} to detect, {} to elect, {} to promote.",
+        "{} became the primary of term {} because {cause}. It took {} ms: {stop}{} to detect, {} to elect, {} to \
+         promote{standby}.",
         winner.name,
         election.term,
         election.total_millis(),

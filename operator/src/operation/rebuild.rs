@@ -1,10 +1,10 @@
 //! A rebuild names one copy of the data by its id. The agent takes a new id before it erases anything, so it
 //! cannot happen twice. That the primary holds every commit by then is the protocol's to see to.
 
-use pgkeel_common::agent::State;
 use pgkeel_common::agent::standby::CURED_BY_REBUILD;
+use pgkeel_common::agent::{CorrectionKind, State};
 use pgkeel_common::api::Rebuild;
-use pgkeel_common::conditions::FOREIGN_DATA;
+use pgkeel_common::conditions::{CLONE_FAILED, FOREIGN_DATA};
 use pgkeel_protocol::{Durability, InstanceId};
 
 use super::journal::Start;
@@ -44,8 +44,8 @@ pub fn open(scene: &Scene, rebuild: &Rebuild) -> Progress {
     }
     let required = fleet.record.as_ref().is_some_and(|record| record.durability == Durability::Required);
     let alone = !fleet.instances.values().any(|other| other.name != *name && fleet.streams(other));
-    let cost = if required && alone { " Commits wait until it is back." } else { "" };
-    Running(format!("{name} stops being a voter, and then clones {}.{cost}", primary.name))
+    let cost = if required && alone { " Commits wait while it is away." } else { "" };
+    Running(format!("{name} clones {}, and keeps its old copy for as long as it can.{cost}", primary.name))
 }
 
 pub fn follow(scene: &Scene, start: &Start, rebuild: &Rebuild) -> Progress {
@@ -56,14 +56,29 @@ pub fn follow(scene: &Scene, start: &Start, rebuild: &Rebuild) -> Progress {
         None if start.primary.as_ref() == Some(name) && copies_source(scene, target) => {
             Running(start.message.clone())
         }
-        None => refusal(scene, target).unwrap_or_else(|| Running(start.message.clone())),
+        None => refusal(scene, target).unwrap_or_else(|| with_old_copy(start, target)),
         Some(id) if scene.fleet.is_healthy(target) => {
             Complete("Rebuilt", format!("{name} has a new copy of the data, with the id {id}."))
         }
         Some(_) if target.state() == Some(State::Cloning) && target.problem().is_none() => {
-            Running(format!("{name} is cloning the primary."))
+            let progress = target.progress().map(|progress| format!(": {progress}")).unwrap_or_default();
+            Running(format!("{name} is cloning the primary{progress}."))
         }
         Some(_) => Running(format!("The old copy is given up. {}", ailment(target))),
+    }
+}
+
+/// The agent copies or checks the primary first. If that can never work, the operation must not hold up a switchover.
+fn with_old_copy(start: &Start, target: &Instance) -> Progress {
+    let mut events = target.report.iter().flat_map(|report| &report.corrections);
+    let refused = events.rfind(|it| it.kind == CorrectionKind::RebuildRefused && it.at >= start.at);
+    match (refused, target.reports(CLONE_FAILED), target.progress()) {
+        (Some(refused), ..) => Failed(CLONE_FAILED, refused.message.clone()),
+        (_, Some(failure), _) => {
+            Running(format!("{} The last attempt failed: {}", start.message, failure.message))
+        }
+        (_, _, Some(progress)) => Running(format!("{} So far: {progress}.", start.message)),
+        _ => Running(start.message.clone()),
     }
 }
 

@@ -28,6 +28,9 @@ pub(super) fn decide(instance: Instance, record: &Record, election: Election) ->
     }
     let creates = matches!(proof, Proof::Empty(first) if first == machine.ordinal);
     match machine.stored.data {
+        Data::Absent if creates && machine.stored.rewindable => {
+            return instance.store(|stored| stored.rewindable = false);
+        }
         Data::Absent if creates => return instance.stop().unwrap_or(Step::Initialise.into()),
         Data::Fresh(_) if creates => {}
         // A peer has seen this instance's winning write before its answer came. A stop would abandon it.

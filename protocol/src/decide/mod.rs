@@ -7,12 +7,10 @@ mod standby;
 mod tally;
 mod voters;
 
-pub(crate) use standby::must_rebuild;
+pub(crate) use primary::has_resigned;
+pub(crate) use standby::{has_lost_primary, must_rebuild};
 
-use crate::{
-    Cause, Data, Decision, Health, Lead, Machine, Record, Seen, Server, Step, Stored, View, Wait,
-    machine::Build,
-};
+use crate::{Cause, Data, Decision, Health, Lead, Machine, Record, Seen, Server, Step, Stored, View, Wait};
 
 pub(crate) fn decide(machine: &Machine, view: &View) -> Decision {
     let instance = Instance { machine, view };
@@ -20,8 +18,8 @@ pub(crate) fn decide(machine: &Machine, view: &View) -> Decision {
     if writable && instance.is_deposed() {
         return Step::Stop.into();
     }
-    if let Build::Done(data) = machine.build {
-        return instance.store(|stored| stored.data = data);
+    if let Some(data) = machine.built {
+        return instance.store(|stored| (stored.data, stored.rewindable) = (data, false));
     }
     if let Seen::Holds(record) = &view.record {
         if instance.is_foreign_to(record) {

@@ -2,8 +2,8 @@
 
 use super::{Instance, voters};
 use crate::{
-    Age, Api, Cause, Data, Decision, Durability, Health, Intent, Peer, Progress, Record, Server, Stance,
-    Step, SyncList, Wait, machine::Wal,
+    Age, Api, Cause, Data, Decision, Durability, Health, Intent, Machine, Peer, Progress, Record, Server,
+    Stance, Step, SyncList, View, Wait, machine::Wal,
 };
 
 pub(super) fn decide(instance: Instance, record: &Record) -> Decision {
@@ -65,8 +65,27 @@ fn reason_to_step_down(instance: Instance, record: &Record) -> Option<Intent> {
     } else if view.leaving.is_some() {
         Some(Intent::HandOver { cause: Cause::PrimaryStopped, target: None })
     } else {
-        view.restart.then_some(Intent::Resume)
+        (view.restart || gives_way(view, record)).then_some(Intent::Resume)
     }
+}
+
+/// A node that has lost the API server has most likely lost its clients too, so a voter should lead.
+fn gives_way(view: &View, record: &Record) -> bool {
+    // This instance cannot follow a primary that it cannot read of, so it will confirm no commit.
+    let needed = if record.durability == Durability::Required { 2 } else { 1 };
+    let can_lead = |peer: &Peer| {
+        peer.beat.data.is_whole() && peer.beat.healthy && !peer.beat.leaving && !peer.beat.collation_changed
+    };
+    view.cut_off
+        && view.policy.failover_enabled
+        && record.voters.len() >= needed
+        && record.voters.iter().all(|&voter| view.peer(voter).is_some_and(can_lead))
+}
+
+pub(crate) fn has_resigned(machine: &Machine, view: &View) -> bool {
+    let leads = |record: &&Record| record.primary() == Some(machine.member());
+    machine.server == Server::Stopped
+        && machine.record().filter(leads).is_some_and(|record| gives_way(view, record))
 }
 
 /// Its voters may have elected another. It cannot acknowledge a commit then, but it would serve stale
@@ -98,6 +117,9 @@ fn stopped(instance: Instance, record: &Record) -> Decision {
     }
     if let Some(leave) = instance.leave() {
         return leave;
+    }
+    if gives_way(view, record) {
+        return Wait::Isolated.into();
     }
     if machine.intent.is_none() && can_elect(instance, record) {
         return Step::Write(record.open(Cause::PostgresFailed, None, None)).into();

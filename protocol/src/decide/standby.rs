@@ -2,8 +2,8 @@
 
 use super::{Instance, lost};
 use crate::{
-    Age, Cause, Data, Decision, Health, Heartbeat, Machine, Member, Record, Server, Stance, Step, View, Wait,
-    machine::{Build, Wal},
+    Age, Cause, Data, Decision, Durability, Health, Heartbeat, Machine, Member, Record, Rewind, Server,
+    Stance, Step, View, Wait, machine::Wal,
 };
 
 pub(super) fn decide(instance: Instance, record: &Record, primary: Member) -> Decision {
@@ -15,10 +15,10 @@ pub(super) fn decide(instance: Instance, record: &Record, primary: Member) -> De
     if is_voter && stands(instance, record) {
         return instance.write(record.open(Cause::PrimaryUnreachable, None, None));
     }
-    let serving = serving(view, record).is_some();
     if !machine.stored.data.is_whole() {
-        return rebuild(instance, record, primary, serving);
+        return rebuild(instance, record, primary);
     }
+    let serving = serving(view, record);
     match machine.wal {
         _ if must_rebuild(machine, view) && is_voter => Wait::Progress.into(),
         // A new id and a mark on the volume come first, so that no part of this copy counts any more.
@@ -26,14 +26,15 @@ pub(super) fn decide(instance: Instance, record: &Record, primary: Member) -> De
             stored.id.nonce = view.nonce;
             stored.data = Data::Absent;
             stored.reign = None;
+            // Only diverged WAL is fenced at this point, and a rewind would keep the damage that a request is for.
+            stored.rewindable =
+                matches!(machine.wal, Wal::Fenced(_)) && view.rebuild != Some(machine.member());
         }),
-        Wal::Following(_)
-            if view.restart && self::serving(view, record).is_some_and(|it| is_dependable(it, view)) =>
-        {
+        Wal::Following(_) if view.restart && serving.is_some_and(|it| is_dependable(it, view)) => {
             Step::Stop.into()
         }
         Wal::Following(term) if term == record.term => wait(instance, record, primary),
-        Wal::Fenced(_) if serving => Step::Follow(primary).into(),
+        Wal::Fenced(_) if serving.is_some() => Step::Follow(primary).into(),
         // Commits will wait for it, so it starts while the primary does.
         Wal::Fenced(_) if is_voter && machine.server == Server::Stopped => Step::StartFenced.into(),
         Wal::Fenced(_) => wait(instance, record, primary),
@@ -50,6 +51,16 @@ pub(crate) fn must_rebuild(machine: &Machine, view: &View) -> bool {
         Wal::Following(term) => term == record.term && view.stranded,
         _ => false,
     })
+}
+
+pub(crate) fn has_lost_primary(machine: &Machine, view: &View) -> bool {
+    // In `Asynchronous` only time keeps the election apart from a primary that starts again.
+    let has_resigned = |record: &Record| {
+        let primary = record.primary().and_then(|primary| view.peer(primary));
+        record.durability != Durability::Asynchronous
+            && primary.is_some_and(|peer| peer.beat.is_in(record) && peer.beat.resigned)
+    };
+    view.silence >= Age::Overdue || machine.record().is_some_and(has_resigned)
 }
 
 /// A copy that may be sound is not given up for a primary that may be about to fail or to stop.
@@ -83,29 +94,35 @@ fn stands(instance: Instance, record: &Record) -> bool {
             || view.peer(voter).is_some_and(|peer| peer.beat.is_in(record) && peer.beat.lost_primary)
     };
     view.policy.failover_enabled
-        && view.silence >= Age::Overdue
+        && has_lost_primary(instance.machine, view)
         && connected
         && record.voters.iter().all(agrees)
 }
 
-fn rebuild(instance: Instance, record: &Record, primary: Member, serving: bool) -> Decision {
+fn rebuild(instance: Instance, record: &Record, primary: Member) -> Decision {
     let Instance { machine, view } = instance;
-    match (machine.build, record.system) {
-        (Build::Rewound(term), Some(system)) if term == record.term => match machine.server {
-            Server::Stopped => Step::Follow(primary).into(),
-            _ if view.postgres == Health::Answers => {
-                instance.store(|stored| stored.data = Data::Whole(system))
+    let is_requested = view.rebuild.is_some_and(|copy| copy.ordinal == machine.ordinal);
+    let rewind = if machine.stored.rewindable && !is_requested { view.rewind } else { Rewind::Impossible };
+    let give_up = || instance.store(|stored| stored.rewindable = false);
+    if let (Rewind::Done(_), Some(system)) = (rewind, record.system)
+        && machine.wal == Wal::Following(record.term)
+    {
+        return match view.postgres {
+            Health::Answers => {
+                instance.store(|stored| (stored.data, stored.rewindable) = (Data::Whole(system), false))
             }
-            _ if view.stranded => Step::Stop.into(),
+            _ if view.stranded => give_up(),
             _ => wait(instance, record, primary),
-        },
+        };
+    }
+    match (rewind, serving(view, record)) {
         _ if machine.server != Server::Stopped => Step::Stop.into(),
         _ if machine.stored.data != Data::Absent => instance.store(|stored| stored.data = Data::Absent),
-        _ if !serving => wait(instance, record, primary),
-        // A rewind would keep whatever damage the rebuild was asked for.
-        (Build::Rewindable, _) if view.rebuild.is_none_or(|copy| copy.ordinal != machine.ordinal) => {
-            Step::Rewind(primary).into()
-        }
+        (_, None) => wait(instance, record, primary),
+        (Rewind::Possible, Some(_)) => Step::Rewind(primary).into(),
+        (Rewind::Done(end), Some(beat)) if beat.history.includes(end) => Step::Follow(primary).into(),
+        // The mark comes first, so that what a clone leaves is never taken for a rewound copy.
+        _ if machine.stored.rewindable => give_up(),
         _ => Step::Clone(primary).into(),
     }
 }

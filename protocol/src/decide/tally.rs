@@ -105,7 +105,7 @@ impl<'a> Tally<'a> {
     ///
     /// The one with the most WAL leaves the others nothing to rewind. The last primary comes after the
     /// standbys, since the election is meant to replace it, and those that would have to rebuild indexes
-    /// after it. Those that are stopping come last.
+    /// after it. Those that are stopping come last. Among equals, a promotion is quickest where replay is furthest.
     pub fn ranked(&self, proof: Position) -> Vec<(&'a Heartbeat, Position)> {
         let mut ranked: Vec<_> = (self.beats.iter())
             .filter(|beat| beat.answers && beat.data.is_whole())
@@ -117,7 +117,8 @@ impl<'a> Tally<'a> {
         ranked.sort_by_key(|&(beat, position)| {
             let is_target = self.election.target == Some(beat.member.ordinal);
             let is_last = self.election.last == Some(beat.member) && !is_target;
-            (beat.leaving, beat.collation_changed, is_last, Reverse(position), !is_target, beat.member)
+            let unfit = (beat.leaving, beat.collation_changed, is_last);
+            (unfit, Reverse(position), !is_target, beat.replay_lag, beat.member)
         });
         ranked
     }

@@ -11,8 +11,17 @@ use crate::{
     clock::{AGES, HUNG, LEAVING, TIMEOUT, age},
     faults::{Mishap, Trouble},
     postgres::Postgres,
-    world::{World, ordinal},
+    world::{Agent, World, ordinal},
 };
+
+impl Agent {
+    /// Returns whether it now asks the API server for something else.
+    fn note_wait(&mut self, wait: Wait) -> bool {
+        let asks =
+            |wait: Option<&Wait>| (wait.is_some_and(Wait::needs_claims), wait == Some(&Wait::Isolated));
+        asks(self.wait.replace(wait).as_ref()) != asks(self.wait.as_ref())
+    }
+}
 
 impl World {
     /// Returns whether the agent did or said anything new.
@@ -38,19 +47,16 @@ impl World {
                 self.abandon(i, running);
                 true
             }
+            (Some(running), Decision::Wait(wait)) if running.step.copies() => {
+                let asks_anew = agent.note_wait(wait.clone());
+                self.go_on(i, running, &wait.into(), mishap) || asks_anew
+            }
             (Some(running), decision) => self.go_on(i, running, &decision, mishap),
             (None, Decision::Do(step)) => {
                 self.start(i, step, mishap);
                 true
             }
-            (None, Decision::Wait(wait)) => {
-                let asks = |wait: Option<&Wait>| {
-                    (wait.is_some_and(Wait::needs_claims), wait == Some(&Wait::Isolated))
-                };
-                let asks_anew = asks(agent.wait.as_ref()) != asks(Some(&wait));
-                agent.wait = Some(wait);
-                return spoke || asks_anew;
-            }
+            (None, Decision::Wait(wait)) => return agent.note_wait(wait) || spoke,
         };
         if acted {
             self.changed();
@@ -63,7 +69,7 @@ impl World {
     }
 
     pub fn hears(&self, i: usize, j: usize) -> bool {
-        self.linked(i, j)
+        self.linked(j, i)
             && !self.has(Trouble::Down(j))
             && !self.has(Trouble::Frozen(j))
             && !self.has(Trouble::Frozen(i))
@@ -81,7 +87,7 @@ impl World {
             Some(primary) if primary == agent.machine.member() => {
                 record.voters.is_empty() || record.voters.iter().any(|&voter| beat(voter).is_some())
             }
-            Some(primary) => beat(primary).is_some_and(|beat| beat.healthy),
+            Some(primary) => beat(primary).is_some_and(|beat| beat.reassures(agent.machine.member(), record)),
             None => false,
         }
     }
@@ -163,6 +169,9 @@ impl World {
                 (false, _) if agent.api_failed => Api::Unreachable,
                 (false, _) => Api::Unasked,
             },
+            cut_off: self.has(Trouble::CutOff(i))
+                && (agent.machine.record().iter().flat_map(|record| &record.voters))
+                    .all(|voter| self.reaches_api(voter.ordinal.0.into())),
             peers: agent.heard.iter().enumerate().filter_map(peer).collect(),
             claims: agent.claims.clone(),
             silence: judge(clocks.silence),
@@ -175,6 +184,8 @@ impl World {
                 _ => Health::Answers,
             },
             stranded: node.files.stranded,
+            rewind: node.rewind,
+            replay_lag: node.replay_lag,
             rebuild: self.rebuild,
             restart: agent.restart,
             collation_changed: node.collation_changed,

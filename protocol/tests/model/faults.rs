@@ -17,7 +17,13 @@ pub enum Trouble {
     /// It reaches only the API server.
     Apart(usize),
     Split(usize, usize),
+    /// The first cannot connect to the second: it is not heard there, and gets no WAL from there.
+    OneWay(usize, usize),
+    /// Nobody can connect to it.
+    NoIngress(usize),
     NoApi(usize),
+    /// The same, for so long that a primary gives way.
+    CutOff(usize),
     ApiDown,
     /// The agent stands still, while its PostgreSQL runs.
     Frozen(usize),
@@ -76,16 +82,20 @@ impl World {
         self.troubles.sort();
     }
 
+    /// Whether `i` can connect to `j`.
     pub fn linked(&self, i: usize, j: usize) -> bool {
         !self.troubles.iter().any(|&trouble| match trouble {
             Trouble::Cut(k) | Trouble::Apart(k) => k == i || k == j,
             Trouble::Split(a, b) => (a, b) == (i.min(j), i.max(j)),
+            Trouble::OneWay(a, b) => (a, b) == (i, j),
+            Trouble::NoIngress(k) => k == j,
             _ => false,
         })
     }
 
     pub fn reaches_api(&self, i: usize) -> bool {
-        !(self.has(Trouble::Cut(i)) || self.has(Trouble::NoApi(i)) || self.has(Trouble::ApiDown))
+        use Trouble::*;
+        ![Cut(i), NoApi(i), CutOff(i), ApiDown].into_iter().any(|trouble| self.has(trouble))
     }
 
     pub fn possible_faults(&self) -> Vec<Fault> {
@@ -105,6 +115,9 @@ impl World {
             let lasting = [Down, Cut, Apart, NoApi, Frozen, Slow, StaleWatch, StaleBeats, Lag, Hasty];
             faults.extend(lasting.map(|trouble| Fault::Begin(trouble(i))));
             faults.extend((i + 1..size).filter(|_| size > 2).map(|j| Fault::Begin(Split(i, j))));
+            faults.extend((0..size).filter(|&j| j != i).map(|j| Fault::Begin(OneWay(i, j))));
+            faults.extend((size > 2).then_some(Fault::Begin(NoIngress(i))));
+            faults.extend(primary.filter(|it| it.ordinal == ordinal(i)).map(|_| Fault::Begin(CutOff(i))));
             faults.extend([Fault::Crash(i), Fault::Force(i)]);
             faults.extend(node.agent.clocks.leaving.is_none().then_some(Fault::Leave(i)));
             faults.extend(primary.filter(|it| it.ordinal != ordinal(i)).map(|_| Fault::Switchover(Some(i))));
@@ -134,6 +147,7 @@ impl World {
             fault,
             Fault::Rush | Fault::Begin(Frozen(_) | Slow(_) | StaleWatch(_) | StaleBeats(_) | Hasty(_))
         );
+        self.past.may_clone |= matches!(fault, Fault::Wipe { .. } | Fault::Strand(_) | Fault::Rebuild(_));
         self.ticks = 0;
         match fault {
             Fault::Begin(trouble) => {

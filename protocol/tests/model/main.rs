@@ -16,6 +16,7 @@ mod races;
 mod rebuilds;
 mod removed;
 mod returns;
+mod rewinds;
 mod rules;
 mod steps;
 mod stories;
@@ -42,8 +43,14 @@ fn any(_: Fault) -> bool {
 /// Faults that bear on one part of the protocol. Random paths go further into it than among all faults.
 type Theme = (&'static str, fn(Fault) -> bool);
 
-const THEMES: [Theme; 4] = [
+const THEMES: [Theme; 5] = [
     ("any faults", any),
+    ("partitions", |fault| {
+        matches!(
+            fault,
+            Crash(_) | Begin(OneWay(..) | NoIngress(_) | Split(..) | Apart(_) | CutOff(_) | NoApi(_))
+        )
+    }),
     ("voter changes", |fault| {
         matches!(
             fault,

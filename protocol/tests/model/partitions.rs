@@ -55,3 +55,26 @@ fn it_leads_again_if_the_voters_die() {
 fn it_leads_again_at_once_if_it_alone_has_the_last_commits() {
     assert_eq!(with_slow_voters(3, Asynchronous).leader(), Some(0));
 }
+
+#[test]
+fn a_primary_that_alone_has_long_lost_the_api_server_gives_way_and_needs_no_rewind() {
+    for (size, mode) in [(2, Preferred), (3, Preferred), (3, Required), (3, Asynchronous)] {
+        let world = at_rest(size, mode).after(&[Begin(CutOff(0))]);
+        assert_eq!(world.leader(), Some(1), "{size}, {mode:?}");
+        assert_eq!(world.repaired().nodes[0].stored.id.nonce, 0, "{size}, {mode:?}");
+    }
+}
+
+#[test]
+fn it_stays_if_a_voter_has_lost_the_api_server_too_or_commits_would_wait() {
+    let serves_on = |world: World| world.leader() == Some(0) && world.serves();
+    assert!(serves_on(at_rest(3, Preferred).after(&[Begin(NoApi(1)), Begin(CutOff(0))])));
+    assert!(serves_on(at_rest(2, Required).after(&[Begin(CutOff(0))])));
+}
+
+#[test]
+fn a_primary_that_nobody_can_connect_to_is_replaced() {
+    for mode in [Preferred, Required] {
+        assert_eq!(at_rest(3, mode).after(&[Begin(NoIngress(0))]).leader(), Some(1), "{mode:?}");
+    }
+}

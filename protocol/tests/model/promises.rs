@@ -21,6 +21,8 @@ pub enum Breach {
     /// The agents erased the last copy of an acknowledged commit.
     Erased,
     StreamsOntoOtherWal,
+    /// A copy that a rewind could have kept was cloned.
+    NeedlessClone,
     ImpossibleStep,
     Livelock,
     /// One lasting fault keeps commits from being acknowledged.
@@ -135,11 +137,14 @@ impl World {
             [Down(i) | Cut(i) | Apart(i) | Frozen(i)] => {
                 (!self.serves() && !self.must_wait(Some(i))).then_some(Breach::Unavailable)
             }
-            [Lag(i)] if self.past.faults == 1 && self.past.began_at_rest => {
+            [Lag(i) | NoIngress(i)] if self.past.faults == 1 && self.past.began_at_rest => {
                 (!self.serves() && !self.must_wait(Some(i))).then_some(Breach::Unavailable)
             }
-            [Split(..) | NoApi(_) | ApiDown] if self.past.faults == 1 && self.past.began_at_rest => {
-                (!self.serves() && !self.never_commits()).then_some(Breach::Unavailable)
+            [Split(..) | OneWay(..) | NoApi(_) | CutOff(_) | ApiDown]
+                if self.past.faults == 1 && self.past.began_at_rest =>
+            {
+                (!self.serves() && !self.never_commits() && !self.lacks_required_standby())
+                    .then_some(Breach::Unavailable)
             }
             _ => None,
         }
@@ -156,6 +161,13 @@ impl World {
 
     fn never_commits(&self) -> bool {
         self.nodes.len() == 1 && self.policy.durability == Durability::Required
+    }
+
+    /// In a cluster of two, the only standby cannot connect to its primary, or the primary to it.
+    fn lacks_required_standby(&self) -> bool {
+        matches!(self.troubles[..], [Trouble::OneWay(..)])
+            && self.nodes.len() == 2
+            && self.policy.durability == Durability::Required
     }
 
     fn is_whole(&self) -> bool {

@@ -1,6 +1,6 @@
 //! What each step does. The long ones take several turns, so that a fault can come half way.
 
-use pgkeel_protocol::{Decision, Member, Outcome, Seen, Step, Stored, SystemId};
+use pgkeel_protocol::{Decision, Member, Outcome, Rewind, Seen, Step, Stored, SystemId};
 
 use crate::{
     faults::{Mishap, Trouble},
@@ -15,6 +15,9 @@ impl World {
         let Some(step) = self.tamper_with_step(i, step) else { return };
         if !self.is_possible(i, &step) {
             return self.breach(Breach::ImpossibleStep);
+        }
+        if matches!(step, Step::Clone(_)) && self.past.began_at_rest && !self.past.may_clone {
+            return self.breach(Breach::NeedlessClone);
         }
         if matches!(step, Step::Stop) {
             self.troubles.retain(|&trouble| trouble != Trouble::Hasty(i));
@@ -147,14 +150,16 @@ impl World {
                 self.nodes[i].files = files;
                 self.nodes[i].files.system.map(Outcome::Built)
             }),
+            // It fails before it has changed anything.
+            Step::Rewind(_) if mishap.is_some() => Some(Outcome::Failed),
             Step::Rewind(from) => self.files_of(i, *from).map(|theirs| {
-                let ours = &mut self.nodes[i].files;
-                if theirs.system != ours.system {
+                let node = &mut self.nodes[i];
+                if theirs.system != node.files.system || theirs.continues(&node.files) {
+                    (node.rewind, self.past.may_clone) = (Rewind::Impossible, true);
                     return Outcome::Failed;
                 }
-                if !theirs.continues(ours) {
-                    *ours = Files { inconsistent: true, ..theirs };
-                }
+                (node.rewind, node.files) =
+                    (Rewind::Done(theirs.end()), Files { inconsistent: true, ..theirs });
                 Outcome::Done
             }),
             _ if !self.runs(i) => None,
@@ -214,7 +219,10 @@ impl World {
             Step::Write(record) if running.mark == usize::from(self.version) && self.reaches_api(i) => {
                 self.late.push(record);
             }
-            Step::Rewind(_) => self.nodes[i].files = Files::default(),
+            Step::Rewind(_) => {
+                (self.nodes[i].files, self.nodes[i].rewind) = (Files::default(), Rewind::Impossible);
+                self.past.may_clone = true;
+            }
             Step::StepDown(_) => self.postgres_exits(i),
             _ => {}
         }
@@ -228,12 +236,19 @@ impl World {
     }
 
     fn store(&mut self, i: usize, stored: &Stored) {
+        // It was rewound to WAL that a later primary lacks.
+        if let (Rewind::Done(end), Some(primary)) = (self.nodes[i].rewind, self.leader()) {
+            self.past.may_clone |= !self.nodes[usize::from(primary)].files.history().includes(end);
+        }
         let node = &mut self.nodes[i];
         let lead = |stored: &Stored| stored.record.as_ref().map(|record| (record.term, record.lead));
         let reign = node.stored.reign;
         if lead(&node.stored) != lead(stored) {
             (node.agent.clocks.lead, node.agent.clocks.silence) = (0, 0);
             self.troubles.retain(|&trouble| trouble != Trouble::Hasty(i));
+        }
+        if node.stored.id != stored.id || stored.data.is_whole() {
+            node.rewind = Rewind::Possible;
         }
         node.stored = stored.clone();
         if self.without == Some(Rule::Retiring) {

@@ -275,3 +275,11 @@ fn a_standby_beside_the_primary_votes_only_while_none_is_further_away() {
     let without_the_far_one = at_rest(3, Preferred).after(&[Begin(Down(2))]);
     assert_eq!(voters(without_the_far_one, &[(0, 0), (0, 0), (1, 1)]), [1]);
 }
+
+#[test]
+fn of_two_standbys_with_the_same_wal_the_one_that_has_replayed_more_wins() {
+    let mut world = at_rest(3, Preferred);
+    world.nodes[1].replay_lag = 1;
+    assert_eq!(world.clone().after(&[Begin(Down(0))]).leader(), Some(2));
+    assert_eq!(world.after(&[Switchover(Some(1))]).leader(), Some(1));
+}

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use pgkeel_protocol::{
-    Claim, ClaimId, Durability, Heartbeat, InstanceId, Machine, Member, Ordinal, Policy, Record, Seen, Step,
-    Stored, Term, Wait,
+    Claim, ClaimId, Durability, Heartbeat, InstanceId, Machine, Member, Ordinal, Policy, Record, Rewind,
+    Seen, Step, Stored, Term, Wait,
 };
 
 use crate::{
@@ -59,16 +59,20 @@ pub struct Past {
     pub forced: bool,
     pub wiped: bool,
     pub record_deleted: bool,
+    /// Something has happened that no rewind can undo.
+    pub may_clone: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
     /// Its zone and its Kubernetes node.
     pub place: (u8, u8),
-    /// The volume's claim, and its two parts.
+    /// The volume's claim, and what is on it.
     pub claim: ClaimId,
     pub stored: Stored,
     pub files: Files,
+    pub rewind: Rewind,
+    pub replay_lag: u8,
     pub postgres: Postgres,
     /// For how long PostgreSQL has been frozen.
     pub hung: Option<u8>,
@@ -143,6 +147,8 @@ impl World {
                 claim,
                 stored,
                 files: Files::default(),
+                rewind: Rewind::Possible,
+                replay_lag: 0,
                 postgres: Postgres::Stopped,
                 hung: None,
                 collation_changed: false,

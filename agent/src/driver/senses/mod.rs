@@ -7,19 +7,21 @@ use std::{
 
 use pgkeel_common::agent::Config;
 use pgkeel_protocol::{
-    Age, Api, Claim, Distance, Health, Machine, Member, Ordinal, Peer, Record, Seen, Server, Stance, Term,
-    View,
+    Age, Api, Claim, Distance, Health, Machine, Member, Ordinal, Peer, Progress, Record, Rewind, Seen,
+    Server, Stance, Term, View,
 };
 
 use super::{
     clock::{Since, age},
-    streams::{Hunger, Plight, Standbys},
+    streams::{Hunger, Plight, Standbys, replay_lag},
 };
 use crate::{
     peers::{Heard, Message},
     postgres::{
         Run,
         chores::Findings,
+        disk_health::DiskHealth,
+        handover::Phase,
         monitor::{Sample, State},
     },
 };
@@ -28,13 +30,20 @@ use crate::{
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 /// A primary that nobody can replace is restarted instead, which costs more than waiting does.
 const PATIENCE_ALONE: Duration = Duration::from_secs(120);
-/// How long kube-proxy may take to act on a new selector.
+/// Overload excuses a PostgreSQL that does not answer at all for no longer.
+const PATIENCE_OVERLOADED: Duration = Duration::from_secs(300);
+/// How long kube-proxy takes to act on a new selector: as a rule, and where it rests 10 s between changes.
 const REROUTE: Duration = Duration::from_secs(2);
+const SLOW_REROUTE: Duration = Duration::from_secs(12);
+/// Longer than it takes to find another API server, when one of several has gone.
+const LEAST_CUT_OFF: Duration = Duration::from_secs(10);
 /// Samples come every second.
 const LATE: Duration = Duration::from_secs(2);
 /// A standby that is asked to stop lingers this long, and waits for others at most the longer time.
 const LINGER: Duration = Duration::from_secs(1);
 pub const LEAVE: Duration = Duration::from_secs(5);
+/// Those times begin when a primary that stops too has done so, or after this.
+const PRIMARY_STOPS: Duration = Duration::from_secs(30);
 
 pub struct Inputs<'a> {
     pub now: Duration,
@@ -42,11 +51,15 @@ pub struct Inputs<'a> {
     pub config: &'a Config,
     pub record: &'a Seen,
     pub api: Api,
+    pub reaches_api: Option<bool>,
     pub heard: &'a BTreeMap<Ordinal, Heard>,
     pub claims: Option<Vec<Claim>>,
     pub run: &'a Run,
     pub sample: &'a Sample,
     pub findings: &'a Findings,
+    pub disk: &'a DiskHealth,
+    pub handover: Phase,
+    pub rewind: Rewind,
     pub collation_changed: bool,
     pub asked_to_stop: bool,
     pub nonce: u32,
@@ -67,6 +80,15 @@ pub struct Sensed {
     pub plight: Plight,
     /// The primary Service may still send clients here. A pool would keep such a read-only session for good.
     pub shut: bool,
+    /// It was the primary, and no kube-proxy leads that Service here any more.
+    pub rerouted: bool,
+    /// Since the last primary, this instance included, was last known to take writes.
+    pub pause: Option<Duration>,
+    /// It serves, and its commits have the standby that they wait for.
+    pub commits: bool,
+    /// This standby's replay must not wait for readers: it has a primary to follow, or will soon have a new one.
+    pub must_replay: bool,
+    pub primary_lacks_api: bool,
 }
 
 #[derive(Default)]
@@ -74,13 +96,19 @@ pub struct Senses {
     heard: BTreeMap<Ordinal, Since<u64>>,
     lead: Since<Option<(Term, Option<Member>)>>,
     contact: Duration,
+    asked_to_stop: Since<bool>,
     leaving: Since<bool>,
+    cut_off: Since<bool>,
+    overloaded: Since<u64>,
+    served_at: Option<Duration>,
     /// The count of signs of life, and whether a server runs.
     alive: Since<(u64, bool)>,
     standbys: Standbys,
     hunger: Hunger,
     streamed_at: Option<Duration>,
     selected_at: Option<Duration>,
+    /// It has admitted clients since then, and the next failover does not shut it again.
+    has_opened: bool,
 }
 
 impl Senses {
@@ -108,8 +136,12 @@ impl Senses {
         let lifeless = self.alive.note((sample.count, run.pid.is_some()), now);
         let answers =
             run.pid.is_some() && matches!(sample.state, State::Standby { .. } | State::Primary { .. });
+        let unexcused = self.overloaded.note(sample.overloaded, now).min(lifeless);
+        // A restart frees no disk, and would only cost a standby all that it has replayed since its last restartpoint.
+        let awaits_disk = machine.server() == Server::Standby && *inputs.disk == DiskHealth::Stalled;
+        let is_hung = unexcused >= patience || lifeless >= patience.max(PATIENCE_OVERLOADED);
         let postgres = match run.pid {
-            Some(_) if lifeless >= patience => Health::Hung,
+            Some(_) if is_hung && !awaits_disk => Health::Hung,
             None if lifeless >= timeout => Health::Hung,
             _ if answers && lifeless < LATE => Health::Answers,
             _ => Health::Busy,
@@ -128,17 +160,28 @@ impl Senses {
             distance: distance(config, inputs.node, &message.node),
             progress: self.standbys.progress(message.beat.member, 2 * timeout),
         };
+        let message_of = |member| fresh.iter().find(|(message, _)| message.beat.member == member);
+        let primary = record.and_then(Record::primary).and_then(message_of);
+        let leading = primary.map(|(message, _)| *message).filter(|it| it.beat.stance == Stance::Primary);
+        let voters = record.map_or(&[][..], |record| &record.voters);
+        let voters_reach_api =
+            voters.iter().all(|&voter| message_of(voter).is_some_and(|(it, _)| it.reaches_api == Some(true)));
+        let is_cut_off = inputs.reaches_api == Some(false) && !voters.is_empty() && voters_reach_api;
+        let awaits_primary = leading.is_some_and(|primary| primary.beat.leaving);
         let mut view = View {
             policy: config.policy(),
             record: inputs.record.clone(),
             api: inputs.api,
+            cut_off: self.cut_off.note(is_cut_off, now) >= LEAST_CUT_OFF.max(3 * timeout) && is_cut_off,
             peers: fresh.iter().map(peer).collect(),
             claims: inputs.claims,
             silence: age(silence, timeout),
             lead_age: age(lead_age, timeout),
-            leaving: self.leaving(inputs.asked_to_stop, now),
+            leaving: self.leaving(inputs.asked_to_stop, machine.server(), awaits_primary, now),
             postgres,
             stranded: false,
+            rewind: inputs.rewind,
+            replay_lag: replay_lag(&sample.state),
             rebuild: config.rebuild,
             restart: inputs.findings.lowers_limits,
             collation_changed: inputs.collation_changed,
@@ -146,15 +189,13 @@ impl Senses {
         };
 
         let follows = machine.heartbeat(&view).stance == Stance::Following && silence < timeout;
-        let primary =
-            fresh.iter().find(|(message, _)| Some(message.beat.member) == record.and_then(Record::primary));
         let supply = primary.and_then(|(message, _)| message.supply.as_ref());
         let state = current.filter(|_| follows);
         let plight = self.hunger.note(now, state, supply.and_then(|supply| supply.oldest_wal));
         view.stranded =
             plight == Plight::WalGone || plight == Plight::Stuck && inputs.findings.knock == Some(Ok(()));
 
-        let responsive = answers && lifeless < timeout.max(Duration::from_secs(3));
+        let responsive = answers && unexcused < timeout.max(Duration::from_secs(3));
         let streams = responsive
             && matches!(state, Some(State::Standby { streaming: true, .. }))
             && !supply.is_some_and(|supply| supply.stalled.contains(&machine.member().ordinal));
@@ -163,25 +204,51 @@ impl Senses {
         let serves = responsive
             && machine.server() == Server::Primary
             && matches!(sample.state, State::Primary { .. });
-        let succeeded = primary.is_some_and(|(message, _)| message.beat.stance == Stance::Primary);
-        let shut = self.shut(machine, succeeded, now);
-        Sensed { view, silence, vanished, serves, streams, streamed, plight, shut }
+        let since_selected = self.since_selected(machine, leading.is_some(), now);
+
+        let took_writes = |message: &Message| message.beat.answers && message.handover != Phase::ShuttingDown;
+        let by_peer = primary.filter(|_| leading.is_some_and(took_writes)).map(|&(_, at)| at);
+        let by_self = serves && inputs.handover != Phase::ShuttingDown && view.postgres == Health::Answers;
+        self.served_at = self.served_at.max(by_peer).max(by_self.then_some(now));
+        let awaited = record.map_or(&[][..], Record::guarantors);
+        let confirms = |voter: &Member| self.standbys.progress(*voter, 2 * timeout) == Progress::InStep;
+        Sensed {
+            silence,
+            vanished,
+            serves,
+            streams,
+            streamed,
+            plight,
+            shut: since_selected.is_some_and(|since| since < REROUTE),
+            rerouted: since_selected.is_some_and(|since| since >= SLOW_REROUTE),
+            pause: self.served_at.map(|at| now - at),
+            commits: serves && (awaited.is_empty() || awaited.iter().any(confirms)),
+            must_replay: leading.is_some_and(|it| follows && (!streams || it.handover != Phase::Serving)),
+            primary_lacks_api: primary.is_some_and(|(message, _)| message.reaches_api == Some(false)),
+            view,
+        }
     }
 
-    fn shut(&mut self, machine: &Machine, succeeded: bool, now: Duration) -> bool {
+    /// How long ago a successor pointed the primary Service away from this instance, if it ever led.
+    fn since_selected(&mut self, machine: &Machine, succeeded: bool, now: Duration) -> Option<Duration> {
         let last = machine.record().and_then(Record::last_primary);
         let led_last = last.is_some_and(|last| last.ordinal == machine.member().ordinal);
         self.selected_at = match self.selected_at {
             _ if led_last => Some(now),
-            Some(_) if !succeeded => Some(now),
-            before => before.filter(|&at| now - at < REROUTE),
+            Some(_) if !succeeded && !self.has_opened => Some(now),
+            before => before,
         };
-        self.selected_at.is_some()
+        self.has_opened = self.selected_at.is_some_and(|at| now - at >= REROUTE);
+        self.selected_at.map(|at| now - at)
     }
 
-    fn leaving(&mut self, asked: bool, now: Duration) -> Option<Age> {
-        let since = self.leaving.note(asked, now);
+    /// A primary's checkpoints take their time, and then it must still open the election.
+    fn leaving(&mut self, asked: bool, server: Server, awaits_primary: bool, now: Duration) -> Option<Age> {
+        let waits = self.asked_to_stop.note(asked, now) < PRIMARY_STOPS && awaits_primary
+            || server == Server::Primary;
+        let since = self.leaving.note(asked && !waits, now);
         asked.then_some(match since {
+            _ if waits => Age::Fresh,
             _ if since >= LEAVE => Age::Overdue,
             _ if since >= LINGER => Age::Brief,
             _ => Age::Fresh,
@@ -199,7 +266,7 @@ fn last_contact(
     let primary = record.primary()?;
     let counts = |message: &Message| match &message.beat {
         beat if primary == me => record.voters.contains(&beat.member),
-        beat => beat.member == primary && beat.is_in(record) && beat.healthy,
+        beat => beat.member == primary && beat.is_in(record) && beat.reassures(me, record),
     };
     let needs_nobody = primary == me && record.voters.is_empty();
     heard

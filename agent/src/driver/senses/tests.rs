@@ -16,13 +16,23 @@ struct Scene {
     machine: Machine,
     heard: BTreeMap<Ordinal, Heard>,
     sample: Sample,
+    disk: DiskHealth,
+    reaches_api: Option<bool>,
+    asked_to_stop: bool,
 }
 
 impl Scene {
     fn new(primary: u16, voters: &[u16]) -> Self {
         let machine = Machine::new(Ordinal(0), Stored::default());
-        let mut scene =
-            Self { senses: Senses::default(), machine, heard: BTreeMap::new(), sample: Sample::default() };
+        let mut scene = Self {
+            senses: Senses::default(),
+            machine,
+            heard: BTreeMap::new(),
+            sample: Sample::default(),
+            disk: DiskHealth::Working,
+            reaches_api: None,
+            asked_to_stop: false,
+        };
         scene.store(1, primary, voters);
         scene.machine.begin(&if primary == 0 { Step::Resume(SyncList::Off) } else { Step::StartFenced });
         scene.at(0.0);
@@ -52,9 +62,15 @@ impl Scene {
         self
     }
 
+    /// Changes what the peer said last.
+    fn saying(&mut self, change: impl FnOnce(&mut Message)) -> &mut Self {
+        change(Arc::make_mut(&mut self.heard.get_mut(&Ordinal(1)).unwrap().message));
+        self
+    }
+
     fn answer(&mut self) -> &mut Self {
         let state = State::Primary { flushed: Default::default(), senders: Vec::new() };
-        self.sample = Sample { count: self.sample.count + 1, epoch: 0, state };
+        self.sample = Sample { count: self.sample.count + 1, state, ..self.sample.clone() };
         self
     }
 
@@ -67,13 +83,17 @@ impl Scene {
             config: &example_config(),
             record: &Seen::Unknown,
             api: Api::Unasked,
+            reaches_api: self.reaches_api,
+            disk: &self.disk,
+            handover: Phase::Serving,
+            rewind: Rewind::Possible,
             heard: &self.heard,
             claims: None,
             run: &run,
             sample: &self.sample,
             findings: &Findings::default(),
             collation_changed: false,
-            asked_to_stop: false,
+            asked_to_stop: self.asked_to_stop,
             nonce: 0,
         };
         self.senses.sense(&self.machine, inputs)
@@ -117,5 +137,73 @@ fn a_former_primary_is_shut_to_clients_until_the_service_has_had_time_to_move() 
     assert!(scene.hear(Stance::Other, true).at(30.0).shut);
     assert!(scene.hear(Stance::Primary, true).at(31.0).shut);
     assert!(!scene.hear(Stance::Primary, true).at(32.0).shut);
-    assert!(!Scene::new(1, &[0]).at(1.0).shut);
+    assert!(!scene.hear(Stance::Primary, true).at(41.0).rerouted);
+    assert!(scene.hear(Stance::Primary, true).at(42.0).rerouted);
+
+    let never_led = Scene::new(1, &[0]).at(60.0);
+    assert!(!never_led.shut && !never_led.rerouted);
+}
+
+#[test]
+fn an_overloaded_primary_goes_on_serving_for_minutes_without_an_answer() {
+    let mut scene = Scene::new(0, &[1]);
+    scene.answer().at(1.0);
+    let mut overloaded_at = |seconds| {
+        scene.sample.overloaded += 1;
+        let sensed = scene.at(seconds);
+        (sensed.view.postgres, sensed.serves)
+    };
+    assert_eq!(overloaded_at(300.0), (Health::Busy, true));
+    assert_eq!(overloaded_at(301.0).0, Health::Hung);
+}
+
+#[test]
+fn a_stalled_disk_ends_a_primary_and_not_a_standby() {
+    for (primary, health) in [(0, Health::Hung), (1, Health::Busy)] {
+        let mut scene = Scene::new(primary, &[1 - primary]);
+        scene.disk = DiskHealth::Stalled;
+        assert_eq!(scene.at(30.0).view.postgres, health);
+    }
+}
+
+#[test]
+fn a_primary_is_cut_off_only_after_its_voters_have_long_reached_the_api_server_without_it() {
+    let mut scene = Scene::new(0, &[1]);
+    scene.reaches_api = Some(false);
+    let mut is_cut_off = |theirs, seconds| {
+        scene
+            .hear(Stance::Following, true)
+            .saying(|it| it.reaches_api = Some(theirs))
+            .at(seconds)
+            .view
+            .cut_off
+    };
+    assert!(!is_cut_off(false, 1.0) && !is_cut_off(false, 120.0));
+    assert!(!is_cut_off(true, 121.0) && !is_cut_off(true, 130.0));
+    assert!(is_cut_off(true, 131.0));
+}
+
+#[test]
+fn a_primary_that_took_long_to_stop_still_has_time_to_open_the_election() {
+    let mut scene = Scene::new(0, &[1]);
+    scene.asked_to_stop = true;
+    scene.answer().at(1.0);
+    assert_eq!(scene.answer().at(40.0).view.leaving, Some(Age::Fresh));
+    scene.machine.exited();
+    assert_eq!(scene.at(41.0).view.leaving, Some(Age::Fresh));
+    assert_eq!(scene.at(46.0).view.leaving, Some(Age::Overdue));
+}
+
+#[test]
+fn the_pause_begins_when_the_primary_begins_to_shut_down() {
+    let mut scene = Scene::new(1, &[0]);
+    let mut pause_at = |phase, seconds| {
+        scene
+            .hear(Stance::Primary, true)
+            .saying(|it| (it.beat.answers, it.handover) = (true, phase))
+            .at(seconds)
+            .pause
+    };
+    assert_eq!(pause_at(Phase::Preparing, 10.0), Some(Duration::ZERO));
+    assert_eq!(pause_at(Phase::ShuttingDown, 12.0), Some(Duration::from_secs(2)));
 }

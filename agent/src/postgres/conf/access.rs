@@ -24,7 +24,7 @@ impl Inputs<'_> {
         );
         let default = ["local all all scram-sha-256", "hostssl all all all scram-sha-256"].map(str::to_owned);
         let clients = self.config.hba.as_deref().unwrap_or(&default);
-        let clients = if self.mode.shut { &[] } else { clients };
+        let clients = if self.mode.rejects_clients { &[] } else { clients };
         ours.iter().chain(clients).map(|line| line.replace(['\n', '\r'], " ") + "\n").collect()
     }
 

@@ -38,12 +38,20 @@ pub struct Mode {
     pub source: Option<Source>,
     /// On a standby, the primary's limits.
     pub floor: Limits,
-    /// Only peers and the local superuser may connect.
+    /// Only peers and local sessions get in. Clients get an error that they retry.
     pub shut: bool,
+    /// `pg_hba.conf` has no rule for clients.
+    pub rejects_clients: bool,
     /// Set in a standby cluster.
     pub relay: Option<Relay>,
     /// Apply workers cannot connect.
     pub holds_subscriptions: bool,
+}
+
+impl Mode {
+    pub fn holds_clients(&self) -> bool {
+        self.shut && !self.rejects_clients
+    }
 }
 
 /// Empty, but on the instance that streams from the standby cluster's source.
@@ -117,7 +125,7 @@ impl Inputs<'_> {
             let name = source.confirming.map_or("pgkeel_fetch".to_owned(), |me| self.me.standby_name(me));
             format!(
                 "{} application_name={name}",
-                conninfo(self.dir, self.me, self.config, address, STREAM_KEY, role)
+                conninfo(self.dir, self.me, self.config, address, Link::Stream, role)
             )
         });
         let (conninfo, slot) = match relay.and_then(|relay| relay.upstream.clone()) {
@@ -145,6 +153,9 @@ impl Inputs<'_> {
             ("wal_receiver_status_interval", "1s"),
             ("wal_retrieve_retry_interval", if relay.is_some() { "1s" } else { "100ms" }),
         ]);
+        if self.mode.holds_clients() {
+            owned.extend(texts(super::held_clients::SETTINGS));
+        }
         if self.mode.holds_subscriptions && self.mode.source.is_none() {
             owned.push((super::subscriptions::LIBRARY_PATH, String::new()));
         }
@@ -186,23 +197,54 @@ pub fn conninfo_value(text: &str) -> String {
     format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"))
 }
 
-/// How PostgreSQL's own programs reach a peer. Dead connections end within seconds, on both sides.
+/// What a connection to another PostgreSQL is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    /// It is made again at no cost, so a dead one ends within seconds, on both sides.
+    Stream,
+    /// Hours of work end with it, so it outlasts a stalled disk or network.
+    Copy,
+}
+
+impl Link {
+    /// libpq's time-outs. `tcp_user_timeout` also counts the time in which the other side does not read.
+    pub fn timeouts(self) -> &'static str {
+        match self {
+            Self::Stream => "connect_timeout=5 tcp_user_timeout=5000 keepalives_idle=2 keepalives_interval=1",
+            Self::Copy => {
+                "connect_timeout=30 tcp_user_timeout=120000 keepalives_idle=5 keepalives_interval=5"
+            }
+        }
+    }
+
+    /// The server's.
+    pub fn options(self) -> &'static str {
+        match self {
+            Self::Stream => "-c wal_sender_timeout=10s -c tcp_user_timeout=10s",
+            Self::Copy => "-c wal_sender_timeout=120s -c tcp_user_timeout=120s",
+        }
+    }
+}
+
+/// How PostgreSQL's own programs reach a peer.
 pub fn conninfo(
     dir: &Path,
     me: &Instance,
     config: &Config,
     address: IpAddr,
-    key: &str,
+    link: Link,
     role: &str,
 ) -> String {
     let (dir, role) = (dir.display(), conninfo_value(role));
     let verified = super::peer_name::verification(&me.cluster, config, std::time::SystemTime::now());
     let (ca, certificate) = (SERVER_AUTHORITIES, keys::PEER_CERT);
+    let key = if link == Link::Stream { STREAM_KEY } else { keys::PEER_KEY };
     format!(
         "{verified} hostaddr={address} port={POSTGRES_PORT} user={role} dbname=postgres \
          sslrootcert={dir}/{ca} sslcert={dir}/{certificate} sslkey={dir}/{key} \
-         gssencmode=disable connect_timeout=5 tcp_user_timeout=5000 keepalives_idle=2 keepalives_interval=1 \
-         options='-c wal_sender_timeout=10s -c tcp_user_timeout=10s {}'",
+         gssencmode=disable {} options='{} {}'",
+        link.timeouts(),
+        link.options(),
         super::sql::Options::for_peers()
     )
 }

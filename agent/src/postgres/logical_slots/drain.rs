@@ -5,15 +5,12 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use rustix::process::Signal;
 use tokio::time::sleep;
 
-use crate::{postgres::Postgres, process};
+use crate::postgres::Postgres;
 
 /// Leaves time for a clean shutdown, without which the old major could not tell whether the slots are drained.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
-/// A sender whose client does not read needs a second signal.
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Postgres {
     pub(in crate::postgres) fn drains_slots(&self) -> bool {
@@ -24,20 +21,13 @@ impl Postgres {
     pub(in crate::postgres) async fn limit_drain(&self, shutdown: impl Future<Output = ()>) {
         tokio::select! {
             () = shutdown => {}
-            never = self.end_senders(), if self.drains_slots() => match never {},
+            never = self.end_drain(), if self.drains_slots() => match never {},
         }
     }
 
-    async fn end_senders(&self) -> Infallible {
+    async fn end_drain(&self) -> Infallible {
         sleep(DRAIN_TIMEOUT).await;
         tracing::warn!("ending the WAL senders that are still waiting for their clients");
-        let role = format!("{}: walsender", self.me.pod());
-        loop {
-            let backends = process::backends(self.run.borrow().pid).unwrap_or_default();
-            for sender in backends.iter().filter(|backend| backend.title.contains(&role)) {
-                process::send(sender.pid, Signal::TERM);
-            }
-            sleep(SIGNAL_INTERVAL).await;
-        }
+        self.end_senders(&[]).await
     }
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use super::{Endpoint, Session, literal};
 
 /// Any role may set these. They are few, because `primary_conninfo` is cut at 1024 bytes.
-const UNPRIVILEGED: [(&str, &str); 9] = [
+const UNPRIVILEGED: [(&str, &str); 10] = [
     ("default_transaction_deferrable", "off"),
     ("idle_in_transaction_session_timeout", "0"),
     ("idle_session_timeout", "0"),
@@ -14,6 +14,7 @@ const UNPRIVILEGED: [(&str, &str); 9] = [
     ("lock_timeout", "0"),
     // A parallel worker starts with the defaults, and gets our settings only then.
     ("max_parallel_workers_per_gather", "0"),
+    ("post_auth_delay", "0"),
     ("role", "none"),
     ("search_path", "pg_catalog"),
     ("statement_timeout", "0"),

@@ -1,4 +1,4 @@
-//! The checks that a PostgreSQL must pass after each start, before `pg_hba.conf` admits clients.
+//! The checks that a PostgreSQL must pass after each start, before it admits clients.
 
 mod reindex;
 mod sorting;
@@ -22,6 +22,8 @@ pub struct Checks {
     /// No commit has been seen to wait for a standby yet.
     pub sync_unproven: bool,
     pub collations: Sorting,
+    /// PostgreSQL has never accepted the rules of `hba` on this volume, and a bad one would stop its start.
+    pub rules_untried: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,6 +47,9 @@ impl Checks {
 
     pub fn restrict(&self, mode: &mut Mode) {
         mode.shut |= !self.admit_clients();
+        // Over hours some held client would get through, and read an index that is wrong.
+        let sorts_differently = !matches!(self.collations, Sorting::Unchecked | Sorting::Same);
+        mode.rejects_clients |= sorts_differently || self.rules_untried && !self.admit_clients();
         // A standby's answer would end the wait before it could be seen.
         if self.sync_unproven && mode.list != SyncList::Off {
             mode.list = SyncList::Nobody;
@@ -131,7 +136,7 @@ mod tests {
         let voters = SyncList::Of(vec![Member::default()]);
         let rendered = |sync_unproven, collations| {
             let mut mode = Mode { list: voters.clone(), ..Mode::default() };
-            Checks { sync_unproven, collations }.restrict(&mut mode);
+            Checks { sync_unproven, collations, rules_untried: false }.restrict(&mut mode);
             (mode.shut, mode.list)
         };
         assert_eq!(rendered(true, Sorting::Same), (true, SyncList::Nobody));
@@ -141,5 +146,17 @@ mod tests {
         {
             assert_eq!(rendered(false, sorting), (true, voters.clone()));
         }
+    }
+
+    #[test]
+    fn a_client_is_refused_for_good_only_where_it_cannot_be_held() {
+        let holds = |collations, rules_untried| {
+            let mut mode = Mode::default();
+            Checks { sync_unproven: true, collations, rules_untried }.restrict(&mut mode);
+            assert_ne!(mode.holds_clients(), mode.rejects_clients);
+            mode.holds_clients()
+        };
+        assert!(holds(Sorting::Unchecked, false) && holds(Sorting::Same, false));
+        assert!(!holds(Sorting::Unchecked, true) && !holds(Sorting::Reindexing(String::new()), false));
     }
 }

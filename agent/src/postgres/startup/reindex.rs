@@ -3,6 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use anyhow::Context;
+use pgkeel_common::agent::CorrectionKind;
 use tokio::time::{Instant, sleep};
 
 use super::Sorting;
@@ -27,6 +28,10 @@ impl Postgres {
                 self.note_sorting(Sorting::ReindexFailed(format!("{error:#}"))).await?;
                 sleep(RETRY_REINDEX).await;
             }
+            let (pod, count) = (self.me.pod(), rebuilt.len());
+            let message =
+                format!("{pod} has rebuilt {count} indexes, because its image sorts text differently.");
+            self.note_event(CorrectionKind::Reindexed, &message);
         }
         if !stale.is_empty() {
             self.refresh_template0().await?;

@@ -51,7 +51,7 @@ pub fn template(cluster: &str, spec: &PgClusterSpec, release: &Release, mounts: 
         "spec": {
             "serviceAccountName": Names(cluster).agent(),
             "enableServiceLinks": false,
-            "terminationGracePeriodSeconds": 60,
+            "terminationGracePeriodSeconds": layout::GRACE_SECONDS,
             "securityContext": pod_security(spec),
             "initContainers": [installer(spec, release)],
             "containers": join([database(cluster, spec, mounts)], sidecars),

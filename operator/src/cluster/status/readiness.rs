@@ -182,7 +182,8 @@ fn unsettled(world: &World, instance: &Instance) -> Option<Readiness> {
             None | Some(State::Starting | State::Initialising) => ("InstanceStarting", "is starting"),
             Some(_) => ("StandbyNotStreaming", "is not ready, or does not stream from the primary"),
         };
-        return Some(under_way(reason, format!("{name} {doing}.")));
+        let progress = instance.progress().map(|progress| format!(": {progress}")).unwrap_or_default();
+        return Some(under_way(reason, format!("{name} {doing}{progress}.")));
     }
     let role = if fleet.streams(instance) { ROLE_REPLICA } else { ROLE_PRIMARY };
     (!world.has_latest_config(instance) || instance.role_label.as_deref() != Some(role))

@@ -86,9 +86,11 @@ pub fn available(world: &World, plan: &Plan) -> Finding {
                 (false, false) => format!(" No standby can take over without {}.", away.join(" and ")),
                 (false, true) => String::new(),
             };
+            let cause =
+                problem.map(|it| format!(": {}", it.message.trim_end_matches('.'))).unwrap_or_default();
             Finding::no(
                 "PrimaryNotReady",
-                format!("{name}, the primary of term {term}, is not serving.{advice}"),
+                format!("{name}, the primary of term {term}, is not serving{cause}.{advice}"),
             )
         }
     }

@@ -185,6 +185,9 @@ fn an_election_is_news_only_while_its_event_would_still_exist() {
         detect_millis: 3000,
         elect_millis: 40,
         promote_millis: 200,
+        stop_millis: None,
+        standby_millis: None,
+        awaits_standby: false,
         ended_at: conditions::time(NOW),
     }];
     let events = notices::of_elections(&sim.world, NOW);

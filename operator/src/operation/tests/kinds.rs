@@ -105,6 +105,9 @@ fn a_forced_failover_says_what_it_may_lose_before_and_after() {
         detect_millis: 0,
         elect_millis: 0,
         promote_millis: 0,
+        stop_millis: None,
+        standby_millis: None,
+        awaits_standby: false,
         ended_at: conditions::time(NOW),
     }];
     run.becomes("Complete FailedOver", "shop-0 acknowledged after 0/10 on timeline 3 are lost");

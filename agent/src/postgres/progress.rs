@@ -1,0 +1,85 @@
+//! How far a clone or a rewind has come, from what `pg_basebackup` and `pg_rewind` print.
+
+use tokio::{sync::watch, time::Instant};
+
+use crate::{
+    driver::helpers::tell,
+    progress::{Meter, SHORTEST_INTERVAL},
+};
+
+#[derive(Default)]
+pub struct Progress(watch::Sender<Option<String>>);
+
+impl Progress {
+    pub fn get(&self) -> Option<String> {
+        self.0.borrow().clone()
+    }
+
+    /// `verb` is such as "copying".
+    pub fn reader(&self, verb: &'static str) -> Reader {
+        Reader { shown: self.0.clone(), verb, began: None }
+    }
+}
+
+/// The progress is withdrawn when this is dropped.
+pub struct Reader {
+    shown: watch::Sender<Option<String>>,
+    verb: &'static str,
+    /// The first line comes after the primary's checkpoint, whose time says nothing of the rate.
+    began: Option<(Instant, Meter)>,
+}
+
+impl Reader {
+    /// Says whether the line told the program's progress.
+    pub fn take(&mut self, line: &str) -> bool {
+        self.take_at(line, Instant::now())
+    }
+
+    fn take_at(&mut self, line: &str, now: Instant) -> bool {
+        let Some((done, total)) = parse(line) else { return false };
+        let (began, meter) = self.began.get_or_insert_with(|| (now, Meter::new(now)));
+        if now - *began >= SHORTEST_INTERVAL {
+            let size = match total >> 10 {
+                megabytes @ ..10_000 => format!("{megabytes} MiB"),
+                megabytes => format!("{} GiB", megabytes >> 10),
+            };
+            tell(&self.shown, Some(format!("{} {size}, {}", self.verb, meter.share(done, total, now))));
+        }
+        true
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.shown.send_replace(None);
+    }
+}
+
+/// In kilobytes, from a line such as ` 4096/31500 kB (13%), 0/1 tablespace`.
+fn parse(line: &str) -> Option<(u64, u64)> {
+    let (done, total) = line.split_once(" kB (")?.0.trim().split_once('/')?;
+    done.parse().ok().zip(total.parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_long_copy_shows_an_estimate_until_it_ends_and_a_short_one_nothing() {
+        let progress = Progress::default();
+        let mut reader = progress.reader("copying");
+        assert!(!reader.take("waiting for checkpoint") && reader.take("     0/2147483648 kB (0%) copied"));
+        assert_eq!(progress.get(), None);
+
+        reader.take_at(
+            "73242188/2147483648 kB (3%), 0/2 tablespaces",
+            Instant::now() + Duration::from_secs(600),
+        );
+        assert_eq!(progress.get().unwrap(), "copying 2048 GiB, 3%, about 4.7 h left");
+        drop(reader);
+        assert_eq!(progress.get(), None);
+    }
+}

@@ -1,0 +1,294 @@
+//! Brings a copy that has diverged back onto the primary's history, with `pg_rewind`.
+//!
+//! An attempt that fails before it has changed anything is repeated, and one that has ended outlasts a crash. Only one
+//! that is cut short half way leaves nothing but a clone.
+
+use std::{
+    io,
+    path::PathBuf,
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use pgkeel_common::agent::CorrectionKind;
+use pgkeel_protocol::{InstanceId, Ordinal, Rewind, Timeline};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::{oneshot, watch},
+    time::timeout,
+};
+
+use super::{
+    Postgres,
+    clone::Origin,
+    conf::Mode,
+    control::{self, Control},
+    history::WalDir,
+    wal::Geometry,
+};
+use crate::{
+    peers::files::{Remote, Source},
+    process,
+    volume::{self, Volume},
+};
+
+const FILE: &str = "rewind.json";
+const FORMAT: u32 = 1;
+/// Failures count only while the primary is in reach, since a clone would fail as well otherwise.
+const ATTEMPTS: u32 = 5;
+const KNOCK: Duration = Duration::from_secs(5);
+
+/// It holds for one id, which changes whenever a copy is given up.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Note {
+    version: u32,
+    id: InstanceId,
+    rewind: Rewind,
+}
+
+pub struct Rewinds {
+    path: PathBuf,
+    /// `None` if the file cannot be read, so that nothing is known.
+    note: watch::Sender<Option<Note>>,
+    failures: AtomicU32,
+}
+
+impl Rewinds {
+    pub fn load(volume: &Volume) -> Self {
+        let path = volume.own_file(FILE);
+        let note = match std::fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Some(Note::default()),
+            text => text.ok().and_then(|text| serde_json::from_slice::<Note>(&text).ok()),
+        };
+        Self {
+            path,
+            note: watch::Sender::new(note.filter(|note| note.version <= FORMAT)),
+            failures: 0.into(),
+        }
+    }
+
+    pub fn of(&self, id: InstanceId) -> Rewind {
+        match *self.note.borrow() {
+            Some(note) if note.id == id => note.rewind,
+            Some(_) => Rewind::Possible,
+            None => Rewind::Impossible,
+        }
+    }
+
+    /// Of an attempt, or of a PostgreSQL on the rewound copy.
+    pub fn failed(&self, id: InstanceId) {
+        if self.failures.fetch_add(1, Ordering::Relaxed) + 1 >= ATTEMPTS {
+            self.set(id, Rewind::Impossible);
+        }
+    }
+
+    fn set(&self, id: InstanceId, rewind: Rewind) {
+        self.failures.store(0, Ordering::Relaxed);
+        self.note.send_replace(Some(Note { version: FORMAT, id, rewind }));
+    }
+
+    async fn store(&self, id: InstanceId, rewind: Rewind) -> anyhow::Result<()> {
+        let (path, text) = (self.path.clone(), serde_json::to_vec(&Note { version: FORMAT, id, rewind })?);
+        let stored = tokio::task::spawn_blocking(move || volume::replace_durably(&path, &text)).await?;
+        stored.with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
+
+impl Postgres {
+    pub async fn rewind(
+        self: Arc<Self>,
+        id: InstanceId,
+        primary: Ordinal,
+        timeline: Timeline,
+    ) -> anyhow::Result<()> {
+        let turn = self.copying.clone().lock_owned().await;
+        // An attempt that was abandoned may have come to an end meanwhile.
+        if self.rewinds.of(id) != Rewind::Possible {
+            return Ok(());
+        }
+        let attempt = async {
+            let geometry = self.recover_from_crash().await?;
+            let origin = self.origin(primary, |supply| supply.checkpointed == timeline).await?;
+            self.create_tablespace_directories().await?;
+            // If the step is abandoned, the task still finds out whether PGDATA was changed.
+            let ((_while_wanted, abandoned), postgres) = (oneshot::channel(), self.clone());
+            tokio::spawn(async move {
+                let _turn = turn;
+                postgres.run_pg_rewind(id, &origin, geometry, abandoned).await
+            })
+            .await?
+        };
+        let result = attempt.await;
+        if result.is_err() && matches!(timeout(KNOCK, self.knock(primary)).await, Ok(Ok(()))) {
+            self.rewinds.failed(id);
+        }
+        result.context("cannot rewind")
+    }
+
+    /// `pg_rewind` would do this itself, but its checkpoint would remove the WAL that it then needs.
+    async fn recover_from_crash(&self) -> anyhow::Result<Geometry> {
+        let control = Control::read(&self.data).await?;
+        if !control.is_shut_down() {
+            self.mode.send_replace(Mode { floor: control.limits, ..Mode::default() });
+            self.tidy(false).await?;
+            self.screen(true).await?;
+            let mut recover = self.single_user()?;
+            recover.args(["-c", "wal_keep_size=1000TB", "-c", "session_preload_libraries=", "template0"]);
+            let recovered = process::run(recover).await;
+            // The session that follows the recovery is of no use, and may fail.
+            if !Control::read(&self.data).await?.is_shut_down() {
+                recovered?;
+            }
+        }
+        Ok(control.geometry)
+    }
+
+    async fn run_pg_rewind(
+        &self,
+        id: InstanceId,
+        origin: &Origin,
+        geometry: Geometry,
+        abandoned: oneshot::Receiver<()>,
+    ) -> anyhow::Result<()> {
+        let mut command = Command::new("pg_rewind");
+        command.env("LC_ALL", "C").arg("-D").arg(&self.data);
+        command.args(["--no-ensure-shutdown", "--progress", "--source-server", &origin.conninfo]);
+        let (mut meter, mut printed) = (self.progress.reader("copying"), Printed::default());
+        let unwanted = async {
+            tokio::select! {
+                _ = abandoned => {}
+                () = self.moves(origin) => {}
+            }
+        };
+        self.rewinds.store(id, Rewind::Impossible).await?;
+        let take = |line: &str| {
+            printed.take(line);
+            meter.take(line)
+        };
+        let ran = process::run_reading(command, take, unwanted).await;
+        if ran.is_err() && !printed.has_begun {
+            self.rewinds.store(id, Rewind::Possible).await?;
+            if let Some(missing) = printed.missing_segment {
+                self.download_wal(origin, geometry, &missing).await?;
+            }
+            return ran;
+        }
+        let end = async {
+            ran?;
+            // The histories say that it has diverged, so a rewind that did nothing has not helped.
+            ensure!(printed.has_begun, "pg_rewind found nothing to rewind");
+            let end = control::consistent_at(&self.data).await?;
+            self.rewinds.store(id, Rewind::Done(end)).await.map(|()| end)
+        };
+        let end = end.await.inspect_err(|_| self.rewinds.set(id, Rewind::Impossible))?;
+        self.rewinds.set(id, Rewind::Done(end));
+        let (pod, primary) = (self.me.pod(), self.me.names().pod(origin.ordinal));
+        let fork = printed.fork.map(|fork| format!(" after {fork}")).unwrap_or_default();
+        let message = format!("{pod} had WAL{fork} that {primary} lacks, and was rewound to follow it.");
+        tracing::info!("{message}");
+        self.note_event(CorrectionKind::Rewound, &message);
+        Ok(())
+    }
+
+    /// `pg_rewind` reads back to the last checkpoint before the fork, which a later one may have removed here. The
+    /// primary keeps that WAL in this instance's slot.
+    async fn download_wal(&self, origin: &Origin, geometry: Geometry, last: &str) -> anyhow::Result<()> {
+        let primary = Remote { address: origin.address, connector: self.setup().dial.clone().into() };
+        let kept_from = origin.supply.slots.get(&self.me.ordinal).copied().unwrap_or_default();
+        let first = geometry.file_name(Timeline(0), kept_from.0 / geometry.segment);
+        let (wal, mut names) = (WalDir::of(&self.data).0, Vec::new());
+        primary.download("pg_wal/", &mut names).await?;
+        let is_needed = |name: &&str| is_segment(name) && name[8..] >= first[8..] && *name <= last;
+        for name in String::from_utf8_lossy(&names).lines().filter(is_needed) {
+            let partial = self.volume.own_file("segment.partial");
+            if !tokio::fs::try_exists(wal.join(name)).await? {
+                let mut file = tokio::fs::File::create(&partial).await?;
+                if primary.download(&format!("pg_wal/{name}"), &mut file).await? {
+                    file.sync_all().await?;
+                    tokio::fs::rename(partial, wal.join(name)).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_segment(name: &str) -> bool {
+    name.len() == 24 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// What `pg_rewind --progress` has said so far.
+#[derive(Debug, Default, PartialEq)]
+struct Printed {
+    fork: Option<String>,
+    /// It says how much it will copy just before it changes the first file.
+    has_begun: bool,
+    missing_segment: Option<String>,
+}
+
+impl Printed {
+    fn take(&mut self, line: &str) {
+        self.has_begun |= line.contains("need to copy");
+        if let Some((_, fork)) = line.split_once("servers diverged at WAL location ") {
+            self.fork = Some(fork.trim().to_owned());
+        }
+        let missing = line.split_once("/pg_wal/").and_then(|(_, rest)| rest.split_once("\": No such file"));
+        if let Some((name, _)) = missing.filter(|(name, _)| is_segment(name)) {
+            self.missing_segment = Some(name.to_owned());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::postgres::{sql::testing::TestServer, test_data::TestData};
+
+    #[tokio::test]
+    async fn pg_rewind_tells_the_wal_that_it_lacks_and_when_it_begins_to_change_files() {
+        for major in [14, 18] {
+            let old = TestServer::new(major, "wal_log_hints = on\nmin_wal_size = 2MB\nmax_wal_size = 1GB");
+            let (copy, sockets) = (TestData::empty(major), old.dir.path().to_str().unwrap());
+            copy.run(
+                "pg_basebackup",
+                &["-h", sockets, "-U", "postgres", "-D", "data", "-R", "-N", "-c", "fast"],
+            );
+            let new = TestServer::on(copy, major, "wal_log_hints = on\nwal_keep_size = 1GB");
+            // As in a cluster, a slot holds the WAL that the standby has not got.
+            let hold = "select pg_create_physical_replication_slot('standby', true); \
+                select pg_replication_slot_advance('standby', pg_current_wal_flush_lsn())";
+            old.session().await.run(hold).await.unwrap();
+            new.session().await.run("select pg_promote()").await.unwrap();
+            new.session().await.run("checkpoint").await.unwrap();
+            old.session().await.run("create table public.t (); select pg_switch_wal()").await.unwrap();
+            old.stop();
+
+            let rewind = || {
+                let source = format!("host={} user=postgres", new.dir.path().display());
+                let arguments = ["-D", "data", "-N", "--progress", "--source-server", &source];
+                let (output, mut printed) =
+                    (old.output(Command::new("pg_rewind").args(arguments), ""), Printed::default());
+                String::from_utf8_lossy(&output.stderr).lines().for_each(|line| printed.take(line));
+                (output.status.success(), printed)
+            };
+            let (wal, mut lacked) = (|server: &TestServer| server.data().join("pg_wal"), 0);
+            loop {
+                let (succeeded, printed) = rewind();
+                assert!(printed.fork.is_some() && printed.has_begun == succeeded, "{major}: {printed:?}");
+                if succeeded {
+                    break;
+                }
+                let name = printed.missing_segment.unwrap();
+                let (from, to) = (wal(&new).join(&name), wal(&old).join(&name));
+                old.run("cp", &[from.to_str().unwrap(), to.to_str().unwrap()]);
+                lacked += 1;
+            }
+            assert!(lacked > 0, "{major}: the shutdown checkpoint has removed no WAL");
+        }
+    }
+}

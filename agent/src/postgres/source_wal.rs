@@ -1,0 +1,83 @@
+//! Compares the last WAL of a standby cluster's copy with the source's, byte for byte.
+//!
+//! A source that went back on its timeline, and has written past the copy's end since, shows in nothing else. A WAL
+//! receiver would overwrite the copy's last segment before PostgreSQL noticed.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use pgkeel_common::agent::standby::Source;
+use pgkeel_protocol::{Lsn, Position};
+
+use super::{Postgres, control::Control, history::WalDir};
+use crate::process;
+
+/// A source that does not stream is asked every few seconds, and each comparison moves up to a segment.
+const VALID_FOR: Duration = Duration::from_secs(30);
+
+/// The last comparison that found no difference.
+pub struct Match {
+    address: String,
+    end: Position,
+    at: Instant,
+}
+
+impl Postgres {
+    /// False also if the source has removed that WAL, since it then sends none.
+    pub(super) async fn differs_from(&self, source: &Source, end: Position) -> anyhow::Result<bool> {
+        let mut last = self.source_match.lock().await;
+        let geometry = Control::read(&self.data).await?.geometry;
+        let (segment, length) = (end.lsn.0 / geometry.segment, end.lsn.0 % geometry.segment);
+        let is_known =
+            |it: &Match| it.address == source.address() && it.end == end && it.at.elapsed() < VALID_FOR;
+        if length == 0 || last.as_ref().is_some_and(is_known) {
+            return Ok(false);
+        }
+        let (scratch, name) = (self.dir.join("source-wal"), geometry.file_name(end.timeline, segment));
+        let _usually_absent = fs::remove_dir_all(&scratch);
+        fs::create_dir(&scratch)?;
+        // `pg_receivewal` begins after the last segment that it finds.
+        File::create(scratch.join(geometry.file_name(end.timeline, segment.saturating_sub(1))))?
+            .set_len(geometry.segment)?;
+        let mut receive = self.client("pg_receivewal", source)?;
+        receive.arg("-D").arg(&scratch).args([
+            "--no-loop",
+            "--no-sync",
+            &format!("--endpos={}", Lsn(end.lsn.0 - 1)),
+        ]);
+        let differs = match process::run(receive).await {
+            Err(error) if error.to_string().contains(&name[8..]) => Ok(false),
+            Err(error) => Err(error),
+            Ok(_) => {
+                let (ours, whole) = (WalDir::of(&self.data).0.join(&name), scratch.join(&name));
+                let theirs = if whole.exists() { whole } else { whole.with_extension("partial") };
+                Ok(tokio::task::spawn_blocking(move || differ(&ours, &theirs, length)).await??)
+            }
+        };
+        fs::remove_dir_all(&scratch)?;
+        *last = matches!(differs, Ok(false)).then(|| Match {
+            address: source.address(),
+            end,
+            at: Instant::now(),
+        });
+        differs
+    }
+}
+
+fn differ(one: &Path, other: &Path, length: u64) -> io::Result<bool> {
+    let (mut one, mut other) = (File::open(one)?, File::open(other)?);
+    let (mut ours, mut theirs) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+    for start in (0..length).step_by(ours.len()) {
+        let bytes = ours.len().min((length - start) as usize);
+        one.read_exact(&mut ours[..bytes])?;
+        other.read_exact(&mut theirs[..bytes])?;
+        if ours[..bytes] != theirs[..bytes] {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
