@@ -87,8 +87,8 @@ bench: running fixtures ## Measures release builds beside their baselines. ARGS=
 	$(LAB_CLI) exec $(PGKEEL_BINARIES)/pgkeel-bench $(ARGS)
 
 soak: ## The long runs: model, fuzz and every soak- target
-	@tests/steps model soak-release soak-upgrade soak-repeats soak-faults soak-power-cuts soak-changes soak-majors \
-		soak-load soak-install fuzz soak-oldest
+	@tests/steps model soak-release soak-upgrade soak-repeats soak-repository soak-faults soak-power-cuts soak-changes soak-majors \
+		soak-load soak-overload soak-install fuzz soak-oldest
 
 model: ## The exhaustive and the long model checks, with no lab. PGKEEL_SEED repeats the random runs
 	cargo test $(WORKSPACE) --test model -- --ignored --nocapture --test-threads 1
@@ -102,8 +102,11 @@ soak-release: running deploy runners fixtures ## Upgrades from the last release,
 	cd $(RELEASED_TREE) && CARGO_TARGET_DIR=target cargo build --locked --workspace $(SERVERS)
 	$(LAB_CLI) exec $(TARGET)/debug/pgkeel-soak release $(RELEASED_TREE) $(RELEASED_TREE)/target/$(notdir $(TARGET))/debug
 
-soak-repeats: running deploy fixtures ## The end-to-end tests that repeat another under other conditions
+soak-repeats: running deploy fixtures ## The lab's tests that repeat another, or take minutes
 	$(ON_LAB) --test e2e --test faults --run-ignored only $(ARGS)
+
+soak-repository: ## Minutes of outages and of a slow link to the repository, with no lab
+	$(NEXTEST) --test s3 --test restore --run-ignored only $(ARGS)
 
 soak-faults: running deploy runners ## Random faults of processes, networks, disks and power
 	$(LAB_CLI) exec $(TARGET)/debug/pgkeel-soak faults $(ARGS)
@@ -129,6 +132,9 @@ soak-upgrade: running deploy ## The tests of major upgrades, from 14 to 18
 
 soak-load: running deploy runners ## Ten minutes of pgbench, which must cause no election
 	$(LAB_CLI) exec $(TARGET)/debug/pgkeel-soak load $(ARGS)
+
+soak-overload: running deploy runners ## Ten minutes of CPU limits, full connections and a saturated disk, likewise
+	$(LAB_CLI) exec $(TARGET)/debug/pgkeel-soak overload $(ARGS)
 
 soak-install: tools ## Installs the plugin from the last commit, as a user would
 	$(WITH_TOOLS) root=$$(mktemp -d) && trap 'rm -rf "$$root"' EXIT && cd "$$root" && \

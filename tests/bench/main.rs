@@ -3,6 +3,7 @@
 mod backups;
 mod contender;
 mod crowd;
+mod disks;
 mod failover;
 mod fleet;
 mod instances;
@@ -27,6 +28,8 @@ enum Part {
     Crowd,
     /// The gap in commits during each fault, beside Patroni
     Failover,
+    /// Switchovers and power cuts with gigabytes on throttled disks, under pgbench, beside Patroni
+    Disks,
     /// Backups and restores, beside pgBackRest
     Backups,
     /// Upgrades
@@ -52,6 +55,8 @@ struct Options {
     crowd: crowd::Options,
     #[command(flatten, next_help_heading = "Failover")]
     failover: failover::Options,
+    #[command(flatten, next_help_heading = "Disks")]
+    disks: disks::Options,
     #[command(flatten, next_help_heading = "Backups")]
     backups: backups::Options,
 }
@@ -78,6 +83,7 @@ impl Options {
             Part::Fleet => fleet::run(&self.fleet, self.runs),
             Part::Crowd => crowd::run(&self.crowd),
             Part::Failover => failover::run(&self.failover, self.runs),
+            Part::Disks => disks::run(&self.disks, self.runs),
             Part::Backups => backups::run(&self.backups, self.runs),
             Part::Upgrade => upgrade::run(self.runs),
         }

@@ -3,19 +3,26 @@
 /// Runs each function on the same cluster in turn, which spares creating one for each. Each must leave it healthy.
 macro_rules! scenarios {
     ($cluster:ident, $($scenario:ident,)+) => {{
-        $(Box::pin($scenario(&$cluster)).await.context(stringify!($scenario))?;)+
+        let only = std::env::var("PGKEEL_TEST_SCENARIO").unwrap_or_default();
+        $(if stringify!($scenario).contains(&only) {
+            Box::pin($scenario(&$cluster)).await.context(stringify!($scenario))?;
+        })+
         Ok(())
     }};
 }
 
+mod clones;
+mod disks;
 mod durability;
 mod elections;
 mod lab;
 mod meddling;
 mod nodes;
 mod partitions;
+mod pauses;
 mod peers;
 mod planned;
+mod policies;
 mod rejoining;
 mod sizes;
 mod slots;

@@ -113,3 +113,22 @@ async fn draining_the_primarys_node_ends_for_three_instances_and_for_one(shop: &
     kubectl(&["uncordon", &node]).await?;
     tokio::try_join!(shop.recovers(ledger), solo.recovers(solo_ledger)).map(drop)
 }
+
+#[test]
+#[ignore = "runs alone"]
+fn alone_a_standby_on_a_dead_node_leaves_the_replica_service_before_kubernetes_notices() {
+    Test::new("dead-standby").node_faults().restarts(1).run(async |t| {
+        let shop = t.cluster("shop").spread(3).on_disk().create().await?;
+        let standby = shop.healthy().await?.standbys.remove(0);
+        shop.in_replica_service(&standby, true).await?;
+        lab(&["powercut", &shop.node_of(&standby).await?]).await?;
+        shop.in_replica_service(&standby, false).await?;
+        let pod = t.get(Kind::POD, &standby).await?;
+        assert!(
+            items(&pod["status"]["conditions"])
+                .iter()
+                .any(|it| it["type"] == "Ready" && it["status"] == "True")
+        );
+        Ok(())
+    });
+}

@@ -82,3 +82,34 @@ fn when_two_instances_lose_each_other_only_one_goes_on() {
         shop.recovers(ledger).await.map(drop)
     });
 }
+
+#[test]
+fn a_primary_that_its_standbys_still_hear_is_replaced_if_others_cannot_reach_it() {
+    Test::new("one-way").elections(2).run(async |t| {
+        let shop = t.cluster("shop").spread(3).create().await?;
+        scenarios!(shop, it_alone_has_lost_the_api_server, nobody_can_connect_to_it,)
+    });
+}
+
+async fn it_alone_has_lost_the_api_server(shop: &Cluster) -> Result<()> {
+    let (before, ledger) = shop.healthy_under_ledger().await?;
+    let (id, network) =
+        (shop.report(&before.primary).await?.id, shop.container(&before.primary).await?.network()?);
+    network.block_port(443).await?;
+    assert_ne!(shop.successor(before.term).await?, before.primary);
+    ledger.verify().await?;
+    network.heal().await?;
+    shop.recovers(ledger).await?;
+    assert_eq!(shop.report(&before.primary).await?.id, id, "it did not stop cleanly");
+    Ok(())
+}
+
+async fn nobody_can_connect_to_it(shop: &Cluster) -> Result<()> {
+    let (before, ledger) = shop.healthy_under_ledger().await?;
+    let network = shop.container(&before.primary).await?.network()?;
+    network.block_ingress().await?;
+    assert_ne!(shop.successor(before.term).await?, before.primary);
+    ledger.verify().await?;
+    network.heal().await?;
+    shop.recovers(ledger).await.map(drop)
+}

@@ -5,7 +5,9 @@ use pgkeel_tests::{ledger::Ledger, outage::Outage, prelude::*};
 #[test]
 fn a_primary_that_diverged_under_heavy_writes_is_rewound_after_several_checkpoints() {
     Test::new("diverged").elections(2).restarts(1).run(async |t| {
-        let (shop, before, ledger) = t.cluster("shop").spread(3).under_ledger().await?;
+        // Crash recovery needs a name for the uid, and this one has none.
+        let nameless = json!({"pod": {"securityContext": {"runAsUser": 1_000_620_000}}});
+        let (shop, before, ledger) = t.cluster("shop").spread(3).spec(nameless).under_ledger().await?;
         let app = shop.app().await?;
         app.query("create table bulk (id serial primary key, body text); create table unsent (id int)")
             .await?;
@@ -50,6 +52,7 @@ fn a_primary_that_diverged_under_heavy_writes_is_rewound_after_several_checkpoin
         assert!(after.standbys.contains(&before.primary));
         assert_eq!(identity().await?, original, "it was cloned");
         assert_ne!(shop.report(&before.primary).await?.id, id, "it had not diverged");
+        shop.event("Rewound", &[&before.primary, &after.primary]).await?;
         let returned = shop.direct("app", &before.primary).await?;
         assert_eq!(returned.value("select count(*) from unsent").await?, "0");
         assert_eq!(
@@ -75,15 +78,7 @@ fn a_standby_whose_wal_is_gone_is_named_leaves_the_replica_service_and_is_rebuil
         let (standby, admin) = (&before.standbys[0], shop.superuser().await?);
         let id = shop.report(standby).await?.id;
         let network = shop.container(standby).await?.network()?;
-        let in_service = async |wanted: bool| {
-            let slices = t.list(Kind::ENDPOINT_SLICE, "kubernetes.io/service-name=shop-replica").await?;
-            let mut endpoints = slices.iter().flat_map(|slice| items(&slice["endpoints"]));
-            let found =
-                endpoints.any(|at| at["targetRef"]["name"] == **standby && at["conditions"]["ready"] == true);
-            ensure!(found == wanted, "{slices:?}");
-            Ok(())
-        };
-        eventually("the replica Service has it", async || in_service(true).await).await?;
+        shop.in_replica_service(standby, true).await?;
 
         network.block_replication().await?;
         let needed = admin.value("select pg_walfile_name(pg_current_wal_lsn())").await?;
@@ -98,11 +93,11 @@ fn a_standby_whose_wal_is_gone_is_named_leaves_the_replica_service_and_is_rebuil
         })
         .await?;
         shop.blames("Ready", &[standby]).await?;
-        eventually("it has left the replica Service", async || in_service(false).await).await?;
+        shop.in_replica_service(standby, false).await?;
 
         network.heal().await?;
         assert_eq!(shop.recovers(ledger).await?.term, before.term);
         assert_ne!(shop.report(standby).await?.id, id, "it was not rebuilt");
-        eventually("it is back in the replica Service", async || in_service(true).await).await
+        shop.in_replica_service(standby, true).await
     });
 }

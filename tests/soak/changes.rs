@@ -16,6 +16,7 @@ use crate::{
     edits::{self, Edit},
     inject::{Timeline, carry_out},
     plan::Plan,
+    rounds::Size,
 };
 
 const CLUSTERS: [&str; 3] = ["ash", "birch", "cedar"];
@@ -37,7 +38,7 @@ pub async fn run(t: &Namespace, seed: u64, count: usize, timeline: &Timeline) ->
 
         let (edited, struck, killed) = tokio::join!(
             join_all(subjects.iter_mut().zip(edits).map(|(subject, edits)| edit(subject, edits, timeline))),
-            join_all(steps.into_iter().map(|step| carry_out(step, &clusters, timeline))),
+            join_all(steps.into_iter().map(|step| carry_out(step, &clusters, Size::default(), timeline))),
             kill_operator(operator_dies, timeline),
         );
         edited.into_iter().collect::<Result<()>>()?;

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     plan::{Fault, PodFault, Step, Victim},
-    rounds::ON_EXT4,
+    rounds::{ON_EXT4, Size},
 };
 
 /// A fault that cannot be caused by then, as during an outage of the API server, is left out.
@@ -51,7 +51,7 @@ enum Cure {
 }
 
 /// Returns whether the fault happened. It may not: its victim can be down already.
-pub async fn carry_out(step: Step, clusters: &[Cluster], timeline: &Timeline) -> Result<bool> {
+pub async fn carry_out(step: Step, clusters: &[Cluster], size: Size, timeline: &Timeline) -> Result<bool> {
     sleep(step.start).await;
     let (what, cure) = match begin(step.fault, clusters).await {
         Ok(begun) => begun,
@@ -65,7 +65,7 @@ pub async fn carry_out(step: Step, clusters: &[Cluster], timeline: &Timeline) ->
     let began = Instant::now();
     if !matches!(cure, Cure::None) {
         sleep(step.length).await;
-        cure.apply().await.with_context(|| format!("cannot end {what}"))?;
+        cure.apply(size).await.with_context(|| format!("cannot end {what}"))?;
         timeline.note(format_args!("{what} ends after {:.1?}", began.elapsed()));
     }
     Ok(true)
@@ -135,6 +135,10 @@ async fn strike(fault: PodFault, cluster: &Cluster, pod: &str, others: &[String]
             let network = container.network()?;
             network.isolate().await.map(|()| Cure::Reconnect(network))
         }
+        PodFault::BlockIngress => {
+            let network = container.network()?;
+            network.block_ingress().await.map(|()| Cure::Reconnect(network))
+        }
         PodFault::BlockReplication => {
             let network = container.network()?;
             network.block_replication().await.map(|()| Cure::Reconnect(network))
@@ -155,14 +159,16 @@ async fn strike(fault: PodFault, cluster: &Cluster, pod: &str, others: &[String]
 }
 
 impl Cure {
-    async fn apply(self) -> Result<()> {
+    async fn apply(self, size: Size) -> Result<()> {
         match self {
             Self::None => Ok(()),
             Self::Thaw(container) => container.signal_all(Signal::CONT),
             Self::Reconnect(network) => network.heal().await,
             Self::Release(outage) => outage.end().await,
             Self::Lab(verb, host) => lab(&[verb, host]).await.map(drop),
-            Self::Free(disk) => Ok(tokio::task::spawn_blocking(|| drop(disk)).await?),
+            Self::Free(disk) => {
+                Ok(tokio::task::spawn_blocking(move || drop(disk.leaving_limit(size.disk_rate))).await?)
+            }
             Self::PowerCycle(node) => {
                 lab(&["powercut", &node]).await?;
                 lab(&["start", &node]).await.map(drop)

@@ -1,11 +1,13 @@
 //! The long runs of `make soak`.
 
+mod availability;
 mod changes;
 mod dice;
 mod edited;
 mod edits;
 mod inject;
 mod load;
+mod overload;
 mod plan;
 mod power_cuts;
 mod release;
@@ -27,8 +29,10 @@ enum Run {
         #[arg(long)]
         seed: Option<u64>,
         /// The least number of faults to cause
-        #[arg(long, default_value_t = 200)]
+        #[arg(long, default_value_t = 500)]
         count: usize,
+        #[command(flatten)]
+        size: rounds::Size,
     },
     /// Random edits and faults under a writer. Each cluster must converge, be quiet, and lose nothing.
     Changes {
@@ -49,6 +53,11 @@ enum Run {
     },
     /// From the last release to today's build. Nothing may restart unasked, and nothing may be lost.
     Release(release::Released),
+    /// Too little CPU, too few connections and too slow a disk. They may cause no failover.
+    Overload {
+        #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..))]
+        seconds: u64,
+    },
     /// pgbench that saturates the machine. It may cause no failover.
     Load {
         #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..))]
@@ -59,7 +68,15 @@ enum Run {
 fn main() -> Result<()> {
     let any = || Test::new("soak").any_disruption().node_faults();
     match Run::parse() {
-        Run::Faults { seed, count } => seeded("faults", any(), seed, count, rounds::run),
+        Run::Faults { seed, count, size } => {
+            let run = async |t: &Namespace, seed, count, timeline: &Timeline| {
+                rounds::run(t, seed, count, size, timeline).await
+            };
+            seeded("faults", any().clones(0), seed, count, run)
+        }
+        Run::Overload { seconds } => Test::new("overload")
+            .node_faults()
+            .try_run(async |t| overload::run(t, Duration::from_secs(seconds)).await),
         Run::Changes { seed, count } => seeded("changes", any(), seed, count, changes::run),
         Run::PowerCuts { seed, count } => seeded("power-cuts", any().clones(0), seed, count, power_cuts::run),
         // Two failovers, a switchover, and the primaries that four restarts stop. A released agent keeps no rewind.

@@ -16,6 +16,7 @@ pub enum PodFault {
     Isolate,
     BlockAllPeers,
     BlockOnePeer,
+    BlockIngress,
     BlockReplication,
     DeletePod,
     Switchover,
@@ -23,7 +24,7 @@ pub enum PodFault {
     ThrottleDisk,
 }
 
-const POD_FAULTS: [PodFault; 13] = {
+const POD_FAULTS: [PodFault; 14] = {
     use PodFault::*;
     [
         KillPostgres,
@@ -34,6 +35,7 @@ const POD_FAULTS: [PodFault; 13] = {
         Isolate,
         BlockAllPeers,
         BlockOnePeer,
+        BlockIngress,
         BlockReplication,
         DeletePod,
         Switchover,

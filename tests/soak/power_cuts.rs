@@ -12,11 +12,13 @@ use tokio::time::sleep;
 use crate::{
     dice::Dice,
     inject::Timeline,
-    rounds::{CLUSTERS, Subject},
+    rounds::{CLUSTERS, Size, Subject},
 };
 
 pub async fn run(t: &Namespace, seed: u64, count: usize, timeline: &Timeline) -> Result<()> {
-    let mut subjects = try_join_all(CLUSTERS[..3].iter().map(|&cluster| Subject::create(t, cluster))).await?;
+    let mut subjects =
+        try_join_all(CLUSTERS[..3].iter().map(|&cluster| Subject::create(t, cluster, Size::default())))
+            .await?;
     let (mut dice, started) = (Dice(seed), Instant::now());
     for cut in 1..=count {
         try_join_all(subjects.iter_mut().map(Subject::begin_round)).await?;

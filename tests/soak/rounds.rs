@@ -1,11 +1,13 @@
 //! Rounds of random faults on several clusters at once, each followed by the checks.
 
-use std::time::Instant;
+use std::{convert::Infallible, time::Instant};
 
 use futures::future::{join_all, try_join_all};
-use pgkeel_tests::{ledger::Ledger, prelude::*};
+use pgkeel_tests::{consumer::Consumer, ledger::Ledger, prelude::*};
+use tokio::time::sleep;
 
 use crate::{
+    availability,
     inject::{Timeline, carry_out},
     plan::Plan,
 };
@@ -18,22 +20,52 @@ pub const CLUSTERS: [(&str, u32, &str); 4] = [
     ("five", 5, "Preferred"),
 ];
 
+const SLOT: &str = "feed";
+
 /// The one whose disks can turn read-only. The others are on XFS.
 pub const ON_EXT4: &str = "three";
 
+/// The default is an empty database on a disk with no limit.
+#[derive(Clone, Copy, Default, clap::Args)]
+pub struct Size {
+    /// The data in each cluster. With the default limit, a clone takes a minute
+    #[arg(long, default_value_t = 1200)]
+    pub megabytes: u64,
+    /// The limit of each disk, in bytes a second
+    #[arg(long, default_value_t = 20_000_000)]
+    pub disk_rate: u64,
+}
+
 pub struct Subject {
     pub cluster: Cluster,
+    consumer: Consumer,
     /// Two through the Service, and then each round's writer to the primary of its start.
     writers: Vec<Ledger>,
 }
 
 impl Subject {
-    pub async fn create(t: &Namespace, (name, replicas, durability): (&str, u32, &str)) -> Result<Self> {
+    pub async fn create(
+        t: &Namespace,
+        (name, replicas, durability): (&str, u32, &str),
+        size: Size,
+    ) -> Result<Self> {
         let class = if name == ON_EXT4 { "disk-ext4" } else { "disk" };
-        let spec = json!({"durability": durability, "storage": {"storageClassName": class}});
-        let builder = t.cluster(name).replicas(replicas).spec(spec);
-        let (cluster, _, ledger) = builder.under_ledger().await?;
-        Ok(Self { writers: vec![ledger, Ledger::join(cluster.app().await?)], cluster })
+        let spec = json!({"durability": durability,
+            "storage": {"storageClassName": class, "size": format!("{}Mi", 1024 + 3 * size.megabytes)},
+            "parameters": {"wal_level": "logical", "max_wal_size": "128MB"}});
+        let cluster = t.cluster(name).replicas(replicas).spec(spec).create().await?;
+        cluster.healthy().await?;
+        if size.megabytes > 0 {
+            cluster.app().await?.fill(size.megabytes).await?;
+        }
+        cluster.healthy().await?;
+        cluster.create_slot(SLOT).await?;
+        cluster.protects(&[SLOT]).await?;
+        for pod in cluster.uids().await?.keys() {
+            drop(cluster.disk(pod).await?.leaving_limit(size.disk_rate));
+        }
+        let (consumer, ledger) = (Consumer::start(&cluster, SLOT).await?, cluster.ledger().await?);
+        Ok(Self { writers: vec![ledger, Ledger::join(cluster.app().await?)], consumer, cluster })
     }
 
     /// Adds a writer that stays with today's primary, on its side of any cut, whoever leads later.
@@ -56,7 +88,8 @@ impl Subject {
             .await?
             .whole()
             .context("the writer to the old primary")?;
-        try_join_all(self.writers[..2].iter().map(Ledger::verify)).await.map(drop)
+        try_join_all(self.writers[..2].iter().map(Ledger::verify)).await?;
+        self.cluster.protects(&[SLOT]).await
     }
 
     pub async fn finish(&self) -> Result<()> {
@@ -66,33 +99,56 @@ impl Subject {
         for writer in &self.writers {
             commits += writer.tally_at(&app).await?.whole()?.acknowledged;
         }
+        self.consumer.has_every_row().await?;
+        for pod in self.cluster.uids().await?.keys() {
+            drop(self.cluster.disk(pod).await?);
+        }
         self.cluster.amcheck(&roles).await?;
         let (name, term) = (&self.cluster.name, roles.term);
         println!(
-            "{name}: term {term}, {commits} commits acknowledged, none lost, equal rows, pg_amcheck clean"
+            "{name}: term {term}, {commits} commits acknowledged, none lost or missed by the consumer, equal rows, pg_amcheck clean"
         );
         Ok(())
     }
 }
 
-pub async fn run(t: &Namespace, seed: u64, count: usize, timeline: &Timeline) -> Result<()> {
-    let mut subjects = try_join_all(CLUSTERS.map(|cluster| Subject::create(t, cluster))).await?;
+pub async fn run(t: &Namespace, seed: u64, count: usize, size: Size, timeline: &Timeline) -> Result<()> {
+    let mut subjects = Vec::new();
+    // One at a time, since loading them all at once would starve the agents.
+    for cluster in CLUSTERS {
+        subjects.push(Subject::create(t, cluster, size).await?);
+    }
     let (mut plan, mut caused, started) = (Plan::new(seed, subjects.len()), 0, Instant::now());
     while caused < count {
         try_join_all(subjects.iter_mut().map(Subject::begin_round)).await?;
-        let clusters: Vec<_> = subjects.iter().map(|subject| subject.cluster.clone()).collect();
-        // Every fault gets to its end, even if another could not be ended.
-        for happened in
-            join_all(plan.next_round().into_iter().map(|step| carry_out(step, &clusters, timeline))).await
-        {
-            caused += usize::from(happened?);
+        tokio::select! {
+            happened = round(&subjects, &mut plan, size, timeline) => caused += happened?,
+            Err(error) = watch_status(&subjects) => return Err(error),
         }
-        let ended = Instant::now();
-        try_join_all(subjects.iter().map(async |subject| {
-            subject.end_round(timeline).await.with_context(|| format!("cluster {}", subject.cluster.name))
-        }))
-        .await?;
-        println!("{:>5.0?}  {caused} faults; all healed after {:.1?}", started.elapsed(), ended.elapsed());
+        println!("{:>5.0?}  {caused} faults", started.elapsed());
     }
     try_join_all(subjects.iter().map(Subject::finish)).await.map(drop)
+}
+
+/// Returns how many faults happened.
+async fn round(subjects: &[Subject], plan: &mut Plan, size: Size, timeline: &Timeline) -> Result<usize> {
+    let clusters: Vec<_> = subjects.iter().map(|subject| subject.cluster.clone()).collect();
+    // Every fault gets to its end, even if another could not be ended.
+    let steps = plan.next_round().into_iter().map(|step| carry_out(step, &clusters, size, timeline));
+    let happened = join_all(steps).await.into_iter().collect::<Result<Vec<_>>>()?;
+    try_join_all(subjects.iter().map(async |subject| {
+        subject.end_round(timeline).await.with_context(|| format!("cluster {}", subject.cluster.name))
+    }))
+    .await?;
+    Ok(happened.into_iter().filter(|happened| *happened).count())
+}
+
+async fn watch_status(subjects: &[Subject]) -> Result<Infallible> {
+    let mut claims: Vec<_> = subjects.iter().map(|_| availability::Claim::default()).collect();
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        for (subject, claim) in subjects.iter().zip(&mut claims) {
+            claim.check(&subject.cluster, &subject.writers).await?;
+        }
+    }
 }

@@ -59,7 +59,9 @@ impl Audit {
 fn write_in(namespace: &str, entry: &Value) -> Option<Write> {
     let (verb, object) = (text(&entry["verb"]), &entry["objectRef"]);
     // A `LocalOperator` renews its Lease in the test's namespace.
-    let is_write = !["get", "list", "watch"].contains(&verb) && object["resource"] != "leases";
+    let is_write = !["get", "list", "watch"].contains(&verb)
+        && object["resource"] != "leases"
+        && !text(&entry["requestURI"]).contains("dryRun=All");
     (object["namespace"] == namespace && is_write).then(|| Write {
         user: text(&entry["user"]["username"]).to_owned(),
         verb: verb.to_owned(),

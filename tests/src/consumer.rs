@@ -15,6 +15,7 @@ use crate::{
     command::command,
     lab::lab,
     namespace::items,
+    process::{Process, Signal},
     settings::settings,
     sql::{Endpoint, Route},
     wait::eventually,
@@ -24,7 +25,7 @@ pub struct Consumer {
     endpoint: Endpoint,
     /// The ledger's rows that it has received, as `writer number`.
     received: watch::Receiver<HashSet<String>>,
-    _process: Child,
+    process: Child,
 }
 
 impl Cluster {
@@ -96,7 +97,11 @@ impl Consumer {
                 }
             }
         });
-        Ok(Self { endpoint, received, _process: process })
+        Ok(Self { endpoint, received, process })
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Process::with_id(self.process.id().context("the consumer has ended")?)?.signal(signal)
     }
 
     /// Waits until it has received every row that the ledger's table has now. The slot must be older than those.

@@ -14,12 +14,22 @@ use crate::{
 /// Dropping it thaws the disk and lifts its limit. A process that waits for a frozen disk cannot be killed.
 pub struct Disk {
     volume: String,
+    /// The limit that is left when this is dropped.
+    lasting_limit: u64,
 }
 
 impl Disk {
     pub async fn of(namespace: &Namespace, claim: &str) -> Result<Self> {
         let volume = namespace.get(Kind::CLAIM, claim).await?["spec"]["volumeName"].take();
-        Ok(Self { volume: volume.as_str().with_context(|| format!("{claim} is not bound"))?.to_owned() })
+        let volume = volume.as_str().with_context(|| format!("{claim} is not bound"))?.to_owned();
+        Ok(Self { volume, lasting_limit: 0 })
+    }
+
+    /// Dropping it then sets this limit, and does not lift it.
+    #[must_use]
+    pub fn leaving_limit(mut self, bytes_per_second: u64) -> Self {
+        self.lasting_limit = bytes_per_second;
+        self
     }
 
     /// Every write hangs.
@@ -45,7 +55,9 @@ impl Disk {
 impl Drop for Disk {
     fn drop(&mut self) {
         let Ok(lab) = settings().and_then(|settings| settings.lab()) else { return };
-        for args in [&["thaw", &self.volume][..], &["throttle", &self.volume, "0"]] {
+        for args in
+            [&["thaw", &self.volume][..], &["throttle", &self.volume, &self.lasting_limit.to_string()]]
+        {
             let _fails_if_there_is_nothing_to_undo = Command::new(lab).arg("disk").args(args).output();
         }
     }

@@ -163,6 +163,16 @@ impl Cluster {
         Ok(text(&self.namespace.post(Kind::OPERATION, &operation).await?["metadata"]["name"]).to_owned())
     }
 
+    /// The action that rebuilds an instance's present copy.
+    pub async fn rebuild_of(&self, pod: &str) -> Result<Value> {
+        let status = self.status().await?;
+        let instance = items(&status["instances"]).iter().find(|instance| instance["name"] == pod);
+        let id = instance.and_then(|instance| instance["id"].as_str());
+        Ok(
+            json!({"rebuild": {"instance": pod, "id": id.with_context(|| format!("{pod} has no id in {status}"))?}}),
+        )
+    }
+
     /// Waits until an operation has ended. The condition holds if it is `Complete`, and not if `Failed`.
     pub async fn outcome(&self, operation: &str) -> Result<Condition> {
         eventually(&format!("{operation} has ended"), async || {

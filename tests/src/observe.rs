@@ -65,6 +65,35 @@ impl Cluster {
         Ok(matching.map(|event| text(&event["message"]).to_owned()).collect())
     }
 
+    /// Waits for an Event with this reason whose message has all these words, and returns the message.
+    pub async fn event(&self, reason: &str, words: &[&str]) -> Result<String> {
+        eventually(&format!("an Event {reason} says {words:?}"), async || {
+            let all = self.events(reason).await?;
+            let found = all.iter().rfind(|message| words.iter().all(|word| message.contains(word)));
+            found.cloned().with_context(|| format!("{all:?}"))
+        })
+        .await
+    }
+
+    /// Waits until the replica Service leads to this pod, or does not.
+    pub async fn in_replica_service(&self, pod: &str, wanted: bool) -> Result<()> {
+        eventually(&format!("it is {wanted} that the replica Service leads to {pod}"), async || {
+            let selector = format!("kubernetes.io/service-name={}-replica", self.name);
+            let slices = self.namespace.list(Kind::ENDPOINT_SLICE, &selector).await?;
+            let mut endpoints = slices.iter().flat_map(|slice| items(&slice["endpoints"]));
+            let found =
+                endpoints.any(|at| at["targetRef"]["name"] == pod && at["conditions"]["ready"] == true);
+            ensure!(found == wanted, "{slices:?}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// The log of an instance's database container.
+    pub async fn log(&self, pod: &str) -> Result<String> {
+        self.namespace.kubectl(&["logs", pod, "--container", "postgres"]).await
+    }
+
     /// Edits the spec, and returns at the first `Ready` of the new generation, however brief that is.
     pub async fn edit_and_wait(&self, spec: Value) -> Result<()> {
         self.edit(spec).await?;

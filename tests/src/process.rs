@@ -210,6 +210,12 @@ impl Network {
         self.drop_packets(&format!("tcp sport {port}"), &format!("tcp dport {port}")).await
     }
 
+    /// Drops the connections that others make to this pod, but for the kubelet's probes. Its own still work.
+    pub async fn block_ingress(&self) -> Result<()> {
+        self.drop_packets("iifname eth0 tcp dport { 5432, 8009 }", "oifname eth0 tcp sport { 5432, 8009 }")
+            .await
+    }
+
     /// Drops everything, as if the pod's node were cut off.
     pub async fn isolate(&self) -> Result<()> {
         self.drop_packets("iifname eth0", "oifname eth0").await

@@ -2,11 +2,10 @@
 
 mod patroni;
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::collections::BTreeMap;
 
 use clap::ValueEnum;
 use pgkeel_common::agent::ElectionSummary;
-use pgkeel_platform::pki::{Identity, Leaf, Usage};
 use pgkeel_protocol::Term;
 use pgkeel_tests::prelude::*;
 
@@ -52,20 +51,6 @@ pub struct Layout {
     pub term: Option<Term>,
 }
 
-/// A new authority's certificate, and a server that it vouches for, with the kind of key that pgkeel uses.
-pub fn certificate(dns_name: &str) -> Result<(String, Identity)> {
-    let (now, lifetime) = (SystemTime::now(), Duration::from_secs(24 * 3600));
-    let authority = Identity::new_authority("benchmark", now, lifetime)?;
-    let leaf = Leaf {
-        common_name: dns_name.into(),
-        dns_names: vec![dns_name.into()],
-        usage: Usage::Server,
-        lifetime,
-    };
-    let server = authority.issue(&leaf, now)?;
-    Ok((authority.certificate, server))
-}
-
 impl Contender {
     /// Returns when `kubectl apply` does.
     pub async fn create(system: System, t: &Namespace) -> Result<Self> {
@@ -79,6 +64,22 @@ impl Contender {
             }
         };
         Ok(Self { system, namespace: t.clone(), cluster })
+    }
+
+    /// On the class `disk`, with these settings of PostgreSQL. Patroni has its fastest timers.
+    pub async fn on_disk(system: System, t: &Namespace, size: &str, parameters: &Value) -> Result<Self> {
+        let spec = json!({"storage": {"size": size}, "parameters": parameters});
+        let cluster = match system {
+            System::Pgkeel => {
+                Handle::Pgkeel(t.cluster("pgkeel").spread(3).on_disk().spec(spec).create().await?)
+            }
+            _ => Handle::Patroni(Patroni::on_disk(t, size, parameters).await?),
+        };
+        Ok(Self { system, namespace: t.clone(), cluster })
+    }
+
+    pub fn pgkeel(&self) -> Option<&Cluster> {
+        if let Handle::Pgkeel(cluster) = &self.cluster { Some(cluster) } else { None }
     }
 
     /// Patroni with its default timers, and these settings of PostgreSQL.

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use pgkeel_tests::{cluster::service_route, prelude::*};
+use pgkeel_tests::{certificate::certificate, cluster::service_route, prelude::*};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
     time::timeout,
 };
 
-use super::{Layout, certificate};
+use super::Layout;
 
 const PASSWORD: &str = "benchmark";
+/// A storage class and a size.
+const IN_MEMORY: (&str, &str) = ("standard", "2Gi");
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Timers {
@@ -37,7 +39,12 @@ pub struct Patroni {
 
 impl Patroni {
     pub async fn create(t: &Namespace, name: &'static str, timers: Timers) -> Result<Self> {
-        Self::apply(t, name, timers, json!({}), json!({})).await
+        Self::apply(t, name, timers, json!({}), json!({}), IN_MEMORY).await
+    }
+
+    /// With its fastest timers. It leaves logical slots alone, which spares it any work for them.
+    pub async fn on_disk(t: &Namespace, size: &str, parameters: &Value) -> Result<Self> {
+        Self::apply(t, "patroni-best", Timers::Best, parameters.clone(), json!({}), ("disk", size)).await
     }
 
     /// Its standbys then use TLS too, as libpq prefers it.
@@ -51,7 +58,7 @@ impl Patroni {
         let tls = json!({"ssl": "on", "ssl_cert_file": "/config/tls.crt", "ssl_key_file": "/config/tls.key"});
         json_patch::merge(&mut parameters, &tls);
         let files = json!({"tls.crt": identity.certificate, "tls.key": identity.key});
-        Self::apply(t, name, Timers::Default, parameters, files).await
+        Self::apply(t, name, Timers::Default, parameters, files, IN_MEMORY).await
     }
 
     async fn apply(
@@ -60,8 +67,9 @@ impl Patroni {
         timers: Timers,
         parameters: Value,
         mut files: Value,
+        (class, size): (&str, &str),
     ) -> Result<Self> {
-        let mut dcs = json!({"synchronous_mode": "quorum",
+        let mut dcs = json!({"synchronous_mode": "quorum", "ignore_slots": [{"type": "logical"}],
             "postgresql": {"use_pg_rewind": true, "parameters": parameters}});
         let mut service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name},
             "spec": {"ports": [{"name": "postgresql", "port": 5432}]}});
@@ -89,6 +97,8 @@ impl Patroni {
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": files});
         let rest = include_str!("patroni.yaml")
             .replace("CLUSTER", name)
+            .replace("CLASS", class)
+            .replace("SIZE", size)
             .replace("REST_PORT", &rest_port.to_string());
         // In one command, as pgkeel's cluster is, because the start is timed.
         t.apply(format!("---\n{secret}\n---\n{service}\n---\n{rest}")).await?;

@@ -1,4 +1,4 @@
-# The benchmark puts a name in place of CLUSTER, and a number in place of REST_PORT.
+# The benchmark fills in CLUSTER, CLASS, SIZE and REST_PORT.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: CLUSTER}
@@ -26,7 +26,7 @@ spec:
   selector: {matchLabels: {cluster-name: CLUSTER}}
   volumeClaimTemplates:
     - metadata: {name: data}
-      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 2Gi}}}
+      spec: {accessModes: [ReadWriteOnce], storageClassName: CLASS, resources: {requests: {storage: SIZE}}}
   template:
     metadata: {labels: {application: patroni, cluster-name: CLUSTER}}
     spec:

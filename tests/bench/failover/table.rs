@@ -69,9 +69,13 @@ impl Table {
     fn phases(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "\nThe phases of pgkeel's elections. The rest is stopping, routing and the client's reconnection.\n"
+            "\nThe phases of pgkeel's elections. The rest is routing and the client's reconnection.\n"
         )?;
-        header(f, ["Fault", "Detect", "Elect", "Promote", "Rest", "Second longest gap"].into_iter())?;
+        header(
+            f,
+            ["Fault", "Stop or detect", "Elect", "Promote, and get a standby", "Rest", "Second longest gap"]
+                .into_iter(),
+        )?;
         for (fault, samples) in &self.rows {
             let phases: Vec<_> = samples.iter().filter_map(phases).collect();
             if !phases.is_empty() {
@@ -93,8 +97,12 @@ impl fmt::Display for Table {
 
 fn phases(sample: &Sample) -> Option<[f64; 5]> {
     let (election, _) = sample.election.as_ref()?;
-    let [detect, elect, promote] = [election.detect_millis, election.elect_millis, election.promote_millis]
-        .map(|millis| millis as f64 / 1000.0);
+    let [detect, elect, promote] = [
+        election.detect_millis + election.stop_millis.unwrap_or(0),
+        election.elect_millis,
+        election.promote_millis + election.standby_millis.unwrap_or(0),
+    ]
+    .map(|millis| millis as f64 / 1000.0);
     let rest = sample.gaps.longest.as_secs_f64() - detect - elect - promote;
     Some([detect, elect, promote, rest, sample.gaps.second.as_secs_f64()])
 }

@@ -1,32 +1,13 @@
 //! pgbench through each system's Service, over TLS, from the lab's client host.
 
-use pgkeel_tests::{command::command, lab::lab, prelude::*, sql::Route};
+use pgkeel_tests::prelude::*;
 
 use super::twins::Twins;
 use crate::markdown::{Rows, Spread};
 
-struct Pgbench {
-    program: String,
-    endpoint: Endpoint,
-}
-
-impl Pgbench {
-    async fn call(&self, args: &[&str]) -> Result<String> {
-        let Endpoint { route: Route::Direct(address), user, password, database, .. } = &self.endpoint else {
-            bail!("pgbench needs the lab's network");
-        };
-        let mut pgbench = command(&self.program, args)?;
-        pgbench.env("PGHOST", address.ip().to_string()).env("PGPORT", address.port().to_string());
-        pgbench.env("PGUSER", user).env("PGPASSWORD", password).env("PGDATABASE", database);
-        let output = pgbench.env("PGSSLMODE", "require").output().await?;
-        ensure!(output.status.success(), "pgbench failed: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-    }
-
-    async fn rate(&self, seconds: u64) -> Result<f64> {
-        let time = format!("--time={seconds}");
-        rate_in(&self.call(&["--client=8", "--jobs=2", "--protocol=prepared", &time]).await?)
-    }
+async fn rate(endpoint: &Endpoint, seconds: u64) -> Result<f64> {
+    let time = format!("--time={seconds}");
+    rate_in(&endpoint.pgbench(&["--client=8", "--jobs=2", "--protocol=prepared", &time]).await?)
 }
 
 /// The transactions a second in pgbench's report.
@@ -36,14 +17,13 @@ pub fn rate_in(report: &str) -> Result<f64> {
 }
 
 pub async fn measure(twins: &Twins, seconds: u64, runs: u32) -> Result<()> {
-    let folder = lab(&["pgbin", "17"]).await?;
     let mut clients = Vec::new();
     for contender in &twins.0 {
-        let client = Pgbench { program: format!("{folder}/pgbench"), endpoint: contender.superuser().await? };
-        client.call(&["--initialize", "--quiet", "--scale=10"]).await?;
-        client.endpoint.query("checkpoint").await?;
+        let client = contender.superuser().await?;
+        client.pgbench(&["--initialize", "--quiet", "--scale=10"]).await?;
+        client.query("checkpoint").await?;
         // Warms the buffers.
-        client.rate(seconds).await?;
+        rate(&client, seconds).await?;
         clients.push(client);
     }
     println!();
@@ -52,7 +32,7 @@ pub async fn measure(twins: &Twins, seconds: u64, runs: u32) -> Result<()> {
         let mut pair = [0.0; 2];
         // Each goes first in turn, since the second meets what the first left to do.
         for at in if run.is_multiple_of(2) { [0, 1] } else { [1, 0] } {
-            pair[at] = clients[at].rate(seconds).await?;
+            pair[at] = rate(&clients[at], seconds).await?;
             println!("{}: {:.0} transactions a second", twins.0[at].system.title(), pair[at]);
         }
         pairs.push(pair);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::{net::TcpListener, sync::watch};
 
 use super::{review, server};
-use crate::contender::certificate;
+use pgkeel_tests::certificate::certificate;
 
 /// The one line that the server prints, once it listens.
 #[derive(Deserialize, Serialize)]

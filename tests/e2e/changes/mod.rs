@@ -19,9 +19,9 @@ const QUIET: Duration = Duration::from_secs(30);
 async fn everywhere(cluster: &Cluster, sql: &str) -> Result<Vec<String>> {
     let mut answers = Vec::new();
     for pod in cluster.uids().await?.keys() {
-        answers.push(
-            cluster.direct("superuser", pod).await?.value(sql).await.with_context(|| format!("on {pod}"))?,
-        );
+        // One that has just started streams before it admits clients.
+        let session = async || cluster.direct("superuser", pod).await?.connect().await?.admitted().await;
+        answers.push(eventually(&format!("{pod} admits clients"), session).await?.value(sql).await?);
     }
     Ok(answers)
 }

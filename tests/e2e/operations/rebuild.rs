@@ -2,31 +2,22 @@
 
 use super::*;
 
-async fn rebuild_of(shop: &Cluster, pod: &str) -> Result<Value> {
-    let status = shop.status().await?;
-    let instance = items(&status["instances"]).iter().find(|instance| instance["name"] == pod);
-    let id = instance.and_then(|instance| instance["id"].as_str());
-    Ok(
-        json!({"rebuild": {"instance": pod, "id": id.with_context(|| format!("{pod} has no id in {status}"))?}}),
-    )
-}
-
 #[test]
 fn a_rebuild_replaces_one_copy_of_the_data_once_and_never_the_primarys() {
     Test::new("rebuild").clones(2).run(async |t| {
         let (shop, roles, ledger) = t.cluster("shop").replicas(2).under_slow_ledger().await?;
         let (standby, data) = (&roles.standbys[0], format!("/pgdata/{}", settings()?.major));
-        let of_primary = shop.request(rebuild_of(&shop, &roles.primary).await?).await?;
+        let of_primary = shop.request(shop.rebuild_of(&roles.primary).await?).await?;
         fails(&shop, &of_primary, "InstanceIsPrimary", "spec.rebuild.instance: ").await?;
 
         shop.exec(standby, &["touch", &format!("{data}/old-copy")]).await?;
-        let rebuild = rebuild_of(&shop, standby).await?;
+        let rebuild = shop.rebuild_of(standby).await?;
         let message = completes(&shop, &shop.request(rebuild.clone()).await?, "Rebuilt").await?;
         let files = shop.exec(standby, &["ls", &data]).await?;
         assert!(files.contains("PG_VERSION") && !files.contains("old-copy"), "{files}");
         assert_eq!(shop.healthy().await?.voters, [standby.as_str()]);
 
-        let next = rebuild_of(&shop, standby).await?;
+        let next = shop.rebuild_of(standby).await?;
         assert!(next != rebuild && message.contains(text(&next["rebuild"]["id"])), "{message}");
         fails(&shop, &shop.request(rebuild).await?, "IdChanged", "spec.rebuild.id: ").await?;
 
@@ -38,7 +29,7 @@ fn a_rebuild_replaces_one_copy_of_the_data_once_and_never_the_primarys() {
             Ok(())
         })
         .await?;
-        assert_eq!(rebuild_of(&shop, standby).await?, next);
+        assert_eq!(shop.rebuild_of(standby).await?, next);
         completes(&shop, &shop.request(next).await?, "Rebuilt").await?;
         assert_eq!(shop.recovers(ledger).await?.term, roles.term);
         Ok(())

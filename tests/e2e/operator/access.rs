@@ -108,6 +108,14 @@ fn a_database_pods_token_can_do_what_failover_needs_and_nothing_more() {
                 only("spec"),
             ),
             (Kind::POD, "shop-0", label("team", json!("a")), only("metadata.labels")),
+            // Without managedFields, nothing tells its own label from one that a policy adds.
+            (
+                Kind::POD,
+                "shop-0",
+                json!({"metadata": {"labels": {"team": "a"}, "managedFields": [{}]}}),
+                only("metadata.labels"),
+            ),
+            (Kind::POD, "shop-0", label("apps.kubernetes.io/pod-index", json!("1")), only("metadata.labels")),
             (Kind::POD, "shop-0", label("pgkeel.dev/cluster", json!("other")), only("metadata.labels")),
             (Kind::POD, "shop-0", label("controller-revision-hash", Value::Null), only("metadata.labels")),
             (Kind::POD, "shop-0", annotation("note"), only("metadata.annotations")),

@@ -57,12 +57,21 @@ fn a_source_that_goes_back_in_time_replaces_no_copy_and_allows_no_promotion_with
         let write = "select pg_logical_emit_message(true, '', repeat('x', 20000000))";
         shop.exec("shop-0", &["psql", "--port=5433", "--command", write]).await?;
         shop.psql("shop-0", "insert into notes values (2)").await?;
+        let read =
+            "select format('select md5(pg_read_binary_file(%L, 0, %s))', 'pg_wal/' || file_name, file_offset)
+            from pg_walfile_name_offset(pg_current_wal_flush_lsn())";
+        let last_wal = shop.psql("shop-0", read).await?;
         both_hold(&copy, "1,2").await?;
 
         // It is on the copy's timeline and further, so only its WAL shows that it is another history.
         copy.edit(json!({"standby": {"port": 5433}})).await?;
         stalls(&copy, "SourceDiverged", &format!("rebuild copy {leader}")).await?;
         both_hold(&copy, "1,2").await?;
+        assert_eq!(
+            copy.psql(&leader, &last_wal).await?,
+            shop.psql("shop-0", &last_wal).await?,
+            "it was overwritten"
+        );
         t.plugin(&["rebuild", "copy", &leader, "--yes"]).await?;
         both_hold(&copy, "1").await?;
         follows(&copy, &shop).await?;

@@ -1,0 +1,102 @@
+//! Nothing that clients do stretches a change of primary, and it leaves none of them worse off.
+
+use pgkeel_tests::{consumer::Consumer, prelude::*, process::Signal};
+use tokio_postgres::error::SqlState;
+
+#[test]
+fn no_client_holds_up_a_change_of_primary() {
+    Test::new("pauses").elections(3).run(async |t| {
+        // With no limit, replay would wait for a reader for ever.
+        let parameters = json!({"max_standby_streaming_delay": -1, "max_standby_archive_delay": -1, "wal_level": "logical"});
+        let shop = t.cluster("shop").spread(3).spec(json!({"parameters": parameters})).create().await?;
+        scenarios!(
+            shop,
+            a_reader_in_the_way_loses_its_standby_the_election_and_is_ended,
+            a_former_primary_turns_clients_away_as_a_restart_does_and_keeps_none,
+            a_consumer_that_is_far_behind_is_ended_and_keeps_its_slot,
+        )
+    });
+}
+
+async fn a_reader_in_the_way_loses_its_standby_the_election_and_is_ended(shop: &Cluster) -> Result<()> {
+    let (before, ledger) = shop.healthy_under_ledger().await?;
+    let (app, blocked) = (shop.app().await?, &before.standbys[0]);
+    app.query("create table held ()").await?;
+    let standby = shop.direct("app", blocked).await?;
+    eventually("the table has arrived", async || standby.query("table held").await).await?;
+    let (reader, bystander) = (standby.connect().await?, standby.connect().await?);
+    reader.query("begin; table held").await?;
+    app.query("alter table held add column n int").await?;
+    let waits = "select wait_event_type from pg_stat_activity where backend_type = 'startup'";
+    consistently(Duration::from_secs(2), "the reader may go on", async || {
+        reader.query("select").await.map(drop)
+    })
+    .await?;
+    assert_eq!(shop.psql(blocked, waits).await?, "Lock");
+
+    shop.container(&before.primary).await?.signal_postgres(Signal::KILL)?;
+    assert_eq!(shop.successor(before.term).await?, before.standbys[1]);
+    reader.ends().await?;
+    bystander.query("select").await?;
+    let after = shop.recovers(ledger).await?;
+    let (election, event) = shop.election(&after.primary, after.term).await?;
+    assert!(event.contains(&format!("It took {} ms", election.total_millis())), "{event}");
+    assert!(event.contains("to get a standby"), "{event}");
+    Ok(())
+}
+
+/// A client that goes straight to the pod is one whose kube-proxy has not moved the Service yet.
+async fn a_former_primary_turns_clients_away_as_a_restart_does_and_keeps_none(shop: &Cluster) -> Result<()> {
+    let before = shop.healthy().await?;
+    let (late, mut codes) = (shop.direct("app", &before.primary).await?, Vec::new());
+    let reconnect = eventually("the former primary admits a client", async || {
+        loop {
+            let attempt = async {
+                let session = late.connect().await?;
+                anyhow::Ok((session.value("select pg_is_in_recovery()").await? == "t").then_some(session))
+            };
+            match attempt.await {
+                Ok(Some(session)) => return Ok(session),
+                Ok(None) => {}
+                Err(error) => {
+                    codes.extend(error.downcast_ref().and_then(tokio_postgres::Error::code).cloned())
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    });
+    let (kept, _) = tokio::try_join!(reconnect, shop.switch_to(&before.standbys[0]))?;
+    let retried = [SqlState::ADMIN_SHUTDOWN, SqlState::CANNOT_CONNECT_NOW];
+    assert!(codes.iter().all(|code| retried.contains(code)), "{codes:?}");
+    assert!(shop.log(&before.primary).await?.matches("app@app FATAL:  terminating connection").count() > 1);
+    kept.ends().await
+}
+
+async fn a_consumer_that_is_far_behind_is_ended_and_keeps_its_slot(shop: &Cluster) -> Result<()> {
+    shop.healthy().await?;
+    shop.app().await?.query("drop table if exists ledger").await?;
+    shop.create_slot("feed").await?;
+    shop.protects(&["feed"]).await?;
+    let (before, ledger) = shop.healthy_under_ledger().await?;
+    let consumer = Consumer::start(shop, "feed").await?;
+    consumer.has_every_row().await?;
+    consumer.signal(Signal::STOP)?;
+    let admin = shop.admin().await?.connect().await?;
+    for _ in 0..60 {
+        admin.query("select pg_logical_emit_message(true, 'test', repeat('x', 1000000))").await?;
+    }
+    let blocked =
+        "select 1 from pg_stat_activity where usename = 'consumer' and wait_event ilike 'WalSenderWriteData'";
+    eventually("its WAL sender can write no more", async || admin.value(blocked).await).await?;
+
+    let earlier = shop.log(&before.primary).await?.len();
+    shop.switch_to(&before.standbys[0]).await?;
+    let log = shop.log(&before.primary).await?.split_off(earlier);
+    assert!(
+        log.contains("checkpoint starting: shutdown") && !log.contains("immediate shutdown request"),
+        "{log}"
+    );
+    consumer.signal(Signal::CONT)?;
+    shop.recovers(ledger).await?;
+    consumer.has_every_row().await
+}
