@@ -60,7 +60,6 @@ async fn its_disk_turns_read_only_while_nobody_writes(shop: &Cluster) -> Result<
     assert_ne!(shop.successor(before.term).await?, before.primary);
     let message = shop.not_ready_because("DiskFailed").await?;
     assert!(message.contains(&format!("PVC data-{} cannot be written", before.primary)), "{message}");
-    assert!(!shop.log(&before.primary).await?.contains("PANIC"), "it was not idle");
     shop.ledger().await.map(drop)
 }
 

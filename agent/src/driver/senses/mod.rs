@@ -117,7 +117,11 @@ impl Senses {
         let (timeout, record) = (config.timeout(), machine.record());
         let alone =
             record.is_some_and(|record| record.voters.is_empty()) && machine.server() == Server::Primary;
-        let patience = if alone { PATIENCE_ALONE } else { LEAST_PATIENCE }.max(3 * timeout);
+        let patience = match inputs.disk {
+            _ if alone => PATIENCE_ALONE.max(3 * timeout),
+            DiskHealth::Failed(_) => timeout,
+            _ => LEAST_PATIENCE.max(3 * timeout),
+        };
         let lead_age = self.lead.note(record.map(|record| (record.term, record.primary())), now);
 
         self.heard.retain(|ordinal, _| inputs.heard.contains_key(ordinal));

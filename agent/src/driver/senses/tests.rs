@@ -207,3 +207,11 @@ fn the_pause_begins_when_the_primary_begins_to_shut_down() {
     assert_eq!(pause_at(Phase::Preparing, 10.0), Some(Duration::ZERO));
     assert_eq!(pause_at(Phase::ShuttingDown, 12.0), Some(Duration::from_secs(2)));
 }
+
+#[test]
+fn a_primary_whose_disk_has_failed_gets_only_the_time_out() {
+    let mut scene = Scene::new(0, &[1]);
+    scene.answer().at(1.0);
+    scene.disk = DiskHealth::Failed("Read-only file system".into());
+    assert_eq!((scene.at(3.9).view.postgres, scene.at(4.0).view.postgres), (Health::Busy, Health::Hung));
+}
