@@ -85,11 +85,6 @@ impl Room {
         Self { volume: capacity, for_wal: self.for_wal.min(share), ..self }
     }
 
-    /// What all files but WAL take.
-    pub fn data(self) -> u64 {
-        self.volume.saturating_sub(self.for_wal)
-    }
-
     /// For data that grows, and WAL that is written, before the next checkpoint has ended.
     pub fn margin(self) -> u64 {
         (self.for_wal / 5).max(self.segment.saturating_mul(3))

@@ -1,6 +1,6 @@
 //! Instances that cannot simply stream again.
 
-use pgkeel_tests::{ledger::Ledger, outage::Outage, prelude::*};
+use pgkeel_tests::{ledger::Ledger, outage::Outage, prelude::*, process::Signal};
 
 #[test]
 fn a_primary_that_diverged_under_heavy_writes_is_rewound_after_several_checkpoints() {
@@ -67,6 +67,38 @@ fn a_primary_that_diverged_under_heavy_writes_is_rewound_after_several_checkpoin
         shop.healthy().await?;
         shop.switch_to(&before.primary).await?;
         shop.recovers(ledger).await.map(drop)
+    });
+}
+
+#[test]
+#[ignore = "repeats a rewind"]
+fn a_standby_that_has_not_replayed_its_diverged_wal_is_rewound_too() {
+    Test::new("unreplayed").elections(1).restarts(1).run(async |t| {
+        let (shop, before, ledger) = t.cluster("shop").replicas(4).under_ledger().await?;
+        let ahead = before.standbys.iter().find(|pod| !before.voters.contains(pod)).context("all vote")?;
+        let (id, admin) = (shop.report(ahead).await?.id, shop.superuser().await?.connect().await?);
+        let (primary, lone) = (Outage::prepare(&shop, &before.primary).await?, shop.container(ahead).await?);
+        shop.psql(ahead, "select pg_wal_replay_pause()").await?;
+        for sender in shop.container(&before.primary).await?.postgres()? {
+            if sender.title.contains("walsender") && !sender.title.contains(&format!(" {}(", lone.ip)) {
+                sender.signal(Signal::STOP)?;
+            }
+        }
+        admin.query("set synchronous_commit = local; create table unsent ()").await?;
+        let end = admin.value("select pg_current_wal_flush_lsn()").await?;
+        let has_it = format!("select 1 from pg_stat_replication where flush_lsn >= '{end}'");
+        eventually("one standby has it", async || admin.value(&has_it).await).await?;
+
+        let network = lone.network()?;
+        network.isolate().await?;
+        primary.begin()?;
+        shop.successor(before.term).await?;
+        network.heal().await?;
+        shop.event("Rewound", &[ahead]).await?;
+        primary.end().await?;
+        shop.recovers(ledger).await?;
+        assert_ne!(shop.report(ahead).await?.id, id);
+        Ok(())
     });
 }
 

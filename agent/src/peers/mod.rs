@@ -90,8 +90,6 @@ pub struct Supply {
     pub checkpointed: Timeline,
     /// Standbys that do not advance, whatever they believe.
     pub stalled: Vec<Ordinal>,
-    /// About what a clone takes.
-    pub data_bytes: Option<u64>,
     pub tablespaces: Vec<PathBuf>,
 }
 

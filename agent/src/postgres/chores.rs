@@ -246,7 +246,6 @@ impl Chores<'_> {
         let data = self.postgres.data.clone();
         let mut supply = Supply {
             slots: slots.collect(),
-            data_bytes: Some(self.postgres.room()?.data()),
             tablespaces: tokio::task::spawn_blocking(move || tablespaces::locations(&data)).await??,
             ..Supply::default()
         };

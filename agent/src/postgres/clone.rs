@@ -5,9 +5,7 @@
 
 use std::{
     convert::Infallible,
-    fs,
-    future::pending,
-    io,
+    fs, io,
     net::IpAddr,
     path::{Path, PathBuf},
     process::Command,
@@ -17,14 +15,14 @@ use std::{
 use anyhow::{Context, ensure};
 use pgkeel_common::{agent::REPLICATION_ROLE, budget::Room};
 use pgkeel_protocol::{Ordinal, SystemId};
-use tokio::time::sleep;
+use tokio::{sync::Notify, time::sleep};
 
 use super::{
     Postgres,
     conf::{self, Link},
     control::Control,
     history::WalDir,
-    stand_in, swap, tablespaces,
+    progress, stand_in, swap, tablespaces,
 };
 use crate::{instance::slot_name, peers::Supply, process, volume};
 
@@ -55,9 +53,9 @@ pub(super) struct Origin {
     pub supply: Supply,
 }
 
-/// The old copy's WAL goes on growing meanwhile, and so does the new one's.
-fn has_room(room: Room, free: u64, data: u64) -> bool {
-    free.min(room.for_wal) >= data.saturating_add(data / 10).saturating_add(2 * reserve(room))
+/// The most data that fits beside the old copy. It grows meanwhile, and so does the WAL of both.
+fn room_beside(room: Room, free: u64) -> u64 {
+    free.min(room.for_wal).saturating_sub(2 * reserve(room)) / 11 * 10
 }
 
 fn reserve(room: Room) -> u64 {
@@ -113,7 +111,7 @@ impl Postgres {
             Replacement::Copied(mapping) => mapping,
             Replacement::SourceChecked => {
                 self.erase().await?;
-                self.copy_aside(&origin, true).await?
+                self.copy_aside(&origin, true, u64::MAX).await?
             }
         };
         let new = self.volume.own_file(swap::PARTIAL).join("data");
@@ -151,19 +149,16 @@ impl Postgres {
         }
         self.remove_partial().await?;
         if !tokio::fs::try_exists(&self.data).await? {
-            return Ok(Replacement::Copied(self.copy_aside(origin, own_slot).await?));
+            return Ok(Replacement::Copied(self.copy_aside(origin, own_slot, u64::MAX).await?));
         }
         let room = self.room()?;
-        let size = origin.supply.data_bytes.unwrap_or(room.data());
-        if has_room(room, self.volume.space()?.free, size) {
-            let copied = tokio::select! {
-                copied = self.copy_aside(origin, own_slot) => copied,
-                Err(error) = self.keep_room(room) => Err(error),
-            };
-            match copied {
-                Err(error) if error.is::<NoRoom>() => self.remove_partial().await?,
-                copied => return copied.map(Replacement::Copied),
-            }
+        let copied = tokio::select! {
+            copied = self.copy_aside(origin, own_slot, room_beside(room, self.volume.space()?.free)) => copied,
+            Err(error) = self.keep_room(room) => Err(error),
+        };
+        match copied {
+            Err(error) if error.is::<NoRoom>() => self.remove_partial().await?,
+            copied => return copied.map(Replacement::Copied),
         }
         tracing::info!("checking the primary first, since the volume has no room for two copies");
         self.check_source(origin).await?;
@@ -178,7 +173,12 @@ impl Postgres {
     }
 
     /// Returns where each tablespace is, and where it belongs.
-    async fn copy_aside(&self, origin: &Origin, own_slot: bool) -> anyhow::Result<Vec<(PathBuf, PathBuf)>> {
+    async fn copy_aside(
+        &self,
+        origin: &Origin,
+        own_slot: bool,
+        most_bytes: u64,
+    ) -> anyhow::Result<Vec<(PathBuf, PathBuf)>> {
         let partial = self.volume.own_file(swap::PARTIAL);
         let staged = (0..).map(|number| partial.join(format!("tablespace-{number}")));
         let mapping: Vec<_> = staged.zip(origin.supply.tablespaces.iter().cloned()).collect();
@@ -189,7 +189,7 @@ impl Postgres {
             let location = location.display().to_string().replace('=', "\\=");
             command.arg(format!("--tablespace-mapping={location}={}", staged.display()));
         }
-        if let Err(error) = self.read_primary(command, origin, "copying").await {
+        if let Err(error) = self.read_primary(command, origin, "copying", most_bytes).await {
             // The old copy needs its room back.
             return self.remove_partial().await.and(Err(error));
         }
@@ -214,7 +214,13 @@ impl Postgres {
             ]);
             command.args(["-d", &format!("{} replication=true", origin.conninfo)]);
         }
-        self.read_primary(command, origin, "with no room for two copies, it first checks the primary's").await
+        self.read_primary(
+            command,
+            origin,
+            "with no room for two copies, it first checks the primary's",
+            u64::MAX,
+        )
+        .await
     }
 
     async fn read_primary(
@@ -222,16 +228,25 @@ impl Postgres {
         command: Command,
         origin: &Origin,
         verb: &'static str,
+        most_bytes: u64,
     ) -> anyhow::Result<()> {
         let (mut meter, mut is_damaged) = (self.progress.reader(verb), false);
+        let (too_large, mut has_no_room) = (Notify::new(), false);
         let take = |line: &str| {
+            if progress::parse(line).is_some_and(|(_, kilobytes)| kilobytes > most_bytes / 1024) {
+                too_large.notify_one();
+            }
             is_damaged |= line.contains("checksum error occurred") || line.contains("XX001");
             meter.take(line)
         };
         let read = tokio::select! {
-            read = process::run_reading(command, take, pending()) => read,
+            read = process::run_reading(command, take, async {
+                too_large.notified().await;
+                has_no_room = true;
+            }) => read,
             () = self.moves(origin) => anyhow::bail!("the primary has moved to a new pod"),
         };
+        ensure!(!has_no_room, NoRoom);
         read.map_err(|error| match is_damaged {
             true => CannotCopy(format!(
                 "the data of {} is damaged: {error:#}. Switch over to a standby that has a good copy, and rebuild \
@@ -302,7 +317,7 @@ mod tests {
         const GB: u64 = 1 << 30;
         let fits = |volume: u64, data: u64| {
             let room = Room { volume, for_wal: volume - data, segment: 16 << 20 };
-            has_room(room, room.for_wal - GB / 4, data)
+            data <= room_beside(room, room.for_wal - GB / 4)
         };
         assert!(fits(5000 * GB, 2000 * GB) && fits(GB, GB / 10));
         assert!(!fits(4100 * GB, 2000 * GB) && !fits(GB, GB / 2));

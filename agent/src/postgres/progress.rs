@@ -55,8 +55,8 @@ impl Drop for Reader {
     }
 }
 
-/// In kilobytes, from a line such as ` 4096/31500 kB (13%), 0/1 tablespace`.
-fn parse(line: &str) -> Option<(u64, u64)> {
+/// What is done and the total, in kilobytes, from a line such as ` 4096/31500 kB (13%), 0/1 tablespace`.
+pub fn parse(line: &str) -> Option<(u64, u64)> {
     let (done, total) = line.split_once(" kB (")?.0.trim().split_once('/')?;
     done.parse().ok().zip(total.parse().ok())
 }

@@ -41,6 +41,8 @@ const FILE: &str = "rewind.json";
 const FORMAT: u32 = 1;
 /// Failures count only while the primary is in reach, since a clone would fail as well otherwise.
 const ATTEMPTS: u32 = 5;
+/// The state of a PGDATA whose WAL ends with its last checkpoint.
+const SHUT_DOWN: &str = "shut down";
 const KNOCK: Duration = Duration::from_secs(5);
 
 /// It holds for one id, which changes whenever a copy is given up.
@@ -130,10 +132,11 @@ impl Postgres {
         result.context("cannot rewind")
     }
 
-    /// `pg_rewind` would do this itself, but its checkpoint would remove the WAL that it then needs.
+    /// `pg_rewind` would do this itself, but its checkpoint would remove the WAL that it then needs. And of a standby
+    /// that was shut down, it would see only the WAL that was replayed.
     async fn recover_from_crash(&self) -> anyhow::Result<Geometry> {
         let control = Control::read(&self.data).await?;
-        if !control.is_shut_down() {
+        if control.state != SHUT_DOWN {
             self.mode.send_replace(Mode { floor: control.limits, ..Mode::default() });
             self.tidy(false).await?;
             self.screen(true).await?;
@@ -141,7 +144,7 @@ impl Postgres {
             recover.args(["-c", "wal_keep_size=1000TB", "-c", "session_preload_libraries=", "template0"]);
             let recovered = process::run(recover).await;
             // The session that follows the recovery is of no use, and may fail.
-            if !Control::read(&self.data).await?.is_shut_down() {
+            if Control::read(&self.data).await?.state != SHUT_DOWN {
                 recovered?;
             }
         }

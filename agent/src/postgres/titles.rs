@@ -21,7 +21,7 @@ pub struct Session<'a> {
     pub user: &'a str,
     pub sends_wal: bool,
     pub is_local: bool,
-    /// It has not been told yet that it may send a statement.
+    /// It has logged in, and has not been told yet that it may send a statement.
     pub is_starting: bool,
 }
 
@@ -47,7 +47,7 @@ impl<'a> Title<'a> {
                 user: words.get(usize::from(sends_wal)).unwrap_or(&""),
                 sends_wal,
                 is_local: words[client] == "[local]",
-                is_starting: matches!(words[client + 1..], ["authentication" | "startup"]),
+                is_starting: words[client + 1..] == ["startup"],
             });
         }
         let is_segment = |word: &&str| word.len() == 24 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
