@@ -1,6 +1,6 @@
 //! A primary whose disk or memory fails it is replaced, and status says why. One that is only slow is not.
 
-use pgkeel_tests::prelude::*;
+use pgkeel_tests::{prelude::*, process::Signal};
 
 #[test]
 fn a_sick_primary_is_replaced_and_its_fault_is_named() {
@@ -82,5 +82,28 @@ fn a_primary_with_minutes_of_dirty_buffers_serves_until_it_can_stop_cleanly() {
         assert!(!log.contains("immediate shutdown"), "{log}");
         assert!(log.matches("took a checkpoint for the handover").count() > 2, "{log}");
         shop.recovers(ledger).await.map(drop)
+    });
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn a_long_recovery_tells_its_progress() {
+    Test::new("recovery").run(async |t| {
+        let spec = json!({"parameters": {"max_wal_size": "1GB"}, "storage": {"size": "3Gi"}});
+        let shop = t.cluster("shop").on_disk().spec(spec).ready().await?;
+        let emit = "select count(pg_logical_emit_message(true, 'test', repeat('x', 1000000))) from generate_series(1, 300)";
+        shop.superuser().await?.query(emit).await?;
+        let uncache = "find /pgdata -type f -size +15M -exec dd if={} iflag=nocache count=0 status=none ;";
+        shop.exec("shop-0", &uncache.split(' ').collect::<Vec<_>>()).await?;
+        let disk = shop.disk("shop-0").await?;
+        disk.throttle(10_000_000).await?;
+        shop.container("shop-0").await?.signal_postgres(Signal::KILL)?;
+        eventually("status has an estimate", async || {
+            let message = shop.condition("Available").await?.message;
+            ensure!(message.contains("replaying WAL") && message.contains(" left"), "{message}");
+            Ok(())
+        })
+        .await?;
+        shop.healthy().await.map(drop)
     });
 }

@@ -68,7 +68,7 @@ async fn a_former_primary_turns_clients_away_as_a_restart_does_and_keeps_none(sh
     let (kept, _) = tokio::try_join!(reconnect, shop.switch_to(&before.standbys[0]))?;
     let retried = [SqlState::ADMIN_SHUTDOWN, SqlState::CANNOT_CONNECT_NOW];
     assert!(codes.iter().all(|code| retried.contains(code)), "{codes:?}");
-    assert!(shop.log(&before.primary).await?.matches("app@app FATAL:  terminating connection").count() > 1);
+    assert!(codes.iter().filter(|code| **code == SqlState::ADMIN_SHUTDOWN).count() > 1, "{codes:?}");
     kept.ends().await
 }
 

@@ -15,10 +15,10 @@ pub struct Claim(Option<Instant>);
 
 impl Claim {
     pub async fn check(&mut self, cluster: &Cluster, writers: &[Ledger]) -> Result<()> {
-        // With the API server down, status shows nothing.
-        let is_doubted = matches!(timeout(READ, is_doubted(cluster)).await, Ok(Ok(true)));
         let since = *self.0.get_or_insert_with(Instant::now);
-        if !is_doubted || writers.iter().any(|writer| writer.acknowledged_since(since) > 0) {
+        let commits = writers.iter().any(|writer| writer.acknowledged_since(since - READ) > 0);
+        // With the API server down, status shows nothing.
+        if commits || !matches!(timeout(READ, is_doubted(cluster)).await, Ok(Ok(true))) {
             self.0 = None;
         }
         let lasted = self.0.map(|since| since.elapsed()).unwrap_or_default();

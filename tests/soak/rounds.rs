@@ -89,6 +89,7 @@ impl Subject {
             .whole()
             .context("the writer to the old primary")?;
         try_join_all(self.writers[..2].iter().map(Ledger::verify)).await?;
+        ensure!(self.consumer.is_running(), "the consumer has given up");
         self.cluster.protects(&[SLOT]).await
     }
 

@@ -100,6 +100,10 @@ impl Consumer {
         Ok(Self { endpoint, received, process })
     }
 
+    pub fn is_running(&self) -> bool {
+        self.received.has_changed().is_ok()
+    }
+
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Process::with_id(self.process.id().context("the consumer has ended")?)?.signal(signal)
     }

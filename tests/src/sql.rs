@@ -158,11 +158,6 @@ impl Session {
         Ok(rows.collect())
     }
 
-    /// A server that is not open yet lets a client log in, and then ends its session.
-    pub async fn admitted(self) -> Result<Self> {
-        self.query("select").await.map(|_| self)
-    }
-
     pub async fn value(&self, sql: &str) -> Result<String> {
         match <[String; 1]>::try_from(self.query(sql).await?.concat()) {
             Ok([value]) => Ok(value),

@@ -23,6 +23,7 @@ use super::{
     control::Control,
     history::WalDir,
     progress, stand_in, swap, tablespaces,
+    wal::is_segment,
 };
 use crate::{instance::slot_name, peers::Supply, process, volume};
 
@@ -277,8 +278,7 @@ fn carry_wal(old: &Path, new: &Path) -> io::Result<()> {
     let segments = |directory: &Path| -> io::Result<Vec<_>> {
         let names =
             fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
-        let is_segment = |name: &[u8]| name.len() == 24 && name.iter().all(u8::is_ascii_hexdigit);
-        Ok(names.into_iter().filter(|name| is_segment(name.as_encoded_bytes())).collect())
+        Ok(names.into_iter().filter(|name| name.to_str().is_some_and(is_segment)).collect())
     };
     let Some(last) = segments(new)?.into_iter().max() else { return Ok(()) };
     // An old copy that was behind has nothing to add.

@@ -15,13 +15,21 @@ use crate::process;
 /// Well within the delay.
 const INTERVAL: Duration = Duration::from_millis(40);
 
-/// Our own sessions undo the first two.
-pub const SETTINGS: [(&str, &str); 3] = [
-    ("post_auth_delay", "1"),
-    // A signal cuts the delay short, and such a session must not commit.
-    ("default_transaction_read_only", "on"),
-    ("update_process_title", "on"),
-];
+/// Our own sessions undo all that concern them. `libraries` is the user's `session_preload_libraries`.
+pub fn settings(libraries: Option<&String>) -> [(&'static str, String); 5] {
+    let libraries =
+        libraries.filter(|it| !it.trim().is_empty()).map(|it| format!("{it}, ")).unwrap_or_default();
+    [
+        ("post_auth_delay", "1".into()),
+        // A signal cuts the delay short, and such a session must not commit.
+        ("default_transaction_read_only", "on".into()),
+        ("update_process_title", "on".into()),
+        // After the delay, only the message that a library was loaded makes a process look for a signal before it tells
+        // its client that it is in. Some clients give up for good if their first statement fails.
+        ("session_preload_libraries", format!("{libraries}plpgsql")),
+        ("client_min_messages", "debug1".into()),
+    ]
+}
 
 pub async fn run(postgres: Arc<Postgres>) {
     let (mut holds, mut runs) = (postgres.holds_clients.subscribe(), postgres.run.subscribe());
@@ -47,6 +55,8 @@ impl Postgres {
                 && session.is_starting
                 && !session.is_local
                 && session.user != REPLICATION_ROLE
+                // One for physical replication has no database. It can do no harm, and would notice the signal too late.
+                && session.has_database
             {
                 process::send(backend.pid, Signal::TERM);
             }
@@ -81,5 +91,45 @@ impl Misrouted {
             *self = Self::Ended;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::postgres::{conf::setting, sql::testing::TestServer};
+
+    #[tokio::test]
+    async fn a_held_client_is_turned_away_before_it_is_in_and_our_own_session_is_not_held() {
+        for major in 14..=18 {
+            let mut held = settings(Some(&"auto_explain".to_owned()));
+            held[0].1 = "600".into();
+            let lines: String = held.iter().map(|(name, value)| setting(name, value)).collect();
+            let server = TestServer::new(
+                major,
+                &format!("{lines}cluster_name = 'shop-0'\nmax_logical_replication_workers = 0"),
+            );
+            server.session().await.run("create role app login").await.unwrap();
+
+            let postmaster = std::fs::read_to_string(server.data().join("postmaster.pid")).unwrap();
+            let postmaster =
+                postmaster.lines().next().and_then(|pid| rustix::process::Pid::from_raw(pid.parse().ok()?));
+            let turn_away = async {
+                loop {
+                    for backend in process::backends(postmaster).unwrap() {
+                        if matches!(Title::of(&backend), Title::Session(it) if it.is_starting && it.user == "app")
+                        {
+                            process::send(backend.pid, Signal::TERM);
+                        }
+                    }
+                    sleep(INTERVAL).await;
+                }
+            };
+            let refusal = tokio::select! {
+                login = server.log_in("app", "postgres") => login.err().unwrap(),
+                () = turn_away => unreachable!(),
+            };
+            assert_eq!(refusal.to_string(), "terminating connection due to administrator command", "{major}");
+        }
     }
 }

@@ -29,6 +29,7 @@ pub mod primary;
 mod progress;
 pub mod readers;
 pub mod rebuild;
+mod recovery;
 mod requirements;
 mod rewind;
 mod rules;

@@ -15,6 +15,7 @@ use super::{
     overload::Overload,
     primary::PROBE_COMMIT,
     readers::{self, Replay},
+    recovery::Recovery,
     sql::Session,
     titles::Title,
 };
@@ -83,7 +84,7 @@ pub async fn watch(
         disk: DiskProgress::default(),
     };
     let (mut runs, mut ends_readers) = (postgres.run.subscribe(), postgres.ends_readers.subscribe());
-    let mut overload = Overload::default();
+    let (mut overload, mut recovery) = (Overload::default(), Recovery::default());
     loop {
         let run = runs.borrow_and_update().clone();
         let state = tokio::select! {
@@ -95,10 +96,17 @@ pub async fn watch(
         let (is_silent, login_error) = (state == State::Silent, monitor.login_error.clone());
         let is_held_up = *ends_readers.borrow_and_update()
             && matches!(state, State::Standby { replay: Replay::WaitsForReader, .. });
+        let recovers = run.pid.is_some()
+            && !matches!(state, State::Primary { .. } | State::Standby { streaming: true, .. });
         samples.send_modify(|sample| {
             let count = sample.count + u64::from(!is_silent);
             *sample = Sample { count, overloaded: sample.overloaded, epoch: run.epoch, state, login_error };
         });
+        if recovers {
+            recovery.look(&postgres).await;
+        } else {
+            recovery = Recovery::default();
+        }
         let hurries = *hurry.borrow_and_update() || is_held_up;
         tokio::select! {
             () = sleep(if hurries && run.pid.is_some() { IN_A_HURRY } else { AT_REST }) => {}

@@ -1,4 +1,4 @@
-//! How far a clone or a rewind has come, from what `pg_basebackup` and `pg_rewind` print.
+//! How far a clone, a rewind or a recovery has come, for the report.
 
 use tokio::{sync::watch, time::Instant};
 
@@ -30,13 +30,17 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Says whether the line told the program's progress.
+    /// Says whether the line, of `pg_basebackup` or `pg_rewind`, told its progress.
     pub fn take(&mut self, line: &str) -> bool {
         self.take_at(line, Instant::now())
     }
 
     fn take_at(&mut self, line: &str, now: Instant) -> bool {
-        let Some((done, total)) = parse(line) else { return false };
+        parse(line).map(|(done, total)| self.show(done, total, now)).is_some()
+    }
+
+    /// In kilobytes.
+    pub fn show(&mut self, done: u64, total: u64, now: Instant) {
         let (began, meter) = self.began.get_or_insert_with(|| (now, Meter::new(now)));
         if now - *began >= SHORTEST_INTERVAL {
             let size = match total >> 10 {
@@ -45,7 +49,6 @@ impl Reader {
             };
             tell(&self.shown, Some(format!("{} {size}, {}", self.verb, meter.share(done, total, now))));
         }
-        true
     }
 }
 

@@ -29,7 +29,7 @@ use super::{
     conf::Mode,
     control::{self, Control},
     history::WalDir,
-    wal::Geometry,
+    wal::{Geometry, is_segment},
 };
 use crate::{
     peers::files::{Remote, Source},
@@ -219,10 +219,6 @@ impl Postgres {
         }
         Ok(())
     }
-}
-
-fn is_segment(name: &str) -> bool {
-    name.len() == 24 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// What `pg_rewind --progress` has said so far.

@@ -137,7 +137,7 @@ impl Postgres {
             let identity = self.identify(source).await?;
             let relation = match relate(copy, &identity.wal, identity.is_standby) {
                 Relation::Includes
-                    if is_comparable(&identity) && self.differs_from(source, copy.position()).await? =>
+                    if is_comparable(&identity) && self.differs_from(source, copy.position()).await =>
                 {
                     Relation::RolledBack
                 }

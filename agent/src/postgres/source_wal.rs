@@ -12,12 +12,15 @@ use std::{
 
 use pgkeel_common::agent::standby::Source;
 use pgkeel_protocol::{Lsn, Position};
+use tokio::time::timeout;
 
 use super::{Postgres, control::Control, history::WalDir};
 use crate::process;
 
 /// A source that does not stream is asked every few seconds, and each comparison moves up to a segment.
 const VALID_FOR: Duration = Duration::from_secs(30);
+
+const TRANSFER: Duration = Duration::from_secs(300);
 
 /// The last comparison that found no difference.
 pub struct Match {
@@ -27,8 +30,22 @@ pub struct Match {
 }
 
 impl Postgres {
-    /// False also if the source has removed that WAL, since it then sends none.
-    pub(super) async fn differs_from(&self, source: &Source, end: Position) -> anyhow::Result<bool> {
+    /// Only a difference counts. A source that has removed that WAL sends none, and one that streams was compared.
+    pub(super) async fn differs_from(&self, source: &Source, end: Position) -> bool {
+        let upstream = self.mode.borrow().relay.as_ref().and_then(|relay| relay.upstream.clone());
+        if upstream == self.upstream(source).ok()
+            && self.received().await.is_ok_and(|(_, live)| live.is_some())
+        {
+            return false;
+        }
+        let compared = timeout(TRANSFER, self.compare_wal(source, end)).await.map_err(anyhow::Error::from);
+        compared.flatten().unwrap_or_else(|error| {
+            tracing::warn!(error = format!("{error:#}"), "cannot compare the last WAL with the source's");
+            false
+        })
+    }
+
+    async fn compare_wal(&self, source: &Source, end: Position) -> anyhow::Result<bool> {
         let mut last = self.source_match.lock().await;
         let geometry = Control::read(&self.data).await?.geometry;
         let (segment, length) = (end.lsn.0 / geometry.segment, end.lsn.0 % geometry.segment);

@@ -1,6 +1,6 @@
 //! What a process of PostgreSQL's is, by its title. The pod's name, and any role's or database's, is in it too.
 
-use super::Postgres;
+use super::{Postgres, wal::is_segment};
 use crate::process::{self, Backend};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +20,7 @@ pub struct Session<'a> {
     /// Its first word, if the name has several.
     pub user: &'a str,
     pub sends_wal: bool,
+    pub has_database: bool,
     pub is_local: bool,
     /// It has logged in, and has not been told yet that it may send a statement.
     pub is_starting: bool,
@@ -46,13 +47,13 @@ impl<'a> Title<'a> {
             return Self::Session(Session {
                 user: words.get(usize::from(sends_wal)).unwrap_or(&""),
                 sends_wal,
+                has_database: client > 1 + usize::from(sends_wal),
                 is_local: words[client] == "[local]",
                 is_starting: words[client + 1..] == ["startup"],
             });
         }
-        let is_segment = |word: &&str| word.len() == 24 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
         match words[..] {
-            ["startup", ref rest @ ..] => Self::Startup(rest.iter().copied().find(is_segment)),
+            ["startup", ref rest @ ..] => Self::Startup(rest.iter().copied().find(|word| is_segment(word))),
             ["walreceiver", ref rest @ ..] => {
                 Self::WalReceiver { streams: rest.first() == Some(&"streaming") }
             }
@@ -89,8 +90,13 @@ mod tests {
             is("checkpointer performing shutdown checkpoint", Title::Checkpointer);
             is("background writer", Title::Other);
 
-            let client =
-                Session { user: "walreceiver", sends_wal: false, is_local: false, is_starting: false };
+            let client = Session {
+                user: "walreceiver",
+                sends_wal: false,
+                has_database: true,
+                is_local: false,
+                is_starting: false,
+            };
             is("walreceiver startup fd00::1(5) idle", Title::Session(client));
             is(
                 "walreceiver app 10.0.0.1(5) startup",
@@ -99,7 +105,7 @@ mod tests {
             is("walreceiver app [local] SELECT", Title::Session(Session { is_local: true, ..client }));
             is(
                 "walsender walreceiver 10.0.0.1(5) streaming 0/1",
-                Title::Session(Session { sends_wal: true, ..client }),
+                Title::Session(Session { sends_wal: true, has_database: false, ..client }),
             );
         }
         assert_eq!(Title::parse("postgres -D /pgdata/17"), Title::Other);

@@ -21,6 +21,11 @@ const CONTINUES_RECORD: u16 = 0x1;
 const OVERWRITES_RECORD: u16 = 0x8;
 const XLOG_SWITCH: (u8, u8) = (0x40, 0);
 
+/// Whether this is the name of a whole segment.
+pub fn is_segment(name: &str) -> bool {
+    name.len() == 24 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
     page: u64,

@@ -17,7 +17,7 @@ pub struct Report {
     /// The last copy that this agent began as a clone. The state `Cloning` can pass too quickly to be reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cloned: Option<InstanceId>,
-    /// How far a clone or a rewind has come, while one runs.
+    /// How far a clone, a rewind or a recovery has come, while one runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<String>,
     /// The highest term seen. `Primary` and `Streaming` speak of this term.

@@ -104,7 +104,7 @@ impl Instance {
         Some(self.report.as_ref().filter(|_| self.running)?.state)
     }
 
-    /// How far a clone or a rewind has come.
+    /// How far a clone, a rewind or a recovery has come.
     pub fn progress(&self) -> Option<&str> {
         self.report.as_ref().filter(|_| self.running)?.progress.as_deref()
     }

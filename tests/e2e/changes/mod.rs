@@ -20,7 +20,7 @@ async fn everywhere(cluster: &Cluster, sql: &str) -> Result<Vec<String>> {
     let mut answers = Vec::new();
     for pod in cluster.uids().await?.keys() {
         // One that has just started streams before it admits clients.
-        let session = async || cluster.direct("superuser", pod).await?.connect().await?.admitted().await;
+        let session = async || cluster.direct("superuser", pod).await?.connect().await;
         answers.push(eventually(&format!("{pod} admits clients"), session).await?.value(sql).await?);
     }
     Ok(answers)

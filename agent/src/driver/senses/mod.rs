@@ -195,7 +195,9 @@ impl Senses {
         let follows = machine.heartbeat(&view).stance == Stance::Following && silence < timeout;
         let supply = primary.and_then(|(message, _)| message.supply.as_ref());
         let state = current.filter(|_| follows);
-        let plight = self.hunger.note(now, state, supply.and_then(|supply| supply.oldest_wal));
+        // Whoever cannot write waits for the disk, and not for WAL.
+        let waiting = state.filter(|_| !inputs.disk.is_faulty());
+        let plight = self.hunger.note(now, waiting, supply.and_then(|supply| supply.oldest_wal));
         view.stranded =
             plight == Plight::WalGone || plight == Plight::Stuck && inputs.findings.knock == Some(Ok(()));
 

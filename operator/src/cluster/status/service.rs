@@ -86,8 +86,9 @@ pub fn available(world: &World, plan: &Plan) -> Finding {
                 (false, false) => format!(" No standby can take over without {}.", away.join(" and ")),
                 (false, true) => String::new(),
             };
-            let cause =
-                problem.map(|it| format!(": {}", it.message.trim_end_matches('.'))).unwrap_or_default();
+            let progress = fleet.instances.get(&primary.ordinal).and_then(|instance| instance.progress());
+            let cause = progress.or(problem.map(|it| it.message.trim_end_matches('.')));
+            let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
             Finding::no(
                 "PrimaryNotReady",
                 format!("{name}, the primary of term {term}, is not serving{cause}.{advice}"),
