@@ -1,4 +1,4 @@
-//! Lets a standby download the files that a logical slot or a rewind needs. It takes no SQL session, so no privilege or rule
+//! Lets a standby download the files that a logical slot, a rewind or a clone needs. It takes no SQL session, so no privilege or rule
 //! that a user can change is in its way.
 //!
 //! The request is a [`Hello`] that names a file. The answer is its length, its bytes, and one byte that confirms them.
@@ -17,6 +17,8 @@ use super::dial;
 
 /// In place of a length.
 const ABSENT: u64 = u64::MAX;
+/// It reads as the location of a tablespace on each line.
+pub const TABLESPACES: &str = "pg_tblspc/";
 const CHUNK_BYTES: u64 = 256 * 1024;
 /// For one chunk. A disk on either side may stall.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -49,17 +51,23 @@ fn is_served(path: &str) -> bool {
     match path.split('/').collect::<Vec<_>>()[..] {
         ["pg_wal", name] | ["pg_logical", "snapshots" | "mappings", name] => is_name(name),
         ["pg_replslot", slot, "state"] => is_name(slot),
+        ["pg_tblspc", ""] => true,
         _ => false,
     }
 }
 
 pub async fn send(mut stream: impl AsyncWrite + Unpin, data: &Path, name: &str) -> anyhow::Result<()> {
-    ensure!(is_served(name), "{name:?} is not a file of a logical slot");
+    ensure!(is_served(name), "{name:?} is not served");
     let path = data.join(name);
     if name.ends_with('/') {
         let (mut entries, mut names) = (fs::read_dir(&path).await?, String::new());
         while let Some(entry) = entries.next_entry().await? {
-            names += &format!("{}\n", entry.file_name().display());
+            // A tablespace that is in place is no link.
+            let line = match name {
+                TABLESPACES => fs::read_link(entry.path()).await.ok(),
+                _ => Some(entry.file_name().into()),
+            };
+            names.extend(line.map(|line| format!("{}\n", line.display())));
         }
         stream.write_u64(names.len() as u64).await?;
         copy(&mut names.as_bytes(), &mut stream, names.len() as u64).await?;

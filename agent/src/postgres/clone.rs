@@ -25,7 +25,14 @@ use super::{
     progress, stand_in, swap, tablespaces,
     wal::is_segment,
 };
-use crate::{instance::slot_name, peers::Supply, process, volume};
+use crate::{
+    instance::slot_name,
+    peers::{
+        Supply,
+        files::{Remote, Source, TABLESPACES},
+    },
+    process, volume,
+};
 
 /// `pg_basebackup` has `--target` from this major on.
 const BLACKHOLE: u32 = 15;
@@ -84,6 +91,20 @@ impl Postgres {
         Ok(Origin { ordinal, address, conninfo, supply })
     }
 
+    /// The same, for a clone. The tablespaces in its heartbeats are seconds old, and one may just have been dropped.
+    pub(super) async fn origin_of_clone(&self, ordinal: Ordinal) -> anyhow::Result<Origin> {
+        let (mut origin, mut lines) = (self.origin(ordinal, |_| true).await?, Vec::new());
+        // The instances of a standby cluster serve no files, and have no tablespaces.
+        if self.files_of(&origin).download(TABLESPACES, &mut lines).await.is_ok() {
+            origin.supply.tablespaces = String::from_utf8_lossy(&lines).lines().map(PathBuf::from).collect();
+        }
+        Ok(origin)
+    }
+
+    pub(super) fn files_of(&self, origin: &Origin) -> Remote {
+        Remote { address: origin.address, connector: self.setup().dial.clone().into() }
+    }
+
     /// Ends when the primary has a new pod, so that nothing waits out a connection to the old one.
     pub(super) async fn moves(&self, origin: &Origin) {
         let mut addresses = self.peers.addresses.subscribe();
@@ -101,7 +122,7 @@ impl Postgres {
 
     pub async fn copy(&self, primary: Ordinal) -> anyhow::Result<SystemId> {
         let _turn = self.copying.lock().await;
-        let origin = self.origin(primary, |_| true).await?;
+        let origin = self.origin_of_clone(primary).await?;
         let prepared = self.rebuild.take();
         let has_streamed_on = prepared.is_some();
         let replacement = match prepared {

@@ -105,7 +105,7 @@ async fn prepare(postgres: &Postgres, primary: Ordinal, term: Term) {
         let began = Instant::now();
         let attempt = async {
             let _turn = postgres.copying.lock().await;
-            postgres.prepare_replacement(&postgres.origin(primary, |_| true).await?, false).await
+            postgres.prepare_replacement(&postgres.origin_of_clone(primary).await?, false).await
         };
         let error = match attempt.await {
             Ok(replacement) => {
@@ -117,6 +117,8 @@ async fn prepare(postgres: &Postgres, primary: Ordinal, term: Term) {
         let message = format!("its copy is kept, because the primary cannot be cloned: {error:#}");
         tracing::warn!(error = format!("{error:#}"), "cannot prepare the rebuild");
         if error.is::<CannotCopy>() {
+            // The operator tells it from an earlier operation's by its time, which has whole seconds.
+            sleep(Duration::from_secs(1)).await;
             postgres
                 .note_event(CorrectionKind::RebuildRefused, &format!("{}: {message}.", postgres.me.pod()));
         }

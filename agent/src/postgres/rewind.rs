@@ -32,7 +32,7 @@ use super::{
     wal::{Geometry, is_segment},
 };
 use crate::{
-    peers::files::{Remote, Source},
+    peers::files::Source,
     process,
     volume::{self, Volume},
 };
@@ -201,7 +201,7 @@ impl Postgres {
     /// `pg_rewind` reads back to the last checkpoint before the fork, which a later one may have removed here. The
     /// primary keeps that WAL in this instance's slot.
     async fn download_wal(&self, origin: &Origin, geometry: Geometry, last: &str) -> anyhow::Result<()> {
-        let primary = Remote { address: origin.address, connector: self.setup().dial.clone().into() };
+        let primary = self.files_of(origin);
         let kept_from = origin.supply.slots.get(&self.me.ordinal).copied().unwrap_or_default();
         let first = geometry.file_name(Timeline(0), kept_from.0 / geometry.segment);
         let (wal, mut names) = (WalDir::of(&self.data).0, Vec::new());

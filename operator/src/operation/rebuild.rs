@@ -71,7 +71,7 @@ pub fn follow(scene: &Scene, start: &Start, rebuild: &Rebuild) -> Progress {
 /// The agent copies or checks the primary first. If that can never work, the operation must not hold up a switchover.
 fn with_old_copy(start: &Start, target: &Instance) -> Progress {
     let mut events = target.report.iter().flat_map(|report| &report.corrections);
-    let refused = events.rfind(|it| it.kind == CorrectionKind::RebuildRefused && it.at >= start.at);
+    let refused = events.rfind(|it| it.kind == CorrectionKind::RebuildRefused && it.at > start.at);
     match (refused, target.reports(CLONE_FAILED), target.progress()) {
         (Some(refused), ..) => Failed(CLONE_FAILED, refused.message.clone()),
         (_, Some(failure), _) => {
