@@ -10,7 +10,7 @@ use pgkeel_protocol::{
 use tokio::sync::watch;
 use tracing::Instrument;
 
-use super::{Parts, clock::Since, senses::Sensed, streams::Plight, switchover};
+use super::{Parts, clock::Since, requests, senses::Sensed, streams::Plight};
 use crate::{
     backup::{self, Brief, News},
     jobs::{self, Office},
@@ -98,7 +98,8 @@ impl Helpers {
         tokio::spawn(logical_slots::run(postgres.clone()).in_current_span());
         tokio::spawn(rebuild::run(postgres.clone()).in_current_span());
         tokio::spawn(
-            switchover::prepare(postgres.clone(), helpers.switchover.subscribe(), prepared).in_current_span(),
+            requests::prepare_switchovers(postgres.clone(), helpers.switchover.subscribe(), prepared)
+                .in_current_span(),
         );
         tokio::spawn(dry_run::run(cluster.clone(), helpers.reign.subscribe(), refusal));
         tokio::spawn(jobs::run(postgres.volume.clone(), helpers.office.subscribe(), job).in_current_span());

@@ -4,12 +4,13 @@ pub mod backoff;
 mod brief;
 pub mod clock;
 mod elections;
+mod failures;
 pub mod helpers;
 mod report;
+mod requests;
 mod senses;
 mod steps;
 mod streams;
-mod switchover;
 
 use std::{
     pin::Pin,
@@ -18,9 +19,9 @@ use std::{
 };
 
 use futures::future::{FutureExt, LocalBoxFuture, OptionFuture};
-use pgkeel_common::agent::{Correction, CorrectionKind, Problem};
+use pgkeel_common::agent::{Correction, Problem};
 use pgkeel_protocol::{
-    Age, Decision, Health, InstanceId, Machine, Outcome, Progress, Record, Server, Stance, Step, View, Wait,
+    Age, Decision, Health, InstanceId, Machine, Outcome, Progress, Server, Stance, Step, Wait,
 };
 pub use report::blank_report;
 pub use senses::LEAVE;
@@ -44,10 +45,7 @@ use crate::{
         secret::SetupSource,
     },
     peers::Peers,
-    postgres::{
-        Postgres,
-        rebuild::{self, Stage},
-    },
+    postgres::Postgres,
     probes::Pulse,
 };
 
@@ -188,50 +186,6 @@ impl Driver {
             self.note_failure(&format!("has stopped: {cause}"));
             self.note_rewound_copy_failed();
         }
-    }
-
-    fn note_rewound_copy_failed(&self) {
-        if self.machine.stored().rewindable {
-            self.parts.postgres.rewinds.failed(self.machine.member().id);
-        }
-    }
-
-    fn note_failure(&self, what: &str) {
-        let message = format!("PostgreSQL on {} {what}.", self.parts.cluster.me.pod());
-        self.parts.postgres.note_event(CorrectionKind::PostgresFailed, &message);
-    }
-
-    /// What keeps a new client from being served, whatever the agent's own session can do.
-    fn faults(&self) -> Vec<Problem> {
-        let me = &self.parts.cluster.me;
-        let of_disk = self.parts.postgres.disk_health.borrow().problem(&me.names().claim(me.ordinal));
-        let of_login = self.helpers.samples.borrow().login_error.as_ref().map(|error| Problem {
-            reason: "PostgresFailing".into(),
-            message: format!("PostgreSQL cannot start a session: {error}"),
-        });
-        of_disk.into_iter().chain(of_login).collect()
-    }
-
-    /// Shows the protocol a switchover or a rebuild only once its long part is done.
-    fn hold_back_requests(&self, view: &mut View) {
-        let (me, record) = (self.machine.member(), self.machine.record());
-        let term = record.map(|record| record.term).unwrap_or_default();
-        let leads = self.machine.server() == Server::Primary;
-        let switchover = view.policy.switchover.filter(|request| leads && request.term == term);
-        tell(&self.helpers.switchover, switchover);
-        view.policy.switchover = switchover.filter(|_| *self.helpers.prepared.borrow() == switchover);
-
-        let rebuild = &self.parts.postgres.rebuild;
-        let primary = record.and_then(Record::primary).filter(|primary| *primary != me);
-        let stage = match (view.rebuild, primary) {
-            _ if !self.machine.stored().data.is_whole() => Stage::Replace,
-            (Some(copy), Some(primary)) if copy == me => Stage::Prepare(primary.ordinal),
-            _ => Stage::None,
-        };
-        let request = rebuild::Request { term, stage };
-        let is_prepared = *rebuild.request.borrow() == request && rebuild.is_prepared();
-        tell(&rebuild.request, request);
-        view.rebuild.take_if(|copy| *copy == me && stage != Stage::Replace && !is_prepared);
     }
 
     fn observe(&mut self, now: Duration) -> Sensed {

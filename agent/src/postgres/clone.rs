@@ -3,36 +3,18 @@
 //! The old one may hold the last good copy of a page. So it stays until the new one is whole. Where the volume has no
 //! room for both, it stays until the primary has been read through once without an error.
 
-use std::{
-    convert::Infallible,
-    fs, io,
-    net::IpAddr,
-    path::{Path, PathBuf},
-    process::Command,
-    time::Duration,
-};
+use std::{convert::Infallible, fs, path::PathBuf, process::Command, time::Duration};
 
 use anyhow::{Context, ensure};
-use pgkeel_common::{agent::REPLICATION_ROLE, budget::Room};
+use pgkeel_common::budget::Room;
 use pgkeel_protocol::{Ordinal, SystemId};
 use tokio::{sync::Notify, time::sleep};
 
 use super::{
-    Postgres,
-    conf::{self, Link},
-    control::Control,
-    history::WalDir,
-    progress, stand_in, swap, tablespaces,
-    wal::is_segment,
+    Postgres, carry_wal::carry_wal, control::Control, history::WalDir, origin::Origin, progress, swap,
+    tablespaces,
 };
-use crate::{
-    instance::slot_name,
-    peers::{
-        Supply,
-        files::{Remote, Source, TABLESPACES},
-    },
-    process, volume,
-};
+use crate::{instance::slot_name, process, volume};
 
 /// `pg_basebackup` has `--target` from this major on.
 const BLACKHOLE: u32 = 15;
@@ -53,14 +35,6 @@ pub enum Replacement {
     SourceChecked,
 }
 
-/// The primary, as a source of files.
-pub(super) struct Origin {
-    pub ordinal: Ordinal,
-    pub address: IpAddr,
-    pub conninfo: String,
-    pub supply: Supply,
-}
-
 /// The most data that fits beside the old copy. It grows meanwhile, and so does the WAL of both.
 fn room_beside(room: Room, free: u64) -> u64 {
     free.min(room.for_wal).saturating_sub(2 * reserve(room)) / 11 * 10
@@ -71,55 +45,6 @@ fn reserve(room: Room) -> u64 {
 }
 
 impl Postgres {
-    /// Waits until the primary is ready to be copied.
-    pub(super) async fn origin(
-        &self,
-        ordinal: Ordinal,
-        ready: impl Fn(&Supply) -> bool,
-    ) -> anyhow::Result<Origin> {
-        let has_slot = |supply: &Supply| supply.slots.contains_key(&self.me.ordinal) && ready(supply);
-        let (address, supply) =
-            self.peers.supplier(ordinal, has_slot).await.context("the primary has no address")?;
-        self.render()?;
-        let as_role =
-            |role: &str| conf::conninfo(&self.dir, &self.me, &self.setup().config, address, Link::Copy, role);
-        let conninfo = match self.mode.borrow().relay {
-            Some(_) => as_role(&stand_in::role()),
-            // On old news, this may be a standby by now. Its data would be thrown away again as soon as it was here.
-            None => format!("{} target_session_attrs=primary", as_role(REPLICATION_ROLE)),
-        };
-        Ok(Origin { ordinal, address, conninfo, supply })
-    }
-
-    /// The same, for a clone. The tablespaces in its heartbeats are seconds old, and one may just have been dropped.
-    pub(super) async fn origin_of_clone(&self, ordinal: Ordinal) -> anyhow::Result<Origin> {
-        let (mut origin, mut lines) = (self.origin(ordinal, |_| true).await?, Vec::new());
-        // The instances of a standby cluster serve no files, and have no tablespaces.
-        if self.files_of(&origin).download(TABLESPACES, &mut lines).await.is_ok() {
-            origin.supply.tablespaces = String::from_utf8_lossy(&lines).lines().map(PathBuf::from).collect();
-        }
-        Ok(origin)
-    }
-
-    pub(super) fn files_of(&self, origin: &Origin) -> Remote {
-        Remote { address: origin.address, connector: self.setup().dial.clone().into() }
-    }
-
-    /// Ends when the primary has a new pod, so that nothing waits out a connection to the old one.
-    pub(super) async fn moves(&self, origin: &Origin) {
-        let mut addresses = self.peers.addresses.subscribe();
-        let _never_closed =
-            addresses.wait_for(|all| all.get(&origin.ordinal) != Some(&origin.address)).await.is_ok();
-    }
-
-    /// Succeeds if the primary would let this instance stream.
-    pub(super) async fn knock(&self, primary: Ordinal) -> anyhow::Result<()> {
-        let conninfo = format!("{} replication=true", self.origin(primary, |_| true).await?.conninfo);
-        let mut command = Command::new("psql");
-        command.args(["-X", "-w", "-c", "IDENTIFY_SYSTEM", "-d", &conninfo]);
-        process::run(command).await.map(drop)
-    }
-
     pub async fn copy(&self, primary: Ordinal) -> anyhow::Result<SystemId> {
         let _turn = self.copying.lock().await;
         let origin = self.origin_of_clone(primary).await?;
@@ -294,41 +219,6 @@ pub(super) fn base_backup(conninfo: &str) -> Command {
     command
 }
 
-/// The old copy has streamed on after the new one ended, and its slot holds WAL only from there.
-fn carry_wal(old: &Path, new: &Path) -> io::Result<()> {
-    let segments = |directory: &Path| -> io::Result<Vec<_>> {
-        let names =
-            fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
-        Ok(names.into_iter().filter(|name| name.to_str().is_some_and(is_segment)).collect())
-    };
-    let Some(last) = segments(new)?.into_iter().max() else { return Ok(()) };
-    // An old copy that was behind has nothing to add.
-    if !old.join(&last).try_exists()? || !continues(&old.join(&last), &new.join(&last))? {
-        return Ok(());
-    }
-    for name in segments(old)?.into_iter().filter(|name| *name >= last) {
-        fs::rename(old.join(&name), new.join(&name))?;
-    }
-    volume::sync(new)
-}
-
-/// Whether `longer` begins with all that was written to `shorter`, whose rest is zeros.
-fn continues(longer: &Path, shorter: &Path) -> io::Result<bool> {
-    use io::Read;
-    let (mut longer, mut shorter) = (fs::File::open(longer)?, fs::File::open(shorter)?);
-    let (mut theirs, mut ours, mut has_ended) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
-    for _ in 0..shorter.metadata()?.len() >> 16 {
-        longer.read_exact(&mut theirs)?;
-        shorter.read_exact(&mut ours)?;
-        let same = if has_ended { 0 } else { ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count() };
-        has_ended |= same < ours.len();
-        if ours[same..].iter().any(|&byte| byte != 0) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -342,30 +232,5 @@ mod tests {
         };
         assert!(fits(5000 * GB, 2000 * GB) && fits(GB, GB / 10));
         assert!(!fits(4100 * GB, 2000 * GB) && !fits(GB, GB / 2));
-    }
-
-    #[test]
-    fn the_old_copys_later_wal_is_kept_only_if_it_continues_the_new_ones() {
-        let kept = |old_last: &[u8]| {
-            let (old, new) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-            let name = |number: u8| format!("0000000200000000000000{number:02X}");
-            let write = |directory: &Path, number, start: &[u8]| {
-                let mut bytes = start.to_vec();
-                bytes.resize(1 << 20, 0);
-                fs::write(directory.join(name(number)), bytes).unwrap();
-            };
-            write(new.path(), 4, b"new");
-            write(new.path(), 5, b"a\0b");
-            write(old.path(), 4, b"old");
-            write(old.path(), 5, old_last);
-            write(old.path(), 6, b"later");
-            carry_wal(old.path(), new.path()).unwrap();
-            [4, 5, 6].map(|number| {
-                let text = fs::read_to_string(new.path().join(name(number))).unwrap_or_default();
-                text.trim_end_matches('\0').to_owned()
-            })
-        };
-        assert_eq!(kept(b"a\0bc"), ["new", "a\0bc", "later"]);
-        assert_eq!(kept(b"a"), ["new", "a\0b", ""]);
     }
 }

@@ -3,6 +3,7 @@
 pub mod aim;
 pub mod auth_proxy;
 pub mod build;
+mod carry_wal;
 pub mod chores;
 pub mod clone;
 mod collations;
@@ -23,6 +24,7 @@ mod lockout;
 pub mod log;
 pub mod logical_slots;
 pub mod monitor;
+mod origin;
 mod overload;
 mod peer_name;
 pub mod primary;

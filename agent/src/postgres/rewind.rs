@@ -25,10 +25,10 @@ use tokio::{
 
 use super::{
     Postgres,
-    clone::Origin,
     conf::Mode,
     control::{self, Control},
     history::WalDir,
+    origin::Origin,
     wal::{Geometry, is_segment},
 };
 use crate::{

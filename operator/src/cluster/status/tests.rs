@@ -194,6 +194,12 @@ fn an_election_is_news_only_while_its_event_would_still_exist() {
     assert!(matches!(&events[..], [event] if event.warning && event.reason == "Failover"));
     assert!(events[0].message.contains("because shop-0 could not be reached. It took 3240 ms"));
     assert_eq!(notices::of_elections(&sim.world, NOW + SignedDuration::from_hours(1)), []);
+
+    sim.report(1).elections[0].awaits_standby = true;
+    assert_eq!(notices::of_elections(&sim.world, NOW), []);
+    let election = &mut sim.report(1).elections[0];
+    (election.awaits_standby, election.standby_millis) = (false, Some(28_000));
+    assert!(notices::of_elections(&sim.world, NOW)[0].message.contains("It took 31240 ms"));
 }
 
 #[test]

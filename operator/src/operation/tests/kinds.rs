@@ -153,6 +153,23 @@ fn a_rebuild_is_withdrawn_if_its_standby_is_promoted_first() {
 }
 
 #[test]
+fn a_rebuild_fails_when_its_agent_refuses_it_and_not_for_an_earlier_refusal() {
+    use pgkeel_common::agent::{Correction, CorrectionKind};
+
+    let mut run = Run::of(rebuild("shop-2"));
+    run.step();
+    let refusal = |run: &Run| Correction {
+        kind: CorrectionKind::RebuildRefused,
+        message: "block 7 is damaged".into(),
+        at: conditions::time(run.now),
+    };
+    (run.report(2).corrections, run.report(2).progress) = (vec![refusal(&run)], Some("3%".into()));
+    run.becomes("Running", "So far: 3%");
+    run.report(2).corrections = vec![refusal(run.after(1))];
+    run.becomes("Failed CloneFailed", "block 7 is damaged");
+}
+
+#[test]
 fn a_job_follows_the_report_of_its_own_uid() {
     let started = || Run::of(json!({"benchmark": {}})).with(|run| run.becomes("Running", "runs on shop-0"));
     started().primary_says("earlier", JobState::Done, "old news").becomes("Running", "runs on shop-0");

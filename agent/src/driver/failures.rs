@@ -1,0 +1,29 @@
+//! What the driver makes of a PostgreSQL or a disk that fails.
+
+use pgkeel_common::agent::{CorrectionKind, Problem};
+
+use super::Driver;
+
+impl Driver {
+    pub(super) fn note_rewound_copy_failed(&self) {
+        if self.machine.stored().rewindable {
+            self.parts.postgres.rewinds.failed(self.machine.member().id);
+        }
+    }
+
+    pub(super) fn note_failure(&self, what: &str) {
+        let message = format!("PostgreSQL on {} {what}.", self.parts.cluster.me.pod());
+        self.parts.postgres.note_event(CorrectionKind::PostgresFailed, &message);
+    }
+
+    /// What keeps a new client from being served, whatever the agent's own session can do.
+    pub(super) fn faults(&self) -> Vec<Problem> {
+        let me = &self.parts.cluster.me;
+        let of_disk = self.parts.postgres.disk_health.borrow().problem(&me.names().claim(me.ordinal));
+        let of_login = self.helpers.samples.borrow().login_error.as_ref().map(|error| Problem {
+            reason: "PostgresFailing".into(),
+            message: format!("PostgreSQL cannot start a session: {error}"),
+        });
+        of_disk.into_iter().chain(of_login).collect()
+    }
+}
