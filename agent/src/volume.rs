@@ -30,9 +30,15 @@ pub struct Volume {
 impl Volume {
     pub fn open(root: &Path) -> anyhow::Result<Self> {
         let own = root.join(OWN);
-        let lock = fs::create_dir_all(&own)
-            .and_then(|()| File::create(own.join("lock")))
-            .with_context(|| format!("cannot write to {}; check the pod's fsGroup", root.display()))?;
+        let lock =
+            fs::create_dir_all(&own).and_then(|()| File::create(own.join("lock"))).map_err(|error| {
+                let hint = if error.kind() == io::ErrorKind::PermissionDenied {
+                    "the pod's fsGroup"
+                } else {
+                    "its disk"
+                };
+                anyhow::Error::new(error).context(format!("cannot write to {}; check {hint}", root.display()))
+            })?;
         lock.try_lock().context("another pod still uses this volume")?;
         Ok(Self { root: root.to_owned(), own, _lock: Arc::new(lock) })
     }

@@ -35,6 +35,9 @@ pub struct Heartbeat {
     pub hears_no_voter: bool,
     #[serde(default)]
     pub replay_lag: u8,
+    /// A logical slot would be lost if it won.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_slots: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

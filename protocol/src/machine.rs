@@ -128,6 +128,7 @@ impl Machine {
             resigned,
             hears_no_voter: stance == Stance::Primary && view.silence >= Age::Brief,
             replay_lag: view.replay_lag,
+            lacks_slots: view.lacks_slots,
         }
     }
 

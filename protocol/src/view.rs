@@ -29,6 +29,8 @@ pub struct View {
     pub rewind: Rewind,
     /// Rises with the time that this standby would need to replay the WAL that it holds.
     pub replay_lag: u8,
+    /// This standby has no copy of some logical slot yet.
+    pub lacks_slots: bool,
     /// Someone wants this copy of the data replaced by a clone. Only a standby complies.
     pub rebuild: Option<Member>,
     /// This primary must restart in place, to lower a setting that its standbys may not lower first.

@@ -65,7 +65,24 @@ async fn a_former_primary_turns_clients_away_as_a_restart_does_and_keeps_none(sh
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     });
-    let (kept, _) = tokio::try_join!(reconnect, shop.switch_to(&before.standbys[0]))?;
+    // A standby that is paused could never follow the new primary.
+    shop.psql(&before.standbys[1], "select pg_wal_replay_pause()").await?;
+    let app = shop.app().await?;
+    let write = async {
+        loop {
+            let error = app.query("select pg_current_xact_id()").await.err();
+            let code = error.as_ref().and_then(|it| it.downcast_ref()).and_then(tokio_postgres::Error::code);
+            ensure!(
+                code != Some(&SqlState::READ_ONLY_SQL_TRANSACTION),
+                "a client of the Service could not write"
+            );
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let (kept, _) = tokio::select! {
+        switched = async { tokio::try_join!(reconnect, shop.switch_to(&before.standbys[0])) } => switched?,
+        failed = write => return failed,
+    };
     let retried = [SqlState::ADMIN_SHUTDOWN, SqlState::CANNOT_CONNECT_NOW];
     assert!(codes.iter().all(|code| retried.contains(code)), "{codes:?}");
     assert!(codes.iter().filter(|code| **code == SqlState::ADMIN_SHUTDOWN).count() > 1, "{codes:?}");

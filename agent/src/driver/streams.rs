@@ -59,7 +59,7 @@ impl Standbys {
 pub fn replay_lag(state: &State) -> u8 {
     let State::Standby { replay, replayed, received, .. } = *state else { return 0 };
     let doublings = (received.0.saturating_sub(replayed.0) / CLOSE_BYTES + 1).ilog2();
-    doublings as u8 + u8::from(replay == Replay::WaitsForReader)
+    doublings as u8 + u8::from(replay.is_held_up())
 }
 
 /// How long a standby has waited for WAL at one place.

@@ -95,7 +95,7 @@ pub async fn watch(
         monitor.login_error.take_if(|_| postgres.run.borrow().pid.is_none());
         let (is_silent, login_error) = (state == State::Silent, monitor.login_error.clone());
         let is_held_up = *ends_readers.borrow_and_update()
-            && matches!(state, State::Standby { replay: Replay::WaitsForReader, .. });
+            && matches!(state, State::Standby { replay, .. } if replay.is_held_up());
         let recovers = run.pid.is_some()
             && !matches!(state, State::Primary { .. } | State::Standby { streaming: true, .. });
         samples.send_modify(|sample| {
@@ -220,8 +220,8 @@ impl Monitor<'_> {
             let received = row.get(5).unwrap_or_default();
             let has_all = streaming && replayed >= received;
             let replay = if has_all { Replay::WaitsForWal } else { readers::replay(session).await? };
-            if replay == Replay::WaitsForReader && *self.postgres.ends_readers.borrow() {
-                readers::end_those_in_the_way(session).await?;
+            if *self.postgres.ends_readers.borrow() {
+                readers::free(session, replay).await?;
             }
             return Ok(State::Standby { streaming, replay, replayed, received });
         }

@@ -21,13 +21,15 @@ pub const PROBE_COMMIT: &str = "select pg_logical_emit_message(true, 'pgkeel', '
 const PROMOTION_IDLE: Duration = Duration::from_secs(60);
 impl Postgres {
     pub async fn promote(&self, timeline: Timeline, list: SyncList) -> anyhow::Result<History> {
+        // The Service moves meanwhile, and a client that came in now could not write.
+        self.configure(|mode| mode.shut = true).await?;
         let overrun = self.prepare_slots_for_promotion().await?;
         self.on_disk(move |_, wal| wal.reserve(timeline)).await?;
         if list != SyncList::Off && !self.has_checkpointer().await {
             self.checks.send_modify(|checks| checks.sync_unproven = true);
         }
         self.hold_source_subscriptions().await?;
-        self.configure(|mode| (mode.list, mode.shut) = (list, overrun.is_some())).await?;
+        self.configure(|mode| mode.list = list).await?;
         tokio::select! {
             promoted = self.recovery_ends() => promoted?,
             () = self.promoted_and_locked_out() => self.restart_to_undo_lockout().await?,
@@ -35,6 +37,7 @@ impl Postgres {
         }
         self.detach_source_subscriptions().await?;
         self.skip_overrun(overrun).await?;
+        self.configure(|mode| mode.shut = false).await?;
         self.mode.send_modify(|mode| mode.floor = Default::default());
         self.run.send_modify(|run| run.epoch += 1);
         let history = self.on_disk(|_, wal| wal.newest()).await?;

@@ -36,7 +36,14 @@ impl Reader {
     }
 
     fn take_at(&mut self, line: &str, now: Instant) -> bool {
-        parse(line).map(|(done, total)| self.show(done, total, now)).is_some()
+        let Some((done, total)) = parse(line) else { return false };
+        if done < total {
+            self.show(done, total, now);
+        } else {
+            // What the page cache has taken in can take the disk much longer.
+            tell(&self.shown, Some("waiting for the disk to take the rest".to_owned()));
+        }
+        true
     }
 
     /// In kilobytes.

@@ -1,4 +1,4 @@
-//! Queries on a standby that hold up its replay.
+//! Queries on a standby that hold up its replay, and a pause.
 //!
 //! PostgreSQL lets them for `max_standby_streaming_delay`. Meanwhile the standby can be neither promoted nor given a new
 //! primary, since the process that waits does both. So they are ended when writes depend on it.
@@ -11,28 +11,49 @@ const WAITS_FOR_SNAPSHOT_OR_PIN: &str =
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Replay {
-    /// It works on a record, which shows as no wait at all, or is paused.
+    /// It works on a record, which shows as no wait at all.
     #[default]
     Busy,
     WaitsForWal,
     WaitsForReader,
+    Paused,
+}
+
+impl Replay {
+    pub fn is_held_up(self) -> bool {
+        matches!(self, Self::WaitsForReader | Self::Paused)
+    }
 }
 
 pub async fn replay(session: &Session) -> anyhow::Result<Replay> {
     let ask = format!(
         "select wait_event in ('RecoveryRetrieveRetryInterval', 'RecoveryWalStream'), \
-         wait_event_type = 'Lock' or {WAITS_FOR_SNAPSHOT_OR_PIN} \
+         wait_event_type = 'Lock' or {WAITS_FOR_SNAPSHOT_OR_PIN}, wait_event = 'RecoveryPause' \
          from pg_stat_activity startup where backend_type = 'startup'"
     );
     Ok(match session.rows(&ask).await?.pop() {
         Some(row) if row.is(0) => Replay::WaitsForWal,
         Some(row) if row.is(1) => Replay::WaitsForReader,
+        Some(row) if row.is(2) => Replay::Paused,
         _ => Replay::Busy,
     })
 }
 
+pub async fn free(session: &Session, replay: Replay) -> anyhow::Result<()> {
+    match replay {
+        Replay::WaitsForReader => end_those_in_the_way(session).await,
+        Replay::Paused => {
+            tracing::warn!(
+                "resuming paused replay, because a standby follows a new primary only by replaying"
+            );
+            session.run("select pg_wal_replay_resume()").await
+        }
+        Replay::Busy | Replay::WaitsForWal => Ok(()),
+    }
+}
+
 /// Only a lock tells who holds it. For a snapshot or a pin, any open transaction may.
-pub async fn end_those_in_the_way(session: &Session) -> anyhow::Result<()> {
+async fn end_those_in_the_way(session: &Session) -> anyhow::Result<()> {
     let end = format!(
         "select reader.pid, pg_terminate_backend(reader.pid) from pg_stat_activity startup, pg_stat_activity reader \
          where startup.backend_type = 'startup' and reader.backend_type = 'client backend' \
@@ -108,7 +129,10 @@ mod tests {
             }
             ends(&of_b).await;
 
+            agent.run("select pg_wal_replay_pause()").await.unwrap();
             primary.stop();
+            until(&agent, Replay::Paused).await;
+            free(&agent, Replay::Paused).await.unwrap();
             until(&agent, Replay::WaitsForWal).await;
         }
     }

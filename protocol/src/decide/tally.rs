@@ -103,7 +103,8 @@ impl<'a> Tally<'a> {
 
     /// The instances whose WAL is at rest at or beyond `proof`, and that can serve it, best first.
     ///
-    /// The one with the most WAL leaves the others nothing to rewind. The last primary comes after the
+    /// The one with the most WAL leaves the others nothing to rewind, but a lost logical slot costs more than a rewind.
+    /// The last primary comes after the
     /// standbys, since the election is meant to replace it, and those that would have to rebuild indexes
     /// after it. Those that are stopping come last. Among equals, a promotion is quickest where replay is furthest.
     pub fn ranked(&self, proof: Position) -> Vec<(&'a Heartbeat, Position)> {
@@ -117,7 +118,7 @@ impl<'a> Tally<'a> {
         ranked.sort_by_key(|&(beat, position)| {
             let is_target = self.election.target == Some(beat.member.ordinal);
             let is_last = self.election.last == Some(beat.member) && !is_target;
-            let unfit = (beat.leaving, beat.collation_changed, is_last);
+            let unfit = (beat.leaving, beat.collation_changed, is_last, beat.lacks_slots && !is_target);
             (unfit, Reverse(position), !is_target, beat.replay_lag, beat.member)
         });
         ranked

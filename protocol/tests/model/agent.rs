@@ -186,6 +186,7 @@ impl World {
             stranded: node.files.stranded,
             rewind: node.rewind,
             replay_lag: node.replay_lag,
+            lacks_slots: node.lacks_slots,
             rebuild: self.rebuild,
             restart: agent.restart,
             collation_changed: node.collation_changed,

@@ -283,3 +283,21 @@ fn of_two_standbys_with_the_same_wal_the_one_that_has_replayed_more_wins() {
     assert_eq!(world.clone().after(&[Begin(Down(0))]).leader(), Some(2));
     assert_eq!(world.after(&[Switchover(Some(1))]).leader(), Some(1));
 }
+
+#[test]
+fn a_standby_that_lacks_a_logical_slot_wins_only_if_no_other_can() {
+    let lacking = |size| {
+        let mut world = at_rest(size, Preferred);
+        world.nodes[1].lacks_slots = true;
+        world
+    };
+    assert_eq!(lacking(2).after(&[Begin(Down(0))]).leader(), Some(1));
+    assert_eq!(lacking(3).after(&[Begin(Down(0))]).leader(), Some(2));
+
+    let mut world = lacking(3);
+    world.inflict(Begin(Lag(2)));
+    world.inflict(Begin(Down(0)));
+    world.troubles.retain(|&trouble| trouble != Lag(2));
+    assert_eq!(world.after(&[]).leader(), Some(2));
+    crate::Search::new(lacking(3), 1, crate::any).exhaust("a standby without a slot").passes();
+}

@@ -73,6 +73,7 @@ pub struct Node {
     pub files: Files,
     pub rewind: Rewind,
     pub replay_lag: u8,
+    pub lacks_slots: bool,
     pub postgres: Postgres,
     /// For how long PostgreSQL has been frozen.
     pub hung: Option<u8>,
@@ -149,6 +150,7 @@ impl World {
                 files: Files::default(),
                 rewind: Rewind::Possible,
                 replay_lag: 0,
+                lacks_slots: false,
                 postgres: Postgres::Stopped,
                 hung: None,
                 collation_changed: false,

@@ -184,6 +184,7 @@ impl Senses {
             leaving: self.leaving(inputs.asked_to_stop, machine.server(), awaits_primary, now),
             postgres,
             stranded: false,
+            lacks_slots: false,
             rewind: inputs.rewind,
             replay_lag: replay_lag(&sample.state),
             rebuild: config.rebuild,

@@ -53,6 +53,8 @@ pub struct LogicalSlots {
     /// This standby has the turn, and is ready for its restart.
     restart: watch::Sender<bool>,
     resets_feedback: AtomicBool,
+    /// The names of the slots that this copy is known to have. It outlasts the term, for the election.
+    held: watch::Sender<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -117,6 +119,7 @@ impl LogicalSlots {
             staging: Staging::at(volume.own_file("staged-slots")),
             restart: watch::Sender::default(),
             resets_feedback: AtomicBool::default(),
+            held: watch::Sender::default(),
         }
     }
 
@@ -132,6 +135,11 @@ impl LogicalSlots {
         if before.me != own.member {
             // The id changes before a rewind or a clone, after which the staged slots fit no longer.
             self.staging.clear();
+            self.held.send_replace(Vec::new());
+        } else if let Some(copies) = self.copies.borrow().as_ref() {
+            let known = self.known.borrow();
+            let held = known.list.valid().filter(|slot| copies.have(slot, CopyState::Staged));
+            tell(&self.held, held.map(|slot| slot.name.clone()).collect());
         }
         if (before.me, before.term) != (own.member, own.term) {
             self.copies.send_replace(None);
@@ -156,6 +164,11 @@ impl LogicalSlots {
         tell(&self.standbys, standbys.into_values().collect());
     }
 
+    fn lacks_any(&self) -> bool {
+        let (known, held) = (self.known.borrow(), self.held.borrow());
+        !known.own && known.list.valid().any(|slot| !slot.is_for_table_sync() && !held.contains(&slot.name))
+    }
+
     pub fn announcement(&self) -> Announcement {
         let known = self.known.borrow();
         Announcement {
@@ -175,8 +188,9 @@ impl LogicalSlots {
 }
 
 impl Postgres {
-    /// Has the protocol restart a standby that has the turn, and holds back a switchover that would lose a slot.
+    /// Has the protocol restart a standby that has the turn, and make no change of primary that loses a slot needlessly.
     pub fn adjust_for_slots(&self, machine: &Machine, view: &mut View) {
+        view.lacks_slots = self.logical_slots.lacks_any();
         match machine.server() {
             Server::Standby => view.restart = *self.logical_slots.restart.borrow(),
             _ => view.policy.switchover = view.policy.switchover.filter(|it| self.may_hand_over(it.target)),

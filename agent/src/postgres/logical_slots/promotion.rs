@@ -56,12 +56,10 @@ impl Postgres {
             return Ok(None);
         }
         let overrun = self.overrun().await;
-        self.configure(|mode| mode.shut |= overrun.is_some()).await?;
         slots.staging.changes().slots.retain(|name, _| known.list.valid().any(|slot| slot.name == *name));
         if !slots.staging.changes().is_empty() {
             self.stop(sleep(SHUTDOWN_TIMEOUT)).await;
-            let shut = self.mode.borrow().shut;
-            self.start_standby(None, shut).await?;
+            self.start_standby(None, true).await?;
             // It must have chosen its timeline before the new one is reserved.
             let answers = async {
                 while self.session().await.is_err() && self.run.borrow().pid.is_some() {
@@ -121,7 +119,6 @@ impl Postgres {
     pub(in crate::postgres) async fn skip_overrun(&self, overrun: Option<Overrun>) -> anyhow::Result<()> {
         if let Some(overrun) = overrun {
             skip(&self.session().await?, overrun).await?;
-            self.configure(|mode| mode.shut = false).await?;
         }
         Ok(())
     }

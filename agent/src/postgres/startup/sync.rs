@@ -29,7 +29,7 @@ impl Postgres {
     }
 
     /// Whether this standby's checkpointer has started. It has then turned waiting on, since a standby's list is
-    /// never empty, and a promotion need keep no client out.
+    /// never empty, and a promotion needs no probe commit.
     pub async fn has_checkpointer(&self) -> bool {
         let started = "select from pg_stat_activity where backend_type = 'checkpointer' \
             and wait_event_type in ('Activity', 'IO', 'Timeout')";
