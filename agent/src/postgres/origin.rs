@@ -50,8 +50,8 @@ impl Postgres {
     /// The same, for a clone. The tablespaces in its heartbeats are seconds old, and one may just have been dropped.
     pub(super) async fn origin_of_clone(&self, ordinal: Ordinal) -> anyhow::Result<Origin> {
         let (mut origin, mut lines) = (self.origin(ordinal, |_| true).await?, Vec::new());
-        // The instances of a standby cluster serve no files, and have no tablespaces.
-        if self.files_of(&origin).download(TABLESPACES, &mut lines).await.is_ok() {
+        if !origin.supply.tablespaces.is_empty() && self.mode.borrow().relay.is_none() {
+            self.files_of(&origin).download(TABLESPACES, &mut lines).await?;
             origin.supply.tablespaces = String::from_utf8_lossy(&lines).lines().map(PathBuf::from).collect();
         }
         Ok(origin)
