@@ -15,19 +15,16 @@ use crate::process;
 /// Well within the delay.
 const INTERVAL: Duration = Duration::from_millis(40);
 
-/// Our own sessions undo all that concern them. `libraries` is the user's `session_preload_libraries`.
-pub fn settings(libraries: Option<&String>) -> [(&'static str, String); 5] {
-    let libraries =
-        libraries.filter(|it| !it.trim().is_empty()).map(|it| format!("{it}, ")).unwrap_or_default();
+/// Our own sessions undo all that concern them.
+pub fn settings(major: u32) -> [(&'static str, &'static str); 4] {
     [
-        ("post_auth_delay", "1".into()),
+        ("post_auth_delay", "1"),
         // A signal cuts the delay short, and such a session must not commit.
-        ("default_transaction_read_only", "on".into()),
-        ("update_process_title", "on".into()),
-        // After the delay, only the message that a library was loaded makes a process look for a signal before it tells
-        // its client that it is in. Some clients give up for good if their first statement fails.
-        ("session_preload_libraries", format!("{libraries}plpgsql")),
-        ("client_min_messages", "debug1".into()),
+        ("default_transaction_read_only", "on"),
+        ("update_process_title", "on"),
+        // After the delay, only a message makes a process look for a signal before it tells its client that it is in.
+        // Some clients give up for good if their first statement fails. From 18, `debug5` tells of every read.
+        if major >= 18 { ("log_connections", "all") } else { ("client_min_messages", "debug5") },
     ]
 }
 
@@ -55,7 +52,7 @@ impl Postgres {
                 && session.is_starting
                 && !session.is_local
                 && session.user != REPLICATION_ROLE
-                // One for physical replication has no database. It can do no harm, and would notice the signal too late.
+                // One for physical replication has no database. It can do no harm.
                 && session.has_database
             {
                 process::send(backend.pid, Signal::TERM);
@@ -102,14 +99,14 @@ mod tests {
     #[tokio::test]
     async fn a_held_client_is_turned_away_before_it_is_in_and_our_own_session_is_not_held() {
         for major in 14..=18 {
-            let mut held = settings(Some(&"auto_explain".to_owned()));
-            held[0].1 = "600".into();
+            let mut held = settings(major);
+            held[0].1 = "600";
             let lines: String = held.iter().map(|(name, value)| setting(name, value)).collect();
             let server = TestServer::new(
                 major,
                 &format!("{lines}cluster_name = 'shop-0'\nmax_logical_replication_workers = 0"),
             );
-            server.session().await.run("create role app login").await.unwrap();
+            server.session().await.run("create role app login replication").await.unwrap();
 
             let postmaster = std::fs::read_to_string(server.data().join("postmaster.pid")).unwrap();
             let postmaster =
@@ -125,11 +122,19 @@ mod tests {
                     sleep(INTERVAL).await;
                 }
             };
-            let refusal = tokio::select! {
-                login = server.log_in("app", "postgres") => login.err().unwrap(),
-                () = turn_away => unreachable!(),
-            };
-            assert_eq!(refusal.to_string(), "terminating connection due to administrator command", "{major}");
+            tokio::pin!(turn_away);
+            // The second is a consumer of a logical slot.
+            for replication in ["false", "database"] {
+                let target = format!("user=app dbname=postgres replication={replication}");
+                let mut psql = tokio::process::Command::new(server.bin.join("psql"));
+                psql.args(["-Xc", "select", &target]).env("PGHOST", server.dir.path()).env("LC_ALL", "C");
+                let said = tokio::select! {
+                    output = psql.output() => String::from_utf8(output.unwrap().stderr).unwrap(),
+                    () = &mut turn_away => unreachable!(),
+                };
+                let refusal = "failed: FATAL:  terminating connection due to administrator command";
+                assert!(said.contains(refusal), "{major}, {replication}: {said}");
+            }
         }
     }
 }

@@ -154,9 +154,9 @@ impl Inputs<'_> {
             ("wal_retrieve_retry_interval", if relay.is_some() { "1s" } else { "100ms" }),
         ]);
         if self.mode.holds_clients() {
-            owned.extend(super::held_clients::settings(
-                self.config.parameters.get("session_preload_libraries"),
-            ));
+            owned.extend(
+                super::held_clients::settings(self.config.major).map(|(name, value)| (name, value.into())),
+            );
         }
         if self.mode.holds_subscriptions && self.mode.source.is_none() {
             owned.push((super::subscriptions::LIBRARY_PATH, String::new()));
