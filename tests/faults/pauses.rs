@@ -109,10 +109,11 @@ async fn a_consumer_that_is_far_behind_is_ended_and_keeps_its_slot(shop: &Cluste
     let earlier = shop.log(&before.primary).await?.len();
     shop.switch_to(&before.standbys[0]).await?;
     let log = shop.log(&before.primary).await?.split_off(earlier);
-    assert!(
-        log.contains("checkpoint starting: shutdown") && !log.contains("immediate shutdown request"),
-        "{log}"
-    );
+    // After the checkpoint, the agent rightly cuts short a postmaster that is slow to exit.
+    let clean = log.split("immediate shutdown request").next().unwrap_or_default();
+    let (ending, checkpoint) = clean.split_once("checkpoint starting: shutdown").context(log.clone())?;
+    assert!(ending.contains("consumer@app FATAL:  terminating connection"), "{log}");
+    assert!(checkpoint.contains("checkpoint complete"), "{log}");
     consumer.signal(Signal::CONT)?;
     shop.recovers(ledger).await?;
     consumer.has_every_row().await
