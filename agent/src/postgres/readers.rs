@@ -108,8 +108,10 @@ mod tests {
             };
             let ends = async |reader: &Session| {
                 until(&agent, Replay::WaitsForReader).await;
-                end_those_in_the_way(&agent).await.unwrap();
-                while reader.run("select").await.is_ok() {}
+                // As the monitor does: between two sleeps the startup process shows no wait, and one try can miss.
+                while reader.run("select").await.is_ok() {
+                    free(&agent, replay(&agent).await.unwrap()).await.unwrap();
+                }
             };
 
             let (of_a, of_b) = (reading("a").await, reading("b").await);

@@ -167,8 +167,9 @@ async fn forward(output: pipe::Receiver, run: watch::Sender<Run>, evidence: watc
             forwarder.pass_on(&text);
         }
         let first = text.lines().next().filter(|_| !was_cut).unwrap_or_default();
-        evidence.send_modify(|evidence| evidence.note(first, fatal_error(first)));
-        if let Some(fatal) = fatal_error(first) {
+        let fatal = fatal_error(first);
+        evidence.send_modify(|evidence| evidence.note(first, fatal));
+        if let Some(fatal) = fatal {
             run.send_if_modified(|run| {
                 // What follows a panic is only its consequence.
                 if !run.fatal.as_ref().is_some_and(|earlier| earlier.starts_with("PANIC")) {
