@@ -18,8 +18,8 @@ use kube::api::ObjectMeta;
 use pgkeel_common::agent::State;
 use pgkeel_common::api::{Durability, FailoverSettings, InstanceStatus, PgClusterStatus};
 use pgkeel_common::conditions::{
-    AGENT_CURRENT, ARCHIVING, AVAILABLE, DURABLE, PROVISIONED, READY, RECONCILING, SLOTS_PROTECTED, STALLED,
-    STANDBY, STORAGE_SUFFICIENT, Update, bounded,
+    AGENT_CURRENT, ARCHIVING, AVAILABLE, DISK_FAILED, DISK_STALLED, DURABLE, PROVISIONED, READY, RECONCILING,
+    SLOTS_PROTECTED, STALLED, STANDBY, STORAGE_SUFFICIENT, Update, bounded,
 };
 use pgkeel_common::names::{ROLE_PRIMARY, ROLE_REPLICA};
 use readiness::{Course, Readiness};
@@ -218,6 +218,13 @@ fn describe(world: &World, instance: &Instance) -> InstanceStatus {
 }
 
 fn state(fleet: &Fleet, instance: &Instance) -> String {
+    if let Some(fault) = [DISK_FAILED, DISK_STALLED].into_iter().find(|it| instance.reports(it).is_some())
+        && instance.running
+        && !fleet.is_healthy(instance)
+    {
+        // Whatever its agent tries, such as a start, waits for the disk.
+        return fault.to_owned();
+    }
     match instance.state() {
         _ if instance.terminating => "Stopping".to_owned(),
         None if instance.running => "Starting".to_owned(),

@@ -122,6 +122,15 @@ fn an_instance_that_is_being_rebuilt_is_named() {
 }
 
 #[test]
+fn an_instance_whose_disk_hangs_is_not_said_to_start() {
+    let mut sim = Sim::healthy(json!({}));
+    sim.report(1).problems = vec![Problem { reason: "DiskStalled".into(), message: "it hangs".into() }];
+    assert_eq!(sim.status().instances[1].state.as_deref(), Some("Streaming"));
+    (sim.instance(1).ready, sim.report(1).state) = (false, State::Starting);
+    assert_eq!(sim.status().instances[1].state.as_deref(), Some("DiskStalled"));
+}
+
+#[test]
 fn only_what_needs_a_person_stalls() {
     let problem = Problem { reason: "ForeignData".into(), message: "it holds another database".into() };
     let mut sim = Sim::healthy(json!({}));
