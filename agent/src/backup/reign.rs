@@ -22,7 +22,7 @@ use super::{
     watermark::Stored,
     word::{Answer, Stock, Task},
 };
-use crate::postgres::{primary::PROBE_COMMIT, sql::Session};
+use crate::postgres::{checkpoint, primary::PROBE_COMMIT, sql::Session};
 
 const POLL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(1);
@@ -217,17 +217,11 @@ impl Reign<'_> {
     }
 
     async fn perform(&self, task: Task) -> anyhow::Result<Lsn> {
-        let session = Session::open().await?;
         match task {
-            Task::Checkpoint => {
-                let unlimited =
-                    "select set_config(name, '0', false) from pg_settings where name = 'transaction_timeout'";
-                session.run(unlimited).await?;
-                session.run("checkpoint").await?;
-                session.value("select checkpoint_lsn from pg_control_checkpoint()").await
-            }
+            Task::Checkpoint => checkpoint::take().await,
             // Recovery reaches a time only at a later commit. This one makes the backup's end such a time.
             Task::Seal => {
+                let session = Session::open().await?;
                 session.run(PROBE_COMMIT).await?;
                 self.switch(&session).await
             }

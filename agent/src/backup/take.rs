@@ -33,7 +33,7 @@ use super::{
     word::{Answer, Errand, Stock, Task},
 };
 use crate::{
-    postgres::sql::Session,
+    postgres::{checkpoint, sql::Session},
     process::{self, Ending},
     progress::{Meter, SHORTEST_INTERVAL},
 };
@@ -117,6 +117,10 @@ impl Take<'_> {
             let replay = self.replayed(checkpoint.position.lsn, &reached);
             self.wait("this standby to replay the checkpoint", || reached.get(), replay).await?;
         }
+        // That leaves little for the one of `pg_basebackup`, which would hold up commits.
+        checkpoint::take()
+            .await
+            .map_err(|error| Trouble::passing(&format!("cannot take a checkpoint: {error:#}")))?;
         let (size, tail) = self.stream(archive, id, tools::base_backup(id.as_str(), info.major)).await?;
         let span = tools::span(&tail)
             .ok_or_else(|| Trouble::passing("the manifest names no single range of WAL"))?;

@@ -11,8 +11,8 @@ use pgkeel_protocol::{Lsn, Ordinal, Timeline};
 use tokio::{sync::watch, time::sleep};
 
 use super::{
-    Postgres, conf::Limits, contents::Contents, control::Control, disk, files, held_clients::Misrouted,
-    in_force::InForce, slots, sql::Session, tablespaces,
+    Postgres, checkpoint, conf::Limits, contents::Contents, control::Control, disk, files,
+    held_clients::Misrouted, in_force::InForce, slots, sql::Session, tablespaces,
 };
 use crate::{peers::Supply, setup::Setup, volume::Space};
 
@@ -253,7 +253,7 @@ impl Chores<'_> {
             let ask = "select timeline_id from pg_control_checkpoint()";
             if Timeline(session.value(ask).await?) != timeline {
                 self.find(|findings| findings.supply = Some(supply.clone()));
-                Session::open().await?.run("checkpoint").await?;
+                checkpoint::take().await?;
             }
             supply.checkpointed = Timeline(session.value(ask).await?);
             supply.oldest_wal = oldest_wal(&session).await?;

@@ -15,7 +15,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Postgres, chores::Findings, history::WalDir, sql::Session};
+use super::{Postgres, checkpoint, chores::Findings, history::WalDir};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Space must stay free this long to count, or each large sort would cost two reloads.
@@ -97,7 +97,7 @@ impl Postgres {
     async fn release_wal(self: Arc<Self>) {
         let released = async {
             self.loaded().await?;
-            Session::open().await?.run("checkpoint").await
+            checkpoint::take().await
         };
         if let Err(error) = released.await {
             tracing::debug!(error = format!("{error:#}"), "cannot release WAL with a checkpoint");

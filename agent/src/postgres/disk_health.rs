@@ -23,7 +23,7 @@ use super::Postgres;
 use crate::driver::helpers::tell;
 
 /// On the volume. What it holds means nothing.
-const PROBE_FILE: &str = "probe";
+pub(super) const PROBE_FILE: &str = "probe";
 const INTERVAL: Duration = Duration::from_secs(2);
 const STALLED_AFTER: Duration = Duration::from_secs(4);
 
@@ -75,7 +75,7 @@ pub async fn watch(postgres: Arc<Postgres>) {
     }
 }
 
-fn probe(path: &Path) -> io::Result<()> {
+pub(super) fn probe(path: &Path) -> io::Result<()> {
     let file = File::options().write(true).create(true).truncate(false).open(path)?;
     file.write_all_at(&[1; 512], 0)?;
     file.sync_data()

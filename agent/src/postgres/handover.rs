@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{POLL, Postgres, control::Control, sql::Session, titles::Title};
+use super::{POLL, Postgres, checkpoint, control::Control, sql::Session, titles::Title};
 use crate::{driver::helpers::tell, process};
 
 /// After a round of checkpoint and replay that takes no longer, the shutdown and the promotion will not either.
@@ -52,7 +52,7 @@ impl Postgres {
         let (session, mut before) = (Session::open().await?, None);
         loop {
             let began = Instant::now();
-            session.run("checkpoint").await?;
+            checkpoint::take().await?;
             self.await_replay(&session, target).await?;
             let took = began.elapsed();
             tracing::info!(millis = took.as_millis() as u64, "took a checkpoint for the handover");

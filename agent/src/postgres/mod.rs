@@ -4,6 +4,7 @@ pub mod aim;
 pub mod auth_proxy;
 pub mod build;
 mod carry_wal;
+pub mod checkpoint;
 pub mod chores;
 pub mod clone;
 mod collations;

@@ -28,7 +28,9 @@ fn is_overloaded(backends: &[Backend], disk_works: bool) -> bool {
     };
     let lacks_cpu = those(RunState::Runnable).count() >= CROWD || those(RunState::Runnable).any(is_awaited);
     let lacks_disk = disk_works && those(RunState::Blocked).next().is_some();
-    those(RunState::Stopped).next().is_none() && (lacks_cpu || lacks_disk)
+    // We pause the checkpointer ourselves.
+    those(RunState::Stopped).all(|backend| Title::of(backend) == Title::Checkpointer)
+        && (lacks_cpu || lacks_disk)
 }
 
 #[cfg(test)]
@@ -50,6 +52,7 @@ mod tests {
         assert!(judged(&[(CLIENT, Runnable); 90], false));
         assert!(judged(&[(OURS, Runnable)], false));
         assert!(judged(&[(OURS, Sleeping), (CLIENT, Blocked)], true));
+        assert!(judged(&[("postgres: shop-0: checkpointer ", Stopped), (CLIENT, Blocked)], true));
     }
 
     #[test]

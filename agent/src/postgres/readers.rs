@@ -86,6 +86,17 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_startup_process_that_shows_no_wait_is_busy() {
+        let server = TestServer::new(17, "");
+        let session = server.session().await;
+        let at_work = "create temp view pg_stat_activity (backend_type, wait_event_type, wait_event) \
+            as values ('startup', null, null); set search_path = pg_temp, pg_catalog";
+        session.run(at_work).await.unwrap();
+        assert_eq!(session.texts("select backend_type from pg_stat_activity").await.unwrap(), ["startup"]);
+        assert_eq!(replay(&session).await.unwrap(), Replay::Busy);
+    }
+
+    #[tokio::test]
     async fn a_reader_in_the_way_is_ended_and_only_a_wait_for_wal_counts_as_one() {
         for major in [14, 18] {
             let primary = TestServer::new(major, "");

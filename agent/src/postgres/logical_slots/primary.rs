@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_protocol::{Ordinal, Term};
+use pgkeel_protocol::{Lsn, Ordinal, Term};
 use tokio::time::{sleep, timeout};
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     driver::helpers::tell,
-    postgres::{Postgres, sql::Session},
+    postgres::{Postgres, checkpoint},
 };
 
 const LIST_INTERVAL: Duration = Duration::from_millis(250);
@@ -57,8 +57,7 @@ async fn give_turns(postgres: &Postgres) {
         give(None);
         while next().is_none() && heard.changed().await.is_ok() {}
         // The standby replays from its last restartpoint before it streams again, and commits may be waiting for it.
-        let checkpoint = "checkpoint; select checkpoint_lsn + 1 from pg_control_checkpoint()";
-        let Ok(after) = async { Session::open().await?.value(checkpoint).await }.await else {
+        let Ok(after) = checkpoint::take().await.map(|begins| Lsn(begins.0 + 1)) else {
             sleep(RETRY_PAUSE).await;
             continue;
         };

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     driver::helpers::tell,
     peers::files::Remote,
-    postgres::{Postgres, sql::Session},
+    postgres::{Postgres, checkpoint, sql::Session},
 };
 
 const SHORT_INTERVAL: Duration = Duration::from_millis(200);
@@ -232,7 +232,7 @@ impl Follower<'_> {
         while catalog::replayed(session).await? < turn.after {
             sleep(SHORT_INTERVAL).await;
         }
-        Session::open().await?.run("checkpoint").await?;
+        checkpoint::take().await?;
         // That restartpoint has removed rewrite mappings, since PostgreSQL knows of no slot that needs them.
         let names: Vec<_> = slots.staging.changes().slots.keys().cloned().collect();
         for name in &names {
