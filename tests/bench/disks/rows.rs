@@ -138,8 +138,15 @@ async fn reader_in_the_way(contender: &Contender, layout: &Layout) -> Result<Ses
 /// Nobody reads what it prints, so it stops reading too.
 async fn lagging_consumer(contender: &Contender) -> Result<Child> {
     let admin = Endpoint { database: contender.endpoint().await?.database, ..contender.superuser().await? };
+    // Patroni's Service can lead to its former primary for a moment more.
+    let session = eventually("the Service leads to the primary", async || {
+        let session = admin.connect().await?;
+        ensure!(session.value("select pg_is_in_recovery()").await? == "f", "it leads to a standby");
+        Ok(session)
+    })
+    .await?;
     let absent = format!("where not exists (select from pg_replication_slots where slot_name = '{SLOT}')");
-    admin
+    session
         .query(&format!("select pg_create_logical_replication_slot('{SLOT}', 'test_decoding') {absent}"))
         .await?;
     if let Some(cluster) = contender.pgkeel() {
@@ -153,8 +160,10 @@ async fn lagging_consumer(contender: &Contender) -> Result<Child> {
         .stderr(Stdio::null())
         .spawn()?;
     for _ in 0..60 {
-        admin.query("select pg_logical_emit_message(true, 'bench', repeat('x', 1000000))").await?;
+        session.query("select pg_logical_emit_message(true, 'bench', repeat('x', 1000000))").await?;
     }
-    admin.value(&format!("select 1 from pg_replication_slots where slot_name = '{SLOT}' and active")).await?;
+    session
+        .value(&format!("select 1 from pg_replication_slots where slot_name = '{SLOT}' and active"))
+        .await?;
     Ok(consumer)
 }
