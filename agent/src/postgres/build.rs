@@ -64,8 +64,18 @@ impl Postgres {
         .await
     }
 
+    /// An edit reaches this agent before its pod is replaced. Data of the old major would then block the new pod.
+    pub(super) fn require_major(&self, major: u32) -> anyhow::Result<()> {
+        ensure!(
+            self.data == self.volume.data_dir(major),
+            "spec.image is now of PostgreSQL {major}, so this pod waits to be replaced"
+        );
+        Ok(())
+    }
+
     pub async fn initialise(&self) -> anyhow::Result<SystemId> {
         let setup = self.setup();
+        self.require_major(setup.config.major)?;
         if setup.config.restore.is_some() {
             ensure!(self.run.borrow().pid.is_none(), "PostgreSQL is still running");
             self.restore.run(self.setup.clone(), &self.data, &self.dir.join("restore"), &self.disk).await?;
@@ -78,5 +88,20 @@ impl Postgres {
             }
         }
         Ok(Control::read(&self.data).await?.system)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::postgres::released::{ONE_AGENT, start};
+
+    #[test]
+    fn a_pod_that_started_with_another_major_makes_no_first_data() {
+        let _alone = ONE_AGENT.lock();
+        let root = tempfile::tempdir().unwrap();
+        let mut postgres = start(root.path(), &[]);
+        postgres.data = root.path().join("99");
+        let error = futures::executor::block_on(postgres.initialise()).unwrap_err().to_string();
+        assert!(error.starts_with("spec.image is now of PostgreSQL "), "{error}");
     }
 }

@@ -14,10 +14,10 @@ use super::{Postgres, stand_in, swap};
 use crate::{instance::Instance, released::FIRST, setup, volume::Volume};
 
 /// Each start sets the stand-in of the whole process.
-static ONE_AGENT: Mutex<()> = Mutex::new(());
+pub static ONE_AGENT: Mutex<()> = Mutex::new(());
 
 /// An agent that starts on a volume with these samples, each under its name in the agent's folder.
-fn start(root: &Path, samples: &[(&str, &str)]) -> Postgres {
+pub fn start(root: &Path, samples: &[(&str, &str)]) -> Postgres {
     for (name, sample) in samples {
         let path = root.join("pgkeel").join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();

@@ -176,6 +176,7 @@ impl Postgres {
 
     /// Replaces PGDATA with a copy of the source. Until that is whole, PostgreSQL serves what it has.
     pub async fn copy_source(&self, source: &Source, system: SystemId) -> anyhow::Result<()> {
+        self.require_major(self.setup().config.major)?;
         let partial = self.volume.own_file(swap::PARTIAL);
         let copy = async {
             self.remove_partial().await?;
