@@ -3,7 +3,7 @@
 //! PostgreSQL queues all its dirty buffers for the disk at once, and each flush of WAL then waits behind them. It has
 //! no setting between that and a checkpoint of minutes. So the checkpointer is paused while a flush of ours is late.
 
-use std::{convert::Infallible, path::Path, time::Duration};
+use std::{convert::Infallible, fs, path::Path, time::Duration};
 
 use anyhow::Context;
 use pgkeel_common::agent::pod::DATA_DIR;
@@ -58,10 +58,17 @@ async fn pace<F: Future>(writer: Pid, flush: impl Fn() -> F) -> Infallible {
 struct Paused(Pid);
 
 impl Paused {
-    fn new(pid: Pid) -> Self {
-        process::send(pid, Signal::STOP);
-        Self(pid)
+    /// `None` if it is stopped already, as by another checkpoint of ours. Whoever did that lets it go on.
+    fn new(pid: Pid) -> Option<Self> {
+        (!is_stopped(pid)).then(|| {
+            process::send(pid, Signal::STOP);
+            Self(pid)
+        })
     }
+}
+
+fn is_stopped(pid: Pid) -> bool {
+    fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid())).is_ok_and(|stat| stat.contains(") T "))
 }
 
 impl Drop for Paused {
@@ -72,7 +79,7 @@ impl Drop for Paused {
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, process::Command};
+    use std::process::Command;
 
     use tokio::sync::Semaphore;
 
@@ -83,8 +90,7 @@ mod tests {
         let mut child = Command::new("sleep").arg("600").spawn().unwrap();
         let (pid, flushes) = (Pid::from_child(&child), Semaphore::new(0));
         let until_stopped = async |wanted: bool| {
-            let stat = format!("/proc/{}/stat", pid.as_raw_pid());
-            while fs::read_to_string(&stat).unwrap().contains(") T ") != wanted {
+            while is_stopped(pid) != wanted {
                 sleep(Duration::from_millis(1)).await;
             }
         };
@@ -99,6 +105,11 @@ mod tests {
             never = pace(pid, async || flushes.acquire().await.unwrap().forget()) => match never {},
         }
         until_stopped(false).await;
+
+        process::send(pid, Signal::STOP);
+        until_stopped(true).await;
+        drop(Paused::new(pid));
+        assert!(is_stopped(pid));
         child.kill().and_then(|()| child.wait()).unwrap();
     }
 }

@@ -4,7 +4,8 @@ use pgkeel_tests::{backup::Backup, process::Signal};
 
 use super::*;
 
-const CHECKPOINTING: &str = "SELECT count(*) FROM pg_stat_progress_basebackup WHERE phase ~ 'checkpoint'";
+const CHECKPOINTING: &str =
+    "SELECT count(*) FROM pg_stat_activity WHERE wait_event IN ('CheckpointStart', 'CheckpointDone')";
 const LOCKED_OUT: &str = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgkeel-backup' AND wait_event_type = 'Lock'";
 
 async fn counts(cluster: &Cluster, query: &str, expected: &str) -> Result<()> {
