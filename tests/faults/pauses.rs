@@ -27,18 +27,30 @@ async fn a_reader_in_the_way_loses_its_standby_the_election_and_is_ended(shop: &
     let (reader, bystander) = (standby.connect().await?, standby.connect().await?);
     reader.query("begin; table held").await?;
     app.query("alter table held add column n int").await?;
+    ledger.advances().await?;
+    ledger.stop();
     let waits = "select wait_event_type from pg_stat_activity where backend_type = 'startup'";
     consistently(Duration::from_secs(2), "the reader may go on", async || {
         reader.query("select").await.map(drop)
     })
     .await?;
     assert_eq!(shop.psql(blocked, waits).await?, "Lock");
+    // More WAL counts before replay does, so both standbys must hold the same.
+    let level = "select count(*) from pg_stat_replication where flush_lsn = pg_current_wal_flush_lsn()";
+    let primary = shop.container(&before.primary).await?;
+    let admin = shop.admin().await?.connect().await?;
+    eventually("both standbys have all the WAL", async || {
+        ensure!(admin.value(level).await? == "2", "one is behind");
+        Ok(())
+    })
+    .await?;
 
-    shop.container(&before.primary).await?.signal_postgres(Signal::KILL)?;
+    primary.signal_postgres(Signal::KILL)?;
     assert_eq!(shop.successor(before.term).await?, before.standbys[1]);
     reader.ends().await?;
     bystander.query("select").await?;
-    let after = shop.recovers(ledger).await?;
+    let after = shop.agrees().await?;
+    ledger.tally_at(&app).await?.whole()?;
     let (election, event) = shop.election(&after.primary, after.term).await?;
     assert!(event.contains(&format!("It took {} ms", election.total_millis())), "{event}");
     assert!(event.contains("to get a standby"), "{event}");
