@@ -3,6 +3,7 @@
 use pgkeel_tests::prelude::*;
 
 #[test]
+#[ignore = "takes minutes: make soak-repeats"]
 fn a_rebuild_gives_up_no_copy_that_it_cannot_replace() {
     Test::new("clones").clones(2).elections(1).run(async |t| {
         let shop = t.cluster("shop").spread(2).spec(json!({"storage": {"size": "512Mi"}})).create().await?;

@@ -3,6 +3,7 @@
 use pgkeel_tests::{prelude::*, process::Signal};
 
 #[test]
+#[ignore = "takes minutes: make soak-repeats"]
 fn a_sick_primary_is_replaced_and_its_fault_is_named() {
     Test::new("sick").elections(3).run(async |t| {
         let spec = json!({"storage": {"storageClassName": "disk-ext4"}, "resources": {"limits": {"memory": "512Mi"}},

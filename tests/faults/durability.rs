@@ -41,6 +41,7 @@ fn required_makes_commits_wait_for_a_standby_and_loses_none_on_failover() {
 }
 
 #[test]
+#[ignore = "takes over a minute: make soak-repeats"]
 fn an_asynchronous_primary_waits_for_nobody_and_stops_before_it_is_replaced() {
     Test::new("asynchronous").elections(2).restarts(1).run(async |t| {
         let asynchronous = t.cluster("shop").spread(3).spec(json!({"durability": "Asynchronous"}));

@@ -31,6 +31,7 @@ fn a_primary_is_deposed_only_when_every_voter_has_lost_it() {
 }
 
 #[test]
+#[ignore = "a variant of the other partitions: make soak-repeats"]
 fn a_primary_that_lost_its_standbys_does_not_win_their_election_while_they_are_slow() {
     Test::new("partition-slow").elections(1).run(async |t| {
         let required = t.cluster("shop").spread(3).spec(json!({"durability": "Required"}));
@@ -84,6 +85,7 @@ fn when_two_instances_lose_each_other_only_one_goes_on() {
 }
 
 #[test]
+#[ignore = "a variant of the other partitions: make soak-repeats"]
 fn a_primary_that_its_standbys_still_hear_is_replaced_if_others_cannot_reach_it() {
     Test::new("one-way").elections(2).run(async |t| {
         let shop = t.cluster("shop").spread(3).create().await?;

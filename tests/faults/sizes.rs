@@ -25,6 +25,7 @@ fn a_cluster_of_two_fails_over_and_then_waits_for_the_instance_that_went_on_alon
 }
 
 #[test]
+#[ignore = "takes minutes: make soak-repeats"]
 fn a_cluster_of_five_keeps_its_voters_off_the_primarys_node_and_survives_losing_two() {
     Test::new("five").elections(1).restarts(3).run(async |t| {
         let (shop, before, ledger) = t.cluster("shop").replicas(5).under_ledger().await?;

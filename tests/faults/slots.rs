@@ -26,6 +26,7 @@ async fn no_slot_is_orphaned(shop: &Cluster, roles: &Roles) -> Result<()> {
 }
 
 #[test]
+#[ignore = "takes over a minute: make soak-repeats"]
 fn a_stopped_standby_cannot_fill_the_primarys_volume_and_no_slot_is_orphaned() {
     const VOLUME_MIB: u32 = 512;
     Test::new("slot-cap").elections(1).clones(1).restarts(1).run(async |t| {

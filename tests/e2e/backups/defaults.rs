@@ -63,6 +63,7 @@ fn a_repository_alone_restores_a_time_just_past_and_the_last_commit_before_hiber
 }
 
 #[test]
+#[ignore = "repeats an upgrade and a restore: make soak-repeats"]
 fn an_upgrade_has_a_base_backup_on_each_side_and_the_plugin_restores_a_time_before_it() {
     Test::new("way-back").elections(1).run(async |t| {
         let (bucket, new) = (Bucket::plain(t).await?, Major::NEWEST.get());

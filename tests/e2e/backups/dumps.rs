@@ -50,6 +50,7 @@ fn a_dump_restores_the_roles_and_every_database() {
 }
 
 #[test]
+#[ignore = "repeats the restore of a dump: make soak-repeats"]
 fn a_kubegres_dump_restores_from_its_claim_and_a_truncated_one_is_refused() {
     Test::new("kubegres").run(async |t| {
         let toolbox = Toolbox::start(t).await?;

@@ -37,6 +37,7 @@ async fn is_retried(backup: &Backup, dead: &str, bucket: &Bucket) -> Result<()> 
 }
 
 #[test]
+#[ignore = "takes over a minute: make soak-repeats"]
 fn a_backup_and_a_dump_whose_pod_dies_are_taken_again_and_the_schedule_goes_on() {
     Test::new("interrupted").restarts(1).run(async |t| {
         let bucket = Bucket::plain(t).await?;

@@ -50,6 +50,7 @@ fn older_waiter_accepts(set: &Value) -> Result<()> {
 }
 
 #[test]
+#[ignore = "another test drives Ansible: make soak-repeats"]
 fn ansible_scales_the_stateful_set_to_zero_and_back_also_after_a_rolling_update() {
     Test::new("ansible").elections(5).run(async |t| {
         let (shop, _, ledger) = t.cluster("shop").replicas(2).under_slow_ledger().await?;

@@ -6,6 +6,7 @@ use pgkeel_tests::{images, operator::LocalOperator};
 use super::*;
 
 #[test]
+#[ignore = "takes minutes: make soak-repeats"]
 fn own_operator_finishes_a_rollout_though_killed_after_every_write() {
     Test::new("crash-roll").elections(1).own_operator().run(async |t| {
         let operator = LocalOperator::new(t).await?;
@@ -28,6 +29,7 @@ fn own_operator_finishes_a_rollout_though_killed_after_every_write() {
 }
 
 #[test]
+#[ignore = "takes minutes: make soak-repeats"]
 fn own_operator_finishes_a_scale_down_though_killed_after_every_write() {
     Test::new("crash-shrink").elections(2).own_operator().run(async |t| {
         let operator = LocalOperator::new(t).await?;

@@ -5,6 +5,7 @@ use pgkeel_tests::operator::LocalOperator;
 use super::*;
 
 #[test]
+#[ignore = "takes minutes: make soak-repeats"]
 fn own_operator_runs_each_operation_once_though_killed_after_every_write() {
     Test::new("crash-operate").elections(2).own_operator().run(async |t| {
         let operator = LocalOperator::new(t).await?;

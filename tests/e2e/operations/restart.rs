@@ -6,6 +6,7 @@ use pgkeel_tests::admission::refused;
 use super::*;
 
 #[test]
+#[ignore = "repeats a restart: make soak-repeats"]
 fn a_restart_that_is_created_again_from_a_dump_restarts_each_instance_once() {
     Test::new("restart").elections(3).run(async |t| {
         let (cluster, name) = ("c".repeat(MAX_NAME_LENGTH), "o".repeat(253));

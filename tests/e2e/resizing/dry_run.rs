@@ -7,6 +7,7 @@ fn cpu(request: &str) -> Value {
 }
 
 #[test]
+#[ignore = "takes over a minute: make soak-repeats"]
 fn the_only_pod_stays_until_the_api_server_would_accept_its_successor() {
     Test::new("dry-run").run(async |t| {
         let spec = json!({"resources": cpu("20m"), "pod": {"labels": {"team": "a"}}});

@@ -105,6 +105,7 @@ fn a_users_certificate_and_the_passwords_rotate_with_no_restart() {
 }
 
 #[test]
+#[ignore = "waits for certificates to age: make soak-repeats"]
 fn our_own_authority_and_certificates_are_renewed_before_they_expire_with_no_restart() {
     Test::new("renewal").run(async |t| {
         // A young authority does not sign yet, so the cluster starts on the old one.

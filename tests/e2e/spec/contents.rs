@@ -60,6 +60,7 @@ fn what_sql_drops_comes_back_with_an_event_and_a_restart_ends_a_lockout() {
 }
 
 #[test]
+#[ignore = "takes over a minute: make soak-repeats"]
 fn a_role_that_is_removed_while_no_agent_can_work_is_locked_by_the_next_primary() {
     Test::new("lockout").elections(2).run(async |t| {
         let shop = t.cluster("shop").replicas(2).spec(json!({"roles": [{"name": "report"}]})).ready().await?;

@@ -112,6 +112,7 @@ fn a_source_that_goes_back_in_time_replaces_no_copy_and_allows_no_promotion_with
 }
 
 #[test]
+#[ignore = "takes minutes: make soak-repeats"]
 fn neither_an_early_promotion_nor_a_second_creation_serves_other_data_than_was_meant() {
     Test::new("recreated").elections(5).run(async |t| {
         let shop = source(t).await?;

@@ -17,6 +17,7 @@ async fn at_work(t: &Namespace, not: &str) -> Result<(String, Container, Process
 }
 
 #[test]
+#[ignore = "takes minutes: make soak-repeats"]
 fn converted_data_goes_back_until_the_commit_and_crashes_only_delay_the_upgrade() {
     Test::new("unupgrade").elections(1).run(async |t| {
         let (shop, _, ledger) = old_cluster(t)?.under_slow_ledger().await?;

@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "repeats an upgrade: make soak-repeats"]
 fn the_conversion_starts_once_the_instance_that_repelled_it_has_gone() {
     Test::new("repelled").elections(1).run(async |t| {
         // As the first process, it ignores the signal to stop.
