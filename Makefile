@@ -1,4 +1,4 @@
-# `make help` lists the targets. The lab needs root on Debian or Ubuntu: see docs/lab.md.
+# `make help` lists the targets. The lab needs root on Debian or Ubuntu: see docs/contributing/lab.md.
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:

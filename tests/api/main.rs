@@ -1,4 +1,4 @@
-//! Tests that need an API server, and no pod. See `docs/testing.md`.
+//! Tests that need an API server, and no pod. See `docs/contributing/testing.md`.
 
 mod admission;
 mod chart;

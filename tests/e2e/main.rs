@@ -1,4 +1,4 @@
-//! End-to-end tests that need no node faults, one module a topic. See `docs/testing.md`.
+//! End-to-end tests that need no node faults, one module a topic. See `docs/contributing/testing.md`.
 
 mod backups;
 mod changes;

@@ -1,4 +1,4 @@
-//! Tests that break pods, nodes and the network. They run only on the lab. See `docs/testing.md`.
+//! Tests that break pods, nodes and the network. They run only on the lab. See `docs/contributing/testing.md`.
 
 /// Runs each function on the same cluster in turn, which spares creating one for each. Each must leave it healthy.
 macro_rules! scenarios {

@@ -1,4 +1,4 @@
-//! The harness of the end-to-end tests, the fault tests and the benchmarks. See `docs/testing.md`.
+//! The harness of the end-to-end tests, the fault tests and the benchmarks. See `docs/contributing/testing.md`.
 
 pub mod admission;
 pub mod audit;

@@ -98,7 +98,7 @@ cmd_on() {
 
 cmd_exec() {
   (($#)) || die "usage: lab exec COMMAND"
-  # These settings point the tests at the lab: see docs/testing.md.
+  # These settings point the tests at the lab: see docs/contributing/testing.md.
   export PGKEEL_TEST_LAB=$SELF PGKEEL_TEST_KUBECONFIG=$KUBECONFIG PGKEEL_TEST_AUDIT_LOG=$RUN/log/audit.jsonl \
     PGKEEL_TEST_CHART=$RUN/chart.tgz PGKEEL_TEST_VALUES=$RUN/values.json PGKEEL_TEST_POSTGRES=lab.local/postgres \
     PGKEEL_TEST_S3=$S3/server.json
