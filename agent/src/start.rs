@@ -7,32 +7,27 @@ use pgkeel_common::agent::{
     Problem, Report, State,
     pod::{DATA_DIR, RUN_DIR},
 };
+use pgkeel_common::reason::Reason;
 use pgkeel_platform::random;
 use pgkeel_protocol::{ClaimId, Data, InstanceId, Machine, Member, Seen, Stored};
 use tokio::{sync::watch, time::sleep};
 use tracing::Instrument;
 
-use crate::{
-    driver::{self, Driver, Parts},
-    instance::Instance,
-    k8s::{
-        Cluster, RETRY, claims, pod,
-        pod::Notice,
-        record::{RecordStore, Snapshot},
-        secret::SetupSource,
-    },
-    peers::Peers,
-    postgres::{Postgres, build, control::Control, disk_health, held_clients, startup, swap},
-    probes, process,
-    upgrade::{
-        aftercare,
-        arrival::{Arrival, WAITING},
-    },
-    volume::{self, Volume},
-};
+use crate::driver::{self, Driver, Parts};
+use crate::instance::Instance;
+use crate::k8s::pod::{self, Notice};
+use crate::k8s::record::{RecordStore, Snapshot};
+use crate::k8s::secret::SetupSource;
+use crate::k8s::{Cluster, RETRY, claims};
+use crate::peers::Peers;
+use crate::postgres::control::Control;
+use crate::postgres::{Postgres, build, disk_health, held_clients, startup, swap};
+use crate::upgrade::aftercare;
+use crate::upgrade::arrival::Arrival;
+use crate::volume::{self, Volume};
+use crate::{probes, process};
 
 const RECHECK: Duration = Duration::from_secs(2);
-const UNUSABLE: &str = "VolumeUnusable";
 
 pub async fn run(me: Instance) -> anyhow::Result<()> {
     let span = tracing::info_span!("agent", cluster = me.cluster, pod = me.pod());
@@ -75,8 +70,9 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, Parts)> {
             Ok(found) => break found,
             Err(problem) => {
                 // A rebuild must name the id, and is the cure for damaged data.
-                let id = if problem.reason == UNUSABLE { stored_id() } else { None };
-                let state = if problem.reason == WAITING { State::Starting } else { State::Blocked };
+                let id = if problem.reason == Reason::VolumeUnusable { stored_id() } else { None };
+                let state =
+                    if problem.reason == Reason::Upgrading { State::Starting } else { State::Blocked };
                 let report = Report { id, state, problems: vec![problem], ..driver::blank_report() };
                 if notices.borrow().report != report {
                     tracing::error!(problems = ?report.problems, "cannot run PostgreSQL");
@@ -137,15 +133,14 @@ async fn inspect(
     given_up: impl Fn(&Stored) -> bool,
 ) -> Result<(Volume, Stored), Problem> {
     let (major, claim) = (arrival.config.major, arrival.claim);
-    let problem = |reason: &str| {
-        let reason = reason.to_owned();
-        move |error: anyhow::Error| Problem { reason, message: format!("{error:#}") }
-    };
-    let volume = Volume::open(Path::new(DATA_DIR)).map_err(problem(UNUSABLE))?;
+    let problem =
+        |reason: Reason| move |error: anyhow::Error| Problem { reason, message: format!("{error:#}") };
+    let volume = Volume::open(Path::new(DATA_DIR)).map_err(problem(Reason::VolumeUnusable))?;
     arrival.settle(&volume).await?;
-    tidy(&volume, major).await.map_err(problem(UNUSABLE))?;
-    check_major(&volume, major).await.map_err(problem("WrongMajor"))?;
-    let stored = read_state(&volume, major, claim, given_up).await.map_err(problem(UNUSABLE))?;
+    tidy(&volume, major).await.map_err(problem(Reason::VolumeUnusable))?;
+    check_major(&volume, major).await.map_err(problem(Reason::WrongMajor))?;
+    let stored =
+        read_state(&volume, major, claim, given_up).await.map_err(problem(Reason::VolumeUnusable))?;
     Ok((volume, stored))
 }
 

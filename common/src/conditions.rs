@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::api::PgClusterStatus;
+use crate::reason::Reason;
 
 /// This generation is fully in force.
 pub const READY: &str = "Ready";
@@ -31,61 +32,6 @@ pub const VERIFIED: &str = "Verified";
 pub const COMPLETE: &str = "Complete";
 pub const FAILED: &str = "Failed";
 
-/// The reason of `Ready` in a standby cluster whose instances all stream.
-pub const FOLLOWING: &str = "Following";
-/// The reason for which a standby cluster is not `Available`.
-pub const STANDBY: &str = "Standby";
-
-// Reasons that the operator writes, and the plugin acts on.
-
-/// `spec.replicas` is 0.
-pub const HIBERNATED: &str = "Hibernated";
-/// No primary can be chosen without certain instances.
-pub const AWAITING_INSTANCES: &str = "AwaitingInstances";
-/// The reasons for which `Durable` is false because the spec asks for that.
-pub const ASYNCHRONOUS: &str = "Asynchronous";
-pub const SINGLE_INSTANCE: &str = "SingleInstance";
-/// The reason for which `AgentCurrent` is false.
-pub const OLDER_AGENT: &str = "OlderAgent";
-/// WAL was lost after the newest physical backup.
-pub const ARCHIVE_BROKEN: &str = "ArchiveBroken";
-
-// Reasons that an agent reports, and the operator acts on.
-
-/// PostgreSQL has refused one role, database or extension.
-pub const ROLE_FAILED: &str = "RoleFailed";
-pub const DATABASE_FAILED: &str = "DatabaseFailed";
-pub const EXTENSION_FAILED: &str = "ExtensionFailed";
-/// A setting was left out, so that PostgreSQL starts.
-pub const BAD_SETTING: &str = "BadSetting";
-/// PostgreSQL has refused the rules in `hba`, and runs on the earlier ones.
-pub const BAD_HBA: &str = "BadHba";
-/// PostgreSQL turns the agent's own sessions away.
-pub const LOCKED_OUT: &str = "LockedOut";
-/// The primary no longer hears some standbys.
-pub const STANDBY_LOST: &str = "StandbyLost";
-/// The volume holds another database.
-pub const FOREIGN_DATA: &str = "ForeignData";
-/// An accepted spec or a journal is damaged, or from a newer release.
-pub const STATE_UNREADABLE: &str = "StateUnreadable";
-
-/// The leader record says that there was data, and every volume is empty.
-pub const DATA_LOST: &str = "DataLost";
-/// The leader record is lost, and the volumes hold different databases.
-pub const MIXED_DATA: &str = "MixedData";
-pub const DISK_FULL: &str = "DiskFull";
-/// A write to the volume has failed; none ends.
-pub const DISK_FAILED: &str = "DiskFailed";
-pub const DISK_STALLED: &str = "DiskStalled";
-pub const CLONE_FAILED: &str = "CloneFailed";
-/// A setting keeps its earlier value, because the data needs that.
-pub const SETTING_IN_USE: &str = "SettingInUse";
-/// The image sorts text differently than the indexes were built, so this standby admits no clients.
-pub const COLLATION_CHANGED: &str = "CollationChanged";
-/// The primary rebuilds those indexes before it admits clients; it cannot.
-pub const REINDEXING: &str = "Reindexing";
-pub const REINDEX_FAILED: &str = "ReindexFailed";
-
 const MAX_MESSAGE: usize = 4096;
 
 pub fn find<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Condition> {
@@ -107,10 +53,10 @@ pub struct Update<'a> {
 impl Update<'_> {
     /// The transition time moves only when `holds` does. Reasons and messages can come from inside a
     /// database pod, so both are bounded.
-    pub fn condition(self, type_: &str, holds: bool, reason: &str, message: &str) -> Condition {
+    pub fn condition(self, type_: &str, holds: bool, reason: impl AsRef<str>, message: &str) -> Condition {
         let status = if holds { "True" } else { "False" };
         let unchanged = find(self.previous, type_).filter(|previous| previous.status == status);
-        let reason: String = reason.chars().filter(char::is_ascii_alphabetic).take(64).collect();
+        let reason: String = reason.as_ref().chars().filter(char::is_ascii_alphabetic).take(64).collect();
         Condition {
             type_: type_.to_owned(),
             status: status.to_owned(),
@@ -148,8 +94,9 @@ pub fn shortened(message: &str, bytes: usize) -> String {
 pub fn broken_rules(status: &PgClusterStatus) -> Vec<&'static str> {
     let all = &status.conditions;
     let holds = |type_| is_true(all, type_);
-    let hibernated = find(all, READY).is_some_and(|ready| ready.reason == HIBERNATED);
-    let follows = status.standby.is_some() && find(all, READY).is_some_and(|ready| ready.reason == FOLLOWING);
+    let hibernated = find(all, READY).is_some_and(|ready| ready.reason == Reason::Hibernated);
+    let follows =
+        status.standby.is_some() && find(all, READY).is_some_and(|ready| ready.reason == Reason::Following);
     let primaries: Vec<_> =
         status.instances.iter().filter(|i| i.role.as_deref() == Some("primary")).collect();
     let rules = [

@@ -7,6 +7,7 @@ pub mod metrics;
 pub mod names;
 pub mod parameters;
 pub mod quantity;
+pub mod reason;
 pub mod reference;
 #[cfg(test)]
 #[path = "../../tests/released/mod.rs"]

@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use pgkeel_common::conditions::{self, COMPLETE, FAILED, Update, bounded};
+use pgkeel_common::reason::Reason;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -72,20 +73,21 @@ fn parse<J: Journal>(text: &str, uid: &str) -> Option<J> {
 pub struct End<T> {
     pub at: Time,
     pub complete: bool,
+    /// A string, so that a reason of another release is kept as it is.
     pub reason: String,
     pub message: String,
-    #[serde(alias = "benchmark", skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<T>,
 }
 
 impl<T> End<T> {
-    pub fn complete(now: Timestamp, reason: &str, message: &str, result: Option<T>) -> Self {
+    pub fn complete(now: Timestamp, reason: Reason, message: &str, result: Option<T>) -> Self {
         Self { complete: true, result, ..Self::failed(now, reason, message) }
     }
 
-    pub fn failed(now: Timestamp, reason: &str, message: &str) -> Self {
+    pub fn failed(now: Timestamp, reason: Reason, message: &str) -> Self {
         let at = conditions::time(now);
-        Self { at, complete: false, reason: reason.into(), message: bounded(message), result: None }
+        Self { at, complete: false, reason: reason.to_string(), message: bounded(message), result: None }
     }
 
     pub fn condition(&self, generation: Option<i64>) -> Condition {

@@ -67,7 +67,6 @@ pub struct Size {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Verified {
-    #[serde(default = "first_version")]
     version: u32,
     pub outcome: Outcome,
     pub message: String,
@@ -108,10 +107,6 @@ impl Watermark {
     }
 }
 
-fn first_version() -> u32 {
-    1
-}
-
 /// The version is read first, since a newer file need not have our fields.
 pub(crate) fn decode<T: DeserializeOwned>(object: &str, json: &[u8]) -> Result<T> {
     #[derive(Deserialize)]
@@ -140,11 +135,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_finding_without_a_version_is_of_version_one() {
+    fn a_verification_result_has_a_version() {
         let mut stored = json!({"outcome": "Sound", "message": "", "time": "2026-01-02T03:04:05Z"});
-        let finding: Verified = decode("verified.json", stored.to_string().as_bytes()).unwrap();
+        assert!(decode::<Verified>("verified.json", stored.to_string().as_bytes()).is_err());
         stored["version"] = 1.into();
-        assert_eq!(serde_json::to_value(finding).unwrap(), stored);
+        let result: Verified = decode("verified.json", stored.to_string().as_bytes()).unwrap();
+        assert_eq!(serde_json::to_value(result).unwrap(), stored);
     }
 
     #[test]

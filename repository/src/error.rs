@@ -3,6 +3,7 @@
 use std::io;
 
 use pgkeel_common::agent::Problem;
+use pgkeel_common::reason::Reason;
 
 use crate::{Segment, VERSION};
 
@@ -75,32 +76,32 @@ pub enum Error {
 
 impl Error {
     /// One word, for a condition.
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::Unavailable(_) => "RepositoryUnavailable",
-            Self::Invalid { .. } | Self::DumpWithTarget { .. } => "InvalidSettings",
-            Self::Credentials { .. } => "CredentialsRefused",
-            Self::NoIdentity { .. } => "CredentialsMissing",
-            Self::NoBucket { .. } => "BucketMissing",
-            Self::NoFolder { .. } => "FolderMissing",
-            Self::Full { .. } => "RepositoryFull",
-            Self::Unreachable { .. } => "RepositoryUnreachable",
-            Self::Untrusted { .. } => "CertificateUntrusted",
-            Self::Busy { .. } | Self::Failed { .. } => "RepositoryFailed",
-            Self::Missing { .. } | Self::Hole { .. } => "ObjectMissing",
-            Self::Damaged { .. } => "ObjectDamaged",
-            Self::Conflict { .. } => "ObjectConflict",
-            Self::Newer { .. } => "NewerFormat",
-            Self::Source(_) => "SourceFailed",
-            Self::Interrupted(_) => "Interrupted",
-            Self::Ambiguous { .. } => "ArchiveAmbiguous",
-            Self::NotHeld { .. } => "BackupMissing",
-            Self::OutOfRange { .. } => "TargetUnreachable",
+            Self::Unavailable(_) => Reason::RepositoryUnavailable,
+            Self::Invalid { .. } | Self::DumpWithTarget { .. } => Reason::InvalidSettings,
+            Self::Credentials { .. } => Reason::CredentialsRefused,
+            Self::NoIdentity { .. } => Reason::CredentialsMissing,
+            Self::NoBucket { .. } => Reason::BucketMissing,
+            Self::NoFolder { .. } => Reason::FolderMissing,
+            Self::Full { .. } => Reason::RepositoryFull,
+            Self::Unreachable { .. } => Reason::RepositoryUnreachable,
+            Self::Untrusted { .. } => Reason::CertificateUntrusted,
+            Self::Busy { .. } | Self::Failed { .. } => Reason::RepositoryFailed,
+            Self::Missing { .. } | Self::Hole { .. } => Reason::ObjectMissing,
+            Self::Damaged { .. } => Reason::ObjectDamaged,
+            Self::Conflict { .. } => Reason::ObjectConflict,
+            Self::Newer { .. } => Reason::NewerFormat,
+            Self::Source(_) => Reason::SourceFailed,
+            Self::Interrupted(_) => Reason::Interrupted,
+            Self::Ambiguous { .. } => Reason::ArchiveAmbiguous,
+            Self::NotHeld { .. } => Reason::BackupMissing,
+            Self::OutOfRange { .. } => Reason::TargetUnreachable,
         }
     }
 
     pub fn problem(&self) -> Problem {
-        Problem { reason: self.reason().to_owned(), message: self.to_string() }
+        Problem { reason: self.reason(), message: self.to_string() }
     }
 
     /// Whether it speaks against what is stored, and not just against this attempt to read it.

@@ -10,6 +10,7 @@ use std::{
 };
 
 use k8s_openapi::jiff::Timestamp;
+use pgkeel_common::reason::Reason;
 use pgkeel_common::{
     agent::backup::{Location, Outcome, Restore, Target},
     api::Method,
@@ -106,7 +107,7 @@ async fn a_missing_folder_is_an_error_and_is_not_made() {
     let root = tempfile::tempdir().unwrap();
     let missing = root.path().join("unmounted");
     let error = Repository::open(&Location::Folder(missing.display().to_string())).await.err().unwrap();
-    assert_eq!((error.reason(), missing.exists()), ("FolderMissing", false));
+    assert_eq!((error.reason(), missing.exists()), (Reason::FolderMissing, false));
 }
 
 #[tokio::test]
@@ -114,11 +115,11 @@ async fn an_archive_belongs_to_one_database_and_one_version() {
     let setup = Setup::new().await;
     setup.archive.create(&info()).await.unwrap();
     let other = ArchiveInfo { system_id: SystemId(8), ..info() };
-    assert_eq!(setup.archive.create(&other).await.unwrap_err().reason(), "ObjectConflict");
+    assert_eq!(setup.archive.create(&other).await.unwrap_err().reason(), Reason::ObjectConflict);
 
     fs::write(setup.path("archive.json"), r#"{"version": 2}"#).unwrap();
-    assert_eq!(setup.archive.create(&info()).await.unwrap_err().reason(), "NewerFormat");
-    assert_eq!(setup.restore().await.unwrap_err().reason(), "NewerFormat");
+    assert_eq!(setup.archive.create(&info()).await.unwrap_err().reason(), Reason::NewerFormat);
+    assert_eq!(setup.restore().await.unwrap_err().reason(), Reason::NewerFormat);
 }
 
 #[tokio::test]
@@ -173,7 +174,7 @@ async fn a_backup_of_several_parts_reads_back_and_is_plain_zstd() {
     assert_eq!(progress.done(), info.size.stored_bytes);
     assert_eq!(
         setup.archive.upload(&info.id, info.method, &b"x"[..]).await.unwrap_err().reason(),
-        "ObjectConflict"
+        Reason::ObjectConflict
     );
 }
 
@@ -279,6 +280,6 @@ async fn another_tools_file_is_read_as_it_is_but_only_from_inside() {
     fs::write(setup.root.path().join("db-backup-02_01_2026_03:04 %.gz"), "raw").unwrap();
     let download = setup.repository.read_file("db-backup-02_01_2026_03:04 %.gz").await.unwrap();
     assert_eq!(read(download).await.unwrap(), b"raw");
-    assert_eq!(setup.repository.read_file("../x").await.err().unwrap().reason(), "InvalidSettings");
+    assert_eq!(setup.repository.read_file("../x").await.err().unwrap().reason(), Reason::InvalidSettings);
     assert_eq!(setup.repository.read_file("x").await.err(), Some(Error::Missing { object: "x".into() }));
 }

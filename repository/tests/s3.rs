@@ -15,6 +15,7 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 use link::{Link, LinkState};
+use pgkeel_common::reason::Reason;
 use pgkeel_common::{
     agent::backup::{AccessKey, Bucket, Location},
     api::Method,
@@ -94,7 +95,7 @@ impl Server {
                 while archive.outage().is_none() {
                     sleep(Duration::from_millis(50)).await;
                 }
-                assert_eq!(archive.outage().unwrap().reason(), "RepositoryUnreachable");
+                assert_eq!(archive.outage().unwrap().reason(), Reason::RepositoryUnreachable);
                 self.link.set(LinkState::Up);
             };
             let ((), downloaded, fetched, ()) = tokio::join!(rest, read(download), fetched, mending);
@@ -143,9 +144,10 @@ async fn read(mut download: Download) -> Vec<u8> {
 async fn long_work_outlasts_an_outage_and_a_wrong_key_or_bucket_is_not_waited_for() {
     let server = Server::start().await;
     server.survives(LinkState::Down, Duration::from_secs(6)).await;
-    for (bucket, secret, reason) in
-        [("backups", "a-wrong-secret", "CredentialsRefused"), ("nowhere", SECRET, "BucketMissing")]
-    {
+    for (bucket, secret, reason) in [
+        ("backups", "a-wrong-secret", Reason::CredentialsRefused),
+        ("nowhere", SECRET, Reason::BucketMissing),
+    ] {
         let repository = server.repository(bucket, secret).await.patient();
         assert_eq!(repository.archives().await.unwrap_err().reason(), reason);
     }

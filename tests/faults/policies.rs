@@ -4,6 +4,7 @@ use std::{net::Ipv4Addr, sync::Arc, time::SystemTime};
 
 use axum::{Json, Router, routing::post};
 use k8s_openapi::ByteString;
+use pgkeel_common::reason::Reason;
 use pgkeel_tests::{certificate::certificate, prelude::*};
 use pgkeel_webhook::serve::{Limits, Phase, Server};
 use tokio::{net::TcpListener, sync::watch};
@@ -85,7 +86,8 @@ fn a_policy_that_labels_every_update_stops_no_failover_and_one_that_refuses_is_n
         t.delete(Kind::POD, &before.primary).await?;
         eventually("the new agent names the refusal", async || {
             let problems = shop.report(&before.primary).await?.problems;
-            let refused = problems.iter().find(|it| it.reason == "FailoverRefused").context("it does not")?;
+            let refused =
+                problems.iter().find(|it| it.reason == Reason::FailoverRefused).context("it does not")?;
             ensure!(
                 refused.message.contains("ConfigMap shop-leader")
                     && refused.message.contains("platform team")

@@ -4,16 +4,14 @@ use std::{convert::Infallible, io::Read};
 
 use anyhow::Context;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{History, Timeline};
 use pgkeel_repository::{Archive, Error, PackedWal, Segment, SegmentSize, WalFile, segments_between};
 use tokio::{task::spawn_blocking, time::sleep};
 
-use super::{
-    reign::Reign,
-    segment::{Source, same_records},
-    survey::FOREIGN,
-    trouble::{Streak, Trouble},
-};
+use super::reign::Reign;
+use super::segment::{Source, same_records};
+use super::trouble::{Streak, Trouble};
 use crate::postgres::history::{self, WalDir};
 
 /// One segment is compressed while another is uploaded.
@@ -91,7 +89,7 @@ impl Reign<'_> {
     /// What went into such an archive would look sound, and no restore would come to it.
     pub fn refuse_foreign_archive(&self) -> Result<(), Trouble> {
         let found = self.state.borrow().surveying.told().cloned();
-        found.filter(|trouble| trouble.problem.reason == FOREIGN).map_or(Ok(()), Err)
+        found.filter(|trouble| trouble.problem.reason == Reason::ForeignArchive).map_or(Ok(()), Err)
     }
 }
 
@@ -198,7 +196,7 @@ mod tests {
             put(&archive, &wal(), segment, size, packed).await.map_err(|trouble| trouble.problem.reason)
         };
         assert_eq!([ship(b"one").await, ship(b"one").await], [Ok(()), Ok(())]);
-        assert_eq!(ship(b"two").await, Err("ObjectConflict".into()));
+        assert_eq!(ship(b"two").await, Err(Reason::ObjectConflict));
         let stored = archive.get_wal(WalFile::Segment(segment)).await.unwrap();
         assert_eq!(&stored[stored.len() - 100..][..3], b"one");
     }

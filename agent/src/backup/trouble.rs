@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use pgkeel_common::agent::Problem;
 use pgkeel_common::agent::for_report;
+use pgkeel_common::reason::Reason;
 use serde::{Deserialize, Serialize};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -20,7 +21,7 @@ pub struct Trouble {
 impl Trouble {
     pub fn passing(message: &str) -> Self {
         Self {
-            problem: Problem { reason: "ArchivingFailed".into(), message: for_report(message) },
+            problem: Problem { reason: Reason::ArchivingFailed, message: for_report(message) },
             lasting: false,
         }
     }
@@ -30,8 +31,8 @@ impl Trouble {
     }
 
     #[must_use]
-    pub fn because(self, reason: &str) -> Self {
-        Self { problem: Problem { reason: reason.into(), ..self.problem }, ..self }
+    pub fn because(self, reason: Reason) -> Self {
+        Self { problem: Problem { reason, ..self.problem }, ..self }
     }
 
     /// Says what could not be done.
@@ -67,7 +68,7 @@ impl Streak {
         self.count = self.count.saturating_add(1);
         if self.trouble.as_ref().is_none_or(|held| held.problem.reason != trouble.problem.reason) {
             tracing::warn!(
-                reason = trouble.problem.reason,
+                reason = trouble.problem.reason.as_str(),
                 error = trouble.problem.message,
                 "archiving is held up"
             );
@@ -100,7 +101,8 @@ mod tests {
 
     #[test]
     fn a_lasting_trouble_is_told_at_once_and_gives_way_to_another_reason() {
-        let (mut streak, full) = (Streak::default(), Trouble::lasting("full").because("RepositoryFull"));
+        let (mut streak, full) =
+            (Streak::default(), Trouble::lasting("full").because(Reason::RepositoryFull));
         streak.extend(Trouble::lasting("denied"));
         assert!(streak.told().is_some());
         streak.extend(full.clone());

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use pgkeel_common::agent::backup::ARCHIVE_LAGGING;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Position;
 use pgkeel_repository::{Archive, Repository, VERSION, Watermark};
 use tokio::time::{Instant, sleep, timeout};
@@ -54,7 +54,7 @@ impl Reign<'_> {
                      whether the link to it is fast enough for the WAL",
                     limit.as_secs()
                 );
-                Trouble::passing(&message).because(ARCHIVE_LAGGING)
+                Trouble::passing(&message).because(Reason::ArchiveLagging)
             });
             self.amend(|state| state.lagging = trouble);
             sleep(POLL).await;
@@ -71,7 +71,7 @@ impl Reign<'_> {
             let silence =
                 Trouble::passing("the repository does not answer. Check the server and the network");
             let write = timeout(WRITE_TIMEOUT, self.store_watermark(archive.take(), next, refresh));
-            match write.await.unwrap_or(Err(silence.because("RepositoryUnreachable"))) {
+            match write.await.unwrap_or(Err(silence.because(Reason::RepositoryUnreachable))) {
                 Ok(open) => {
                     (archive, written) = (Some(open), Instant::now());
                     self.amend(|state| (state.watermark, state.marking) = (Some(next), Streak::default()));

@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use pgkeel_common::{agent::Problem, conditions::CLONE_FAILED};
+use pgkeel_common::agent::Problem;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Step;
 
 const FIRST: Duration = Duration::from_millis(50);
@@ -78,18 +79,18 @@ impl Backoff {
         let took = self.running.take().map_or(Duration::ZERO, |(_, began)| now - began);
         let count = self.steps.get(&discriminant(step)).map_or(0, |before| before.count).saturating_add(1);
         let (reason, pause) = match step {
-            Step::Initialise => ("InitialiseFailed", pause(count, Duration::from_secs(10))),
-            Step::Clone(_) | Step::Rewind(_) => (CLONE_FAILED, pause_after_copy(count, took)),
-            Step::Write(_) => ("RecordUnwritable", pause(count, Duration::from_secs(1))),
-            Step::Store(_) => ("VolumeUnusable", pause(count, Duration::from_secs(1))),
-            _ => ("StepFailed", pause(count, Duration::from_secs(1))),
+            Step::Initialise => (Reason::InitialiseFailed, pause(count, Duration::from_secs(10))),
+            Step::Clone(_) | Step::Rewind(_) => (Reason::CloneFailed, pause_after_copy(count, took)),
+            Step::Write(_) => (Reason::RecordUnwritable, pause(count, Duration::from_secs(1))),
+            Step::Store(_) => (Reason::VolumeUnusable, pause(count, Duration::from_secs(1))),
+            _ => (Reason::StepFailed, pause(count, Duration::from_secs(1))),
         };
         let streak = Streak {
             count,
             until: now + pause,
             is_told: count >= WORTH_TELLING || took >= COSTLY,
             step: Some(step.clone()),
-            problem: Problem { reason: reason.into(), message },
+            problem: Problem { reason, message },
         };
         self.steps.insert(discriminant(step), streak);
     }
@@ -104,7 +105,7 @@ impl Backoff {
             until: now + pause(count, Duration::from_secs(5)),
             is_told: count >= WORTH_TELLING || cause.is_some(),
             step: None,
-            problem: Problem { reason: "PostgresFailing".into(), message },
+            problem: Problem { reason: Reason::PostgresFailing, message },
         });
     }
 
@@ -115,7 +116,7 @@ impl Backoff {
             self.steps.iter().filter(|(kind, it)| it.lasts(now) || is_retried(**kind)).map(|(_, it)| it);
         let standing = steps.chain(self.crashes.iter().filter(|it| it.lasts(now)));
         let mut problems: Vec<_> = standing.filter(|it| it.is_told).map(|it| it.problem.clone()).collect();
-        problems.sort_by(|a, b| (&a.reason, &a.message).cmp(&(&b.reason, &b.message)));
+        problems.sort_by(|a, b| (a.reason, &a.message).cmp(&(b.reason, &b.message)));
         problems
     }
 }
@@ -153,7 +154,7 @@ mod tests {
 
             let failed = now;
             while !backoff.allows(&of(0), now) {
-                assert_eq!(backoff.problems(now)[0].reason, CLONE_FAILED);
+                assert_eq!(backoff.problems(now)[0].reason, Reason::CloneFailed);
                 now += Duration::from_secs(1);
             }
             pauses.push((now - failed).as_secs());

@@ -1,6 +1,7 @@
 //! What the driver makes of a PostgreSQL or a disk that fails.
 
 use pgkeel_common::agent::{CorrectionKind, Problem};
+use pgkeel_common::reason::Reason;
 
 use super::Driver;
 
@@ -21,7 +22,7 @@ impl Driver {
         let me = &self.parts.cluster.me;
         let of_disk = self.parts.postgres.disk_health.borrow().problem(&me.names().claim(me.ordinal));
         let of_login = self.helpers.samples.borrow().login_error.as_ref().map(|error| Problem {
-            reason: "PostgresFailing".into(),
+            reason: Reason::PostgresFailing,
             message: format!("PostgreSQL cannot start a session: {error}"),
         });
         of_disk.into_iter().chain(of_login).collect()

@@ -20,6 +20,7 @@ use std::{
 
 use futures::future::{FutureExt, LocalBoxFuture, OptionFuture};
 use pgkeel_common::agent::{Correction, Problem};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{
     Age, Decision, Health, InstanceId, Machine, Outcome, Progress, Server, Stance, Step, Wait,
 };
@@ -286,11 +287,10 @@ impl Driver {
             self.elections.note(now, record, &own, sensed, names);
         }
         let errors = [
-            ("RecordUnreadable", self.record.error.clone()),
-            ("SecretUnreadable", parts.setups.error.borrow().clone()),
+            (Reason::RecordUnreadable, self.record.error.clone()),
+            (Reason::SecretUnreadable, parts.setups.error.borrow().clone()),
         ];
-        let problem =
-            |(reason, message): (&str, Option<_>)| Some(Problem { reason: reason.into(), message: message? });
+        let problem = |(reason, message): (Reason, Option<_>)| Some(Problem { reason, message: message? });
         let standing = Standing {
             names,
             own: &own,

@@ -1,6 +1,6 @@
 //! What the agent tells Kubernetes of itself, as a pure function of one turn.
 
-use pgkeel_common::conditions::{DATA_LOST, DISK_FULL, FOREIGN_DATA, MIXED_DATA, STANDBY_LOST};
+use pgkeel_common::reason::Reason;
 use pgkeel_common::{
     agent::{ElectionSummary, FORMAT, Problem, Report, State, backup::ArchiveReport},
     names::{Names, ROLE_PRIMARY, ROLE_REPLICA},
@@ -83,7 +83,7 @@ impl Standing<'_> {
             return;
         };
         archive.problem.get_or_insert_with(|| Problem {
-            reason: "TablespaceInUse".into(),
+            reason: Reason::TablespaceInUse,
             message: format!(
                 "the tablespace at {} allows no base backup, and no restore to a time after its creation. Move its \
                  tables, drop it, and take a base backup",
@@ -104,7 +104,7 @@ impl Standing<'_> {
             // Between attempts too, so that retrying rewrites no report.
             (None, _)
                 if !self.own.data.is_whole()
-                    && self.failures.iter().any(|it| it.reason == "InitialiseFailed") =>
+                    && self.failures.iter().any(|it| it.reason == Reason::InitialiseFailed) =>
             {
                 State::Initialising
             }
@@ -121,7 +121,7 @@ impl Standing<'_> {
     }
 
     fn problems(&self, state: State) -> Vec<Problem> {
-        let problem = |(reason, message): (&str, String)| Problem { reason: reason.into(), message };
+        let problem = |(reason, message): (Reason, String)| Problem { reason, message };
         let works = matches!(state, State::Primary | State::Streaming) && *self.wait == Wait::Settled;
         let own = [self.waiting(), self.disk_full(), self.hunger()].into_iter().flatten().map(problem);
         let failures = self.failures.iter().filter(|_| !works);
@@ -134,19 +134,19 @@ impl Standing<'_> {
             .collect()
     }
 
-    fn waiting(&self) -> Option<(&'static str, String)> {
+    fn waiting(&self) -> Option<(Reason, String)> {
         let claim = self.names.claim(self.own.member.ordinal);
         Some(match self.wait {
             Wait::ForeignData => (
-                FOREIGN_DATA,
+                Reason::ForeignData,
                 format!("claim {claim} holds another database, so it is neither served nor erased. Delete the claim and the pod to clone this cluster's"),
             ),
             Wait::MixedData => (
-                MIXED_DATA,
+                Reason::MixedData,
                 "the leader record is lost, and the claims hold different databases. Choose one with a forced failover".into(),
             ),
             Wait::DataLost => (
-                DATA_LOST,
+                Reason::DataLost,
                 format!(
                     "this cluster had data, and every PVC is empty. Bring the volumes back, or set a new \
                      spec.bootstrap.restore. To start from spec.bootstrap as it is, delete ConfigMap {}",
@@ -154,46 +154,46 @@ impl Standing<'_> {
                 ),
             ),
             Wait::RecordLost(unheard) if !unheard.is_empty() && self.own.data.is_whole() => (
-                "RecordLost",
+                Reason::RecordLost,
                 format!("the leader record is lost, and cannot be rebuilt without {}. Start them, or force a failover", self.pods(unheard).join(", ")),
             ),
             Wait::FailoverDisabled => (
-                "FailoverDisabled",
+                Reason::FailoverDisabled,
                 "the primary is gone, and spec.failover.enabled is false. Enable it, or force a failover".into(),
             ),
             Wait::Isolated => {
-                ("Isolated", "stopped as primary, because it does not reach the API server".into())
+                (Reason::Isolated, "stopped as primary, because it does not reach the API server".into())
             }
             _ => return None,
         })
     }
 
-    fn disk_full(&self) -> Option<(&'static str, String)> {
+    fn disk_full(&self) -> Option<(Reason, String)> {
         let (space, claim) = (self.findings.space, self.names.claim(self.own.member.ordinal));
         let full = space.total > 0 && space.free < FULL_BYTES;
-        full.then(|| (DISK_FULL, format!("claim {claim} is full. Raise spec.storage.size")))
+        full.then(|| (Reason::DiskFull, format!("claim {claim} is full. Raise spec.storage.size")))
     }
 
-    fn hunger(&self) -> Option<(&'static str, String)> {
+    fn hunger(&self) -> Option<(Reason, String)> {
         match (self.sensed.plight, &self.findings.knock) {
             (Plight::WalGone, _) => Some((
-                "WalGone",
+                Reason::WalGone,
                 "the primary no longer has the WAL that it needs, so it is cloned anew".into(),
             )),
             (Plight::Stuck, Some(Err(error))) => {
-                Some(("PrimaryUnreachable", format!("cannot stream from the primary: {error}")))
+                Some((Reason::PrimaryUnreachable, format!("cannot stream from the primary: {error}")))
             }
             _ => None,
         }
     }
 
     /// Their own reports still say that they stream, and Kubernetes is slow to notice a dead node.
-    fn standbys_lost(&self) -> Option<(&'static str, String)> {
+    fn standbys_lost(&self) -> Option<(Reason, String)> {
         let wanted = |ordinal: &Ordinal| ordinal.0 < self.sensed.view.policy.instances;
         let lost: Vec<_> = self.sensed.vanished.iter().copied().filter(wanted).collect();
         (self.sensed.serves && !lost.is_empty()).then(|| {
             (
-                STANDBY_LOST,
+                Reason::StandbyLost,
                 format!(
                     "the primary does not hear {}. Check the pod and its node",
                     self.pods(&lost).join(", ")

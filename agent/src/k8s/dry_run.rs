@@ -10,6 +10,7 @@ use kube::{
     Resource,
     api::{Patch, PatchParams},
 };
+use pgkeel_common::reason::Reason;
 use pgkeel_common::{
     agent::{Problem, TERM_ANNOTATION, pod::POD_NAME_LABEL, record},
     names::CLUSTER_LABEL,
@@ -37,7 +38,7 @@ pub async fn run(
         // One alone may be a webhook that restarts, or an object that is still being made.
         let is_lasting = std::mem::replace(&mut was_refused, refusal.is_some());
         let describe = |refusal| Problem {
-            reason: "FailoverRefused".into(),
+            reason: Reason::FailoverRefused,
             message: format!(
                 "no failover could end, because the API server refuses to change {refusal}. Exempt the \
                  ServiceAccount {} from what refuses it",

@@ -9,10 +9,8 @@ use std::{
     time::Duration,
 };
 
-use pgkeel_common::{
-    agent::Problem,
-    conditions::{DISK_FAILED, DISK_STALLED},
-};
+use pgkeel_common::agent::Problem;
+use pgkeel_common::reason::Reason;
 use rustix::io::Errno;
 use tokio::{
     task::spawn_blocking,
@@ -45,13 +43,13 @@ impl DiskHealth {
     pub fn problem(&self, claim: &str) -> Option<Problem> {
         let (reason, what) = match self {
             Self::Working | Self::Slow => return None,
-            Self::Stalled => (DISK_STALLED, "completes no write".to_owned()),
-            Self::Failed(error) => (DISK_FAILED, format!("cannot be written: {error}")),
+            Self::Stalled => (Reason::DiskStalled, "completes no write".to_owned()),
+            Self::Failed(error) => (Reason::DiskFailed, format!("cannot be written: {error}")),
         };
         let message = format!(
             "the disk of PVC {claim} {what}. Check the volume and its node. Deleting the pod mounts it again"
         );
-        Some(Problem { reason: reason.into(), message })
+        Some(Problem { reason, message })
     }
 }
 
@@ -127,7 +125,7 @@ mod tests {
     #[test]
     fn only_an_error_of_the_disk_itself_is_a_failure() {
         let failed = judge(Err(Errno::ROFS.into())).problem("data-shop-0").unwrap();
-        assert_eq!(failed.reason, DISK_FAILED);
+        assert_eq!(failed.reason, Reason::DiskFailed);
         assert!(
             failed.message.contains("data-shop-0 cannot be written: Read-only file system"),
             "{failed:?}"

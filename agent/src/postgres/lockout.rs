@@ -6,10 +6,8 @@
 use std::{fs, io::Write, process::Command, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use pgkeel_common::{
-    agent::{Correction, CorrectionKind, Problem, RemovedRole},
-    conditions::LOCKED_OUT,
-};
+use pgkeel_common::agent::{Correction, CorrectionKind, Problem, RemovedRole};
+use pgkeel_common::reason::Reason;
 use tokio::{io::AsyncReadExt, sync::watch, task::spawn_blocking, time::sleep};
 use tokio_postgres::error::{DbError, SqlState};
 
@@ -173,7 +171,7 @@ fn problem(refusal: &DbError, user: &str) -> Problem {
     };
     let message =
         format!("the agent cannot log in, though clients may be served: {}. {way_in}", refusal.message());
-    Problem { reason: LOCKED_OUT.into(), message }
+    Problem { reason: Reason::LockedOut, message }
 }
 
 /// Turns a `postgres --single` into the repair, and returns its input. That mode checks no login, and lets us

@@ -5,10 +5,8 @@ use std::{
     time::Duration,
 };
 
-use pgkeel_common::{
-    agent::{CorrectionKind, Problem},
-    conditions::CLONE_FAILED,
-};
+use pgkeel_common::agent::{CorrectionKind, Problem};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Ordinal, Term};
 use tokio::{
     sync::watch,
@@ -63,7 +61,7 @@ impl Rebuild {
     pub fn problem(&self) -> Option<Problem> {
         let (request, (term, at, message)) = (*self.request.borrow(), self.failure.borrow().clone()?);
         let stands = term == request.term && (request.stage != Stage::None || at.elapsed() < REFUSAL_SHOWN);
-        stands.then(|| Problem { reason: CLONE_FAILED.into(), message })
+        stands.then_some(Problem { reason: Reason::CloneFailed, message })
     }
 }
 

@@ -5,7 +5,7 @@
 use std::fs;
 
 use pgkeel_common::agent::{Config, Problem};
-use pgkeel_common::conditions::BAD_HBA;
+use pgkeel_common::reason::Reason;
 
 use super::{Postgres, files, sql::Session};
 
@@ -76,7 +76,7 @@ impl Postgres {
             None => {}
         }
         Ok(cause().map(|cause| Problem {
-            reason: BAD_HBA.into(),
+            reason: Reason::BadHba,
             message: format!(
                 "PostgreSQL refuses a rule, and runs on the earlier ones: {cause}. Correct spec.hba"
             ),

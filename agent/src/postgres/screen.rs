@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use pgkeel_common::agent::{Config, Problem};
-use pgkeel_common::conditions::BAD_SETTING;
+use pgkeel_common::reason::Reason;
 
 use super::{
     Postgres,
@@ -53,7 +53,7 @@ pub fn bad_setting(name: &str) -> Problem {
     let message = format!(
         "PostgreSQL refuses the value of {name}, and runs without it. Correct spec.parameters.{name}"
     );
-    Problem { reason: BAD_SETTING.into(), message }
+    Problem { reason: Reason::BadSetting, message }
 }
 
 type Parameters = BTreeMap<String, String>;

@@ -7,10 +7,9 @@ use std::{
 };
 
 use anyhow::Context;
-use pgkeel_common::agent::{
-    Config, Problem, Report, State,
-    backup::{Location, RESTORE_FAILED, Restore},
-};
+use pgkeel_common::agent::backup::{Location, Restore};
+use pgkeel_common::agent::{Config, Problem, Report, State};
+use pgkeel_common::reason::Reason;
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -121,7 +120,7 @@ impl Attempts {
         }
         report.restoring = shown.as_ref().map(|(_, doing)| doing.clone());
         if let Some(Failure { fingerprint, message }) = self.failure.borrow().clone() {
-            report.problems.push(Problem { reason: RESTORE_FAILED.into(), message });
+            report.problems.push(Problem { reason: Reason::RestoreFailed, message });
             report.restore_tried = Some(fingerprint);
         }
     }

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use pgkeel_common::agent::{Problem, standby::Source};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::SystemId;
 use tokio::{sync::watch, time::sleep};
 use tokio_postgres::error::SqlState;
@@ -111,18 +112,15 @@ pub fn judge(
             "the source runs PostgreSQL {theirs}, and spec.image is major {major}. Correct spec.standby.host, or \
              create the cluster anew with an image of {theirs}"
         );
-        return Err(problem(WRONG_MAJOR, message));
+        return Err(problem(Reason::SourceWrongMajor, message));
     }
     let Some(ours) = ours.filter(|ours| *ours != system) else { return Ok(system) };
     let message = format!(
         "the source has the system identifier {system}, and this cluster is a copy of {ours}, which it keeps. \
          Correct spec.standby.host, or delete the PgCluster, its claims and ConfigMap {record} to start afresh"
     );
-    Err(problem("SourceOtherDatabase", message))
+    Err(problem(Reason::SourceOtherDatabase, message))
 }
-
-pub const WRONG_MAJOR: &str = "SourceWrongMajor";
-pub const UNREACHABLE: &str = "SourceUnreachable";
 
 /// `psql` tells no error code for a connection that fails, so its words must do.
 pub fn refusal(error: &str) -> Problem {
@@ -131,14 +129,14 @@ pub fn refusal(error: &str) -> Problem {
     let cause = error.trim_start_matches("psql failed: ").trim_start_matches("psql: error: ");
     let (reason, what, advice) = if cause.contains(CLEARTEXT) {
         let advice = "the source's pg_hba.conf, which should say scram-sha-256, or verify it with spec.standby.caSecretRef";
-        ("SourceUntrusted", "is not verified, so it gets no password in clear text", advice)
+        (Reason::SourceUntrusted, "is not verified, so it gets no password in clear text", advice)
     } else if LOGIN.iter().any(|words| cause.contains(words)) {
         let advice = "spec.standby.credentialsSecretRef, the role's REPLICATION and the source's pg_hba.conf";
-        ("SourceRefused", "refuses the credentials", advice)
+        (Reason::SourceRefused, "refuses the credentials", advice)
     } else if cause.contains("certificate") || cause.contains("does not support SSL") {
-        ("SourceUntrusted", "cannot be verified", "spec.standby.sslMode and caSecretRef")
+        (Reason::SourceUntrusted, "cannot be verified", "spec.standby.sslMode and caSecretRef")
     } else {
-        (UNREACHABLE, "cannot be reached", "that it runs, and spec.standby.host and port")
+        (Reason::SourceUnreachable, "cannot be reached", "that it runs, and spec.standby.host and port")
     };
     problem(reason, format!("the source {what}: {}. Check {advice}", cause.trim_end_matches('.')))
 }

@@ -22,10 +22,9 @@ use std::{
 };
 
 use futures::future::{FutureExt, LocalBoxFuture, OptionFuture};
-use pgkeel_common::agent::{
-    Problem,
-    standby::{PROMOTION_BLOCKED, Source},
-};
+use pgkeel_common::agent::Problem;
+use pgkeel_common::agent::standby::Source;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Member, Seen, Stored};
 
 pub use self::copy_state::CopyState;
@@ -139,11 +138,12 @@ impl Failure {
 
     fn problem(&self) -> Option<Problem> {
         if self.is_blocked {
-            return Some(problem(PROMOTION_BLOCKED, &self.message));
+            return Some(problem(Reason::PromotionBlocked, &self.message));
         }
         // A first failure is most often a lost race.
-        (self.count > 1 || self.took > RESTART)
-            .then(|| problem(if self.copies() { "CloneFailed" } else { "StepFailed" }, &self.message))
+        (self.count > 1 || self.took > RESTART).then(|| {
+            problem(if self.copies() { Reason::CloneFailed } else { Reason::StepFailed }, &self.message)
+        })
     }
 }
 
@@ -209,7 +209,8 @@ impl Driver<'_> {
         if let Some(leader) = view.leading_peer().filter(|leader| leader.beat.answers)
             && let Err(error) = parts.postgres.log_in_as(&leader.note.role)
         {
-            troubles.push(problem("VolumeUnusable", format!("cannot note the superuser's name: {error}")));
+            troubles
+                .push(problem(Reason::VolumeUnusable, format!("cannot note the superuser's name: {error}")));
         }
         self.copy.clone_from(&view.own.note.copy);
         self.streams_from =
@@ -217,7 +218,8 @@ impl Driver<'_> {
         if !view.promoted
             && let Err(error) = self.note()
         {
-            troubles.push(problem("VolumeUnusable", format!("cannot note the state of the copy: {error}")));
+            troubles
+                .push(problem(Reason::VolumeUnusable, format!("cannot note the state of the copy: {error}")));
         }
         if let Some(blocked) = self.failure.as_ref().filter(|it| it.is_blocked).and_then(Failure::problem) {
             troubles.insert(0, blocked);
@@ -236,7 +238,9 @@ impl Driver<'_> {
         let claim = parts.cluster.me.names().claim(parts.cluster.me.ordinal);
         troubles.splice(..0, parts.postgres.disk_health.borrow().problem(&claim));
         troubles.extend(self.failure.as_ref().filter(|it| !it.is_blocked).and_then(Failure::problem));
-        troubles.extend(parts.setups.error.borrow().as_ref().map(|error| problem("SecretUnreadable", error)));
+        troubles.extend(
+            parts.setups.error.borrow().as_ref().map(|error| problem(Reason::SecretUnreadable, error)),
+        );
         let step = self.running.as_ref().map(|(step, _)| step);
         let standing = Standing { me: &parts.cluster.me, view: &view, step, troubles, streamed };
         let mut notice = standing.notice(&self.helpers.findings.borrow());

@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use anyhow::bail;
 use pgkeel_common::agent::standby::Source;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::SystemId;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    catch_up::{CatchUp, End, Look},
-    checkup::{UNREACHABLE, refusal},
-    report::promote_anyway,
-};
+use super::catch_up::{CatchUp, End, Look};
+use super::checkup::refusal;
+use super::report::promote_anyway;
 use crate::postgres::{Postgres, aim::Aim, conf::Relay, lineage::Relation};
 
 /// Between looks at the source.
@@ -42,7 +41,10 @@ pub async fn catch_up(
             Ok((_, Relation::Forked | Relation::RolledBack)) => {
                 bail!(blocked("it has diverged from the source"))
             }
-            Err(error) => (None, Some(refusal(&format!("{error:#}"))).filter(|it| it.reason != UNREACHABLE)),
+            Err(error) => (
+                None,
+                Some(refusal(&format!("{error:#}"))).filter(|it| it.reason != Reason::SourceUnreachable),
+            ),
         };
         // The stream is off if the source was away, or had not been compared yet.
         let relay = Relay { upstream: Some(postgres.upstream(&source)?), user: Some(source.user.clone()) };

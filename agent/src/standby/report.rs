@@ -1,22 +1,14 @@
 //! What an instance of a standby cluster tells Kubernetes of itself. Pure.
 
-use pgkeel_common::conditions::FOREIGN_DATA;
-use pgkeel_common::{
-    agent::{
-        Problem, Report, State,
-        standby::{AWAITING_COPIES, NOTHING_TO_PROMOTE},
-    },
-    names::{ROLE_PRIMARY, ROLE_REPLICA},
-};
+use pgkeel_common::agent::{Problem, Report, State};
+use pgkeel_common::names::{ROLE_PRIMARY, ROLE_REPLICA};
+use pgkeel_common::reason::Reason;
 
-use super::{
-    checkup::WRONG_MAJOR,
-    decide::{Step, View},
-};
+use super::decide::{Step, View};
 use crate::{driver::blank_report, instance::Instance, k8s::pod::Notice, postgres::chores::Findings};
 
-pub fn problem(reason: &str, message: impl Into<String>) -> Problem {
-    Problem { reason: reason.into(), message: message.into() }
+pub fn problem(reason: Reason, message: impl Into<String>) -> Problem {
+    Problem { reason, message: message.into() }
 }
 
 /// The way out of a promotion that would lose commits.
@@ -72,7 +64,7 @@ impl Standing<'_> {
             Some(Step::Copy(_) | Step::Rebuild(_) | Step::Clone(_)) => State::Cloning,
             _ if own.note.streams => State::Streaming,
             _ if own.beat.answers => State::Disconnected,
-            _ if self.troubles.iter().any(|it| it.reason == WRONG_MAJOR) => State::Blocked,
+            _ if self.troubles.iter().any(|it| it.reason == Reason::SourceWrongMajor) => State::Blocked,
             _ => State::Starting,
         }
     }
@@ -84,7 +76,7 @@ impl Standing<'_> {
                 "claim {} holds another database, so it is left alone. Delete the claim and the pod",
                 names.claim(own.member.ordinal)
             );
-            return Some(problem(FOREIGN_DATA, message));
+            return Some(problem(Reason::ForeignData, message));
         }
         let awaited =
             view.awaited().filter(|_| view.needs_every_volume() && (view.leads() || own.lost_primary));
@@ -95,7 +87,7 @@ impl Standing<'_> {
                 names.claim(other),
                 names.pod(other)
             );
-            return Some(problem(AWAITING_COPIES, message));
+            return Some(problem(Reason::AwaitingCopies, message));
         }
         if view.leads() && !view.follows && !own.data.is_whole() && self.step.is_none() {
             let message = format!(
@@ -103,12 +95,12 @@ impl Standing<'_> {
                  with that field. For an empty database, delete ConfigMap {} too, and leave the field out",
                 names.leader_record()
             );
-            return Some(problem(NOTHING_TO_PROMOTE, message));
+            return Some(problem(Reason::NothingToPromote, message));
         }
         let is_barred =
             own.lost_primary && view.follows && view.leader().is_some() && !view.policy.failover_enabled;
         let message = "the instance that streamed from the source is gone, and spec.failover.enabled is false. \
             Enable it, or force a failover";
-        is_barred.then(|| problem("FailoverDisabled", message))
+        is_barred.then(|| problem(Reason::FailoverDisabled, message))
     }
 }

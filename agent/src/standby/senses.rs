@@ -2,11 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use pgkeel_common::agent::standby::{
-    PROMOTION_BLOCKED, SOURCE_DIVERGED, SOURCE_NOT_STREAMING, SOURCE_WAL_GONE,
-};
 use pgkeel_common::agent::{Config, Problem};
-use pgkeel_common::conditions::STANDBY_LOST;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Claim, Heartbeat, Lsn, Member, Ordinal, Seen, Stored, Term};
 
 use super::{
@@ -143,16 +140,16 @@ impl Senses {
             format!("cannot log in to the copy: {cause}. The source needs a superuser and the database postgres")
         });
         let troubles = [
-            record.error.as_deref().map(|error| problem("RecordUnreadable", error)),
+            record.error.as_deref().map(|error| problem(Reason::RecordUnreadable, error)),
             fault_problem(&view, inputs.me),
             (view.leads() && !view.follows && view.fault.is_some() && !inputs.starting)
-                .then(|| problem(PROMOTION_BLOCKED, promote_anyway(inputs.me))),
-            secret.filter(|_| view.leads()).map(|fault| problem("SourceSecretUnusable", fault)),
+                .then(|| problem(Reason::PromotionBlocked, promote_anyway(inputs.me))),
+            secret.filter(|_| view.leads()).map(|fault| problem(Reason::SourceSecretUnusable, fault)),
             verdict.and_then(|verdict| verdict.system.clone().err()).filter(|_| view.leads() && view.follows),
             self.crash
                 .as_ref()
-                .map(|why| problem("PostgresFailing", format!("PostgreSQL has stopped: {why}"))),
-            locked_out.map(|message| problem("SourceUnusable", message)),
+                .map(|why| problem(Reason::PostgresFailing, format!("PostgreSQL has stopped: {why}"))),
+            locked_out.map(|message| problem(Reason::SourceUnusable, message)),
             hunger(&view, run.fatal.as_deref().filter(|_| hungry)),
             self.lost(&view, inputs.me),
         ];
@@ -239,7 +236,10 @@ impl Senses {
         let lost =
             self.heard.keys().find(|&&ordinal| ordinal.0 < view.policy.instances && !is_heard(ordinal));
         let pod = me.names().pod(*lost.filter(|_| view.leads())?);
-        Some(problem(STANDBY_LOST, format!("{} does not hear {pod}. Check the pod and its node", me.pod())))
+        Some(problem(
+            Reason::StandbyLost,
+            format!("{} does not hear {pod}. Check the pod and its node", me.pod()),
+        ))
     }
 }
 
@@ -250,18 +250,18 @@ fn fault_problem(view: &View, me: &Instance) -> Option<Problem> {
     let rebuild = format!("run `kubectl pgkeel rebuild {} {}`", me.cluster, me.pod());
     let blocked = |cause: &str| format!("it is not promoted, because {cause}. {}", promote_anyway(me));
     Some(match (view.fault?, view.leads(), view.follows) {
-        (Fault::WalGone, true, false) => problem(SOURCE_WAL_GONE, blocked(GONE)),
+        (Fault::WalGone, true, false) => problem(Reason::SourceWalGone, blocked(GONE)),
         (Fault::WalGone, true, true) => problem(
-            SOURCE_WAL_GONE,
+            Reason::SourceWalGone,
             format!(
                 "{GONE}, which spec.standby.slotName prevents. A new copy is made beside the old one, so the volume \
                  needs room for both"
             ),
         ),
         (Fault::WalGone, false, _) => return None,
-        (_, true, false) => problem(SOURCE_DIVERGED, blocked(DIVERGED)),
+        (_, true, false) => problem(Reason::SourceDiverged, blocked(DIVERGED)),
         (_, true, true) => problem(
-            SOURCE_DIVERGED,
+            Reason::SourceDiverged,
             format!(
                 "{DIVERGED}, so the copy is kept and does not follow. To give up those commits and copy the source \
                  again, {rebuild}. To keep them, remove spec.standby and force a failover"
@@ -270,7 +270,7 @@ fn fault_problem(view: &View, me: &Instance) -> Option<Problem> {
         // The leader's own problem says more, and its rebuild replaces this copy too.
         (_, false, _) if !view.leading_peer()?.note.streams => return None,
         (_, false, _) => problem(
-            SOURCE_DIVERGED,
+            Reason::SourceDiverged,
             format!("{DIVERGED}, and the other instances lack it too. To give up those commits, {rebuild}"),
         ),
     })
@@ -283,14 +283,14 @@ fn hunger(view: &View, fatal: Option<&str>) -> Option<Problem> {
     }
     Some(match (view.leads(), view.fault, fatal) {
         (true, None, Some(fatal)) => {
-            problem(SOURCE_NOT_STREAMING, format!("no WAL comes from the source: {fatal}"))
+            problem(Reason::SourceNotStreaming, format!("no WAL comes from the source: {fatal}"))
         }
-        (true, None, None) => problem(SOURCE_NOT_STREAMING, "it is connecting to the source"),
+        (true, None, None) => problem(Reason::SourceNotStreaming, "it is connecting to the source"),
         (false, Some(Fault::WalGone), _) => {
-            problem("WalGone", "it cannot catch up, and is cloned anew once the leader streams")
+            problem(Reason::WalGone, "it cannot catch up, and is cloned anew once the leader streams")
         }
         (false, None, fatal) => {
-            problem("PrimaryUnreachable", format!("cannot stream from the leader: {}", fatal?))
+            problem(Reason::PrimaryUnreachable, format!("cannot stream from the leader: {}", fatal?))
         }
         (_, Some(_), _) => return None,
     })

@@ -1,4 +1,5 @@
 use pgkeel_common::agent::{State, standby::NO_TIMELINE};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{
     Data, Heartbeat, Lead, Lsn, Member, Ordinal, Policy, Record, Request, Seen, Serial, SystemId, Term,
 };
@@ -215,7 +216,10 @@ fn an_empty_instance_does_not_begin_to_lead_while_a_volume_is_unheard() {
     let me = Instance::example(0);
     let standing = Standing { me: &me, view: &view, step: None, troubles: Vec::new(), streamed: false };
     let problem = standing.notice(&Default::default()).report.problems.remove(0);
-    assert!(problem.reason == "AwaitingCopies" && problem.message.contains("Start shop-1"), "{problem:?}");
+    assert!(
+        problem.reason == Reason::AwaitingCopies && problem.message.contains("Start shop-1"),
+        "{problem:?}"
+    );
     assert_eq!(decide(&View { volumes: None, ..view.clone() }), None);
     assert_eq!(named(&View { volumes: Some(vec![Ordinal(0)]), ..view }), Some((0, 1)));
 }
@@ -269,7 +273,7 @@ fn a_cluster_without_a_copy_is_not_promoted_to_an_empty_database() {
     let me = Instance::example(0);
     let standing = Standing { me: &me, view: &view, step: None, troubles: Vec::new(), streamed: false };
     let report = standing.notice(&Default::default()).report;
-    assert_eq!((report.state, report.problems[0].reason.as_str()), (State::Starting, "NothingToPromote"));
+    assert_eq!((report.state, report.problems[0].reason), (State::Starting, Reason::NothingToPromote));
 }
 
 #[test]
@@ -292,17 +296,20 @@ fn each_fault_of_a_source_has_its_reason() {
     let fails = |text: &'static str| Err(anyhow::anyhow!(text));
     for (answer, expected) in [
         (is(17, 77), None),
-        (is(16, 77), Some("SourceWrongMajor")),
-        (is(17, 78), Some("SourceOtherDatabase")),
-        (fails("FATAL:  password authentication failed for user \"copy\""), Some("SourceRefused")),
-        (fails("FATAL:  no pg_hba.conf entry for replication connection"), Some("SourceRefused")),
-        (fails("FATAL:  permission denied to start WAL sender"), Some("SourceRefused")),
-        (fails("FATAL:  old, port 5432: server requested a cleartext password"), Some("SourceUntrusted")),
-        (fails("SSL error: certificate verify failed"), Some("SourceUntrusted")),
-        (fails("FATAL:  the database system is starting up"), Some("SourceUnreachable")),
-        (fails("failed: Connection refused"), Some("SourceUnreachable")),
+        (is(16, 77), Some(Reason::SourceWrongMajor)),
+        (is(17, 78), Some(Reason::SourceOtherDatabase)),
+        (fails("FATAL:  password authentication failed for user \"copy\""), Some(Reason::SourceRefused)),
+        (fails("FATAL:  no pg_hba.conf entry for replication connection"), Some(Reason::SourceRefused)),
+        (fails("FATAL:  permission denied to start WAL sender"), Some(Reason::SourceRefused)),
+        (
+            fails("FATAL:  old, port 5432: server requested a cleartext password"),
+            Some(Reason::SourceUntrusted),
+        ),
+        (fails("SSL error: certificate verify failed"), Some(Reason::SourceUntrusted)),
+        (fails("FATAL:  the database system is starting up"), Some(Reason::SourceUnreachable)),
+        (fails("failed: Connection refused"), Some(Reason::SourceUnreachable)),
     ] {
-        assert_eq!(reason(answer).as_deref(), expected);
+        assert_eq!(reason(answer), expected);
     }
 }
 

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use kube::{ResourceExt, api::ObjectMeta};
+use pgkeel_common::reason::Reason;
 use pgkeel_common::{
     api::{ForcedFailover, PgCluster, PgOperation, PgOperationSpec, Rebuild, Restart, Switchover},
     conditions::{self, AVAILABLE},
@@ -111,7 +112,7 @@ fn spec_for(cluster: &PgCluster) -> PgOperationSpec {
 fn is_promoting(cluster: &PgCluster) -> bool {
     let available =
         cluster.status.as_ref().and_then(|status| conditions::find(&status.conditions, AVAILABLE));
-    available.is_some_and(|available| available.reason == "Promoting")
+    available.is_some_and(|available| available.reason == Reason::Promoting)
 }
 
 fn failover_stakes(cluster: &PgCluster, target: &str, lag: Option<Lag>) -> String {

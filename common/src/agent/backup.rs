@@ -10,14 +10,6 @@ use serde_json::{Value, json};
 use super::{FORMAT, JobState, Problem};
 use crate::api::{ArchiveStatus, Method};
 
-/// The reason of the [`Problem`] with which an agent tells that its restore has failed.
-pub const RESTORE_FAILED: &str = "RestoreFailed";
-
-/// The reason for a commit that has waited too long to be archived, although no request has failed.
-pub const ARCHIVE_LAGGING: &str = "ArchiveLagging";
-/// The reason for old backups or WAL that cannot be removed.
-pub const RETENTION_FAILED: &str = "RetentionFailed";
-
 /// A repository, with its Secrets read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

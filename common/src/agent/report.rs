@@ -6,6 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use pgkeel_protocol::{Cause, InstanceId, Position, Term};
 use serde::{Deserialize, Serialize};
 
+use crate::reason::Reason;
+
 /// A dead agent's report stays on its pod, so read it together with the pod's readiness and the record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -97,9 +99,9 @@ pub fn for_report(message: &str) -> String {
 
 /// Keeps the first few of each reason, and counts the rest. No reason is left out.
 fn summarize(problems: Vec<Problem>) -> Vec<Problem> {
-    let (mut kept, mut counts) = (Vec::new(), BTreeMap::<String, (usize, usize)>::new());
+    let (mut kept, mut counts) = (Vec::new(), BTreeMap::<Reason, (usize, usize)>::new());
     for problem in problems {
-        let (shown, hidden) = counts.entry(problem.reason.clone()).or_default();
+        let (shown, hidden) = counts.entry(problem.reason).or_default();
         if *shown == 0 || *shown < MOST_OF_ONE_REASON && kept.len() < MOST_PROBLEMS {
             *shown += 1;
             kept.push(problem);
@@ -142,8 +144,7 @@ pub enum State {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Problem {
-    /// One word in the style of a condition's reason, such as `ForeignData`.
-    pub reason: String,
+    pub reason: Reason,
     /// The cause, and the way out.
     pub message: String,
 }
@@ -190,11 +191,11 @@ mod tests {
 
     #[test]
     fn thousands_of_long_problems_fit_an_annotation_and_hide_no_reason_or_cause() {
-        let problem = |reason: &str, message: String| Problem { reason: reason.into(), message };
+        let problem = |reason: Reason, message: String| Problem { reason, message };
         let long = |number| format!("role {number}: {} does not exist", "\u{1}é".repeat(50_000));
-        let mut problems: Vec<_> = (0..300).map(|number| problem("RoleFailed", long(number))).collect();
-        problems.extend((0..2700).map(|_| problem("RoleFailed", "short".into())));
-        problems.push(problem("StandbyLost", "the primary does not hear shop-1".into()));
+        let mut problems: Vec<_> = (0..300).map(|number| problem(Reason::RoleFailed, long(number))).collect();
+        problems.extend((0..2700).map(|_| problem(Reason::RoleFailed, "short".into())));
+        problems.push(problem(Reason::StandbyLost, "the primary does not hear shop-1".into()));
 
         let report = Report { problems, restoring: Some(long(0)), ..Report::default() }.bounded();
         assert!(serde_json::to_string(&report).unwrap().len() < 64 << 10);

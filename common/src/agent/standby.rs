@@ -10,6 +10,7 @@ use pgkeel_protocol::{Record, Timeline};
 use serde::{Deserialize, Serialize};
 
 use super::record::{self, Error};
+use crate::reason::Reason;
 
 pub const KEY: &str = "standby";
 /// A lead reserves no timeline, and every record that names a real primary has.
@@ -17,21 +18,14 @@ pub const NO_TIMELINE: Timeline = Timeline(0);
 /// On a PgCluster whose `spec.standby` was removed: its own UID, so that no copy of the object inherits the note.
 pub const PROMOTED_ANNOTATION: &str = "pgkeel.dev/promoted";
 
-pub const SOURCE_DIVERGED: &str = "SourceDiverged";
-pub const SOURCE_WAL_GONE: &str = "SourceWalGone";
-pub const SOURCE_NOT_STREAMING: &str = "SourceNotStreaming";
-pub const PROMOTION_BLOCKED: &str = "PromotionBlocked";
-pub const NOTHING_TO_PROMOTE: &str = "NothingToPromote";
-/// Another instance's PVC may hold commits that the source lacks.
-pub const AWAITING_COPIES: &str = "AwaitingCopies";
 /// The problems of a leader that a `rebuild` cures, with a new copy of the source.
-pub const CURED_BY_REBUILD: [&str; 6] = [
-    SOURCE_DIVERGED,
-    SOURCE_WAL_GONE,
-    SOURCE_NOT_STREAMING,
-    PROMOTION_BLOCKED,
-    NOTHING_TO_PROMOTE,
-    AWAITING_COPIES,
+pub const CURED_BY_REBUILD: [Reason; 6] = [
+    Reason::SourceDiverged,
+    Reason::SourceWalGone,
+    Reason::SourceNotStreaming,
+    Reason::PromotionBlocked,
+    Reason::NothingToPromote,
+    Reason::AwaitingCopies,
 ];
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

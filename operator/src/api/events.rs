@@ -19,11 +19,11 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn normal(reason: &str, message: String, occasion: impl ToString) -> Self {
-        Self { warning: false, reason: reason.to_owned(), message, occasion: occasion.to_string() }
+    pub fn normal(reason: impl AsRef<str>, message: String, occasion: impl ToString) -> Self {
+        Self { warning: false, reason: reason.as_ref().to_owned(), message, occasion: occasion.to_string() }
     }
 
-    pub fn warning(reason: &str, message: String, occasion: impl ToString) -> Self {
+    pub fn warning(reason: impl AsRef<str>, message: String, occasion: impl ToString) -> Self {
         Self { warning: true, ..Self::normal(reason, message, occasion) }
     }
 }

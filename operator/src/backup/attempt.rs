@@ -8,6 +8,7 @@ use pgkeel_common::agent::backup::OrderReport;
 use pgkeel_common::api::{Method, PgBackup, Storage};
 use pgkeel_common::conditions;
 use pgkeel_common::names::Names;
+use pgkeel_common::reason::Reason;
 use serde_json::json;
 
 use self::Progress::{Complete, Delivered, Failed, Lost, Running};
@@ -31,7 +32,7 @@ pub enum Progress {
     /// The order has reached the agents' Secret.
     Delivered,
     Complete(String, Receipt),
-    Failed(&'static str, String),
+    Failed(Reason, String),
     /// Another attempt may succeed.
     Lost(String),
 }
@@ -113,10 +114,12 @@ pub fn follow(
     match &attempt.delivered {
         None if order.is_some_and(|order| order.id == attempt.id) => Delivered,
         None if now.duration_since(attempt.at.0) >= PATIENCE => Failed(
-            "NotDelivered",
+            Reason::NotDelivered,
             format!("Its order did not reach the agents. See the status of PgCluster {cluster}."),
         ),
-        Some(delivered) if now.duration_since(delivered.0) >= SILENCE => unanswered(instance, scene),
+        Some(delivered) if now.duration_since(delivered.0) >= SILENCE => {
+            Lost(format!("{name} did not answer within {} seconds. See that pod's log.", SILENCE.as_secs()))
+        }
         None | Some(_) => Running(attempt.message.clone()),
     }
 }
@@ -126,26 +129,11 @@ fn ending(report: &OrderReport, instance: &str) -> Option<Progress> {
     Some(match (report.state, report.archive.clone()) {
         (JobState::Running, _) => return None,
         (JobState::Done, Some(archive)) => Complete(message, Receipt { archive, bytes: report.stored_bytes }),
-        (JobState::Done, None) => {
-            Failed("BackupFailed", format!("{instance} did not say where it stored it. See that pod's log."))
-        }
-        (JobState::Failed, _) => Failed("BackupFailed", message),
+        (JobState::Done, None) => Failed(
+            Reason::BackupFailed,
+            format!("{instance} did not say where it stored it. See that pod's log."),
+        ),
+        (JobState::Failed, _) => Failed(Reason::BackupFailed, message),
         (JobState::Interrupted, _) => Lost(format!("{instance}: {message}")),
     })
-}
-
-fn unanswered(instance: &Instance, scene: &Scene) -> Progress {
-    let name = &instance.name;
-    let knows_backups =
-        instance.report.as_ref().is_some_and(|it| it.backup.is_some() || it.archive.is_some());
-    match &instance.agent_image {
-        Some(image) if *image != scene.agent_image && !knows_backups && instance.ready => Failed(
-            "AgentTooOld",
-            format!(
-                "{name} runs the agent of {image}, which did not answer the order. It may be too old to take \
-                 backups. Create a PgOperation with restart, and then another PgBackup."
-            ),
-        ),
-        _ => Lost(format!("{name} did not answer within {} seconds. See that pod's log.", SILENCE.as_secs())),
-    }
 }

@@ -7,6 +7,7 @@ use pgkeel_common::api::{PgBackup, PgBackupStatus};
 use pgkeel_common::conditions::{self, bounded};
 use pgkeel_common::names::Names;
 use pgkeel_common::parameters;
+use pgkeel_common::reason::Reason;
 
 use super::attempt::{self, Progress};
 use super::journal::{Attempt, End, Journal, Loss, Origin};
@@ -33,7 +34,7 @@ pub struct Decision {
 
 enum Wait {
     /// The reason is the one that it fails with.
-    Hindered(&'static str, String),
+    Hindered(Reason, String),
     Turn(String),
 }
 
@@ -76,7 +77,7 @@ fn open(backup: &PgBackup, journal: &mut Journal, scene: &Scene, now: Timestamp)
             journal.hindered = None;
             if now.duration_since(since) >= LONGEST_WAIT {
                 let message = format!("It could not start within {} hours. {why}", LONGEST_WAIT.as_hours());
-                journal.end = Some(End::failed(now, "DeadlineExceeded", &message));
+                journal.end = Some(End::failed(now, Reason::DeadlineExceeded, &message));
             }
             why
         }
@@ -92,20 +93,20 @@ fn next_attempt(
     let name = &backup.spec.cluster;
     let hindered = |reason, fault: &str| Err(Wait::Hindered(reason, format!("PgCluster {name} {fault}")));
     let Some(cluster) = &scene.cluster else {
-        return hindered("ClusterNotFound", "does not exist in this namespace. Check spec.cluster.");
+        return hindered(Reason::ClusterNotFound, "does not exist in this namespace. Check spec.cluster.");
     };
     if cluster.paused {
-        return hindered("Paused", "is paused. Set its spec.paused to false.");
+        return hindered(Reason::Paused, "is paused. Set its spec.paused to false.");
     } else if cluster.replicas == 0 {
-        return hindered(conditions::HIBERNATED, "is hibernated. Raise its spec.replicas.");
+        return hindered(Reason::Hibernated, "is hibernated. Raise its spec.replicas.");
     } else if cluster.fleet.follows() {
-        return hindered(conditions::STANDBY, "is a standby cluster. Back up its source, or promote it.");
+        return hindered(Reason::Standby, "is a standby cluster. Back up its source, or promote it.");
     }
     let (Some(spec), Some(settings)) = (&scene.spec, scene.settings()) else {
-        return hindered("NotConfigured", "has no spec.backup in force. Set spec.backup.repository.");
+        return hindered(Reason::NotConfigured, "has no spec.backup in force. Set spec.backup.repository.");
     };
     let Some(instance) = attempt::instance(cluster, method(backup), journal.attempts.last()) else {
-        return hindered("NoPrimary", "has no primary. See its status.");
+        return hindered(Reason::NoPrimary, "has no primary. See its status.");
     };
     // It replaces one instance after another, which would use up every attempt.
     let restarts = !Requests::of(&cluster.operations, Names(name)).restart.is_empty();
@@ -114,7 +115,7 @@ fn next_attempt(
     }
     if let Some(Location::Unavailable(cause)) = scene.archiving.as_ref().map(|it| &it.location) {
         let cause = cause.trim_end_matches('.');
-        return hindered("RepositoryUnavailable", &format!("cannot use its repository: {cause}."));
+        return hindered(Reason::RepositoryUnavailable, &format!("cannot use its repository: {cause}."));
     }
     if let Some(other) = ahead(backup, journal, scene) {
         return Err(Wait::Turn(format!("PgBackup {} goes first.", other.name_any())));
@@ -152,7 +153,7 @@ fn follow(
         Progress::Running(message) => doing = message,
         Progress::Delivered => attempt.delivered = Some(at),
         Progress::Complete(message, receipt) => {
-            journal.end = Some(End::complete(now, "Stored", &message, Some(receipt)));
+            journal.end = Some(End::complete(now, Reason::Stored, &message, Some(receipt)));
             journal.verification = verify::first(backup, scene, now);
         }
         Progress::Failed(reason, message) => journal.end = Some(End::failed(now, reason, &message)),
@@ -160,7 +161,7 @@ fn follow(
             doing = bounded(&format!("Attempt {number} of {ATTEMPTS} was interrupted. {cause}"));
             attempt.loss = Some(Loss { at, message: doing.clone() });
             if number >= ATTEMPTS {
-                journal.end = Some(End::failed(now, "Interrupted", &doing));
+                journal.end = Some(End::failed(now, Reason::Interrupted, &doing));
             }
         }
     }

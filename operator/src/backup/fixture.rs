@@ -4,6 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pgkeel_common::api::{Image, Method, PgBackup, Repository, Storage};
 use pgkeel_common::conditions;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Ordinal;
 use serde_json::json;
 
@@ -42,7 +43,9 @@ pub(super) fn begin(backup: &mut PgBackup, repository: &Repository, now: Timesta
 
 pub(super) fn finish(backup: &mut PgBackup, archive: &str, now: Timestamp) {
     let receipt = Receipt { archive: archive.into(), bytes: None };
-    note(backup, |journal| journal.end = Some(End::complete(now, "Stored", "It is stored.", Some(receipt))));
+    note(backup, |journal| {
+        journal.end = Some(End::complete(now, Reason::Stored, "It is stored.", Some(receipt)))
+    });
 }
 
 /// A physical backup that `shop-2` has been told to take.
@@ -62,6 +65,6 @@ pub fn complete(name: &str, stored: Stored) -> PgBackup {
 
 pub fn failed(name: &str, now: Timestamp) -> PgBackup {
     let mut backup = backup(name, Method::Physical, now);
-    note(&mut backup, |journal| journal.end = Some(End::failed(now, "BackupFailed", "No room.")));
+    note(&mut backup, |journal| journal.end = Some(End::failed(now, Reason::BackupFailed, "No room.")));
     backup
 }

@@ -16,9 +16,7 @@ pub type End = task::End<Receipt>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
-    /// None means 1. It stays so, or a new operator would rewrite every finished task.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    version: Option<u32>,
+    version: u32,
     uid: String,
     /// Since when the cluster has been unfit for a backup.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -145,7 +143,7 @@ impl task::Journal for Journal {
     const KIND: Kind = Kind::PgBackup;
 
     fn blank(uid: String) -> Self {
-        Self { version: Some(task::VERSION), uid, ..Self::default() }
+        Self { version: task::VERSION, uid, ..Self::default() }
     }
 
     fn uid(&self) -> &str {

@@ -1,15 +1,13 @@
 //! Whether the volumes hold data that an edit must respect.
 
 use pgkeel_common::agent::State;
-use pgkeel_common::conditions::DATA_LOST;
+use pgkeel_common::reason::Reason;
 use pgkeel_common::validate::{Data, has_volume};
 use pgkeel_protocol::{Cause, Term};
 
 use super::fleet::Instance;
 use super::plan::upgrade;
 use super::world::World;
-
-const WRONG_MAJOR: &str = "WrongMajor";
 
 impl World {
     /// It errs towards [`Data::Present`]. No answer erases a volume: an agent that finds data of another major
@@ -32,10 +30,11 @@ impl World {
             }
             None => all(|it| it.report.as_ref().is_none_or(|report| report.term == Term::default())),
         };
-        if no_volume || found_empty || all(|it| it.running && it.reports(DATA_LOST).is_some()) {
+        if no_volume || found_empty || all(|it| it.running && it.reports(Reason::DataLost).is_some()) {
             Data::Absent
         } else if all(|it| {
-            it.state() == Some(State::Blocked) && it.problem().is_some_and(|it| it.reason == WRONG_MAJOR)
+            it.state() == Some(State::Blocked)
+                && it.problem().is_some_and(|it| it.reason == Reason::WrongMajor)
         }) {
             Data::OtherMajor
         } else {

@@ -7,20 +7,18 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pgkeel_common::agent::pod::{CONTAINER, INIT_CONTAINER};
 use pgkeel_common::agent::{Problem, REPORT_ANNOTATION, Report, State, standby};
-use pgkeel_common::conditions::{
-    BAD_HBA, BAD_SETTING, COLLATION_CHANGED, DATABASE_FAILED, EXTENSION_FAILED, ROLE_FAILED, STANDBY_LOST,
-};
 use pgkeel_common::names::{Names, ROLE_LABEL};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Ordinal, Record, Term};
 
-use super::pod_status::{condition, containers, obstacle};
+use super::pod_status::{condition, containers, kubelet_reason, obstacle};
 use super::render::mounts::Mounts;
 use super::size::Size;
 
 /// On a pod: the revision of the StatefulSet that it was made from, or has been resized to.
 pub const REVISION_LABEL: &str = "controller-revision-hash";
 /// The reasons of the problems that concern one role, database or extension, and not the instance.
-const PROVISIONING: [&str; 3] = [ROLE_FAILED, DATABASE_FAILED, EXTENSION_FAILED];
+const PROVISIONING: [Reason; 3] = [Reason::RoleFailed, Reason::DatabaseFailed, Reason::ExtensionFailed];
 
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
@@ -57,6 +55,8 @@ pub struct Instance {
     pub ready_changed: Timestamp,
     /// What Kubernetes says keeps the pod from running.
     pub obstacle: Option<Problem>,
+    /// The kubelet's own reason for that, where we have none.
+    pub kubelet_reason: Option<String>,
     pub report: Option<Report>,
 }
 
@@ -90,6 +90,7 @@ impl Instance {
                 .and_then(|ready| ready.last_transition_time.as_ref())
                 .map_or(created, |time| time.0),
             obstacle: obstacle(pod),
+            kubelet_reason: kubelet_reason(pod),
             report: pod.annotations().get(REPORT_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()),
         })
     }
@@ -111,14 +112,15 @@ impl Instance {
 
     /// What is wrong with this instance itself.
     pub fn problem(&self) -> Option<&Problem> {
-        let own =
-            |problem: &&Problem| problem.reason != STANDBY_LOST && !PROVISIONING.contains(&&*problem.reason);
+        let own = |problem: &&Problem| {
+            problem.reason != Reason::StandbyLost && !PROVISIONING.contains(&problem.reason)
+        };
         self.obstacle.as_ref().or_else(|| self.reported().find(own))
     }
 
     /// Whether PostgreSQL runs only because its agent left a setting out.
     pub fn has_bad_setting(&self) -> bool {
-        self.reports(BAD_SETTING).is_some()
+        self.reports(Reason::BadSetting).is_some()
     }
 
     /// A standby can stream before its agent has reported that a setting was left out.
@@ -128,15 +130,15 @@ impl Instance {
 
     /// Whether PostgreSQL runs on the rules that it had before the latest ones.
     pub fn has_bad_hba(&self) -> bool {
-        self.reports(BAD_HBA).is_some()
+        self.reports(Reason::BadHba).is_some()
     }
 
     /// Whether it admits no clients, because its image sorts text differently than the indexes were built.
     pub fn has_changed_collation(&self) -> bool {
-        self.reports(COLLATION_CHANGED).is_some()
+        self.reports(Reason::CollationChanged).is_some()
     }
 
-    pub fn reports(&self, reason: &str) -> Option<&Problem> {
+    pub fn reports(&self, reason: Reason) -> Option<&Problem> {
         self.reported().find(|problem| problem.reason == reason)
     }
 
@@ -183,7 +185,7 @@ impl Fleet {
 
     /// A standby on a dead node looks healthy for most of a minute. The primary knows sooner.
     pub fn standby_lost(&self) -> Option<&Problem> {
-        self.serving()?.reported().find(|problem| problem.reason == STANDBY_LOST)
+        self.serving()?.reported().find(|problem| problem.reason == Reason::StandbyLost)
     }
 
     pub fn slots(&self) -> Option<&pgkeel_common::agent::slots::SlotsReport> {
@@ -199,7 +201,7 @@ impl Fleet {
     /// The roles, databases and extensions that the primary could not put in place.
     pub fn provisioning_problems(&self) -> impl Iterator<Item = &Problem> {
         let reported = self.serving().into_iter().flat_map(Instance::reported);
-        reported.filter(|problem| PROVISIONING.contains(&&*problem.reason))
+        reported.filter(|problem| PROVISIONING.contains(&problem.reason))
     }
 
     pub fn voters(&self) -> impl Iterator<Item = Ordinal> {
@@ -240,7 +242,7 @@ impl Fleet {
 
 #[cfg(test)]
 mod tests {
-    use pgkeel_common::agent::{JobState, backup::RESTORE_FAILED};
+    use pgkeel_common::agent::JobState;
     use serde_json::json;
 
     use super::*;
@@ -273,7 +275,10 @@ Instance::of(Names("shop"), &serde_json::from_value(pod).unwrap()).unwrap().repo
         assert_eq!(report.backup.unwrap().stored_bytes, Some(1590));
         assert_eq!(report.archive.unwrap().contents.unwrap().archive, "claim-jfsxt.shop.7725561574806921235");
         assert!(of("archive-broken").archive.unwrap().broken);
-        assert_eq!(of("archive-refused").archive.unwrap().problem.unwrap().reason, "CredentialsRefused");
+        assert_eq!(
+            of("archive-refused").archive.unwrap().problem.unwrap().reason,
+            Reason::CredentialsRefused
+        );
 
         let election = &reports["failover"].elections[0];
         assert_eq!((election.last_primary.as_deref(), election.proven), (Some("shop-0"), true));
@@ -286,7 +291,7 @@ Instance::of(Names("shop"), &serde_json::from_value(pod).unwrap()).unwrap().repo
         assert!(of("awaiting").unchecked && of("awaiting").awaited == ["shop-0"]);
         assert_eq!(of("pending-restart").pending_restart, ["shared_buffers"]);
         assert_eq!(of("disk-full").low_disk, Some(256 << 20));
-        assert_eq!(of("restore-failed").problems[0].reason, RESTORE_FAILED);
+        assert_eq!(of("restore-failed").problems[0].reason, Reason::RestoreFailed);
         assert_eq!(of("restore-failed").restore_tried.as_deref(), Some("afd03c211ef427d4"));
         assert_eq!(of("benchmark").job.unwrap().benchmark.unwrap().latency_microseconds, 505);
         assert_eq!(of("job-failed").job.unwrap().state, JobState::Failed);

@@ -30,6 +30,7 @@ use pgkeel_common::api::PgCluster;
 use pgkeel_common::conditions::{self, ARCHIVING, READY, RECONCILING};
 
 pub use observe::fleet as observe_fleet;
+use pgkeel_common::reason::Reason;
 pub use world::secret_text;
 
 use crate::api::read::Source;
@@ -113,7 +114,7 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
         }
         let moving = conditions::is_true(&status.conditions, RECONCILING);
         let lacks_claim = conditions::find(&status.conditions, ARCHIVING)
-            .is_some_and(|it| it.reason == status::CLAIM_MISSING);
+            .is_some_and(|it| it.reason == Reason::ClaimMissing);
         return Ok(Some(if ready && !lacks_claim {
             AT_REST
         } else if moving {

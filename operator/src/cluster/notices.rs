@@ -3,8 +3,8 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use pgkeel_common::agent::ElectionSummary;
 use pgkeel_common::api::PgClusterStatus;
-use pgkeel_common::conditions::AWAITING_INSTANCES;
 use pgkeel_common::conditions::{self, ARCHIVING, AVAILABLE, READY, STALLED, STORAGE_SUFFICIENT};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Cause;
 
 use super::fleet::Instance;
@@ -70,20 +70,21 @@ pub fn of_status(stored: Option<&PgClusterStatus>, status: &PgClusterStatus) -> 
     });
     changed
         .filter_map(|condition| {
-            let (reason, message) = (condition.reason.as_str(), condition.message.clone());
+            let (reason, message) = (&condition.reason, condition.message.clone());
             let since = condition.last_transition_time.0;
             match (condition.type_.as_str(), condition.status == "True") {
                 (READY, true) => Some(Event::normal(reason, message, &occasion)),
-                (STORAGE_SUFFICIENT, false) if reason != "GrowingVolumes" => {
+                (STORAGE_SUFFICIENT, false) if *reason != Reason::GrowingVolumes => {
                     Some(Event::warning(reason, message, &occasion))
                 }
                 (ARCHIVING, true) => Some(Event::normal(reason, message, since)),
-                (ARCHIVING, false) if !NO_FAULT.contains(&reason) => {
+                (ARCHIVING, false) if !NO_FAULT.contains(&Reason::from_name(reason)) => {
                     Some(Event::warning("ArchivingFailed", message, since))
                 }
                 (STALLED, true) => Some(Event::warning(reason, message, &occasion)),
                 (AVAILABLE, false)
-                    if reason == AWAITING_INSTANCES && status.phase.as_deref() != Some("Starting") =>
+                    if *reason == Reason::AwaitingInstances
+                        && status.phase.as_deref() != Some("Starting") =>
                 {
                     Some(Event::warning(reason, message, &occasion))
                 }

@@ -3,8 +3,9 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pgkeel_common::api::{Action, PgOperation, PgOperationStatus};
-use pgkeel_common::conditions::{self, HIBERNATED, bounded};
+use pgkeel_common::conditions::{self, bounded};
 use pgkeel_common::names::Names;
+use pgkeel_common::reason::Reason;
 use pgkeel_common::validate;
 use pgkeel_protocol::Record;
 
@@ -32,7 +33,7 @@ pub fn decide(
             Waiting(message) | Running(message) => doing = message,
             Complete(reason, message) => journal.end = Some(End::complete(now, reason, &message, None)),
             Measured(message, result) => {
-                journal.end = Some(End::complete(now, "Measured", &message, Some(result)))
+                journal.end = Some(End::complete(now, Reason::Measured, &message, Some(result)))
             }
             Failed(reason, message) => journal.end = Some(End::failed(now, reason, &message)),
         }
@@ -79,18 +80,18 @@ fn within_deadline(
         Running(_) => format!("It did not start within {limit}. Create it again if it is still wanted."),
         ended => return ended,
     };
-    Failed("DeadlineExceeded", message)
+    Failed(Reason::DeadlineExceeded, message)
 }
 
 fn progress(operation: &PgOperation, start: Option<&Start>, scene: Option<&Scene>) -> Progress {
     let cluster = &operation.spec.cluster;
     let refusal = validate::operation(&operation.spec, None).refusal();
     let (Some(action), None) = (operation.spec.action(), &refusal) else {
-        return Failed("InvalidSpec", refusal.unwrap_or_default());
+        return Failed(Reason::InvalidSpec, refusal.unwrap_or_default());
     };
     let Some(scene) = scene else {
         return Failed(
-            "ClusterNotFound",
+            Reason::ClusterNotFound,
             format!("spec.cluster: this namespace has no PgCluster {cluster}."),
         );
     };
@@ -107,9 +108,10 @@ fn progress(operation: &PgOperation, start: Option<&Start>, scene: Option<&Scene
         Waiting(_) | Running(_) if scene.paused => {
             Waiting(format!("PgCluster {cluster} is paused. Set spec.paused to false."))
         }
-        Waiting(_) | Running(_) if scene.replicas == 0 => {
-            Failed(HIBERNATED, format!("PgCluster {cluster} has 0 instances. Raise its spec.replicas."))
-        }
+        Waiting(_) | Running(_) if scene.replicas == 0 => Failed(
+            Reason::Hibernated,
+            format!("PgCluster {cluster} has 0 instances. Raise its spec.replicas."),
+        ),
         progress => progress,
     }
 }

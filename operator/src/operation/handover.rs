@@ -1,7 +1,7 @@
 //! A switchover, and a forced failover. Carrying either out raises the term, so it cannot happen twice.
 
 use pgkeel_common::api::ForcedFailover;
-use pgkeel_common::conditions::COLLATION_CHANGED;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Cause;
 
 use super::journal::Start;
@@ -21,20 +21,25 @@ pub fn open_switchover(scene: &Scene, target: Option<&str>) -> Progress {
         return Waiting(why);
     }
     match target.and_then(|name| scene.instance(name)) {
-        Some(to) if to.name == *from => Complete("AlreadyPrimary", format!("{from} is the primary already.")),
-        Some(to) if to.has_changed_collation() => Failed(COLLATION_CHANGED, sorts_differently(&to.name)),
+        Some(to) if to.name == *from => {
+            Complete(Reason::AlreadyPrimary, format!("{from} is the primary already."))
+        }
+        Some(to) if to.has_changed_collation() => {
+            Failed(Reason::CollationChanged, sorts_differently(&to.name))
+        }
         Some(to) if fleet.streams(to) => Running(format!("{from} is handing over to {}.", to.name)),
         Some(to) => Waiting(format!("{} does not stream from the primary.", to.name)),
         None if fleet.instances.values().any(|it| fleet.streams(it) && !it.has_changed_collation()) => {
             Running(format!("{from} is handing over to a standby."))
         }
         None if fleet.instances.values().any(|it| fleet.streams(it)) => {
-            Failed(COLLATION_CHANGED, sorts_differently("every standby"))
+            Failed(Reason::CollationChanged, sorts_differently("every standby"))
         }
         None if scene.replicas > 1 => Waiting("No standby streams from the primary.".to_owned()),
-        None => {
-            Failed("NoStandby", format!("{from} is the only instance. Raise the PgCluster's spec.replicas."))
-        }
+        None => Failed(
+            Reason::NoStandby,
+            format!("{from} is the only instance. Raise the PgCluster's spec.replicas."),
+        ),
     }
 }
 
@@ -58,11 +63,11 @@ pub fn open_failover(
             "spec.failover.term: is {term}, and the cluster is in term {current}, so nothing was done. Read its \
              status, and create another PgOperation if a failover is still needed."
         );
-        return Failed("TermChanged", message);
+        return Failed(Reason::TermChanged, message);
     }
     let Some(target) = scene.instance(name) else { return scene.absent("failover", name) };
     if !scene.is_promoting() && fleet.serving().is_some_and(|primary| primary.name == *name) {
-        return Complete("AlreadyPrimary", format!("{name} is the primary already."));
+        return Complete(Reason::AlreadyPrimary, format!("{name} is the primary already."));
     }
     if !target.running {
         return Waiting(format!("{name} is not running."));
@@ -91,11 +96,14 @@ pub fn follow(scene: &Scene, start: &Start, target: Option<&str>, forced: bool) 
             "spec.failover.term: the cluster went on to term {now} before it was promoted, so nothing was done. \
              Create another PgOperation if a failover is still needed."
         );
-        return Failed("TermChanged", message);
+        return Failed(Reason::TermChanged, message);
     }
     let (name, from) = (&winner.name, start.primary.as_deref().unwrap_or("the last primary"));
     if let Some(target) = target.filter(|target| target != name) {
-        return Failed("OtherInstanceWon", format!("{name} is the primary of term {now}, and not {target}."));
+        return Failed(
+            Reason::OtherInstanceWon,
+            format!("{name} is the primary of term {now}, and not {target}."),
+        );
     }
     let won = winner.report.iter().flat_map(|report| &report.elections).find(|election| election.term == now);
     let loss = match won {
@@ -111,15 +119,15 @@ pub fn follow(scene: &Scene, start: &Start, target: Option<&str>, forced: bool) 
         None => String::new(),
     };
     if forced {
-        Complete("FailedOver", format!("{name} is the primary of term {now}.{loss}"))
+        Complete(Reason::FailedOver, format!("{name} is the primary of term {now}.{loss}"))
     } else if name == from {
         Failed(
-            "PrimaryResumed",
+            Reason::PrimaryResumed,
             format!("No standby took over, so {name} is the primary again, in term {now}."),
         )
     } else if won.is_some_and(|won| won.cause == Cause::Forced) {
-        Failed("Overtaken", format!("A forced failover made {name} the primary of term {now}."))
+        Failed(Reason::Overtaken, format!("A forced failover made {name} the primary of term {now}."))
     } else {
-        Complete("SwitchedOver", format!("{name} took over from {from}, in term {now}.{loss}"))
+        Complete(Reason::SwitchedOver, format!("{name} took over from {from}, in term {now}.{loss}"))
     }
 }

@@ -2,7 +2,7 @@
 
 use pgkeel_common::agent::JobState;
 use pgkeel_common::api::PgOperation;
-use pgkeel_common::conditions::STANDBY;
+use pgkeel_common::reason::Reason;
 
 use super::journal::Start;
 use super::scene::Progress::{self, Complete, Failed, Measured, Running};
@@ -14,7 +14,7 @@ pub fn open(scene: &Scene) -> Progress {
             "PgCluster {} is a read-only standby. Run this on its source, or promote it.",
             scene.name
         );
-        return Failed(STANDBY, message);
+        return Failed(Reason::Standby, message);
     }
     let Some(primary) = scene.fleet.serving() else { return scene.no_primary() };
     scene.behind_rollout().unwrap_or_else(|| Running(format!("It runs on {}.", primary.name)))
@@ -27,13 +27,13 @@ pub fn follow(scene: &Scene, start: &Start, operation: &PgOperation) -> Progress
     let message = report.map_or(&start.message, |report| &report.message).clone();
     match (report.map(|report| report.state), report.and_then(|report| report.benchmark)) {
         (Some(JobState::Done), Some(result)) => Measured(message, result),
-        (Some(JobState::Done), None) => Complete("Vacuumed", message),
-        (Some(JobState::Failed), _) => Failed("JobFailed", message),
+        (Some(JobState::Done), None) => Complete(Reason::Vacuumed, message),
+        (Some(JobState::Failed), _) => Failed(Reason::JobFailed, message),
         (Some(JobState::Running) | None, _) if scene.fleet.term().is_none_or(|term| term == start.term) => {
             Running(message)
         }
         (Some(JobState::Running | JobState::Interrupted) | None, _) => Failed(
-            "Interrupted",
+            Reason::Interrupted,
             format!(
                 "{name} restarted, or stopped being the primary. Create another PgOperation to try again."
             ),

@@ -4,7 +4,7 @@
 use pgkeel_common::agent::standby::CURED_BY_REBUILD;
 use pgkeel_common::agent::{CorrectionKind, State};
 use pgkeel_common::api::Rebuild;
-use pgkeel_common::conditions::{CLONE_FAILED, FOREIGN_DATA};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Durability, InstanceId};
 
 use super::journal::Start;
@@ -24,7 +24,7 @@ pub fn open(scene: &Scene, rebuild: &Rebuild) -> Progress {
              PgOperation if a rebuild is still needed.",
             rebuild.id
         );
-        return Failed("IdChanged", message);
+        return Failed(Reason::IdChanged, message);
     }
     if copies_source(scene, target) {
         return Running(format!(
@@ -58,7 +58,7 @@ pub fn follow(scene: &Scene, start: &Start, rebuild: &Rebuild) -> Progress {
         }
         None => refusal(scene, target).unwrap_or_else(|| with_old_copy(start, target)),
         Some(id) if scene.fleet.is_healthy(target) => {
-            Complete("Rebuilt", format!("{name} has a new copy of the data, with the id {id}."))
+            Complete(Reason::Rebuilt, format!("{name} has a new copy of the data, with the id {id}."))
         }
         Some(_) if target.state() == Some(State::Cloning) && target.problem().is_none() => {
             let progress = target.progress().map(|progress| format!(": {progress}")).unwrap_or_default();
@@ -72,8 +72,8 @@ pub fn follow(scene: &Scene, start: &Start, rebuild: &Rebuild) -> Progress {
 fn with_old_copy(start: &Start, target: &Instance) -> Progress {
     let mut events = target.report.iter().flat_map(|report| &report.corrections);
     let refused = events.rfind(|it| it.kind == CorrectionKind::RebuildRefused && it.at > start.at);
-    match (refused, target.reports(CLONE_FAILED), target.progress()) {
-        (Some(refused), ..) => Failed(CLONE_FAILED, refused.message.clone()),
+    match (refused, target.reports(Reason::CloneFailed), target.progress()) {
+        (Some(refused), ..) => Failed(Reason::CloneFailed, refused.message.clone()),
         (_, Some(failure), _) => {
             Running(format!("{} The last attempt failed: {}", start.message, failure.message))
         }
@@ -95,7 +95,7 @@ fn copies_source(scene: &Scene, target: &Instance) -> bool {
     let mut problems = target.report.iter().flat_map(|report| &report.problems);
     scene.fleet.follows()
         && scene.fleet.leader() == Some(target.ordinal)
-        && problems.any(|problem| CURED_BY_REBUILD.contains(&problem.reason.as_str()))
+        && problems.any(|problem| CURED_BY_REBUILD.contains(&problem.reason))
 }
 
 /// For data that its agent will not erase.
@@ -105,8 +105,8 @@ fn refusal(scene: &Scene, target: &Instance) -> Option<Progress> {
             "spec.rebuild.instance: {} is the primary, so nothing was erased. Switch over to a standby first.",
             target.name
         );
-        return Some(Failed("InstanceIsPrimary", message));
+        return Some(Failed(Reason::InstanceIsPrimary, message));
     }
-    let foreign = target.problem().is_some_and(|problem| problem.reason == FOREIGN_DATA);
-    foreign.then(|| Failed(FOREIGN_DATA, ailment(target)))
+    let foreign = target.problem().is_some_and(|problem| problem.reason == Reason::ForeignData);
+    foreign.then(|| Failed(Reason::ForeignData, ailment(target)))
 }

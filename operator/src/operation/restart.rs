@@ -1,6 +1,8 @@
 //! A restart notes the pods that exist, and the cluster's rollout replaces them. So it need not wait for a
 //! rollout: there is only one, and a pod that is replaced for another reason has restarted too.
 
+use pgkeel_common::reason::Reason;
+
 use super::journal::Start;
 use super::scene::Progress::{self, Complete, Running, Waiting};
 use super::scene::Scene;
@@ -19,7 +21,7 @@ pub fn follow(scene: &Scene, start: &Start) -> Progress {
     match scene.unhealthy() {
         Some(ailment) => Running(format!("{count} {ailment}")),
         None if left > 0 || scene.replicas == 0 => Running(count),
-        None => Complete("Restarted", count),
+        None => Complete(Reason::Restarted, count),
     }
 }
 

@@ -3,6 +3,7 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use pgkeel_common::api::{BenchmarkResult, PgOperation};
 use pgkeel_common::names::Names;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Ordinal;
 
 use crate::cluster::fleet::{Fleet, Instance};
@@ -30,9 +31,9 @@ pub struct Scene {
 pub enum Progress {
     Waiting(String),
     Running(String),
-    Complete(&'static str, String),
+    Complete(Reason, String),
     Measured(String, BenchmarkResult),
-    Failed(&'static str, String),
+    Failed(Reason, String),
 }
 
 impl Scene {
@@ -53,7 +54,7 @@ impl Scene {
         let all: Vec<_> = self.fleet.instances.values().map(|instance| instance.name.as_str()).collect();
         let all = if all.is_empty() { "none".to_owned() } else { all.join(", ") };
         Progress::Failed(
-            "InstanceNotFound",
+            Reason::InstanceNotFound,
             format!("spec.{action}.instance: there is no instance {name}. The cluster has {all}."),
         )
     }

@@ -5,7 +5,8 @@ use std::fmt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
-use pgkeel_common::conditions::{STALLED, STATE_UNREADABLE, Update};
+use pgkeel_common::conditions::{STALLED, Update};
+use pgkeel_common::reason::Reason;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -22,7 +23,7 @@ pub enum Unreadable {
 }
 
 impl Unreadable {
-    /// Reads stored JSON, whose `version` is 1 or absent.
+    /// Reads stored JSON, unless its `version` is newer than ours.
     pub fn check<T: DeserializeOwned>(text: &str) -> Result<T, Self> {
         let value: Value = serde_json::from_str(text).map_err(|_| Self::Malformed)?;
         match value["version"].as_u64().filter(|version| *version > VERSION.into()) {
@@ -80,8 +81,12 @@ pub fn stalled(task: &(impl Resource + Serialize), message: &str, now: Timestamp
     let mut conditions: Vec<Condition> =
         serde_json::from_value(status["conditions"].clone()).unwrap_or_default();
     let generation = task.meta().generation;
-    let stalled =
-        Update { previous: &conditions, generation, now }.condition(STALLED, true, STATE_UNREADABLE, message);
+    let stalled = Update { previous: &conditions, generation, now }.condition(
+        STALLED,
+        true,
+        Reason::StateUnreadable,
+        message,
+    );
     conditions.retain(|condition| condition.type_ != STALLED);
     conditions.push(stalled);
     let news = json!({"observedGeneration": generation, "phase": STALLED, "message": message, "conditions": conditions});

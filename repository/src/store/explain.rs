@@ -117,6 +117,8 @@ impl<'a> Answer<'a> {
 
 #[cfg(test)]
 mod tests {
+    use pgkeel_common::reason::Reason;
+
     use super::*;
 
     fn explained(source: impl Into<Box<dyn StdError + Send + Sync>>) -> Error {
@@ -137,15 +139,15 @@ mod tests {
     #[test]
     fn each_refusal_has_its_reason_and_the_same_words_every_time() {
         for (status, code, reason) in [
-            ("403 Forbidden", "SignatureDoesNotMatch", "CredentialsRefused"),
-            ("403 Forbidden", "QuotaExceeded", "RepositoryFull"),
-            ("403 Forbidden", "RequestTimeTooSkewed", "RepositoryFailed"),
-            ("400 Bad Request", "XMinioAdminBucketQuotaExceeded", "RepositoryFull"),
-            ("507 Insufficient Storage", "XMinioStorageFull", "RepositoryFull"),
-            ("404 Not Found", "NoSuchBucket", "BucketMissing"),
-            ("404 Not Found", "NoSuchKey", "ObjectMissing"),
-            ("404 Not Found", "NoSuchUpload", "RepositoryFailed"),
-            ("500 Internal Server Error", "InternalError", "RepositoryFailed"),
+            ("403 Forbidden", "SignatureDoesNotMatch", Reason::CredentialsRefused),
+            ("403 Forbidden", "QuotaExceeded", Reason::RepositoryFull),
+            ("403 Forbidden", "RequestTimeTooSkewed", Reason::RepositoryFailed),
+            ("400 Bad Request", "XMinioAdminBucketQuotaExceeded", Reason::RepositoryFull),
+            ("507 Insufficient Storage", "XMinioStorageFull", Reason::RepositoryFull),
+            ("404 Not Found", "NoSuchBucket", Reason::BucketMissing),
+            ("404 Not Found", "NoSuchKey", Reason::ObjectMissing),
+            ("404 Not Found", "NoSuchUpload", Reason::RepositoryFailed),
+            ("500 Internal Server Error", "InternalError", Reason::RepositoryFailed),
         ] {
             assert_eq!(answered(status, code, 1).reason(), reason, "{code}");
             assert_eq!(answered(status, code, 1), answered(status, code, 2));
@@ -155,11 +157,11 @@ mod tests {
     #[test]
     fn a_disk_or_a_quota_that_is_used_up_is_full() {
         for kind in [ErrorKind::StorageFull, ErrorKind::QuotaExceeded] {
-            assert_eq!(explained(io::Error::from(kind)).reason(), "RepositoryFull");
+            assert_eq!(explained(io::Error::from(kind)).reason(), Reason::RepositoryFull);
         }
         let minio = "Server returned non-2xx status code: 500 Internal Server Error: <Code>InternalError</Code>\
                      <Message>We encountered an internal error: cause(no space left on device)</Message>";
-        assert_eq!(explained(minio).reason(), "RepositoryFull");
+        assert_eq!(explained(minio).reason(), Reason::RepositoryFull);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::agent::backup::RETENTION_FAILED;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{History, Lsn, Position};
 use pgkeel_repository::{Archive, Backup, BackupId, Catalogue, Error, Repository, Segment, segments_between};
 use tokio::time::{Instant, sleep};
@@ -22,8 +22,6 @@ const LATEST: Duration = Duration::from_secs(3600);
 const EAGER: Duration = Duration::from_secs(2);
 const EAGER_FOR: Duration = Duration::from_secs(600);
 const WATCHED: usize = 3;
-/// The reason for an archive that has another history than this database.
-pub const FOREIGN: &str = "ForeignArchive";
 
 fn window(brief: &Brief) -> Option<Duration> {
     brief.archiving.as_ref()?.window_seconds.map(Duration::from_secs)
@@ -103,7 +101,8 @@ impl Reign<'_> {
         let pruning = catalogue.pruning(Timestamp::now(), window, running.as_ref());
         if !pruning.is_empty() {
             tracing::info!(backups = ?pruning.backups, segments = pruning.segments.len(), "applying retention");
-            let explain = |error| Trouble::from(error).during("retention fails").because(RETENTION_FAILED);
+            let explain =
+                |error| Trouble::from(error).during("retention fails").because(Reason::RetentionFailed);
             outcome = outcome.and(archive.prune(&pruning).await.map_err(explain));
             (catalogue, archived) = self.read(&archive).await?;
         }
@@ -138,7 +137,7 @@ impl Reign<'_> {
         };
         let message =
             format!("archive {name} {refusal}. Give spec.backup.repository another prefix or claim");
-        Err(Trouble::lasting(&message).because(FOREIGN))
+        Err(Trouble::lasting(&message).because(Reason::ForeignArchive))
     }
 
     async fn mend(&self, archive: &Archive, catalogue: &mut Catalogue, archived: Lsn) -> Result<(), Trouble> {

@@ -7,11 +7,9 @@ use std::{
 
 use anyhow::{anyhow, ensure};
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::{
-    agent::{APP, Correction, CorrectionKind},
-    api::Database,
-    conditions::{DATABASE_FAILED, EXTENSION_FAILED},
-};
+use pgkeel_common::agent::{APP, Correction, CorrectionKind};
+use pgkeel_common::api::Database;
+use pgkeel_common::reason::Reason;
 use tokio::time::Instant;
 
 use super::{Outcome, extensions, failure, notes::Table, open_maintenance, prepare, schedule::INTERVAL};
@@ -66,7 +64,7 @@ impl Databases {
                 Some(row) => takes_connections(row),
                 None => self.create(&session, database, now, outcome).await,
             };
-            if let Some(problem) = failure(DATABASE_FAILED, what.clone(), usable) {
+            if let Some(problem) = failure(Reason::DatabaseFailed, what.clone(), usable) {
                 outcome.problems.push(problem);
                 continue;
             }
@@ -78,11 +76,15 @@ impl Databases {
             {
                 let alter =
                     format!("alter database {} owner to {}", identifier(&database.name), identifier(wanted));
-                outcome.problems.extend(failure(DATABASE_FAILED, what, session.run(&alter).await));
+                outcome.problems.extend(failure(Reason::DatabaseFailed, what, session.run(&alter).await));
             }
         }
         let noting = async { self.note(&session, noted?).await };
-        outcome.problems.extend(failure(DATABASE_FAILED, "note which databases exist".into(), noting.await));
+        outcome.problems.extend(failure(
+            Reason::DatabaseFailed,
+            "note which databases exist".into(),
+            noting.await,
+        ));
         Ok(())
     }
 
@@ -128,7 +130,7 @@ impl Databases {
                 for extension in &database.extensions {
                     let what = format!("set up extension {:?} in database {name:?}", extension.name);
                     problems.extend(failure(
-                        EXTENSION_FAILED,
+                        Reason::ExtensionFailed,
                         what,
                         extensions::sync(&session, extension).await,
                     ));
@@ -142,7 +144,7 @@ impl Databases {
             }
             Err(error) => {
                 problems.extend(failure(
-                    DATABASE_FAILED,
+                    Reason::DatabaseFailed,
                     format!("set up database {name:?}"),
                     Err(explain(error)),
                 ));

@@ -1,10 +1,8 @@
 //! A library in `ALTER ROLE ... SET` or `ALTER DATABASE ... SET` that cannot be loaded turns every login away. Our own
 //! sessions take no such default, so nothing else would notice.
 
-use pgkeel_common::{
-    agent::{Problem, Role},
-    conditions::ROLE_FAILED,
-};
+use pgkeel_common::agent::{Problem, Role};
+use pgkeel_common::reason::Reason;
 
 use crate::postgres::sql::{Endpoint, Session, is_about_library};
 
@@ -28,7 +26,7 @@ pub async fn check(endpoint: &Endpoint, session: &Session, roles: &[Role]) -> an
         }
         let refusal = endpoint.open_setting(&name, &value).await.err().filter(is_about_library);
         problems.extend(refusal.as_ref().and_then(|error| error.as_db_error()).map(|refusal| Problem {
-            reason: ROLE_FAILED.into(),
+            reason: Reason::RoleFailed,
             message: format!(
                 "a default of {name} turns logins away: {}. Run {alter} RESET {name} as a superuser, with \
                  PGOPTIONS='-c {name}='",

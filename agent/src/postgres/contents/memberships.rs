@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::anyhow;
-use pgkeel_common::{
-    agent::{Problem, Role},
-    conditions::ROLE_FAILED,
-};
+use pgkeel_common::agent::{Problem, Role};
+use pgkeel_common::reason::Reason;
 
 use super::{failure, notes::Table};
 use crate::postgres::sql::{Row, Session, identifier, literal};
@@ -56,7 +54,7 @@ pub async fn sync(session: &Session, roles: &[Role], notes: &mut Notes) -> anyho
     let noted = match notes.read(session).await {
         Ok(noted) => noted,
         Err(error) => {
-            return Ok(Vec::from_iter(failure(ROLE_FAILED, "check memberships".into(), Err(error))));
+            return Ok(Vec::from_iter(failure(Reason::RoleFailed, "check memberships".into(), Err(error))));
         }
     };
 
@@ -69,7 +67,11 @@ pub async fn sync(session: &Session, roles: &[Role], notes: &mut Notes) -> anyho
             if revoked.is_ok() {
                 notes.pairs.remove(&(name.clone(), group.clone()));
             }
-            problems.extend(failure(ROLE_FAILED, format!("revoke {group:?} from role {name:?}"), revoked));
+            problems.extend(failure(
+                Reason::RoleFailed,
+                format!("revoke {group:?} from role {name:?}"),
+                revoked,
+            ));
         }
         let inherit = is_recent.then_some(privileges.inherit());
         for group in &privileges.member_of {
@@ -82,7 +84,7 @@ pub async fn sync(session: &Session, roles: &[Role], notes: &mut Notes) -> anyho
                 false => Err(anyhow!("role {group:?} does not exist")),
             };
             problems.extend(failure(
-                ROLE_FAILED,
+                Reason::RoleFailed,
                 format!("make role {name:?} a member of {group:?}"),
                 result,
             ));

@@ -19,11 +19,9 @@ mod tests;
 
 use std::mem;
 
-use pgkeel_common::{
-    agent::{Config, Correction, Defaults, Problem, REPLICATION_ROLE, RemovedRole, Role},
-    api::Database,
-    conditions::{DATABASE_FAILED, ROLE_FAILED},
-};
+use pgkeel_common::agent::{Config, Correction, Defaults, Problem, REPLICATION_ROLE, RemovedRole, Role};
+use pgkeel_common::api::Database;
+use pgkeel_common::reason::Reason;
 use tokio::{task::JoinHandle, time::Instant};
 
 use self::{databases::Databases, roles::Roles, schedule::Schedule};
@@ -72,7 +70,7 @@ impl Contents {
             let result =
                 sync_roles(&endpoint, &mut self.roles, &mut self.memberships, config, &mut outcome).await;
             let result = result.map(|defaults| self.defaults = defaults);
-            let result = self.conclude(ROLE_FAILED, "roles", outcome, result);
+            let result = self.conclude(Reason::RoleFailed, "roles", outcome, result);
             self.role_schedule.note(roles.clone(), result, Instant::now());
         }
         // Databases need their owners.
@@ -98,7 +96,7 @@ impl Contents {
     pub async fn progress(&mut self) {
         let Some(task) = &mut self.pass else { return std::future::pending().await };
         if let Ok(Pass { wanted, databases, outcome, result }) = task.await {
-            let result = self.conclude(DATABASE_FAILED, "databases", outcome, result);
+            let result = self.conclude(Reason::DatabaseFailed, "databases", outcome, result);
             self.database_schedule.note(wanted, result, Instant::now());
             self.databases = databases;
         }
@@ -107,7 +105,7 @@ impl Contents {
 
     fn conclude(
         &mut self,
-        reason: &str,
+        reason: Reason,
         what: &str,
         outcome: Outcome,
         result: anyhow::Result<()>,
@@ -148,10 +146,10 @@ async fn sync_roles(
     // `pg_stat_activity` would show a verifier, and so would the log of a deadlock or a crash.
     session.run("set track_activities = off").await?;
     let result = replication::sync(&session, outcome).await;
-    outcome.problems.extend(failure(ROLE_FAILED, format!("set up role {REPLICATION_ROLE}"), result));
+    outcome.problems.extend(failure(Reason::RoleFailed, format!("set up role {REPLICATION_ROLE}"), result));
     roles.sync(&session, &config.roles, outcome).await?;
     let result = removed::lock(&session, &config.removed_roles, outcome).await;
-    outcome.problems.extend(failure(ROLE_FAILED, "lock removed roles".into(), result));
+    outcome.problems.extend(failure(Reason::RoleFailed, "lock removed roles".into(), result));
     // After every role, because a group may come later in the list than its members.
     outcome.problems.extend(memberships::sync(&session, &config.roles, notes).await?);
     outcome.problems.extend(libraries::check(endpoint, &session, &config.roles).await?);
@@ -172,6 +170,6 @@ async fn prepare(session: Session) -> anyhow::Result<Session> {
     Ok(session)
 }
 
-fn failure(reason: &str, what: String, result: anyhow::Result<()>) -> Option<Problem> {
-    Some(Problem { reason: reason.into(), message: format!("cannot {what}: {:#}", result.err()?) })
+fn failure(reason: Reason, what: String, result: anyhow::Result<()>) -> Option<Problem> {
+    Some(Problem { reason, message: format!("cannot {what}: {:#}", result.err()?) })
 }

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use pgkeel_common::{
-    agent::{Correction, CorrectionKind, RemovedRole},
-    conditions::ROLE_FAILED,
-};
+use pgkeel_common::agent::{Correction, CorrectionKind, RemovedRole};
+use pgkeel_common::reason::Reason;
 
 use super::{Outcome, failure, notes::Table};
 use crate::postgres::sql::{Session, identifier, literal};
@@ -35,7 +33,11 @@ pub async fn lock(session: &Session, removed: &[RemovedRole], outcome: &mut Outc
         );
         let result = NOTES.write(session, &statements).await;
         locked.extend((lock.is_some() && result.is_ok()).then(|| format!("{name:?}")));
-        outcome.problems.extend(failure(ROLE_FAILED, format!("lock the removed role {name:?}"), result));
+        outcome.problems.extend(failure(
+            Reason::RoleFailed,
+            format!("lock the removed role {name:?}"),
+            result,
+        ));
     }
     if !locked.is_empty() {
         let message = format!(

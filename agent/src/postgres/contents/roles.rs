@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use pgkeel_common::{
-    agent::{Correction, CorrectionKind, Role, SUPERUSER},
-    conditions::ROLE_FAILED,
-};
+use pgkeel_common::agent::{Correction, CorrectionKind, Role, SUPERUSER};
+use pgkeel_common::reason::Reason;
 use postgres_protocol::password::scram_sha_256;
 use tokio::task::spawn_blocking;
 
@@ -57,7 +55,7 @@ impl Roles {
                 changed_in_sql.push(format!("{:?} ({})", role.name, changes.join(", ")));
             }
             outcome.problems.extend(failure(
-                ROLE_FAILED,
+                Reason::RoleFailed,
                 format!("set up role {:?}", role.name),
                 result.map(drop),
             ));

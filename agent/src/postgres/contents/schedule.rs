@@ -52,12 +52,14 @@ impl<Wanted: PartialEq> Schedule<Wanted> {
 
 #[cfg(test)]
 mod tests {
+    use pgkeel_common::reason::Reason;
+
     use super::*;
 
     #[test]
     fn an_agreement_is_checked_again_and_does_not_outlast_a_catalog_that_cannot_be_read() {
         let (mut schedule, start) = (Schedule::<u8>::default(), Instant::now());
-        let problem = Problem { reason: "RoleFailed".into(), message: "too many clients".into() };
+        let problem = Problem { reason: Reason::RoleFailed, message: "too many clients".into() };
         schedule.note(1, Ok(Vec::new()), start);
         assert!(!schedule.is_due(&1, start + RETRY) && schedule.is_due(&1, start + INTERVAL));
         assert!(schedule.is_due(&2, start) && !schedule.has_result_for(&2));

@@ -1,3 +1,4 @@
+use pgkeel_common::reason::Reason;
 use pgkeel_common::{
     agent::{APP, CorrectionKind, SUPERUSER},
     api::{Extension, Privileges},
@@ -191,7 +192,10 @@ async fn a_default_library_that_turns_logins_away_is_named_with_its_cure() {
         primary.sql(&format!("alter {target} set session_preload_libraries = absent")).await;
         assert!(primary.server.log_in(APP, APP).await.is_err());
         let [Problem { reason, message }] = primary.pass().await.problems.try_into().unwrap();
-        assert!(reason == ROLE_FAILED && message.contains(r#"could not access file "absent""#), "{message}");
+        assert!(
+            reason == Reason::RoleFailed && message.contains(r#"could not access file "absent""#),
+            "{message}"
+        );
         primary.sql(message.split_once("Run ").unwrap().1.split_once(" as a").unwrap().0).await;
         primary.server.log_in(APP, APP).await.unwrap();
         assert_eq!(primary.corrects().await, []);

@@ -7,10 +7,8 @@
 use std::{fs, io, path::Path, time::Duration};
 
 use anyhow::Context;
-use pgkeel_common::{
-    agent::{Config, Problem},
-    conditions::SETTING_IN_USE,
-};
+use pgkeel_common::agent::{Config, Problem};
+use pgkeel_common::reason::Reason;
 use tokio::time::Instant;
 
 use super::{
@@ -77,7 +75,7 @@ impl Requirements {
 
     pub fn problems(&self, config: &Config) -> Vec<Problem> {
         let problem = |Requirement { setting, kept, cause, .. }: &Requirement| Problem {
-            reason: SETTING_IN_USE.into(),
+            reason: Reason::SettingInUse,
             message: format!(
                 "{setting} stays at {kept}, because {cause}, or raise spec.parameters.{setting}"
             ),

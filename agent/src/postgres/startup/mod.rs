@@ -6,10 +6,8 @@ mod sync;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use pgkeel_common::{
-    agent::Problem,
-    conditions::{COLLATION_CHANGED, REINDEX_FAILED, REINDEXING},
-};
+use pgkeel_common::agent::Problem;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::SyncList;
 use tokio::time::{Instant, sleep};
 
@@ -60,23 +58,24 @@ impl Checks {
         let (reason, message) = match &self.collations {
             Sorting::Unchecked | Sorting::Same => return None,
             Sorting::Changed(how) => (
-                COLLATION_CHANGED,
+                Reason::CollationChanged,
                 format!(
                     "{how}, so it admits no clients. Go back to the earlier image, or set spec.upgrade.reindex to \
                      have the indexes rebuilt"
                 ),
             ),
-            Sorting::Reindexing(progress) => {
-                (REINDEXING, format!("the image sorts text differently, so clients wait while {progress}"))
-            }
+            Sorting::Reindexing(progress) => (
+                Reason::Reindexing,
+                format!("the image sorts text differently, so clients wait while {progress}"),
+            ),
             Sorting::ReindexFailed(error) => (
-                REINDEX_FAILED,
+                Reason::ReindexFailed,
                 format!(
                     "clients are kept out: {error}. Fix that with `kubectl pgkeel psql`, and it is tried again"
                 ),
             ),
         };
-        Some(Problem { reason: reason.into(), message })
+        Some(Problem { reason, message })
     }
 }
 

@@ -9,6 +9,7 @@ use std::{io, path::Path};
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
+use pgkeel_common::reason::Reason;
 use pgkeel_common::{
     agent::{Config, FORMAT, Problem, pod::DATA_DIR, record, upgrade::Lineage},
     names::{ROLE_LABEL, ROLE_PRIMARY},
@@ -24,10 +25,6 @@ use crate::{
     postgres::build,
     volume::Volume,
 };
-
-/// The reason of a problem that passes by itself.
-pub const WAITING: &str = "Upgrading";
-const BLOCKED: &str = "UpgradeBlocked";
 
 pub struct Arrival<'a> {
     pub cluster: &'a Cluster,
@@ -136,7 +133,7 @@ impl Arrival<'_> {
     /// It asks the API server only if the volume is in an upgrade, or lacks data of this major.
     pub async fn settle(&self, volume: &Volume) -> Result<(), Problem> {
         self.attempt(volume).await.map_err(|error| Problem {
-            reason: if error.is::<Refusal>() { BLOCKED } else { WAITING }.to_owned(),
+            reason: if error.is::<Refusal>() { Reason::UpgradeBlocked } else { Reason::Upgrading },
             message: format!("{error:#}"),
         })
     }

@@ -1,9 +1,7 @@
 //! What is wrong with a cluster, and which command helps. The operator's messages say the rest. Pure.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use pgkeel_common::conditions::{
-    ARCHIVE_BROKEN, ASYNCHRONOUS, AWAITING_INSTANCES, HIBERNATED, OLDER_AGENT, SINGLE_INSTANCE, STANDBY,
-};
+use pgkeel_common::reason::Reason;
 use pgkeel_common::{
     api::PgCluster,
     conditions::{
@@ -15,7 +13,8 @@ use pgkeel_common::{
 use crate::instance;
 
 /// Reasons for which a condition is false because the spec asks for that.
-const INTENDED: [&str; 4] = [HIBERNATED, STANDBY, ASYNCHRONOUS, SINGLE_INSTANCE];
+const INTENDED: [Reason; 4] =
+    [Reason::Hibernated, Reason::Standby, Reason::Asynchronous, Reason::SingleInstance];
 /// Conditions that are no news while they hold.
 const ROUTINE: [&str; 7] =
     [READY, AVAILABLE, DURABLE, PROVISIONED, STORAGE_SUFFICIENT, AGENT_CURRENT, ARCHIVING];
@@ -65,18 +64,18 @@ fn is_news(condition: &Condition) -> bool {
     // These two repeat `Ready`.
     let repeats = [RECONCILING, STALLED].contains(&type_);
     let routine = ROUTINE.contains(&type_) && condition.status == "True";
-    !(repeats || routine || INTENDED.contains(&condition.reason.as_str()))
+    !(repeats || routine || INTENDED.contains(&Reason::from_name(&condition.reason)))
 }
 
 fn advice(cluster: &PgCluster, condition: &Condition) -> Option<String> {
     let run = |verb: &str| instance::command(cluster, verb);
-    match condition.reason.as_str() {
-        AWAITING_INSTANCES => Some(format!(
+    match Reason::from_name(&condition.reason) {
+        Reason::AwaitingInstances => Some(format!(
             "To accept the loss, name the instance that is to lead. {} INSTANCE",
             run("failover")
         )),
-        OLDER_AGENT => Some(run("restart")),
-        ARCHIVE_BROKEN => Some(run("backup")),
+        Reason::OlderAgent => Some(run("restart")),
+        Reason::ArchiveBroken => Some(run("backup")),
         _ if condition.type_ == READY => {
             let all = instance::all(cluster);
             let named =

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use pgkeel_common::agent::backup::{ARCHIVE_LAGGING, Outcome, RETENTION_FAILED};
+use pgkeel_common::agent::backup::Outcome;
 use pgkeel_common::api::{BackupSettings, Method, PgBackup};
 use pgkeel_common::names::CLUSTER_LABEL;
+use pgkeel_common::reason::Reason;
 use serde_json::json;
 
 use super::prune;
@@ -111,7 +112,11 @@ fn lacks_base(calendar: &Calendar) -> bool {
     let report = calendar.fleet.serving().and_then(|primary| primary.report.as_ref()?.archive.as_ref());
     let Some(report) = report.filter(|_| !calendar.upgraded) else { return false };
     // With any other problem the repository would not take the backup.
-    if report.problem.as_ref().is_some_and(|it| ![ARCHIVE_LAGGING, RETENTION_FAILED].contains(&&*it.reason)) {
+    if report
+        .problem
+        .as_ref()
+        .is_some_and(|it| ![Reason::ArchiveLagging, Reason::RetentionFailed].contains(&it.reason))
+    {
         return false;
     }
     let Some(contents) = &report.contents else { return false };

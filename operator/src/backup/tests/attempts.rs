@@ -103,13 +103,11 @@ fn only_word_of_this_very_attempt_and_its_archive_completes_it() {
 }
 
 #[test]
-fn an_agents_silence_counts_from_the_delivery_and_names_an_old_agent() {
-    for (image, phase, words) in
-        [("pgkeel:1", "Failed AgentTooOld", "pgkeel:1"), ("pgkeel:2", "Running", "did not answer within")]
-    {
+fn an_agents_silence_counts_from_the_delivery() {
+    for image in ["pgkeel:1", "pgkeel:2"] {
         let mut run = Run::started().with(|run| run.instance(2).agent_image = Some(image.into()));
         run.after(3600).deliver().after(59).becomes("Running", "It is taken");
-        run.after(1).becomes(phase, words);
+        run.after(1).becomes("Running", "did not answer within");
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use pgkeel_common::agent::Problem;
 use pgkeel_common::agent::backup::{ArchiveReport, Outcome};
+use pgkeel_common::reason::Reason;
 
 use super::super::journal::{End, Stage, Verification};
 use super::super::schedule::plan::{Calendar, pause, plan};
@@ -73,7 +74,7 @@ impl Clock {
     }
 
     fn fail(&mut self) {
-        let end = End::failed(self.now, "BackupFailed", "no");
+        let end = End::failed(self.now, Reason::BackupFailed, "no");
         fixture::note(self.newest(), |journal| journal.end = Some(end));
     }
 
@@ -161,7 +162,8 @@ fn a_broken_archive_gets_one_extra_backup_once_archiving_works() {
     let mut clock = Clock::begun(yearly());
     clock.primary_says(false);
     assert_eq!(clock.after(60), "");
-    clock.primary_says(true).problem = Some(Problem { reason: "Down".into(), message: "down".into() });
+    clock.primary_says(true).problem =
+        Some(Problem { reason: Reason::RepositoryUnreachable, message: "down".into() });
     assert_eq!(clock.after(60), "");
     clock.primary_says(true);
     assert!(clock.after(0).starts_with("shop-extra-"));
@@ -194,7 +196,7 @@ fn without_a_schedule_a_base_backup_is_taken_at_once_and_after_each_wal_gap() {
 fn without_a_schedule_a_backup_by_hand_will_do_and_a_slow_link_is_no_reason_to_have_none() {
     let mut clock = Clock::new(json!({}));
     clock.primary_says(false).problem =
-        Some(Problem { reason: "ArchiveLagging".into(), message: "late".into() });
+        Some(Problem { reason: Reason::ArchiveLagging, message: "late".into() });
     assert!(clock.clone().after(0).starts_with("shop-first-"));
     clock.calendar.backups.push(fixture::backup("manual", Method::Physical, NOW));
     assert_eq!(clock.after(10), "");

@@ -12,6 +12,7 @@ use kube::ResourceExt;
 use pgkeel_common::agent::backup::{Finding, Outcome};
 use pgkeel_common::api::{BackupSettings, PgBackup};
 use pgkeel_common::conditions::{self, Update, VERIFIED, bounded};
+use pgkeel_common::reason::Reason;
 use serde_json::json;
 
 use self::trial::Progress;
@@ -30,7 +31,7 @@ const PAUSES: [SignedDuration; 2] = [SignedDuration::from_secs(15), SignedDurati
 pub struct Step {
     pub action: Option<Action>,
     /// The reason and the message of what holds it up.
-    delay: Option<(&'static str, String)>,
+    delay: Option<(Reason, String)>,
 }
 
 /// The verification of a backup that has just become complete, if one is wanted.
@@ -52,7 +53,7 @@ pub fn advance(backup: &PgBackup, journal: &mut Journal, scene: &Scene, now: Tim
         (Stage::Running { since }, Some(name)) => match trial::follow(backup, &name, since.0, scene, now) {
             Progress::Running => {}
             Progress::Needs(object) => step.action = Some(Action::Create(object)),
-            Progress::Stuck(message) => step.delay = Some(("CannotStart", message)),
+            Progress::Stuck(message) => step.delay = Some((Reason::CannotStart, message)),
             Progress::Found(finding) => verification.stage = conclude(finding, verification.tries, now),
             Progress::GivenUp(reason, message) => {
                 verification.stage = ended(Outcome::Inconclusive, reason, &message, now);
@@ -68,7 +69,7 @@ pub fn advance(backup: &PgBackup, journal: &mut Journal, scene: &Scene, now: Tim
         (Stage::Queued { from, .. }, None) if now < from.0 => {}
         (Stage::Queued { .. } | Stage::Running { .. }, None) => {
             match wait(backup, verification, scene, now) {
-                Some(message) => step.delay = Some(("Queued", message)),
+                Some(message) => step.delay = Some((Reason::Queued, message)),
                 None => {
                     verification.pods = verification.pods.saturating_add(1);
                     verification.tries = verification.tries.saturating_add(1);
@@ -84,14 +85,16 @@ pub fn advance(backup: &PgBackup, journal: &mut Journal, scene: &Scene, now: Tim
 
 pub fn condition(verification: &Verification, step: &Step, generation: Option<i64>) -> Condition {
     let (reason, message) = match (&verification.stage, &step.delay) {
-        (Stage::Ended { reason, message, .. }, _) => (reason.as_str(), message.clone()),
+        (Stage::Ended { reason, message, .. }, _) => (Reason::from_name(reason), message.clone()),
         (_, Some((reason, message))) => (*reason, message.clone()),
         (Stage::Queued { setback: Some(setback), .. }, None) => {
-            ("Queued", format!("The last try gave no answer, and another follows. {setback}"))
+            (Reason::Queued, format!("The last try gave no answer, and another follows. {setback}"))
         }
-        (Stage::Queued { setback: None, .. }, None) => ("Queued", "It is about to be verified.".to_owned()),
+        (Stage::Queued { setback: None, .. }, None) => {
+            (Reason::Queued, "It is about to be verified.".to_owned())
+        }
         (Stage::Running { .. }, None) => (
-            "Verifying",
+            Reason::Verifying,
             format!(
                 "It is being restored in pod {}. That pod's log shows how far it has come.",
                 verification.pod.as_deref().unwrap_or_default()
@@ -140,19 +143,19 @@ fn wait(backup: &PgBackup, own: &Verification, scene: &Scene, now: Timestamp) ->
 
 fn conclude(Finding { outcome, message }: Finding, tries: usize, now: Timestamp) -> Stage {
     match (outcome, PAUSES.get(tries.saturating_sub(1))) {
-        (Outcome::Sound, _) => ended(outcome, "Sound", &message, now),
-        (Outcome::Damaged, _) => ended(outcome, "Damaged", &message, now),
+        (Outcome::Sound, _) => ended(outcome, Reason::Sound, &message, now),
+        (Outcome::Damaged, _) => ended(outcome, Reason::Damaged, &message, now),
         (Outcome::Inconclusive, Some(pause)) => Stage::Queued {
             from: conditions::time(now.checked_add(*pause).unwrap_or(now)),
             setback: Some(bounded(&message)),
         },
         (Outcome::Inconclusive, None) => {
-            ended(outcome, "Inconclusive", &format!("{tries} tries gave no answer. {message}"), now)
+            ended(outcome, Reason::Inconclusive, &format!("{tries} tries gave no answer. {message}"), now)
         }
     }
 }
 
-fn ended(outcome: Outcome, reason: &str, message: &str, now: Timestamp) -> Stage {
+fn ended(outcome: Outcome, reason: Reason, message: &str, now: Timestamp) -> Stage {
     let message = match outcome {
         Outcome::Sound | Outcome::Damaged => bounded(message),
         Outcome::Inconclusive => bounded(&format!(
@@ -160,5 +163,5 @@ fn ended(outcome: Outcome, reason: &str, message: &str, now: Timestamp) -> Stage
             message.trim_end_matches('.')
         )),
     };
-    Stage::Ended { at: conditions::time(now), outcome, reason: reason.to_owned(), message }
+    Stage::Ended { at: conditions::time(now), outcome, reason: reason.to_string(), message }
 }

@@ -6,6 +6,7 @@ use kube::ResourceExt;
 use pgkeel_common::agent::backup::{Finding, Location, Outcome};
 use pgkeel_common::agent::pod::CONTAINER;
 use pgkeel_common::api::PgBackup;
+use pgkeel_common::reason::Reason;
 
 use super::render;
 use crate::backup::decide::PATIENCE;
@@ -28,7 +29,7 @@ pub enum Progress {
     Stuck(String),
     Found(Finding),
     /// Another pod would fare no better.
-    GivenUp(&'static str, String),
+    GivenUp(Reason, String),
 }
 
 pub fn follow(backup: &PgBackup, name: &str, since: Timestamp, scene: &Scene, now: Timestamp) -> Progress {
@@ -40,14 +41,18 @@ pub fn follow(backup: &PgBackup, name: &str, since: Timestamp, scene: &Scene, no
         now.duration_since(trial.pod.as_ref().and_then(Pod::creation_timestamp).map_or(since, |it| it.0));
     let stuck = |cause: &str| {
         let message = format!("Pod {name} cannot start: {}.", cause.trim_end_matches('.'));
-        if waited < PATIENCE { Progress::Stuck(message) } else { Progress::GivenUp("CannotStart", message) }
+        if waited < PATIENCE {
+            Progress::Stuck(message)
+        } else {
+            Progress::GivenUp(Reason::CannotStart, message)
+        }
     };
     let size = Journal::of(backup).origin.and_then(|origin| origin.storage.size().ok());
     let hours = 24 + size.map_or(0, |size| size.bytes() / BYTES_AN_HOUR);
     match (&trial.pod, &trial.location, &trial.refusal) {
         (Some(pod), ..) if runs(pod) && waited.as_hours() < hours.cast_signed() => Progress::Running,
         (Some(pod), ..) if runs(pod) => {
-            Progress::GivenUp("Inconclusive", format!("It did not end within {hours} hours."))
+            Progress::GivenUp(Reason::Inconclusive, format!("It did not end within {hours} hours."))
         }
         (_, Some(Location::Unavailable(cause)), _) | (None, _, Some(cause)) => stuck(cause),
         (None, ..) => render::pod(backup, name, scene)

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use pgkeel_common::agent::backup::RESTORE_FAILED;
+use pgkeel_common::reason::Reason;
 
 use super::archiving::Lack;
 use super::upgrade::Hold;
@@ -100,27 +100,27 @@ impl Wait {
         matches!(self, Self::Upgrade { hold: Hold::Converting(_) | Hold::Starting | Hold::Returning, .. })
     }
 
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::SpecRefused { .. } => "InvalidSpec",
-            Self::Unreadable { .. } => pgkeel_common::conditions::STATE_UNREADABLE,
-            Self::ConfigTooLarge { .. } => "ConfigTooLarge",
-            Self::NameTaken { .. } => "NameTaken",
-            Self::Paused { .. } => "Paused",
-            Self::Terminating { .. } => "ObjectTerminating",
-            Self::Password { .. } => "PasswordMissing",
-            Self::ScaleDown { .. } => "ScalingDown",
-            Self::DirectScale { .. } => "WriteFailed",
-            Self::PodRefused { .. } => "PodRefused",
-            Self::Resize { .. } => "Resizing",
-            Self::NoRoomToResize { .. } => "NoRoomToResize",
-            Self::Rollout { .. } | Self::RolloutBehindOperation { .. } => "RollingOut",
-            Self::Slots { .. } => "CopyingSlots",
-            Self::RestartDidNotHelp { .. } => "RestartPending",
-            Self::VolumeGrowth { .. } => "GrowingVolumes",
-            Self::Certificate { .. } => "CertificateUnusable",
-            Self::Restore(Lack::Target { .. }) => RESTORE_FAILED,
-            Self::Restore(_) => "RestoreWaiting",
+            Self::SpecRefused { .. } => Reason::InvalidSpec,
+            Self::Unreadable { .. } => Reason::StateUnreadable,
+            Self::ConfigTooLarge { .. } => Reason::ConfigTooLarge,
+            Self::NameTaken { .. } => Reason::NameTaken,
+            Self::Paused { .. } => Reason::Paused,
+            Self::Terminating { .. } => Reason::ObjectTerminating,
+            Self::Password { .. } => Reason::PasswordMissing,
+            Self::ScaleDown { .. } => Reason::ScalingDown,
+            Self::DirectScale { .. } => Reason::WriteFailed,
+            Self::PodRefused { .. } => Reason::PodRefused,
+            Self::Resize { .. } => Reason::Resizing,
+            Self::NoRoomToResize { .. } => Reason::NoRoomToResize,
+            Self::Rollout { .. } | Self::RolloutBehindOperation { .. } => Reason::RollingOut,
+            Self::Slots { .. } => Reason::CopyingSlots,
+            Self::RestartDidNotHelp { .. } => Reason::RestartPending,
+            Self::VolumeGrowth { .. } => Reason::GrowingVolumes,
+            Self::Certificate { .. } => Reason::CertificateUnusable,
+            Self::Restore(Lack::Target { .. }) => Reason::RestoreFailed,
+            Self::Restore(_) => Reason::RestoreWaiting,
             Self::Upgrade { hold, .. } => hold.reason(),
         }
     }

@@ -1,8 +1,9 @@
 //! What the agents say of the archive, and of a restore.
 
-use pgkeel_common::agent::backup::{ArchiveReport, FinalArchive, Location, RESTORE_FAILED};
+use pgkeel_common::agent::backup::{ArchiveReport, FinalArchive, Location};
 use pgkeel_common::api::{ArchiveStatus, PgClusterSpec, StoredBackup};
-use pgkeel_common::conditions::{ARCHIVE_BROKEN, HIBERNATED, STANDBY, bounded};
+use pgkeel_common::conditions::bounded;
+use pgkeel_common::reason::Reason;
 
 use super::readiness::{Course, Readiness, because, under_way, waiting};
 use super::{Finding, standby};
@@ -13,19 +14,23 @@ use crate::cluster::plan::archiving::{Lack, reach};
 use crate::cluster::plan::{Plan, Wait, restore};
 use crate::cluster::world::World;
 
-/// The reason of `Archiving` whose cure no watch reports.
-pub const CLAIM_MISSING: &str = "ClaimMissing";
-const NO_BASE_BACKUP: &str = "NoBaseBackup";
 /// The reasons for which `Archiving` is false although nothing is wrong with the repository.
-pub const NO_FAULT: [&str; 7] =
-    [HIBERNATED, "Mounting", NO_BASE_BACKUP, "NoPrimary", "Promoting", STANDBY, "Starting"];
+pub const NO_FAULT: [Reason; 7] = [
+    Reason::Hibernated,
+    Reason::Mounting,
+    Reason::NoBaseBackup,
+    Reason::NoPrimary,
+    Reason::Promoting,
+    Reason::Standby,
+    Reason::Starting,
+];
 
 /// `None` without `spec.backup`.
 pub fn archiving(world: &World, plan: &Plan) -> Option<Finding> {
     let spec = plan.spec.as_ref()?;
     let settings = spec.backup.as_ref()?;
     if plan.count == 0 {
-        let asleep = || Finding::no(HIBERNATED, "spec.replicas is 0, so no WAL is written or sent.");
+        let asleep = || Finding::no(Reason::Hibernated, "spec.replicas is 0, so no WAL is written or sent.");
         return Some(unarchived(world, spec).unwrap_or_else(asleep));
     }
     if let Some(finding) = standby::read_only(world, plan) {
@@ -35,9 +40,9 @@ pub fn archiving(world: &World, plan: &Plan) -> Option<Finding> {
         Ok(location) => location,
         Err(lack) => {
             let reason = match lack {
-                Lack::Claim { .. } => CLAIM_MISSING,
-                Lack::Mount { .. } => "Mounting",
-                _ => "SecretMissing",
+                Lack::Claim { .. } => Reason::ClaimMissing,
+                Lack::Mount { .. } => Reason::Mounting,
+                _ => Reason::SecretMissing,
             };
             return Some(Finding::no(
                 reason,
@@ -46,16 +51,16 @@ pub fn archiving(world: &World, plan: &Plan) -> Option<Finding> {
         }
     };
     let Some(primary) = world.fleet.serving() else {
-        return Some(Finding::no("NoPrimary", "WAL is archived by the primary, and none serves."));
+        return Some(Finding::no(Reason::NoPrimary, "WAL is archived by the primary, and none serves."));
     };
     let name = &primary.name;
     Some(match report(primary, &location) {
-        None => Finding::no("Starting", format!("{name} has not archived to this repository yet.")),
+        None => Finding::no(Reason::Starting, format!("{name} has not archived to this repository yet.")),
         Some(ArchiveReport { problem: Some(problem), .. }) => {
-            Finding::no(&problem.reason, format!("{name}: {}", problem.message))
+            Finding::no(problem.reason, format!("{name}: {}", problem.message))
         }
         Some(ArchiveReport { broken: true, .. }) => Finding::no(
-            ARCHIVE_BROKEN,
+            Reason::ArchiveBroken,
             format!(
                 "The archive has a WAL gap, and no restore gets past that without a new base backup. {}",
                 next_backup(world)
@@ -64,7 +69,7 @@ pub fn archiving(world: &World, plan: &Plan) -> Option<Finding> {
         Some(report) if report.contents.as_ref().is_none_or(|it| it.earliest_restore_time.is_none()) => {
             let has_failed = history::last_failure(&world.backups).is_some();
             Finding::no(
-                if has_failed { "BaseBackupFailed" } else { NO_BASE_BACKUP },
+                if has_failed { Reason::BaseBackupFailed } else { Reason::NoBaseBackup },
                 format!(
                     "WAL is archived, but restores nothing without a base backup. {}",
                     next_backup(world)
@@ -74,7 +79,7 @@ pub fn archiving(world: &World, plan: &Plan) -> Option<Finding> {
         Some(_) => {
             let seconds = settings.archive_timeout_seconds();
             Finding::yes(
-                "Archiving",
+                Reason::Archiving,
                 format!("{name} sends WAL to the repository within {seconds} s of a commit."),
             )
         }
@@ -91,7 +96,7 @@ fn next_backup(world: &World) -> String {
 
 /// Whether `Archiving` is false for a fault.
 pub fn is_failing(world: &World, plan: &Plan) -> bool {
-    archiving(world, plan).is_some_and(|finding| !finding.holds && !NO_FAULT.contains(&&*finding.reason))
+    archiving(world, plan).is_some_and(|finding| !finding.holds && !NO_FAULT.contains(&finding.reason))
 }
 
 /// The message of `Ready` once every instance has stopped.
@@ -120,7 +125,7 @@ fn unarchived(world: &World, spec: &PgClusterSpec) -> Option<Finding> {
         Some(_) => return None,
     };
     let message = format!("{lack}. Keep the PVCs, or wake the cluster until Archiving is true.");
-    Some(Finding::no("WalNotArchived", message))
+    Some(Finding::no(Reason::WalNotArchived, message))
 }
 
 /// What the last primary said after it had stopped.
@@ -163,13 +168,14 @@ pub fn restoring(world: &World, plan: &Plan) -> Option<Readiness> {
     let mut reports = instances.filter_map(|instance| Some((&instance.name, instance.report.as_ref()?)));
     // The failure of a request that has since been corrected must not stall this one.
     let failure = reports.clone().find_map(|(name, report)| {
-        let problem = report.problems.iter().find(|problem| problem.reason == RESTORE_FAILED)?;
+        let problem = report.problems.iter().find(|problem| problem.reason == Reason::RestoreFailed)?;
         let current = report.restore_tried.as_ref().is_none_or(|tried| *tried == asked);
-        current.then(|| because(Course::Stalled, RESTORE_FAILED, format!("{name}: {}", problem.message)))
+        current
+            .then(|| because(Course::Stalled, Reason::RestoreFailed, format!("{name}: {}", problem.message)))
     });
     failure.or_else(|| {
         reports.find_map(|(name, report)| {
-            Some(under_way("Restoring", format!("{name} is restoring: {}", report.restoring.as_ref()?)))
+            Some(under_way(Reason::Restoring, format!("{name} is restoring: {}", report.restoring.as_ref()?)))
         })
     })
 }

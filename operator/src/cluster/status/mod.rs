@@ -1,8 +1,7 @@
 //! Sums a cluster up. Pure. The stored status lends it transition times, and nothing else.
 
 mod backups;
-#[cfg(test)]
-mod manual;
+
 mod readiness;
 mod service;
 pub mod slots;
@@ -11,17 +10,18 @@ mod standby;
 mod tests;
 mod upkeep;
 
-pub use backups::{CLAIM_MISSING, NO_FAULT};
+pub use backups::NO_FAULT;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pgkeel_common::agent::State;
 use pgkeel_common::api::{Durability, FailoverSettings, InstanceStatus, PgClusterStatus};
 use pgkeel_common::conditions::{
-    AGENT_CURRENT, ARCHIVING, AVAILABLE, DISK_FAILED, DISK_STALLED, DURABLE, PROVISIONED, READY, RECONCILING,
-    SLOTS_PROTECTED, STALLED, STANDBY, STORAGE_SUFFICIENT, Update, bounded,
+    AGENT_CURRENT, ARCHIVING, AVAILABLE, DURABLE, PROVISIONED, READY, RECONCILING, SLOTS_PROTECTED, STALLED,
+    STORAGE_SUFFICIENT, Update, bounded,
 };
 use pgkeel_common::names::{ROLE_PRIMARY, ROLE_REPLICA};
+use pgkeel_common::reason::Reason;
 use readiness::{Course, Readiness};
 
 use super::act::Failure;
@@ -36,17 +36,24 @@ use crate::settings::Settings;
 #[derive(Clone)]
 struct Finding {
     holds: bool,
-    reason: String,
+    reason: Reason,
+    /// Shown in place of `reason`.
+    kubelet_reason: Option<String>,
     message: String,
 }
 
 impl Finding {
-    fn yes(reason: &str, message: impl Into<String>) -> Self {
-        Self { holds: true, reason: reason.to_owned(), message: message.into() }
+    fn yes(reason: Reason, message: impl Into<String>) -> Self {
+        Self { holds: true, reason, kubelet_reason: None, message: message.into() }
     }
 
-    fn no(reason: &str, message: impl Into<String>) -> Self {
+    fn no(reason: Reason, message: impl Into<String>) -> Self {
         Self { holds: false, ..Self::yes(reason, message) }
+    }
+
+    fn condition(&self, update: Update, type_: &str) -> Condition {
+        let reason = self.kubelet_reason.as_deref().unwrap_or(self.reason.as_str());
+        update.condition(type_, self.holds, reason, &self.message)
     }
 }
 
@@ -73,7 +80,7 @@ pub fn status(
     let mut conditions = conditions(update, &readiness, &available, &durable);
     let upkeep = upkeep.into_iter().chain(backups::archiving(world, plan).map(|it| (ARCHIVING, it)));
     let upkeep = upkeep.chain(slots::protected(world).map(|it| (SLOTS_PROTECTED, it)));
-    conditions.extend(upkeep.map(|(type_, it)| update.condition(type_, it.holds, &it.reason, &it.message)));
+    conditions.extend(upkeep.map(|(type_, it)| it.condition(update, type_)));
     let config = world.config();
     let selector: Vec<_> =
         selector(world.name()).iter().map(|(key, value)| format!("{key}={value}")).collect();
@@ -119,7 +126,7 @@ pub fn status(
 pub fn unreadable(metadata: &ObjectMeta, error: &impl std::fmt::Display) -> PgClusterStatus {
     let message =
         format!("{error}. Correct that value. Until then the operator leaves the cluster as it is.");
-    let finding = Finding::no("InvalidSpec", message);
+    let finding = Finding::no(Reason::InvalidSpec, message);
     let now = metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default();
     let update = Update { previous: &[], generation: metadata.generation, now };
     let readiness = Readiness { course: Course::Stalled, finding: finding.clone() };
@@ -144,8 +151,7 @@ fn conditions(
     available: &Finding,
     durable: &Finding,
 ) -> Vec<Condition> {
-    let state =
-        |type_, finding: &Finding| update.condition(type_, finding.holds, &finding.reason, &finding.message);
+    let state = |type_, finding: &Finding| finding.condition(update, type_);
     let when = |course, otherwise| match readiness.course == course {
         true => Finding { holds: true, ..readiness.finding.clone() },
         false => otherwise,
@@ -154,10 +160,10 @@ fn conditions(
         state(READY, &readiness.finding),
         state(AVAILABLE, available),
         state(DURABLE, durable),
-        state(RECONCILING, &when(Course::Reconciling, Finding::no("Idle", "Nothing is under way."))),
+        state(RECONCILING, &when(Course::Reconciling, Finding::no(Reason::Idle, "Nothing is under way."))),
         state(
             STALLED,
-            &when(Course::Stalled, Finding::no("NotStalled", "Nothing is known to need a person.")),
+            &when(Course::Stalled, Finding::no(Reason::NotStalled, "Nothing is known to need a person.")),
         ),
     ]
 }
@@ -189,7 +195,7 @@ fn phase(world: &World, plan: &Plan, readiness: &Readiness, available: &Finding)
             "Starting"
         }
         Course::Reconciling
-            if !available.holds && (available.reason != STANDBY || fleet.serving().is_none()) =>
+            if !available.holds && (available.reason != Reason::Standby || fleet.serving().is_none()) =>
         {
             "Unavailable"
         }
@@ -218,12 +224,13 @@ fn describe(world: &World, instance: &Instance) -> InstanceStatus {
 }
 
 fn state(fleet: &Fleet, instance: &Instance) -> String {
-    if let Some(fault) = [DISK_FAILED, DISK_STALLED].into_iter().find(|it| instance.reports(it).is_some())
+    if let Some(fault) =
+        [Reason::DiskFailed, Reason::DiskStalled].into_iter().find(|it| instance.reports(*it).is_some())
         && instance.running
         && !fleet.is_healthy(instance)
     {
         // Whatever its agent tries, such as a start, waits for the disk.
-        return fault.to_owned();
+        return fault.to_string();
     }
     match instance.state() {
         _ if instance.terminating => "Stopping".to_owned(),

@@ -1,13 +1,9 @@
 //! Whether this generation is fully in force, and if not, the cause that matters most.
 
 use pgkeel_common::agent::State;
-use pgkeel_common::agent::backup::RESTORE_FAILED;
 use pgkeel_common::api::PgClusterSpec;
-use pgkeel_common::conditions::{
-    AWAITING_INSTANCES, BAD_HBA, BAD_SETTING, COLLATION_CHANGED, DATA_LOST, DISK_FULL, HIBERNATED,
-    MIXED_DATA, REINDEX_FAILED, SETTING_IN_USE, STANDBY,
-};
 use pgkeel_common::names::{ROLE_PRIMARY, ROLE_REPLICA};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Ordinal;
 
 use super::{Finding, backups, standby, upkeep};
@@ -32,24 +28,25 @@ pub struct Readiness {
     pub finding: Finding,
 }
 
-pub(super) fn because(course: Course, reason: &str, message: impl Into<String>) -> Readiness {
+pub(super) fn because(course: Course, reason: Reason, message: impl Into<String>) -> Readiness {
     Readiness { course, finding: Finding::no(reason, message) }
 }
 
-pub(super) fn under_way(reason: &str, message: impl Into<String>) -> Readiness {
+pub(super) fn under_way(reason: Reason, message: impl Into<String>) -> Readiness {
     because(Course::Reconciling, reason, message)
 }
 
 pub fn readiness(world: &World, plan: &Plan, failures: &[Failure], available: &Finding) -> Readiness {
     let fleet = &world.fleet;
     let instances = || fleet.instances.values().filter(|instance| instance.ordinal.0 < plan.count);
-    let unavailable = (!available.holds && available.reason != STANDBY && plan.count > 0).then(|| {
-        let course = if fleet.record_fault.is_some() { Course::Stalled } else { Course::Reconciling };
-        Readiness { course, finding: available.clone() }
-    });
+    let unavailable =
+        (!available.holds && available.reason != Reason::Standby && plan.count > 0).then(|| {
+            let course = if fleet.record_fault.is_some() { Course::Stalled } else { Course::Reconciling };
+            Readiness { course, finding: available.clone() }
+        });
     // Who is awaited says more than why. Any other lack of a primary says less than a pod's own trouble.
-    let (awaiting, unavailable) = match available.reason.as_str() {
-        AWAITING_INSTANCES => (unavailable, None),
+    let (awaiting, unavailable) = match available.reason {
+        Reason::AwaitingInstances => (unavailable, None),
         _ => (None, unavailable),
     };
 
@@ -70,11 +67,11 @@ pub fn readiness(world: &World, plan: &Plan, failures: &[Failure], available: &F
         .chain(plan.waits.iter().filter(|wait| !matches!(wait, Wait::Password { .. })).map(waiting))
         .chain(missing_pods(world, plan, false))
         .chain(instances().filter_map(|instance| unsettled(world, instance)))
-        .chain(fleet.standby_lost().map(|lost| under_way(&lost.reason, &lost.message)))
+        .chain(fleet.standby_lost().map(|lost| under_way(lost.reason, &lost.message)))
         .chain(surplus_pod(world, plan))
         .chain(durability(world, plan))
         .chain(pending_write(world, plan))
-        .chain(upkeep::provisioning_failures(world, plan).map(|it| under_way(&it.reason, it.message)))
+        .chain(upkeep::provisioning_failures(world, plan).map(|it| under_way(it.reason, it.message)))
         .chain(standby::following(world, plan));
     let refused = plan
         .waits
@@ -85,13 +82,15 @@ pub fn readiness(world: &World, plan: &Plan, failures: &[Failure], available: &F
         .map(waiting);
     refused.chain(causes).min_by_key(|cause| cause.course).unwrap_or_else(|| {
         let finding = match (fleet.serving(), plan.count) {
-            (None, _) => Finding::yes(HIBERNATED, backups::hibernated(world, plan)),
-            (Some(primary), 1) => {
-                Finding::yes("Ready", format!("{} is the primary, and the only instance.", primary.name))
-            }
-            (Some(primary), _) => {
-                Finding::yes("Ready", format!("{} is the primary, and every standby streams.", primary.name))
-            }
+            (None, _) => Finding::yes(Reason::Hibernated, backups::hibernated(world, plan)),
+            (Some(primary), 1) => Finding::yes(
+                Reason::Ready,
+                format!("{} is the primary, and the only instance.", primary.name),
+            ),
+            (Some(primary), _) => Finding::yes(
+                Reason::Ready,
+                format!("{} is the primary, and every standby streams.", primary.name),
+            ),
         };
         Readiness { course: Course::Settled, finding }
     })
@@ -99,8 +98,8 @@ pub fn readiness(world: &World, plan: &Plan, failures: &[Failure], available: &F
 
 fn failed(failure: &Failure) -> Readiness {
     match failure.refused {
-        true => because(Course::Stalled, "WriteRefused", &failure.message),
-        false => under_way("WriteFailed", format!("{}. It will be tried again.", failure.message)),
+        true => because(Course::Stalled, Reason::WriteRefused, &failure.message),
+        false => under_way(Reason::WriteFailed, format!("{}. It will be tried again.", failure.message)),
     }
 }
 
@@ -125,45 +124,52 @@ fn missing_pods(world: &World, plan: &Plan, refused: bool) -> Option<Readiness> 
     let name =
         world.names().pod((0..plan.count).map(Ordinal).find(|ordinal| !instances.contains_key(ordinal))?);
     if !refused {
-        return Some(under_way("InstanceStarting", format!("{name} is being created.")));
+        return Some(under_way(Reason::InstanceStarting, format!("{name} is being created.")));
     }
     // An Event from before the newest pod is about a refusal that has passed.
     let newest = instances.values().map(|instance| instance.created).max();
     let events =
         world.creation_failures.iter().filter_map(|event| Some((event.last_timestamp.as_ref()?.0, event)));
     let (_, event) = events.filter(|(time, _)| Some(*time) >= newest).max_by_key(|(time, _)| *time)?;
-    Some(under_way("PodRefused", event.message.clone()?))
+    Some(under_way(Reason::PodRefused, event.message.clone()?))
 }
 
 fn troubled(world: &World, plan: &Plan, instance: &Instance) -> Option<Readiness> {
-    let problem = instance.problem().filter(|it| !instance.terminating && it.reason != RESTORE_FAILED)?;
-    let course = if needs_a_person(world, plan, instance, &problem.reason) {
+    let problem =
+        instance.problem().filter(|it| !instance.terminating && it.reason != Reason::RestoreFailed)?;
+    let course = if needs_a_person(world, plan, instance, problem.reason) {
         Course::Stalled
     } else {
         Course::Reconciling
     };
-    Some(because(course, &problem.reason, format!("{}: {}", instance.name, problem.message)))
+    let finding = Finding::no(problem.reason, format!("{}: {}", instance.name, problem.message));
+    Some(Readiness {
+        course,
+        finding: Finding { kubelet_reason: instance.kubelet_reason.clone(), ..finding },
+    })
 }
 
 /// A problem whose cure is on its way needs nobody. Helm would give up on the very edit that brings it.
-fn needs_a_person(world: &World, plan: &Plan, instance: &Instance, reason: &str) -> bool {
+fn needs_a_person(world: &World, plan: &Plan, instance: &Instance, reason: Reason) -> bool {
     let spec = plan.spec.as_ref();
     let is_current =
         plan.actions.is_empty() && world.update_revision().is_some_and(|revision| instance.is_at(revision));
     let grows = || plan.waits.iter().any(|wait| matches!(wait, Wait::VolumeGrowth { .. }));
     match reason {
         _ if instance.obstacle.is_some() => false,
-        DATA_LOST => spec.is_none_or(|spec| plan::data_loss::start_over(world, spec).is_none()),
-        DISK_FULL => plan.actions.is_empty() && !grows(),
-        COLLATION_CHANGED if world.fleet.follows() => is_current,
-        COLLATION_CHANGED => {
+        Reason::DataLost => spec.is_none_or(|spec| plan::data_loss::start_over(world, spec).is_none()),
+        Reason::DiskFull => plan.actions.is_empty() && !grows(),
+        Reason::CollationChanged if world.fleet.follows() => is_current,
+        Reason::CollationChanged => {
             // Then it has only to replay the primary's rebuild.
             let leader = world.fleet.leader().and_then(|leader| world.fleet.instances.get(&leader));
             let is_like_leader = leader.is_none_or(|leader| leader.image_id == instance.image_id);
             is_current && !is_like_leader && !spec.is_some_and(PgClusterSpec::may_reindex)
         }
-        BAD_SETTING | BAD_HBA | SETTING_IN_USE => is_current && world.has_latest_config(instance),
-        MIXED_DATA | REINDEX_FAILED => true,
+        Reason::BadSetting | Reason::BadHba | Reason::SettingInUse => {
+            is_current && world.has_latest_config(instance)
+        }
+        Reason::MixedData | Reason::ReindexFailed => true,
         // The agent's word can arrive before the kubelet says that it runs.
         _ => instance.report.as_ref().is_some_and(|report| report.state == State::Blocked),
     }
@@ -173,14 +179,14 @@ fn unsettled(world: &World, instance: &Instance) -> Option<Readiness> {
     let (fleet, name) = (&world.fleet, &instance.name);
     if !fleet.is_healthy(instance) {
         let (reason, doing) = match instance.state() {
-            _ if instance.terminating => ("InstanceStopping", "is stopping"),
+            _ if instance.terminating => (Reason::InstanceStopping, "is stopping"),
             Some(State::Cloning) if fleet.leader() == Some(instance.ordinal) => {
-                ("InstanceCloning", "is copying the source")
+                (Reason::InstanceCloning, "is copying the source")
             }
-            Some(State::Cloning) => ("InstanceCloning", "is being built from a copy of the primary"),
-            Some(State::Rewinding) => ("InstanceRewinding", "is being rewound to follow the primary"),
-            None | Some(State::Starting | State::Initialising) => ("InstanceStarting", "is starting"),
-            Some(_) => ("StandbyNotStreaming", "is not ready, or does not stream from the primary"),
+            Some(State::Cloning) => (Reason::InstanceCloning, "is being built from a copy of the primary"),
+            Some(State::Rewinding) => (Reason::InstanceRewinding, "is being rewound to follow the primary"),
+            None | Some(State::Starting | State::Initialising) => (Reason::InstanceStarting, "is starting"),
+            Some(_) => (Reason::StandbyNotStreaming, "is not ready, or does not stream from the primary"),
         };
         let progress = instance.progress().map(|progress| format!(": {progress}")).unwrap_or_default();
         return Some(under_way(reason, format!("{name} {doing}{progress}.")));
@@ -192,25 +198,25 @@ fn unsettled(world: &World, instance: &Instance) -> Option<Readiness> {
 
 fn surplus_pod(world: &World, plan: &Plan) -> Option<Readiness> {
     let surplus = world.fleet.instances.values().find(|instance| instance.ordinal.0 >= plan.count)?;
-    Some(under_way("InstanceStopping", format!("{} is stopping.", surplus.name)))
+    Some(under_way(Reason::InstanceStopping, format!("{} is stopping.", surplus.name)))
 }
 
 fn durability(world: &World, plan: &Plan) -> Option<Readiness> {
     let (fleet, wanted) = (&world.fleet, plan::durability(plan.spec.as_ref()?));
     let record = fleet.record.as_ref().filter(|_| plan.count > 0 && !fleet.follows())?;
     if record.durability != wanted {
-        return Some(under_way("ChangingDurability", format!("Durability is changing to {wanted:?}.")));
+        return Some(under_way(Reason::ChangingDurability, format!("Durability is changing to {wanted:?}.")));
     }
     let streams = |voter| fleet.instances.get(&voter).is_some_and(|it| fleet.votes(it) && fleet.streams(it));
     (!fleet.voters().all(streams) || plan.count > 1 && record.voters.is_empty())
-        .then(|| under_way("ChoosingVoters", "The primary is choosing the standbys that vote."))
+        .then(|| under_way(Reason::ChoosingVoters, "The primary is choosing the standbys that vote."))
 }
 
 fn pending_write(world: &World, plan: &Plan) -> Option<Readiness> {
     match plan.actions.first() {
-        Some(step) => Some(under_way("Applying", format!("The operator is about to {}.", step.action))),
+        Some(step) => Some(under_way(Reason::Applying, format!("The operator is about to {}.", step.action))),
         None if world.update_revision().is_none() => {
-            Some(under_way("Applying", "Kubernetes has not taken up the latest StatefulSet yet."))
+            Some(under_way(Reason::Applying, "Kubernetes has not taken up the latest StatefulSet yet."))
         }
         None => None,
     }

@@ -1,9 +1,6 @@
 //! What clients get now: `Available` and `Durable`.
 
-use pgkeel_common::conditions::{
-    ASYNCHRONOUS, AWAITING_INSTANCES, DATA_LOST, DISK_FULL, HIBERNATED, LOCKED_OUT, REINDEX_FAILED,
-    REINDEXING, SINGLE_INSTANCE,
-};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Cause, Durability, Lead, Ordinal};
 
 use super::{Finding, standby};
@@ -13,7 +10,10 @@ use crate::cluster::world::World;
 pub fn available(world: &World, plan: &Plan) -> Finding {
     let (fleet, names) = (&world.fleet, world.names());
     if let Some(fault) = &fleet.record_fault {
-        return Finding::no("RecordUnreadable", format!("ConfigMap {}: {fault}.", names.leader_record()));
+        return Finding::no(
+            Reason::RecordUnreadable,
+            format!("ConfigMap {}: {fault}.", names.leader_record()),
+        );
     }
     if let Some(finding) = standby::read_only(world, plan) {
         return finding;
@@ -23,27 +23,29 @@ pub fn available(world: &World, plan: &Plan) -> Finding {
         if required && !fleet.has_streaming_voter() {
             let message = "Commits wait, because durability is Required and no standby votes. Bring one back, \
                            or set spec.durability to Preferred.";
-            return Finding::no("NoStandby", message);
+            return Finding::no(Reason::NoStandby, message);
         }
-        if let Some(full) = primary.reports(DISK_FULL) {
-            return Finding::no(DISK_FULL, format!("{}: {}.", primary.name, full.message));
+        if let Some(full) = primary.reports(Reason::DiskFull) {
+            return Finding::no(Reason::DiskFull, format!("{}: {}.", primary.name, full.message));
         }
         let but = primary.report.as_ref().map(|it| it.defaults.available_exception()).unwrap_or_default();
-        return Finding::yes("PrimaryServing", format!("{} takes writes.{but}", primary.name));
+        return Finding::yes(Reason::PrimaryServing, format!("{} takes writes.{but}", primary.name));
     }
     if let Some(step) = plan.downtime() {
         return Finding::no(step.reason(), step.to_string());
     }
     if plan.count == 0 && plan.spec.is_some() {
-        return Finding::no(HIBERNATED, "spec.replicas is 0. Raise it to wake the cluster.");
+        return Finding::no(Reason::Hibernated, "spec.replicas is 0. Raise it to wake the cluster.");
     }
     let Some(record) = &fleet.record else {
-        return Finding::no("NoPrimary", "No instance has become primary yet.");
+        return Finding::no(Reason::NoPrimary, "No instance has become primary yet.");
     };
     let mut running = fleet.instances.values().filter(|it| it.running && !it.terminating);
     let cause = running.find_map(|instance| {
-        let problem = [DATA_LOST, REINDEXING, REINDEX_FAILED].iter().find_map(|it| instance.reports(it))?;
-        Some(Finding::no(&problem.reason, format!("{}: {}.", instance.name, problem.message)))
+        let problem = [Reason::DataLost, Reason::Reindexing, Reason::ReindexFailed]
+            .into_iter()
+            .find_map(|it| instance.reports(it))?;
+        Some(Finding::no(problem.reason, format!("{}: {}.", instance.name, problem.message)))
     });
     if let Some(cause) = cause {
         return cause;
@@ -58,10 +60,13 @@ pub fn available(world: &World, plan: &Plan) -> Finding {
         Lead::Election(election) if election.cause == Cause::NewCluster => {
             let waiting =
                 if awaited.is_empty() { String::new() } else { format!(" They wait for {awaited}.") };
-            Finding::no("NoPrimary", format!("The instances are choosing their first primary.{waiting}"))
+            Finding::no(
+                Reason::NoPrimary,
+                format!("The instances are choosing their first primary.{waiting}"),
+            )
         }
         _ if !awaited.is_empty() => Finding::no(
-            AWAITING_INSTANCES,
+            Reason::AwaitingInstances,
             format!(
                 "{last}No primary can be chosen without {awaited}, which may hold commits that the others lack. \
                  Bring that back, or accept the loss with a PgOperation: failover, with term {term} and \
@@ -69,13 +74,13 @@ pub fn available(world: &World, plan: &Plan) -> Finding {
             ),
         ),
         Lead::Election(_) => {
-            Finding::no("Electing", format!("The instances are electing the primary of term {term}."))
+            Finding::no(Reason::Electing, format!("The instances are electing the primary of term {term}."))
         }
         Lead::Primary(primary) => {
             let name = names.pod(primary.ordinal);
             let problem = fleet.instances.get(&primary.ordinal).and_then(|instance| instance.problem());
-            if let Some(problem) = problem.filter(|problem| problem.reason == LOCKED_OUT) {
-                return Finding::no(LOCKED_OUT, format!("{name}: {}.", problem.message));
+            if let Some(problem) = problem.filter(|problem| problem.reason == Reason::LockedOut) {
+                return Finding::no(Reason::LockedOut, format!("{name}: {}.", problem.message));
             }
             let off = world.config().is_some_and(|config| !config.failover_enabled);
             let is_away =
@@ -90,7 +95,7 @@ pub fn available(world: &World, plan: &Plan) -> Finding {
             let cause = progress.or(problem.map(|it| it.message.trim_end_matches('.')));
             let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
             Finding::no(
-                "PrimaryNotReady",
+                Reason::PrimaryNotReady,
                 format!("{name}, the primary of term {term}, is not serving{cause}.{advice}"),
             )
         }
@@ -106,18 +111,22 @@ pub fn durable(world: &World, available: &Finding) -> Finding {
     let report = fleet.serving().and_then(|primary| primary.report.as_ref());
     let but = report.map(|it| it.defaults.durable_exception()).unwrap_or_default();
     match (record.durability, voters.is_empty()) {
-        (Durability::Asynchronous, _) => {
-            Finding::no(ASYNCHRONOUS, "Commits wait for no standby, so a failover may lose the last ones.")
+        (Durability::Asynchronous, _) => Finding::no(
+            Reason::Asynchronous,
+            "Commits wait for no standby, so a failover may lose the last ones.",
+        ),
+        (_, false) => {
+            Finding::yes(Reason::Synchronous, format!("Commits wait for {}.{but}", voters.join(" or ")))
         }
-        (_, false) => Finding::yes("Synchronous", format!("Commits wait for {}.{but}", voters.join(" or "))),
         (Durability::Required, true) => {
-            Finding::yes("NoStandby", format!("Commits wait until a standby votes.{but}"))
+            Finding::yes(Reason::NoStandby, format!("Commits wait until a standby votes.{but}"))
         }
-        (Durability::Preferred, true) if world.count() < 2 => {
-            Finding::no(SINGLE_INSTANCE, "Commits are on one volume only. Raise spec.replicas for a standby.")
-        }
+        (Durability::Preferred, true) if world.count() < 2 => Finding::no(
+            Reason::SingleInstance,
+            "Commits are on one volume only. Raise spec.replicas for a standby.",
+        ),
         (Durability::Preferred, true) => Finding::no(
-            "NoStandby",
+            Reason::NoStandby,
             "No standby votes, so commits are on one volume only, and there is no failover.",
         ),
     }

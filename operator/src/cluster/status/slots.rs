@@ -3,6 +3,7 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use pgkeel_common::agent::slots::{LostSlot, SlotsReport};
 use pgkeel_common::api::SlotStatus;
+use pgkeel_common::reason::Reason;
 
 use super::Finding;
 use crate::api::events::Event;
@@ -10,7 +11,6 @@ use crate::cluster::world::World;
 
 /// Shorter than the hour for which Kubernetes keeps an Event, so that an expired one is not made again.
 const EVENT_WINDOW: SignedDuration = SignedDuration::from_mins(45);
-const LOST: &str = "SlotLost";
 
 pub fn list(world: &World) -> Vec<SlotStatus> {
     let slots = world.fleet.slots().into_iter().flat_map(|report| &report.slots);
@@ -28,19 +28,22 @@ pub(super) fn protected(world: &World) -> Option<Finding> {
     let report @ SlotsReport { slots, omitted, lost, .. } = world.fleet.slots()?;
     let losses: Vec<_> = lost.iter().filter(|loss| !loss.resolved).map(describe).collect();
     Some(if !losses.is_empty() {
-        Finding::no(LOST, losses.join(" "))
+        Finding::no(Reason::SlotLost, losses.join(" "))
     } else if slots.is_empty() {
         return None;
     } else if *omitted > 0 {
         let message =
             format!("Only the {} oldest logical slots are copied. Drop {omitted} slots.", slots.len());
-        Finding::no("TooManySlots", message)
+        Finding::no(Reason::TooManySlots, message)
     } else if let Some(message) = report.delays_handover(|_| true) {
-        Finding::no("CopyingSlots", message)
+        Finding::no(Reason::CopyingSlots, message)
     } else if slots.iter().all(|slot| slot.survives_failover) {
-        Finding::yes("SlotsCopied", "Every standby has a copy of every logical slot.")
+        Finding::yes(Reason::SlotsCopied, "Every standby has a copy of every logical slot.")
     } else {
-        Finding::no("NoStandby", "No standby could take over, so the logical slots are only on the primary.")
+        Finding::no(
+            Reason::NoStandby,
+            "No standby could take over, so the logical slots are only on the primary.",
+        )
     })
 }
 
@@ -48,7 +51,7 @@ pub(super) fn protected(world: &World) -> Option<Finding> {
 pub fn events(world: &World, now: Timestamp) -> Vec<Event> {
     let lost = world.fleet.slots().into_iter().flat_map(|report| &report.lost);
     lost.filter(|loss| now.duration_since(loss.at.0).abs() < EVENT_WINDOW)
-        .map(|loss| Event::warning(LOST, describe(loss), format!("{} {}", loss.name, loss.at.0)))
+        .map(|loss| Event::warning(Reason::SlotLost, describe(loss), format!("{} {}", loss.name, loss.at.0)))
         .collect()
 }
 
@@ -101,7 +104,7 @@ mod tests {
             sim.report(0).slots = with_slot(&[]).map(|report| SlotsReport { lost: vec![loss], ..report });
             assert!(says(&sim, SLOTS_PROTECTED).unwrap().starts_with(said));
             assert!(
-                matches!(&events(&sim.world, sim.now)[..], [event] if event.warning && event.reason == LOST)
+                matches!(&events(&sim.world, sim.now)[..], [event] if event.warning && event.reason == Reason::SlotLost)
             );
         }
         assert_eq!(events(&sim.world, sim.now + EVENT_WINDOW), []);

@@ -1,8 +1,7 @@
 //! What differs while a cluster follows another PostgreSQL.
 
-use pgkeel_common::agent::standby::{NOTHING_TO_PROMOTE, PROMOTION_BLOCKED, SOURCE_DIVERGED};
 use pgkeel_common::api::{DetachedSubscription, Standby, StandbyStatus};
-use pgkeel_common::conditions::{FOLLOWING, STANDBY};
+use pgkeel_common::reason::Reason;
 
 use super::Finding;
 use super::readiness::{Course, Readiness, because, under_way};
@@ -29,12 +28,12 @@ pub fn read_only(world: &World, plan: &Plan) -> Option<Finding> {
         Some(standby) => {
             let source = standby.address();
             Finding::no(
-                STANDBY,
+                Reason::Standby,
                 format!("It is a read-only copy of {source}. Remove spec.standby to promote it."),
             )
         }
         None if world.fleet.follows() => Finding::no(
-            "Promoting",
+            Reason::Promoting,
             "The instances take the last WAL from the source, and then elect a primary.",
         ),
         None => return None,
@@ -50,7 +49,7 @@ pub fn own_data(world: &World, plan: &Plan) -> Option<Readiness> {
          the field to keep that, or delete the PgCluster, its claims and ConfigMap {} and create it again.",
         world.names().leader_record()
     );
-    Some(because(Course::Stalled, "OwnData", message))
+    Some(because(Course::Stalled, Reason::OwnData, message))
 }
 
 /// For an agent that has stopped, because going on would lose commits, until an operation accepts that.
@@ -62,9 +61,11 @@ pub fn would_lose_commits(world: &World) -> Option<Readiness> {
     let mut instances = world.fleet.instances.values().filter(|it| it.running && !it.terminating);
     instances.find_map(|instance| {
         let problems = &instance.report.as_ref()?.problems;
-        let stops = |reason: &str| [SOURCE_DIVERGED, PROMOTION_BLOCKED, NOTHING_TO_PROMOTE].contains(&reason);
-        let cause = problems.first().filter(|_| problems.iter().any(|it| stops(&it.reason)))?;
-        Some(because(Course::Stalled, &cause.reason, format!("{}: {}", instance.name, cause.message)))
+        let stops = |reason: Reason| {
+            [Reason::SourceDiverged, Reason::PromotionBlocked, Reason::NothingToPromote].contains(&reason)
+        };
+        let cause = problems.first().filter(|_| problems.iter().any(|it| stops(it.reason)))?;
+        Some(because(Course::Stalled, cause.reason, format!("{}: {}", instance.name, cause.message)))
     })
 }
 
@@ -78,12 +79,12 @@ pub fn following(world: &World, plan: &Plan) -> Option<Readiness> {
     let source = followed(world, plan).filter(|_| plan.count > 0)?.address();
     let Some(leader) = world.fleet.serving() else {
         return Some(under_way(
-            "Electing",
+            Reason::Electing,
             format!("The instances are choosing which streams from {source}."),
         ));
     };
     let others = if plan.count > 1 { ", and the others from it" } else { "" };
-    let finding = Finding::yes(FOLLOWING, format!("{} streams from {source}{others}.", leader.name));
+    let finding = Finding::yes(Reason::Following, format!("{} streams from {source}{others}.", leader.name));
     Some(Readiness { course: Course::Settled, finding })
 }
 
@@ -92,6 +93,7 @@ mod tests {
     use pgkeel_common::agent::Problem;
     use pgkeel_common::agent::standby::NO_TIMELINE;
     use pgkeel_common::conditions::{self, AVAILABLE, READY};
+    use pgkeel_common::reason::Reason;
     use serde_json::json;
 
     use crate::cluster::fixture::Sim;
@@ -123,7 +125,7 @@ mod tests {
             (status.primary.unwrap(), status.standby.unwrap().source),
             ("shop-0".into(), "old:5432".into())
         );
-        sim.report(0).problems.push(Problem { reason: "SourceRefused".into(), message: "no".into() });
+        sim.report(0).problems.push(Problem { reason: Reason::SourceRefused, message: "no".into() });
         assert_eq!(says(&sim), ["False SourceRefused", "False Standby"]);
     }
 
@@ -138,13 +140,13 @@ mod tests {
     #[test]
     fn it_is_stalled_only_by_what_needs_an_operation() {
         for (reasons, stalled) in [
-            (&["SourceDiverged"][..], "True SourceDiverged"),
-            (&["SourceWalGone", "PromotionBlocked"], "True SourceWalGone"),
-            (&["NothingToPromote"], "True NothingToPromote"),
-            (&["SourceWalGone"], "False NotStalled"),
+            (&[Reason::SourceDiverged][..], "True SourceDiverged"),
+            (&[Reason::SourceWalGone, Reason::PromotionBlocked], "True SourceWalGone"),
+            (&[Reason::NothingToPromote], "True NothingToPromote"),
+            (&[Reason::SourceWalGone], "False NotStalled"),
         ] {
             let mut sim = following();
-            let problem = |&reason: &&str| Problem { reason: reason.into(), message: "no".into() };
+            let problem = |&reason| Problem { reason, message: "no".into() };
             sim.report(0).problems = reasons.iter().map(problem).collect();
             let all = sim.status().conditions;
             let found = conditions::find(&all, conditions::STALLED).unwrap();

@@ -2,6 +2,7 @@ use k8s_openapi::jiff::SignedDuration;
 use pgkeel_common::agent::{ElectionSummary, Problem, State};
 use pgkeel_common::conditions::{self, AVAILABLE, DURABLE, READY, RECONCILING, STALLED};
 use pgkeel_common::names::Names;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Cause, Lsn, Position, Term, Timeline};
 use serde_json::json;
 
@@ -124,7 +125,7 @@ fn an_instance_that_is_being_rebuilt_is_named() {
 #[test]
 fn an_instance_whose_disk_hangs_is_not_said_to_start() {
     let mut sim = Sim::healthy(json!({}));
-    sim.report(1).problems = vec![Problem { reason: "DiskStalled".into(), message: "it hangs".into() }];
+    sim.report(1).problems = vec![Problem { reason: Reason::DiskStalled, message: "it hangs".into() }];
     assert_eq!(sim.status().instances[1].state.as_deref(), Some("Streaming"));
     (sim.instance(1).ready, sim.report(1).state) = (false, State::Starting);
     assert_eq!(sim.status().instances[1].state.as_deref(), Some("DiskStalled"));
@@ -132,7 +133,7 @@ fn an_instance_whose_disk_hangs_is_not_said_to_start() {
 
 #[test]
 fn only_what_needs_a_person_stalls() {
-    let problem = Problem { reason: "ForeignData".into(), message: "it holds another database".into() };
+    let problem = Problem { reason: Reason::ForeignData, message: "it holds another database".into() };
     let mut sim = Sim::healthy(json!({}));
     sim.report(2).problems = vec![problem];
     assert_eq!([says(&sim, RECONCILING), says(&sim, STALLED)], ["True ForeignData", "False NotStalled"]);
@@ -214,7 +215,7 @@ fn an_election_is_news_only_while_its_event_would_still_exist() {
 #[test]
 fn the_primarys_word_on_a_lost_standby_counts_until_that_standby_has_its_own() {
     let mut sim = Sim::healthy(json!({}));
-    sim.report(0).problems = vec![Problem { reason: "StandbyLost".into(), message: "no shop-2".into() }];
+    sim.report(0).problems = vec![Problem { reason: Reason::StandbyLost, message: "no shop-2".into() }];
     assert_eq!(
         (says(&sim, READY).as_str(), sim.status().phase.as_deref()),
         ("False StandbyLost", Some("Degraded"))
@@ -244,7 +245,7 @@ fn a_standby_awaits_the_primary_only_once_it_knows_that_the_election_has_ended()
 #[test]
 fn a_full_primary_is_not_available_and_needs_a_person_until_its_volume_grows() {
     let mut sim = Sim::healthy(json!({}));
-    let full = vec![Problem { reason: "DiskFull".into(), message: "its PVC is full".into() }];
+    let full = vec![Problem { reason: Reason::DiskFull, message: "its PVC is full".into() }];
     sim.report(1).problems = full.clone();
     assert_eq!([says(&sim, AVAILABLE), says(&sim, STALLED)], ["True PrimaryServing", "True DiskFull"]);
     sim.report(0).problems = full;
@@ -257,9 +258,9 @@ fn a_full_primary_is_not_available_and_needs_a_person_until_its_volume_grows() {
 
 #[test]
 fn a_setting_that_cannot_be_applied_needs_a_person_until_the_spec_changes() {
-    for reason in ["BadSetting", "BadHba", "SettingInUse"] {
+    for reason in [Reason::BadSetting, Reason::BadHba, Reason::SettingInUse] {
         let mut sim = Sim::healthy(json!({}));
-        sim.report(0).problems = vec![Problem { reason: reason.into(), message: "why".into() }];
+        sim.report(0).problems = vec![Problem { reason, message: "why".into() }];
         assert_eq!(says(&sim, STALLED), format!("True {reason}"));
         sim.edit(json!({"parameters": {"work_mem": "8MB"}}));
         assert_eq!(says(&sim, STALLED), "False NotStalled");

@@ -1,7 +1,7 @@
 //! What deserves a look although the databases serve: declared objects, free space, and the agents' release.
 
 use pgkeel_common::api::PgClusterSpec;
-use pgkeel_common::conditions::OLDER_AGENT;
+use pgkeel_common::reason::Reason;
 
 use super::Finding;
 use crate::cluster::fleet::Instance;
@@ -15,7 +15,7 @@ use crate::settings::Settings;
 pub fn provisioning_failures(world: &World, plan: &Plan) -> Option<Finding> {
     let missing = plan.waits.iter().filter(|wait| matches!(wait, Wait::Password { .. }));
     let all: Vec<_> = (world.fleet.provisioning_problems())
-        .map(|problem| (problem.reason.as_str(), format!("{}.", problem.message.trim_end_matches('.'))))
+        .map(|problem| (problem.reason, format!("{}.", problem.message.trim_end_matches('.'))))
         .chain(missing.map(|wait| (wait.reason(), wait.to_string())))
         .collect();
     let messages: Vec<_> = all.iter().map(|(_, message)| message.as_str()).collect();
@@ -37,7 +37,7 @@ pub fn provisioned(world: &World, plan: &Plan, available: &Finding) -> Finding {
         match world.fleet.serving().filter(|_| !world.fleet.follows()) {
             None => available.clone(),
             Some(primary) if plan.actions.is_empty() && world.has_latest_config(primary) => {
-                Finding::yes("Provisioned", "Every role, database and extension is in place.")
+                Finding::yes(Reason::Provisioned, "Every role, database and extension is in place.")
             }
             Some(primary) => configuring(primary),
         }
@@ -45,18 +45,21 @@ pub fn provisioned(world: &World, plan: &Plan, available: &Finding) -> Finding {
 }
 
 pub fn configuring(instance: &Instance) -> Finding {
-    Finding::no("Configuring", format!("{} has not taken up the latest configuration yet.", instance.name))
+    Finding::no(
+        Reason::Configuring,
+        format!("{} has not taken up the latest configuration yet.", instance.name),
+    )
 }
 
 pub fn storage(world: &World, spec: Option<&PgClusterSpec>) -> Finding {
     let Some(Volume { name, capacity, .. }) = Volume::all(world).find(|volume| volume.is_nearly_full(world))
     else {
-        return Finding::yes("NoneNearlyFull", "No instance reports that its volume is nearly full.");
+        return Finding::yes(Reason::NoneNearlyFull, "No instance reports that its volume is nearly full.");
     };
     let (reason, advice) = match spec.and_then(|spec| spec.storage.auto_grow.as_ref()?.limit().ok()) {
-        None => ("NearlyFull", "Raise spec.storage.size, or set spec.storage.autoGrow."),
-        Some(limit) if capacity >= limit => ("LimitReached", "Raise spec.storage.autoGrow.limit."),
-        Some(_) => ("GrowingVolumes", "It is being grown."),
+        None => (Reason::NearlyFull, "Raise spec.storage.size, or set spec.storage.autoGrow."),
+        Some(limit) if capacity >= limit => (Reason::LimitReached, "Raise spec.storage.autoGrow.limit."),
+        Some(_) => (Reason::GrowingVolumes, "It is being grown."),
     };
     Finding::no(reason, format!("Claim {name} of {capacity} is nearly full. {advice}"))
 }
@@ -73,7 +76,7 @@ pub fn agents(world: &World, settings: &Settings) -> Finding {
         .filter(|(_, image)| *image != settings.agent_image)
         .collect();
     let Some((_, image)) = older.first() else {
-        return Finding::yes("Current", "No instance runs the agent of another release.");
+        return Finding::yes(Reason::Current, "No instance runs the agent of another release.");
     };
     let pods: Vec<_> = older.iter().map(|(pod, _)| pod.as_str()).collect();
     let message = format!(
@@ -82,5 +85,5 @@ pub fn agents(world: &World, settings: &Settings) -> Finding {
         pods.join(", "),
         settings.agent_image
     );
-    Finding::no(OLDER_AGENT, message)
+    Finding::no(Reason::OlderAgent, message)
 }

@@ -3,13 +3,14 @@
 use pgkeel_common::agent::{ElectionSummary, Problem, Request, State};
 use pgkeel_common::api::BenchmarkResult;
 use pgkeel_common::conditions;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Cause, InstanceId, Lsn, Member, Position, Term, Timeline};
 
 use super::*;
 
 #[test]
 fn an_operation_that_cannot_work_says_why_at_once() {
-    let foreign = Problem { reason: "ForeignData".into(), message: "it holds another database".into() };
+    let foreign = Problem { reason: Reason::ForeignData, message: "it holds another database".into() };
     let cases = [
         (
             Run::of(json!({"switchover": {"instance": "shop-7"}})),
@@ -24,7 +25,7 @@ fn an_operation_that_cannot_work_says_why_at_once() {
         (
             Run::of(switchover()).with(|run| {
                 let standby = run.scene.fleet.instances.get_mut(&Ordinal(1)).unwrap();
-                let changed = Problem { reason: "CollationChanged".into(), message: "2.41".into() };
+                let changed = Problem { reason: Reason::CollationChanged, message: "2.41".into() };
                 standby.report.as_mut().unwrap().problems.push(changed);
             }),
             "Failed CollationChanged",
@@ -189,11 +190,11 @@ fn a_job_follows_the_report_of_its_own_uid() {
 }
 
 /// `shop-0` leads a standby cluster, and has this problem.
-fn standby_cluster(spec: Value, reason: Option<&str>) -> Run {
+fn standby_cluster(spec: Value, reason: Option<Reason>) -> Run {
     Run::of(spec).with(|run| {
         run.scene.has_source = true;
         run.scene.fleet.record.as_mut().unwrap().timeline = pgkeel_common::agent::standby::NO_TIMELINE;
-        run.report(0).problems.extend(reason.map(|it| Problem { reason: it.into(), message: "no".into() }));
+        run.report(0).problems.extend(reason.map(|reason| Problem { reason, message: "no".into() }));
     })
 }
 
@@ -211,7 +212,7 @@ fn a_failover_forces_a_promotion_even_to_the_instance_that_leads() {
 #[test]
 fn the_leader_of_a_standby_cluster_is_rebuilt_only_if_it_cannot_follow() {
     standby_cluster(rebuild("shop-0"), None).becomes("Failed InstanceIsPrimary", "spec.rebuild.instance");
-    let mut run = standby_cluster(rebuild("shop-0"), Some("SourceDiverged"));
+    let mut run = standby_cluster(rebuild("shop-0"), Some(Reason::SourceDiverged));
     run.step();
     run.becomes("Running", "Commits that the source lacks are lost");
     assert_eq!(run.requests().rebuild, Some(Member::default()));

@@ -2,6 +2,7 @@
 
 use pgkeel_common::agent::Problem;
 use pgkeel_common::conditions;
+use pgkeel_common::reason::Reason;
 
 use super::super::journal::Journal;
 use super::super::running;
@@ -134,7 +135,7 @@ fn a_rollout_goes_first_unless_it_has_stopped_or_carries_the_operation_out() {
         if spec.get("restart").or(spec.get("failover")).is_none() {
             run.becomes("Pending", "The rollout of PgCluster shop goes first.");
             run.instance(2).obstacle =
-                Some(Problem { reason: "ImagePullFailed".into(), message: "no".into() });
+                Some(Problem { reason: Reason::ImagePullFailed, message: "no".into() });
             run.instance(2).ready = false;
         }
         run.becomes("Running", "");

@@ -1,3 +1,4 @@
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Position, Timeline};
 
 use super::{super::example::*, *};
@@ -111,7 +112,7 @@ fn two_lives_of_a_cluster_are_told_apart_by_a_time_or_a_backup_only() {
     assert_eq!(archive(None, Target::Time(hour(4))).unwrap(), "prod.shop.1");
     assert_eq!(archive(Some("z"), Target::Latest).unwrap(), "prod.shop.2");
     for (target, reason) in
-        [(Target::Latest, "ArchiveAmbiguous"), (Target::Time(hour(15)), "TargetUnreachable")]
+        [(Target::Latest, Reason::ArchiveAmbiguous), (Target::Time(hour(15)), Reason::TargetUnreachable)]
     {
         let error = archive(None, target).unwrap_err();
         assert_eq!(error.reason(), reason);

@@ -6,6 +6,7 @@ use pgkeel_common::agent::Problem;
 use pgkeel_common::agent::backup::{ArchiveReport, Archiving, Bucket, FinalArchive, Location};
 use pgkeel_common::api::{ArchiveStatus, Method};
 use pgkeel_common::conditions::{self, ARCHIVING, READY};
+use pgkeel_common::reason::Reason;
 use serde_json::{Value, json};
 
 use super::{assert_says, condition};
@@ -181,7 +182,7 @@ fn an_order_reaches_the_agents_and_leaves_the_cluster_ready() {
 fn trouble_with_the_archive_is_told_each_time_and_leaves_the_cluster_ready() {
     let mut sim = archiving();
     sim.world.cluster.status = Some(sim.status());
-    let down = Problem { reason: "RepositoryDown".into(), message: "cannot connect".into() };
+    let down = Problem { reason: Reason::RepositoryUnreachable, message: "cannot connect".into() };
     let mut events = Vec::new();
     for problem in [Some(down.clone()), Some(down.clone()), None, Some(down)] {
         archive(&mut sim).problem = problem;
@@ -193,7 +194,7 @@ fn trouble_with_the_archive_is_told_each_time_and_leaves_the_cluster_ready() {
     let reasons: Vec<_> = events.iter().map(|event| (event.warning, event.reason.as_str())).collect();
     assert_eq!(reasons, [(true, "ArchivingFailed"), (false, "Archiving"), (true, "ArchivingFailed")]);
     assert_ne!(events[0].occasion, events[2].occasion);
-    assert_says(&sim, ARCHIVING, "False RepositoryDown: shop-0: cannot connect");
+    assert_says(&sim, ARCHIVING, "False RepositoryUnreachable: shop-0: cannot connect");
     assert_says(&sim, READY, "True");
     assert_eq!(sim.status().phase.as_deref(), Some("NotArchiving"));
 
@@ -250,7 +251,7 @@ fn a_hibernated_cluster_says_whether_its_last_wal_is_archived() {
     assert!(archiving.starts_with("False Hibernated") && contents == archived.report.contents, "{archiving}");
 
     let (mut refused, mut earlier, mut baseless) = (archived.clone(), archived.clone(), archived);
-    refused.report.problem = Some(Problem { reason: "RepositoryFull".into(), message: "it is full".into() });
+    refused.report.problem = Some(Problem { reason: Reason::RepositoryFull, message: "it is full".into() });
     earlier.timeline = record.timeline.plus(1);
     baseless.report.contents = Some(ArchiveStatus::default());
     for (note, words) in

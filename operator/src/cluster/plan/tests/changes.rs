@@ -2,6 +2,7 @@
 
 use k8s_openapi::jiff::SignedDuration;
 use pgkeel_common::agent::{Problem, Request, State};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Ordinal, Term};
 use serde_json::{Value, json};
 
@@ -220,7 +221,7 @@ fn storage_grows_on_the_claims_in_use() {
 #[test]
 fn a_rollout_waits_while_the_primary_misses_a_standby_that_still_looks_healthy() {
     let mut sim = rolling();
-    sim.report(0).problems = vec![Problem { reason: "StandbyLost".into(), message: "no shop-2".into() }];
+    sim.report(0).problems = vec![Problem { reason: Reason::StandbyLost, message: "no shop-2".into() }];
     assert_eq!(sim.planned(), NOTHING);
 }
 
@@ -231,7 +232,7 @@ fn a_rollout_waits_until_every_instance_has_accepted_the_rules_that_came_with_it
     assert_eq!(deleted(&sim.settle()), NOTHING);
     sim.run_pods();
     assert_eq!(sim.planned(), ["delete Pod shop-2"]);
-    sim.report(0).problems = vec![Problem { reason: "BadHba".into(), message: "a bad pattern".into() }];
+    sim.report(0).problems = vec![Problem { reason: Reason::BadHba, message: "a bad pattern".into() }];
     assert_eq!(sim.planned(), NOTHING);
 }
 

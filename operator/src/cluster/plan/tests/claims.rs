@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 use pgkeel_common::agent::{Problem, State};
+use pgkeel_common::reason::Reason;
 use pgkeel_common::validate::Data;
 use pgkeel_protocol::{Cause, Lead};
 use serde_json::{Value, json};
@@ -156,7 +157,7 @@ fn a_cluster_that_was_created_over_data_of_another_major_can_go_to_that_major() 
         assert_says(&sim, "Stalled", "True InvalidSpec: spec.image: cannot downgrade");
         let report = sim.report(ordinal);
         report.state = State::Blocked;
-        report.problems = vec![Problem { reason: "WrongMajor".into(), message: "use 17".into() }];
+        report.problems = vec![Problem { reason: Reason::WrongMajor, message: "use 17".into() }];
     }
     assert_eq!(sim.converge().len(), 3);
     assert_eq!(sim.world.config().unwrap().major, 17);

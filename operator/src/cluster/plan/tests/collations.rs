@@ -2,7 +2,8 @@
 
 use k8s_openapi::jiff::SignedDuration;
 use pgkeel_common::agent::Problem;
-use pgkeel_common::conditions::{COLLATION_CHANGED, STALLED};
+use pgkeel_common::conditions::STALLED;
+use pgkeel_common::reason::Reason;
 use serde_json::json;
 
 use super::assert_says;
@@ -13,7 +14,7 @@ const NOTHING: [&str; 0] = [];
 
 fn change_collation(sim: &mut Sim, ordinal: u16) {
     (sim.instance(ordinal).role_label, sim.instance(ordinal).image_id) = (None, Some("trixie".into()));
-    sim.report(ordinal).problems = vec![Problem { reason: COLLATION_CHANGED.into(), message: "2.41".into() }];
+    sim.report(ordinal).problems = vec![Problem { reason: Reason::CollationChanged, message: "2.41".into() }];
 }
 
 /// Makes an edit, and lets the agents take it up.

@@ -1,7 +1,8 @@
 //! Every volume is empty, and the leader record says that there was data.
 
 use pgkeel_common::agent::{Problem, State};
-use pgkeel_common::conditions::{AVAILABLE, DATA_LOST, STALLED};
+use pgkeel_common::conditions::{AVAILABLE, STALLED};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Term;
 use serde_json::{Value, json};
 
@@ -23,7 +24,7 @@ fn lost(spec: Value) -> Sim {
         sim.instance(ordinal).ready = false;
         let report = sim.report(ordinal);
         report.state = State::Blocked;
-        report.problems = vec![Problem { reason: DATA_LOST.into(), message: "every PVC is empty".into() }];
+        report.problems = vec![Problem { reason: Reason::DataLost, message: "every PVC is empty".into() }];
     }
     sim
 }

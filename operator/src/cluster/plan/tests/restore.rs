@@ -1,9 +1,10 @@
 //! `bootstrap.restore`, from the request to the first data.
 
-use pgkeel_common::agent::backup::{Location, RESTORE_FAILED, Restore, Target};
+use pgkeel_common::agent::backup::{Location, Restore, Target};
 use pgkeel_common::agent::{Problem, State};
 use pgkeel_common::api::{Method, PgBackup};
 use pgkeel_common::conditions::{READY, STALLED};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Cause, Election, Lead};
 use serde_json::{Value, json};
 
@@ -64,7 +65,7 @@ fn a_restore_shows_its_progress() {
 fn a_failed_restore_stalls_until_it_is_corrected_and_no_longer() {
     let mut sim = from_a_bucket();
     let tried = told(&sim).fingerprint();
-    sim.report(0).problems = vec![Problem { reason: RESTORE_FAILED.into(), message: "too early".into() }];
+    sim.report(0).problems = vec![Problem { reason: Reason::RestoreFailed, message: "too early".into() }];
     sim.report(0).restore_tried = Some(tried);
     assert_says(&sim, STALLED, "True RestoreFailed: shop-0: too early");
 

@@ -1,6 +1,7 @@
 //! What holds a rollout up, and what must not.
 
 use pgkeel_common::agent::{Problem, State};
+use pgkeel_common::reason::Reason;
 use serde_json::json;
 
 use super::assert_says;
@@ -13,9 +14,9 @@ const NOTHING: [&str; 0] = [];
 #[test]
 fn a_failing_role_and_extension_are_both_reported_and_hold_up_no_rollout() {
     let mut sim = led_by(0);
-    let problem = |reason: &str, message: &str| Problem { reason: reason.into(), message: message.into() };
+    let problem = |reason, message: &str| Problem { reason, message: message.into() };
     sim.report(0).problems =
-        vec![problem("RoleFailed", "role a: no"), problem("ExtensionFailed", "extension b: no")];
+        vec![problem(Reason::RoleFailed, "role a: no"), problem(Reason::ExtensionFailed, "extension b: no")];
     assert_says(&sim, "Provisioned", "False RoleFailed: role a: no. extension b: no.");
     assert_says(&sim, "Reconciling", "True RoleFailed");
     assert_eq!(sim.status().instances[0].message, None);
@@ -55,7 +56,7 @@ fn a_setting_that_one_standby_cannot_start_with_restarts_no_other_instance() {
     sim.converge();
     (0..2).for_each(|ordinal| sim.report(ordinal).pending_restart = vec!["shared_preload_libraries".into()]);
     assert_eq!(sim.planned(), ["delete Pod shop-1"]);
-    sim.report(2).problems = vec![Problem { reason: "BadSetting".into(), message: "no such file".into() }];
+    sim.report(2).problems = vec![Problem { reason: Reason::BadSetting, message: "no such file".into() }];
     assert_eq!(sim.planned(), NOTHING);
     assert_says(&sim, "Ready", "False BadSetting: shop-2: no such file");
 }
@@ -100,7 +101,7 @@ fn a_primary_that_sees_a_setting_first_still_restarts_last() {
 #[test]
 fn a_pod_that_serves_is_not_replaced_while_postgresql_refuses_the_hba_rules() {
     let mut sim = Sim::healthy(json!({"replicas": 1}));
-    sim.report(0).problems = vec![Problem { reason: "BadHba".into(), message: "line 1".into() }];
+    sim.report(0).problems = vec![Problem { reason: Reason::BadHba, message: "line 1".into() }];
     sim.edit(json!({"image": "postgres:17.9"}));
     assert_eq!(deleted(&sim.settle()), NOTHING);
     assert_says(&sim, "Ready", "False BadHba");

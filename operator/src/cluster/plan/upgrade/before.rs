@@ -4,6 +4,7 @@ use k8s_openapi::jiff::SignedDuration;
 use pgkeel_common::agent::FORMAT;
 use pgkeel_common::agent::upgrade::{Finding, Shape};
 use pgkeel_common::api::PgClusterSpec;
+use pgkeel_common::reason::Reason;
 use serde_json::json;
 
 use super::errand::{Errand, Progress};
@@ -94,7 +95,8 @@ impl Planner<'_> {
                 }
                 Progress::Pending | Progress::Running => {
                     let settled = self.now.duration_since(errand.created()) >= SETTLING;
-                    let stuck = obstacle(&errand.0).filter(|it| settled || it.reason != "Unschedulable");
+                    let stuck =
+                        obstacle(&errand.0).filter(|it| settled || it.reason != Reason::Unschedulable);
                     fault = stuck.map(|it| format!("Pod {}: {}", check_name(world), it.message)).or(fault);
                     let addresses = errand.0.status.iter().flat_map(|status| &status.pod_ips).flatten();
                     guests = addresses.filter_map(|address| address.ip.parse().ok()).collect();

@@ -5,6 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pgkeel_common::agent::pod::CONTAINER;
 use pgkeel_common::agent::upgrade::Finding;
+use pgkeel_common::reason::Reason;
 
 use crate::api::{Kind, parse};
 use crate::cluster::plan::{Action, Answer, Plan, Question, objects};
@@ -55,7 +56,7 @@ impl Errand {
     /// Whether it found no node, and the instances may be why.
     pub fn came_too_early(&self) -> bool {
         self.0.annotations().contains_key(EARLY)
-            && obstacle(&self.0).is_some_and(|it| it.reason == "Unschedulable")
+            && obstacle(&self.0).is_some_and(|it| it.reason == Reason::Unschedulable)
     }
 
     pub fn is_for(&self, occasion: &str) -> bool {

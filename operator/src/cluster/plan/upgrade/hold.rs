@@ -3,6 +3,7 @@
 use std::fmt;
 
 use pgkeel_common::agent::upgrade::Downtime;
+use pgkeel_common::reason::Reason;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hold {
@@ -21,14 +22,14 @@ pub enum Hold {
 }
 
 impl Hold {
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::Hibernated | Self::Busy(_) | Self::Backup(..) => "UpgradeWaiting",
-            Self::Checking => "UpgradeChecking",
-            Self::CheckFailed(_) => "UpgradeCheckFailed",
-            Self::Converting(_) | Self::Starting | Self::Finishing => "Upgrading",
-            Self::Returning => "UpgradeReverting",
-            Self::Failed(_) => "UpgradeFailed",
+            Self::Hibernated | Self::Busy(_) | Self::Backup(..) => Reason::UpgradeWaiting,
+            Self::Checking => Reason::UpgradeChecking,
+            Self::CheckFailed(_) => Reason::UpgradeCheckFailed,
+            Self::Converting(_) | Self::Starting | Self::Finishing => Reason::Upgrading,
+            Self::Returning => Reason::UpgradeReverting,
+            Self::Failed(_) => Reason::UpgradeFailed,
         }
     }
 

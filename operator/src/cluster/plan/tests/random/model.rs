@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pgkeel_common::agent::{Problem, Report, State};
 use pgkeel_common::names::{Names, ROLE_PRIMARY, ROLE_REPLICA};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Cause, Election, InstanceId, Lead, Member, Ordinal};
 use serde_json::{Value, json};
 
@@ -135,7 +136,7 @@ impl Model {
         let Some(config) = self.sim.world.config() else { return };
         let pod = self.sim.instance(number);
         if image == MISSING_IMAGE || pod.size.asked.to_string().contains(TOO_MUCH_CPU) {
-            pod.obstacle = Some(Problem { reason: "CannotRun".into(), message: "it cannot run".into() });
+            pod.obstacle = Some(Problem { reason: Reason::Unknown, message: "it cannot run".into() });
             return;
         }
         let state = if image == WRONG_MAJOR { State::Blocked } else { State::Starting };
