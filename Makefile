@@ -151,9 +151,9 @@ soak-oldest: ## The API and end-to-end tests on Kubernetes 1.33 with Helm 3. It 
 	$(MAKE) e2e ARGS='$(ARGS) -- --skip changes::helm::'
 	$(MAKE) down
 
-generate: ## Writes the CRDs, the API reference and the failover chart again
+generate: ## Writes the CRDs, the API reference, the troubleshooting tables and the failover chart again
 	cargo build $(WORKSPACE) --bin pgkeel-generate --bin pgkeel-bench
-	$(TARGET)/debug/pgkeel-generate charts/pgkeel/files/crds docs/api.md
+	$(TARGET)/debug/pgkeel-generate charts/pgkeel/files/crds docs
 	$(TARGET)/debug/pgkeel-bench chart docs/performance.md docs/failover.svg
 
 catalogue: ## Writes the lists of PostgreSQL's settings again

@@ -1,18 +1,22 @@
-//! Writes the CustomResourceDefinitions into a folder, one file each, and their reference into a page.
+//! Writes the CustomResourceDefinitions, the API reference and the troubleshooting tables.
 
-use std::{env, error::Error, fs, path::PathBuf};
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
 
-use pgkeel_common::{crd, reference};
+use pgkeel_common::{crd, reason, reference};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let paths: Vec<_> = env::args_os().skip(1).map(PathBuf::from).collect();
-    let [folder, page] = paths.as_slice() else { return Err("usage: pgkeel-generate FOLDER PAGE".into()) };
-    fs::create_dir_all(folder)?;
+    let [crds, docs] = paths.as_slice() else { return Err("usage: pgkeel-generate CRD_DIR DOCS_DIR".into()) };
+    fs::create_dir_all(crds)?;
     let definitions = crd::all()?;
     for crd in &definitions {
         let plural = crd["spec"]["names"]["plural"].as_str().ok_or("a definition has no plural name")?;
         let yaml = serde_saphyr::to_string(crd)?;
-        fs::write(folder.join(format!("{plural}.yaml")), format!("# Written by `make generate`.\n{yaml}"))?;
+        fs::write(crds.join(format!("{plural}.yaml")), format!("# Written by `make generate`.\n{yaml}"))?;
     }
-    Ok(fs::write(page, reference::page(&definitions))?)
+    fs::write(docs.join("api.md"), reference::page(&definitions))?;
+    let troubleshooting = docs.join("troubleshooting.md");
+    Ok(fs::write(&troubleshooting, reason::with_tables(&fs::read_to_string(&troubleshooting)?))?)
 }
