@@ -47,7 +47,7 @@ clippy:
 lint-files: tools
 	"$$($(LAB_CLI) which cargo-deny)" --locked check bans licenses
 	shellcheck --external-sources --check-sourced $(LAB_CLI) .ci/run tests/steps
-	shellcheck cli/pack common/catalogue/generate common/tests/admission/hba-verdicts
+	shellcheck cli/pack common/catalogue/generate admission/tests/admission/hba-verdicts
 	luacheck --quiet --std lua51 --read-globals obj -- gitops/argocd/health.lua
 	$(LAB_CLI) ansible
 	@# Ansible refuses to run on a stream that does not block, as some CI logs are.

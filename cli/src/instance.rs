@@ -2,11 +2,10 @@
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::{ResourceExt, api::ListParams};
-use pgkeel_common::{
-    api::{InstanceStatus, PgCluster},
-    validate::cluster_of_claim,
-};
+use kube::ResourceExt;
+use kube::api::ListParams;
+use pgkeel_admission::validate::cluster_of_claim;
+use pgkeel_common::api::{InstanceStatus, PgCluster};
 
 use crate::connection::Connection;
 

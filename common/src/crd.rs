@@ -3,14 +3,12 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{
-    api::{
-        ARCHIVE_TIMEOUT_SECONDS, Action, FAILOVER_TIMEOUT_SECONDS, MAX_REPLICAS, Major, OPERATION_RANGES,
-        PgBackup, PgCluster, PgOperation,
-    },
-    quantity::PLACES,
-    validate::{MAX_NAME_LENGTH, RESERVED_SUFFIXES},
+use crate::api::{
+    ARCHIVE_TIMEOUT_SECONDS, Action, FAILOVER_TIMEOUT_SECONDS, MAX_REPLICAS, Major, OPERATION_RANGES,
+    PgBackup, PgCluster, PgOperation,
 };
+use crate::names::{MAX_NAME_LENGTH, RESERVED_SUFFIXES};
+use crate::quantity::PLACES;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -74,7 +72,7 @@ fn cluster(schema: &mut Value) -> Result<(), Error> {
         "rule": "!(self in ['postgres', 'app']) && !self.startsWith('pg_') && !self.startsWith('pgkeel_')",
         "message": "this role is reserved. Choose another name.",
     }]);
-    at(schema, "spec.roles")?["maxItems"] = json!(crate::validate::MAX_ROLES);
+    at(schema, "spec.roles")?["maxItems"] = json!(crate::api::MAX_ROLES);
 
     for field in ["encoding", "locale"] {
         at(schema, &format!("spec.bootstrap.initdb.{field}"))?["maxLength"] = json!(64);

@@ -15,5 +15,5 @@ mod released;
 #[cfg(test)]
 #[path = "../../tests/released/index.rs"]
 mod released_index;
+pub mod text;
 pub mod time;
-pub mod validate;

@@ -5,16 +5,18 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, future};
 use kube::Client;
+use pgkeel_client::Error;
+use pgkeel_client::cache::{Cache, Change, Key, Nodes, Priority};
+use pgkeel_client::read::{Reader, Source};
+use pgkeel_client::write::Writer;
+use pgkeel_planner::kind::Kind;
+use pgkeel_planner::settings::Settings;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use crate::api::cache::{Cache, Change, Key, Nodes};
-use crate::api::read::{Reader, Source};
-use crate::api::write::Writer;
-use crate::api::{Error, Kind};
-use crate::queue::{Next, Priority, Queue};
-use crate::settings::Settings;
+use crate::flags::Flags;
+use crate::queue::{Next, Queue};
 use crate::{backup, cluster, operation};
 
 const DEADLINE: Duration = Duration::from_secs(45);
@@ -56,9 +58,10 @@ impl Context {
 }
 
 /// Runs until it is dropped, or a reconciliation panics.
-pub async fn run(client: Client, settings: Settings) {
+pub async fn run(client: Client, flags: Flags) {
+    let settings = Settings { agent_image: flags.agent_image, cluster_domain: flags.cluster_domain };
     let (nodes, watch_nodes) = Nodes::watch(&client);
-    let mut scopes: Vec<_> = settings.namespaces.iter().map(|name| Some(name.as_str())).collect();
+    let mut scopes: Vec<_> = flags.namespaces.iter().map(|name| Some(name.as_str())).collect();
     if scopes.is_empty() {
         scopes.push(None);
     }
@@ -139,7 +142,7 @@ async fn reconcile(duty: Duty, object: Key, context: Arc<Context>) -> (Key, Next
             Duty::Clusters => cluster::reconcile(&context, &namespace, &name).await,
             Duty::Operations => operation::reconcile(&context, &namespace, &name).await,
             Duty::Backups => backup::reconcile(&context, &namespace, &name).await,
-            Duty::Schedules => backup::follow_schedules(&context, &namespace, &name).await,
+            Duty::Schedules => backup::schedule::reconcile(&context, &namespace, &name).await,
         }
     });
     async move {

@@ -8,14 +8,14 @@ use kube::client::ClientBuilder;
 use tokio::net::TcpListener;
 use tower::layer::layer_fn;
 
+use crate::flags::Flags;
 use crate::health::{self, Readiness};
 use crate::leader::Candidate;
 use crate::metrics;
-use crate::settings::Settings;
 
 const HEALTH_PORT: u16 = 8080;
 
-pub async fn run(settings: Settings) -> anyhow::Result<()> {
+pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let mut stop = pin!(pgkeel_platform::signal::shutdown()?);
     let config = pgkeel_platform::client::config().await?;
     let builder = ClientBuilder::try_from(config)?.with_layer(&layer_fn(metrics::Counted));
@@ -26,22 +26,22 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     // The first takes both families. The second is for hosts without IPv6.
     let everywhere: [SocketAddr; 2] =
         [(Ipv6Addr::UNSPECIFIED, HEALTH_PORT).into(), (Ipv4Addr::UNSPECIFIED, HEALTH_PORT).into()];
-    let addresses = settings.health_address.map_or(everywhere.to_vec(), |address| vec![address]);
+    let addresses = flags.health_address.map_or(everywhere.to_vec(), |address| vec![address]);
     let listener = TcpListener::bind(addresses.as_slice()).await.context("cannot listen for probes")?;
     let readiness = Readiness::default();
     tokio::spawn(health::serve(listener, readiness.clone()));
 
-    let mut candidate = Candidate::new(client.clone(), settings.identity.clone());
+    let mut candidate = Candidate::new(client.clone(), flags.identity.clone());
     let acquired = tokio::select! {
         acquired = candidate.acquire(&readiness) => acquired,
         () = &mut stop => return Ok(()),
     };
-    tracing::info!(identity = settings.identity, "leading");
+    tracing::info!(identity = flags.identity, "leading");
     metrics::lead();
 
     // Work is dropped wherever it stands, because every write can be repeated.
     tokio::select! {
-        () = crate::controller::run(client, settings) => bail!("the controllers ended"),
+        () = crate::controller::run(client, flags) => bail!("the controllers ended"),
         () = candidate.hold(acquired) => bail!("lost the Lease, and exits so that another replica can lead"),
         () = &mut stop => {}
     }

@@ -1,118 +1,18 @@
-//! What PgOperations and PgBackups share. Each runs once, and remembers how far it has come in a journal.
-
-pub mod unreadable;
+//! Writes the journal and the status of a PgOperation or a PgBackup.
 
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
-use pgkeel_common::conditions::{self, COMPLETE, FAILED, Update, bounded};
-use pgkeel_common::reason::Reason;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use pgkeel_client::Error;
+use pgkeel_client::write::Writer;
+use pgkeel_planner::task::Journal;
+use pgkeel_planner::task::unreadable::{fault, stalled};
+use serde::Serialize;
 use serde_json::json;
 
-pub use self::unreadable::Unreadable;
-use crate::api::events::Event;
-use crate::api::write::Writer;
-use crate::api::{Error, Kind};
-
-/// Of the journals. Added fields do not raise it.
-pub const VERSION: u32 = 1;
 /// Nothing announces a deadline.
 pub const WHILE_OPEN: Duration = Duration::from_secs(2);
-
-/// It is kept in an annotation whose key holds the UID. So erased or forged status changes nothing, a copy of
-/// the object starts afresh, and applying a dump again does not overwrite it.
-pub trait Journal: Serialize + DeserializeOwned {
-    type Task: Resource;
-    const KIND: Kind;
-
-    fn blank(uid: String) -> Self;
-    fn uid(&self) -> &str;
-    /// `kubectl replace` removes the annotation and keeps status, so status has a copy for that case.
-    fn copy(task: &Self::Task) -> Option<&String>;
-    /// An Event for each thing that has happened so far.
-    fn notices(&self) -> Vec<Event>;
-
-    fn of(task: &Self::Task) -> Self {
-        let blank = Self::blank(task.uid().unwrap_or_default());
-        let mut texts = task.annotations().get(&blank.key()).into_iter().chain(Self::copy(task));
-        texts.find_map(|text| parse(text, blank.uid())).unwrap_or(blank)
-    }
-
-    fn key(&self) -> String {
-        format!("journal.pgkeel.dev/{}", self.uid())
-    }
-
-    /// A blank one is written too, so that the copy in status does not count while the task waits.
-    fn text(&self) -> Option<String> {
-        serde_json::to_string(self).ok()
-    }
-
-    /// The text, unless the annotation has it already.
-    fn unwritten(&self, task: &Self::Task) -> Option<String> {
-        self.text().filter(|text| task.annotations().get(&self.key()) != Some(text))
-    }
-
-    /// The notices of what has happened since status was last written.
-    fn news(&self, task: &Self::Task) -> Vec<Event> {
-        let told = Self::copy(task).and_then(|text| parse::<Self>(text, self.uid()));
-        let told = told.map(|told| told.notices()).unwrap_or_default();
-        self.notices().into_iter().filter(|event| !told.contains(event)).collect()
-    }
-}
-
-fn parse<J: Journal>(text: &str, uid: &str) -> Option<J> {
-    serde_json::from_str::<J>(text).ok().filter(|journal| journal.uid() == uid)
-}
-
-/// How a task ended, and what came of it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct End<T> {
-    pub at: Time,
-    pub complete: bool,
-    /// A string, so that a reason of another release is kept as it is.
-    pub reason: String,
-    pub message: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub result: Option<T>,
-}
-
-impl<T> End<T> {
-    pub fn complete(now: Timestamp, reason: Reason, message: &str, result: Option<T>) -> Self {
-        Self { complete: true, result, ..Self::failed(now, reason, message) }
-    }
-
-    pub fn failed(now: Timestamp, reason: Reason, message: &str) -> Self {
-        let at = conditions::time(now);
-        Self { at, complete: false, reason: reason.to_string(), message: bounded(message), result: None }
-    }
-
-    pub fn condition(&self, generation: Option<i64>) -> Condition {
-        let update = Update { previous: &[], generation, now: self.at.0 };
-        update.condition(phase(true, Some(self)), true, &self.reason, &self.message)
-    }
-
-    pub fn notice(&self) -> Event {
-        Event { warning: !self.complete, ..Event::normal(&self.reason, self.message.clone(), "") }
-    }
-}
-
-pub fn phase<T>(started: bool, end: Option<&End<T>>) -> &'static str {
-    match end {
-        Some(end) if end.complete => COMPLETE,
-        Some(_) => FAILED,
-        None if started => "Running",
-        None => "Pending",
-    }
-}
-
-/// Orders tasks from the oldest.
-pub fn age(task: &impl Resource) -> (Option<Timestamp>, Option<&str>) {
-    (task.meta().creation_timestamp.as_ref().map(|time| time.0), task.meta().name.as_deref())
-}
 
 /// Writes the journal if it has changed, and else the status. The watch brings the next pass. Nothing is
 /// written if the task has changed since it was read.
@@ -147,31 +47,12 @@ pub fn unless_stale(written: Result<(), Error>) -> Result<(), Error> {
     written.or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })
 }
 
-/// Opens a folder of released journals, each from the annotation of `task` and from the copy in its status.
-#[cfg(test)]
-pub fn released<J: Journal<Task: DeserializeOwned>>(
-    folder: &str,
-    task: &str,
-) -> std::collections::BTreeMap<String, J> {
-    use serde_json::{Value, from_str, from_value};
-
-    use crate::released::FIRST;
-
-    let read = |text: &str| {
-        let (mut task, journal): (Value, Value) =
-            (from_str(&FIRST.text(task)).unwrap(), from_str(text).unwrap());
-        let uid = journal["uid"].as_str().unwrap();
-        task["metadata"] = json!({"uid": uid});
-        task["status"]["journal"] = text.into();
-        let copy = J::of(&from_value(task.clone()).unwrap());
-
-        task["metadata"]["annotations"] = json!({format!("journal.pgkeel.dev/{uid}"): text});
-        task["status"] = Value::Null;
-        let task = from_value(task).unwrap();
-        let journal = J::of(&task);
-        assert_eq!(copy.text(), journal.text());
-        assert_eq!(journal.unwritten(&task), None, "a new operator would rewrite it");
-        journal
-    };
-    FIRST.open_with(folder, read, |journal| journal.text().unwrap())
+/// Says in status that the journal cannot be read, if that is so. Then nothing else may be done for the task.
+pub async fn stalls<J: Journal<Task: Serialize>>(writer: Writer<'_>, task: &J::Task) -> Result<bool, Error> {
+    let Some(message) = fault::<J>(task) else { return Ok(false) };
+    let status = stalled(task, &message, Timestamp::now());
+    if json!(task)["status"] != status {
+        unless_stale(writer.swap_status(J::KIND, task.meta(), &status).await)?;
+    }
+    Ok(true)
 }

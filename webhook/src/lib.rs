@@ -1,19 +1,14 @@
-//! The admission webhook. The rules are in `pgkeel_common::validate`; this crate serves them.
+//! The admission webhook. The rules are in `pgkeel_admission`; this crate serves them.
 
-pub mod case;
-pub mod facts;
 mod metrics;
-pub mod mutate;
-pub mod needs;
-mod object;
-mod promotion;
-pub mod review;
+
 mod routes;
 pub mod serve;
 mod settings;
 mod trust;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 pub use settings::Settings;
@@ -29,7 +24,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let shutdown = pgkeel_platform::signal::shutdown().context("cannot handle signals")?;
     let client = pgkeel_platform::client::connect().await?;
     let served = Arc::new(trust::Served::default());
-    let (reader, follow_classes) = facts::Reader::new(client.clone());
+    let (reader, follow_classes) = pgkeel_client::facts::Reader::new(client.clone());
     let (phase, phases) = watch::channel(Phase::Serving);
 
     let server = |tls| Server { tls, limits: Limits::default(), phase: phases.clone() };

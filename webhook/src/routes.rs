@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
-use axum::{
-    Json, Router,
-    body::Bytes,
-    extract::{DefaultBodyLimit, State},
-    http::StatusCode,
-    routing::{get, post},
-};
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use pgkeel_admission::case::Case;
+use pgkeel_admission::mutate;
+use pgkeel_admission::review::Request;
+use pgkeel_client::facts::Reader;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::{case::Case, facts::Reader, metrics, mutate, review::Request, serve::Phase, trust::Served};
+use crate::metrics;
+use crate::serve::Phase;
+use crate::trust::Served;
 
 type Answer = Result<Json<Value>, (StatusCode, String)>;
 

@@ -4,26 +4,23 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
-use kube::{ResourceExt, api::ListParams};
-use pgkeel_common::{
-    api::{BackupRef, MAX_REPLICAS, Major, PgBackup, PgCluster, Restore},
-    conditions::{self, FAILED},
-    names::CLUSTER_LABEL,
-    parameters::Catalogue,
-    quantity::Quantity,
-    time,
-};
-use pgkeel_operator::BaseBackup;
+use kube::ResourceExt;
+use kube::api::ListParams;
+use pgkeel_common::api::{BackupRef, MAX_REPLICAS, Major, PgBackup, PgCluster, Restore};
+use pgkeel_common::conditions::{self, FAILED};
+use pgkeel_common::names::CLUSTER_LABEL;
+use pgkeel_common::parameters::Catalogue;
+use pgkeel_common::quantity::Quantity;
+use pgkeel_common::time;
+use pgkeel_planner::backup::history::BaseBackup;
 use serde_json::{Value, json};
 
-use crate::{
-    commands::hibernation,
-    connection::{Connection, is_name},
-    global::Global,
-    instance,
-    output::Format,
-    task::Flags,
-};
+use crate::commands::hibernation;
+use crate::connection::{Connection, is_name};
+use crate::global::Global;
+use crate::instance;
+use crate::output::Format;
+use crate::task::Flags;
 
 /// What a copy takes from its source's spec. Services and certificates stay behind, because they carry its name.
 const INHERITED: [&str; 12] = [

@@ -1,8 +1,11 @@
 //! What a user asks of a cluster.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
 
-use k8s_openapi::{api::core::v1::ResourceRequirements, apimachinery::pkg::api::resource};
+use k8s_openapi::api::core::v1::ResourceRequirements;
+use k8s_openapi::apimachinery::pkg::api::resource;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -148,7 +151,7 @@ impl PgClusterSpec {
     }
 
     /// The major version that the spec names, supported or not.
-    pub(crate) fn claimed_major(&self) -> Option<i32> {
+    pub fn claimed_major(&self) -> Option<i32> {
         self.image.stated_major().or(self.postgres_version).or(self.image.likely_major())
     }
 

@@ -155,3 +155,6 @@ pub struct SqlConfigMapRef {
     #[serde(default, skip_serializing_if = "is_default")]
     pub key: Option<String>,
 }
+
+/// Their passwords share one Secret, which may hold 1 MiB.
+pub const MAX_ROLES: usize = 500;

@@ -1,12 +1,11 @@
 //! What each major's `pg_settings` says. `catalogue/generate` writes the files from real servers.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use super::{Unit, Value, value};
-use crate::{
-    api::{Major, ParameterValue, PgClusterSpec},
-    validate::{nearest, quoted},
-};
+use crate::api::{Major, ParameterValue, PgClusterSpec};
+use crate::text::{nearest, quoted};
 
 const FILES: [&str; 5] = [
     include_str!("../../catalogue/14.txt"),

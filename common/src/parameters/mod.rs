@@ -91,12 +91,12 @@ pub fn wal_bytes(text: &str) -> Option<u64> {
 }
 
 /// The valid parameters of one spec.
-pub(crate) struct Settings<'a> {
+pub struct Settings<'a> {
     catalogue: &'static Catalogue,
     given: BTreeMap<String, Setting<'a>>,
 }
 
-pub(crate) struct Setting<'a> {
+pub struct Setting<'a> {
     /// The name as the user spelt it.
     key: &'a str,
     pub value: Value,

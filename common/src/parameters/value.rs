@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Kind, number};
-use crate::validate::{nearest, quoted};
+use crate::text::{nearest, quoted};
 
 type Scale = &'static [(&'static str, i64)];
 

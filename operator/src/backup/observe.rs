@@ -5,23 +5,24 @@ use std::collections::BTreeMap;
 use futures::try_join;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
+use pgkeel_client::Error;
+use pgkeel_client::read::Reader;
+use pgkeel_client::write::Writer;
 use pgkeel_common::agent::backup::Location;
 use pgkeel_common::agent::pod::REPOSITORY_DIR;
 use pgkeel_common::agent::{Config, keys};
 use pgkeel_common::api::{PgBackup, PgClusterSpec, Repository};
 use pgkeel_common::names::Names;
+use pgkeel_planner::backup::journal::{Journal, Stage};
+use pgkeel_planner::backup::scene::{Scene, Trial};
+use pgkeel_planner::backup::verify;
+use pgkeel_planner::kind::Kind;
+use pgkeel_planner::render::stateful_set::ACCEPTED_SPEC;
+use pgkeel_planner::repository::locate;
+use pgkeel_planner::settings::Settings;
+use pgkeel_planner::task::Journal as _;
 
-use super::journal::{Journal, Stage};
-use super::scene::{Scene, Trial};
-use super::verify;
-use crate::api::read::Reader;
-use crate::api::write::Writer;
-use crate::api::{Error, Kind};
-use crate::cluster::render::stateful_set::ACCEPTED_SPEC;
-use crate::cluster::repository::locate;
 use crate::operation;
-use crate::settings::Settings;
-use crate::task::Journal as _;
 
 pub async fn scene(
     reader: Reader<'_>,

@@ -1,17 +1,17 @@
 //! Carries out a plan. It makes keys and passwords, and no choices.
 
 use k8s_openapi::jiff::Timestamp;
+use pgkeel_client::write::{Mode, Writer};
 use pgkeel_common::agent::pod::PRIMARY_GRACE_SECONDS;
+use pgkeel_planner::fleet::REVISION_LABEL;
+use pgkeel_planner::kind::Kind;
+use pgkeel_planner::plan::{Action, Stage, Step};
+use pgkeel_planner::render::{Object, secrets};
+use pgkeel_planner::size::RESIZING;
+use pgkeel_planner::status::Failure;
+use pgkeel_planner::world::World;
 use pgkeel_platform::{pki, random};
 use serde_json::json;
-
-use super::fleet::REVISION_LABEL;
-use super::plan::{Action, Stage, Step};
-use super::render::{Object, secrets};
-use super::size::RESIZING;
-use super::world::World;
-use crate::api::write::{Mode, Writer};
-use crate::api::{self, Kind};
 
 const PASSWORD_LENGTH: usize = 32;
 const TEMPLATE_FIELDS: [&str; 5] = [
@@ -25,19 +25,11 @@ const TEMPLATE_FIELDS: [&str; 5] = [
 #[derive(Debug, thiserror::Error)]
 enum Error {
     #[error(transparent)]
-    Write(#[from] api::Error),
+    Write(#[from] pgkeel_client::Error),
     #[error(transparent)]
     Issue(#[from] pki::Error),
     #[error(transparent)]
     Generate(#[from] random::Error),
-}
-
-/// A write that did not happen, and that observing again would not cure.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Failure {
-    /// The API server said no, as opposed to not answering.
-    pub refused: bool,
-    pub message: String,
 }
 
 #[derive(Default)]
@@ -106,7 +98,12 @@ async fn take(writer: Writer<'_>, world: &World, action: &Action, now: Timestamp
     Ok(())
 }
 
-async fn resize(writer: Writer<'_>, pod: &str, version: &str, stage: &Stage) -> Result<(), api::Error> {
+async fn resize(
+    writer: Writer<'_>,
+    pod: &str,
+    version: &str,
+    stage: &Stage,
+) -> Result<(), pgkeel_client::Error> {
     let mut metadata = match stage {
         Stage::Announce(amounts) => json!({"annotations": {RESIZING: amounts.to_string()}}),
         Stage::Resize(amounts) => {

@@ -1,40 +1,20 @@
 //! Reconciles one PgCluster: observe, decide, act, and say what is true.
 //!
-//! [`plan`], [`render`] and [`status`] are pure functions of a [`world::World`] and the time. [`observe`],
-//! [`ask`] and [`act`] do the I/O, and make no choices.
+//! The planner makes every choice. This module and [`act`] do the I/O.
 
 mod act;
-mod ask;
-mod certificates;
-mod corrections;
-mod data;
-#[cfg(test)]
-pub mod fixture;
-pub mod fleet;
-mod notices;
-mod observe;
-mod plan;
-pub mod pod_status;
-pub mod preview;
-pub mod render;
-pub mod repository;
-pub mod size;
-mod status;
-mod volume;
-mod world;
 
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use pgkeel_client::read::Source;
+use pgkeel_client::{Error, ask, cache, observe, parse};
 use pgkeel_common::api::PgCluster;
 use pgkeel_common::conditions::{self, ARCHIVING, READY, RECONCILING};
-
-pub use observe::fleet as observe_fleet;
 use pgkeel_common::reason::Reason;
-pub use world::secret_text;
+use pgkeel_planner::kind::Kind;
+use pgkeel_planner::{corrections, notices, plan, status};
 
-use crate::api::read::Source;
-use crate::api::{self, Error, Kind};
 use crate::controller::Context;
 
 /// Some writes need the results of others, so one reconciliation plans several times.
@@ -58,11 +38,11 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
             return Ok(None);
         }
         // An edit nearly always needs a write, which the cache could not justify.
-        if reader.source == Source::Cache && api::cache::is_edited(&object) {
+        if reader.source == Source::Cache && cache::is_edited(&object) {
             reader = reader.live();
             continue;
         }
-        let cluster: PgCluster = match api::parse(&object) {
+        let cluster: PgCluster = match parse(&object) {
             Ok(cluster) => cluster,
             Err(error) => {
                 let status = status::unreadable(&object.metadata, &error);

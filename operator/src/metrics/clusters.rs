@@ -2,19 +2,18 @@
 
 use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
+use pgkeel_client::cache::{Cache, Key};
 use pgkeel_common::conditions::{
     AGENT_CURRENT, ARCHIVING, AVAILABLE, DURABLE, PROVISIONED, READY, RECONCILING, STALLED,
     STORAGE_SUFFICIENT,
 };
 use pgkeel_common::names::Names;
 use pgkeel_common::time::Schedule;
+use pgkeel_planner::kind::Kind;
+use pgkeel_planner::world::secret_text;
 use pgkeel_platform::metrics::{Metric, Page, timestamp};
 use pgkeel_platform::pki::Certificate;
 use serde_json::Value;
-
-use crate::api::Kind;
-use crate::api::cache::{Cache, Key};
-use crate::cluster::secret_text;
 
 const PHASE: Metric = Metric("pgkeel_cluster_phase", "The cluster's phase.");
 const CONDITION: Metric = Metric("pgkeel_cluster_condition", "Whether a condition is true.");

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Instant;
 
+use pgkeel_client::Error;
+use pgkeel_planner::kind::Kind;
 use pgkeel_platform::metrics::{Metric, Page, durations};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -14,7 +16,6 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 pub use requests::Counted;
 
-use crate::api::{Error, Kind};
 use crate::controller::Context;
 
 const LEADER: Metric = Metric("pgkeel_operator_leader", "Whether this replica leads.");

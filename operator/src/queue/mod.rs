@@ -11,6 +11,8 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use pgkeel_client::cache::Priority;
+
 const URGENT_PLACES: usize = 8;
 const OTHER_PLACES: usize = 4;
 /// A run that takes longer is probably waiting for something, and gives its place to the next.
@@ -25,17 +27,6 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// The pause doubles after so many polls without a change.
 const POLLS_PER_DOUBLING: u32 = 10;
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 3600);
-
-/// The most urgent comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Priority {
-    /// An edit of a spec, or a change of role.
-    Urgent,
-    /// Any other change to what exists.
-    Normal,
-    /// New clusters, first lists, polls and retries.
-    Background,
-}
 
 /// When to run again, unless a change comes first.
 #[derive(Clone, Copy, Debug)]

@@ -62,7 +62,7 @@ fn a_quantity_is_stored_canonically_and_respelling_it_is_no_change() {
 #[test]
 fn every_recorded_quantity_is_stored_as_in_a_pod_or_refused() {
     Test::new("quantities").run(async |t| {
-        let lines = include_str!("../../../common/tests/admission/quantities.jsonl").lines();
+        let lines = include_str!("../../../admission/tests/admission/quantities.jsonl").lines();
         let cases: Vec<Value> = lines.map(serde_json::from_str).collect::<Result<_, _>>()?;
         let (valid, invalid): (Vec<_>, Vec<_>) = cases.iter().partition(|case| !case["out"].is_null());
         // No rule has an opinion on the amount of a resource that it does not know.

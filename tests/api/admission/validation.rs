@@ -30,7 +30,7 @@ fn every_fault_is_reported_at_once_whether_or_not_the_schema_sees_one() {
 fn a_spec_that_uses_every_field_is_accepted() {
     Test::new("ordinary").run(async |t| {
         let ordinary: Value =
-            serde_saphyr::from_str(include_str!("../../../common/tests/admission/ordinary.yaml"))?;
+            serde_saphyr::from_str(include_str!("../../../admission/tests/admission/ordinary.yaml"))?;
         let manifest = t.cluster("shop").spec(ordinary["spec"].clone()).manifest()?;
         let flags = ["create", "--filename", "-", "--dry-run=server", "--validate=strict"];
         t.try_kubectl(&flags, &manifest.to_string()).await?.ok().map(drop)

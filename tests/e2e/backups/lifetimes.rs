@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use pgkeel_common::validate::MAX_NAME_LENGTH;
-use pgkeel_tests::{backup::Backup, outage::Outage};
+use pgkeel_common::names::MAX_NAME_LENGTH;
+use pgkeel_tests::backup::Backup;
+use pgkeel_tests::outage::Outage;
 
 use super::*;
 

@@ -1,6 +1,6 @@
 //! A switchover and a restart, under the longest names.
 
-use pgkeel_common::validate::MAX_NAME_LENGTH;
+use pgkeel_common::names::MAX_NAME_LENGTH;
 use pgkeel_tests::admission::refused;
 
 use super::*;

@@ -1,6 +1,8 @@
 //! The webhook serves PgBackup.
 
-use pgkeel_webhook::{case::Case, facts::Facts, review::Request};
+use pgkeel_admission::case::Case;
+use pgkeel_admission::facts::Facts;
+use pgkeel_admission::review::Request;
 use serde_json::{Value, json};
 
 use crate::review;

@@ -3,18 +3,17 @@
 //!
 //! `make test` runs a fixed few. `make fuzz` sets `PGKEEL_FUZZ_SECONDS`; `PGKEEL_FUZZ_SEED` repeats a run.
 
-use std::{
-    env,
-    panic::catch_unwind,
-    time::{Duration, Instant, SystemTime},
-};
+use std::env;
+use std::panic::catch_unwind;
+use std::time::{Duration, Instant, SystemTime};
 
-use pgkeel_common::{
-    api::{Major, PgCluster},
-    parameters::{self, Catalogue},
-    validate,
-};
-use pgkeel_webhook::{case::Case, facts::Facts, mutate::mutate, review::Request};
+use pgkeel_admission::case::Case;
+use pgkeel_admission::facts::Facts;
+use pgkeel_admission::mutate::mutate;
+use pgkeel_admission::review::Request;
+use pgkeel_admission::validate;
+use pgkeel_common::api::{Major, PgCluster};
+use pgkeel_common::parameters::{self, Catalogue};
 use serde_json::{Value, json};
 
 use crate::{ordinary, review};

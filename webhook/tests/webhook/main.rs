@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 /// A cluster that uses every field.
 fn ordinary() -> Value {
     let mut cluster: Value =
-        serde_saphyr::from_str(include_str!("../../../common/tests/admission/ordinary.yaml")).unwrap();
+        serde_saphyr::from_str(include_str!("../../../admission/tests/admission/ordinary.yaml")).unwrap();
     cluster["metadata"] = json!({"name": "shop"});
     cluster
 }

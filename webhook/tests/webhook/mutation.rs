@@ -1,9 +1,8 @@
+use pgkeel_admission::mutate::{Mutation, mutate};
+use pgkeel_admission::review::Request;
 use pgkeel_common::quantity;
-use pgkeel_webhook::{
-    mutate::{Mutation, mutate},
-    review::Request,
-};
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use crate::{ordinary, review};

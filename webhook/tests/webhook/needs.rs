@@ -1,7 +1,9 @@
 //! The webhook leaves unread only what cannot change its verdict.
 
+use pgkeel_admission::case::Case;
+use pgkeel_admission::facts::Facts;
+use pgkeel_admission::needs::Needs;
 use pgkeel_common::api::{PgCluster, PgClusterSpec};
-use pgkeel_webhook::{case::Case, facts::Facts, needs::Needs};
 use serde_json::{Value, json};
 
 /// Facts that are at odds with the specs below in every way that a rule looks for.

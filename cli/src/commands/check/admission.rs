@@ -1,14 +1,15 @@
 //! One object's way through the API server, with the webhook's own code in the webhook's place. No I/O.
 
 use anyhow::Result;
-use pgkeel_webhook::{case::Case, facts::Facts, mutate::mutate, review::Request};
+use pgkeel_admission::case::Case;
+use pgkeel_admission::facts::Facts;
+use pgkeel_admission::mutate::mutate;
+use pgkeel_admission::review::Request;
 use serde_json::{Value, json};
 
-use super::{
-    metadata,
-    report::Finding,
-    schema::{Schemas, UNKNOWN_FIELD},
-};
+use super::metadata;
+use super::report::Finding;
+use super::schema::{Schemas, UNKNOWN_FIELD};
 
 /// An object that has been through mutation, and waits for the facts.
 pub struct Review {

@@ -3,26 +3,22 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use pgkeel_common::{
-    api::PgCluster,
-    names::Names,
-    validate::{self, Rule},
-};
+use pgkeel_admission::facts::Facts;
+use pgkeel_admission::validate::{self, Rule};
+use pgkeel_client::facts;
+use pgkeel_common::api::PgCluster;
+use pgkeel_common::names::Names;
 use pgkeel_protocol::Ordinal;
-use pgkeel_webhook::facts::{self, Facts};
 use serde_json::{Value, json};
 
-use super::{
-    admission::{Judgement, Review},
-    metadata,
-    report::{Subject, Verdict},
-    schema::Schemas,
-};
-use crate::{
-    connection::Connection,
-    global::Global,
-    manifest::{self, Document, apply::Target},
-};
+use super::admission::{Judgement, Review};
+use super::metadata;
+use super::report::{Subject, Verdict};
+use super::schema::Schemas;
+use crate::connection::Connection;
+use crate::global::Global;
+use crate::manifest::apply::Target;
+use crate::manifest::{self, Document};
 
 pub enum Baseline {
     /// With none, every object is new.

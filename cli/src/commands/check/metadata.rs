@@ -1,6 +1,6 @@
 //! What the API server asks of every object, whatever its schema.
 
-use pgkeel_common::validate::syntax;
+use pgkeel_admission::validate::syntax;
 use serde_json::{Value, json};
 
 use super::report::Finding;

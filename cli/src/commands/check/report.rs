@@ -4,15 +4,13 @@ use std::fmt;
 
 use anyhow::Result;
 use console::style;
-use pgkeel_common::validate;
+use pgkeel_admission::validate;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{
-    manifest::{Document, Fault},
-    output,
-    terminal::{self, printable},
-};
+use crate::manifest::{Document, Fault};
+use crate::output;
+use crate::terminal::{self, printable};
 
 #[derive(Debug, Serialize)]
 pub struct Finding {

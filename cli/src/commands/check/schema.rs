@@ -4,10 +4,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use pgkeel_common::{crd, validate::syntax::nearest};
+use pgkeel_common::crd;
+use pgkeel_common::text::nearest;
 use serde_json::{Map, Value, json};
 
-use super::{metadata, report::Finding};
+use super::metadata;
+use super::report::Finding;
 
 pub const UNKNOWN_FIELD: &str = "UnknownField";
 

@@ -7,26 +7,21 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use console::style;
-use pgkeel_operator::preview::{self, Effect, Impact, Preview};
+use pgkeel_client::preview;
+use pgkeel_planner::preview::{Effect, Impact, Preview};
 use serde::Serialize;
 use serde_json::json;
 
 use self::changes::Change;
-use crate::{
-    commands::check::{
-        report::{Finding, Subject},
-        type_fault,
-    },
-    connection::Connection,
-    failure,
-    global::Global,
-    manifest::{
-        Document, Inputs, Source,
-        apply::{Mode, Target},
-    },
-    output::{self, Format},
-    terminal::{self, printable},
-};
+use crate::commands::check::report::{Finding, Subject};
+use crate::commands::check::type_fault;
+use crate::connection::Connection;
+use crate::failure;
+use crate::global::Global;
+use crate::manifest::apply::{Mode, Target};
+use crate::manifest::{Document, Inputs, Source};
+use crate::output::{self, Format};
+use crate::terminal::{self, printable};
 
 /// As in `kubectl diff`.
 const SAME: u8 = 0;

@@ -3,10 +3,8 @@
 use std::fmt;
 
 use anyhow::{Result, anyhow};
-use pgkeel_common::{
-    api::PgCluster,
-    validate::{self, Context, Finding},
-};
+use pgkeel_admission::validate::{self, Context, Finding};
+use pgkeel_common::api::PgCluster;
 use serde_json::{Value, json};
 
 /// Something that the user must know or do. It is one line, so that it can be a comment.

@@ -1,4 +1,5 @@
-use pgkeel_common::{api::PgCluster, validate};
+use pgkeel_admission::validate;
+use pgkeel_common::api::PgCluster;
 
 use super::*;
 

@@ -1,0 +1,65 @@
+//! The rules for `spec.backup`, and for a PgBackup.
+
+use pgkeel_common::api::{ARCHIVE_TIMEOUT_SECONDS, PgBackupSpec, PgClusterSpec};
+use pgkeel_common::text::quoted;
+use pgkeel_common::time::{Schedule, Window};
+
+use super::{Rule, Subject, Verdict, shape};
+
+pub(super) fn settings(Subject { spec, settings, .. }: &Subject, verdict: &mut Verdict) {
+    let Some(backup) = &spec.backup else { return };
+    for (field, line) in [("schedule", &backup.schedule), ("dumpSchedule", &backup.dump_schedule)] {
+        if let Some(line) = line
+            && let Err(error) = line.parse::<Schedule>()
+        {
+            verdict.add(
+                Rule::ScheduleInvalid,
+                format!("spec.backup.{field}"),
+                format!("{} {error}", quoted(line)),
+            );
+        }
+    }
+    if let Some(retention) = &backup.retention
+        && let Err(error) = retention.window.parse::<Window>()
+    {
+        let message = format!("{} {error}", quoted(&retention.window));
+        verdict.add(Rule::WindowInvalid, "spec.backup.retention.window", message);
+    }
+    if let Some(seconds) = backup.archive_timeout_seconds.filter(|it| !ARCHIVE_TIMEOUT_SECONDS.contains(it)) {
+        let (shortest, longest) = ARCHIVE_TIMEOUT_SECONDS.into_inner();
+        let message = format!("{seconds} is out of range. Use {shortest} to {longest}.");
+        verdict.add(Rule::ArchiveTimeout, "spec.backup.archiveTimeoutSeconds", message);
+    }
+    if let Some(setting) = settings.get("archive_timeout") {
+        let message = format!(
+            "{} competes with spec.backup. Remove it, and use spec.backup.archiveTimeoutSeconds.",
+            setting.value
+        );
+        verdict.add(Rule::ParameterConflict, setting.field(), message);
+    }
+}
+
+/// Judges a PgBackup. `previous` is the stored spec, in an update.
+pub fn backup(spec: &PgBackupSpec, previous: Option<&PgBackupSpec>) -> Verdict {
+    let mut verdict = Verdict::default();
+    if previous.is_some_and(|previous| previous != spec) {
+        let message = "cannot change, because the backup may have begun. Create another PgBackup.";
+        verdict.add(Rule::BackupChanged, "spec", message);
+    } else if let Some(fault) = shape::name_fault(&spec.cluster).filter(|_| previous.is_none()) {
+        verdict.add(Rule::BackupCluster, "spec.cluster", fault);
+    }
+    verdict
+}
+
+/// What to tell the author of a valid PgBackup, given the cluster that it names, if that exists.
+pub fn backup_warnings(spec: &PgBackupSpec, cluster: Option<&PgClusterSpec>) -> Verdict {
+    let mut verdict = Verdict::default();
+    let (rule, lack) = match cluster {
+        None => (Rule::ClusterMissing, "does not exist"),
+        Some(cluster) if cluster.backup.is_none() => (Rule::BackupUnconfigured, "has no spec.backup"),
+        Some(_) => return verdict,
+    };
+    let message = format!("PgCluster {} {lack}. The backup cannot run without it.", spec.cluster);
+    verdict.add(rule, "spec.cluster", message);
+    verdict
+}

@@ -1,0 +1,81 @@
+//! The facts outside a spec that it is judged against.
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{Container, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::StorageClass;
+use pgkeel_common::api::{Image, PgClusterSpec};
+
+use super::Data;
+
+/// On the StatefulSet: the last spec that passed validation. It stays in force while a newer one is refused.
+pub const ACCEPTED_SPEC: &str = "pgkeel.dev/accepted-spec";
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Context<'a> {
+    /// The stored spec, in an update. The operator has none.
+    pub previous: Option<&'a PgClusterSpec>,
+    /// The StatefulSet with the cluster's name. It tells what really runs, whatever the stored spec says.
+    pub stateful_set: Option<&'a StatefulSet>,
+    /// Claims in the namespace. Those that the cluster does not use are ignored.
+    pub claims: &'a [PersistentVolumeClaim],
+    /// Whether a claim that is not among them is known not to exist.
+    pub has_every_claim: bool,
+    /// What the operator has found on the volumes.
+    pub data: Data,
+    /// Every storage class, or `None` if they were not read.
+    pub storage_classes: Option<&'a [StorageClass]>,
+    /// Those of [`super::secret_references`] that are known not to exist.
+    pub missing_secrets: &'a [String],
+}
+
+impl Context<'_> {
+    fn postgres_container(&self) -> Option<&Container> {
+        let pod = self.stateful_set?.spec.as_ref()?.template.spec.as_ref()?;
+        pod.containers.iter().find(|container| container.name == "postgres")
+    }
+
+    /// The image that the data was written by, and its major. `None` if there is no data.
+    ///
+    /// The StatefulSet outranks the stored spec, so that an unsafe change that got past the webhook can be
+    /// taken back.
+    pub(super) fn running(&self) -> Option<(Image, Option<i32>)> {
+        if self.data == Data::Absent {
+            return None;
+        }
+        let Some(container) = self.postgres_container() else {
+            // A spec that names no supported major has never run.
+            let previous = self.previous.filter(|spec| spec.major().is_some())?;
+            return Some((previous.image.clone(), previous.claimed_major()));
+        };
+        let image = Image(container.image.clone()?);
+        let pgdata = container.env.iter().flatten().find(|variable| variable.name == "PGDATA");
+        let major = pgdata.and_then(|variable| variable.value.as_ref()?.rsplit('/').next()?.parse().ok());
+        let major = major.or(image.stated_major());
+        Some((image, major.filter(|_| self.data != Data::OtherMajor)))
+    }
+
+    /// The spec that the operator last acted on. Going back to it is always safe.
+    pub(super) fn accepted(&self) -> Option<PgClusterSpec> {
+        serde_json::from_str(self.stateful_set?.metadata.annotations.as_ref()?.get(ACCEPTED_SPEC)?).ok()
+    }
+
+    pub(super) fn storage_class(&self, name: &str) -> Option<&StorageClass> {
+        self.storage_classes?.iter().find(|class| class.metadata.name.as_deref() == Some(name))
+    }
+
+    /// The class that a claim gets if it names none: the newest of those marked as the default.
+    pub(super) fn default_storage_class(&self) -> Option<&str> {
+        let marked = |class: &&StorageClass| {
+            let annotations = class.metadata.annotations.as_ref();
+            annotations
+                .and_then(|all| all.get("storageclass.kubernetes.io/is-default-class"))
+                .is_some_and(|v| v == "true")
+        };
+        let newest = self
+            .storage_classes?
+            .iter()
+            .filter(marked)
+            .max_by_key(|class| &class.metadata.creation_timestamp);
+        newest?.metadata.name.as_deref()
+    }
+}

@@ -1,0 +1,38 @@
+//! `deletionProtection` guards a cluster and its claims.
+
+use pgkeel_common::api::PgCluster;
+
+use super::{Rule, Verdict, syntax};
+
+const FIELD: &str = "spec.deletionProtection";
+
+/// The cluster that a claim named like `data-shop-0` belongs to.
+pub fn cluster_of_claim(claim: &str) -> Option<&str> {
+    let instance = claim.strip_prefix("data-")?;
+    let (cluster, _) = instance.rsplit_once('-')?;
+    syntax::ordinal(cluster, instance).map(|_| cluster)
+}
+
+/// Takes only the flag, so that a cluster whose spec does not parse is guarded too.
+pub fn cluster_deletion(name: &str, protected: bool) -> Verdict {
+    let mut verdict = Verdict::default();
+    if protected {
+        let message = format!("is true, so cluster {name} cannot be deleted. Set it to false first.");
+        verdict.add(Rule::ClusterProtected, FIELD, message);
+    }
+    verdict
+}
+
+pub fn claim_deletion(claim: &str, cluster: &PgCluster) -> Verdict {
+    let mut verdict = Verdict::default();
+    if let Some(name) = cluster.metadata.name.as_deref()
+        && cluster_of_claim(claim) == Some(name)
+        && cluster.spec.deletion_protection
+    {
+        let message = format!(
+            "is true on cluster {name}, so its claim {claim} cannot be deleted. Set it to false first."
+        );
+        verdict.add(Rule::ClaimProtected, FIELD, message);
+    }
+    verdict
+}

@@ -1,0 +1,117 @@
+//! The rules of admission. The webhook refuses what they refuse, and the operator does not act on it.
+//!
+//! Everything here is a pure function: callers read the [`Context`] and pass it in.
+
+mod backup;
+mod bootstrap;
+mod context;
+mod data;
+mod databases;
+mod deletion;
+mod hba;
+mod image;
+mod length;
+mod network;
+mod operation;
+mod parameters;
+mod pod;
+mod read;
+mod references;
+mod repository;
+mod resources;
+mod restore;
+mod roles;
+mod rule;
+mod shape;
+mod standby;
+mod storage;
+pub mod syntax;
+mod upgrade;
+mod verdict;
+mod wal;
+
+pub use backup::{backup, backup_warnings};
+pub use context::{ACCEPTED_SPEC, Context};
+pub use data::{Data, has_volume};
+pub use deletion::{claim_deletion, cluster_deletion, cluster_of_claim};
+pub use operation::{operation, operation_warnings};
+use pgkeel_common::api::{PgCluster, PgClusterSpec};
+use pgkeel_common::parameters::Settings;
+pub use read::{read_cluster, unreadable};
+pub use references::secret_references;
+pub use rule::{Effect, Rule};
+pub use verdict::{Finding, Verdict};
+
+/// What each check looks at.
+struct Subject<'a> {
+    name: &'a str,
+    spec: &'a PgClusterSpec,
+    settings: Settings<'a>,
+    context: &'a Context<'a>,
+}
+
+/// Where two checks fault one field, the earlier one speaks.
+const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
+    shape::name,
+    shape::replicas,
+    shape::failover,
+    image::version,
+    image::fits_the_data,
+    upgrade::consent,
+    resources::quantities,
+    resources::amounts,
+    resources::memory,
+    storage::size,
+    storage::class,
+    storage::resize,
+    storage::auto_grow,
+    parameters::each,
+    parameters::headroom,
+    parameters::conflicts,
+    parameters::restarts,
+    wal::fits,
+    resources::shared_buffers,
+    hba::lines,
+    hba::admit_app,
+    roles::each,
+    databases::each,
+    network::services,
+    network::tls,
+    bootstrap::initdb,
+    bootstrap::unchanged,
+    restore::request,
+    restore::changed,
+    standby::source,
+    standby::conflicts,
+    standby::added,
+    backup::settings,
+    repository::each,
+    references::secrets,
+    references::keys,
+    pod::metadata,
+    pod::env,
+    pod::volumes,
+    pod::mounts,
+    pod::sidecars,
+    pod::scheduling,
+    pod::security,
+    length::whole,
+];
+
+/// Judges a cluster. Given `context.previous`, it refuses only what the update changes.
+pub fn cluster(cluster: &PgCluster, context: &Context) -> Verdict {
+    let name = cluster.metadata.name.as_deref().unwrap_or_default();
+    let context = &Context { data: context.data_of(name), ..*context };
+    let judge = |spec: &PgClusterSpec| {
+        let spec = &*spec.normalized();
+        let subject = Subject { name, spec, settings: Settings::of(spec), context };
+        let mut verdict = Verdict::default();
+        CHECKS.iter().for_each(|check| check(&subject, &mut verdict));
+        verdict
+    };
+    let mut verdict = judge(&cluster.spec);
+    if let Some(previous) = context.previous.filter(|_| !verdict.is_accepted()) {
+        verdict.forgive(&judge(previous));
+    }
+    verdict.one_for_each_field()
+}

@@ -1,0 +1,131 @@
+//! Secrets that a spec names. A missing one is only a warning, because GitOps applies things in any order.
+
+use k8s_openapi::api::core::v1::EnvVar;
+use pgkeel_common::api::{PgClusterSpec, S3Repository};
+use pgkeel_common::text::quoted;
+
+use super::{Rule, Subject, Verdict, repository, syntax};
+
+/// Each field that names a Secret which must exist, with that name.
+fn fields(spec: &PgClusterSpec) -> Vec<(String, &str)> {
+    fn in_env<'a>(list: &str, env: &'a [EnvVar], found: &mut Vec<(String, &'a str)>) {
+        found.extend(env.iter().enumerate().filter_map(|(index, variable)| {
+            let secret =
+                variable.value_from.as_ref()?.secret_key_ref.as_ref().filter(|s| s.optional != Some(true))?;
+            Some((format!("{list}[{index}].valueFrom.secretKeyRef.name"), secret.name.as_str()))
+        }));
+    }
+    let mut found = Vec::new();
+    found.extend(spec.roles.iter().enumerate().filter_map(|(index, role)| {
+        Some((
+            format!("spec.roles[{index}].passwordSecretRef.name"),
+            role.password_secret_ref.as_ref()?.name.as_str(),
+        ))
+    }));
+    let (server, authority) = (&spec.tls.server_secret_ref, &spec.tls.ca_secret_ref);
+    found.extend(server.iter().map(|it| ("spec.tls.serverSecretRef.name".to_owned(), it.name.as_str())));
+    found.extend(authority.iter().map(|it| ("spec.tls.caSecretRef.name".to_owned(), it.name.as_str())));
+    for (field, s3) in buckets(spec) {
+        let (credentials, authority) = (s3.credentials_secret_ref.iter(), s3.ca_secret_ref.iter());
+        found.extend(credentials.map(|it| (format!("{field}.credentialsSecretRef.name"), it.name.as_str())));
+        found.extend(authority.map(|it| (format!("{field}.caSecretRef.name"), it.name.as_str())));
+    }
+    if let Some(standby) = &spec.standby {
+        found.push((
+            "spec.standby.credentialsSecretRef.name".to_owned(),
+            &standby.credentials_secret_ref.name,
+        ));
+        let authority = standby.ca_secret_ref.iter();
+        found.extend(authority.map(|it| ("spec.standby.caSecretRef.name".to_owned(), it.name.as_str())));
+    }
+    for (index, secret) in spec.pod.image_pull_secrets.iter().enumerate() {
+        found.push((format!("spec.pod.imagePullSecrets[{index}].name"), &secret.name));
+    }
+    found.extend(spec.pod.volumes.iter().enumerate().filter_map(|(index, volume)| {
+        let secret = volume.secret.as_ref().filter(|secret| secret.optional != Some(true))?;
+        Some((
+            format!("spec.pod.volumes[{index}].secret.secretName"),
+            secret.secret_name.as_deref().unwrap_or_default(),
+        ))
+    }));
+    in_env("spec.pod.env", &spec.pod.env, &mut found);
+    for (index, sidecar) in spec.pod.sidecars.iter().enumerate() {
+        let field = format!("spec.pod.sidecars[{index}]");
+        in_env(&format!("{field}.env"), sidecar.env.as_deref().unwrap_or_default(), &mut found);
+        found.extend(sidecar.env_from.iter().flatten().enumerate().filter_map(|(index, source)| {
+            let secret = source.secret_ref.as_ref().filter(|secret| secret.optional != Some(true))?;
+            Some((format!("{field}.envFrom[{index}].secretRef.name"), secret.name.as_str()))
+        }));
+    }
+    found
+}
+
+fn buckets(spec: &PgClusterSpec) -> impl Iterator<Item = (String, &S3Repository)> {
+    repository::fields(spec).filter_map(|(field, it)| Some((format!("{field}.s3"), it.s3.as_ref()?)))
+}
+
+/// The Secrets worth looking for: those that the spec needs, and that pgkeel does not make itself.
+pub fn secret_references(cluster: &str, spec: &PgClusterSpec) -> Vec<String> {
+    let is_ours = |name: &str| matches!(name.strip_prefix(cluster), Some("-app" | "-superuser"));
+    let names = fields(spec).into_iter().map(|(_, name)| name);
+    let mut names: Vec<_> =
+        names.filter(|name| syntax::is_dns_subdomain(name) && !is_ours(name)).map(str::to_owned).collect();
+    names.sort();
+    names.dedup();
+    names
+}
+
+pub(super) fn secrets(Subject { spec, context, .. }: &Subject, verdict: &mut Verdict) {
+    for (field, name) in fields(spec) {
+        if verdict.object_name(&field, name) && context.missing_secrets.iter().any(|missing| missing == name)
+        {
+            verdict.add(
+                Rule::SecretMissing,
+                field,
+                format!("Secret {name} does not exist. What needs it waits until it does."),
+            );
+        }
+    }
+}
+
+pub(super) fn keys(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
+    let mut check = |field: String, key: &str| {
+        let is_key = (1..=253).contains(&key.len())
+            && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        if !is_key {
+            let message = format!(
+                "{} cannot be a key. Use letters, digits, hyphens, underscores and dots.",
+                quoted(key)
+            );
+            verdict.add(Rule::ReferenceInvalid, field, message);
+        }
+    };
+    for (index, role) in spec.roles.iter().enumerate() {
+        if let Some(secret) = &role.password_secret_ref {
+            check(format!("spec.roles[{index}].passwordSecretRef.key"), secret.key());
+        }
+    }
+    if let Some(standby) = &spec.standby {
+        let login = &standby.credentials_secret_ref;
+        check("spec.standby.credentialsSecretRef.usernameKey".to_owned(), login.username_key());
+        check("spec.standby.credentialsSecretRef.passwordKey".to_owned(), login.password_key());
+        if let Some(secret) = &standby.ca_secret_ref {
+            check("spec.standby.caSecretRef.key".to_owned(), secret.key());
+        }
+    }
+    if let Some(secret) = &spec.tls.ca_secret_ref {
+        check("spec.tls.caSecretRef.key".to_owned(), secret.key());
+    }
+    for (field, s3) in buckets(spec) {
+        if let Some(secret) = &s3.credentials_secret_ref {
+            check(format!("{field}.credentialsSecretRef.accessKeyIdKey"), secret.access_key_id_key());
+            check(format!("{field}.credentialsSecretRef.secretAccessKeyKey"), secret.secret_access_key_key());
+        }
+        if let Some(secret) = &s3.ca_secret_ref {
+            check(format!("{field}.caSecretRef.key"), secret.key());
+        }
+    }
+    if let Some(key) = spec.bootstrap.initdb.sql_config_map_ref.as_ref().and_then(|map| map.key.as_ref()) {
+        check("spec.bootstrap.initdb.sqlConfigMapRef.key".to_owned(), key);
+    }
+}

@@ -1,0 +1,144 @@
+//! Where backups are kept, or restored from.
+
+use pgkeel_common::api::{PgClusterSpec, Repository, S3Repository};
+use pgkeel_common::text::quoted;
+
+use super::{Rule, Subject, Verdict, cluster_of_claim};
+
+/// Each repository of a spec, with its field.
+pub(super) fn fields(spec: &PgClusterSpec) -> impl Iterator<Item = (&'static str, &Repository)> {
+    let backup = spec.backup.as_ref().map(|backup| ("spec.backup.repository", &backup.repository));
+    let restore = spec.bootstrap.restore.as_ref().and_then(|restore| restore.repository.as_ref());
+    backup.into_iter().chain(restore.map(|repository| ("spec.bootstrap.restore.repository", repository)))
+}
+
+pub(super) fn each(subject: &Subject, verdict: &mut Verdict) {
+    for (field, repository) in fields(subject.spec) {
+        match (&repository.s3, repository.claim()) {
+            (Some(s3), None) => bucket(&format!("{field}.s3"), s3, verdict),
+            (None, Some(name)) => claim(subject, format!("{field}.volume.claimName"), name, verdict),
+            (s3, _) => {
+                let has = if s3.is_some() { "both s3 and volume" } else { "neither s3 nor volume" };
+                verdict.add(Rule::RepositoryKind, field, format!("has {has}. Give exactly one."));
+            }
+        }
+    }
+}
+
+fn bucket(field: &str, s3: &S3Repository, verdict: &mut Verdict) {
+    let mut check = |part: &str, value: Option<&str>, fault: fn(&str) -> Option<&'static str>| {
+        if let Some((value, fault)) = value.and_then(|value| Some((value, fault(value)?))) {
+            verdict.add(
+                Rule::RepositoryInvalid,
+                format!("{field}.{part}"),
+                format!("{} {fault}", shown(value)),
+            );
+        }
+    };
+    check("bucket", Some(&s3.bucket), bucket_fault);
+    check("prefix", s3.prefix.as_deref(), prefix_fault);
+    check("endpoint", s3.endpoint.as_deref(), endpoint_fault);
+    check("region", s3.region.as_deref(), |region| {
+        (!is_plain(region, "-_")).then_some("is not a region. Write it like eu-west-1.")
+    });
+}
+
+/// A refusal can end up in a status, so it leaves out the parts of a URL that may hold a key.
+fn shown(value: &str) -> String {
+    match (value.rsplit_once('@'), value.split_once('?')) {
+        (None, None) => quoted(value),
+        (Some((_, host)), None) => quoted(&format!("...@{host}")),
+        (None, Some((address, _))) => quoted(&format!("{address}?...")),
+        (Some(_), Some(_)) => quoted("..."),
+    }
+}
+
+/// Letters and digits, and after the first of them also `inner`.
+pub(super) fn is_plain(text: &str, inner: &str) -> bool {
+    text.len() <= 255
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || inner.contains(c))
+}
+
+/// Whether this names something within a folder, and in one way only.
+pub(super) fn is_inner_path(path: &str) -> bool {
+    path.len() <= 512
+        && !path.contains(|c: char| c.is_control() || c == '\\')
+        && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}
+
+/// Other servers allow more than Amazon does.
+fn bucket_fault(name: &str) -> Option<&'static str> {
+    if name.contains('/') {
+        return Some("is a URL or a path. Give only the bucket's name, and the rest as prefix and endpoint.");
+    }
+    (!is_plain(name, "-._")).then_some("cannot be a bucket's name. Use letters, digits, hyphens and dots.")
+}
+
+fn prefix_fault(prefix: &str) -> Option<&'static str> {
+    let inner = prefix.strip_prefix('/').unwrap_or(prefix);
+    (!inner.is_empty() && !is_inner_path(inner.strip_suffix('/').unwrap_or(inner))).then_some(
+        "is not a plain folder in the bucket. Write it like backups/prod, with no \"..\" or \"//\".",
+    )
+}
+
+fn endpoint_fault(url: &str) -> Option<&'static str> {
+    if url.contains(['@', '?']) {
+        return Some(
+            "holds credentials or a query. Give only the server's URL, and use credentialsSecretRef.",
+        );
+    } else if url.starts_with("s3://") {
+        return Some(
+            "names a bucket, not a server. Use bucket and prefix, and leave endpoint out for Amazon.",
+        );
+    }
+    let address = url.strip_prefix("https://").or_else(|| url.strip_prefix("http://"));
+    (!address.is_some_and(is_address))
+        .then_some("is not a server's URL. Write it like https://s3.example.com.")
+}
+
+/// A host, with or without a port and a path.
+fn is_address(address: &str) -> bool {
+    let (server, path) = address.split_once('/').unwrap_or((address, ""));
+    let (host, port) = server.rsplit_once(':').filter(|_| !server.ends_with(']')).unwrap_or((server, "443"));
+    let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+    bracketed.map_or(is_plain(host, "-._"), |ip| ip.parse::<std::net::Ipv6Addr>().is_ok())
+        && is_plain(port, "")
+        && port.parse::<u16>().is_ok_and(|port| port > 0)
+        && path.split_terminator('/').all(|part| is_plain(part, "-._~"))
+}
+
+fn claim(
+    &Subject { name: cluster, spec, context, .. }: &Subject,
+    field: String,
+    name: &str,
+    verdict: &mut Verdict,
+) {
+    if !verdict.object_name(&field, name) {
+        return;
+    }
+    let mut extra = spec.pod.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
+    let found = context.claims.iter().find(|claim| claim.metadata.name.as_deref() == Some(name));
+    let modes = found.and_then(|claim| claim.spec.as_ref()?.access_modes.as_ref());
+    let (rule, message) = if cluster_of_claim(name) == Some(cluster) {
+        (Rule::RepositoryInvalid, format!("{name} holds an instance's data. Use a claim of its own."))
+    } else if extra.any(|claim| claim.claim_name == name) {
+        let message = "is in spec.pod.volumes too, and a pod cannot have a claim twice. Remove it there.";
+        (Rule::RepositoryInvalid, format!("{name} {message}"))
+    } else if found.is_none() && context.has_every_claim {
+        (Rule::ClaimMissing, format!("Claim {name} does not exist. What needs it waits until it does."))
+    } else if let Some(modes) =
+        modes.filter(|modes| spec.replicas > 1 && modes.iter().all(|it| it.contains("Once")))
+    {
+        let message = format!(
+            "Claim {name} is {}, and each of the {} instances mounts it, so those on other nodes cannot start. \
+             Use a ReadWriteMany claim, or S3.",
+            modes.join(" and "),
+            spec.replicas
+        );
+        (Rule::ClaimNotShared, message)
+    } else {
+        return;
+    };
+    verdict.add(rule, field, message);
+}

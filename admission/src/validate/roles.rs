@@ -1,0 +1,57 @@
+//! Roles that a user asks for.
+
+use pgkeel_common::api::{MAX_ROLES, Role};
+use pgkeel_common::text::quoted;
+
+use super::{Rule, Subject, Verdict};
+
+const MAX_MEMBERSHIPS: usize = 100;
+
+/// Why a name is taken.
+fn reservation(name: &str) -> Option<&'static str> {
+    match name {
+        "postgres" | "app" => Some("pgkeel manages that role"),
+        "public" | "none" => Some("it has a meaning in SQL"),
+        _ if name.starts_with("pg_") => Some("names that start with pg_ are PostgreSQL's"),
+        _ if name.starts_with("pgkeel_") => Some("names that start with pgkeel_ are pgkeel's"),
+        _ => None,
+    }
+}
+
+pub(super) fn each(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
+    verdict.at_most(MAX_ROLES, "spec.roles", spec.roles.len());
+    for (index, role) in spec.roles.iter().enumerate() {
+        let field = format!("spec.roles[{index}]");
+        if let Some(reason) = reservation(&role.name) {
+            let message = format!("{} is reserved: {reason}. Choose another name.", quoted(&role.name));
+            verdict.add(Rule::RoleReserved, format!("{field}.name"), message);
+        }
+        verdict.sql_name(Rule::RoleName, format!("{field}.name"), &role.name, "a role");
+        privileges(&field, role, verdict);
+    }
+    verdict.unique("spec.roles", "name", spec.roles.iter().map(|role| &role.name));
+}
+
+fn privileges(field: &str, Role { name, privileges, .. }: &Role, verdict: &mut Verdict) {
+    if privileges.connection_limit() < -1 {
+        let message =
+            format!("{} is out of range. Use 0 or more, or -1 for no limit.", privileges.connection_limit());
+        verdict.add(Rule::RoleInvalid, format!("{field}.connectionLimit"), message);
+    }
+    verdict.at_most(MAX_MEMBERSHIPS, &format!("{field}.memberOf"), privileges.member_of.len());
+    for (index, group) in privileges.member_of.iter().enumerate() {
+        let field = format!("{field}.memberOf[{index}]");
+        verdict.sql_name(Rule::RoleName, field.clone(), group, "a role");
+        let reason = match group.as_str() {
+            _ if group == name => "a role cannot be a member of itself",
+            "public" | "none" | "pg_database_owner" => "PostgreSQL decides who its members are",
+            _ if group.starts_with("pgkeel_") => "that role is pgkeel's",
+            _ => continue,
+        };
+        verdict.add(
+            Rule::RoleInvalid,
+            field,
+            format!("{} cannot be granted: {reason}. Remove it.", quoted(group)),
+        );
+    }
+}

@@ -1,0 +1,137 @@
+//! A cluster that follows another PostgreSQL.
+
+use std::net::IpAddr;
+
+use pgkeel_common::agent::standby::is_plain_role;
+use pgkeel_common::api::Bootstrap;
+use pgkeel_common::text::quoted;
+
+use super::{Rule, Subject, Verdict, cluster_of_claim, syntax};
+
+const FIELD: &str = "spec.standby";
+const SSL_MODES: [&str; 6] = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"];
+
+/// libpq would read a comma as a list, and a slash or an `@` as a local socket.
+fn is_host(host: &str) -> bool {
+    let name = host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase().replace('_', "x");
+    host.parse::<IpAddr>().is_ok() || syntax::is_dns_subdomain(&name)
+}
+
+fn is_slot(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
+}
+
+/// The slots that a source which is a PgCluster keeps for itself.
+fn is_reserved(slot: &str) -> bool {
+    slot.strip_prefix("pgkeel_").is_some_and(|rest| rest == "archive" || rest.parse::<u16>().is_ok())
+}
+
+pub(super) fn source(Subject { name, spec, .. }: &Subject, verdict: &mut Verdict) {
+    let Some(standby) = &spec.standby else { return };
+    verdict.one_of(Rule::StandbyInvalid, format!("{FIELD}.sslMode"), standby.ssl_mode.as_deref(), &SSL_MODES);
+    let mut refuse =
+        |field: &str, message: String| verdict.add(Rule::StandbyInvalid, format!("{FIELD}.{field}"), message);
+    // It is not repeated, since a URI may hold a password.
+    if !is_host(&standby.host) {
+        refuse(
+            "host",
+            "is not one DNS name or IP address. Give it without a scheme, a user or a port.".into(),
+        );
+    } else if standby.host == *name {
+        refuse("host", "is this cluster's own Service. Name the source's, or rename the cluster.".into());
+    }
+    if !(1..=65535).contains(&standby.port()) {
+        refuse("port", format!("{} is not a port. Use 1 to 65535.", standby.port()));
+    }
+    if let Some(user) = standby.username.as_deref().filter(|user| !is_plain_role(user)) {
+        let advice = "Use 1 to 63 bytes, with no control character and no slash at the start";
+        refuse("username", format!("{} cannot be used. {advice}.", quoted(user)));
+    }
+    if standby.ssl_mode().starts_with("verify-") && standby.ca_secret_ref.is_none() {
+        refuse("caSecretRef", "is missing, and sslMode verifies the source. Name its CA's Secret.".into());
+    }
+    if let Some(slot) = standby.slot_name.as_deref().filter(|slot| !is_slot(slot) || is_reserved(slot)) {
+        let advice = "Use 1 to 63 lower-case letters, digits and underscores, and none of pgkeel's own slots";
+        refuse("slotName", format!("{} cannot be used. {advice}.", quoted(slot)));
+    }
+}
+
+pub(super) fn conflicts(Subject { spec, context, .. }: &Subject, verdict: &mut Verdict) {
+    if spec.standby.is_some() && spec.bootstrap != Bootstrap::default() {
+        let message = "cannot be set with spec.standby, which brings the source's data. Keep one.";
+        verdict.add(Rule::StandbyConflict, "spec.bootstrap", message);
+    }
+    let has_followed = context.previous.is_some_and(|old| old.standby.is_some());
+    if (spec.standby.is_some() || has_followed) && spec.upgrade.is_some() {
+        let message =
+            "cannot be set with spec.standby, whose major is the source's. Promote the cluster first.";
+        verdict.add(Rule::StandbyConflict, "spec.upgrade", message);
+    }
+}
+
+pub(super) fn added(Subject { name, spec, context, .. }: &Subject, verdict: &mut Verdict) {
+    let is_added = spec.standby.is_some() && context.previous.is_some_and(|old| old.standby.is_none());
+    let mut claims = context.claims.iter().filter_map(|claim| claim.metadata.name.as_deref());
+    let is_ours = |claim: &str| cluster_of_claim(claim) == Some(*name);
+    if is_added && (context.stateful_set.is_some() || claims.any(is_ours)) {
+        let message = "cannot be added, because the cluster has data of its own. Create another PgCluster.";
+        verdict.add(Rule::StandbyAdded, FIELD, message);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::validate::{self, Context};
+    use pgkeel_common::api::{PgCluster, PgClusterSpec};
+
+    fn spec(fields: &Value) -> PgClusterSpec {
+        let mut standby = json!({"host": "old-db", "credentialsSecretRef": {"name": "old-db"}});
+        standby.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        serde_json::from_value(
+            json!({"image": "postgres:17", "storage": {"size": "1Gi"}, "standby": standby}),
+        )
+        .unwrap()
+    }
+
+    fn faults(spec: PgClusterSpec, context: &Context) -> Vec<(Rule, String)> {
+        let errors = validate::cluster(&PgCluster::new("shop", spec), context).errors;
+        errors.into_iter().map(|error| (error.rule, error.field)).collect()
+    }
+
+    #[test]
+    fn a_source_is_one_host_with_settings_that_postgres_takes() {
+        for host in ["db.Example.com.", "10.0.0.1", "fd00::1", "my_db"] {
+            assert!(faults(spec(&json!({"host": host})), &Context::default()).is_empty(), "{host}");
+        }
+        for (fields, field) in [
+            (json!({"host": "a,b"}), "host"),
+            (json!({"host": "/tmp"}), "host"),
+            (json!({"host": "db:5432"}), "host"),
+            (json!({"host": "shop"}), "host"),
+            (json!({"port": 0}), "port"),
+            (json!({"username": "a\nb"}), "username"),
+            (json!({"sslMode": "always"}), "sslMode"),
+            (json!({"sslMode": "verify-full"}), "caSecretRef"),
+            (json!({"slotName": "a b"}), "slotName"),
+            (json!({"slotName": "pgkeel_1"}), "slotName"),
+        ] {
+            let expected = [(Rule::StandbyInvalid, format!("spec.standby.{field}"))];
+            assert_eq!(faults(spec(&fields), &Context::default()), expected, "{fields}");
+        }
+    }
+
+    #[test]
+    fn a_cluster_that_has_run_may_change_its_source_or_drop_it_but_not_gain_one() {
+        let (follows, set) = (spec(&json!({})), Default::default());
+        let promoted = PgClusterSpec { standby: None, ..follows.clone() };
+        let after =
+            |previous| Context { previous: Some(previous), stateful_set: Some(&set), ..Context::default() };
+        assert!(faults(spec(&json!({"host": "other"})), &after(&follows)).is_empty());
+        assert!(faults(promoted.clone(), &after(&follows)).is_empty());
+        assert_eq!(faults(follows.clone(), &after(&promoted)), [(Rule::StandbyAdded, FIELD.to_owned())]);
+    }
+}

@@ -1,0 +1,89 @@
+//! A later major needs consent, and an earlier one needs data that it can still read.
+
+use kube::ResourceExt;
+use pgkeel_common::api::{Major, REVERTIBLE_TO};
+
+use super::{Rule, Subject, Verdict};
+
+pub(super) fn consent(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
+    if let Some(to) = spec.upgrade.as_ref().and_then(|upgrade| upgrade.to_version)
+        && Major::new(to).is_none()
+    {
+        let message =
+            format!("PostgreSQL {to} is not supported. Use {} to {}.", Major::OLDEST, Major::NEWEST);
+        verdict.add(Rule::MajorUnsupported, "spec.upgrade.toVersion", message);
+    }
+}
+
+/// The rule that forbids this change of major, and the way out.
+pub(super) fn refusal(Subject { spec, context, .. }: &Subject, old: i32, new: i32) -> Option<(Rule, String)> {
+    let revertible = context.stateful_set.and_then(|set| set.annotations().get(REVERTIBLE_TO)?.parse().ok());
+    let consented = spec.upgrade.as_ref().is_some_and(|upgrade| upgrade.to_version == Some(new));
+    let (rule, change, way_out) = if new == old || revertible == Some(new) {
+        return None;
+    } else if new > old && spec.standby.is_some() {
+        (
+            Rule::MajorUpgrade,
+            "change",
+            "A standby cluster has its source's major. Promote it first".to_owned(),
+        )
+    } else if new > old && consented {
+        return None;
+    } else if new > old {
+        (
+            Rule::MajorUpgrade,
+            "change",
+            format!("Set spec.upgrade.toVersion to {new} to upgrade it, or stay on {old}"),
+        )
+    } else {
+        (Rule::MajorDowngrade, "downgrade", format!("Stay on {old}, or dump the data into a new cluster"))
+    };
+    let message = format!(
+        "cannot {change} the major version from {old} to {new}: PostgreSQL {new} cannot read the data of {old}. \
+         {way_out}."
+    );
+    Some((rule, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::apps::v1::StatefulSet;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::validate;
+    use pgkeel_common::api::PgCluster;
+
+    fn errors(running: u32, revertible: &str, major: u32, upgrade: Value) -> Vec<(Rule, String)> {
+        let container = json!({"name": "postgres", "image": format!("postgres:{running}")});
+        let set: StatefulSet = serde_json::from_value(json!({
+            "metadata": {"annotations": {REVERTIBLE_TO: revertible}},
+            "spec": {"selector": {}, "template": {"spec": {"containers": [container]}}},
+        }))
+        .unwrap();
+        let spec =
+            json!({"image": format!("postgres:{major}"), "storage": {"size": "2Gi"}, "upgrade": upgrade});
+        let cluster = PgCluster::new("shop", serde_json::from_value(spec).unwrap());
+        let context = validate::Context { stateful_set: Some(&set), ..validate::Context::default() };
+        validate::cluster(&cluster, &context).errors.into_iter().map(|it| (it.rule, it.field)).collect()
+    }
+
+    #[test]
+    fn a_later_major_needs_consent_to_that_very_major() {
+        let refused = vec![(Rule::MajorUpgrade, "spec.image".to_owned())];
+        assert_eq!(errors(16, "", 18, Value::Null), refused);
+        assert_eq!(errors(16, "", 18, json!({"toVersion": 17})), refused);
+        assert!(errors(16, "", 18, json!({"toVersion": 18})).is_empty());
+        assert!(errors(16, "", 16, json!({"toVersion": 18})).is_empty());
+        let unsupported = vec![(Rule::MajorUnsupported, "spec.upgrade.toVersion".to_owned())];
+        assert_eq!(errors(16, "", 16, json!({"toVersion": 180})), unsupported);
+    }
+
+    #[test]
+    fn the_old_major_is_accepted_only_while_its_data_is_usable() {
+        let refused = vec![(Rule::MajorDowngrade, "spec.image".to_owned())];
+        assert!(errors(18, "17", 17, Value::Null).is_empty());
+        assert_eq!(errors(18, "17", 16, Value::Null), refused);
+        assert_eq!(errors(18, "", 17, json!({"toVersion": 17})), refused);
+    }
+}

@@ -1,0 +1,194 @@
+//! The copies that watches keep. Only objects with the cluster label, and our own kinds, are held.
+
+mod packed;
+mod store;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use kube::api::DynamicObject;
+use kube::runtime::watcher::{Config, Event};
+use kube::{Client, ResourceExt};
+use pgkeel_common::names::CLUSTER_LABEL;
+use pgkeel_planner::kind::Kind;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch::Sender;
+
+use self::store::Store;
+pub use self::store::{cluster_of, is_edited};
+pub use self::watch::Nodes;
+use self::watch::Sighting;
+use super::Error;
+
+const OURS: [Kind; 3] = [Kind::PgBackup, Kind::PgCluster, Kind::PgOperation];
+const LABELLED: [Kind; 10] = [
+    Kind::ConfigMap,
+    Kind::PersistentVolumeClaim,
+    Kind::Pod,
+    Kind::PodDisruptionBudget,
+    Kind::Role,
+    Kind::RoleBinding,
+    Kind::Secret,
+    Kind::Service,
+    Kind::ServiceAccount,
+    Kind::StatefulSet,
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    fn of(object: &impl ResourceExt) -> Self {
+        Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
+    }
+}
+
+/// A watch saw something that concerns a cluster, which need not exist. The cache already shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub cluster: Key,
+    pub priority: Priority,
+}
+
+/// The objects of one namespace, or of all.
+pub struct Cache {
+    shelves: BTreeMap<Kind, Arc<Shelf>>,
+    pub nodes: Nodes,
+}
+
+/// The objects of one kind.
+pub struct Shelf {
+    store: Mutex<Store>,
+    listed: Sender<bool>,
+}
+
+impl Cache {
+    /// The cache fills as the stream is polled.
+    pub fn watch(
+        client: &Client,
+        namespace: Option<&str>,
+        nodes: Nodes,
+    ) -> (Self, BoxStream<'static, Change>) {
+        let clusters = Shelf::new(Kind::PgCluster);
+        let mut shelves = BTreeMap::new();
+        let mut changes = Vec::new();
+        for kind in OURS.into_iter().chain(LABELLED) {
+            let config = if OURS.contains(&kind) {
+                Config::default()
+            } else {
+                Config::default().labels(CLUSTER_LABEL)
+            };
+            let shelf = if kind == Kind::PgCluster { clusters.clone() } else { Shelf::new(kind) };
+            shelves.insert(kind, shelf.clone());
+            let events = watch::events(crate::dynamic_api(kind, client, namespace), config);
+            let seen = events.flat_map(move |event| stream::iter(shelf.apply(&event))).boxed();
+            // PgClusters are listed first, so that no edit waits for the other lists.
+            changes.push(if kind == Kind::PgCluster { seen } else { clusters.clone().precedes(seen) });
+        }
+        let shelf = clusters.clone();
+        let secrets =
+            watch::secrets(client, namespace).flat_map(move |seen| stream::iter(shelf.users(&seen)));
+        changes.push(clusters.precedes(secrets.boxed()));
+        (Self { shelves, nodes }, stream::select_all(changes).boxed())
+    }
+
+    /// Waits for the first list of every kind.
+    pub async fn filled(&self) {
+        for shelf in self.shelves.values() {
+            shelf.filled().await;
+        }
+    }
+
+    /// `None` for a kind that is not watched, or not listed yet: an empty cache would pass for an empty namespace.
+    pub fn shelf(&self, kind: Kind) -> Option<&Shelf> {
+        self.shelves.get(&kind).map(Arc::as_ref).filter(|shelf| *shelf.listed.borrow())
+    }
+
+    /// The objects of a cluster that have been seen so far.
+    pub fn members(&self, kind: Kind, cluster: &Key) -> Vec<Key> {
+        self.shelves.get(&kind).map(|shelf| shelf.store().members(cluster)).unwrap_or_default()
+    }
+
+    /// The name of the cluster that an object belongs to.
+    pub fn cluster_of(&self, kind: Kind, object: &Key) -> Option<String> {
+        self.shelves.get(&kind)?.store().cluster_of(object)
+    }
+}
+
+impl Shelf {
+    fn new(kind: Kind) -> Arc<Self> {
+        Arc::new(Self { store: Mutex::new(Store::new(kind)), listed: Sender::new(false) })
+    }
+
+    pub fn keys(&self) -> Vec<Key> {
+        self.store().keys()
+    }
+
+    pub fn get(&self, key: &Key) -> Result<Option<DynamicObject>, Error> {
+        let packed = self.store().get(key);
+        packed.map(|packed| packed.open(&key.name)).transpose()
+    }
+
+    pub fn of_cluster<T: DeserializeOwned>(&self, cluster: &Key) -> Result<Vec<T>, Error> {
+        let all = self.store().of_cluster(cluster);
+        all.iter().map(|(key, packed)| packed.open(&key.name)).collect()
+    }
+
+    fn store(&self) -> MutexGuard<'_, Store> {
+        self.store.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn apply(&self, event: &Event<DynamicObject>) -> Vec<Change> {
+        let changes = self.store().apply(event);
+        if matches!(event, Event::InitDone) {
+            self.listed.send_replace(true);
+        }
+        changes
+    }
+
+    /// The clusters whose spec names what was seen.
+    fn users(&self, seen: &Sighting) -> Vec<Change> {
+        let (clusters, priority) = match seen {
+            Sighting::Secret(secret) => (self.store().naming(secret), Priority::Normal),
+            Sighting::Gap => (self.store().naming_any_secret(), Priority::Background),
+        };
+        clusters.into_iter().map(|cluster| Change { cluster, priority }).collect()
+    }
+
+    async fn filled(&self) {
+        let mut listed = self.listed.subscribe();
+        let _never_closed = listed.wait_for(|listed| *listed).await.is_ok();
+    }
+
+    /// Starts `changes` once this kind has been listed.
+    fn precedes(self: Arc<Self>, changes: BoxStream<'static, Change>) -> BoxStream<'static, Change> {
+        let later = async move {
+            self.filled().await;
+            changes
+        };
+        stream::once(later).flatten().boxed()
+    }
+}
+
+/// The most urgent comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// An edit of a spec, or a change of role.
+    Urgent,
+    /// Any other change to what exists.
+    Normal,
+    /// New clusters, first lists, polls and retries.
+    Background,
+}

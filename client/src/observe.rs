@@ -1,0 +1,164 @@
+//! Reads what exists. A failed read is an error, never an empty value.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
+use futures::try_join;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::ResourceExt;
+use kube::api::ListParams;
+use pgkeel_common::agent::pod::POD_NAME_LABEL;
+use pgkeel_common::agent::standby;
+use pgkeel_common::api::{PgBackup, PgCluster, PgClusterSpec};
+use pgkeel_common::names::Names;
+use pgkeel_planner::fleet::{Fleet, Instance};
+use pgkeel_planner::kind::Kind;
+use pgkeel_planner::plan::{bootstrap, restore, upgrade};
+use pgkeel_planner::render::secrets::role_secret;
+use pgkeel_planner::world::{World, belongs};
+use pgkeel_protocol::Ordinal;
+use serde_json::Value;
+
+use crate::read::Reader;
+use crate::{Error, parse};
+
+pub async fn world(reader: Reader<'_>, cluster: PgCluster) -> Result<World, Error> {
+    let name = cluster.name_any();
+    let names = Names(&name);
+    let fixed = [
+        (Kind::StatefulSet, name.clone()),
+        (Kind::PodDisruptionBudget, name.clone()),
+        (Kind::Service, name.clone()),
+        (Kind::Service, names.replica_service()),
+        (Kind::Service, names.pods_service()),
+        (Kind::ConfigMap, names.leader_record()),
+        (Kind::Secret, names.authority_secret()),
+        (Kind::Secret, names.app_secret()),
+        (Kind::Secret, names.superuser_secret()),
+        (Kind::Secret, names.agent()),
+        (Kind::ServiceAccount, names.agent()),
+        (Kind::Role, names.agent()),
+        (Kind::RoleBinding, names.agent()),
+    ];
+    let read = async |reader: Reader<'_>, key: (Kind, String)| {
+        Ok::<_, Error>(reader.get(key.0, &key.1).await?.map(|object| (key, object)))
+    };
+    let (objects, fleet, claims, operations, backups) = try_join!(
+        try_join_all(fixed.map(|key| read(reader, key))),
+        fleet(reader, &name),
+        reader.of_cluster(Kind::PersistentVolumeClaim, &name),
+        reader.of_cluster(Kind::PgOperation, &name),
+        reader.of_cluster(Kind::PgBackup, &name),
+    )?;
+    let zones = zones(reader, &fleet);
+    let objects = objects.into_iter().flatten().collect();
+    let mut world = World { cluster, objects, fleet, claims, operations, backups, zones, ..World::default() };
+    world.set = world.ours(Kind::StatefulSet, &name).map(parse).transpose()?;
+    // Without a cache no node is read, and the zones are taken to be what the agents were last told.
+    if reader.cache.is_none() {
+        world.zones = world.config().map(|config| config.zones).unwrap_or_default();
+    }
+
+    // Either spec may turn out to be the one in force.
+    let accepted = world.accepted_spec();
+    world.sources = sources(reader, &world, accepted.as_ref()).await?;
+    let specs = accepted.iter().chain([&world.cluster.spec]);
+    let inputs: BTreeMap<_, _> = specs.flat_map(|spec| inputs(&world, spec)).collect();
+    // Users' objects carry no label of ours, so the cache lacks them.
+    let inputs = inputs.into_iter().map(|(key, ours)| read(if ours { reader } else { reader.live() }, key));
+    world.objects.extend(try_join_all(inputs).await?.into_iter().flatten());
+
+    if accepted != Some(world.wanted_spec()) {
+        let classes = reader.list(Kind::StorageClass, &ListParams::default()).await?;
+        world.storage_classes = Some(classes.iter().map(parse).collect::<Result<_, _>>()?);
+    }
+    let incomplete = (0..world.count()).any(|ordinal| !world.fleet.instances.contains_key(&Ordinal(ordinal)));
+    if let Some(uid) = world.set.as_ref().and_then(ResourceExt::uid).filter(|_| incomplete) {
+        let params = ListParams::default().fields(&format!("involvedObject.uid={uid},reason=FailedCreate"));
+        let events = reader.list(Kind::Event, &params).await?;
+        world.creation_failures = events.iter().map(parse).collect::<Result<_, _>>()?;
+    }
+    world.revisions = revisions(reader, &world).await?;
+    // The pod that checks an upgrade lacks our label, so the cache lacks it.
+    for name in upgrade::pods(&world) {
+        let found = reader.live().get(Kind::Pod, &name).await?;
+        world.objects.extend(found.map(|pod| ((Kind::Pod, name), pod)));
+    }
+    Ok(world)
+}
+
+fn zones(reader: Reader<'_>, fleet: &Fleet) -> BTreeMap<String, String> {
+    let nodes = fleet.instances.values().filter_map(|instance| instance.node.clone());
+    nodes.filter_map(|node| reader.cache?.nodes.zone(&node).map(|zone| (node, zone))).collect()
+}
+
+async fn sources(
+    reader: Reader<'_>,
+    world: &World,
+    accepted: Option<&PgClusterSpec>,
+) -> Result<BTreeMap<String, PgBackup>, Error> {
+    let mut found = BTreeMap::new();
+    for spec in [accepted, Some(&world.cluster.spec)] {
+        if let Some(reference) = spec.and_then(|spec| restore::pending(world, spec)?.backup_ref.as_ref())
+            && let Some(backup) = reader.get_as(Kind::PgBackup, &reference.name).await?
+        {
+            found.insert(reference.name.clone(), backup);
+        }
+    }
+    Ok(found)
+}
+
+/// The objects that a spec refers to, and whether the operator made each.
+fn inputs(world: &World, spec: &PgClusterSpec) -> Vec<((Kind, String), bool)> {
+    let passwords = spec.roles.iter().filter_map(|role| match &role.password_secret_ref {
+        Some(reference) => Some((reference.name.clone(), false)),
+        None => role.privileges.login().then(|| (role_secret(world.names(), &role.name), true)),
+    });
+    let server = spec.tls.server_secret_ref.iter().map(|reference| (reference.name.clone(), false));
+    let authority = spec.tls.ca_secret_ref.iter().map(|reference| (reference.name.clone(), false));
+    let followed = spec.standby.iter().flat_map(|it| it.secrets()).map(|name| (name.to_owned(), false));
+    let authority = authority.chain(followed);
+    let secrets = passwords.chain(server).chain(authority).map(|(name, ours)| ((Kind::Secret, name), ours));
+    let sql = spec.bootstrap.initdb.sql_config_map_ref.iter().filter(|_| !bootstrap::has_data(world));
+    let sql = sql.map(|reference| ((Kind::ConfigMap, reference.name.clone()), false));
+    let source = restore::repository(world, spec);
+    let repositories = spec.backup.iter().map(|backup| &backup.repository).chain(&source).flat_map(|it| {
+        let claim = it.claim().map(|name| (Kind::PersistentVolumeClaim, name));
+        it.secrets().map(|name| (Kind::Secret, name)).chain(claim)
+    });
+    secrets.chain(sql).chain(repositories.map(|(kind, name)| ((kind, name.to_owned()), false))).collect()
+}
+
+async fn revisions(reader: Reader<'_>, world: &World) -> Result<BTreeMap<String, Value>, Error> {
+    let mut templates = BTreeMap::new();
+    let Some(update) = world.update_revision() else { return Ok(templates) };
+    let outdated = world.fleet.instances.values().filter(|instance| !instance.is_at(update));
+    let names: BTreeSet<_> =
+        outdated.flat_map(|it| [it.revision.as_deref(), Some(update)]).flatten().collect();
+    for name in names {
+        if let Some(revision) = reader.live().get(Kind::ControllerRevision, name).await? {
+            templates.insert(name.to_owned(), revision.data["data"]["spec"]["template"].clone());
+        }
+    }
+    Ok(templates)
+}
+
+pub async fn fleet(reader: Reader<'_>, cluster: &str) -> Result<Fleet, Error> {
+    let names = Names(cluster);
+    let record_name = names.leader_record();
+    let (pods, map, service) = try_join!(
+        reader.of_cluster::<Pod>(Kind::Pod, cluster),
+        reader.get(Kind::ConfigMap, &record_name),
+        reader.get(Kind::Service, cluster),
+    )?;
+    let map: Option<ConfigMap> = map.filter(|map| belongs(map, cluster)).as_deref().map(parse).transpose()?;
+    let record = map.as_ref().map_or(Ok(None), standby::record_or_lead);
+    let instances = pods.iter().filter_map(|pod| Instance::of(names, pod));
+    Ok(Fleet {
+        instances: instances.map(|instance| (instance.ordinal, instance)).collect(),
+        record_fault: record.as_ref().err().map(ToString::to_string),
+        record: record.unwrap_or_default(),
+        routed_to: service
+            .and_then(|service| Some(service.data["spec"]["selector"][POD_NAME_LABEL].as_str()?.to_owned())),
+    })
+}

@@ -1,0 +1,70 @@
+//! Creates the PgBackups that a cluster's schedules ask for, and a base backup whenever nothing can be restored.
+//! It deletes the old ones.
+//!
+//! The PgBackups are the only memory. They have no owner, so that a restore can name one after the cluster has gone.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use pgkeel_client::read::{Reader, Source};
+use pgkeel_client::{Error, parse};
+use pgkeel_common::api::PgCluster;
+use pgkeel_planner::backup::schedule::{self, Calendar};
+use pgkeel_planner::kind::Kind;
+use serde_json::Value;
+
+use super::observe::spec_in_force;
+use crate::controller::Context;
+
+/// Returns when to look again, if nothing changes before then.
+pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result<Option<Duration>, Error> {
+    let (mut reader, writer) = (context.reader(namespace), context.writer(namespace));
+    loop {
+        let Some(calendar) = observe(reader, name).await? else { return Ok(None) };
+        let now = Timestamp::now();
+        let actions = schedule::plan(&calendar, now);
+        if reader.source == Source::Cache && !actions.is_empty() {
+            reader = reader.live();
+            continue;
+        }
+        // One that is refused must not keep the others from being tried.
+        let mut outcome = Ok(());
+        for action in actions {
+            outcome = outcome.and(super::execute(writer, &action).await);
+        }
+        return outcome.map(|()| Some(schedule::pause(&calendar.settings, now)));
+    }
+}
+
+/// `None` unless the cluster exists, and has backups.
+async fn observe(reader: Reader<'_>, name: &str) -> Result<Option<Calendar>, Error> {
+    let found =
+        reader.get(Kind::PgCluster, name).await?.filter(|it| it.metadata.deletion_timestamp.is_none());
+    let Some(cluster) = found.and_then(|it| parse::<PgCluster>(&it).ok()) else { return Ok(None) };
+    let Some(settings) = spec_in_force(reader, name).await?.and_then(|spec| spec.backup) else {
+        return Ok(None);
+    };
+    let (fleet, backups) = futures::try_join!(
+        pgkeel_client::observe::fleet(reader, name),
+        reader.of_cluster(Kind::PgBackup, name)
+    )?;
+    Ok(Some(Calendar {
+        cluster: name.to_owned(),
+        uid: cluster.uid().unwrap_or_default(),
+        created: cluster.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+        resting: cluster.spec.paused || cluster.spec.replicas == 0,
+        upgraded: is_upgraded(reader, name).await?,
+        settings,
+        fleet,
+        backups,
+    }))
+}
+
+/// Whether an upgrade's journal is at one of the steps in which the new major runs.
+async fn is_upgraded(reader: Reader<'_>, name: &str) -> Result<bool, Error> {
+    let set = reader.get(Kind::StatefulSet, name).await?;
+    let journal =
+        set.and_then(|set| serde_json::from_str::<Value>(set.annotations().get("pgkeel.dev/upgrade")?).ok());
+    Ok(journal.is_some_and(|it| it["stage"] == "finishing" || it["stage"]["starting"].is_object()))
+}

@@ -1,0 +1,208 @@
+//! What a backup remembers: its attempts, where its data is, and how its verification stands.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use pgkeel_common::agent::backup::Outcome;
+use pgkeel_common::api::{Image, PgBackup, Repository, Storage};
+use pgkeel_protocol::Ordinal;
+use serde::{Deserialize, Serialize};
+
+use crate::event::Event;
+use crate::kind::Kind;
+use crate::task;
+
+pub type End = task::End<Receipt>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Journal {
+    version: u32,
+    uid: String,
+    /// Since when the cluster has been unfit for a backup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hindered: Option<Time>,
+    /// All but the last were lost.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attempts: Vec<Attempt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub end: Option<End>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Verification>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub id: String,
+    pub at: Time,
+    pub instance: Ordinal,
+    /// The UID of that instance's pod.
+    pub pod: String,
+    pub message: String,
+    /// When its order was first seen in the agents' Secret, with no answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivered: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<Loss>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loss {
+    pub at: Time,
+    pub message: String,
+}
+
+/// The cluster at the last attempt: enough to restore and verify the backup when the cluster has changed or gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub repository: Repository,
+    pub image: Image,
+    pub major: Option<u32>,
+    /// The claim of the instance that was read.
+    pub storage: Storage,
+    /// Those that recovery may need.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parameters: BTreeMap<String, String>,
+}
+
+/// The agent's word on a complete backup.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub archive: String,
+    pub bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verification {
+    pub asked: Time,
+    /// A digest of the annotation that asked for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    /// How many pods this backup has had, and how many of them since `asked`.
+    pub pods: u32,
+    pub tries: usize,
+    /// Set before the pod is created, and cleared after it is deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    /// It takes its turn from this time on. The setback is why the last try gave no answer.
+    Queued {
+        from: Time,
+        setback: Option<String>,
+    },
+    Running {
+        since: Time,
+    },
+    Ended {
+        at: Time,
+        outcome: Outcome,
+        reason: String,
+        message: String,
+    },
+}
+
+impl Journal {
+    /// The attempt whose order stands.
+    pub fn running(&self) -> Option<&Attempt> {
+        self.attempts.last().filter(|attempt| attempt.loss.is_none() && self.end.is_none())
+    }
+
+    pub fn goes_to(&self, repository: &Repository) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.repository == *repository)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end.complete)
+    }
+
+    /// What its verification found, once that has ended.
+    pub fn outcome(&self) -> Option<Outcome> {
+        match self.verification.as_ref()?.stage {
+            Stage::Ended { outcome, .. } => Some(outcome),
+            Stage::Queued { .. } | Stage::Running { .. } => None,
+        }
+    }
+
+    /// The name of a verification's pod that may exist.
+    pub fn pod(&self) -> Option<&str> {
+        self.verification.as_ref()?.pod.as_deref()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.end.is_none() || self.verification.is_some() && self.outcome().is_none() || self.pod().is_some()
+    }
+}
+
+impl task::Journal for Journal {
+    type Task = PgBackup;
+    const KIND: Kind = Kind::PgBackup;
+
+    fn blank(uid: String) -> Self {
+        Self { version: task::VERSION, uid, ..Self::default() }
+    }
+
+    fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    fn copy(backup: &PgBackup) -> Option<&String> {
+        backup.status.as_ref()?.journal.as_ref()
+    }
+
+    fn notices(&self) -> Vec<Event> {
+        let mut events = Vec::new();
+        for Attempt { id, message, loss, .. } in &self.attempts {
+            events.push(Event::normal("Started", message.clone(), id));
+            events.extend(
+                loss.iter().map(|loss| Event::warning("AttemptInterrupted", loss.message.clone(), id)),
+            );
+        }
+        events.extend(self.end.iter().map(End::notice));
+        if let Some(Verification { pods, stage: Stage::Ended { outcome, reason, message, .. }, .. }) =
+            &self.verification
+        {
+            events.push(Event {
+                warning: *outcome != Outcome::Sound,
+                ..Event::normal(reason, message.clone(), pods)
+            });
+        }
+        events
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn released_journals_of_backups_open_whole() {
+        let journals = task::released::<Journal>("backup-journal", "pgbackup/verified.json");
+        let sound = journals["sound"].clone();
+        assert!(sound.is_complete());
+        assert_eq!(
+            (sound.attempts[0].id.as_str(), sound.pod()),
+            ("20261231T200338Z-c36ad506", Some("shop-first-4c51d5a9-verify-916e73bf"))
+        );
+        let receipt =
+            Receipt { archive: "verified-2gscq.shop.7725561311612641298".into(), bytes: Some(3_555_386) };
+        assert_eq!(sound.end.unwrap().result, Some(receipt));
+        assert_eq!(sound.origin.unwrap().major, Some(17));
+        assert_eq!(journals["queued"].origin.as_ref().unwrap().repository.claim(), Some("backups"));
+        assert_eq!(journals["inconclusive"].origin.as_ref().unwrap().parameters["max_connections"], "120");
+
+        let interrupted = &journals["interrupted"];
+        assert!(
+            interrupted.hindered.is_some() && interrupted.attempts[0].loss.is_some() && interrupted.is_busy()
+        );
+        let outcomes = ["sound", "damaged", "inconclusive"].map(|name| journals[name].outcome().unwrap());
+        assert_eq!(outcomes, [Outcome::Sound, Outcome::Damaged, Outcome::Inconclusive]);
+        let stage = |name: &str| journals[name].verification.clone().unwrap().stage;
+        assert!(matches!(stage("setback"), Stage::Queued { setback: Some(_), .. }));
+        assert!(matches!(stage("verifying"), Stage::Running { .. }));
+    }
+}

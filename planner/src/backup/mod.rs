@@ -1,0 +1,100 @@
+//! Decides how a PgBackup and its verification proceed, and when a [`schedule`] creates one.
+//!
+//! Each attempt is noted in the [`journal`] first. From then until it ends, the cluster's own controller passes
+//! its [`order`] on to the agents. Nothing else in a cluster ever waits for a backup.
+
+mod attempt;
+pub mod decide;
+#[cfg(test)]
+pub mod fixture;
+pub mod history;
+pub mod journal;
+
+pub mod scene;
+pub mod schedule;
+#[cfg(test)]
+mod tests;
+pub mod verify;
+
+use kube::ResourceExt;
+use pgkeel_common::agent::backup::Order;
+use pgkeel_common::api::{Method, PgBackup, Repository};
+use serde_json::Value;
+
+use self::journal::Journal;
+use crate::kind::Kind;
+use crate::render::Object;
+use crate::task::{self, Journal as _, age};
+
+/// Where a complete backup is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stored {
+    pub repository: Repository,
+    pub archive: String,
+    pub id: String,
+    pub method: Method,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Create(Object),
+    Delete { kind: Kind, name: String, uid: String },
+}
+
+impl Action {
+    fn delete(kind: Kind, object: &impl ResourceExt) -> Self {
+        Self::Delete { kind, name: object.name_any(), uid: object.uid().unwrap_or_default() }
+    }
+}
+
+/// What a cluster's agents should be working on. An attempt is never sent to another repository than its own.
+pub fn order(backups: &[PgBackup], repository: &Repository) -> Option<Order> {
+    let orders = journals(backups).filter_map(|(backup, journal)| {
+        let attempt = journal.running().filter(|_| journal.goes_to(repository))?;
+        let (id, instance) = (attempt.id.clone(), attempt.instance);
+        Some((age(backup), Order { id, name: backup.name_any(), method: method(backup), instance }))
+    });
+    orders.min_by_key(|(age, _)| *age).map(|(_, order)| order)
+}
+
+/// The error completes a sentence that begins with the backup's name.
+pub fn stored(backup: &PgBackup) -> Result<Stored, String> {
+    if task::unreadable::fault::<Journal>(backup).is_some() {
+        return Err("has a journal that cannot be read. See its status".into());
+    }
+    let journal = Journal::of(backup);
+    let Some(end) = &journal.end else { return Err("is not complete yet. Wait for it".into()) };
+    let (Some(receipt), Some(origin), Some(attempt)) =
+        (&end.result, &journal.origin, journal.attempts.last())
+    else {
+        return Err("has failed. Name another".into());
+    };
+    Ok(Stored {
+        repository: origin.repository.clone(),
+        archive: receipt.archive.clone(),
+        id: attempt.id.clone(),
+        method: method(backup),
+    })
+}
+
+fn method(backup: &PgBackup) -> Method {
+    backup.spec.method.unwrap_or_default()
+}
+
+/// One that is being deleted, or cannot be read, counts for nothing.
+fn journals(backups: &[PgBackup]) -> impl Iterator<Item = (&PgBackup, Journal)> {
+    let staying = backups.iter().filter(|backup| backup.metadata.deletion_timestamp.is_none());
+    let staying = staying.filter(|backup| task::unreadable::fault::<Journal>(backup).is_none());
+    staying.map(|backup| (backup, Journal::of(backup)))
+}
+
+/// Eight hexadecimal digits for a name.
+fn mark(of: Value) -> String {
+    crate::render::digest(&of).chars().take(8).collect()
+}
+
+fn object(kind: Kind, name: &str, mut body: Value) -> Object {
+    (body["apiVersion"], body["kind"]) = (kind.resource().api_version.into(), kind.to_string().into());
+    body["metadata"]["name"] = name.into();
+    Object { kind, name: name.to_owned(), body }
+}

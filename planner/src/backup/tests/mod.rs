@@ -1,0 +1,168 @@
+mod attempts;
+mod life;
+mod pod;
+mod schedules;
+mod verification;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use pgkeel_common::agent::JobState;
+use pgkeel_common::agent::backup::{Archiving, Location, Order, OrderReport};
+use pgkeel_common::api::{Method, PgBackup, PgBackupStatus, PgClusterSpec, Repository};
+use pgkeel_common::conditions::{self, VERIFIED};
+use pgkeel_protocol::Ordinal;
+use serde_json::{Value, json};
+
+use super::decide::{Decision, decide};
+use super::journal::Journal;
+use super::scene::Scene;
+use super::{Action, fixture, order, stored};
+use crate::fixture::{NOW, fleet};
+use crate::fleet::Instance;
+use crate::operation;
+use crate::task::Journal as _;
+
+const ARCHIVE: &str = "ns.shop.1";
+
+#[derive(Clone)]
+struct Run {
+    backup: PgBackup,
+    scene: Scene,
+    now: Timestamp,
+    /// The reasons of the Events so far.
+    events: Vec<String>,
+}
+
+fn repository() -> Repository {
+    serde_json::from_value(json!({"s3": {"bucket": "b"}})).unwrap()
+}
+
+fn location() -> Location {
+    Location::Folder("/somewhere".into())
+}
+
+impl Run {
+    /// `shop-0` leads three instances.
+    fn of(method: Method) -> Self {
+        let mut fleet = fleet(3, 0, 7);
+        fleet.instances.values_mut().for_each(|instance| instance.uid = instance.name.clone());
+        let spec = json!({"image": "postgres:17", "storage": {"size": "1Gi"}, "backup": {"repository": repository()}});
+        let scene = Scene {
+            cluster: Some(operation::Scene { name: "shop".into(), replicas: 3, fleet, ..Default::default() }),
+            spec: serde_json::from_value(spec).unwrap(),
+            archiving: Some(Archiving {
+                location: location(),
+                timeout_seconds: 60,
+                window_seconds: None,
+                order: None,
+            }),
+            agent_image: "pgkeel:2".into(),
+            ..Scene::default()
+        };
+        Self { backup: fixture::backup("b1", method, NOW), scene, now: NOW, events: Vec::new() }
+    }
+
+    fn new() -> Self {
+        Self::of(Method::Physical)
+    }
+
+    fn started() -> Self {
+        Self::new().with(|run| run.becomes("Running", "shop-2"))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    /// Makes each write from nothing but what is stored, as an operator would that crashed after every one.
+    fn settle(&mut self) -> Option<Action> {
+        for _ in 0..10 {
+            let Decision { journal, status, action } = decide(&self.backup, &self.scene, self.now);
+            if let Some(text) = journal.unwritten(&self.backup) {
+                self.backup.annotations_mut().insert(journal.key(), text);
+            } else if self.backup.status.as_ref() != Some(&status) {
+                self.events.extend(journal.news(&self.backup).into_iter().map(|event| event.reason));
+                self.backup.status = Some(status);
+            } else {
+                return action;
+            }
+        }
+        panic!("it never stops writing: {:#?}", self.backup);
+    }
+
+    fn status(&mut self) -> PgBackupStatus {
+        self.settle();
+        self.backup.status.clone().unwrap()
+    }
+
+    /// Its phase, with the reason of its end.
+    #[track_caller]
+    fn becomes(&mut self, phase: &str, words: &str) {
+        let status = self.status();
+        let reason = status.conditions.first().map(|condition| format!(" {}", condition.reason));
+        let (found, message) = (status.phase.unwrap() + &reason.unwrap_or_default(), status.message.unwrap());
+        assert!(found == phase && message.contains(words), "{found}: {message}");
+    }
+
+    #[track_caller]
+    fn verified(&mut self, state: &str, words: &str) {
+        let condition = conditions::find(&self.status().conditions, VERIFIED).unwrap().clone();
+        let found = format!("{} {}", condition.status, condition.reason);
+        assert!(found == state && condition.message.contains(words), "{found}: {}", condition.message);
+    }
+
+    fn after(&mut self, seconds: i64) -> &mut Self {
+        self.now += SignedDuration::from_secs(seconds);
+        self
+    }
+
+    fn order(&self) -> Option<Order> {
+        order(std::slice::from_ref(&self.backup), &repository())
+    }
+
+    fn deliver(&mut self) -> &mut Self {
+        self.scene.archiving.as_mut().unwrap().order = self.order();
+        self.settle();
+        self
+    }
+
+    /// The instance that has the order answers it.
+    fn agent_says(&mut self, state: JobState, message: &str) -> &mut Self {
+        let Order { id, instance, .. } = self.order().unwrap();
+        let archive = (state == JobState::Done).then(|| ARCHIVE.to_owned());
+        self.instance(instance.0).report.as_mut().unwrap().backup =
+            Some(OrderReport { id, state, message: message.into(), archive, stored_bytes: Some(42) });
+        self
+    }
+
+    fn complete(mut self) -> Self {
+        self.settle();
+        self.agent_says(JobState::Done, "done").becomes("Complete Stored", "done");
+        self
+    }
+
+    fn cluster(&mut self) -> &mut operation::Scene {
+        self.scene.cluster.as_mut().unwrap()
+    }
+
+    fn spec(&mut self) -> &mut PgClusterSpec {
+        self.scene.spec.as_mut().unwrap()
+    }
+
+    fn edit(&mut self, fields: Value) {
+        let mut spec = json!(self.scene.spec);
+        json_patch::merge(&mut spec, &fields);
+        self.scene.spec = serde_json::from_value(spec).unwrap();
+    }
+
+    fn delete_cluster(&mut self) {
+        (self.scene.cluster, self.scene.spec, self.scene.archiving) = (None, None, None);
+    }
+
+    fn instance(&mut self, ordinal: u16) -> &mut Instance {
+        self.cluster().fleet.instances.get_mut(&Ordinal(ordinal)).unwrap()
+    }
+}
+
+type Change = fn(&mut Run);

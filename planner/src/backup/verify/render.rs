@@ -1,0 +1,124 @@
+//! The verification pod and its Secret. The pod is an instance's, less all that would make it one. Pure.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use pgkeel_common::agent::backup::Location;
+use pgkeel_common::agent::pod as layout;
+use pgkeel_common::api::{PgBackup, PgClusterSpec, Storage};
+use pgkeel_common::names::{COMPONENT_LABEL, DATA_VOLUME};
+use serde_json::{Value, json};
+
+use crate::backup::journal::{Journal, Origin};
+use crate::backup::scene::Scene;
+use crate::backup::{mark, object, stored};
+use crate::kind::Kind;
+use crate::render::errand::{lighten, verbatim};
+use crate::render::mounts::Mounts;
+use crate::render::pod::{Release, VERSION, template};
+use crate::render::{Object, selector};
+use crate::task::Journal as _;
+
+/// Names the cluster. With the usual label, people and programs would count the pod among its instances.
+const VERIFIES_LABEL: &str = "pgkeel.dev/verifies";
+const LOCATION_VOLUME: &str = "pgkeel-location";
+const LOCATION_DIR: &str = "/pgkeel-location";
+const LOCATION_KEY: &str = "location.json";
+
+/// Each pod has a new name, so that none meets the Secret or the claim of the last.
+pub fn name(backup: &PgBackup, number: u32) -> String {
+    let stem: String = backup.name_any().replace('.', "-").chars().take(47).collect();
+    format!("{}-verify-{}", stem.trim_end_matches('-'), mark(json!([backup.uid(), number])))
+}
+
+/// `None` unless the backup is complete.
+pub fn pod(backup: &PgBackup, name: &str, scene: &Scene) -> Option<Object> {
+    let (stored, origin, cluster) = (stored(backup).ok()?, Journal::of(backup).origin?, &backup.spec.cluster);
+    let release = Release { agent_image: scene.agent_image.clone(), version: VERSION };
+    let claim = origin.repository.claim().map(str::to_owned);
+    // A claim that only one node can attach is where the instances are.
+    let term =
+        json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": selector(cluster)}});
+    let near = claim.as_ref().map(|_| {
+        json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]})
+    });
+    let mounts = Mounts { repository: claim, ..Mounts::default() };
+    let mut fields = template(cluster, &spec(scene.spec.as_ref(), &origin), &release, &mounts);
+
+    fields["metadata"]["labels"] = labels(backup);
+    fields["metadata"]["ownerReferences"] = owner(Kind::PgBackup, backup);
+    let changes = json!({
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 5,
+        // The account is there for its cloud identity, which has a token of its own.
+        "automountServiceAccountToken": false,
+        "serviceAccountName": scene.spec.as_ref().map(|_| &fields["spec"]["serviceAccountName"]),
+        "affinity": {"podAffinity": null, "podAntiAffinity": null},
+        "topologySpreadConstraints": null,
+        "priorityClassName": null,
+    });
+    let pod = &mut fields["spec"];
+    json_patch::merge(pod, &changes);
+    json_patch::merge(pod, &json!({"affinity": {"podAffinity": near}}));
+    pod["volumes"].as_array_mut()?.extend([
+        json!({"name": LOCATION_VOLUME, "secret": {"secretName": name}}),
+        scratch(backup, &origin.storage),
+    ]);
+
+    let (container, file) = (pod["containers"].get_mut(0)?, format!("{LOCATION_DIR}/{LOCATION_KEY}"));
+    let command = json!([
+        layout::BINARY,
+        "verify",
+        "--location",
+        file,
+        "--archive",
+        stored.archive,
+        "--backup",
+        stored.id
+    ]);
+    let parameters = origin.parameters.iter().map(|(name, value)| format!("--parameter={name}={value}"));
+    let args: Vec<_> = parameters.map(|argument| verbatim(&argument)).collect();
+    let changes = json!({"command": command, "args": args, "ports": null, "readinessProbe": null, "livenessProbe": null});
+    json_patch::merge(container, &changes);
+    let mount = json!({"name": LOCATION_VOLUME, "mountPath": LOCATION_DIR, "readOnly": true});
+    container["volumeMounts"].as_array_mut()?.push(mount);
+    Some(object(Kind::Pod, name, fields))
+}
+
+/// It is created just after the pod, so that it can belong to it.
+pub fn secret(backup: &PgBackup, pod: &Pod, location: &Location) -> Object {
+    let fields = json!({"metadata": {"labels": labels(backup), "ownerReferences": owner(Kind::Pod, pod)}});
+    let data = [(LOCATION_KEY.to_owned(), json!(location).to_string())];
+    object(Kind::Secret, &pod.name_any(), fields).with_data(data.into())
+}
+
+/// The cluster's settings as they are now, as far as they suit the backup.
+fn spec(cluster: Option<&PgClusterSpec>, origin: &Origin) -> PgClusterSpec {
+    let mut spec = cluster.cloned().unwrap_or_default();
+    if cluster.is_none() || spec.major().map(|major| major.get()) != origin.major {
+        spec.image = origin.image.clone();
+        spec.postgres_version = origin.major.and_then(|major| major.try_into().ok());
+    }
+    lighten(spec)
+}
+
+fn scratch(backup: &PgBackup, storage: &Storage) -> Value {
+    let mut claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage.size}}});
+    json_patch::merge(&mut claim, &json!({"storageClassName": storage.storage_class_name}));
+    let template = json!({"metadata": {"labels": labels(backup)}, "spec": claim});
+    json!({"name": DATA_VOLUME, "ephemeral": {"volumeClaimTemplate": template}})
+}
+
+fn labels(backup: &PgBackup) -> Value {
+    json!({COMPONENT_LABEL: "verification", VERIFIES_LABEL: backup.spec.cluster})
+}
+
+fn owner(kind: Kind, object: &impl ResourceExt) -> Value {
+    json!([{
+        "apiVersion": kind.resource().api_version,
+        "kind": kind.to_string(),
+        "name": object.name_any(),
+        "uid": object.uid(),
+        "controller": true,
+    }])
+}

@@ -1,0 +1,202 @@
+//! A cluster's own authority and certificates, and when they are renewed.
+//!
+//! A new authority is trusted for [`OVERLAP`] before it signs anything, so that clients have time to
+//! read the new `ca.crt`. The old one is trusted until it expires.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use pgkeel_common::agent::{PEER_NAME, REPLICATION_ROLE};
+use pgkeel_platform::pki::{self, Certificate, Identity, Leaf, Usage};
+
+use crate::world::World;
+
+const DAY: Duration = Duration::from_secs(86_400);
+const AUTHORITY_LIFETIME: Duration = DAY.saturating_mul(3650);
+/// Long, because databases must go on while the operator is away.
+const LEAF_LIFETIME: Duration = DAY.saturating_mul(730);
+const OVERLAP: Duration = DAY.saturating_mul(180);
+
+/// The content of the authority's Secret. What is missing or damaged is `None`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Certificates {
+    pub authority: Option<Identity>,
+    pub previous_authority: Option<Identity>,
+    pub server: Option<Identity>,
+    pub peer: Option<Identity>,
+}
+
+impl Certificates {
+    pub fn of(world: &World) -> Self {
+        let secret = world.names().authority_secret();
+        let read = |stem: &str| {
+            let [certificate, key] =
+                ["crt", "key"].map(|end| world.secret(&secret, &format!("{stem}.{end}")));
+            Some(Identity { certificate: certificate?, key: key? })
+        };
+        Self {
+            authority: read("ca"),
+            previous_authority: read("previous-ca"),
+            server: read("server"),
+            peer: read("peer"),
+        }
+    }
+
+    /// The Secret's keys. All are always written, so that one that is dropped is really gone.
+    pub fn data(&self) -> BTreeMap<String, String> {
+        [
+            ("ca", &self.authority),
+            ("previous-ca", &self.previous_authority),
+            ("server", &self.server),
+            ("peer", &self.peer),
+        ]
+        .into_iter()
+        .flat_map(|(stem, identity)| {
+            let (certificate, key) = identity.clone().map(|it| (it.certificate, it.key)).unwrap_or_default();
+            [(format!("{stem}.crt"), certificate), (format!("{stem}.key"), key)]
+        })
+        .collect()
+    }
+
+    /// Every authority to trust.
+    pub fn bundle(&self) -> String {
+        [&self.authority, &self.previous_authority]
+            .into_iter()
+            .flatten()
+            .map(|ca| ca.certificate.as_str())
+            .collect()
+    }
+
+    pub fn need_renewal(&self, server_names: &[String], now: SystemTime) -> bool {
+        let Some((_, signer)) = self.signer(now) else { return true };
+        unexpired(&self.authority, now).is_none_or(|(_, authority)| now >= authority.renew_at())
+            || self.previous_authority.is_some() && unexpired(&self.previous_authority, now).is_none()
+            || !is_current(&self.server, &server_leaf(server_names), &signer, now)
+            || !is_current(&self.peer, &peer_leaf(), &signer, now)
+    }
+
+    /// Replaces what is due, and keeps the rest.
+    pub fn renewed(
+        &self,
+        cluster: &str,
+        server_names: &[String],
+        now: SystemTime,
+    ) -> Result<Self, pki::Error> {
+        let mut next = self.clone();
+        let current = unexpired(&self.authority, now);
+        let authority = match current {
+            Some((authority, certificate)) if now < certificate.renew_at() => authority.clone(),
+            _ => {
+                next.previous_authority = current.map(|(authority, _)| authority.clone());
+                Identity::new_authority(&format!("pgkeel {cluster}"), now, AUTHORITY_LIFETIME)?
+            }
+        };
+        next.authority = Some(authority.clone());
+        next.previous_authority =
+            unexpired(&next.previous_authority, now).map(|(previous, _)| previous.clone());
+
+        let signer = next.signer(now).map_or(authority, |(signer, _)| signer.clone());
+        let certificate = signer.inspect()?;
+        for (slot, leaf) in [(&mut next.server, server_leaf(server_names)), (&mut next.peer, peer_leaf())] {
+            if !is_current(slot, &leaf, &certificate, now) {
+                *slot = Some(signer.issue(&leaf, now)?);
+            }
+        }
+        Ok(next)
+    }
+
+    fn signer(&self, now: SystemTime) -> Option<(&Identity, Certificate)> {
+        let newest = unexpired(&self.authority, now)?;
+        let settling = now < newest.1.issued_at() + OVERLAP;
+        let previous = unexpired(&self.previous_authority, now + DAY).filter(|_| settling);
+        Some(previous.unwrap_or(newest))
+    }
+}
+
+fn unexpired(identity: &Option<Identity>, now: SystemTime) -> Option<(&Identity, Certificate)> {
+    let identity = identity.as_ref()?;
+    Some((identity, identity.inspect().ok().filter(|certificate| now < certificate.not_after)?))
+}
+
+fn is_current(identity: &Option<Identity>, leaf: &Leaf, signer: &Certificate, now: SystemTime) -> bool {
+    unexpired(identity, now).is_some_and(|(_, certificate)| {
+        now < certificate.renew_at()
+            && certificate.dns_names == leaf.dns_names
+            && certificate.is_signed_by(signer)
+    })
+}
+
+fn server_leaf(names: &[String]) -> Leaf {
+    let common_name = names.first().cloned().unwrap_or_default();
+    Leaf { common_name, dns_names: names.to_vec(), usage: Usage::Server, lifetime: LEAF_LIFETIME }
+}
+
+fn peer_leaf() -> Leaf {
+    Leaf {
+        common_name: REPLICATION_ROLE.to_owned(),
+        dns_names: vec![PEER_NAME.to_owned()],
+        usage: Usage::ServerAndClient,
+        lifetime: LEAF_LIFETIME,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn day(number: u32) -> SystemTime {
+        SystemTime::UNIX_EPOCH + DAY * (20_000 + number)
+    }
+
+    fn names() -> Vec<String> {
+        vec!["shop".into()]
+    }
+
+    fn first() -> Certificates {
+        Certificates::default().renewed("shop", &names(), day(0)).unwrap()
+    }
+
+    fn trusts(bundle: &str, leaf: &Option<Identity>, now: SystemTime) -> bool {
+        let leaf = leaf.as_ref().unwrap().inspect().unwrap();
+        let mut authorities =
+            pki::split_bundle(bundle).into_iter().map(|pem| Certificate::from_pem(&pem).unwrap());
+        leaf.is_valid_at(now) && authorities.any(|ca| ca.is_valid_at(now) && leaf.is_signed_by(&ca))
+    }
+
+    #[test]
+    fn over_twenty_years_a_client_whose_bundle_is_months_old_always_connects() {
+        let mut history = vec![first()];
+        for month in 1..=240 {
+            let (now, last) = (day(month * 30), history.last().unwrap());
+            let next = last.renewed("shop", &names(), now).unwrap();
+            assert_eq!(last.need_renewal(&names(), now), next != *last, "month {month}");
+            assert!(!next.need_renewal(&names(), now), "month {month}");
+            let old_bundle = history[history.len().saturating_sub(5)].bundle();
+            assert!(trusts(&old_bundle, &next.server, now), "month {month}");
+            assert!(trusts(&next.bundle(), &last.peer, now), "month {month}");
+            history.push(next);
+        }
+        assert!(!history.last().unwrap().bundle().contains(&history[0].bundle()));
+    }
+
+    #[test]
+    fn a_new_name_replaces_only_the_server_certificate() {
+        let (before, more) = (first(), vec!["shop".into(), "shop.other".into()]);
+        assert!(before.need_renewal(&more, day(1)));
+        let after = before.renewed("shop", &more, day(1)).unwrap();
+        assert_eq!(after.server.as_ref().unwrap().inspect().unwrap().dns_names, more);
+        assert_eq!(Certificates { server: before.server.clone(), ..after }, before);
+    }
+
+    #[test]
+    fn a_damaged_or_expired_authority_is_replaced_with_all_that_it_signed() {
+        let mut damaged = first();
+        damaged.authority.as_mut().unwrap().key = "banana".into();
+        for (before, now) in [(damaged, day(1)), (first(), day(4000))] {
+            assert!(before.need_renewal(&names(), now));
+            let after = before.renewed("shop", &names(), now).unwrap();
+            assert!(trusts(&after.bundle(), &after.server, now) && trusts(&after.bundle(), &after.peer, now));
+            assert_eq!(after.previous_authority, None);
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! When an operation starts and ends, whatever its kind, and what its status says. Pure.
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use pgkeel_admission::validate;
+use pgkeel_common::api::{Action, PgOperation, PgOperationStatus};
+use pgkeel_common::conditions::{self, bounded};
+use pgkeel_common::names::Names;
+use pgkeel_common::reason::Reason;
+use pgkeel_protocol::Record;
+
+use super::journal::{End, Journal, Start};
+use super::scene::Progress::{self, Complete, Failed, Measured, Running, Waiting};
+use super::scene::Scene;
+use super::{handover, is_disruptive, is_open, job, rebuild, restart};
+use crate::task::{self, Journal as _, age};
+
+/// `scene` is `None` if the cluster does not exist. It is not looked at once the operation has ended.
+pub fn decide(
+    operation: &PgOperation,
+    scene: Option<&Scene>,
+    now: Timestamp,
+) -> (Journal, PgOperationStatus) {
+    let mut journal = Journal::of(operation);
+    let mut doing = String::new();
+    if journal.end.is_none() {
+        let start = journal.start.as_ref();
+        match within_deadline(operation, start, progress(operation, start, scene), now) {
+            Running(message) if start.is_none() => {
+                journal.start = scene.map(|scene| begin(operation, scene, &message, now));
+                doing = message;
+            }
+            Waiting(message) | Running(message) => doing = message,
+            Complete(reason, message) => journal.end = Some(End::complete(now, reason, &message, None)),
+            Measured(message, result) => {
+                journal.end = Some(End::complete(now, Reason::Measured, &message, Some(result)))
+            }
+            Failed(reason, message) => journal.end = Some(End::failed(now, reason, &message)),
+        }
+    }
+    let status = status(operation, &journal, &doing);
+    (journal, status)
+}
+
+/// How long an operation that has ended is still kept, unless that is for ever.
+pub fn time_to_live(operation: &PgOperation, end: &End, now: Timestamp) -> Option<SignedDuration> {
+    let ttl = operation.spec.ttl_seconds_after_finished.filter(|seconds| *seconds >= 0)?;
+    Some(SignedDuration::from_secs(ttl).saturating_sub(now.duration_since(end.at.0)))
+}
+
+fn begin(operation: &PgOperation, scene: &Scene, message: &str, now: Timestamp) -> Start {
+    let fleet = &scene.fleet;
+    let last = fleet.record.as_ref().and_then(Record::last_primary);
+    let restarted = fleet.instances.values().filter(|_| operation.spec.restart.is_some());
+    Start {
+        at: conditions::time(now),
+        term: fleet.term().unwrap_or_default(),
+        primary: last.map(|last| Names(&scene.name).pod(last.ordinal)),
+        pods: restarted.map(|instance| instance.uid.clone()).collect(),
+        message: bounded(message),
+    }
+}
+
+fn within_deadline(
+    operation: &PgOperation,
+    start: Option<&Start>,
+    progress: Progress,
+    now: Timestamp,
+) -> Progress {
+    let since = start.map(|start| &start.at).or(operation.metadata.creation_timestamp.as_ref());
+    let seconds = operation.spec.deadline_seconds();
+    if since.is_none_or(|since| now.duration_since(since.0).as_secs() < seconds) {
+        return progress;
+    }
+    let limit = format!("{seconds} seconds (spec.deadlineSeconds)");
+    let message = match progress {
+        Waiting(doing) | Running(doing) if start.is_some() => format!("Withdrawn after {limit}. {doing}"),
+        // Nobody expects an operation to start long after it was asked for.
+        Waiting(why) => format!("It could not start within {limit}. {why}"),
+        Running(_) => format!("It did not start within {limit}. Create it again if it is still wanted."),
+        ended => return ended,
+    };
+    Failed(Reason::DeadlineExceeded, message)
+}
+
+fn progress(operation: &PgOperation, start: Option<&Start>, scene: Option<&Scene>) -> Progress {
+    let cluster = &operation.spec.cluster;
+    let refusal = validate::operation(&operation.spec, None).refusal();
+    let (Some(action), None) = (operation.spec.action(), &refusal) else {
+        return Failed(Reason::InvalidSpec, refusal.unwrap_or_default());
+    };
+    let Some(scene) = scene else {
+        return Failed(
+            Reason::ClusterNotFound,
+            format!("spec.cluster: this namespace has no PgCluster {cluster}."),
+        );
+    };
+    let progress = match start {
+        Some(start) => follow(operation, action, start, scene),
+        None => match (open(action, scene), ahead(operation, action, scene)) {
+            (Waiting(_) | Running(_), Some(other)) => {
+                Waiting(format!("PgOperation {} goes first.", other.name_any()))
+            }
+            (progress, _) => progress,
+        },
+    };
+    match progress {
+        Waiting(_) | Running(_) if scene.paused => {
+            Waiting(format!("PgCluster {cluster} is paused. Set spec.paused to false."))
+        }
+        Waiting(_) | Running(_) if scene.replicas == 0 => Failed(
+            Reason::Hibernated,
+            format!("PgCluster {cluster} has 0 instances. Raise its spec.replicas."),
+        ),
+        progress => progress,
+    }
+}
+
+/// What an action would do if it were its turn.
+fn open(action: Action, scene: &Scene) -> Progress {
+    match action {
+        Action::Restart => restart::open(scene),
+        Action::Switchover(switchover) => handover::open_switchover(scene, switchover.instance.as_deref()),
+        Action::Failover(failover) => handover::open_failover(scene, failover),
+        Action::Rebuild(rebuild) => rebuild::open(scene, rebuild),
+        Action::Vacuum(_) | Action::Benchmark(_) => job::open(scene),
+    }
+}
+
+fn follow(operation: &PgOperation, action: Action, start: &Start, scene: &Scene) -> Progress {
+    match action {
+        Action::Restart => restart::follow(scene, start),
+        Action::Switchover(switchover) => {
+            handover::follow(scene, start, switchover.instance.as_deref(), false)
+        }
+        Action::Failover(failover) => handover::follow(scene, start, Some(&failover.instance), true),
+        Action::Rebuild(rebuild) => rebuild::follow(scene, start, rebuild),
+        Action::Vacuum(_) | Action::Benchmark(_) => job::follow(scene, start, operation),
+    }
+}
+
+/// The operation whose turn comes before this one's.
+///
+/// A failover waits for none, so that a stuck one cannot keep a cluster down. One that cannot start keeps no
+/// place in the queue, since a later one may be its cure.
+fn ahead<'a>(operation: &PgOperation, action: Action, scene: &'a Scene) -> Option<&'a PgOperation> {
+    let is_job = |action: Action| matches!(action, Action::Vacuum(_) | Action::Benchmark(_));
+    // A restart stops at a standby that does not come back, and this may be the cure.
+    let mends = matches!(action, Action::Rebuild(rebuild)
+        if scene.instance(&rebuild.instance).is_some_and(|target| !scene.fleet.streams(target)));
+    let goes_first = |other: &&PgOperation| {
+        let Some(theirs) = other.spec.action().filter(|_| is_open(other)) else { return false };
+        let due = Journal::of(other).start.is_some()
+            || age(*other) < age(operation) && matches!(open(theirs, scene), Running(_));
+        let clashes =
+            if theirs == Action::Restart { !mends } else { is_disruptive(theirs) || is_job(action) };
+        due && clashes && other.uid() != operation.uid()
+    };
+    let others = scene.operations.iter().filter(|_| !matches!(action, Action::Failover(_)));
+    others.filter(goes_first).min_by_key(|other| age(*other))
+}
+
+fn status(operation: &PgOperation, journal: &Journal, doing: &str) -> PgOperationStatus {
+    let (start, end) = (journal.start.as_ref(), journal.end.as_ref());
+    let generation = operation.metadata.generation;
+    PgOperationStatus {
+        observed_generation: generation,
+        phase: Some(task::phase(start.is_some(), end).to_owned()),
+        message: Some(end.map_or_else(|| bounded(doing), |end| end.message.clone())),
+        term: start.and_then(|start| start.term.0.try_into().ok()),
+        previous_primary: start.and_then(|start| start.primary.clone()),
+        start_time: start.map(|start| start.at.clone()),
+        completion_time: end.map(|end| end.at.clone()),
+        benchmark: end.and_then(|end| end.result),
+        journal: journal.text(),
+        conditions: end.map(|end| end.condition(generation)).into_iter().collect(),
+    }
+}

@@ -1,0 +1,112 @@
+//! A rebuild names one copy of the data by its id. The agent takes a new id before it erases anything, so it
+//! cannot happen twice. That the primary holds every commit by then is the protocol's to see to.
+
+use pgkeel_common::agent::standby::CURED_BY_REBUILD;
+use pgkeel_common::agent::{CorrectionKind, State};
+use pgkeel_common::api::Rebuild;
+use pgkeel_common::reason::Reason;
+use pgkeel_protocol::{Durability, InstanceId};
+
+use super::journal::Start;
+use super::scene::Progress::{self, Complete, Failed, Running, Waiting};
+use super::scene::{Scene, ailment};
+use crate::fleet::Instance;
+
+pub fn open(scene: &Scene, rebuild: &Rebuild) -> Progress {
+    let (fleet, name) = (&scene.fleet, &rebuild.instance);
+    let Some(target) = scene.instance(name) else { return scene.absent("rebuild", name) };
+    if id(target).is_none() {
+        return Waiting(format!("Its agent has not told its id. {}", ailment(target)));
+    }
+    if let Some(id) = new_id(target, rebuild) {
+        let message = format!(
+            "spec.rebuild.id: is {}, and {name} has the id {id}, so nothing was done. Create another \
+             PgOperation if a rebuild is still needed.",
+            rebuild.id
+        );
+        return Failed(Reason::IdChanged, message);
+    }
+    if copies_source(scene, target) {
+        return Running(format!(
+            "{name} copies the source again, and then the others clone it. Commits that the source lacks are lost."
+        ));
+    }
+    if let Some(refusal) = refusal(scene, target) {
+        return refusal;
+    }
+    let Some(primary) = fleet.serving() else { return scene.no_primary() };
+    // Rebuilding a sick standby takes nothing away, and may be what a rollout needs.
+    if fleet.streams(target) {
+        let other = || scene.unhealthy().map(|why| Waiting(format!("One instance at a time. {why}")));
+        if let Some(wait) = scene.behind_rollout().or_else(other) {
+            return wait;
+        }
+    }
+    let required = fleet.record.as_ref().is_some_and(|record| record.durability == Durability::Required);
+    let alone = !fleet.instances.values().any(|other| other.name != *name && fleet.streams(other));
+    let cost = if required && alone { " Commits wait while it is away." } else { "" };
+    Running(format!("{name} clones {}, and keeps its old copy for as long as it can.{cost}", primary.name))
+}
+
+pub fn follow(scene: &Scene, start: &Start, rebuild: &Rebuild) -> Progress {
+    let name = &rebuild.instance;
+    let Some(target) = scene.instance(name) else { return scene.absent("rebuild", name) };
+    match new_id(target, rebuild) {
+        // One that has come to lead since the start was not meant to give up the cluster's commits.
+        None if start.primary.as_ref() == Some(name) && copies_source(scene, target) => {
+            Running(start.message.clone())
+        }
+        None => refusal(scene, target).unwrap_or_else(|| with_old_copy(start, target)),
+        Some(id) if scene.fleet.is_healthy(target) => {
+            Complete(Reason::Rebuilt, format!("{name} has a new copy of the data, with the id {id}."))
+        }
+        Some(_) if target.state() == Some(State::Cloning) && target.problem().is_none() => {
+            let progress = target.progress().map(|progress| format!(": {progress}")).unwrap_or_default();
+            Running(format!("{name} is cloning the primary{progress}."))
+        }
+        Some(_) => Running(format!("The old copy is given up. {}", ailment(target))),
+    }
+}
+
+/// The agent copies or checks the primary first. If that can never work, the operation must not hold up a switchover.
+fn with_old_copy(start: &Start, target: &Instance) -> Progress {
+    let mut events = target.report.iter().flat_map(|report| &report.corrections);
+    let refused = events.rfind(|it| it.kind == CorrectionKind::RebuildRefused && it.at > start.at);
+    match (refused, target.reports(Reason::CloneFailed), target.progress()) {
+        (Some(refused), ..) => Failed(Reason::CloneFailed, refused.message.clone()),
+        (_, Some(failure), _) => {
+            Running(format!("{} The last attempt failed: {}", start.message, failure.message))
+        }
+        (_, _, Some(progress)) => Running(format!("{} So far: {progress}.", start.message)),
+        _ => Running(start.message.clone()),
+    }
+}
+
+fn id(instance: &Instance) -> Option<InstanceId> {
+    instance.report.as_ref()?.id
+}
+
+fn new_id(instance: &Instance, rebuild: &Rebuild) -> Option<InstanceId> {
+    id(instance).filter(|id| rebuild.id.parse() != Ok(*id))
+}
+
+/// Whether it leads a standby cluster, and only a new copy of the source can get it further.
+fn copies_source(scene: &Scene, target: &Instance) -> bool {
+    let mut problems = target.report.iter().flat_map(|report| &report.problems);
+    scene.fleet.follows()
+        && scene.fleet.leader() == Some(target.ordinal)
+        && problems.any(|problem| CURED_BY_REBUILD.contains(&problem.reason))
+}
+
+/// For data that its agent will not erase.
+fn refusal(scene: &Scene, target: &Instance) -> Option<Progress> {
+    if scene.fleet.serving().is_some_and(|primary| primary.ordinal == target.ordinal) {
+        let message = format!(
+            "spec.rebuild.instance: {} is the primary, so nothing was erased. Switch over to a standby first.",
+            target.name
+        );
+        return Some(Failed(Reason::InstanceIsPrimary, message));
+    }
+    let foreign = target.problem().is_some_and(|problem| problem.reason == Reason::ForeignData);
+    foreign.then(|| Failed(Reason::ForeignData, ailment(target)))
+}

@@ -1,0 +1,133 @@
+//! What the agents are told.
+
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
+use pgkeel_common::agent::{Config, FORMAT};
+use pgkeel_common::api::{Durability, PgClusterSpec};
+use pgkeel_common::parameters;
+
+use super::credentials::Credentials;
+use super::scale::Scale;
+use super::{Plan, archiving, bootstrap, data_loss, objects, restore, standby};
+use crate::fleet::Instance;
+use crate::kind::Kind;
+use crate::operation::Requests;
+use crate::render::secrets;
+use crate::world::{EQUIVALENT_VERSIONS, World};
+
+/// On the agents' Secret: the UIDs of the pods that existed when the parameters last changed.
+const OLDER_PODS: &str = "pgkeel.dev/pods-older-than-parameters";
+
+pub fn decide(
+    world: &World,
+    spec: &PgClusterSpec,
+    scale: &Scale,
+    credentials: Option<&Credentials>,
+    plan: &mut Plan,
+) {
+    let secret = secrets::empty(world, &world.names().agent());
+    let (Some(_), Some(credentials)) = (objects::writable(world, &secret, plan), credentials) else { return };
+    let previous = world.config();
+    let requests = Requests::of(&world.operations, world.names());
+    let config = Config {
+        version: FORMAT,
+        // A cluster that hibernates keeps its slots, so that its standbys can go on when it wakes.
+        instances: if scale.count > 0 {
+            scale.count
+        } else {
+            previous.as_ref().map_or(1, |config| config.instances)
+        },
+        major: spec.major().map(|major| major.get()).unwrap_or_default(),
+        upgrading: plan.upgrading,
+        durability: durability(spec),
+        failover_enabled: spec.failover.enabled(),
+        failover_timeout_seconds: spec.failover.timeout_seconds(),
+        parameters: parameters::canonical(spec),
+        hba: spec.hba.clone(),
+        roles: credentials.roles.clone(),
+        removed_roles: credentials.removed_roles.clone(),
+        databases: spec.databases.clone(),
+        server_certificate: credentials.server_certificate.clone(),
+        initdb: bootstrap::initdb(world, spec),
+        zones: zones(world, previous.as_ref(), scale.count),
+        volume_bytes: super::storage::sizes(world, spec),
+        switchover: requests.switchover.or(scale.switchover),
+        forced_failover: requests.forced_failover,
+        start_over: data_loss::start_over(world, spec),
+        rebuild: requests.rebuild,
+        job: requests.job,
+        archiving: archiving::decide(world, spec),
+        restore: restore::decide(world, spec, plan),
+        resume_subscriptions: spec.bootstrap.restore.as_ref().is_some_and(|it| it.resume_subscriptions),
+        standby: standby::decide(world, spec, previous.as_ref().and_then(|config| config.standby.as_ref())),
+    };
+    let config = super::config_size::fit(config, previous.as_ref(), plan);
+    let equivalent = equivalent_versions(world, &config, previous.as_ref(), credentials);
+    let older = match previous {
+        Some(previous) if previous.parameters == config.parameters => older_pods(world).to_owned(),
+        _ => {
+            world.fleet.instances.values().map(|instance| instance.uid.as_str()).collect::<Vec<_>>().join(" ")
+        }
+    };
+    let Some(data) = secrets::agent_data(&config, &credentials.certificates) else { return };
+    let mut secret =
+        secret.with_annotation(OLDER_PODS, &older).with_annotation(EQUIVALENT_VERSIONS, &equivalent);
+    if let Some(restore) = data_loss::last_restore(world, spec) {
+        secret = secret.with_annotation(data_loss::LAST_RESTORE, &restore);
+    }
+    objects::ensure(world, secret.with_data(data), plan);
+}
+
+/// The next value of [`EQUIVALENT_VERSIONS`].
+fn equivalent_versions(
+    world: &World,
+    config: &Config,
+    previous: Option<&Config>,
+    credentials: &Credentials,
+) -> String {
+    const KEPT: usize = 4;
+    let name = world.names().agent();
+    let mut unordered = config.clone();
+    let (Some(archiving), Some(before)) =
+        (&mut unordered.archiving, previous.and_then(|it| it.archiving.as_ref()))
+    else {
+        return String::new();
+    };
+    let is_new = std::mem::replace(&mut archiving.order, before.order.clone()) != before.order;
+    let data = secrets::agent_data(&unordered, &credentials.certificates).unwrap_or_default();
+    if data.into_iter().any(|(key, text)| world.secret(&name, &key) != Some(text)) {
+        return String::new();
+    }
+    let replaced = world.ours(Kind::Secret, &name).and_then(|live| live.metadata.resource_version.as_deref());
+    let versions = replaced.filter(|_| is_new).into_iter().chain(world.equivalent_versions());
+    versions.take(KEPT).collect::<Vec<_>>().join(" ")
+}
+
+pub fn durability(spec: &PgClusterSpec) -> pgkeel_protocol::Durability {
+    match spec.durability() {
+        Durability::Preferred => pgkeel_protocol::Durability::Preferred,
+        Durability::Required => pgkeel_protocol::Durability::Required,
+        Durability::Asynchronous => pgkeel_protocol::Durability::Asynchronous,
+    }
+}
+
+/// Whether a restart would be this pod's first under the present parameters. It gets only one, so that a
+/// setting that no restart applies cannot keep the pods going round.
+pub fn predates_parameters(world: &World, instance: &Instance) -> bool {
+    older_pods(world).split(' ').any(|uid| uid == instance.uid)
+}
+
+fn older_pods(world: &World) -> &str {
+    let secret = world.ours(Kind::Secret, &world.names().agent());
+    secret.and_then(|secret| secret.annotations().get(OLDER_PODS)).map_or("", String::as_str)
+}
+
+/// A node is forgotten only once every pod has a node, so that replacing a pod writes nothing.
+fn zones(world: &World, previous: Option<&Config>, count: u16) -> BTreeMap<String, String> {
+    let placed = world.fleet.instances.values().filter(|instance| instance.node.is_some()).count();
+    let remembered = previous.filter(|_| count == 0 || placed < count.into());
+    let mut zones = remembered.map(|config| config.zones.clone()).unwrap_or_default();
+    zones.extend(world.zones.clone());
+    zones
+}

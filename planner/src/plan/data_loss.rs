@@ -1,0 +1,40 @@
+//! Which restore may replace data that is lost: one that was asked for after that data was last served.
+//!
+//! The `bootstrap.restore` that made a database stays in its manifest for years. Running it again would silently go
+//! back to that old point.
+
+use kube::ResourceExt;
+use pgkeel_common::api::PgClusterSpec;
+use pgkeel_protocol::{Record, Term};
+use serde_json::json;
+
+use crate::kind::Kind;
+use crate::render::digest;
+use crate::world::World;
+
+/// On the agents' Secret, which outlives its PgCluster: a digest of `bootstrap.restore` as it was while the data was
+/// last served. Empty or absent if there was none.
+pub const LAST_RESTORE: &str = "pgkeel.dev/last-restore";
+
+fn asked(spec: &PgClusterSpec) -> Option<String> {
+    spec.bootstrap.restore.as_ref().map(|restore| digest(&json!(restore)))
+}
+
+/// The next value of [`LAST_RESTORE`], unless the cluster has never had a restore.
+pub fn last_restore(world: &World, spec: &PgClusterSpec) -> Option<String> {
+    let secret = world.ours(Kind::Secret, &world.names().agent());
+    let noted = secret.and_then(|secret| secret.annotations().get(LAST_RESTORE)).cloned();
+    let had_data = world.fleet.record.as_ref().is_some_and(Record::had_data);
+    if !had_data || world.fleet.serving().is_some() {
+        return asked(spec).or(noted.map(|_| String::new()));
+    }
+    // A restore that was never noted may be the present one.
+    let had_none = world.config().is_some_and(|config| config.restore.is_none());
+    noted.or(asked(spec).map(|asked| if had_none { String::new() } else { asked }))
+}
+
+/// The term whose data the spec's restore may replace, if no volume holds any.
+pub fn start_over(world: &World, spec: &PgClusterSpec) -> Option<Term> {
+    let is_new = asked(spec).is_some_and(|asked| Some(asked) != last_restore(world, spec));
+    world.fleet.term().filter(|_| is_new)
+}

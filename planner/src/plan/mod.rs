@@ -1,0 +1,227 @@
+//! Decides what to write, and names everything that it waits on. Pure, and it never reads status.
+//!
+//! Each step is justified by the observation alone, so any of them may fail or be lost. A step that needs
+//! another's result appears in a later plan, once that result has been observed.
+
+mod admission;
+pub mod archiving;
+pub mod bootstrap;
+mod claims;
+mod config;
+mod config_size;
+mod credentials;
+pub mod data_loss;
+mod direct_scale;
+mod inquiry;
+mod objects;
+mod resize;
+pub mod restore;
+mod rollout;
+mod scale;
+mod services;
+mod set;
+mod standby;
+mod storage;
+mod template;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod unreadable;
+pub mod upgrade;
+mod wait;
+
+use std::fmt;
+
+pub use admission::QUOTA_REFUSAL;
+pub use config::durability;
+pub use inquiry::{Answer, Question};
+use k8s_openapi::jiff::Timestamp;
+use pgkeel_admission::validate::{self, Data};
+use pgkeel_common::api::{PgCluster, PgClusterSpec};
+pub use resize::Stage;
+pub use rollout::every_turn;
+pub use wait::Wait;
+
+use crate::certificates::Certificates;
+use crate::event::Event;
+use crate::kind::Kind;
+use crate::render::secrets::Login;
+use crate::render::services::{disruption_budget, leader_record};
+use crate::render::{Object, access};
+use crate::settings::Settings;
+use crate::world::World;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// For what must never overwrite: a password, the leader record, the first selector.
+    Create(Object),
+    Apply(Object),
+    /// A JSON merge patch. Unlike an apply, it removes what others own too.
+    Patch(Object),
+    RenewCertificates {
+        secret: Object,
+        current: Box<Certificates>,
+        server_names: Vec<String>,
+    },
+    GeneratePassword {
+        secret: Object,
+        login: Login,
+    },
+    /// Writes the StatefulSet with a new template. An apply would leave in it what a restore from a backup owns.
+    SetTemplate(Object),
+    /// Sets the PgCluster's replicas.
+    ScaleCluster(u16),
+    ResizePod {
+        name: String,
+        version: String,
+        stage: Stage,
+    },
+    DeletePod {
+        name: String,
+        uid: String,
+    },
+    /// Fails if the object has changed since this version. With `orphan`, what it owns stays.
+    Delete {
+        kind: Kind,
+        name: String,
+        version: String,
+        orphan: bool,
+    },
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Create(object) => write!(f, "create {object:?}"),
+            Self::Apply(object) => write!(f, "apply {object:?}"),
+            Self::Patch(object) => write!(f, "patch {object:?}"),
+            Self::RenewCertificates { secret, .. } => write!(f, "issue certificates into {secret:?}"),
+            Self::GeneratePassword { secret, .. } => write!(f, "generate a password into {secret:?}"),
+            Self::SetTemplate(object) => write!(f, "change the template of {object:?}"),
+            Self::ScaleCluster(count) => write!(f, "set spec.replicas to {count}"),
+            Self::ResizePod { name, stage, .. } => match stage {
+                Stage::Announce(_) => write!(f, "mark Pod {name} for a resize"),
+                Stage::Resize(_) => write!(f, "resize Pod {name}"),
+                Stage::Finish(_) => write!(f, "mark Pod {name} as resized"),
+            },
+            Self::DeletePod { name, .. } => write!(f, "delete Pod {name}"),
+            Self::Delete { kind, name, .. } => write!(f, "delete {kind} {name}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub action: Action,
+    /// Recorded if the action succeeds.
+    pub event: Option<Event>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    /// The spec in force: the one asked for, or the last accepted one while that is refused.
+    pub spec: Option<PgClusterSpec>,
+    /// How many instances should run.
+    pub count: u16,
+    pub actions: Vec<Step>,
+    pub waits: Vec<Wait>,
+    /// An upgrade has stopped the instances, and is not committed yet.
+    pub upgrading: bool,
+    /// While there is one, the rest of the plan counts for nothing.
+    pub question: Option<Question>,
+}
+
+impl Plan {
+    /// The step of an upgrade that the instances have stopped for.
+    pub fn downtime(&self) -> Option<&Wait> {
+        self.waits.iter().find(|wait| wait.is_downtime())
+    }
+
+    fn push(&mut self, action: Action, event: Option<Event>) {
+        self.actions.push(Step { action, event });
+    }
+}
+
+pub fn plan(world: &World, settings: &Settings, now: Timestamp) -> Plan {
+    let mut plan = Plan { count: world.count(), ..Plan::default() };
+    if let Some(message) = unreadable::find(world) {
+        plan.waits.push(Wait::Unreadable { message });
+        return Plan { spec: world.accepted_spec(), ..plan };
+    }
+    plan.spec = accept(world, &mut plan);
+    if let Some(spec) = plan.spec.clone() {
+        decide(world, spec, settings, now, &mut plan);
+    }
+
+    // A cluster that has not begun takes none of its names unless it can have them all.
+    if world.set.is_none() && plan.waits.iter().any(|wait| matches!(wait, Wait::NameTaken { .. })) {
+        plan.actions.clear();
+    }
+    if world.cluster.spec.paused {
+        let asked = plan.question.take().map(|question| question.to_string());
+        let next = asked.or(plan.actions.first().map(|step| step.action.to_string()));
+        plan.waits.extend(next.map(|next| Wait::Paused { next }));
+        plan.actions.clear();
+    }
+    plan
+}
+
+fn decide(world: &World, spec: PgClusterSpec, settings: &Settings, now: Timestamp, plan: &mut Plan) {
+    if set::create_again(world, &spec, plan).is_some() {
+        return;
+    }
+    let undone = match direct_scale::decide(world, plan) {
+        direct_scale::Outcome::Following => return,
+        direct_scale::Outcome::Refused(event) => Some(event),
+        direct_scale::Outcome::None => None,
+    };
+    let (spec, course) = match world.data() {
+        Data::Present => upgrade::decide(world, spec, settings, now, plan),
+        // There is nothing to upgrade, so another major is only another image.
+        Data::Absent | Data::OtherMajor => (spec, upgrade::Course::default()),
+    };
+    let (spec, template) = match course.needs_current_agent() {
+        true => (spec.clone(), template::Template::current(world, &spec, settings)),
+        false => template::decide(world, spec, settings, plan),
+    };
+    plan.spec = Some(spec.clone());
+    let spec = &spec;
+
+    let scale = course.bound(scale::decide(world, spec, plan));
+    plan.count = scale.count;
+    services::decide(world, spec, plan);
+    objects::ensure(world, leader_record(world), plan);
+    objects::ensure(world, claims::remember(world, spec, disruption_budget(world)), plan);
+    objects::access(world, access::service_account(world, spec), plan);
+    let credentials = credentials::decide(world, spec, settings, now, plan);
+    config::decide(world, &course.admitting(spec), &scale, credentials.as_ref(), plan);
+    // A pod that is replaced could be the one that a scale-down is handing over to.
+    if set::decide(world, spec, &template, &course, undone, plan) && scale.switchover.is_none() {
+        rollout::decide(world, &template, now, plan);
+    }
+    storage::decide(world, spec, plan);
+}
+
+/// Applies the rules of admission, in case the webhook did not.
+fn accept(world: &World, plan: &mut Plan) -> Option<PgClusterSpec> {
+    let (wanted, accepted) = (world.wanted_spec(), world.accepted_spec());
+    if accepted.as_ref() == Some(&wanted) {
+        return accepted;
+    }
+    let Some(message) = refusal(world, &world.cluster) else { return Some(wanted) };
+    plan.waits.push(Wait::SpecRefused { message });
+    accepted
+}
+
+fn refusal(world: &World, cluster: &PgCluster) -> Option<String> {
+    let accepted = world.accepted_spec();
+    let context = validate::Context {
+        previous: accepted.as_ref(),
+        stateful_set: world.set.as_ref(),
+        claims: &world.claims,
+        data: world.data(),
+        storage_classes: world.storage_classes.as_deref(),
+        ..validate::Context::default()
+    };
+    validate::cluster(cluster, &context).refusal()
+}

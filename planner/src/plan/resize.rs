@@ -1,0 +1,120 @@
+//! CPU and memory change in place where Kubernetes allows that: announce, resize, wait, relabel.
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::{Action, Answer, Plan, Question, Wait};
+use crate::event::Event;
+use crate::fleet::Instance;
+use crate::size::{Amounts, DelayCause};
+use crate::world::World;
+
+/// How long the kubelet may put a resize off, or fail at it, before the pod is replaced instead.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+
+const RESIZABLE: [&str; 4] = ["requests.cpu", "requests.memory", "limits.cpu", "limits.memory"];
+/// The init container has ended, and Kubernetes does not resize it.
+const SIZED: [&str; 2] = ["/spec/containers/0", "/spec/initContainers/0"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stage {
+    Announce(Amounts),
+    Resize(Amounts),
+    /// Gives the pod this revision's label, and withdraws the announcement.
+    Finish(String),
+}
+
+/// The amounts that turn a pod of the template `old` into one of `new`, if a resize can.
+pub fn between(old: &Value, new: &Value) -> Option<Amounts> {
+    let amounts = |template: &Value| Amounts::of_database(&template["spec"]["containers"]);
+    let (before, after) = (amounts(old), amounts(new));
+    let may_be = |(name, amount): (&String, _)| {
+        RESIZABLE.contains(&name.as_str()) || before.0.get(name) == Some(amount)
+    };
+    let possible = after.name_all_of(&before) && after.0.iter().all(may_be) && class(old) == class(new);
+    (possible && without_resources(old) == without_resources(new)).then_some(after)
+}
+
+fn without_resources(template: &Value) -> Value {
+    let mut template = template.clone();
+    for path in SIZED {
+        if let Some(Value::Object(container)) = template.pointer_mut(path) {
+            container.remove("resources");
+        }
+    }
+    template
+}
+
+#[derive(PartialEq)]
+enum QualityOfService {
+    BestEffort,
+    Burstable,
+    Guaranteed,
+}
+
+fn class(template: &Value) -> QualityOfService {
+    let containers = template["spec"]["containers"].as_array().into_iter().flatten().map(Amounts::of);
+    let amounts: Vec<_> = containers
+        .map(|all| RESIZABLE.map(|name| all.0.get(name).copied().filter(|it| !it.is_zero())))
+        .collect();
+    if amounts.iter().flatten().all(Option::is_none) {
+        QualityOfService::BestEffort
+    } else if amounts.iter().all(|it| it.iter().all(Option::is_some) && it[..2] == it[2..]) {
+        QualityOfService::Guaranteed
+    } else {
+        QualityOfService::Burstable
+    }
+}
+
+/// The amounts that bring this pod to `revision`, if a resize can.
+pub fn target(world: &World, instance: &Instance, revision: &str) -> Option<Amounts> {
+    let amounts = between(world.revisions.get(instance.revision.as_ref()?)?, world.revisions.get(revision)?)?;
+    instance.size.announced.as_ref().is_none_or(|earlier| amounts.name_all_of(earlier)).then_some(amounts)
+}
+
+/// Plans the next stage. Returns why the pod must be replaced after all, if it must.
+pub fn advance(
+    world: &World,
+    instance: &Instance,
+    amounts: &Amounts,
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Option<String> {
+    let (size, pod) = (&instance.size, instance.name.clone());
+    let act = |stage| Action::ResizePod { name: pod.clone(), version: instance.version.clone(), stage };
+    let waiting = |detail: &str| Wait::Resize {
+        pod: pod.clone(),
+        amounts: amounts.to_string(),
+        detail: detail.to_owned(),
+    };
+    if !size.asked.include(amounts) {
+        match plan.ask(world, Question::Resize { pod: pod.clone(), amounts: amounts.clone() })? {
+            Answer::Refused(cause) => return Some(cause.clone()),
+            Answer::Unknown(cause) => plan.waits.push(waiting(cause)),
+            Answer::Accepted if size.announced.as_ref() == Some(amounts) => {
+                plan.push(act(Stage::Resize(amounts.clone())), None);
+            }
+            Answer::Accepted => plan.push(act(Stage::Announce(amounts.clone())), None),
+        }
+        return None;
+    }
+    match &size.delay {
+        None if size.in_force.include(amounts) => {
+            let message = format!("Resized {pod} to {amounts}, with no restart.");
+            let event = Event::normal("Resized", message, &instance.version);
+            plan.push(act(Stage::Finish(world.update_revision()?.to_owned())), Some(event));
+        }
+        None => plan.waits.push(waiting("the kubelet has not taken it up yet")),
+        // It holds the only copy of the data, and its successor may find no node at all.
+        Some(delay) if delay.cause != DelayCause::InProgress && plan.count == 1 => {
+            plan.waits.push(Wait::NoRoomToResize { pod: pod.clone(), cause: delay.message.clone() });
+        }
+        Some(delay)
+            if delay.cause == DelayCause::Infeasible || now.duration_since(delay.since) >= PATIENCE =>
+        {
+            return Some(delay.message.clone());
+        }
+        Some(delay) => plan.waits.push(waiting(&delay.message)),
+    }
+    None
+}

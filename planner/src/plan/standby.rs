@@ -1,0 +1,143 @@
+//! The source that the agents of a standby cluster are given.
+
+use kube::ResourceExt;
+use pgkeel_common::agent::standby::{PROMOTED_ANNOTATION, Source, is_plain_role};
+use pgkeel_common::api::PgClusterSpec;
+
+use crate::kind::Kind;
+use crate::world::{World, secret_text};
+
+/// Present whenever the spec has one, even without its Secrets, since its absence promotes the cluster.
+pub fn decide(world: &World, spec: &PgClusterSpec, previous: Option<&Source>) -> Option<Source> {
+    let cluster = world.cluster.metadata.uid.clone().unwrap_or_default();
+    let Some(standby) = &spec.standby else {
+        // An agent that starts only now needs it too, for the last WAL and so as not to run `initdb`.
+        let is_promoted = world.fleet.record.is_some() && !world.fleet.follows();
+        // The field may have gone before any agent was given it. They must not run `initdb` then either.
+        let is_noted =
+            world.set.is_none() && world.cluster.annotations().get(PROMOTED_ANNOTATION) == Some(&cluster);
+        let known = previous.filter(|it| it.cluster == cluster).cloned();
+        let last = known.or(is_noted.then(|| Source { cluster, ..Source::default() }))?;
+        return (!is_promoted).then_some(Source { promote: true, ..last });
+    };
+    let read = |field: &str, secret: &str, key: &str, fits: fn(&str) -> bool| {
+        let lack = |what: &str| format!("spec.standby.{field}: Secret {secret} {what}");
+        let found = world.object(Kind::Secret, secret).ok_or_else(|| lack("does not exist. Create it"))?;
+        let text =
+            secret_text(found, key).ok_or_else(|| lack(&format!("has no text in the key {key}. Add it")))?;
+        let unfit = lack(&format!("has an unusable value in the key {key}. Look for a line break"));
+        if fits(&text) { Ok(text) } else { Err(unfit) }
+    };
+    let login = &standby.credentials_secret_ref;
+    let of_login = |key: &str, fits: fn(&str) -> bool| read("credentialsSecretRef", &login.name, key, fits);
+    let secrets = || {
+        let user =
+            standby.username.clone().map_or_else(|| of_login(login.username_key(), is_plain_role), Ok)?;
+        let password = of_login(login.password_key(), |password| !password.contains(['\n', '\r']))?;
+        let authorities =
+            standby.ca_secret_ref.as_ref().map(|it| read("caSecretRef", &it.name, it.key(), |_| true));
+        Ok::<_, String>(Source { user, password, authorities: authorities.transpose()?, ..Source::default() })
+    };
+    // An earlier password goes to no other host than the one that it was given for.
+    let known = previous.filter(|it| it.host == standby.host && it.port == standby.port());
+    Some(Source {
+        host: standby.host.clone(),
+        port: standby.port(),
+        ssl_mode: standby.ssl_mode().to_owned(),
+        slot: standby.slot_name.clone(),
+        promote: false,
+        cluster,
+        resume_subscriptions: standby.resume_subscriptions,
+        ..secrets()
+            .unwrap_or_else(|fault| Source { fault: Some(fault), ..known.cloned().unwrap_or_default() })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use pgkeel_common::agent::standby::NO_TIMELINE;
+    use pgkeel_protocol::Timeline;
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixture::{Sim, fleet};
+
+    fn told(sim: &mut Sim, password: Option<&str>) -> Source {
+        if let Some(password) = password {
+            let [username, password] = ["copy", password].map(|text| BASE64_STANDARD.encode(text));
+            let data = json!({"username": username, "password": password});
+            sim.tamper(Kind::Secret, "old", json!({"data": data}));
+        }
+        sim.settle();
+        sim.world.config().unwrap().standby.unwrap()
+    }
+
+    #[test]
+    fn a_missing_or_broken_secret_is_named_and_neither_promotes_nor_forgets_the_last_password() {
+        let mut sim = Sim::new(json!({"standby": {"host": "old", "credentialsSecretRef": {"name": "old"}}}));
+        let fault = told(&mut sim, None).fault.unwrap();
+        assert_eq!(fault, "spec.standby.credentialsSecretRef: Secret old does not exist. Create it");
+        let good = told(&mut sim, Some("one"));
+        assert_eq!((good.user.as_str(), good.password.as_str(), good.fault), ("copy", "one", None));
+        let broken = told(&mut sim, Some("two\n"));
+        assert!(broken.password == "one" && broken.fault.unwrap().contains("line break"));
+        sim.edit(json!({"standby": {"host": "other"}}));
+        assert_eq!(told(&mut sim, None).password, "");
+    }
+
+    fn just_told_to_promote() -> Sim {
+        let mut sim = Sim::new(json!({"standby": {"host": "old", "credentialsSecretRef": {"name": "old"}}}));
+        assert!(!told(&mut sim, Some("one")).promote);
+        sim.edit(json!({"standby": null}));
+        sim.settle();
+        sim
+    }
+
+    #[test]
+    fn the_source_and_its_password_outlast_the_field_until_there_is_a_leader_record() {
+        let mut sim = just_told_to_promote();
+        let kept = told(&mut sim, None);
+        assert!(kept.promote && kept.password == "one");
+        sim.world.fleet.record = fleet(3, 0, 1).record;
+        for (timeline, expected) in [(NO_TIMELINE, Some(&kept)), (Timeline(2), None)] {
+            sim.world.fleet.record.as_mut().unwrap().timeline = timeline;
+            assert_eq!(decide(&sim.world, &sim.world.cluster.spec, Some(&kept)).as_ref(), expected);
+        }
+    }
+
+    #[test]
+    fn a_field_that_is_removed_before_the_first_secret_still_keeps_initdb_from_running() {
+        for (uid, promotes) in [("uid-1", Some(true)), ("of-an-exported-cluster", None)] {
+            let mut sim = Sim::new(json!({}));
+            sim.world.cluster.annotations_mut().insert(PROMOTED_ANNOTATION.into(), uid.into());
+            sim.settle();
+            assert!(sim.world.set.is_some());
+            assert_eq!(sim.world.config().unwrap().standby.map(|source| source.promote), promotes);
+        }
+    }
+
+    #[test]
+    fn a_given_ca_verifies_the_source_unless_tls_is_turned_off() {
+        let ca = json!({"name": "ca"});
+        for (mode, ca, expected) in [
+            (None, None, "prefer"),
+            (Some("require"), None, "require"),
+            (None, Some(&ca), "verify-full"),
+            (Some("prefer"), Some(&ca), "verify-ca"),
+            (Some("allow"), Some(&ca), "verify-ca"),
+            (Some("disable"), Some(&ca), "disable"),
+        ] {
+            let standby = json!({"host": "old", "credentialsSecretRef": {"name": "old"}, "sslMode": mode, "caSecretRef": ca});
+            assert_eq!(told(&mut Sim::new(json!({"standby": standby})), None).ssl_mode, expected);
+        }
+    }
+
+    #[test]
+    fn a_later_cluster_of_the_same_name_inherits_no_source() {
+        let mut sim = just_told_to_promote();
+        let kept = told(&mut sim, None);
+        sim.world.cluster.metadata.uid = Some("uid-2".into());
+        assert_eq!(decide(&sim.world, &sim.world.cluster.spec, Some(&kept)), None);
+    }
+}

@@ -1,0 +1,32 @@
+mod admission;
+mod archiving;
+mod changes;
+mod claims;
+mod collations;
+mod data_loss;
+mod direct_scale;
+mod growth;
+mod objects;
+mod random;
+mod references;
+mod released;
+mod resize;
+mod restore;
+mod turns;
+mod unreadable;
+mod upgrade;
+
+use crate::fixture::Sim;
+
+/// A condition as `True Reason: message`.
+fn condition(sim: &Sim, type_: &str) -> String {
+    let status = sim.status();
+    let found = pgkeel_common::conditions::find(&status.conditions, type_).unwrap();
+    format!("{} {}: {}", found.status, found.reason, found.message)
+}
+
+#[track_caller]
+fn assert_says(sim: &Sim, type_: &str, start: &str) {
+    let said = condition(sim, type_);
+    assert!(said.starts_with(start), "{type_} is {said}");
+}

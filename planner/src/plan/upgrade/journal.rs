@@ -1,0 +1,121 @@
+//! How far an upgrade has come. It is on the StatefulSet, so it changes in one write with the count and the template.
+
+use pgkeel_common::agent::upgrade::Shape;
+use pgkeel_common::api::PgClusterSpec;
+use pgkeel_protocol::{Member, SystemId};
+use serde::{Deserialize, Serialize};
+
+use crate::task::Unreadable;
+use crate::world::World;
+
+pub const ANNOTATION: &str = "pgkeel.dev/upgrade";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Journal {
+    pub version: u32,
+    pub to: u32,
+    /// A digest of the fields that the upgrade puts in force. Another one begins it anew.
+    pub target: String,
+    /// How often it has gone back by itself, to try again.
+    pub retries: u32,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stage {
+    /// The old major serves. A fault stays while the check is repeated.
+    Checking { fault: Option<String> },
+    /// No instance runs. Times are in seconds since 1970.
+    Converting { shape: Shape, since: i64 },
+    /// The pods have the new major, and the instance with the converted data may commit at any moment.
+    Starting { handover: Handover, since: i64 },
+    /// Those pods are stopping, after which the leader record tells for certain whether it has.
+    Returning { handover: Handover, setback: Option<Setback>, since: i64 },
+    /// The old major serves again.
+    Failed { cause: String },
+    /// It is committed.
+    Finishing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Handover {
+    pub last: Member,
+    /// The old database.
+    pub system: SystemId,
+    /// The spec that it ran with.
+    pub before: Box<PgClusterSpec>,
+}
+
+/// Why an upgrade goes back by itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    pub cause: String,
+    /// Whether another try may well succeed.
+    pub passes: bool,
+}
+
+impl Setback {
+    pub fn passing(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), passes: true }
+    }
+
+    pub fn lasting(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), passes: false }
+    }
+}
+
+impl Journal {
+    /// The annotation is empty once an upgrade has ended.
+    pub fn read(world: &World) -> Result<Option<Self>, Unreadable> {
+        world.remembered(ANNOTATION).filter(|text| !text.is_empty()).map(Unreadable::check).transpose()
+    }
+
+    /// For the planner, which does not get this far with one that cannot be read.
+    pub fn of(world: &World) -> Option<Self> {
+        Self::read(world).ok()?
+    }
+
+    pub fn at(&self, stage: Stage) -> Self {
+        Self { stage, ..self.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::released::FIRST;
+
+    #[test]
+    fn released_journals_of_upgrades_open_whole() {
+        let journals = FIRST.open("upgrade-journal", |text| {
+            let set =
+                serde_json::from_value(json!({"metadata": {"annotations": {"pgkeel.dev/upgrade": text}}}));
+            Journal::of(&World { set: Some(set.unwrap()), ..World::default() }).unwrap()
+        });
+        let failed = &journals["failed"];
+        assert_eq!((failed.to, failed.target.as_str(), failed.retries), (18, "56a7a8c39ad2d6e9", 2));
+        assert_eq!(failed.stage, Stage::Failed { cause: "shop-0 did not start".into() });
+
+        let stage = |name: &str| journals[name].stage.clone();
+        assert!(
+            matches!(stage("checking"), Stage::Checking { fault: Some(fault) } if fault.contains("reg*"))
+        );
+        let Stage::Converting { shape, since } = stage("converting") else { panic!("another stage") };
+        assert_eq!((shape.checksums, shape.segment_megabytes, since), (true, 16, 1_798_747_978));
+        let Stage::Starting { handover, .. } = stage("starting") else { panic!("another stage") };
+        assert_eq!(handover.last.id.to_string(), "5f75cf88607b7fb7");
+        assert_eq!(
+            (handover.system, handover.before.image.0.as_str()),
+            (SystemId(7725563544923361298), "lab.local/postgres:17")
+        );
+        assert!(matches!(stage("returning"), Stage::Returning { setback: None, .. }));
+        assert!(matches!(
+            stage("setback"),
+            Stage::Returning { setback: Some(Setback { passes: true, .. }), .. }
+        ));
+        assert_eq!(stage("finishing"), Stage::Finishing);
+    }
+}

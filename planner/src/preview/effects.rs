@@ -1,0 +1,215 @@
+//! Puts a rehearsal into words. It decides nothing.
+
+use pgkeel_admission::validate::Data;
+use pgkeel_common::api::PgClusterSpec;
+use serde_json::json;
+
+use super::rehearsal::{Changes, Rehearsal};
+use super::{Impact, Preview};
+use crate::kind::Kind;
+use crate::plan::{Action, Stage, Step, Wait};
+
+/// Parts of the agents' configuration that running instances take up, and what the spec calls them.
+const TAKEN_UP: [(&str, &str); 9] = [
+    ("hba", "hba"),
+    ("durability", "durability"),
+    ("failoverEnabled", "failover.enabled"),
+    ("failoverTimeoutSeconds", "failover.timeoutSeconds"),
+    ("roles", "roles"),
+    ("databases", "databases"),
+    ("serverCertificate", "tls"),
+    ("archiving", "backup"),
+    ("standby", "standby"),
+];
+
+pub fn of(rehearsal: &Rehearsal) -> Preview {
+    let mut preview = Preview::default();
+    let before = rehearsal.before;
+    waits(rehearsal, &mut preview);
+    match (before.accepted_spec(), &rehearsal.plan.spec) {
+        (Some(old), Some(new)) => edit(rehearsal, &old, new, &mut preview),
+        (None, Some(new)) if preview.effects.is_empty() => {
+            let data = match before.claims.is_empty() {
+                true => format!("new volumes of {}", new.storage.size.0),
+                false => "the volumes that an earlier cluster of this name left".to_owned(),
+            };
+            preview
+                .add(Impact::Creation, format!("It is created with {}, on {data}.", instances(new.replicas)));
+        }
+        _ => {}
+    }
+    if preview.effects.is_empty() {
+        preview.add(Impact::Nothing, "No instance is disturbed.");
+    } else if before.cluster.spec.paused {
+        preview.notes.push("spec.paused is true, so none of this begins until it is false.".to_owned());
+    }
+    preview.effects.sort_by_key(|effect| effect.impact);
+    preview
+}
+
+fn waits(rehearsal: &Rehearsal, preview: &mut Preview) {
+    for wait in &rehearsal.plan.waits {
+        match wait {
+            Wait::SpecRefused { .. }
+            | Wait::Unreadable { .. }
+            | Wait::ConfigTooLarge { .. }
+            | Wait::NameTaken { .. }
+            | Wait::PodRefused { .. } => {
+                preview.add(Impact::Refusal, format!("The operator would stall. {wait}"));
+            }
+            Wait::Password { .. }
+            | Wait::Certificate { .. }
+            | Wait::Restore(_)
+            | Wait::Terminating { .. } => {
+                preview.notes.push(wait.to_string());
+            }
+            _ => {}
+        }
+    }
+}
+
+fn edit(rehearsal: &Rehearsal, old: &PgClusterSpec, new: &PgClusterSpec, preview: &mut Preview) {
+    objects(rehearsal, preview);
+    scale(rehearsal, old.replicas, new.replicas, preview);
+    if old.standby.is_some() && new.standby.is_none() {
+        let message = "The cluster stops following its source and takes writes. That cannot be taken back, and what \
+                       it has not received by then stays behind.";
+        preview.add(Impact::Promotion, message);
+    }
+    if let Some((from, to)) = old.major().zip(rehearsal.before.cluster.spec.major())
+        && from < to
+        && rehearsal.before.data() == Data::Present
+        && preview.impact() != Impact::Refusal
+    {
+        let message = format!(
+            "pg_upgrade takes the data from PostgreSQL {from} to {to}. Open sessions end, and writes stop \
+             meanwhile. Standbys are then rebuilt."
+        );
+        preview.add(Impact::Upgrade, message);
+    } else if old.replicas > 0 && new.replicas > 0 {
+        reload(rehearsal, preview);
+        pods(rehearsal, new.replicas, preview);
+    } else if old.replicas == 0 && new.replicas == 0 {
+        preview
+            .notes
+            .push("The cluster is hibernated. Its instances take the spec up when it wakes.".to_owned());
+    }
+}
+
+fn objects(rehearsal: &Rehearsal, preview: &mut Preview) {
+    for Step { action, event } in &rehearsal.plan.actions {
+        match (action, event) {
+            (Action::Apply(object), Some(event)) if object.kind == Kind::PersistentVolumeClaim => {
+                preview.add(Impact::Growth, event.message.as_str());
+            }
+            (Action::Apply(object) | Action::Patch(object), _)
+                if matches!(object.kind, Kind::Service | Kind::ServiceAccount) =>
+            {
+                preview.add(Impact::Update, format!("{} {} changes.", object.kind, object.name));
+            }
+            (Action::Delete { .. }, Some(event)) => preview.add(Impact::Update, event.message.as_str()),
+            (Action::GeneratePassword { secret, .. }, _) => {
+                preview.add(Impact::Update, format!("Secret {} gets a generated password.", secret.name));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn scale(rehearsal: &Rehearsal, from: i32, to: i32, preview: &mut Preview) {
+    let hands_over = rehearsal.plan.waits.iter().any(|wait| matches!(wait, Wait::ScaleDown { .. }));
+    let how = match to {
+        _ if from == to => return,
+        0 => "The cluster hibernates: every instance stops, and the data stays.",
+        _ if from == 0 => "The cluster wakes.",
+        _ if from < to => "The new ones become standbys.",
+        _ if hands_over => {
+            "A switchover to one that stays comes first. The highest then stop, and their claims stay."
+        }
+        _ => "The highest stop, and their claims stay.",
+    };
+    preview.add(Impact::Scale, format!("From {from} to {}. {how}", instances(to)));
+}
+
+fn reload(Rehearsal { before, after, .. }: &Rehearsal, preview: &mut Preview) {
+    let mut names = Changes::between(before, after).reloaded;
+    let (old, new) = (json!(before.config()), json!(after.config()));
+    let changed = TAKEN_UP.into_iter().filter(|(key, _)| old[*key] != new[*key]);
+    names.extend(changed.map(|(_, field)| field.to_owned()));
+    if !names.is_empty() {
+        preview.add(
+            Impact::Reload,
+            format!("The running instances take up {}, with no restart.", names.join(", ")),
+        );
+    }
+}
+
+fn pods(Rehearsal { before, after, turns, .. }: &Rehearsal, count: i32, preview: &mut Preview) {
+    let stays = |pod: &str| before.names().ordinal(pod).is_some_and(|ordinal| i32::from(ordinal.0) < count);
+    let (mut resized, mut replaced) = (Vec::new(), Vec::new());
+    let (mut size, mut why) = (String::new(), "");
+    for Step { action, event } in &turns.actions {
+        match action {
+            Action::ResizePod { name, stage: Stage::Announce(to) | Stage::Resize(to), .. } if stays(name) => {
+                resized.push(name.as_str());
+                size = to.to_string();
+            }
+            Action::DeletePod { name, .. } if stays(name) => {
+                replaced.push(name.as_str());
+                let cause = event.as_ref().and_then(|event| event.message.split_once(", because "));
+                why = cause.map_or(why, |(_, cause)| cause);
+            }
+            _ => {}
+        }
+    }
+    if !resized.is_empty() {
+        preview.add(
+            Impact::Resize,
+            format!("Resizes {} in place to {size}, with no restart.", resized.join(", ")),
+        );
+    }
+    let primary = before.fleet.leader().map(|ordinal| before.names().pod(ordinal));
+    let Changes { at_start, lowered, .. } = Changes::between(before, after);
+    let lowered = Some(lowered.join(", ")).filter(|names| !names.is_empty());
+    if let Some((primary, lowered)) = primary.as_ref().zip(lowered.as_ref()).filter(|_| at_start.is_empty()) {
+        let message = format!(
+            "The primary {primary} restarts first, in place, because no standby can lower {lowered} before it. \
+             Writes stop meanwhile, and open sessions end."
+        );
+        preview.add(Impact::Restart, message);
+    }
+    if !replaced.is_empty() {
+        let cost = match primary.clone().filter(|primary| replaced.contains(&primary.as_str())) {
+            _ if count == 1 => " It is the only instance, so the database is down meanwhile.".to_owned(),
+            Some(primary) => format!(" The primary {primary} goes last, with a switchover, so writes pause."),
+            None => String::new(),
+        };
+        let (pods, each) = (replaced.join(", then "), if replaced.len() > 1 { "each " } else { "" });
+        preview
+            .add(Impact::Restart, format!("Replaces {pods}, {each}because {why}{cost} Open sessions end."));
+    }
+    // The primary's agent leaves the restart to the operator while other settings need one too.
+    if let Some(lowered) = lowered.filter(|_| !at_start.is_empty() && count > 1) {
+        let message = format!(
+            "The new primary then restarts in place, because no standby can lower {lowered} before it. Writes stop \
+             meanwhile. Its standbys are then replaced again."
+        );
+        preview.add(Impact::Restart, message);
+    }
+    if let Some(wait) = turns.waits.iter().find(|wait| matches!(wait, Wait::PodRefused { .. })) {
+        preview.add(Impact::Refusal, format!("The operator would stall. {wait}"));
+    }
+    let fleet = &before.fleet;
+    let revision = before.update_revision().unwrap_or_default();
+    let at_rest = fleet.instances.len() == usize::from(before.count())
+        && fleet.instances.values().all(|instance| fleet.is_healthy(instance) && instance.is_at(revision));
+    if !at_rest {
+        let note = "The cluster is not at rest, so this may include work under way, and may have to wait. See its \
+                    status.";
+        preview.notes.push(note.to_owned());
+    }
+}
+
+fn instances(count: i32) -> String {
+    format!("{count} instance{}", if count == 1 { "" } else { "s" })
+}

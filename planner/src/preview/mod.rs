@@ -1,0 +1,58 @@
+//! What the operator would do with a spec. Its own planner says so, on a copy of the world. Nothing is written.
+
+mod effects;
+pub mod rehearsal;
+#[cfg(test)]
+mod tests;
+
+use serde::Serialize;
+
+/// From the least to the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Impact {
+    Nothing,
+    /// Of an object other than the pods.
+    Update,
+    Reload,
+    /// Of volumes.
+    Growth,
+    Resize,
+    Scale,
+    Restart,
+    Promotion,
+    Upgrade,
+    Creation,
+    Refusal,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Effect {
+    pub impact: Impact,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Preview {
+    pub effects: Vec<Effect>,
+    /// What would hold the effects up, or could not be found out.
+    pub notes: Vec<String>,
+}
+
+impl Preview {
+    pub fn only(impact: Impact, message: impl Into<String>) -> Self {
+        let mut preview = Self::default();
+        preview.add(impact, message);
+        preview
+    }
+
+    pub fn impact(&self) -> Impact {
+        self.effects.iter().map(|effect| effect.impact).max().unwrap_or(Impact::Nothing)
+    }
+
+    fn add(&mut self, impact: Impact, message: impl Into<String>) {
+        let effect = Effect { impact, message: message.into() };
+        if !self.effects.contains(&effect) {
+            self.effects.push(effect);
+        }
+    }
+}

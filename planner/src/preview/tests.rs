@@ -1,0 +1,134 @@
+use serde_json::{Value, json};
+
+use super::rehearsal::{self, Outcome};
+use super::{Impact, Preview};
+use crate::fixture::Sim;
+use crate::kind::Kind;
+use crate::plan::{Answer, Question};
+use crate::render::stateful_set::ACCEPTED_SPEC;
+
+fn preview(sim: &Sim) -> Preview {
+    let mut world = sim.world.clone();
+    loop {
+        match rehearsal::run(&world, &sim.settings, sim.now).unwrap() {
+            Outcome::Done(preview) => return preview,
+            Outcome::Ask(question) => {
+                let answer = (sim.admission)(&question);
+                world.answers.push((question, answer));
+            }
+        }
+    }
+}
+
+fn edited(fields: Value) -> Sim {
+    let mut sim =
+        Sim::healthy(json!({"resources": {"requests": {"cpu": "1"}}, "parameters": {"work_mem": "8MB"}}));
+    sim.edit(fields);
+    sim
+}
+
+fn impacts(sim: &Sim) -> Vec<Impact> {
+    preview(sim).effects.iter().map(|effect| effect.impact).collect()
+}
+
+#[test]
+fn an_edit_is_said_to_restart_exactly_if_the_operator_then_replaces_pods() {
+    use Impact::{Nothing, Reload, Resize, Restart, Scale, Update};
+    for (fields, expected) in [
+        (json!({"parameters": {"work_mem": "8192kB"}, "deletionProtection": true}), vec![Nothing]),
+        (json!({"parameters": {"work_mem": "16MB"}}), vec![Reload]),
+        (json!({"roles": [{"name": "report"}]}), vec![Update, Reload]),
+        (json!({"services": {"replica": {"type": "NodePort"}}}), vec![Update]),
+        (json!({"resources": {"requests": {"cpu": "2"}}}), vec![Resize]),
+        (json!({"resources": null}), vec![Restart]),
+        (json!({"image": "postgres:17.6"}), vec![Restart]),
+        (json!({"replicas": 5}), vec![Scale]),
+        (json!({"replicas": 4, "image": "postgres:17.6"}), vec![Scale, Restart]),
+    ] {
+        let mut sim = edited(fields.clone());
+        assert_eq!(impacts(&sim), expected, "{fields}");
+        assert_eq!(!sim.converge().is_empty(), expected.contains(&Restart), "{fields}");
+    }
+}
+
+#[test]
+fn a_restart_names_the_pods_in_their_order_and_the_switchover() {
+    let mut sim = edited(json!({"image": "postgres:17.6"}));
+    let said = preview(&sim).effects.remove(0).message;
+    assert!(said.starts_with(&format!("Replaces {},", sim.converge().join(", then "))), "{said}");
+    assert!(said.contains("The primary shop-0 goes last, with a switchover"), "{said}");
+}
+
+#[test]
+fn a_setting_that_is_read_at_start_turns_a_resize_into_a_restart() {
+    let mut sim = edited(json!({"parameters": {"shared_buffers": "256MB"}}));
+    assert!(preview(&sim).effects[0].message.contains("shared_buffers needs a restart"));
+    sim.edit(json!({"resources": {"requests": {"cpu": "2"}}}));
+    assert_eq!(impacts(&sim), [Impact::Restart]);
+}
+
+#[test]
+fn the_dry_runs_of_the_api_server_count() {
+    let mut sim = edited(json!({"resources": {"requests": {"cpu": "2"}}}));
+    sim.admission = |question| match question {
+        Question::Resize { .. } => Answer::Refused("not here".to_owned()),
+        _ => Answer::Accepted,
+    };
+    assert!(preview(&sim).effects[0].message.contains("cannot be resized in place: not here"));
+    sim.admission = |_| Answer::Refused("over the limit".to_owned());
+    assert_eq!(impacts(&sim), [Impact::Refusal]);
+    assert!(preview(&sim).effects[0].message.contains("over the limit"));
+}
+
+#[test]
+fn a_paused_cluster_shows_what_waits() {
+    let shown = preview(&edited(json!({"paused": true, "image": "postgres:17.6"})));
+    assert_eq!(shown.impact(), Impact::Restart);
+    assert!(shown.notes[0].starts_with("spec.paused is true"), "{shown:?}");
+}
+
+#[test]
+fn a_creation_a_promotion_and_an_upgrade_are_named() {
+    assert_eq!(impacts(&Sim::new(json!({}))), [Impact::Creation]);
+    let upgraded = edited(json!({"image": "postgres:18", "upgrade": {"toVersion": 18}}));
+    assert_eq!(preview(&upgraded).impact(), Impact::Upgrade);
+    assert_eq!(impacts(&edited(json!({"image": "postgres:16"}))), [Impact::Refusal]);
+
+    let mut sim = edited(json!({}));
+    let mut following = json!(sim.world.accepted_spec());
+    following["standby"] = json!({"host": "old-db", "credentialsSecretRef": {"name": "old-db"}});
+    let annotations = json!({ACCEPTED_SPEC: following.to_string()});
+    sim.tamper(Kind::StatefulSet, "shop", json!({"metadata": {"annotations": annotations}}));
+    assert_eq!(preview(&sim).impact(), Impact::Promotion);
+}
+
+#[test]
+fn a_lower_limit_restarts_the_primary_first_and_in_place() {
+    let said = |before: Value, after: Value| {
+        let mut sim = Sim::healthy(before);
+        sim.edit(after);
+        preview(&sim).effects.into_iter().map(|effect| effect.message).collect::<Vec<_>>()
+    };
+    let connections = |count: Value| json!({"parameters": {"max_connections": count}});
+    for (before, after) in [(json!(null), json!(50)), (json!(200), json!(null))] {
+        let said = said(connections(before), connections(after));
+        assert!(said[0].starts_with("The primary shop-0 restarts first, in place"), "{said:?}");
+        assert!(said[1].starts_with("Replaces shop-2, then shop-1, each because"), "{said:?}");
+        assert!(said.len() == 2 && !said[1].contains("switchover"), "{said:?}");
+    }
+    assert_eq!(said(json!({"replicas": 1}), connections(json!(50))).len(), 1);
+    assert_eq!(said(json!({}), connections(json!(100))), ["No instance is disturbed."]);
+    assert!(said(json!({}), connections(json!(200)))[0].contains("shop-0 goes last"));
+    let both = said(json!({}), json!({"parameters": {"max_connections": 50, "shared_buffers": "64MB"}}));
+    assert!(
+        both[0].contains("shop-0 goes last") && both[1].starts_with("The new primary then restarts"),
+        "{both:?}"
+    );
+}
+
+#[test]
+fn a_growth_says_that_the_stateful_set_is_replaced_and_no_pod() {
+    let shown = preview(&edited(json!({"storage": {"size": "2Gi"}, "replicas": 4})));
+    assert_eq!(Vec::from_iter(shown.effects.iter().map(|it| it.impact)), [Impact::Update, Impact::Scale]);
+    assert!(shown.effects[0].message.contains("new PVCs have 2Gi"), "{shown:?}");
+}

@@ -1,0 +1,101 @@
+//! From a spec to the objects that it stands for. Pure.
+
+pub mod access;
+pub mod errand;
+pub mod mounts;
+pub mod pod;
+pub mod secrets;
+pub mod services;
+pub mod stateful_set;
+#[cfg(test)]
+mod tests;
+pub mod upgrade;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use aws_lc_rs::digest::SHA256;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use pgkeel_common::names::{CLUSTER_LABEL, COMPONENT_DATABASE, COMPONENT_LABEL};
+use serde_json::{Value, json};
+
+use crate::kind::Kind;
+use crate::world::World;
+
+/// The fields of an object that are ours.
+#[derive(Clone, PartialEq)]
+pub struct Object {
+    pub kind: Kind,
+    pub name: String,
+    pub body: Value,
+}
+
+/// The body may hold passwords.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
+}
+
+impl Object {
+    /// An object with no owner, which outlives its PgCluster.
+    pub fn kept(world: &World, kind: Kind, name: &str, fields: Value) -> Self {
+        let mut body = json!({
+            "apiVersion": kind.resource().api_version,
+            "kind": kind.to_string(),
+            "metadata": {"name": name, "namespace": world.namespace(), "labels": {CLUSTER_LABEL: world.name()}},
+        });
+        json_patch::merge(&mut body, &fields);
+        Self { kind, name: name.to_owned(), body }
+    }
+
+    /// An object that is deleted with its PgCluster.
+    pub fn owned(world: &World, kind: Kind, name: &str, fields: Value) -> Self {
+        let mut object = Self::kept(world, kind, name, fields);
+        object.body["metadata"]["ownerReferences"] = json!([{
+            "apiVersion": Kind::PgCluster.resource().api_version,
+            "kind": Kind::PgCluster.to_string(),
+            "name": world.name(),
+            "uid": world.cluster.metadata.uid,
+            "controller": true,
+            "blockOwnerDeletion": true,
+        }]);
+        object
+    }
+
+    /// Sets the content of a Secret.
+    pub fn with_data(mut self, data: BTreeMap<String, String>) -> Self {
+        self.body["data"] = data.into_iter().map(|(key, text)| (key, BASE64_STANDARD.encode(text))).collect();
+        self
+    }
+
+    pub fn with_annotation(mut self, key: &str, value: &str) -> Self {
+        self.body["metadata"]["annotations"][key] = value.into();
+        self
+    }
+
+    /// Makes the write fail if the object has changed since it was observed.
+    pub fn at_version(mut self, resource_version: Option<&str>) -> Self {
+        if let Some(version) = resource_version {
+            self.body["metadata"]["resourceVersion"] = version.into();
+        }
+        self
+    }
+
+    pub fn resource_version(&self) -> Option<&str> {
+        self.body["metadata"]["resourceVersion"].as_str()
+    }
+}
+
+/// The labels of a cluster's database pods, and of no others.
+pub fn selector(cluster: &str) -> BTreeMap<&'static str, &str> {
+    BTreeMap::from([(CLUSTER_LABEL, cluster), (COMPONENT_LABEL, COMPONENT_DATABASE)])
+}
+
+/// Sixteen hexadecimal digits that follow a value's meaning, and not the order of its keys.
+pub fn digest(value: &Value) -> String {
+    let mut value = value.clone();
+    value.sort_all_objects();
+    let hash = aws_lc_rs::digest::digest(&SHA256, value.to_string().as_bytes());
+    hash.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,203 @@
+//! The template of a database pod.
+//!
+//! Any change to what this renders for an existing spec would restart every database at the next upgrade
+//! of pgkeel. So make such a change only for a new [`VERSION`], and keep rendering the old ones.
+
+use pgkeel_common::agent::pod::env;
+use pgkeel_common::agent::{SUPERUSER, pod as layout};
+use pgkeel_common::api::{Flavor, PgClusterSpec};
+use pgkeel_common::names::{DATA_VOLUME, Names};
+use serde_json::{Value, json};
+
+use super::mounts::Mounts;
+use super::selector;
+use crate::settings::Settings;
+
+pub const VERSION: u32 = 1;
+
+const HOSTNAME: &str = "kubernetes.io/hostname";
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+/// What a template takes from the release of pgkeel that rendered it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Release {
+    pub agent_image: String,
+    pub version: u32,
+}
+
+impl Release {
+    /// The one that is running.
+    pub fn of(settings: &Settings) -> Self {
+        Self { agent_image: settings.agent_image.clone(), version: VERSION }
+    }
+}
+
+pub fn template(cluster: &str, spec: &PgClusterSpec, release: &Release, mounts: &Mounts) -> Value {
+    let pod = &spec.pod;
+    let sidecars = pod.sidecars.iter().map(|sidecar| {
+        let privileged =
+            sidecar.security_context.as_ref().is_some_and(|context| context.privileged == Some(true));
+        over(if privileged { json!({}) } else { json!({"securityContext": restricted()}) }, json!(sidecar))
+    });
+    let volumes = scratch(spec).map(|(name, _, source)| json!({"name": name, "emptyDir": source}));
+    let template = json!({
+        "metadata": {
+            "labels": over(json!(pod.labels), json!(selector(cluster))),
+            "annotations": over(
+                json!({"kubectl.kubernetes.io/default-container": layout::CONTAINER}),
+                json!(pod.annotations),
+            ),
+        },
+        "spec": {
+            "serviceAccountName": Names(cluster).agent(),
+            "enableServiceLinks": false,
+            "terminationGracePeriodSeconds": layout::GRACE_SECONDS,
+            "securityContext": pod_security(spec),
+            "initContainers": [installer(spec, release)],
+            "containers": join([database(cluster, spec, mounts)], sidecars),
+            "volumes": join(volumes.chain(mounts.volumes()), pod.volumes.iter().map(|volume| json!(volume))),
+            "affinity": affinity(cluster, spec),
+            "topologySpreadConstraints": spread(cluster, spec),
+            "nodeSelector": pod.node_selector,
+            "tolerations": pod.tolerations,
+            "priorityClassName": pod.priority_class_name,
+            "imagePullSecrets": pod.image_pull_secrets,
+        },
+    });
+    over(json!({}), template)
+}
+
+pub fn pod_security(spec: &PgClusterSpec) -> Value {
+    let uid = if spec.image.flavor() == Some(Flavor::Alpine) { 70 } else { 999 };
+    let security = json!({
+        "runAsNonRoot": true,
+        "runAsUser": uid,
+        "runAsGroup": uid,
+        "fsGroup": uid,
+        // Otherwise every mount walks the whole volume, and makes PGDATA group-writable.
+        "fsGroupChangePolicy": "OnRootMismatch",
+        "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    over(security, json!(spec.pod.security_context))
+}
+
+pub fn installer(spec: &PgClusterSpec, release: &Release) -> Value {
+    json!({
+        "name": layout::INIT_CONTAINER,
+        "image": release.agent_image,
+        "command": [layout::IMAGE_BINARY, "install", layout::BINARY],
+        "volumeMounts": [{"name": "pgkeel-bin", "mountPath": layout::BINARY_DIR}],
+        // The same as the database's, which keeps the pod's quality-of-service class and costs nothing more.
+        "resources": spec.resources,
+        "securityContext": container_security(spec),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    })
+}
+
+fn database(cluster: &str, spec: &PgClusterSpec, repositories: &Mounts) -> Value {
+    let field =
+        |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
+    let major = spec.major().map(|major| major.get()).unwrap_or_default();
+    let mut variables = vec![
+        json!({"name": env::CLUSTER, "value": cluster}),
+        field(env::NAMESPACE, "metadata.namespace"),
+        field(env::POD, "metadata.name"),
+        field(env::NODE, "spec.nodeName"),
+        json!({"name": "PGDATA", "value": format!("{}/{major}", layout::DATA_DIR)}),
+        json!({"name": "PGHOST", "value": layout::RUN_DIR}),
+        json!({"name": "PGUSER", "value": SUPERUSER}),
+        json!({"name": "PSQL_HISTORY", "value": format!("{}/psql_history", layout::RUN_DIR)}),
+    ];
+    variables.retain(|ours| !spec.pod.env.iter().any(|theirs| ours["name"] == *theirs.name));
+    let mounts = scratch(spec).map(|(name, path, _)| (name, path)).chain([(DATA_VOLUME, layout::DATA_DIR)]);
+    let mounts = mounts
+        .map(|(name, path)| json!({"name": name, "mountPath": path}))
+        .chain(repositories.volume_mounts());
+    let port = |name: &str, port: u16| json!({"name": name, "containerPort": port, "protocol": "TCP"});
+    let get = |path: &str| json!({"path": path, "port": layout::PROBE_PORT});
+    json!({
+        "name": layout::CONTAINER,
+        "image": spec.image,
+        "command": [layout::BINARY, "run"],
+        "env": join(variables, spec.pod.env.iter().map(|variable| json!(variable))),
+        "ports": [
+            port("postgres", layout::POSTGRES_PORT),
+            port("pgkeel-probe", layout::PROBE_PORT),
+            port("pgkeel-peer", layout::PEER_PORT),
+        ],
+        "volumeMounts": join(mounts, spec.pod.volume_mounts.iter().map(|mount| json!(mount))),
+        "resources": spec.resources,
+        "securityContext": container_security(spec),
+        "readinessProbe": {
+            "httpGet": get(layout::READINESS_PATH), "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 3,
+        },
+        "livenessProbe": {
+            "httpGet": get(layout::LIVENESS_PATH), "periodSeconds": 5, "timeoutSeconds": 5, "failureThreshold": 6,
+            "terminationGracePeriodSeconds": 1,
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    })
+}
+
+/// Our `emptyDir` volumes: name, path and source. A user's mount at the same path takes the place of ours.
+fn scratch(spec: &PgClusterSpec) -> impl Iterator<Item = (&'static str, &'static str, Value)> {
+    [
+        ("pgkeel-bin", layout::BINARY_DIR, json!({})),
+        ("pgkeel-run", layout::RUN_DIR, json!({})),
+        ("pgkeel-tmp", "/tmp", json!({})),
+        // The runtime's 64 MB is too little for parallel queries.
+        ("pgkeel-shm", "/dev/shm", json!({"medium": "Memory"})),
+    ]
+    .into_iter()
+    .filter(|(_, path, _)| {
+        !spec.pod.volume_mounts.iter().any(|mount| mount.mount_path.trim_end_matches('/') == *path)
+    })
+}
+
+fn restricted() -> Value {
+    json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}})
+}
+
+pub fn container_security(spec: &PgClusterSpec) -> Value {
+    let ours = over(restricted(), json!({"readOnlyRootFilesystem": true}));
+    over(ours, json!(spec.pod.container_security_context))
+}
+
+/// Preferences only, so that a cluster also runs on one node.
+fn spread(cluster: &str, spec: &PgClusterSpec) -> Value {
+    let across = |key| {
+        json!({
+            "maxSkew": 1,
+            "topologyKey": key,
+            "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": {"matchLabels": selector(cluster)},
+        })
+    };
+    spec.pod
+        .topology_spread_constraints
+        .as_ref()
+        .map_or_else(|| json!([across(HOSTNAME), across(ZONE)]), |own| json!(own))
+}
+
+/// The scheduler ignores all spread preferences on nodes that have no zone. This holds there too.
+fn affinity(cluster: &str, spec: &PgClusterSpec) -> Value {
+    let own = json!(spec.pod.affinity);
+    if spec.pod.topology_spread_constraints.is_some() || own.get("podAntiAffinity").is_some() {
+        return own;
+    }
+    let term = json!({"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": selector(cluster)}});
+    let preferred = json!([{"weight": 100, "podAffinityTerm": term}]);
+    over(json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}), own)
+}
+
+/// `base` with each field that `fields` sets. Nulls are dropped.
+fn over(mut base: Value, fields: Value) -> Value {
+    if !fields.is_null() {
+        json_patch::merge(&mut base, &fields);
+    }
+    base
+}
+
+fn join(ours: impl IntoIterator<Item = Value>, theirs: impl Iterator<Item = Value>) -> Value {
+    ours.into_iter().chain(theirs).collect()
+}

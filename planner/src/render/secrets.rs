@@ -1,0 +1,87 @@
+//! The Secrets. None has an owner, because credentials outlive their PgCluster as its volumes do.
+
+use std::collections::BTreeMap;
+
+use pgkeel_common::agent::{Config, keys};
+use pgkeel_common::names::Names;
+use serde_json::json;
+
+use super::{Object, digest};
+use crate::certificates::Certificates;
+use crate::kind::Kind;
+use crate::world::World;
+
+pub const PASSWORD_KEY: &str = "password";
+
+/// All that a client needs, but the password.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Login {
+    pub role: String,
+    pub host: String,
+    pub port: i32,
+    pub database: String,
+    pub authorities: String,
+}
+
+/// A Secret without its data.
+pub fn empty(world: &World, name: &str) -> Object {
+    Object::kept(world, Kind::Secret, name, json!({}))
+}
+
+/// Where the generated password of one of the spec's roles is kept.
+pub fn role_secret(Names(cluster): Names, role: &str) -> String {
+    let plain = |c: &char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    if role.chars().all(|c| plain(&c)) && !role.is_empty() {
+        return format!("{cluster}-role-{role}");
+    }
+    // PostgreSQL allows names that Kubernetes does not. The digest keeps `a_b` apart from `A-B`.
+    let stem: String = role.to_lowercase().chars().map(|c| if plain(&c) { c } else { '-' }).collect();
+    format!("{cluster}-role-{stem}-{}", &digest(&role.into())[..8])
+}
+
+pub fn login_data(
+    Login { role, host, port, database, authorities }: &Login,
+    password: &str,
+) -> BTreeMap<String, String> {
+    let uri = format!(
+        "postgresql://{}:{}@{host}:{port}/{}?sslmode=require&connect_timeout=2&target_session_attrs=read-write",
+        escape(role),
+        escape(password),
+        escape(database),
+    );
+    let port = port.to_string();
+    owned([
+        ("username", role),
+        (PASSWORD_KEY, password),
+        ("host", host),
+        ("port", &port),
+        ("dbname", database),
+        ("uri", &uri),
+        ("ca.crt", authorities),
+    ])
+}
+
+/// The agents get their certificates, and never the authority's key.
+pub fn agent_data(config: &Config, certificates: &Certificates) -> Option<BTreeMap<String, String>> {
+    let (server, peer) = (certificates.server.as_ref()?, certificates.peer.as_ref()?);
+    Some(owned([
+        (keys::CONFIG, &json!(config).to_string()),
+        (keys::CA, &certificates.bundle()),
+        (keys::SERVER_CERT, &server.certificate),
+        (keys::SERVER_KEY, &server.key),
+        (keys::PEER_CERT, &peer.certificate),
+        (keys::PEER_KEY, &peer.key),
+    ]))
+}
+
+fn owned<const N: usize>(entries: [(&str, &str); N]) -> BTreeMap<String, String> {
+    entries.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+}
+
+fn escape(text: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b'_' | b'~' => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    text.bytes().map(escape).collect()
+}

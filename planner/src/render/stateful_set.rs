@@ -1,0 +1,143 @@
+//! The StatefulSet, and what is recorded on it.
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::ResourceExt;
+pub use pgkeel_admission::validate::ACCEPTED_SPEC;
+use pgkeel_common::agent::pod::POD_NAME_LABEL;
+use pgkeel_common::api::PgClusterSpec;
+use pgkeel_common::names::{CLUSTER_LABEL, DATA_VOLUME};
+use pgkeel_protocol::Ordinal;
+use serde_json::{Value, json};
+
+use super::mounts::Mounts;
+use super::pod::{self, Release};
+use super::{Object, digest, selector};
+use crate::kind::Kind;
+use crate::volume::Request;
+use crate::world::World;
+
+pub const APPLIED_COUNT: &str = "pgkeel.dev/applied-count";
+const TEMPLATE_DIGEST: &str = "pgkeel.dev/template-digest";
+pub const TEMPLATE_VERSION: &str = "pgkeel.dev/template-version";
+const AGENT_IMAGE: &str = "pgkeel.dev/agent-image";
+/// What it takes to make the same StatefulSet again.
+pub const REMEMBERED: [&str; 4] = [ACCEPTED_SPEC, APPLIED_COUNT, TEMPLATE_VERSION, AGENT_IMAGE];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub enum Strategy {
+    /// While pods are being replaced: the operator deletes them, in its own order.
+    OnDelete,
+    /// At rest, when it has nothing to roll. `kubectl rollout status` and Ansible wait for it.
+    RollingUpdate,
+}
+
+/// The count that we last applied, and the generation of the PgCluster that it came from.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub struct AppliedCount {
+    pub count: u16,
+    pub generation: i64,
+}
+
+impl AppliedCount {
+    pub fn of(set: &StatefulSet) -> Option<Self> {
+        serde_json::from_str(set.annotations().get(APPLIED_COUNT)?).ok()
+    }
+
+    pub fn remembered(world: &World) -> Option<Self> {
+        serde_json::from_str(world.remembered(APPLIED_COUNT)?).ok()
+    }
+}
+
+/// The release that rendered the StatefulSet's template.
+pub fn recorded_release(set: &StatefulSet) -> Option<Release> {
+    let recorded = set.annotations();
+    let version = recorded.get(TEMPLATE_VERSION)?.parse().ok()?;
+    Some(Release { agent_image: recorded.get(AGENT_IMAGE)?.clone(), version })
+}
+
+/// The same, also while the StatefulSet is being replaced.
+pub fn remembered_release(world: &World) -> Option<Release> {
+    let version = world.remembered(TEMPLATE_VERSION)?.parse().ok()?;
+    Some(Release { agent_image: world.remembered(AGENT_IMAGE)?.to_owned(), version })
+}
+
+/// Whether this is the template that we last applied.
+pub fn has_template(set: &StatefulSet, template: &Value) -> bool {
+    set.annotations().get(TEMPLATE_DIGEST) == Some(&digest(template))
+}
+
+/// The pod that Kubernetes would make from `template`.
+pub fn pod(world: &World, template: &Value, ordinal: Ordinal) -> Object {
+    let (names, mut fields) = (world.names(), template.clone());
+    let name = names.pod(ordinal);
+    let own = json!({
+        "metadata": {"labels": {POD_NAME_LABEL: name, "apps.kubernetes.io/pod-index": ordinal.to_string()}},
+        "spec": {"hostname": name, "subdomain": names.pods_service()},
+    });
+    json_patch::merge(&mut fields, &own);
+    if let Some(volumes) = fields["spec"]["volumes"].as_array_mut() {
+        volumes
+            .push(json!({"name": DATA_VOLUME, "persistentVolumeClaim": {"claimName": names.claim(ordinal)}}));
+    }
+    // Some policies refuse a pod that has no controller.
+    if let Some(uid) = world.set.as_ref().and_then(ResourceExt::uid) {
+        fields["metadata"]["ownerReferences"] = json!([
+            {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": world.name(), "uid": uid, "controller": true},
+        ]);
+    }
+    Object::kept(world, Kind::Pod, &name, fields)
+}
+
+pub fn stateful_set(
+    world: &World,
+    spec: &PgClusterSpec,
+    count: AppliedCount,
+    release: &Release,
+    mounts: &Mounts,
+    strategy: Strategy,
+) -> Object {
+    let template = pod::template(world.name(), spec, release, mounts);
+    let fields = json!({
+        "metadata": {"annotations": {
+            ACCEPTED_SPEC: json!(spec).to_string(),
+            APPLIED_COUNT: json!(count).to_string(),
+            TEMPLATE_DIGEST: digest(&template),
+            TEMPLATE_VERSION: release.version.to_string(),
+            AGENT_IMAGE: release.agent_image,
+        }},
+        "spec": {
+            "replicas": count.count,
+            "serviceName": world.names().pods_service(),
+            "podManagementPolicy": "Parallel",
+            "updateStrategy": {"type": strategy},
+            "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
+            "selector": {"matchLabels": selector(world.name())},
+            "template": template,
+            "volumeClaimTemplates": [claim_template(world, spec)],
+        },
+    });
+    Object::owned(world, Kind::StatefulSet, world.name(), fields)
+}
+
+/// A claim template cannot change, so it keeps its size and class until the StatefulSet is replaced.
+fn claim_template(world: &World, spec: &PgClusterSpec) -> Value {
+    let live = || {
+        let claim =
+            world.set.as_ref()?.spec.as_ref()?.volume_claim_templates.as_ref()?.first()?.spec.as_ref()?;
+        Some((claim.resources.as_ref()?.requests.as_ref()?.get("storage")?, &claim.storage_class_name))
+    };
+    let new =
+        Request::wanted(world, spec).map_or(spec.storage.size.clone(), |new| Quantity(new.size.to_string()));
+    let (size, class) = live().unwrap_or((&new, &spec.storage.storage_class_name));
+    let mut claim = json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": {"name": DATA_VOLUME, "labels": {CLUSTER_LABEL: world.name()}},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}},
+    });
+    if let Some(class) = class {
+        claim["spec"]["storageClassName"] = json!(class);
+    }
+    claim
+}
