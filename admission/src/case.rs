@@ -1,11 +1,12 @@
 //! What a request asks to be judged, and the judgement, given the facts. No I/O.
 
+use pgkeel_common::annotations::DATA;
 use pgkeel_common::api::{PgBackupSpec, PgCluster, PgClusterSpec, PgOperationSpec};
 use serde::Deserialize;
 
 use crate::facts::Facts;
 use crate::review::{Operation, Request};
-use crate::validate::{self, Context, Data, Effect, Verdict};
+use crate::validate::{self, Context, Effect, Verdict};
 
 #[derive(Debug)]
 pub enum Case {
@@ -87,7 +88,7 @@ impl Case {
             stateful_set: facts.stateful_set.as_ref(),
             claims: &facts.claims,
             has_every_claim: facts.has_every_claim,
-            data: facts.stateful_set.as_ref().map(Data::noted_on).unwrap_or_default(),
+            data: facts.stateful_set.as_ref().and_then(|set| DATA.get(&set.metadata)).unwrap_or_default(),
             storage_classes: facts.storage_classes.as_deref(),
             missing_secrets: &facts.missing_secrets,
         };

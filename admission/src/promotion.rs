@@ -2,7 +2,7 @@
 
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation};
-use pgkeel_common::agent::standby::PROMOTED_ANNOTATION;
+use pgkeel_common::annotations::PROMOTED;
 use serde_json::json;
 
 use crate::review::Request;
@@ -13,9 +13,9 @@ pub fn annotate(Request { object, old_object, .. }: &Request) -> Option<PatchOpe
     }
     let uid = old_object["metadata"]["uid"].as_str()?;
     let mut path = PointerBuf::from_tokens(["metadata", "annotations"]);
-    let mut value = json!({PROMOTED_ANNOTATION: uid});
+    let mut value = json!({PROMOTED.key: uid});
     if !object["metadata"]["annotations"].is_null() {
-        path.push_back(PROMOTED_ANNOTATION);
+        path.push_back(PROMOTED.key);
         value = json!(uid);
     }
     Some(PatchOperation::Add(AddOperation { path, value }))

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
-};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::{Api, Client};
+use pgkeel_common::annotations::FENCE;
 use serde_json::Value;
 
 pub const GROUP: &str = "kubegres.reactive-tech.io";
@@ -20,8 +19,6 @@ pub const REPLICATION_PASSWORD: &str = "POSTGRES_REPLICATION_PASSWORD";
 pub const REPLICATION_ROLE: &str = "replication";
 /// On every pod and StatefulSet: the resource's name.
 pub const NAME_LABEL: &str = "app";
-/// On a resource that `cutover` has fenced.
-pub const FENCE_ANNOTATION: &str = "pgkeel.dev/fence";
 
 /// Kept as JSON, so that a field of another release is reported and not lost.
 #[derive(Clone, Debug)]
@@ -58,7 +55,7 @@ impl Kubegres {
     }
 
     pub fn fence(&self) -> Option<&str> {
-        self.0["metadata"]["annotations"][FENCE_ANNOTATION].as_str()
+        self.0["metadata"]["annotations"][FENCE.key].as_str()
     }
 
     /// Its operator fills the field with the base ConfigMap's name where there is no custom one.

@@ -1,4 +1,5 @@
 pub mod agent;
+pub mod annotations;
 pub mod api;
 pub mod budget;
 pub mod conditions;
@@ -17,3 +18,4 @@ mod released;
 mod released_index;
 pub mod text;
 pub mod time;
+pub mod upgrade_journal;

@@ -1,12 +1,12 @@
 //! Whether the volumes hold data that an edit must respect.
 
-use pgkeel_admission::validate::{Data, has_volume};
+use pgkeel_admission::validate::has_volume;
 use pgkeel_common::agent::State;
+use pgkeel_common::annotations::Data;
 use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Cause, Term};
 
 use crate::fleet::Instance;
-use crate::plan::upgrade;
 use crate::world::World;
 
 impl World {
@@ -15,8 +15,11 @@ impl World {
     pub fn data(&self) -> Data {
         let instances = || self.fleet.instances.values();
         let all = |test: fn(&Instance) -> bool| instances().next().is_some() && instances().all(test);
-        let upgrades = !matches!(upgrade::Journal::read(self), Ok(None));
-        if upgrades || self.fleet.record_fault.is_some() || instances().any(|instance| instance.ready) {
+
+        if self.is_upgrading()
+            || self.fleet.record_fault.is_some()
+            || instances().any(|instance| instance.ready)
+        {
             return Data::Present;
         }
         let record = self.fleet.record.as_ref();

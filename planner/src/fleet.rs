@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pgkeel_common::agent::pod::{CONTAINER, INIT_CONTAINER};
-use pgkeel_common::agent::{Problem, REPORT_ANNOTATION, Report, State, standby};
+use pgkeel_common::agent::{Problem, Report, State, standby};
+use pgkeel_common::annotations::REPORT;
 use pgkeel_common::names::{Names, ROLE_LABEL};
 use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Ordinal, Record, Term};
@@ -91,7 +92,7 @@ impl Instance {
                 .map_or(created, |time| time.0),
             obstacle: obstacle(pod),
             kubelet_reason: kubelet_reason(pod),
-            report: pod.annotations().get(REPORT_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()),
+            report: REPORT.get(&pod.metadata),
         })
     }
 

@@ -5,14 +5,10 @@ use std::fmt;
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
 use pgkeel_common::agent::pod::CONTAINER;
+use pgkeel_common::annotations::RESIZING;
 use pgkeel_common::quantity::Quantity;
 use serde_json::{Value, json};
-
-/// On a pod, from before its resize until after it: the [`Amounts`] that we asked for. Its revision label
-/// does not describe such a pod, even if the spec has been reverted to that revision.
-pub const RESIZING: &str = "pgkeel.dev/resizing";
 
 /// Resources under the names that a quota gives them, such as `requests.cpu`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -142,7 +138,7 @@ impl Size {
         Self {
             asked: Amounts::of_database(&spec["containers"]),
             in_force: Amounts::of_database(&json!(status.map(|status| &status.container_statuses))),
-            announced: pod.annotations().get(RESIZING).map(|text| Amounts::parse(text)),
+            announced: RESIZING.get(&pod.metadata).as_deref().map(Amounts::parse),
             delay: delay(pod, "PodResizePending").or_else(|| delay(pod, "PodResizeInProgress")),
             footprint: Footprint::of(&spec),
         }

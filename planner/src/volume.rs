@@ -5,7 +5,7 @@ use std::fmt;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
-use pgkeel_admission::validate::Data;
+use pgkeel_common::annotations::Data;
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::quantity::Quantity;
 use pgkeel_protocol::Ordinal;

@@ -8,21 +8,18 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim, ResourceQuota};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
+use kube::api::{DynamicObject, ObjectMeta};
 use pgkeel_common::agent::{Config, keys};
+use pgkeel_common::annotations::{ACCEPTED_SPEC, EQUIVALENT_VERSIONS, UPGRADE};
 use pgkeel_common::api::{PgBackup, PgCluster, PgClusterSpec, PgOperation};
 use pgkeel_common::names::{CLUSTER_LABEL, DATA_VOLUME, Names};
+use pgkeel_common::upgrade_journal::Journal;
 use pgkeel_protocol::Ordinal;
 use serde_json::Value;
 
 use crate::fleet::{Fleet, Instance};
 use crate::kind::Kind;
 use crate::plan::{Answer, Question};
-use crate::render::stateful_set::ACCEPTED_SPEC;
-
-/// On the agents' Secret: its earlier resourceVersions that differ only in the order for a backup. So a backup
-/// does not make the cluster unready while the agents hear of it.
-pub const EQUIVALENT_VERSIONS: &str = "pgkeel.dev/equivalent-versions";
 
 #[derive(Clone, Default)]
 pub struct World {
@@ -103,16 +100,17 @@ impl World {
 
     /// Whether this instance's agent has put the agents' Secret in force, as it is now.
     pub fn has_latest_config(&self, instance: &Instance) -> bool {
-        let secret = self.ours(Kind::Secret, &self.names().agent());
-        let latest = secret.and_then(|secret| secret.metadata.resource_version.as_ref());
+        let latest = self.agent_secret().and_then(|secret| secret.resource_version.as_ref());
         let applied = instance.report.as_ref().and_then(|report| report.applied.as_ref());
-        applied == latest || applied.is_some_and(|applied| self.equivalent_versions().any(|it| it == applied))
+        applied == latest || applied.is_some_and(|applied| self.equivalent_versions().contains(applied))
     }
 
-    pub fn equivalent_versions(&self) -> impl Iterator<Item = &str> {
-        let secret = self.ours(Kind::Secret, &self.names().agent());
-        let listed = secret.and_then(|secret| secret.annotations().get(EQUIVALENT_VERSIONS));
-        listed.map_or("", String::as_str).split_whitespace()
+    pub fn equivalent_versions(&self) -> Vec<String> {
+        EQUIVALENT_VERSIONS.get(self.agent_secret()).unwrap_or_default()
+    }
+
+    pub fn agent_secret(&self) -> Option<&ObjectMeta> {
+        Some(&self.ours(Kind::Secret, &self.names().agent())?.metadata)
     }
 
     /// The spec that is asked for, without what changes no object.
@@ -126,18 +124,28 @@ impl World {
 
     /// The last spec that was acted on.
     pub fn accepted_spec(&self) -> Option<PgClusterSpec> {
-        serde_json::from_str(self.remembered(ACCEPTED_SPEC)?).ok()
+        ACCEPTED_SPEC.get(self.stored())
     }
 
-    /// An annotation of the StatefulSet. The disruption budget holds them while that is being replaced.
-    pub fn remembered(&self, key: &str) -> Option<&str> {
-        let budget = || Some(self.ours(Kind::PodDisruptionBudget, self.name())?.annotations());
-        Some(self.set.as_ref().map(ResourceExt::annotations).or_else(budget)?.get(key)?)
+    /// The journal of the major upgrade that is under way. Nothing is planned while it is unreadable.
+    pub fn upgrade(&self) -> Option<Journal> {
+        UPGRADE.get(self.stored())?
+    }
+
+    /// Whether there is an upgrade's journal, even an unreadable one.
+    pub fn is_upgrading(&self) -> bool {
+        !matches!(UPGRADE.read(self.stored()), Ok(None | Some(None)))
+    }
+
+    /// Where the operator's annotations are: on the StatefulSet, or on the PodDisruptionBudget while that is replaced.
+    pub fn stored(&self) -> Option<&ObjectMeta> {
+        let budget = || Some(&self.ours(Kind::PodDisruptionBudget, self.name())?.metadata);
+        self.set.as_ref().map(|set| &set.metadata).or_else(budget)
     }
 
     /// Whether the StatefulSet has been deleted to be created again.
     pub fn awaits_set(&self) -> bool {
-        self.set.is_none() && self.remembered(ACCEPTED_SPEC).is_some()
+        self.set.is_none() && ACCEPTED_SPEC.read(self.stored()) != Ok(None)
     }
 
     /// The instance whose data a PVC is for.

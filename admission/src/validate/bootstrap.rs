@@ -1,9 +1,10 @@
 //! How the data is first made.
 
+use pgkeel_common::annotations::Data;
 use pgkeel_common::api::Initdb;
 use pgkeel_common::text::{nearest, quoted};
 
-use super::{Data, Rule, Subject, Verdict};
+use super::{Rule, Subject, Verdict};
 
 const ENCODING: &str = "spec.bootstrap.initdb.encoding";
 const LOCALE: &str = "spec.bootstrap.initdb.locale";

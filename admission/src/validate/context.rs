@@ -3,12 +3,8 @@
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Container, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
+use pgkeel_common::annotations::{ACCEPTED_SPEC, Data};
 use pgkeel_common::api::{Image, PgClusterSpec};
-
-use super::Data;
-
-/// On the StatefulSet: the last spec that passed validation. It stays in force while a newer one is refused.
-pub const ACCEPTED_SPEC: &str = "pgkeel.dev/accepted-spec";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Context<'a> {
@@ -56,7 +52,7 @@ impl Context<'_> {
 
     /// The spec that the operator last acted on. Going back to it is always safe.
     pub(super) fn accepted(&self) -> Option<PgClusterSpec> {
-        serde_json::from_str(self.stateful_set?.metadata.annotations.as_ref()?.get(ACCEPTED_SPEC)?).ok()
+        ACCEPTED_SPEC.get(&self.stateful_set?.metadata)
     }
 
     pub(super) fn storage_class(&self, name: &str) -> Option<&StorageClass> {

@@ -1,40 +1,9 @@
 //! Whether a cluster has data. An edit is judged against that, and where there is none any correction is accepted.
 
-use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::ResourceExt;
+use pgkeel_common::annotations::Data;
 
 use super::{Context, cluster_of_claim};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Data {
-    /// There is data, or there may be.
-    #[default]
-    Present,
-    /// No instance has opened or made any.
-    Absent,
-    /// Every instance has found that its image, its volume and the StatefulSet do not agree on the major.
-    OtherMajor,
-}
-
-impl Data {
-    /// On the StatefulSet. The operator writes it for the webhook, and judges again by what it observes.
-    pub const ANNOTATION: &str = "pgkeel.dev/data";
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Present => "present",
-            Self::Absent => "absent",
-            Self::OtherMajor => "other-major",
-        }
-    }
-
-    pub fn noted_on(set: &StatefulSet) -> Self {
-        let noted = set.annotations().get(Self::ANNOTATION);
-        let is_noted = |data: &Self| noted.is_some_and(|noted| noted == data.as_str());
-        [Self::Absent, Self::OtherMajor].into_iter().find(is_noted).unwrap_or_default()
-    }
-}
 
 /// Whether a PVC is bound, or asks for a volume that exists already. Any other cannot hold data.
 pub fn has_volume(claim: &PersistentVolumeClaim) -> bool {

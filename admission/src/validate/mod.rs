@@ -31,8 +31,8 @@ mod verdict;
 mod wal;
 
 pub use backup::{backup, backup_warnings};
-pub use context::{ACCEPTED_SPEC, Context};
-pub use data::{Data, has_volume};
+pub use context::Context;
+pub use data::has_volume;
 pub use deletion::{claim_deletion, cluster_deletion, cluster_of_claim};
 pub use operation::{operation, operation_warnings};
 use pgkeel_common::api::{PgCluster, PgClusterSpec};

@@ -1,9 +1,10 @@
 //! A cluster that starts from a backup.
 
+use pgkeel_common::annotations::Data;
 use pgkeel_common::api::{Initdb, Restore};
 use pgkeel_common::text::quoted;
 
-use super::{Data, Rule, Subject, Verdict, has_volume, repository};
+use super::{Rule, Subject, Verdict, has_volume, repository};
 
 const FIELD: &str = "spec.bootstrap.restore";
 

@@ -2,12 +2,13 @@
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
+use pgkeel_common::annotations::Data;
 use pgkeel_common::api::{AutoGrow, PgClusterSpec};
 use pgkeel_common::budget::LEAST_VOLUME;
 use pgkeel_common::quantity::Quantity;
 use pgkeel_common::text::quoted;
 
-use super::{Context, Data, Rule, Subject, Verdict, has_volume};
+use super::{Context, Rule, Subject, Verdict, has_volume};
 
 const SIZE: &str = "spec.storage.size";
 const CLASS: &str = "spec.storage.storageClassName";

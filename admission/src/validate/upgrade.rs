@@ -1,7 +1,7 @@
 //! A later major needs consent, and an earlier one needs data that it can still read.
 
-use kube::ResourceExt;
-use pgkeel_common::api::{Major, REVERTIBLE_TO};
+use pgkeel_common::annotations::REVERTIBLE_TO;
+use pgkeel_common::api::Major;
 
 use super::{Rule, Subject, Verdict};
 
@@ -17,7 +17,8 @@ pub(super) fn consent(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
 
 /// The rule that forbids this change of major, and the way out.
 pub(super) fn refusal(Subject { spec, context, .. }: &Subject, old: i32, new: i32) -> Option<(Rule, String)> {
-    let revertible = context.stateful_set.and_then(|set| set.annotations().get(REVERTIBLE_TO)?.parse().ok());
+    let revertible =
+        context.stateful_set.and_then(|set| i32::try_from(REVERTIBLE_TO.get(&set.metadata)??).ok());
     let consented = spec.upgrade.as_ref().is_some_and(|upgrade| upgrade.to_version == Some(new));
     let (rule, change, way_out) = if new == old || revertible == Some(new) {
         return None;
@@ -57,7 +58,7 @@ mod tests {
     fn errors(running: u32, revertible: &str, major: u32, upgrade: Value) -> Vec<(Rule, String)> {
         let container = json!({"name": "postgres", "image": format!("postgres:{running}")});
         let set: StatefulSet = serde_json::from_value(json!({
-            "metadata": {"annotations": {REVERTIBLE_TO: revertible}},
+            "metadata": {"annotations": {REVERTIBLE_TO.key: revertible}},
             "spec": {"selector": {}, "template": {"spec": {"containers": [container]}}},
         }))
         .unwrap();

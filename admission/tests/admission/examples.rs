@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use pgkeel_admission::validate::{self, Context, Data, Effect, Rule, Verdict};
+use pgkeel_admission::validate::{self, Context, Effect, Rule, Verdict};
+use pgkeel_common::annotations::Data;
 use pgkeel_common::api::{PgBackupSpec, PgCluster, PgOperationSpec};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

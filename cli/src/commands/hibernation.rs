@@ -3,18 +3,16 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use kube::{ResourceExt, api::Patch};
+use kube::ResourceExt;
+use kube::api::Patch;
+use pgkeel_common::annotations::REPLICAS_WHEN_AWAKE;
 use pgkeel_common::api::{MAX_REPLICAS, PgCluster};
 use serde_json::json;
 
-use crate::{
-    connection::{Connection, patch_params},
-    global::Global,
-    instance,
-    task::Flags,
-};
-
-const ANNOTATION: &str = "pgkeel.dev/replicas-when-awake";
+use crate::connection::{Connection, patch_params};
+use crate::global::Global;
+use crate::instance;
+use crate::task::Flags;
 
 #[derive(clap::Args)]
 pub struct HibernateArgs {
@@ -81,7 +79,7 @@ pub async fn wake(
 }
 
 pub fn replicas_when_awake(cluster: &PgCluster) -> Option<i32> {
-    let remembered = cluster.annotations().get(ANNOTATION).and_then(|text| text.parse::<i32>().ok());
+    let remembered = REPLICAS_WHEN_AWAKE.get(&cluster.metadata);
     [Some(cluster.spec.replicas), remembered].into_iter().flatten().find(|replicas| *replicas > 0)
 }
 
@@ -92,7 +90,7 @@ async fn scale(
     remember: Option<i32>,
 ) -> Result<PgCluster> {
     let remember = remember.map(|replicas| replicas.to_string());
-    let patch = json!({"metadata": {"annotations": {ANNOTATION: remember}}, "spec": {"replicas": replicas}});
+    let patch = json!({"metadata": {"annotations": {REPLICAS_WHEN_AWAKE.key: remember}}, "spec": {"replicas": replicas}});
     let patched = connection.api::<PgCluster>().patch(name, &patch_params(), &Patch::Merge(patch)).await;
     patched.with_context(|| format!("cannot scale {name}"))
 }
@@ -104,8 +102,7 @@ mod tests {
     #[test]
     fn only_a_usable_count_is_remembered() {
         let count = |replicas: i32, noted: &str| {
-            let changes =
-                json!({"metadata": {"annotations": {ANNOTATION: noted}}, "spec": {"replicas": replicas}});
+            let changes = json!({"metadata": {"annotations": {REPLICAS_WHEN_AWAKE.key: noted}}, "spec": {"replicas": replicas}});
             replicas_when_awake(&instance::example(changes))
         };
         assert_eq!(

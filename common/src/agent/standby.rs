@@ -15,8 +15,6 @@ use crate::reason::Reason;
 pub const KEY: &str = "standby";
 /// A lead reserves no timeline, and every record that names a real primary has.
 pub const NO_TIMELINE: Timeline = Timeline(0);
-/// On a PgCluster whose `spec.standby` was removed: its own UID, so that no copy of the object inherits the note.
-pub const PROMOTED_ANNOTATION: &str = "pgkeel.dev/promoted";
 
 /// The problems of a leader that a `rebuild` cures, with a new copy of the source.
 pub const CURED_BY_REBUILD: [Reason; 6] = [

@@ -5,9 +5,6 @@ use serde::{Deserialize, Serialize};
 
 use super::is_default;
 
-/// On the StatefulSet, while it has the new major's template and the old data is still usable: the old major.
-pub const REVERTIBLE_TO: &str = "pgkeel.dev/revertible-to";
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Upgrade {

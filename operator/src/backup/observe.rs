@@ -11,13 +11,13 @@ use pgkeel_client::write::Writer;
 use pgkeel_common::agent::backup::Location;
 use pgkeel_common::agent::pod::REPOSITORY_DIR;
 use pgkeel_common::agent::{Config, keys};
+use pgkeel_common::annotations::ACCEPTED_SPEC;
 use pgkeel_common::api::{PgBackup, PgClusterSpec, Repository};
 use pgkeel_common::names::Names;
 use pgkeel_planner::backup::journal::{Journal, Stage};
 use pgkeel_planner::backup::scene::{Scene, Trial};
 use pgkeel_planner::backup::verify;
 use pgkeel_planner::kind::Kind;
-use pgkeel_planner::render::stateful_set::ACCEPTED_SPEC;
 use pgkeel_planner::repository::locate;
 use pgkeel_planner::settings::Settings;
 use pgkeel_planner::task::Journal as _;
@@ -57,7 +57,7 @@ pub async fn scene(
 /// The last spec that the cluster's controller accepted. Backups go on under it while a newer one is refused.
 pub async fn spec_in_force(reader: Reader<'_>, cluster: &str) -> Result<Option<PgClusterSpec>, Error> {
     let set = reader.get(Kind::StatefulSet, cluster).await?;
-    Ok(set.and_then(|set| serde_json::from_str(set.annotations().get(ACCEPTED_SPEC)?).ok()))
+    Ok(set.and_then(|set| ACCEPTED_SPEC.get(&set.metadata)))
 }
 
 /// The pod and its Secret lack the cluster's label, so the cache lacks them.

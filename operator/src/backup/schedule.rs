@@ -9,10 +9,11 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pgkeel_client::read::{Reader, Source};
 use pgkeel_client::{Error, parse};
+use pgkeel_common::annotations::UPGRADE;
 use pgkeel_common::api::PgCluster;
+use pgkeel_common::upgrade_journal::Stage;
 use pgkeel_planner::backup::schedule::{self, Calendar};
 use pgkeel_planner::kind::Kind;
-use serde_json::Value;
 
 use super::observe::spec_in_force;
 use crate::controller::Context;
@@ -64,7 +65,6 @@ async fn observe(reader: Reader<'_>, name: &str) -> Result<Option<Calendar>, Err
 /// Whether an upgrade's journal is at one of the steps in which the new major runs.
 async fn is_upgraded(reader: Reader<'_>, name: &str) -> Result<bool, Error> {
     let set = reader.get(Kind::StatefulSet, name).await?;
-    let journal =
-        set.and_then(|set| serde_json::from_str::<Value>(set.annotations().get("pgkeel.dev/upgrade")?).ok());
-    Ok(journal.is_some_and(|it| it["stage"] == "finishing" || it["stage"]["starting"].is_object()))
+    let journal = set.and_then(|set| UPGRADE.get(&set.metadata)?);
+    Ok(journal.is_some_and(|it| matches!(it.stage, Stage::Starting { .. } | Stage::Finishing)))
 }

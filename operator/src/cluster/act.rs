@@ -3,11 +3,11 @@
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_client::write::{Mode, Writer};
 use pgkeel_common::agent::pod::PRIMARY_GRACE_SECONDS;
+use pgkeel_common::annotations::RESIZING;
 use pgkeel_planner::fleet::REVISION_LABEL;
 use pgkeel_planner::kind::Kind;
 use pgkeel_planner::plan::{Action, Stage, Step};
 use pgkeel_planner::render::{Object, secrets};
-use pgkeel_planner::size::RESIZING;
 use pgkeel_planner::status::Failure;
 use pgkeel_planner::world::World;
 use pgkeel_platform::{pki, random};
@@ -105,12 +105,12 @@ async fn resize(
     stage: &Stage,
 ) -> Result<(), pgkeel_client::Error> {
     let mut metadata = match stage {
-        Stage::Announce(amounts) => json!({"annotations": {RESIZING: amounts.to_string()}}),
+        Stage::Announce(amounts) => json!({"annotations": {RESIZING.key: amounts.to_string()}}),
         Stage::Resize(amounts) => {
             return writer.resize(pod, Some(version), amounts.resources(), Mode::Real).await.map(drop);
         }
         Stage::Finish(revision) => {
-            json!({"annotations": {RESIZING: null}, "labels": {REVISION_LABEL: revision}})
+            json!({"annotations": {RESIZING.key: null}, "labels": {REVISION_LABEL: revision}})
         }
     };
     metadata["resourceVersion"] = version.into();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use pgkeel_common::agent::backup::Outcome;
+use pgkeel_common::annotations::JOURNAL_VERSION;
 use pgkeel_common::api::{Image, PgBackup, Repository, Storage};
 use pgkeel_protocol::Ordinal;
 use serde::{Deserialize, Serialize};
@@ -143,7 +144,7 @@ impl task::Journal for Journal {
     const KIND: Kind = Kind::PgBackup;
 
     fn blank(uid: String) -> Self {
-        Self { version: task::VERSION, uid, ..Self::default() }
+        Self { version: JOURNAL_VERSION, uid, ..Self::default() }
     }
 
     fn uid(&self) -> &str {

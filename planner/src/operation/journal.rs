@@ -1,6 +1,7 @@
 //! What an operation remembers: how it started, and how it ended.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use pgkeel_common::annotations::JOURNAL_VERSION;
 use pgkeel_common::api::{BenchmarkResult, PgOperation};
 use pgkeel_protocol::Term;
 use serde::{Deserialize, Serialize};
@@ -39,7 +40,7 @@ impl task::Journal for Journal {
     const KIND: Kind = Kind::PgOperation;
 
     fn blank(uid: String) -> Self {
-        Self { version: task::VERSION, uid, ..Self::default() }
+        Self { version: JOURNAL_VERSION, uid, ..Self::default() }
     }
 
     fn uid(&self) -> &str {

@@ -9,34 +9,31 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 use pgkeel_admission::validate::has_volume;
+use pgkeel_common::annotations::{APPLIED_COUNT, OUTDATED_PVCS};
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::names::COMPONENT_LABEL;
 
-use super::{Action, Plan, objects, upgrade};
+use super::{Action, Plan, objects};
 use crate::kind::Kind;
 use crate::render::Object;
-use crate::render::stateful_set::{AppliedCount, REMEMBERED};
+use crate::render::stateful_set::REMEMBERED;
 use crate::volume::Request;
 use crate::world::World;
-
-/// The UIDs of the unbound PVCs that an earlier claim template made. Its change as they go also wakes the
-/// StatefulSet's controller, which does not watch PVCs.
-pub const OUTDATED: &str = "pgkeel.dev/outdated-claims";
 
 /// The claim template that the StatefulSet has, and the one that replaces it now.
 fn replacement(world: &World, spec: &PgClusterSpec) -> Option<(Request, Request)> {
     let set = world.set.as_ref()?;
     let (old, new) = (Request::of_template(set)?, Request::wanted(world, spec)?);
     // An upgrade and a direct scale are noted on the StatefulSet itself, so they go first.
-    let is_idle = matches!(upgrade::Journal::read(world), Ok(None))
-        && AppliedCount::of(set).is_some_and(|applied| applied.count == world.count());
+    let is_idle = !world.is_upgrading()
+        && APPLIED_COUNT.get(&set.metadata).is_some_and(|applied| applied.count == world.count());
     let can_remember = world.ours(Kind::PodDisruptionBudget, world.name()).is_some();
     (old != new && is_idle && can_remember).then_some((old, new))
 }
 
 /// An unbound PVC that someone made by hand is not outdated: it may be the first of a new class.
 fn outdated<'a>(world: &'a World, spec: &PgClusterSpec) -> Vec<&'a PersistentVolumeClaim> {
-    let noted = world.remembered(OUTDATED).unwrap_or_default();
+    let noted = OUTDATED_PVCS.get(world.stored()).unwrap_or_default();
     let replaced = replacement(world, spec);
     let first = Request::wanted(world, spec).filter(|_| world.set.is_none() && !world.awaits_set());
     let exists = |class: &String| {
@@ -56,8 +53,7 @@ fn outdated<'a>(world: &'a World, spec: &PgClusterSpec) -> Vec<&'a PersistentVol
         }
         _ => false,
     };
-    let is_noted =
-        |claim: &PersistentVolumeClaim| noted.split(' ').any(|uid| claim.uid().as_deref() == Some(uid));
+    let is_noted = |claim: &PersistentVolumeClaim| claim.uid().is_some_and(|uid| noted.contains(&uid));
     let mut found: Vec<_> = unbound(world).filter(|claim| is_noted(claim) || is_outdated(claim)).collect();
     found.sort_by_key(|claim| &claim.metadata.name);
     found
@@ -67,14 +63,15 @@ fn unbound(world: &World) -> impl Iterator<Item = &PersistentVolumeClaim> {
     world.claims.iter().filter(|claim| world.ordinal_of(claim).is_some() && !has_volume(claim))
 }
 
-/// The value of [`OUTDATED`].
-pub fn note(world: &World, spec: &PgClusterSpec) -> String {
-    outdated(world, spec).iter().filter_map(|claim| claim.uid()).collect::<Vec<_>>().join(" ")
+pub fn outdated_uids(world: &World, spec: &PgClusterSpec) -> Vec<String> {
+    outdated(world, spec).iter().filter_map(|claim| claim.uid()).collect()
 }
 
 fn memory(world: &World, spec: &PgClusterSpec) -> BTreeMap<&'static str, String> {
-    let kept = REMEMBERED.into_iter().filter_map(|key| Some((key, world.remembered(key)?.to_owned())));
-    kept.chain([(OUTDATED, note(world, spec))]).collect()
+    let kept = REMEMBERED
+        .into_iter()
+        .filter_map(|key| Some((key, world.stored()?.annotations.as_ref()?.get(key)?.clone())));
+    kept.chain([(OUTDATED_PVCS.key, OUTDATED_PVCS.encode(&outdated_uids(world, spec)))]).collect()
 }
 
 /// The disruption budget, with the StatefulSet's memory while that is being replaced.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kube::ResourceExt;
 use pgkeel_common::agent::{Config, FORMAT};
+use pgkeel_common::annotations::{EQUIVALENT_VERSIONS, LAST_RESTORE, OLDER_PODS};
 use pgkeel_common::api::{Durability, PgClusterSpec};
 use pgkeel_common::parameters;
 
@@ -11,13 +11,9 @@ use super::credentials::Credentials;
 use super::scale::Scale;
 use super::{Plan, archiving, bootstrap, data_loss, objects, restore, standby};
 use crate::fleet::Instance;
-use crate::kind::Kind;
 use crate::operation::Requests;
 use crate::render::secrets;
-use crate::world::{EQUIVALENT_VERSIONS, World};
-
-/// On the agents' Secret: the UIDs of the pods that existed when the parameters last changed.
-const OLDER_PODS: &str = "pgkeel.dev/pods-older-than-parameters";
+use crate::world::World;
 
 pub fn decide(
     world: &World,
@@ -65,16 +61,13 @@ pub fn decide(
     let config = super::config_size::fit(config, previous.as_ref(), plan);
     let equivalent = equivalent_versions(world, &config, previous.as_ref(), credentials);
     let older = match previous {
-        Some(previous) if previous.parameters == config.parameters => older_pods(world).to_owned(),
-        _ => {
-            world.fleet.instances.values().map(|instance| instance.uid.as_str()).collect::<Vec<_>>().join(" ")
-        }
+        Some(previous) if previous.parameters == config.parameters => older_pods(world),
+        _ => world.fleet.instances.values().map(|instance| instance.uid.clone()).collect(),
     };
     let Some(data) = secrets::agent_data(&config, &credentials.certificates) else { return };
-    let mut secret =
-        secret.with_annotation(OLDER_PODS, &older).with_annotation(EQUIVALENT_VERSIONS, &equivalent);
+    let mut secret = secret.annotated(&OLDER_PODS, &older).annotated(&EQUIVALENT_VERSIONS, &equivalent);
     if let Some(restore) = data_loss::last_restore(world, spec) {
-        secret = secret.with_annotation(data_loss::LAST_RESTORE, &restore);
+        secret = secret.annotated(&LAST_RESTORE, &restore);
     }
     objects::ensure(world, secret.with_data(data), plan);
 }
@@ -85,23 +78,23 @@ fn equivalent_versions(
     config: &Config,
     previous: Option<&Config>,
     credentials: &Credentials,
-) -> String {
+) -> Vec<String> {
     const KEPT: usize = 4;
     let name = world.names().agent();
     let mut unordered = config.clone();
     let (Some(archiving), Some(before)) =
         (&mut unordered.archiving, previous.and_then(|it| it.archiving.as_ref()))
     else {
-        return String::new();
+        return Vec::new();
     };
     let is_new = std::mem::replace(&mut archiving.order, before.order.clone()) != before.order;
     let data = secrets::agent_data(&unordered, &credentials.certificates).unwrap_or_default();
     if data.into_iter().any(|(key, text)| world.secret(&name, &key) != Some(text)) {
-        return String::new();
+        return Vec::new();
     }
-    let replaced = world.ours(Kind::Secret, &name).and_then(|live| live.metadata.resource_version.as_deref());
+    let replaced = world.agent_secret().and_then(|live| live.resource_version.clone());
     let versions = replaced.filter(|_| is_new).into_iter().chain(world.equivalent_versions());
-    versions.take(KEPT).collect::<Vec<_>>().join(" ")
+    versions.take(KEPT).collect()
 }
 
 pub fn durability(spec: &PgClusterSpec) -> pgkeel_protocol::Durability {
@@ -115,12 +108,11 @@ pub fn durability(spec: &PgClusterSpec) -> pgkeel_protocol::Durability {
 /// Whether a restart would be this pod's first under the present parameters. It gets only one, so that a
 /// setting that no restart applies cannot keep the pods going round.
 pub fn predates_parameters(world: &World, instance: &Instance) -> bool {
-    older_pods(world).split(' ').any(|uid| uid == instance.uid)
+    older_pods(world).contains(&instance.uid)
 }
 
-fn older_pods(world: &World) -> &str {
-    let secret = world.ours(Kind::Secret, &world.names().agent());
-    secret.and_then(|secret| secret.annotations().get(OLDER_PODS)).map_or("", String::as_str)
+fn older_pods(world: &World) -> Vec<String> {
+    OLDER_PODS.get(world.agent_secret()).unwrap_or_default()
 }
 
 /// A node is forgotten only once every pod has a node, so that replacing a pod writes nothing.

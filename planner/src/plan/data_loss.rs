@@ -3,18 +3,13 @@
 //! The `bootstrap.restore` that made a database stays in its manifest for years. Running it again would silently go
 //! back to that old point.
 
-use kube::ResourceExt;
+use pgkeel_common::annotations::LAST_RESTORE;
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_protocol::{Record, Term};
 use serde_json::json;
 
-use crate::kind::Kind;
 use crate::render::digest;
 use crate::world::World;
-
-/// On the agents' Secret, which outlives its PgCluster: a digest of `bootstrap.restore` as it was while the data was
-/// last served. Empty or absent if there was none.
-pub const LAST_RESTORE: &str = "pgkeel.dev/last-restore";
 
 fn asked(spec: &PgClusterSpec) -> Option<String> {
     spec.bootstrap.restore.as_ref().map(|restore| digest(&json!(restore)))
@@ -22,8 +17,7 @@ fn asked(spec: &PgClusterSpec) -> Option<String> {
 
 /// The next value of [`LAST_RESTORE`], unless the cluster has never had a restore.
 pub fn last_restore(world: &World, spec: &PgClusterSpec) -> Option<String> {
-    let secret = world.ours(Kind::Secret, &world.names().agent());
-    let noted = secret.and_then(|secret| secret.annotations().get(LAST_RESTORE)).cloned();
+    let noted = LAST_RESTORE.get(world.agent_secret());
     let had_data = world.fleet.record.as_ref().is_some_and(Record::had_data);
     if !had_data || world.fleet.serving().is_some() {
         return asked(spec).or(noted.map(|_| String::new()));

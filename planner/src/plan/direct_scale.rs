@@ -1,11 +1,11 @@
 //! A count that someone else wrote to the StatefulSet is a request to scale the PgCluster.
 
 use kube::ResourceExt;
+use pgkeel_common::annotations::APPLIED_COUNT;
 use pgkeel_common::api::PgCluster;
 
 use super::{Action, Answer, Plan, Question, Wait, refusal};
 use crate::event::Event;
-use crate::render::stateful_set::AppliedCount;
 use crate::world::World;
 
 pub enum Outcome {
@@ -46,7 +46,7 @@ pub fn decide(world: &World, plan: &mut Plan) -> Outcome {
 /// The count that we last applied and the StatefulSet's generation, if only the StatefulSet has changed since.
 fn request(world: &World) -> Option<(u16, i64)> {
     let set = world.set.as_ref()?;
-    let applied = AppliedCount::of(set)?;
+    let applied = APPLIED_COUNT.get(&set.metadata)?;
     // Generations start again when a PgCluster is created again.
     let same_cluster =
         set.owner_references().iter().any(|owner| Some(&owner.uid) == world.cluster.metadata.uid.as_ref());

@@ -1,6 +1,7 @@
 //! Brings one object into line, and writes nothing if it already is.
 
 use kube::api::DynamicObject;
+use pgkeel_common::annotations::APPLIED;
 use serde_json::{Value, json};
 
 use super::{Action, Plan, Wait};
@@ -8,9 +9,6 @@ use crate::event::Event;
 use crate::kind::Kind;
 use crate::render::{Object, access, digest};
 use crate::world::{Found, World};
-
-/// A digest of what we last applied. It shows a field that we no longer want, which a comparison would not.
-const APPLIED: &str = "pgkeel.dev/applied";
 
 /// Lists and maps that are replaced whole, so that anything extra in them is drift too.
 const EXACT: [&str; 3] = ["rules", "subjects", "selector"];
@@ -28,7 +26,7 @@ pub fn write(world: &World, mut wanted: Object, plan: &mut Plan) -> Option<Actio
     // A digest of a Secret would let those who can read only its metadata test guesses at a password.
     if !matches!(wanted.kind, Kind::Secret | Kind::ConfigMap) {
         let applied = digest(&wanted.body);
-        wanted = wanted.with_annotation(APPLIED, &applied);
+        wanted = wanted.annotated(&APPLIED, &applied);
     }
     match writable(world, &wanted, plan)? {
         None if matches!(wanted.kind, Kind::Secret | Kind::ConfigMap) => Some(Action::Create(wanted)),

@@ -1,7 +1,7 @@
 //! The StatefulSet: its count, its template, and who replaces its pods.
 
 use kube::ResourceExt;
-use pgkeel_admission::validate::Data;
+use pgkeel_common::annotations::{APPLIED_COUNT, AppliedCount, DATA, Data, OUTDATED_PVCS};
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_protocol::Ordinal;
 
@@ -11,7 +11,7 @@ use super::{Action, Plan, Wait, archiving, claims, objects};
 use crate::event::Event;
 use crate::kind::Kind;
 use crate::render::Object;
-use crate::render::stateful_set::{AppliedCount, Strategy, remembered_release, stateful_set};
+use crate::render::stateful_set::{Strategy, release_on, stateful_set};
 use crate::world::World;
 
 /// Returns whether the StatefulSet and the agents' Secret are as they should be, so that pods may be disturbed.
@@ -60,7 +60,7 @@ pub fn decide(
 /// Creates the StatefulSet that was deleted, as it was but for its claim template. Any other edit follows later.
 pub fn create_again(world: &World, spec: &PgClusterSpec, plan: &mut Plan) -> Option<()> {
     let accepted = world.accepted_spec().filter(|_| world.awaits_set())?;
-    let (count, release) = (AppliedCount::remembered(world)?, remembered_release(world)?);
+    let (count, release) = (APPLIED_COUNT.get(world.stored())?, release_on(world.stored()?)?);
     let mounts = archiving::mounts(world, &accepted);
     let accepted = PgClusterSpec { storage: spec.storage.clone(), ..accepted };
     let wanted = stateful_set(world, &accepted, count, &release, &mounts, strategy(world, true));
@@ -71,13 +71,12 @@ pub fn create_again(world: &World, spec: &PgClusterSpec, plan: &mut Plan) -> Opt
 
 /// A note that came with a new template is not ours to drop in an apply, so one that was written once stays.
 fn with_notes(world: &World, spec: &PgClusterSpec, mut set: Object) -> Object {
-    for (key, value, usual) in [
-        (Data::ANNOTATION, world.data().as_str(), Data::Present.as_str()),
-        (claims::OUTDATED, &claims::note(world, spec), ""),
-    ] {
-        if value != usual || world.remembered(key).is_some() {
-            set = set.with_annotation(key, value);
-        }
+    let (data, outdated) = (world.data(), claims::outdated_uids(world, spec));
+    if data != Data::Present || DATA.read(world.stored()) != Ok(None) {
+        set = set.annotated(&DATA, &data);
+    }
+    if !outdated.is_empty() || OUTDATED_PVCS.get(world.stored()).is_some() {
+        set = set.annotated(&OUTDATED_PVCS, &outdated);
     }
     set
 }
@@ -86,7 +85,7 @@ fn with_notes(world: &World, spec: &PgClusterSpec, mut set: Object) -> Object {
 fn generation(world: &World, plan: &Plan) -> i64 {
     let idle = world.accepted_spec() == Some(world.wanted_spec())
         || plan.waits.iter().any(|wait| matches!(wait, Wait::SpecRefused { .. }));
-    let applied = world.set.as_ref().and_then(AppliedCount::of);
+    let applied = world.set.as_ref().and_then(|set| APPLIED_COUNT.get(&set.metadata));
     applied.filter(|_| idle).map_or(world.generation(), |applied| applied.generation)
 }
 

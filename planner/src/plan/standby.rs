@@ -1,7 +1,7 @@
 //! The source that the agents of a standby cluster are given.
 
-use kube::ResourceExt;
-use pgkeel_common::agent::standby::{PROMOTED_ANNOTATION, Source, is_plain_role};
+use pgkeel_common::agent::standby::{Source, is_plain_role};
+use pgkeel_common::annotations::PROMOTED;
 use pgkeel_common::api::PgClusterSpec;
 
 use crate::kind::Kind;
@@ -15,7 +15,7 @@ pub fn decide(world: &World, spec: &PgClusterSpec, previous: Option<&Source>) ->
         let is_promoted = world.fleet.record.is_some() && !world.fleet.follows();
         // The field may have gone before any agent was given it. They must not run `initdb` then either.
         let is_noted =
-            world.set.is_none() && world.cluster.annotations().get(PROMOTED_ANNOTATION) == Some(&cluster);
+            world.set.is_none() && PROMOTED.get(&world.cluster.metadata).as_ref() == Some(&cluster);
         let known = previous.filter(|it| it.cluster == cluster).cloned();
         let last = known.or(is_noted.then(|| Source { cluster, ..Source::default() }))?;
         return (!is_promoted).then_some(Source { promote: true, ..last });
@@ -56,6 +56,7 @@ pub fn decide(world: &World, spec: &PgClusterSpec, previous: Option<&Source>) ->
 #[cfg(test)]
 mod tests {
     use base64::prelude::{BASE64_STANDARD, Engine};
+    use kube::ResourceExt;
     use pgkeel_common::agent::standby::NO_TIMELINE;
     use pgkeel_protocol::Timeline;
     use serde_json::json;
@@ -110,7 +111,7 @@ mod tests {
     fn a_field_that_is_removed_before_the_first_secret_still_keeps_initdb_from_running() {
         for (uid, promotes) in [("uid-1", Some(true)), ("of-an-exported-cluster", None)] {
             let mut sim = Sim::new(json!({}));
-            sim.world.cluster.annotations_mut().insert(PROMOTED_ANNOTATION.into(), uid.into());
+            sim.world.cluster.annotations_mut().insert(PROMOTED.key.into(), uid.into());
             sim.settle();
             assert!(sim.world.set.is_some());
             assert_eq!(sim.world.config().unwrap().standby.map(|source| source.promote), promotes);

@@ -1,6 +1,6 @@
 //! Puts a rehearsal into words. It decides nothing.
 
-use pgkeel_admission::validate::Data;
+use pgkeel_common::annotations::Data;
 use pgkeel_common::api::PgClusterSpec;
 use serde_json::json;
 

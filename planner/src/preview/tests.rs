@@ -1,3 +1,4 @@
+use pgkeel_common::annotations::ACCEPTED_SPEC;
 use serde_json::{Value, json};
 
 use super::rehearsal::{self, Outcome};
@@ -5,7 +6,6 @@ use super::{Impact, Preview};
 use crate::fixture::Sim;
 use crate::kind::Kind;
 use crate::plan::{Answer, Question};
-use crate::render::stateful_set::ACCEPTED_SPEC;
 
 fn preview(sim: &Sim) -> Preview {
     let mut world = sim.world.clone();
@@ -97,7 +97,7 @@ fn a_creation_a_promotion_and_an_upgrade_are_named() {
     let mut sim = edited(json!({}));
     let mut following = json!(sim.world.accepted_spec());
     following["standby"] = json!({"host": "old-db", "credentialsSecretRef": {"name": "old-db"}});
-    let annotations = json!({ACCEPTED_SPEC: following.to_string()});
+    let annotations = json!({ACCEPTED_SPEC.key: following.to_string()});
     sim.tamper(Kind::StatefulSet, "shop", json!({"metadata": {"annotations": annotations}}));
     assert_eq!(preview(&sim).impact(), Impact::Promotion);
 }

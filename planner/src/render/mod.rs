@@ -16,6 +16,7 @@ use std::fmt;
 
 use aws_lc_rs::digest::SHA256;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use pgkeel_common::annotations::Annotation;
 use pgkeel_common::names::{CLUSTER_LABEL, COMPONENT_DATABASE, COMPONENT_LABEL};
 use serde_json::{Value, json};
 
@@ -67,6 +68,10 @@ impl Object {
     pub fn with_data(mut self, data: BTreeMap<String, String>) -> Self {
         self.body["data"] = data.into_iter().map(|(key, text)| (key, BASE64_STANDARD.encode(text))).collect();
         self
+    }
+
+    pub fn annotated<T>(self, annotation: &Annotation<T>, value: &T) -> Self {
+        self.with_annotation(annotation.key, &annotation.encode(value))
     }
 
     pub fn with_annotation(mut self, key: &str, value: &str) -> Self {

@@ -3,8 +3,11 @@
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
-pub use pgkeel_admission::validate::ACCEPTED_SPEC;
+use kube::api::ObjectMeta;
 use pgkeel_common::agent::pod::POD_NAME_LABEL;
+use pgkeel_common::annotations::{
+    ACCEPTED_SPEC, AGENT_IMAGE, APPLIED_COUNT, AppliedCount, TEMPLATE_DIGEST, TEMPLATE_VERSION,
+};
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::names::{CLUSTER_LABEL, DATA_VOLUME};
 use pgkeel_protocol::Ordinal;
@@ -17,12 +20,9 @@ use crate::kind::Kind;
 use crate::volume::Request;
 use crate::world::World;
 
-pub const APPLIED_COUNT: &str = "pgkeel.dev/applied-count";
-const TEMPLATE_DIGEST: &str = "pgkeel.dev/template-digest";
-pub const TEMPLATE_VERSION: &str = "pgkeel.dev/template-version";
-const AGENT_IMAGE: &str = "pgkeel.dev/agent-image";
 /// What it takes to make the same StatefulSet again.
-pub const REMEMBERED: [&str; 4] = [ACCEPTED_SPEC, APPLIED_COUNT, TEMPLATE_VERSION, AGENT_IMAGE];
+pub const REMEMBERED: [&str; 4] =
+    [ACCEPTED_SPEC.key, APPLIED_COUNT.key, TEMPLATE_VERSION.key, AGENT_IMAGE.key];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub enum Strategy {
@@ -32,39 +32,18 @@ pub enum Strategy {
     RollingUpdate,
 }
 
-/// The count that we last applied, and the generation of the PgCluster that it came from.
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
-pub struct AppliedCount {
-    pub count: u16,
-    pub generation: i64,
-}
-
-impl AppliedCount {
-    pub fn of(set: &StatefulSet) -> Option<Self> {
-        serde_json::from_str(set.annotations().get(APPLIED_COUNT)?).ok()
-    }
-
-    pub fn remembered(world: &World) -> Option<Self> {
-        serde_json::from_str(world.remembered(APPLIED_COUNT)?).ok()
-    }
-}
-
 /// The release that rendered the StatefulSet's template.
 pub fn recorded_release(set: &StatefulSet) -> Option<Release> {
-    let recorded = set.annotations();
-    let version = recorded.get(TEMPLATE_VERSION)?.parse().ok()?;
-    Some(Release { agent_image: recorded.get(AGENT_IMAGE)?.clone(), version })
+    release_on(&set.metadata)
 }
 
-/// The same, also while the StatefulSet is being replaced.
-pub fn remembered_release(world: &World) -> Option<Release> {
-    let version = world.remembered(TEMPLATE_VERSION)?.parse().ok()?;
-    Some(Release { agent_image: world.remembered(AGENT_IMAGE)?.to_owned(), version })
+pub fn release_on(stored: &ObjectMeta) -> Option<Release> {
+    Some(Release { agent_image: AGENT_IMAGE.get(stored)?, version: TEMPLATE_VERSION.get(stored)? })
 }
 
 /// Whether this is the template that we last applied.
 pub fn has_template(set: &StatefulSet, template: &Value) -> bool {
-    set.annotations().get(TEMPLATE_DIGEST) == Some(&digest(template))
+    TEMPLATE_DIGEST.get(&set.metadata) == Some(digest(template))
 }
 
 /// The pod that Kubernetes would make from `template`.
@@ -99,13 +78,6 @@ pub fn stateful_set(
 ) -> Object {
     let template = pod::template(world.name(), spec, release, mounts);
     let fields = json!({
-        "metadata": {"annotations": {
-            ACCEPTED_SPEC: json!(spec).to_string(),
-            APPLIED_COUNT: json!(count).to_string(),
-            TEMPLATE_DIGEST: digest(&template),
-            TEMPLATE_VERSION: release.version.to_string(),
-            AGENT_IMAGE: release.agent_image,
-        }},
         "spec": {
             "replicas": count.count,
             "serviceName": world.names().pods_service(),
@@ -118,6 +90,11 @@ pub fn stateful_set(
         },
     });
     Object::owned(world, Kind::StatefulSet, world.name(), fields)
+        .annotated(&ACCEPTED_SPEC, spec)
+        .annotated(&APPLIED_COUNT, &count)
+        .annotated(&TEMPLATE_DIGEST, &digest(&template))
+        .annotated(&TEMPLATE_VERSION, &release.version)
+        .annotated(&AGENT_IMAGE, &release.agent_image)
 }
 
 /// A claim template cannot change, so it keeps its size and class until the StatefulSet is replaced.

@@ -5,17 +5,14 @@ pub mod unreadable;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
+use pgkeel_common::annotations;
 use pgkeel_common::conditions::{self, COMPLETE, FAILED, Update, bounded};
 use pgkeel_common::reason::Reason;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use self::unreadable::Unreadable;
 use crate::event::Event;
 use crate::kind::Kind;
-
-/// Of the journals. Added fields do not raise it.
-pub const VERSION: u32 = 1;
 
 /// It is kept in an annotation whose key holds the UID. So erased or forged status changes nothing, a copy of
 /// the object starts afresh, and applying a dump again does not overwrite it.
@@ -37,7 +34,7 @@ pub trait Journal: Serialize + DeserializeOwned {
     }
 
     fn key(&self) -> String {
-        format!("journal.pgkeel.dev/{}", self.uid())
+        annotations::journal_key(self.uid())
     }
 
     /// A blank one is written too, so that the copy in status does not count while the task waits.

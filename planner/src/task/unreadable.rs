@@ -1,52 +1,15 @@
 //! A journal that cannot be read is not an empty one: its task would run again, and overwrite what it had noted.
 
-use std::fmt;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
+use pgkeel_common::annotations::Unreadable;
 use pgkeel_common::conditions::{STALLED, Update};
 use pgkeel_common::reason::Reason;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Journal, VERSION};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Unreadable {
-    /// It does not quote the text, which may hold a password.
-    Malformed,
-    TooNew(u64),
-}
-
-impl Unreadable {
-    /// Reads stored JSON, unless its `version` is newer than ours.
-    pub fn check<T: DeserializeOwned>(text: &str) -> Result<T, Self> {
-        let value: Value = serde_json::from_str(text).map_err(|_| Self::Malformed)?;
-        match value["version"].as_u64().filter(|version| *version > VERSION.into()) {
-            Some(version) => Err(Self::TooNew(version)),
-            None => serde_json::from_value(value).map_err(|_| Self::Malformed),
-        }
-    }
-
-    /// The way out that loses nothing.
-    pub fn cure(&self) -> &'static str {
-        match self {
-            Self::Malformed => "Restore its value",
-            Self::TooNew(_) => "Upgrade pgkeel",
-        }
-    }
-}
-
-impl fmt::Display for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Malformed => f.write_str("cannot be read"),
-            Self::TooNew(version) => write!(f, "has format {version}, and this release reads {VERSION}"),
-        }
-    }
-}
+use super::Journal;
 
 /// Why the task's journal cannot be read, and the way out. The copy in status counts only without the annotation.
 pub fn fault<J: Journal>(task: &J::Task) -> Option<String> {

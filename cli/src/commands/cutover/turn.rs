@@ -4,13 +4,14 @@
 //! decides which of the two came first.
 
 use anyhow::{Context, Result, ensure};
-use kube::{ResourceExt, api::Patch};
+use kube::ResourceExt;
+use kube::api::Patch;
+use pgkeel_common::annotations::CUTOVER;
 use pgkeel_common::api::PgCluster;
 use serde_json::{Value, json};
 
 use crate::connection::{Connection, patch_params};
 
-const ANNOTATION: &str = "pgkeel.dev/cutover";
 const UNDOING: &str = "undoing";
 
 /// The right of one run of `cutover` to promote.
@@ -22,7 +23,7 @@ impl Turn {
         let (name, version) = (cluster.name_any(), cluster.resource_version().unwrap_or_default());
         // Only one write can follow a version, so no other run has this value.
         let turn = Self(format!("promoting-{version}"));
-        let metadata = json!({"resourceVersion": version, "annotations": {ANNOTATION: turn.0}});
+        let metadata = json!({"resourceVersion": version, "annotations": {CUTOVER.key: turn.0}});
         match annotate(connection, &name, metadata).await {
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(None),
             other => Ok(other.with_context(|| unwritten(&name))?.map(|_| turn)),
@@ -31,8 +32,8 @@ impl Turn {
 
     pub fn check(&self, cluster: &PgCluster) -> Result<()> {
         ensure!(
-            cluster.annotations().get(ANNOTATION) == Some(&self.0),
-            "this run does not promote {}, because another cutover or an --undo has taken over. The annotation {ANNOTATION} has changed",
+            CUTOVER.get(&cluster.metadata).as_ref() == Some(&self.0),
+            "this run does not promote {}, because another cutover or an --undo has taken over. The annotation {CUTOVER} has changed",
             cluster.name_any()
         );
         Ok(())
@@ -40,7 +41,7 @@ impl Turn {
 
     /// Applies only while it is still this run's turn, and the spec is the one that was judged.
     pub fn promotion(&self, generation: Option<i64>) -> Result<json_patch::Patch> {
-        let annotation = format!("/metadata/annotations/{}", ANNOTATION.replace('/', "~1"));
+        let annotation = format!("/metadata/annotations/{}", CUTOVER.key.replace('/', "~1"));
         Ok(serde_json::from_value(json!([
             {"op": "test", "path": "/metadata/generation", "value": generation},
             {"op": "test", "path": annotation, "value": self.0},
@@ -51,17 +52,17 @@ impl Turn {
 }
 
 pub fn is_undoing(cluster: &PgCluster) -> bool {
-    cluster.annotations().get(ANNOTATION).is_some_and(|turn| turn == UNDOING)
+    CUTOVER.get(&cluster.metadata).is_some_and(|turn| turn == UNDOING)
 }
 
 /// Gives the cluster as it is from then on: no cutover promotes it any more. None means that it is gone.
 pub async fn begin_undo(connection: &Connection, name: &str) -> Result<Option<PgCluster>> {
-    let metadata = json!({"annotations": {ANNOTATION: UNDOING}});
+    let metadata = json!({"annotations": {CUTOVER.key: UNDOING}});
     annotate(connection, name, metadata).await.with_context(|| unwritten(name))
 }
 
 pub async fn end_undo(connection: &Connection, name: &str) -> Result<()> {
-    let metadata = json!({"annotations": {ANNOTATION: null}});
+    let metadata = json!({"annotations": {CUTOVER.key: null}});
     annotate(connection, name, metadata).await.map(drop).with_context(|| unwritten(name))
 }
 
@@ -75,7 +76,7 @@ async fn annotate(connection: &Connection, name: &str, metadata: Value) -> kube:
 }
 
 fn unwritten(name: &str) -> String {
-    format!("cannot write the annotation {ANNOTATION} of {name}")
+    format!("cannot write the annotation {CUTOVER} of {name}")
 }
 
 #[cfg(test)]
@@ -84,7 +85,7 @@ mod tests {
     use crate::{instance::example, released::FIRST};
 
     fn following(turn: Option<&str>) -> PgCluster {
-        example(json!({"metadata": {"annotations": {ANNOTATION: turn}},
+        example(json!({"metadata": {"annotations": {CUTOVER.key: turn}},
             "spec": {"standby": {"host": "old", "credentialsSecretRef": {"name": "old"}}}}))
     }
 
@@ -109,7 +110,7 @@ mod tests {
         for turn in [Some(UNDOING), None, Some("promoting-9")] {
             let cluster = following(turn);
             let refusal = Turn("promoting-7".to_owned()).check(&cluster).unwrap_err().to_string();
-            assert!(refusal.contains(ANNOTATION) && refusal.contains("has taken over"), "{refusal}");
+            assert!(refusal.contains(CUTOVER.key) && refusal.contains("has taken over"), "{refusal}");
             assert!(promote(&cluster, 1).unwrap_err().to_string().contains("/metadata/annotations"));
         }
     }

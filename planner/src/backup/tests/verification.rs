@@ -1,7 +1,8 @@
 //! A verification's life.
 
+use pgkeel_common::annotations::VERIFY;
+
 use super::super::scene::Trial;
-use super::super::verify::REQUEST;
 use super::*;
 use crate::kind::Kind;
 
@@ -48,7 +49,7 @@ impl Run {
     }
 
     fn ask(&mut self, value: &str) -> &mut Self {
-        self.backup.annotations_mut().insert(REQUEST.into(), value.into());
+        self.backup.annotations_mut().insert(VERIFY.key.into(), value.into());
         self
     }
 }
@@ -162,7 +163,7 @@ fn each_new_value_of_the_annotation_verifies_again() {
     assert_eq!(run.ask("2").act(), ["delete Pod", "create Pod", "create Secret"]);
     assert_eq!(run.finds("Damaged", "base.tar.zst").act(), ["delete Pod"]);
     assert!(run.ask("2").act().is_empty());
-    run.backup.annotations_mut().remove(REQUEST);
+    run.backup.annotations_mut().remove(VERIFY.key);
     run.verified("False Damaged", "base.tar.zst");
 }
 

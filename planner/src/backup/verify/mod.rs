@@ -10,6 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pgkeel_common::agent::backup::{Finding, Outcome};
+use pgkeel_common::annotations::VERIFY;
 use pgkeel_common::api::{BackupSettings, PgBackup};
 use pgkeel_common::conditions::{self, Update, VERIFIED, bounded};
 use pgkeel_common::reason::Reason;
@@ -22,8 +23,6 @@ use super::{Action, journals, mark};
 use crate::kind::Kind;
 use crate::task::age;
 
-/// On a PgBackup: each new value asks for another verification.
-pub const REQUEST: &str = "pgkeel.dev/verify";
 /// The pause before each further try.
 const PAUSES: [SignedDuration; 2] = [SignedDuration::from_secs(15), SignedDuration::from_secs(60)];
 
@@ -111,7 +110,7 @@ pub fn condition(verification: &Verification, step: &Step, generation: Option<i6
 }
 
 fn request(backup: &PgBackup) -> Option<String> {
-    backup.annotations().get(REQUEST).map(|value| mark(json!(value)))
+    VERIFY.get(&backup.metadata).map(|value| mark(json!(value)))
 }
 
 /// It inherits the last one's pod, in order to delete it.
@@ -159,7 +158,7 @@ fn ended(outcome: Outcome, reason: Reason, message: &str, now: Timestamp) -> Sta
     let message = match outcome {
         Outcome::Sound | Outcome::Damaged => bounded(message),
         Outcome::Inconclusive => bounded(&format!(
-            "{}. To try again, give the annotation {REQUEST} a new value.",
+            "{}. To try again, give the annotation {VERIFY} a new value.",
             message.trim_end_matches('.')
         )),
     };

@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
-use pgkeel_admission::validate::Data;
 use pgkeel_common::agent::{Problem, State};
+use pgkeel_common::annotations::{DATA, Data};
 use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Cause, Lead};
 use serde_json::{Value, json};
@@ -139,13 +139,13 @@ fn any_major_replaces_one_that_has_made_no_data_and_none_is_upgraded() {
         let Lead::Election(election) = &mut record.lead else { panic!("no election is open") };
         (record.system, election.cause, election.last) = (None, Cause::NewCluster, None);
         sim.settle();
-        assert_eq!(Data::noted_on(sim.world.set.as_ref().unwrap()), Data::Absent);
+        assert_eq!(DATA.get(&sim.world.set.as_ref().unwrap().metadata).unwrap(), Data::Absent);
         sim.edit(correction);
         assert_eq!(deleted(&sim.settle()).len(), 3);
         assert_eq!(sim.world.accepted_spec().unwrap().image.as_str(), image);
         sim.converge();
         assert_says(&sim, "Ready", "True");
-        assert_eq!(Data::noted_on(sim.world.set.as_ref().unwrap()), Data::Present);
+        assert_eq!(DATA.get(&sim.world.set.as_ref().unwrap().metadata).unwrap(), Data::Present);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Every volume is empty, and the leader record says that there was data.
 
 use pgkeel_common::agent::{Problem, State};
+use pgkeel_common::annotations::LAST_RESTORE;
 use pgkeel_common::conditions::{AVAILABLE, STALLED};
 use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Term;
@@ -10,7 +11,6 @@ use super::archiving::{give_keys, s3};
 use super::assert_says;
 use crate::fixture::Sim;
 use crate::kind::Kind;
-use crate::plan::data_loss::LAST_RESTORE;
 
 fn restoring(name: &str) -> Value {
     json!({"bootstrap": {"restore": {"repository": s3("b"), "targetName": name}}})
@@ -56,7 +56,7 @@ fn the_restore_that_made_the_data_does_not_run_again() {
 #[test]
 fn nor_does_one_that_was_never_noted() {
     let mut sim = lost(restoring("first"));
-    sim.tamper(Kind::Secret, "shop-agent", json!({"metadata": {"annotations": {LAST_RESTORE: null}}}));
+    sim.tamper(Kind::Secret, "shop-agent", json!({"metadata": {"annotations": {LAST_RESTORE.key: null}}}));
     assert_eq!(start_over(&mut sim), None);
     sim.world.objects.remove(&(Kind::Secret, "shop-agent".into()));
     assert_eq!(start_over(&mut sim), None);

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::ResourceExt;
+use pgkeel_common::annotations::APPLIED_COUNT;
 use pgkeel_common::api::PgClusterSpec;
 use serde_json::json;
 
@@ -10,7 +11,7 @@ use crate::kind::Kind;
 use crate::released::FIRST;
 use crate::render::mounts::Mounts;
 use crate::render::pod;
-use crate::render::stateful_set::{AppliedCount, has_template, recorded_release};
+use crate::render::stateful_set::{has_template, recorded_release};
 use crate::world::World;
 
 fn accepted(set: &StatefulSet) -> PgClusterSpec {
@@ -58,7 +59,7 @@ fn a_released_cluster_is_taken_over_without_a_write() {
         cluster.spec = accepted(&set);
         cluster.metadata.namespace = set.namespace();
         cluster.metadata.uid = Some(set.owner_references()[0].uid.clone());
-        cluster.metadata.generation = Some(AppliedCount::of(&set).unwrap().generation);
+        cluster.metadata.generation = Some(APPLIED_COUNT.get(&set.metadata).unwrap().generation);
         sim.tamper(Kind::PersistentVolumeClaim, "backups", json!({}));
         sim.converge();
 

@@ -2,9 +2,9 @@
 
 use kube::ResourceExt;
 use pgkeel_common::api::{MAX_REPLICAS, Method, PgClusterSpec};
+use pgkeel_common::upgrade_journal::{Handover, Journal, Setback, Stage};
 use serde_json::json;
 
-use super::journal::{Handover, Journal, Setback, Stage};
 use super::{Course, Hold, Planner, kept, lineage, system, wait};
 use crate::kind::Kind;
 use crate::plan::{Action, Plan};

@@ -5,11 +5,11 @@ use pgkeel_common::agent::FORMAT;
 use pgkeel_common::agent::upgrade::{Finding, Shape};
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::reason::Reason;
+use pgkeel_common::upgrade_journal::{Handover, Journal, Setback, Stage};
 use serde_json::json;
 
 use super::errand::{Errand, Progress};
 use super::hold::expecting;
-use super::journal::{Handover, Journal, Setback, Stage};
 use super::{Course, Hold, PATIENCE, Planner, kept, wait};
 use crate::operation;
 use crate::plan::template::Template;

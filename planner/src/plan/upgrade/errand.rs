@@ -5,6 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pgkeel_common::agent::pod::CONTAINER;
 use pgkeel_common::agent::upgrade::Finding;
+use pgkeel_common::annotations::{CREATED_EARLY, UPGRADE_ATTEMPT};
 use pgkeel_common::reason::Reason;
 
 use crate::kind::{Kind, parse};
@@ -12,11 +13,6 @@ use crate::plan::{Action, Answer, Plan, Question, objects};
 use crate::pod_status::obstacle;
 use crate::render::Object;
 use crate::world::World;
-
-/// On the pod: the occasion that it was made for. What it found on another counts for nothing.
-const OCCASION: &str = "pgkeel.dev/occasion";
-/// On the pod: it was made while instances were still there.
-const EARLY: &str = "pgkeel.dev/early";
 
 pub struct Errand(pub Pod);
 
@@ -37,7 +33,7 @@ impl Errand {
 
     /// Plans the pod, as soon as its name is free. The error is why the API server refuses it.
     pub fn start(world: &World, pod: Object, occasion: &str, plan: &mut Plan) -> Result<(), String> {
-        let pod = pod.with_annotation(OCCASION, occasion);
+        let pod = pod.annotated(&UPGRADE_ATTEMPT, &occasion.to_owned());
         if world.ours(Kind::Pod, &pod.name).is_some() || objects::writable(world, &pod, plan).is_none() {
             return Ok(());
         }
@@ -50,17 +46,17 @@ impl Errand {
     }
 
     pub fn early(pod: Object) -> Object {
-        pod.with_annotation(EARLY, "true")
+        pod.annotated(&CREATED_EARLY, &true)
     }
 
     /// Whether it found no node, and the instances may be why.
     pub fn came_too_early(&self) -> bool {
-        self.0.annotations().contains_key(EARLY)
+        CREATED_EARLY.get(&self.0.metadata).is_some()
             && obstacle(&self.0).is_some_and(|it| it.reason == Reason::Unschedulable)
     }
 
     pub fn is_for(&self, occasion: &str) -> bool {
-        self.0.annotations().get(OCCASION).is_some_and(|noted| noted == occasion)
+        UPGRADE_ATTEMPT.get(&self.0.metadata).is_some_and(|noted| noted == occasion)
     }
 
     pub fn delete(&self, plan: &mut Plan) {

@@ -7,22 +7,19 @@ mod after;
 mod before;
 mod errand;
 mod hold;
-mod journal;
 
 use std::net::IpAddr;
 
 pub use hold::Hold;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use kube::ResourceExt;
 use pgkeel_common::agent::SUPERUSER;
 use pgkeel_common::agent::upgrade::Lineage;
-use pgkeel_common::api::{PgClusterSpec, REVERTIBLE_TO};
+use pgkeel_common::annotations::{REVERTIBLE_TO, UPGRADE};
+use pgkeel_common::api::PgClusterSpec;
+use pgkeel_common::upgrade_journal::{Journal, Setback, Stage};
 use pgkeel_protocol::{Ordinal, SystemId};
-use serde_json::json;
 
 use self::errand::Errand;
-pub use self::journal::{ANNOTATION, Journal};
-use self::journal::{Setback, Stage};
 use super::scale::Scale;
 use super::{Plan, Wait};
 use crate::event::Event;
@@ -61,7 +58,7 @@ struct Planner<'a> {
 
 /// The pods to observe. They are looked for only during an upgrade.
 pub fn pods(world: &World) -> Vec<String> {
-    Journal::of(world).map(|_| vec![check_name(world), conversion_name(world)]).unwrap_or_default()
+    world.upgrade().map(|_| vec![check_name(world), conversion_name(world)]).unwrap_or_default()
 }
 
 /// Returns the spec to put in force, which keeps the old major until the data is converted.
@@ -74,7 +71,7 @@ pub fn decide(
 ) -> (PgClusterSpec, Course) {
     let Some(accepted) = world.accepted_spec() else { return (wanted, Course::default()) };
     let planner = Planner { world, wanted: &wanted, accepted: &accepted, settings, now };
-    let (journal, asked) = (Journal::of(world), major(&wanted));
+    let (journal, asked) = (world.upgrade(), major(&wanted));
     // If the record is upgraded already, the pods only have to follow it.
     let is_upgraded = system(world).is_some() && lineage(world).is_some_and(|lineage| lineage.major == asked);
     let rises = asked > major(&accepted) && !is_upgraded;
@@ -213,17 +210,13 @@ impl Course {
         PgClusterSpec { hba, ..spec.clone() }
     }
 
-    /// An annotation that came with a new template is not ours to drop in an apply, so it is emptied.
+    /// Once written, these are emptied and never removed.
     pub fn note(&self, world: &World, mut set: Object) -> Object {
-        let notes = [
-            (journal::ANNOTATION, self.journal.as_ref().map(|journal| json!(journal).to_string())),
-            (REVERTIBLE_TO, self.old_major().map(|major| major.to_string())),
-        ];
-        for (key, value) in notes {
-            if value.is_some() || world.set.as_ref().is_some_and(|live| live.annotations().contains_key(key))
-            {
-                set = set.with_annotation(key, &value.unwrap_or_default());
-            }
+        if self.journal.is_some() || UPGRADE.read(world.stored()) != Ok(None) {
+            set = set.annotated(&UPGRADE, &self.journal);
+        }
+        if self.old_major().is_some() || REVERTIBLE_TO.read(world.stored()) != Ok(None) {
+            set = set.annotated(&REVERTIBLE_TO, &self.old_major());
         }
         set
     }

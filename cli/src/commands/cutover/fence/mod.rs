@@ -10,15 +10,14 @@ mod primary;
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams};
+use pgkeel_common::annotations::FENCE;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::layout::Wiring;
-use crate::{
-    connection::{Connection, MANAGER, patch_params},
-    kubegres::{FENCE_ANNOTATION, Files, GROUP, KIND, Kubegres, RULES_FILE},
-    wait::{Step, Wait},
-};
+use crate::connection::{Connection, MANAGER, patch_params};
+use crate::kubegres::{Files, GROUP, KIND, Kubegres, RULES_FILE};
+use crate::wait::{Step, Wait};
 
 const VERSION: u32 = 1;
 
@@ -51,7 +50,7 @@ impl Fence {
         let record = serde_json::from_str::<Record>(text).ok().filter(|record| record.version <= VERSION);
         let record = record.with_context(|| {
             format!(
-                "cannot read the annotation {FENCE_ANNOTATION} of Kubegres {}. Use the plugin that wrote it",
+                "cannot read the annotation {FENCE} of Kubegres {}. Use the plugin that wrote it",
                 kubegres.name()
             )
         })?;
@@ -179,7 +178,7 @@ impl Fence {
 }
 
 fn annotated(record: Value) -> Value {
-    json!({"annotations": {FENCE_ANNOTATION: record}})
+    json!({"annotations": {FENCE.key: record}})
 }
 
 #[cfg(test)]

@@ -1,14 +1,10 @@
 //! How far an upgrade has come. It is on the StatefulSet, so it changes in one write with the count and the template.
 
-use pgkeel_common::agent::upgrade::Shape;
-use pgkeel_common::api::PgClusterSpec;
 use pgkeel_protocol::{Member, SystemId};
 use serde::{Deserialize, Serialize};
 
-use crate::task::Unreadable;
-use crate::world::World;
-
-pub const ANNOTATION: &str = "pgkeel.dev/upgrade";
+use crate::agent::upgrade::Shape;
+use crate::api::PgClusterSpec;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
@@ -66,16 +62,6 @@ impl Setback {
 }
 
 impl Journal {
-    /// The annotation is empty once an upgrade has ended.
-    pub fn read(world: &World) -> Result<Option<Self>, Unreadable> {
-        world.remembered(ANNOTATION).filter(|text| !text.is_empty()).map(Unreadable::check).transpose()
-    }
-
-    /// For the planner, which does not get this far with one that cannot be read.
-    pub fn of(world: &World) -> Option<Self> {
-        Self::read(world).ok()?
-    }
-
     pub fn at(&self, stage: Stage) -> Self {
         Self { stage, ..self.clone() }
     }
@@ -91,9 +77,9 @@ mod tests {
     #[test]
     fn released_journals_of_upgrades_open_whole() {
         let journals = FIRST.open("upgrade-journal", |text| {
-            let set =
-                serde_json::from_value(json!({"metadata": {"annotations": {"pgkeel.dev/upgrade": text}}}));
-            Journal::of(&World { set: Some(set.unwrap()), ..World::default() }).unwrap()
+            let metadata =
+                serde_json::from_value(json!({"annotations": {"pgkeel.dev/upgrade": text}})).unwrap();
+            crate::annotations::UPGRADE.read(Some(&metadata)).unwrap().unwrap().unwrap()
         });
         let failed = &journals["failed"];
         assert_eq!((failed.to, failed.target.as_str(), failed.retries), (18, "56a7a8c39ad2d6e9", 2));

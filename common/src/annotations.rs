@@ -1,0 +1,200 @@
+//! Every annotation that pgkeel reads or writes, with the type of its value.
+
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::agent::{REPORT_ANNOTATION, Report};
+use crate::api::PgClusterSpec;
+use crate::upgrade_journal::Journal;
+
+// On the StatefulSet.
+
+/// The last spec that passed validation. It stays applied while a newer one is refused.
+pub const ACCEPTED_SPEC: Annotation<PgClusterSpec> = Annotation::json("pgkeel.dev/accepted-spec");
+pub const APPLIED_COUNT: Annotation<AppliedCount> = Annotation::json("pgkeel.dev/applied-count");
+pub const AGENT_IMAGE: Annotation<String> = Annotation::text("pgkeel.dev/agent-image");
+pub const TEMPLATE_DIGEST: Annotation<String> = Annotation::text("pgkeel.dev/template-digest");
+pub const TEMPLATE_VERSION: Annotation<u32> = Annotation::json("pgkeel.dev/template-version");
+/// Written for the webhook. The operator itself goes by what it observes.
+pub const DATA: Annotation<Data> = Annotation {
+    key: "pgkeel.dev/data",
+    parse: |text| serde_json::from_value(text.into()).map_err(|_| Unreadable::Malformed),
+    print: |data| json!(data).as_str().unwrap_or_default().to_owned(),
+};
+/// The UIDs of unbound PVCs from an earlier claim template. Changing it also wakes the StatefulSet's controller,
+/// which does not watch PVCs.
+pub const OUTDATED_PVCS: Annotation<Vec<String>> = Annotation::words("pgkeel.dev/outdated-claims");
+pub const UPGRADE: Annotation<Option<Journal>> = Annotation::clearable("pgkeel.dev/upgrade");
+/// The old major, while the pods have the new one and the old data is still usable.
+pub const REVERTIBLE_TO: Annotation<Option<u32>> = Annotation::clearable("pgkeel.dev/revertible-to");
+
+// On the agents' Secret.
+
+/// Its earlier resourceVersions that differ only in a backup request, so that a backup does not clear `Ready`.
+pub const EQUIVALENT_VERSIONS: Annotation<Vec<String>> = Annotation::words("pgkeel.dev/equivalent-versions");
+/// A digest of `bootstrap.restore` when the data was last served. Empty if there was none.
+pub const LAST_RESTORE: Annotation<String> = Annotation::text("pgkeel.dev/last-restore");
+/// The UIDs of the pods that existed when the parameters last changed.
+pub const OLDER_PODS: Annotation<Vec<String>> = Annotation::words("pgkeel.dev/pods-older-than-parameters");
+
+// On pods.
+
+pub const REPORT: Annotation<Report> = Annotation::json(REPORT_ANNOTATION);
+/// The resources that a resize asked for. Until it is removed, the pod's revision label may be wrong.
+pub const RESIZING: Annotation<String> = Annotation::text("pgkeel.dev/resizing");
+/// The attempt that an upgrade's pod was created for. A result from another attempt is ignored.
+pub const UPGRADE_ATTEMPT: Annotation<String> = Annotation::text("pgkeel.dev/occasion");
+/// An upgrade's pod was created before the instances had stopped.
+pub const CREATED_EARLY: Annotation<bool> = Annotation::json("pgkeel.dev/early");
+
+// On a PgCluster.
+
+/// Its own UID, once `spec.standby` was removed. So no copy of the object counts as promoted.
+pub const PROMOTED: Annotation<String> = Annotation::text("pgkeel.dev/promoted");
+/// The lock that keeps a cutover and its undoing apart.
+pub const CUTOVER: Annotation<String> = Annotation::text("pgkeel.dev/cutover");
+pub const REPLICAS_WHEN_AWAKE: Annotation<i32> = Annotation::json("pgkeel.dev/replicas-when-awake");
+
+// On other objects.
+
+/// A digest of what the operator last applied. Unlike a comparison, it reveals a field that is no longer wanted.
+pub const APPLIED: Annotation<String> = Annotation::text("pgkeel.dev/applied");
+/// On a PgBackup: each new value requests another verification.
+pub const VERIFY: Annotation<String> = Annotation::text("pgkeel.dev/verify");
+/// On a Kubegres resource: what `cutover` changed to fence it.
+pub const FENCE: Annotation<String> = Annotation::text("pgkeel.dev/fence");
+
+/// On the PgOperation or PgBackup with this UID: its journal.
+pub fn journal_key(uid: &str) -> String {
+    format!("journal.pgkeel.dev/{uid}")
+}
+
+/// Added fields do not raise it.
+pub const JOURNAL_VERSION: u32 = 1;
+
+pub struct Annotation<T> {
+    pub key: &'static str,
+    parse: fn(&str) -> Result<T, Unreadable>,
+    print: fn(&T) -> String,
+}
+
+impl<T> Annotation<T> {
+    pub fn read<'a>(&self, object: impl Into<Option<&'a ObjectMeta>>) -> Result<Option<T>, Unreadable> {
+        let text = object.into().and_then(|object| object.annotations.as_ref()?.get(self.key));
+        text.map(|text| (self.parse)(text)).transpose()
+    }
+
+    /// Treats an unreadable value as absent.
+    pub fn get<'a>(&self, object: impl Into<Option<&'a ObjectMeta>>) -> Option<T> {
+        self.read(object).ok()?
+    }
+
+    pub fn encode(&self, value: &T) -> String {
+        (self.print)(value)
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Annotation<T> {
+    const fn json(key: &'static str) -> Self {
+        Self {
+            key,
+            parse: |text| serde_json::from_str(text).map_err(|_| Unreadable::Malformed),
+            print: |value| json!(value).to_string(),
+        }
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Annotation<Option<T>> {
+    /// `None` is stored as an empty string, because an apply cannot remove what a patch has written.
+    const fn clearable(key: &'static str) -> Self {
+        Self {
+            key,
+            parse: |text| if text.is_empty() { Ok(None) } else { Unreadable::check(text).map(Some) },
+            print: |value| value.as_ref().map(|value| json!(value).to_string()).unwrap_or_default(),
+        }
+    }
+}
+
+impl Annotation<String> {
+    const fn text(key: &'static str) -> Self {
+        Self { key, parse: |text| Ok(text.to_owned()), print: String::clone }
+    }
+}
+
+impl Annotation<Vec<String>> {
+    const fn words(key: &'static str) -> Self {
+        Self {
+            key,
+            parse: |text| Ok(text.split_whitespace().map(str::to_owned).collect()),
+            print: |all| all.join(" "),
+        }
+    }
+}
+
+impl<T> fmt::Display for Annotation<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.key)
+    }
+}
+
+/// The count that we last applied, and the generation of the PgCluster that it came from.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct AppliedCount {
+    pub count: u16,
+    pub generation: i64,
+}
+
+/// Whether a cluster has data. Where there is none, any edit is accepted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Data {
+    /// There is data, or there may be.
+    #[default]
+    Present,
+    /// No instance has opened or made any.
+    Absent,
+    /// Every instance has found that its image, its volume and the StatefulSet do not agree on the major.
+    OtherMajor,
+}
+
+/// Why a stored value cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unreadable {
+    /// It does not quote the text, which may hold a password.
+    Malformed,
+    TooNew(u64),
+}
+
+impl Unreadable {
+    /// Reads stored JSON, unless its `version` is newer than ours.
+    pub fn check<T: DeserializeOwned>(text: &str) -> Result<T, Self> {
+        let value: Value = serde_json::from_str(text).map_err(|_| Self::Malformed)?;
+        match value["version"].as_u64().filter(|version| *version > JOURNAL_VERSION.into()) {
+            Some(version) => Err(Self::TooNew(version)),
+            None => serde_json::from_value(value).map_err(|_| Self::Malformed),
+        }
+    }
+
+    /// The way out that loses nothing.
+    pub fn cure(&self) -> &'static str {
+        match self {
+            Self::Malformed => "Restore its value",
+            Self::TooNew(_) => "Upgrade pgkeel",
+        }
+    }
+}
+
+impl fmt::Display for Unreadable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Malformed => f.write_str("cannot be read"),
+            Self::TooNew(version) => {
+                write!(f, "has format {version}, and this release reads {JOURNAL_VERSION}")
+            }
+        }
+    }
+}
