@@ -25,7 +25,7 @@ impl Needs {
         Self {
             // A Debian release that the pods do not run yet is warned of.
             stateful_set: spec.image.debian_release().is_some(),
-            claims: spec.repositories().any(|repository| repository.claim().is_some()),
+            claims: spec.repositories().any(|(_, repository)| repository.claim().is_some()),
             live_classes: false,
         }
     }

@@ -110,23 +110,21 @@ async fn sources(
 
 /// The objects that a spec refers to, and whether the operator made each.
 fn inputs(world: &World, spec: &PgClusterSpec) -> Vec<((Kind, String), bool)> {
-    let passwords = spec.roles.iter().filter_map(|role| match &role.password_secret_ref {
-        Some(reference) => Some((reference.name.clone(), false)),
-        None => role.privileges.login().then(|| (role_secret(world.names(), &role.name), true)),
-    });
-    let server = spec.tls.server_secret_ref.iter().map(|reference| (reference.name.clone(), false));
-    let authority = spec.tls.ca_secret_ref.iter().map(|reference| (reference.name.clone(), false));
-    let followed = spec.standby.iter().flat_map(|it| it.secrets()).map(|name| (name.to_owned(), false));
-    let authority = authority.chain(followed);
-    let secrets = passwords.chain(server).chain(authority).map(|(name, ours)| ((Kind::Secret, name), ours));
-    let sql = spec.bootstrap.initdb.sql_config_map_ref.iter().filter(|_| !bootstrap::has_data(world));
-    let sql = sql.map(|reference| ((Kind::ConfigMap, reference.name.clone()), false));
+    let generated =
+        spec.roles.iter().filter(|role| role.password_secret_ref.is_none() && role.privileges.login());
+    let generated = generated.map(|role| ((Kind::Secret, role_secret(world.names(), &role.name)), true));
+    // What `bootstrap` refers to is read only until there is data.
     let source = restore::repository(world, spec);
-    let repositories = spec.backup.iter().map(|backup| &backup.repository).chain(&source).flat_map(|it| {
-        let claim = it.claim().map(|name| (Kind::PersistentVolumeClaim, name));
-        it.secrets().map(|name| (Kind::Secret, name)).chain(claim)
-    });
-    secrets.chain(sql).chain(repositories.map(|(kind, name)| ((kind, name.to_owned()), false))).collect()
+    let sql = spec.bootstrap.initdb.sql_config_map_ref.iter().filter(|_| !bootstrap::has_data(world));
+    let secrets = spec.secrets().into_iter().filter(|(field, _)| !field.starts_with("spec.bootstrap."));
+    let secrets =
+        secrets.map(|(_, name)| name).chain(source.iter().flat_map(|it| it.secrets()).map(|(_, name)| name));
+    let claims =
+        spec.backup.iter().map(|backup| &backup.repository).chain(&source).filter_map(|it| it.claim());
+    let named = (secrets.map(|name| (Kind::Secret, name)))
+        .chain(sql.map(|reference| (Kind::ConfigMap, reference.name.as_str())))
+        .chain(claims.map(|name| (Kind::PersistentVolumeClaim, name)));
+    generated.chain(named.map(|(kind, name)| ((kind, name.to_owned()), false))).collect()
 }
 
 async fn revisions(reader: Reader<'_>, world: &World) -> Result<BTreeMap<String, Value>, Error> {

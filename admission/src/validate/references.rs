@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::EnvVar;
 use pgkeel_common::api::{PgClusterSpec, S3Repository};
 use pgkeel_common::text::quoted;
 
-use super::{Rule, Subject, Verdict, repository, syntax};
+use super::{Rule, Subject, Verdict, syntax};
 
 /// Each field that names a Secret which must exist, with that name.
 fn fields(spec: &PgClusterSpec) -> Vec<(String, &str)> {
@@ -15,29 +15,7 @@ fn fields(spec: &PgClusterSpec) -> Vec<(String, &str)> {
             Some((format!("{list}[{index}].valueFrom.secretKeyRef.name"), secret.name.as_str()))
         }));
     }
-    let mut found = Vec::new();
-    found.extend(spec.roles.iter().enumerate().filter_map(|(index, role)| {
-        Some((
-            format!("spec.roles[{index}].passwordSecretRef.name"),
-            role.password_secret_ref.as_ref()?.name.as_str(),
-        ))
-    }));
-    let (server, authority) = (&spec.tls.server_secret_ref, &spec.tls.ca_secret_ref);
-    found.extend(server.iter().map(|it| ("spec.tls.serverSecretRef.name".to_owned(), it.name.as_str())));
-    found.extend(authority.iter().map(|it| ("spec.tls.caSecretRef.name".to_owned(), it.name.as_str())));
-    for (field, s3) in buckets(spec) {
-        let (credentials, authority) = (s3.credentials_secret_ref.iter(), s3.ca_secret_ref.iter());
-        found.extend(credentials.map(|it| (format!("{field}.credentialsSecretRef.name"), it.name.as_str())));
-        found.extend(authority.map(|it| (format!("{field}.caSecretRef.name"), it.name.as_str())));
-    }
-    if let Some(standby) = &spec.standby {
-        found.push((
-            "spec.standby.credentialsSecretRef.name".to_owned(),
-            &standby.credentials_secret_ref.name,
-        ));
-        let authority = standby.ca_secret_ref.iter();
-        found.extend(authority.map(|it| ("spec.standby.caSecretRef.name".to_owned(), it.name.as_str())));
-    }
+    let mut found: Vec<_> = spec.secrets().into_iter().map(|(field, name)| (field + ".name", name)).collect();
     for (index, secret) in spec.pod.image_pull_secrets.iter().enumerate() {
         found.push((format!("spec.pod.imagePullSecrets[{index}].name"), &secret.name));
     }
@@ -61,7 +39,7 @@ fn fields(spec: &PgClusterSpec) -> Vec<(String, &str)> {
 }
 
 fn buckets(spec: &PgClusterSpec) -> impl Iterator<Item = (String, &S3Repository)> {
-    repository::fields(spec).filter_map(|(field, it)| Some((format!("{field}.s3"), it.s3.as_ref()?)))
+    spec.repositories().filter_map(|(field, it)| Some((format!("{field}.s3"), it.s3.as_ref()?)))
 }
 
 /// The Secrets worth looking for: those that the spec needs, and that pgkeel does not make itself.

@@ -1,19 +1,12 @@
 //! Where backups are kept, or restored from.
 
-use pgkeel_common::api::{PgClusterSpec, Repository, S3Repository};
+use pgkeel_common::api::S3Repository;
 use pgkeel_common::text::quoted;
 
 use super::{Rule, Subject, Verdict, cluster_of_claim};
 
-/// Each repository of a spec, with its field.
-pub(super) fn fields(spec: &PgClusterSpec) -> impl Iterator<Item = (&'static str, &Repository)> {
-    let backup = spec.backup.as_ref().map(|backup| ("spec.backup.repository", &backup.repository));
-    let restore = spec.bootstrap.restore.as_ref().and_then(|restore| restore.repository.as_ref());
-    backup.into_iter().chain(restore.map(|repository| ("spec.bootstrap.restore.repository", repository)))
-}
-
 pub(super) fn each(subject: &Subject, verdict: &mut Verdict) {
-    for (field, repository) in fields(subject.spec) {
+    for (field, repository) in subject.spec.repositories() {
         match (&repository.s3, repository.claim()) {
             (Some(s3), None) => bucket(&format!("{field}.s3"), s3, verdict),
             (None, Some(name)) => claim(subject, format!("{field}.volume.claimName"), name, verdict),

@@ -7,8 +7,10 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use kube::runtime::watcher::Event;
 use pgkeel_common::agent::record;
+use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::names::{CLUSTER_LABEL, ROLE_LABEL};
 use pgkeel_planner::kind::Kind;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::packed::Packed;
@@ -193,15 +195,10 @@ fn pressing(kind: Kind, object: &DynamicObject) -> Option<u64> {
     }
 }
 
-/// The Secrets that a spec names. The spec is untyped, because it may be one that cannot be parsed.
+/// The operator reads no Secret for a spec that it cannot parse.
 fn secrets(spec: &Value) -> Vec<String> {
-    let roles = spec["roles"].as_array().into_iter().flatten();
-    let buckets = [&spec["backup"], &spec["bootstrap"]["restore"]].map(|it| &it["repository"]["s3"]);
-    let servers = buckets.into_iter().chain([&spec["standby"]]);
-    let references = (roles.map(|role| &role["passwordSecretRef"]))
-        .chain([&spec["tls"]["serverSecretRef"], &spec["tls"]["caSecretRef"]])
-        .chain(servers.flat_map(|server| [&server["credentialsSecretRef"], &server["caSecretRef"]]));
-    references.filter_map(|reference| reference["name"].as_str()).map(str::to_owned).collect()
+    let Ok(spec) = PgClusterSpec::deserialize(spec) else { return Vec::new() };
+    spec.secrets().into_iter().map(|(_, name)| name.to_owned()).collect()
 }
 
 fn hash(value: impl Hash) -> u64 {

@@ -119,8 +119,10 @@ fn a_change_of_role_or_leader_is_urgent_and_the_first_is_not() {
 
 #[test]
 fn every_secret_that_a_spec_names_leads_to_its_cluster_until_the_spec_changes() {
-    let server = |a: &str, b: &str| json!({"credentialsSecretRef": {"name": a}, "caSecretRef": {"name": b}});
+    let server = |a: &str, b: &str| json!({"bucket": "b", "host": "h", "credentialsSecretRef": {"name": a}, "caSecretRef": {"name": b}});
     let spec = json!({
+        "image": "postgres:17",
+        "storage": {"size": "1Gi"},
         "roles": [{"name": "generated"}, {"name": "report", "passwordSecretRef": {"name": "a"}}],
         "tls": {"serverSecretRef": {"name": "b"}, "caSecretRef": {"name": "c"}},
         "backup": {"repository": {"s3": server("d", "e")}},

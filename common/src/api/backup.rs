@@ -86,10 +86,11 @@ impl Repository {
     }
 
     /// The names of the Secrets that it needs.
-    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+    pub fn secrets(&self) -> impl Iterator<Item = (&'static str, &str)> {
         self.s3.iter().flat_map(|s3| {
-            let credentials = s3.credentials_secret_ref.iter().map(|secret| secret.name.as_str());
-            credentials.chain(s3.ca_secret_ref.iter().map(|secret| secret.name.as_str()))
+            let credentials =
+                s3.credentials_secret_ref.iter().map(|it| ("s3.credentialsSecretRef", &*it.name));
+            credentials.chain(s3.ca_secret_ref.iter().map(|it| ("s3.caSecretRef", &*it.name)))
         })
     }
 }

@@ -165,10 +165,36 @@ impl PgClusterSpec {
         self.durability.unwrap_or_default()
     }
 
-    /// The one to back up to, and the one to restore from.
-    pub fn repositories(&self) -> impl Iterator<Item = &Repository> {
-        let restore = self.bootstrap.restore.iter().flat_map(|restore| &restore.repository);
-        self.backup.iter().map(|backup| &backup.repository).chain(restore)
+    /// Each repository, with its field.
+    pub fn repositories(&self) -> impl Iterator<Item = (&'static str, &Repository)> {
+        let backup = self.backup.as_ref().map(|backup| ("spec.backup.repository", &backup.repository));
+        let restore = self.bootstrap.restore.as_ref().and_then(|restore| restore.repository.as_ref());
+        backup.into_iter().chain(restore.map(|repository| ("spec.bootstrap.restore.repository", repository)))
+    }
+
+    /// Every Secret that the operator reads for this spec: the field that refers to it, and its name.
+    /// Validation, the operator's reads and its watches all go by this list.
+    pub fn secrets(&self) -> Vec<(String, &str)> {
+        let mut all = Vec::new();
+        for (index, role) in self.roles.iter().enumerate() {
+            all.extend(
+                role.password_secret_ref
+                    .iter()
+                    .map(|it| (format!("spec.roles[{index}].passwordSecretRef"), &*it.name)),
+            );
+        }
+        all.extend(
+            self.tls.server_secret_ref.iter().map(|it| ("spec.tls.serverSecretRef".into(), &*it.name)),
+        );
+        all.extend(self.tls.ca_secret_ref.iter().map(|it| ("spec.tls.caSecretRef".into(), &*it.name)));
+        for (field, repository) in self.repositories() {
+            all.extend(repository.secrets().map(|(inner, name)| (format!("{field}.{inner}"), name)));
+        }
+        if let Some(standby) = &self.standby {
+            all.push(("spec.standby.credentialsSecretRef".into(), &*standby.credentials_secret_ref.name));
+            all.extend(standby.ca_secret_ref.iter().map(|it| ("spec.standby.caSecretRef".into(), &*it.name)));
+        }
+        all
     }
 
     /// This spec as admission would have stored it: every valid quantity is in canonical form.

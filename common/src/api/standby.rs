@@ -64,12 +64,6 @@ impl Standby {
         let (host, port) = (&self.host, self.port());
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
     }
-
-    /// The names of the Secrets that it needs.
-    pub fn secrets(&self) -> impl Iterator<Item = &str> {
-        let authority = self.ca_secret_ref.iter().map(|reference| reference.name.as_str());
-        authority.chain([self.credentials_secret_ref.name.as_str()])
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -88,7 +88,7 @@ async fn trial(
 }
 
 async fn location(reader: Reader<'_>, repository: &Repository) -> Result<Location, Error> {
-    let names: Vec<String> = repository.secrets().map(str::to_owned).collect();
+    let names: Vec<String> = repository.secrets().map(|(_, name)| name.to_owned()).collect();
     let mut secrets = BTreeMap::new();
     for name in names {
         if let Some(secret) = reader.get(Kind::Secret, &name).await? {

@@ -42,7 +42,7 @@ pub struct Outcome {
 /// Takes every step, whatever became of the ones before: the planner never relies on their success.
 pub async fn act(writer: Writer<'_>, world: &World, steps: &[Step], now: Timestamp) -> Outcome {
     let mut outcome = Outcome::default();
-    for Step { action, event } in steps {
+    for Step { action, event, .. } in steps {
         match take(writer, world, action, now).await {
             Ok(()) => {
                 tracing::info!(%action, "done");

@@ -116,6 +116,8 @@ pub struct Step {
     pub action: Action,
     /// Recorded if the action succeeds.
     pub event: Option<Event>,
+    /// Why a pod is replaced.
+    pub cause: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -139,7 +141,7 @@ impl Plan {
     }
 
     fn push(&mut self, action: Action, event: Option<Event>) {
-        self.actions.push(Step { action, event });
+        self.actions.push(Step { action, event, cause: None });
     }
 }
 

@@ -4,10 +4,11 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pgkeel_common::agent::State;
 use pgkeel_common::api::PgClusterSpec;
+use pgkeel_common::parameters::STANDBY_LIMITS;
 use pgkeel_protocol::Ordinal;
 
 use super::template::Template;
-use super::{Action, Plan, Wait, admission, config, resize, restore};
+use super::{Action, Plan, Step, Wait, admission, config, resize, restore};
 use crate::event::Event;
 use crate::fleet::Instance;
 use crate::operation::{self, Requests};
@@ -84,7 +85,8 @@ fn take(
     if never_ran(instance) || admission::admits(world, &template.body, instance, plan) {
         let Instance { name, uid, .. } = instance;
         let event = Event::normal("Replacing", format!("Replacing {name}, because {why}."), uid);
-        plan.push(Action::DeletePod { name: name.clone(), uid: uid.clone() }, Some(event));
+        let action = Action::DeletePod { name: name.clone(), uid: uid.clone() };
+        plan.actions.push(Step { action, event: Some(event), cause: Some(why) });
     }
 }
 
@@ -136,14 +138,7 @@ fn predates_collation(world: &World, instance: &Instance) -> bool {
 
 /// A standby can lower these only after its primary has, which may be after its own restart.
 fn follow_the_primary(settings: &[String]) -> bool {
-    const LIMITS: [&str; 5] = [
-        "max_connections",
-        "max_locks_per_transaction",
-        "max_prepared_transactions",
-        "max_wal_senders",
-        "max_worker_processes",
-    ];
-    settings.iter().all(|setting| LIMITS.contains(&setting.as_str()))
+    settings.iter().all(|setting| STANDBY_LIMITS.iter().any(|(limit, _)| limit == setting))
 }
 
 fn never_ran(instance: &Instance) -> bool {

@@ -1,26 +1,40 @@
 //! Puts a rehearsal into words. It decides nothing.
 
+use std::collections::BTreeMap;
+
+use pgkeel_common::agent::Config;
 use pgkeel_common::annotations::Data;
 use pgkeel_common::api::PgClusterSpec;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::rehearsal::{Changes, Rehearsal};
 use super::{Impact, Preview};
 use crate::kind::Kind;
 use crate::plan::{Action, Stage, Step, Wait};
 
-/// Parts of the agents' configuration that running instances take up, and what the spec calls them.
-const TAKEN_UP: [(&str, &str); 9] = [
-    ("hba", "hba"),
-    ("durability", "durability"),
-    ("failoverEnabled", "failover.enabled"),
-    ("failoverTimeoutSeconds", "failover.timeoutSeconds"),
-    ("roles", "roles"),
-    ("databases", "databases"),
-    ("serverCertificate", "tls"),
-    ("archiving", "backup"),
-    ("standby", "standby"),
-];
+/// What running instances apply without a restart, by its field in the spec. The pattern is exhaustive, so a
+/// new field of `Config` does not compile until it is listed here.
+#[rustfmt::skip]
+fn reloadable(config: Config) -> [(&'static str, Value); 9] {
+    let Config {
+        hba, durability, failover_enabled, failover_timeout_seconds, roles, databases, server_certificate,
+        archiving, standby,
+        version: _, instances: _, major: _, upgrading: _, parameters: _, removed_roles: _, initdb: _, zones: _,
+        volume_bytes: _, switchover: _, forced_failover: _, start_over: _, rebuild: _, job: _, restore: _,
+        resume_subscriptions: _,
+    } = config;
+    [
+        ("hba", json!(hba)),
+        ("durability", json!(durability)),
+        ("failover.enabled", json!(failover_enabled)),
+        ("failover.timeoutSeconds", json!(failover_timeout_seconds)),
+        ("roles", json!(roles)),
+        ("databases", json!(databases)),
+        ("tls", json!(server_certificate)),
+        ("backup", json!(archiving)),
+        ("standby", json!(standby)),
+    ]
+}
 
 pub fn of(rehearsal: &Rehearsal) -> Preview {
     let mut preview = Preview::default();
@@ -97,7 +111,7 @@ fn edit(rehearsal: &Rehearsal, old: &PgClusterSpec, new: &PgClusterSpec, preview
 }
 
 fn objects(rehearsal: &Rehearsal, preview: &mut Preview) {
-    for Step { action, event } in &rehearsal.plan.actions {
+    for Step { action, event, .. } in &rehearsal.plan.actions {
         match (action, event) {
             (Action::Apply(object), Some(event)) if object.kind == Kind::PersistentVolumeClaim => {
                 preview.add(Impact::Growth, event.message.as_str());
@@ -133,9 +147,10 @@ fn scale(rehearsal: &Rehearsal, from: i32, to: i32, preview: &mut Preview) {
 
 fn reload(Rehearsal { before, after, .. }: &Rehearsal, preview: &mut Preview) {
     let mut names = Changes::between(before, after).reloaded;
-    let (old, new) = (json!(before.config()), json!(after.config()));
-    let changed = TAKEN_UP.into_iter().filter(|(key, _)| old[*key] != new[*key]);
-    names.extend(changed.map(|(_, field)| field.to_owned()));
+    let old: BTreeMap<_, _> = before.config().into_iter().flat_map(reloadable).collect();
+    let new = after.config().into_iter().flat_map(reloadable);
+    let changed = new.filter(|(field, value)| old.get(field).unwrap_or(&Value::Null) != value);
+    names.extend(changed.map(|(field, _)| field.to_owned()));
     if !names.is_empty() {
         preview.add(
             Impact::Reload,
@@ -148,7 +163,7 @@ fn pods(Rehearsal { before, after, turns, .. }: &Rehearsal, count: i32, preview:
     let stays = |pod: &str| before.names().ordinal(pod).is_some_and(|ordinal| i32::from(ordinal.0) < count);
     let (mut resized, mut replaced) = (Vec::new(), Vec::new());
     let (mut size, mut why) = (String::new(), "");
-    for Step { action, event } in &turns.actions {
+    for Step { action, cause, .. } in &turns.actions {
         match action {
             Action::ResizePod { name, stage: Stage::Announce(to) | Stage::Resize(to), .. } if stays(name) => {
                 resized.push(name.as_str());
@@ -156,8 +171,7 @@ fn pods(Rehearsal { before, after, turns, .. }: &Rehearsal, count: i32, preview:
             }
             Action::DeletePod { name, .. } if stays(name) => {
                 replaced.push(name.as_str());
-                let cause = event.as_ref().and_then(|event| event.message.split_once(", because "));
-                why = cause.map_or(why, |(_, cause)| cause);
+                why = cause.as_deref().unwrap_or(why);
             }
             _ => {}
         }
@@ -186,7 +200,7 @@ fn pods(Rehearsal { before, after, turns, .. }: &Rehearsal, count: i32, preview:
         };
         let (pods, each) = (replaced.join(", then "), if replaced.len() > 1 { "each " } else { "" });
         preview
-            .add(Impact::Restart, format!("Replaces {pods}, {each}because {why}{cost} Open sessions end."));
+            .add(Impact::Restart, format!("Replaces {pods}, {each}because {why}.{cost} Open sessions end."));
     }
     // The primary's agent leaves the restart to the operator while other settings need one too.
     if let Some(lowered) = lowered.filter(|_| !at_start.is_empty() && count > 1) {
