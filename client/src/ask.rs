@@ -19,7 +19,7 @@ pub async fn ask(
     question: Question,
 ) -> Result<(), Error> {
     let reply = match &question {
-        Question::CreatePod(pod) => match writer.try_create(pod.kind, &pod.name, &pod.body).await {
+        Question::CreatePod(pod) => match writer.create(pod.kind, &pod.name, &pod.body, Mode::DryRun).await {
             // The name is the last thing to be checked, and the old pod still has it.
             Err(error) if error.is_conflict() => Ok(Answer::Accepted),
             reply => reply.map(|()| Answer::Accepted),

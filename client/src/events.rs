@@ -9,7 +9,7 @@ use pgkeel_planner::render::digest;
 use serde_json::json;
 
 use super::Error;
-use super::write::Writer;
+use super::write::{Mode, Writer};
 
 impl Writer<'_> {
     /// Nothing depends on an Event, so a failure is only logged.
@@ -48,6 +48,6 @@ impl Writer<'_> {
             "lastTimestamp": now,
             "count": 1,
         });
-        self.create(Kind::Event, &name, &body).await
+        self.create(Kind::Event, &name, &body, Mode::Real).await
     }
 }

@@ -40,15 +40,8 @@ impl Writer<'_> {
     }
 
     /// Fails if the object exists.
-    pub async fn create(self, kind: Kind, name: &str, body: &Value) -> Result<(), Error> {
-        let params = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
-        let created = self.api(kind).create(&params, &serde_json::from_value(body.clone())?).await;
-        created.map(drop).map_err(Error::request("create", kind, name))
-    }
-
-    /// A dry run of [`Self::create`].
-    pub async fn try_create(self, kind: Kind, name: &str, body: &Value) -> Result<(), Error> {
-        let params = PostParams { field_manager: Some(MANAGER.into()), dry_run: true };
+    pub async fn create(self, kind: Kind, name: &str, body: &Value, mode: Mode) -> Result<(), Error> {
+        let params = PostParams { field_manager: Some(MANAGER.into()), dry_run: mode == Mode::DryRun };
         let created = self.api(kind).create(&params, &serde_json::from_value(body.clone())?).await;
         created.map(drop).map_err(Error::request("create", kind, name))
     }
@@ -150,8 +143,9 @@ impl Writer<'_> {
         let name = of.name.as_deref().unwrap_or_default();
         let patch: json_patch::Patch =
             serde_json::from_value(json!([guard, {"op": "add", "path": "/status", "value": status}]))?;
-        let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
-        let patched = self.api(kind).patch_status(name, &params, &Patch::<()>::Json(patch)).await;
+
+        let patched =
+            self.api(kind).patch_status(name, &Mode::Real.params(), &Patch::<()>::Json(patch)).await;
         patched.map(drop).map_err(Error::request("write the status of", kind, name))
     }
 }

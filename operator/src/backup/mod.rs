@@ -9,7 +9,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_client::Error;
 use pgkeel_client::read::Source;
-use pgkeel_client::write::Writer;
+use pgkeel_client::write::{Mode, Writer};
 use pgkeel_common::api::PgBackup;
 use pgkeel_planner::backup::Action;
 use pgkeel_planner::backup::decide::{self, Decision};
@@ -57,7 +57,7 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
 
 async fn execute(writer: Writer<'_>, action: &Action) -> Result<(), Error> {
     match action {
-        Action::Create(object) => writer.create(object.kind, &object.name, &object.body).await,
+        Action::Create(object) => writer.create(object.kind, &object.name, &object.body, Mode::Real).await,
         Action::Delete { kind, name, uid } => unless_stale(writer.delete(*kind, name, uid).await),
     }
 }

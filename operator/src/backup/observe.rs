@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use pgkeel_client::Error;
 use pgkeel_client::read::Reader;
-use pgkeel_client::write::Writer;
+use pgkeel_client::write::{Mode, Writer};
 use pgkeel_common::agent::backup::Location;
 use pgkeel_common::agent::pod::REPOSITORY_DIR;
 use pgkeel_common::agent::{Config, keys};
@@ -79,7 +79,7 @@ async fn trial(
     if trial.pod.is_none()
         && let Some(pod) = verify::render::pod(backup, name, scene)
     {
-        match writer.try_create(Kind::Pod, name, &pod.body).await {
+        match writer.create(Kind::Pod, name, &pod.body, Mode::DryRun).await {
             Err(error) if error.is_refusal() || error.is_conflict() => trial.refusal = Some(error.cause()),
             other => other?,
         }

@@ -64,11 +64,11 @@ pub async fn act(writer: Writer<'_>, world: &World, steps: &[Step], now: Timesta
 
 async fn take(writer: Writer<'_>, world: &World, action: &Action, now: Timestamp) -> Result<(), Error> {
     let write = async |object: &Object| match object.resource_version() {
-        None => writer.create(object.kind, &object.name, &object.body).await,
+        None => writer.create(object.kind, &object.name, &object.body, Mode::Real).await,
         Some(_) => writer.apply(object.kind, &object.name, &object.body).await,
     };
     match action {
-        Action::Create(object) => writer.create(object.kind, &object.name, &object.body).await?,
+        Action::Create(object) => writer.create(object.kind, &object.name, &object.body, Mode::Real).await?,
         Action::Apply(object) => writer.apply(object.kind, &object.name, &object.body).await?,
         Action::Patch(object) => writer.merge(object.kind, &object.name, &object.body).await?,
         Action::RenewCertificates { secret, current, server_names } => {

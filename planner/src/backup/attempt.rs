@@ -14,10 +14,10 @@ use serde_json::json;
 use self::Progress::{Complete, Delivered, Failed, Lost, Running};
 use super::decide::PATIENCE;
 use super::journal::{Attempt, Journal, Receipt};
-use super::mark;
 use super::scene::Scene;
 use crate::fleet::Instance;
 use crate::operation;
+use crate::render::short_digest;
 use crate::task::Journal as _;
 
 /// A standby is unready during a failover and its backup goes on, but a pod on a dead node shows nothing more.
@@ -56,7 +56,7 @@ pub fn begin(journal: &Journal, instance: &Instance, now: Timestamp) -> Attempt 
     let id = format!(
         "{}-{}",
         now.strftime("%Y%m%dT%H%M%SZ"),
-        mark(json!([journal.uid(), journal.attempts.len()]))
+        short_digest(json!([journal.uid(), journal.attempts.len()]))
     );
     Attempt {
         message: format!("It is taken from {} as {id}.", instance.name),

@@ -88,11 +88,6 @@ fn journals(backups: &[PgBackup]) -> impl Iterator<Item = (&PgBackup, Journal)> 
     staying.map(|backup| (backup, Journal::of(backup)))
 }
 
-/// Eight hexadecimal digits for a name.
-fn mark(of: Value) -> String {
-    crate::render::digest(&of).chars().take(8).collect()
-}
-
 fn object(kind: Kind, name: &str, mut body: Value) -> Object {
     (body["apiVersion"], body["kind"]) = (kind.resource().api_version.into(), kind.to_string().into());
     body["metadata"]["name"] = name.into();

@@ -13,7 +13,7 @@ use crate::backup;
 use crate::backup::history::{self, State};
 use crate::kind::Kind;
 use crate::render::mounts::Mounts;
-use crate::render::{Object, digest};
+use crate::render::{Object, short_digest};
 use crate::repository::locate;
 use crate::world::World;
 
@@ -87,8 +87,7 @@ pub fn back_up_for_upgrade(
     let (mut failure, mut failures) = (None, 0);
     // Each try has the next name, so that a repeat creates nothing twice.
     for number in 0..=world.backups.len() {
-        let mark: String =
-            digest(&json!([world.cluster.uid(), system, repository, number])).chars().take(8).collect();
+        let mark = short_digest(json!([world.cluster.uid(), system, repository, number]));
         let name = format!("{}-before-{to}-{mark}", world.name());
         let running = format!("PgBackup {name} is being taken.");
         match world.backups.iter().find(|backup| backup.name_any() == name).map(history::state) {

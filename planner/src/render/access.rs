@@ -1,6 +1,7 @@
 //! What a database pod's token may do. A superuser can read that token, so everything is by name.
 //! The chart's admission policies narrow the writes to single fields.
 
+use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use pgkeel_common::api::{MAX_REPLICAS, PgClusterSpec};
 use pgkeel_protocol::Ordinal;
 use serde_json::json;
@@ -28,23 +29,32 @@ pub fn role(world: &World) -> Object {
     ];
     let mut rules: Vec<_> = rules
         .into_iter()
-        .filter(|(kind, names, _)| !names.iter().any(|name| matches!(world.find(*kind, name), Found::Foreign)))
-        .map(|(kind, names, verbs)| {
-            json!({"apiGroups": [""], "resources": [kind.resource().plural], "resourceNames": names, "verbs": verbs})
+        .filter(|(kind, names, _)| {
+            !names.iter().any(|name| matches!(world.find(*kind, name), Found::Foreign))
         })
+        .map(|(kind, names, verbs)| rule("", &kind.resource().plural, names, verbs))
         .collect();
     // Grants nothing. The admission policies know an agent by it.
-    rules.push(json!({
-        "apiGroups": ["pgkeel.dev"], "resources": ["pgclusters/agent"], "resourceNames": [world.name()], "verbs": ["use"],
-    }));
-    Object::owned(world, Kind::Role, &names.agent(), json!({"rules": rules}))
+    rules.push(rule("pgkeel.dev", "pgclusters/agent", vec![world.name().to_owned()], &["use"]));
+    Object::owned(world, Kind::Role, &names.agent(), Role { rules: Some(rules), ..Role::default() })
+}
+
+fn rule(group: &str, resource: &str, names: Vec<String>, verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![group.into()]),
+        resources: Some(vec![resource.into()]),
+        resource_names: Some(names),
+        verbs: verbs.iter().map(ToString::to_string).collect(),
+        non_resource_urls: None,
+    }
 }
 
 pub fn role_binding(world: &World) -> Object {
     let name = world.names().agent();
-    let fields = json!({
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
-        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": world.namespace()}],
-    });
+    let namespace = Some(world.namespace().to_owned());
+    let account = Subject { kind: "ServiceAccount".into(), name: name.clone(), namespace, api_group: None };
+    let role_ref =
+        RoleRef { api_group: "rbac.authorization.k8s.io".into(), kind: "Role".into(), name: name.clone() };
+    let fields = RoleBinding { role_ref, subjects: Some(vec![account]), ..RoleBinding::default() };
     Object::owned(world, Kind::RoleBinding, &name, fields)
 }

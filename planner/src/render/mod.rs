@@ -18,6 +18,7 @@ use aws_lc_rs::digest::SHA256;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use pgkeel_common::annotations::Annotation;
 use pgkeel_common::names::{CLUSTER_LABEL, COMPONENT_DATABASE, COMPONENT_LABEL};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::kind::Kind;
@@ -40,18 +41,18 @@ impl fmt::Debug for Object {
 
 impl Object {
     /// An object with no owner, which outlives its PgCluster.
-    pub fn kept(world: &World, kind: Kind, name: &str, fields: Value) -> Self {
+    pub fn kept(world: &World, kind: Kind, name: &str, fields: impl Serialize) -> Self {
         let mut body = json!({
             "apiVersion": kind.resource().api_version,
             "kind": kind.to_string(),
             "metadata": {"name": name, "namespace": world.namespace(), "labels": {CLUSTER_LABEL: world.name()}},
         });
-        json_patch::merge(&mut body, &fields);
+        json_patch::merge(&mut body, &json!(fields));
         Self { kind, name: name.to_owned(), body }
     }
 
     /// An object that is deleted with its PgCluster.
-    pub fn owned(world: &World, kind: Kind, name: &str, fields: Value) -> Self {
+    pub fn owned(world: &World, kind: Kind, name: &str, fields: impl Serialize) -> Self {
         let mut object = Self::kept(world, kind, name, fields);
         object.body["metadata"]["ownerReferences"] = json!([{
             "apiVersion": Kind::PgCluster.resource().api_version,
@@ -93,8 +94,17 @@ impl Object {
 }
 
 /// The labels of a cluster's database pods, and of no others.
-pub fn selector(cluster: &str) -> BTreeMap<&'static str, &str> {
-    BTreeMap::from([(CLUSTER_LABEL, cluster), (COMPONENT_LABEL, COMPONENT_DATABASE)])
+pub fn selector(cluster: &str) -> BTreeMap<String, String> {
+    string_map([(CLUSTER_LABEL, cluster), (COMPONENT_LABEL, COMPONENT_DATABASE)])
+}
+
+fn string_map<const N: usize>(entries: [(&str, &str); N]) -> BTreeMap<String, String> {
+    entries.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+}
+
+/// Eight hexadecimal digits for a name.
+pub fn short_digest(of: Value) -> String {
+    digest(&of).chars().take(8).collect()
 }
 
 /// Sixteen hexadecimal digits that follow a value's meaning, and not the order of its keys.

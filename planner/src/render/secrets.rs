@@ -6,7 +6,7 @@ use pgkeel_common::agent::{Config, keys};
 use pgkeel_common::names::Names;
 use serde_json::json;
 
-use super::{Object, digest};
+use super::{Object, short_digest, string_map};
 use crate::certificates::Certificates;
 use crate::kind::Kind;
 use crate::world::World;
@@ -36,7 +36,7 @@ pub fn role_secret(Names(cluster): Names, role: &str) -> String {
     }
     // PostgreSQL allows names that Kubernetes does not. The digest keeps `a_b` apart from `A-B`.
     let stem: String = role.to_lowercase().chars().map(|c| if plain(&c) { c } else { '-' }).collect();
-    format!("{cluster}-role-{stem}-{}", &digest(&role.into())[..8])
+    format!("{cluster}-role-{stem}-{}", short_digest(role.into()))
 }
 
 pub fn login_data(
@@ -50,7 +50,7 @@ pub fn login_data(
         escape(database),
     );
     let port = port.to_string();
-    owned([
+    string_map([
         ("username", role),
         (PASSWORD_KEY, password),
         ("host", host),
@@ -64,7 +64,7 @@ pub fn login_data(
 /// The agents get their certificates, and never the authority's key.
 pub fn agent_data(config: &Config, certificates: &Certificates) -> Option<BTreeMap<String, String>> {
     let (server, peer) = (certificates.server.as_ref()?, certificates.peer.as_ref()?);
-    Some(owned([
+    Some(string_map([
         (keys::CONFIG, &json!(config).to_string()),
         (keys::CA, &certificates.bundle()),
         (keys::SERVER_CERT, &server.certificate),
@@ -72,10 +72,6 @@ pub fn agent_data(config: &Config, certificates: &Certificates) -> Option<BTreeM
         (keys::PEER_CERT, &peer.certificate),
         (keys::PEER_KEY, &peer.key),
     ]))
-}
-
-fn owned<const N: usize>(entries: [(&str, &str); N]) -> BTreeMap<String, String> {
-    entries.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
 }
 
 fn escape(text: &str) -> String {

@@ -1,30 +1,39 @@
 //! How clients and Kubernetes reach the instances, and where the agents agree.
 
+use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
+use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use pgkeel_common::agent::NO_PRIMARY;
 use pgkeel_common::agent::pod::{POD_NAME_LABEL, POSTGRES_PORT};
 use pgkeel_common::api::ServiceSettings;
 use pgkeel_common::names::{CLUSTER_LABEL, ROLE_LABEL, ROLE_REPLICA};
 use serde_json::{Value, json};
 
-use super::{Object, selector};
+use super::{Object, selector, string_map};
 use crate::kind::Kind;
 use crate::world::World;
 
 pub const PORT_NAME: &str = "postgres";
 
-fn service(world: &World, name: &str, settings: &ServiceSettings, mut spec: Value) -> Object {
-    spec["ports"] =
-        json!([{"name": PORT_NAME, "port": settings.port(), "targetPort": POSTGRES_PORT, "protocol": "TCP"}]);
-    if let Some(kind) = settings.kind {
-        spec["type"] = json!(kind);
-    }
-    let service = Object::owned(world, Kind::Service, name, json!({"spec": spec}));
+fn service(world: &World, name: &str, settings: &ServiceSettings, mut spec: ServiceSpec) -> Object {
+    spec.ports = Some(vec![ServicePort {
+        name: Some(PORT_NAME.into()),
+        port: settings.port(),
+        target_port: Some(IntOrString::Int(POSTGRES_PORT.into())),
+        protocol: Some("TCP".into()),
+        ..ServicePort::default()
+    }]);
+    spec.type_ = settings.kind.map(|kind| format!("{kind:?}"));
+    let service =
+        Object::owned(world, Kind::Service, name, Service { spec: Some(spec), ..Service::default() });
     settings.annotations.iter().fold(service, |service, (key, value)| service.with_annotation(key, value))
 }
 
 /// The primary Service without its selector, which is the agents'.
 pub fn primary(world: &World, settings: &ServiceSettings) -> Object {
-    service(world, world.name(), settings, json!({"publishNotReadyAddresses": true}))
+    let spec = ServiceSpec { publish_not_ready_addresses: Some(true), ..ServiceSpec::default() };
+    service(world, world.name(), settings, spec)
 }
 
 /// The selector that the primary Service is created with. It matches no pod.
@@ -33,13 +42,22 @@ pub fn first_selector(world: &World) -> Value {
 }
 
 pub fn replica(world: &World, settings: &ServiceSettings) -> Object {
-    let selector = json!({CLUSTER_LABEL: world.name(), ROLE_LABEL: ROLE_REPLICA});
-    service(world, &world.names().replica_service(), settings, json!({"selector": selector}))
+    let selector = Some(string_map([(CLUSTER_LABEL, world.name()), (ROLE_LABEL, ROLE_REPLICA)]));
+    service(
+        world,
+        &world.names().replica_service(),
+        settings,
+        ServiceSpec { selector, ..ServiceSpec::default() },
+    )
 }
 
 pub fn pods(world: &World) -> Object {
-    let spec =
-        json!({"clusterIP": "None", "publishNotReadyAddresses": true, "selector": selector(world.name())});
+    let spec = ServiceSpec {
+        cluster_ip: Some("None".into()),
+        publish_not_ready_addresses: Some(true),
+        selector: Some(selector(world.name())),
+        ..ServiceSpec::default()
+    };
     service(world, &world.names().pods_service(), &ServiceSettings::default(), spec)
 }
 
@@ -63,10 +81,12 @@ pub fn leader_record(world: &World) -> Object {
 
 /// One instance may always go, even the only one, and so may any that is not ready: a drain must end.
 pub fn disruption_budget(world: &World) -> Object {
-    let spec = json!({
-        "maxUnavailable": 1,
-        "unhealthyPodEvictionPolicy": "AlwaysAllow",
-        "selector": {"matchLabels": selector(world.name())},
-    });
-    Object::owned(world, Kind::PodDisruptionBudget, world.name(), json!({"spec": spec}))
+    let spec = PodDisruptionBudgetSpec {
+        max_unavailable: Some(IntOrString::Int(1)),
+        min_available: None,
+        unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
+        selector: Some(LabelSelector { match_labels: Some(selector(world.name())), match_expressions: None }),
+    };
+    let budget = PodDisruptionBudget { spec: Some(spec), ..PodDisruptionBudget::default() };
+    Object::owned(world, Kind::PodDisruptionBudget, world.name(), budget)
 }

@@ -1,16 +1,14 @@
 //! The logical replication slots, as the primary reports them.
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::agent::slots::{LostSlot, SlotsReport};
 use pgkeel_common::api::SlotStatus;
 use pgkeel_common::reason::Reason;
 
 use super::Finding;
 use crate::event::Event;
+use crate::notices::NEWS_FOR;
 use crate::world::World;
-
-/// Shorter than the hour for which Kubernetes keeps an Event, so that an expired one is not made again.
-const EVENT_WINDOW: SignedDuration = SignedDuration::from_mins(45);
 
 pub fn list(world: &World) -> Vec<SlotStatus> {
     let slots = world.fleet.slots().into_iter().flat_map(|report| &report.slots);
@@ -50,7 +48,7 @@ pub(super) fn protected(world: &World) -> Option<Finding> {
 /// One Event for each recent loss, even if its consumer has made a new slot at once.
 pub fn events(world: &World, now: Timestamp) -> Vec<Event> {
     let lost = world.fleet.slots().into_iter().flat_map(|report| &report.lost);
-    lost.filter(|loss| now.duration_since(loss.at.0).abs() < EVENT_WINDOW)
+    lost.filter(|loss| now.duration_since(loss.at.0).abs() < NEWS_FOR)
         .map(|loss| Event::warning(Reason::SlotLost, describe(loss), format!("{} {}", loss.name, loss.at.0)))
         .collect()
 }
@@ -107,7 +105,7 @@ mod tests {
                 matches!(&events(&sim.world, sim.now)[..], [event] if event.warning && event.reason == Reason::SlotLost)
             );
         }
-        assert_eq!(events(&sim.world, sim.now + EVENT_WINDOW), []);
+        assert_eq!(events(&sim.world, sim.now + NEWS_FOR), []);
     }
 
     #[test]

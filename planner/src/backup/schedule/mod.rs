@@ -14,9 +14,10 @@ use pgkeel_common::reason::Reason;
 use serde_json::json;
 
 use crate::backup::journal::Journal;
-use crate::backup::{Action, journals, mark, method, object, stored};
+use crate::backup::{Action, journals, method, object, stored};
 use crate::fleet::Fleet;
 use crate::kind::Kind;
+use crate::render::short_digest;
 use crate::task::age;
 
 /// On a scheduled PgBackup: its occasion, which is one of the three below.
@@ -95,7 +96,7 @@ fn due(calendar: &Calendar, method: Method, series: &Series, now: Timestamp) -> 
     let physical = method == Method::Physical;
 
     if physical && newest.is_none() && (schedule.is_some() || lacks_base(calendar)) {
-        due.push((FIRST, format!("{cluster}-{FIRST}-{}", mark(json!(calendar.uid)))));
+        due.push((FIRST, format!("{cluster}-{FIRST}-{}", short_digest(json!(calendar.uid)))));
     }
     let last = newest.and_then(|backup| backup.creation_timestamp()).map_or(calendar.created, |time| time.0);
     if let Some(turn) = schedule.and_then(|schedule| schedule.last_by(now)).filter(|turn| *turn > last) {
@@ -103,7 +104,7 @@ fn due(calendar: &Calendar, method: Method, series: &Series, now: Timestamp) -> 
         due.push((TURN, format!("{cluster}-{kind}-{}", turn.strftime("%Y%m%d-%H%M"))));
     }
     if let Some(newest) = newest.filter(|_| physical && lacks_base(calendar) && has_paused(series, now)) {
-        due.push((EXTRA, format!("{cluster}-{EXTRA}-{}", mark(json!(newest.uid())))));
+        due.push((EXTRA, format!("{cluster}-{EXTRA}-{}", short_digest(json!(newest.uid())))));
     }
     due
 }

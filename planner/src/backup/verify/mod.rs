@@ -19,8 +19,9 @@ use serde_json::json;
 use self::trial::Progress;
 use super::journal::{Journal, Stage, Verification};
 use super::scene::Scene;
-use super::{Action, journals, mark};
+use super::{Action, journals};
 use crate::kind::Kind;
+use crate::render::short_digest;
 use crate::task::age;
 
 /// The pause before each further try.
@@ -110,7 +111,7 @@ pub fn condition(verification: &Verification, step: &Step, generation: Option<i6
 }
 
 fn request(backup: &PgBackup) -> Option<String> {
-    VERIFY.get(&backup.metadata).map(|value| mark(json!(value)))
+    VERIFY.get(&backup.metadata).map(|value| short_digest(json!(value)))
 }
 
 /// It inherits the last one's pod, in order to delete it.

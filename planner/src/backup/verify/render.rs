@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use crate::backup::journal::{Journal, Origin};
 use crate::backup::scene::Scene;
-use crate::backup::{mark, object, stored};
+use crate::backup::{object, stored};
 use crate::kind::Kind;
 use crate::render::errand::{lighten, verbatim};
 use crate::render::mounts::Mounts;
 use crate::render::pod::{Release, VERSION, template};
-use crate::render::{Object, selector};
+use crate::render::{Object, selector, short_digest};
 use crate::task::Journal as _;
 
 /// Names the cluster. With the usual label, people and programs would count the pod among its instances.
@@ -27,7 +27,7 @@ const LOCATION_KEY: &str = "location.json";
 /// Each pod has a new name, so that none meets the Secret or the claim of the last.
 pub fn name(backup: &PgBackup, number: u32) -> String {
     let stem: String = backup.name_any().replace('.', "-").chars().take(47).collect();
-    format!("{}-verify-{}", stem.trim_end_matches('-'), mark(json!([backup.uid(), number])))
+    format!("{}-verify-{}", stem.trim_end_matches('-'), short_digest(json!([backup.uid(), number])))
 }
 
 /// `None` unless the backup is complete.

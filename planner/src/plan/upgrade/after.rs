@@ -9,7 +9,7 @@ use super::{Course, Hold, Planner, kept, lineage, system, wait};
 use crate::kind::Kind;
 use crate::plan::{Action, Plan};
 use crate::render::upgrade::major;
-use crate::render::{Object, digest};
+use crate::render::{Object, short_digest};
 
 /// A pod on a dead node never goes. If it commits after all, the leader record decides between it and the standbys.
 const STRAGGLER_SECONDS: i64 = 60;
@@ -73,7 +73,7 @@ impl Planner<'_> {
     /// The old backups restore only into the old major, so a new one is due, with a schedule or without.
     pub(super) fn finish(&self, journal: &Journal, is_tidy: bool, plan: &mut Plan) -> Course {
         let world = self.world;
-        let mark: String = digest(&json!(system(world))).chars().take(8).collect();
+        let mark = short_digest(json!(system(world)));
         let name = format!("{}-upgrade-{}-{mark}", world.name(), journal.to);
         let lacks_backup =
             self.wanted.backup.is_some() && world.backups.iter().all(|it| it.name_any() != name);
