@@ -23,5 +23,6 @@ pub mod settings;
 pub mod size;
 pub mod status;
 pub mod task;
+mod task_pod;
 pub mod volume;
 pub mod world;

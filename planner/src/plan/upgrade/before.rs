@@ -8,7 +8,7 @@ use pgkeel_common::reason::Reason;
 use pgkeel_common::upgrade_journal::{Handover, Journal, Setback, Stage};
 use serde_json::json;
 
-use super::errand::{Errand, Progress};
+use super::errand::Errand;
 use super::hold::expecting;
 use super::{Course, Hold, PATIENCE, Planner, kept, wait};
 use crate::operation;
@@ -18,6 +18,7 @@ use crate::pod_status::obstacle;
 use crate::render::digest;
 use crate::render::pod::Release;
 use crate::render::upgrade::{Pods, check_name, conversion_name, major};
+use crate::task_pod::{self, TaskState};
 
 /// A failed check is repeated no sooner, and so that checks take a fifth of the time at most.
 const LEAST_PAUSE: SignedDuration = SignedDuration::from_secs(20);
@@ -67,8 +68,8 @@ impl Planner<'_> {
                 None => hold = Hold::Busy(None),
             },
             Some(errand) if !errand.is_for(&occasion) => errand.delete(plan),
-            Some(errand) => match errand.progress() {
-                Progress::Found(Finding::Passed(shape)) => {
+            Some(errand) => match task_pod::state(&errand.0) {
+                TaskState::Finished(Finding::Passed(shape)) => {
                     (fault, hold) = (None, Hold::Busy(shape.downtime));
                     if let Some(state) =
                         archiving::back_up_for_upgrade(world, self.wanted, journal.to, self.now, plan)
@@ -81,10 +82,10 @@ impl Planner<'_> {
                         return self.stop(journal, shape, plan);
                     }
                 }
-                Progress::Found(
+                TaskState::Finished(
                     Finding::Failed(cause) | Finding::Unready(cause) | Finding::Converted(cause),
                 )
-                | Progress::Interrupted(cause) => {
+                | TaskState::Interrupted(cause) => {
                     let pause = errand.ended().duration_since(errand.created()).saturating_mul(PAUSE_FACTOR);
                     if earlier == Some(cause.as_str())
                         && self.now.duration_since(errand.ended()) >= pause.max(LEAST_PAUSE)
@@ -93,7 +94,7 @@ impl Planner<'_> {
                     }
                     fault = Some(cause);
                 }
-                Progress::Pending | Progress::Running => {
+                TaskState::Pending | TaskState::Running => {
                     let settled = self.now.duration_since(errand.created()) >= SETTLING;
                     let stuck =
                         obstacle(&errand.0).filter(|it| settled || it.reason != Reason::Unschedulable);
@@ -193,22 +194,22 @@ impl Planner<'_> {
             Some(errand) if !errand.is_for(&occasion) => errand.delete(plan),
             // If an instance's anti-affinity repelled it, some schedulers look again only after five minutes.
             Some(errand) if errand.came_too_early() && self.all_stopped() => errand.delete(plan),
-            Some(errand) => match errand.progress() {
-                Progress::Running => return Ok(None),
-                Progress::Found(Finding::Converted(script)) if self.all_stopped() => {
+            Some(errand) => match task_pod::state(&errand.0) {
+                TaskState::Running => return Ok(None),
+                TaskState::Finished(Finding::Converted(script)) if self.all_stopped() => {
                     return Ok(Some((
                         Handover { last, system, before: Box::new(self.accepted.clone()) },
                         script,
                     )));
                 }
-                Progress::Found(Finding::Failed(cause)) => return Err(Setback::lasting(cause)),
-                Progress::Found(Finding::Unready(cause)) => return Err(Setback::passing(cause)),
-                Progress::Found(Finding::Converted(_) | Finding::Passed(_)) => {}
-                Progress::Interrupted(cause) => {
+                TaskState::Finished(Finding::Failed(cause)) => return Err(Setback::lasting(cause)),
+                TaskState::Finished(Finding::Unready(cause)) => return Err(Setback::passing(cause)),
+                TaskState::Finished(Finding::Converted(_) | Finding::Passed(_)) => {}
+                TaskState::Interrupted(cause) => {
                     errand.delete(plan);
                     delay = cause;
                 }
-                Progress::Pending => {
+                TaskState::Pending => {
                     let why =
                         obstacle(&errand.0).map_or_else(|| "its Events say why".to_owned(), |it| it.message);
                     delay = format!("Pod {} did not start: {why}", conversion_name(world));

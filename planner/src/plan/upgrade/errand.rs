@@ -1,10 +1,8 @@
 //! One of an upgrade's pods, and what it has found.
 
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pgkeel_common::agent::pod::CONTAINER;
-use pgkeel_common::agent::upgrade::Finding;
 use pgkeel_common::annotations::{CREATED_EARLY, UPGRADE_ATTEMPT};
 use pgkeel_common::reason::Reason;
 
@@ -12,17 +10,10 @@ use crate::kind::{Kind, parse};
 use crate::plan::{Action, Answer, Plan, Question, objects};
 use crate::pod_status::obstacle;
 use crate::render::Object;
+use crate::task_pod;
 use crate::world::World;
 
 pub struct Errand(pub Pod);
-
-pub enum Progress {
-    Pending,
-    Running,
-    Found(Finding),
-    /// It ended without a finding.
-    Interrupted(String),
-}
 
 impl Errand {
     /// `None` too if it is being deleted.
@@ -68,39 +59,6 @@ impl Errand {
     }
 
     pub fn ended(&self) -> Timestamp {
-        self.end().and_then(|end| end.finished_at.as_ref()).map_or(self.created(), |time| time.0)
-    }
-
-    pub fn progress(&self) -> Progress {
-        let (name, status) = (self.0.name_any(), self.0.status.as_ref());
-        if let Some(end) = self.end() {
-            let (said, reason) = (end.message.as_deref().unwrap_or_default(), end.reason.as_deref());
-            return match serde_json::from_str(said) {
-                Ok(finding) => Progress::Found(finding),
-                Err(_) => Progress::Interrupted(format!(
-                    "Pod {name} has ended ({}). {said}",
-                    reason.unwrap_or("Error")
-                )),
-            };
-        }
-        match status.filter(|status| status.phase.as_deref() == Some("Failed")) {
-            Some(status) => Progress::Interrupted(format!(
-                "Pod {name} has failed. {}",
-                status.message.as_deref().unwrap_or("Its Events say why")
-            )),
-            None if self.agent().and_then(|it| it.state.as_ref()?.running.as_ref()).is_some() => {
-                Progress::Running
-            }
-            None => Progress::Pending,
-        }
-    }
-
-    /// The pod's phase would also wait for a sidecar that admission has added.
-    fn agent(&self) -> Option<&ContainerStatus> {
-        self.0.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == CONTAINER)
-    }
-
-    fn end(&self) -> Option<&ContainerStateTerminated> {
-        self.agent()?.state.as_ref()?.terminated.as_ref()
+        task_pod::finished_at(&self.0).unwrap_or(self.created())
     }
 }
