@@ -7,7 +7,7 @@ use pgkeel_protocol::Ordinal;
 
 use super::template::Template;
 use super::upgrade::Course;
-use super::{Action, Plan, Wait, archiving, claims, objects};
+use super::{Action, Plan, Wait, claims, objects};
 use crate::event::Event;
 use crate::kind::Kind;
 use crate::render::Object;
@@ -29,7 +29,7 @@ pub fn decide(
     }
     let count = AppliedCount { count: plan.count, generation: generation(world, plan) };
     let strategy = strategy(world, template.applied);
-    let wanted = stateful_set(world, spec, count, &template.release, &template.mounts, strategy);
+    let wanted = stateful_set(world, spec, count, &template.release, &template.body, strategy);
     let wanted = with_notes(world, spec, course.note(world, wanted));
     let event = course.event.clone().or(undone).or_else(|| describe(world, plan.count, template.applied));
 
@@ -61,9 +61,9 @@ pub fn decide(
 pub fn create_again(world: &World, spec: &PgClusterSpec, plan: &mut Plan) -> Option<()> {
     let accepted = world.accepted_spec().filter(|_| world.awaits_set())?;
     let (count, release) = (APPLIED_COUNT.get(world.stored())?, release_on(world.stored()?)?);
-    let mounts = archiving::mounts(world, &accepted);
+    let Template { release, body, .. } = Template::new(world, &accepted, release);
     let accepted = PgClusterSpec { storage: spec.storage.clone(), ..accepted };
-    let wanted = stateful_set(world, &accepted, count, &release, &mounts, strategy(world, true));
+    let wanted = stateful_set(world, &accepted, count, &release, &body, strategy(world, true));
     plan.count = count.count;
     objects::ensure(world, with_notes(world, spec, wanted), plan);
     Some(())

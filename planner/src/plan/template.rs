@@ -1,7 +1,8 @@
 //! Which template the StatefulSet gets: whose agent it holds, and none that the API server would refuse.
 
+use k8s_openapi::api::core::v1::Pod;
 use pgkeel_common::api::PgClusterSpec;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Plan, admission, archiving, resize};
 use crate::operation::Requests;
@@ -11,6 +12,7 @@ use crate::render::stateful_set::{has_template, recorded_release};
 use crate::settings::Settings;
 use crate::world::World;
 
+#[derive(Clone)]
 pub struct Template {
     pub release: Release,
     pub mounts: Mounts,
@@ -25,7 +27,7 @@ impl Template {
         Self::new(world, spec, Release::of(settings))
     }
 
-    fn new(world: &World, spec: &PgClusterSpec, release: Release) -> Self {
+    pub fn new(world: &World, spec: &PgClusterSpec, release: Release) -> Self {
         let mounts = archiving::mounts(world, spec);
         let body = pod::template(world.name(), spec, &release, &mounts);
         Self {
@@ -33,6 +35,19 @@ impl Template {
             release,
             mounts,
             body,
+        }
+    }
+
+    /// Only the current version can be rendered. For any other, the StatefulSet's own template takes its place.
+    fn or_stored(self, world: &World) -> Self {
+        let stored = world.set.as_ref().and_then(|set| Some(&set.spec.as_ref()?.template));
+        match stored.filter(|_| !self.applied && self.release.version != pod::VERSION) {
+            Some(stored)
+                if Mounts::of(&Pod { spec: stored.spec.clone(), ..Pod::default() }) == self.mounts =>
+            {
+                Self { body: json!(stored), applied: true, ..self }
+            }
+            _ => self,
         }
     }
 }
@@ -58,6 +73,11 @@ pub fn decide(
     // Upgrading pgkeel restarts nothing: its agent waits until the pods are replaced for another reason.
     let (old, mut new) =
         (Template::new(world, &accepted, recorded.clone()), Template::new(world, &spec, recorded));
+    let is_unchanged = old.body == new.body;
+    let old = old.or_stored(world);
+    if is_unchanged {
+        new = old.clone();
+    }
     let keeps_pods = new.applied || old.applied && resize::between(&old.body, &new.body).is_some();
     if !keeps_pods || all_start_anew(world, &spec) {
         new = Template::new(world, &spec, current);

@@ -1,7 +1,7 @@
 //! The template of a database pod.
 //!
-//! Any change to what this renders for an existing spec would restart every database at the next upgrade
-//! of pgkeel. So make such a change only for a new [`VERSION`], and keep rendering the old ones.
+//! Raise [`VERSION`] with any change to what this renders for an existing spec. A cluster whose template has another
+//! version keeps it until its spec needs a new one, so upgrading pgkeel restarts no database.
 
 use pgkeel_common::agent::pod::env;
 use pgkeel_common::agent::{SUPERUSER, pod as layout};

@@ -13,8 +13,7 @@ use pgkeel_common::names::{CLUSTER_LABEL, DATA_VOLUME};
 use pgkeel_protocol::Ordinal;
 use serde_json::{Value, json};
 
-use super::mounts::Mounts;
-use super::pod::{self, Release};
+use super::pod::Release;
 use super::{Object, digest, selector};
 use crate::kind::Kind;
 use crate::volume::Request;
@@ -73,10 +72,9 @@ pub fn stateful_set(
     spec: &PgClusterSpec,
     count: AppliedCount,
     release: &Release,
-    mounts: &Mounts,
+    template: &Value,
     strategy: Strategy,
 ) -> Object {
-    let template = pod::template(world.name(), spec, release, mounts);
     let fields = json!({
         "spec": {
             "replicas": count.count,
@@ -92,7 +90,7 @@ pub fn stateful_set(
     Object::owned(world, Kind::StatefulSet, world.name(), fields)
         .annotated(&ACCEPTED_SPEC, spec)
         .annotated(&APPLIED_COUNT, &count)
-        .annotated(&TEMPLATE_DIGEST, &digest(&template))
+        .annotated(&TEMPLATE_DIGEST, &digest(template))
         .annotated(&TEMPLATE_VERSION, &release.version)
         .annotated(&AGENT_IMAGE, &release.agent_image)
 }

@@ -74,3 +74,29 @@ fn a_released_cluster_is_taken_over_without_a_write() {
         super::assert_says(&sim, "Ready", "True");
     }
 }
+
+#[test]
+fn a_template_of_another_version_stays_until_the_spec_needs_a_new_one() {
+    let mut sim = Sim::healthy(json!({}));
+    let annotations = json!({"pgkeel.dev/template-version": "0", "pgkeel.dev/template-digest": "other"});
+    let template = json!({"spec": {"enableServiceLinks": true}});
+    let fields = json!({"metadata": {"annotations": annotations}, "spec": {"template": template}});
+    sim.tamper(Kind::StatefulSet, "shop", fields);
+    sim.world.fleet.instances.clear();
+    sim.run_pods();
+    let stored = |sim: &Sim| {
+        let set = sim.world.set.as_ref().unwrap();
+        (
+            recorded_release(set).unwrap().version,
+            json!(set)["spec"]["template"]["spec"]["enableServiceLinks"].take(),
+        )
+    };
+
+    sim.edit(json!({"parameters": {"work_mem": "8MB"}}));
+    assert!(sim.settle().iter().all(|step| !step.starts_with("change the template")));
+    assert_eq!(stored(&sim), (0, json!(true)));
+
+    sim.edit(json!({"image": "postgres:17.6"}));
+    assert_eq!(sim.converge().len(), 3);
+    assert_eq!(stored(&sim), (pod::VERSION, json!(false)));
+}
