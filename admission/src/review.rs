@@ -7,7 +7,7 @@ use serde::de::Error;
 use serde_json::{Value, json};
 
 use crate::object::Object;
-use crate::validate::{Finding, Verdict};
+use crate::validate::{Verdict, Violation};
 
 /// More than anyone reads. It keeps the answer small whatever the request.
 const MAX_LISTED: usize = 200;
@@ -108,10 +108,10 @@ impl Request {
     }
 
     /// A refusal is a 422 with a cause for each field, as the API server's own are.
-    pub fn judged(&self, verdict: &Verdict) -> Value {
+    pub fn respond(&self, verdict: &Verdict) -> Value {
         let mut response = json!({"allowed": verdict.is_accepted()});
         if let Some(message) = verdict.refusal() {
-            let cause = |finding: &Finding| json!({"reason": "FieldValueInvalid", "field": finding.field, "message": finding.message});
+            let cause = |finding: &Violation| json!({"reason": "FieldValueInvalid", "field": finding.field, "message": finding.message});
             let causes: Vec<_> = verdict.errors.iter().take(MAX_LISTED).map(cause).collect();
             response["status"] = json!({
                 "status": "Failure",
@@ -121,7 +121,7 @@ impl Request {
                 "details": {"group": self.kind.group, "kind": self.kind.kind, "name": self.name(), "causes": causes},
             });
         }
-        self.answer(response, verdict.warnings.iter().map(Finding::to_string))
+        self.answer(response, verdict.warnings.iter().map(Violation::to_string))
     }
 
     /// Fails closed, with a code that tells clients to try again.

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use console::style;
 
-use crate::{output::Closed, terminal};
+use crate::output::Closed;
+use crate::terminal;
 
 /// What a shell reports for a program that SIGPIPE ended.
 const CLOSED_PIPE: u8 = 141;
@@ -46,7 +47,7 @@ pub fn describe(error: &anyhow::Error) -> String {
 }
 
 /// Whether the same call may succeed later, as after a restart of the API server.
-pub fn is_passing(error: &anyhow::Error) -> bool {
+pub fn is_transient(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| match cause.downcast_ref::<kube::Error>() {
         Some(kube::Error::Api(status)) => status.code == 429 || status.code >= 500,
         Some(kube::Error::Service(_) | kube::Error::HyperError(_)) => true,
@@ -72,8 +73,8 @@ mod tests {
 
     #[test]
     fn only_trouble_of_the_server_is_waited_out() {
-        assert!(is_passing(&refusal(503)));
-        assert!(!is_passing(&refusal(403)));
-        assert!(!is_passing(&anyhow::anyhow!("it failed")));
+        assert!(is_transient(&refusal(503)));
+        assert!(!is_transient(&refusal(403)));
+        assert!(!is_transient(&anyhow::anyhow!("it failed")));
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 use kube::api::ListParams;
-use pgkeel_admission::validate::cluster_of_claim;
+use pgkeel_admission::validate::cluster_of_pvc;
 use pgkeel_common::api::{InstanceStatus, PgCluster};
 
 use crate::connection::Connection;
@@ -46,10 +46,10 @@ pub fn command(cluster: &PgCluster, verb: &str) -> String {
 }
 
 /// The data volumes under a cluster's name. They outlive the cluster.
-pub async fn claims(connection: &Connection, cluster: &str) -> Result<Vec<String>> {
-    let claims = connection.api::<PersistentVolumeClaim>().list(&ListParams::default()).await?;
-    let names = claims.items.iter().map(ResourceExt::name_any);
-    Ok(names.filter(|claim| cluster_of_claim(claim) == Some(cluster)).collect())
+pub async fn pvcs(connection: &Connection, cluster: &str) -> Result<Vec<String>> {
+    let pvcs = connection.api::<PersistentVolumeClaim>().list(&ListParams::default()).await?;
+    let names = pvcs.items.iter().map(ResourceExt::name_any);
+    Ok(names.filter(|pvc| cluster_of_pvc(pvc) == Some(cluster)).collect())
 }
 
 /// A healthy cluster of three, with this merged in.

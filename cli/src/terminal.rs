@@ -2,11 +2,9 @@
 //!
 //! For colour use [`console::style`], with `.for_stderr()` here. It colours only a terminal, and obeys `NO_COLOR`.
 
-use std::{
-    fmt::Display,
-    io::{self, IsTerminal, Write},
-    time::{Duration, Instant},
-};
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use console::style;
@@ -36,8 +34,8 @@ pub struct Consent {
 
 impl Consent {
     /// Says what is at stake, and asks. Anything but a yes is an error, and so is having no terminal to ask on.
-    pub fn confirm(self, stakes: &str, question: &str) -> Result<()> {
-        note(printable(stakes));
+    pub fn confirm(self, warning: &str, question: &str) -> Result<()> {
+        note(printable(warning));
         if self.yes {
             return Ok(());
         }

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
-use pgkeel_common::{
-    api::PgCluster,
-    conditions::{self, READY, STALLED},
-};
+use pgkeel_common::api::PgCluster;
+use pgkeel_common::conditions::{self, READY, STALLED};
 
-use crate::{connection::Connection, failure, terminal::Progress};
+use crate::connection::Connection;
+use crate::failure;
+use crate::terminal::Progress;
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -46,14 +46,14 @@ pub enum Step<T> {
 impl Wait {
     /// Looks until it is done, fails, or `--timeout` has passed. `goal` completes "waiting until". An outage
     /// of the API server is waited out. The caller decides what `--wait=false` skips.
-    pub async fn until<T>(self, goal: &str, mut look: impl AsyncFnMut() -> Result<Step<T>>) -> Result<T> {
+    pub async fn until<T>(self, goal: &str, mut poll: impl AsyncFnMut() -> Result<Step<T>>) -> Result<T> {
         let mut progress = Progress::start(goal);
         let looking = async {
             loop {
-                match look().await {
+                match poll().await {
                     Ok(Step::Done(value)) => return Ok(value),
                     Ok(Step::Waiting(text)) => progress.step(&text),
-                    Err(error) if failure::is_passing(&error) => progress.step(&failure::describe(&error)),
+                    Err(error) if failure::is_transient(&error) => progress.step(&failure::describe(&error)),
                     Err(error) => return Err(error),
                 }
                 tokio::time::sleep(POLL).await;
@@ -94,7 +94,7 @@ mod tests {
 
     use super::*;
 
-    fn look(observed: i64, type_: &str) -> Result<Step<PgCluster>> {
+    fn poll(observed: i64, type_: &str) -> Result<Step<PgCluster>> {
         let condition = json!({"type": type_, "status": "True", "reason": "Why", "message": "Do this.",
             "lastTransitionTime": "2026-01-01T00:00:00Z"});
         let cluster = json!({"metadata": {"name": "shop", "generation": 2},
@@ -105,10 +105,10 @@ mod tests {
 
     #[test]
     fn the_status_of_an_older_generation_ends_no_wait() {
-        assert!(matches!(look(1, READY), Ok(Step::Waiting(_))));
-        assert!(matches!(look(1, STALLED), Ok(Step::Waiting(_))));
-        assert!(matches!(look(2, READY), Ok(Step::Done(_))));
-        assert_eq!(look(2, STALLED).unwrap_err().to_string(), "shop is stalled (Why): Do this.");
+        assert!(matches!(poll(1, READY), Ok(Step::Waiting(_))));
+        assert!(matches!(poll(1, STALLED), Ok(Step::Waiting(_))));
+        assert!(matches!(poll(2, READY), Ok(Step::Done(_))));
+        assert_eq!(poll(2, STALLED).unwrap_err().to_string(), "shop is stalled (Why): Do this.");
     }
 
     #[test]

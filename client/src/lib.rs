@@ -2,13 +2,13 @@
 //!
 //! Objects travel untyped, so that one that cannot be parsed fails only the cluster that it belongs to.
 
-pub mod ask;
 pub mod cache;
+pub mod dry_run;
 mod events;
-pub mod facts;
 pub mod observe;
 pub mod preview;
 pub mod read;
+pub mod related;
 pub mod write;
 
 use kube::api::DynamicObject;

@@ -11,18 +11,18 @@ use pgkeel_common::agent::pod::POD_NAME_LABEL;
 use pgkeel_common::agent::standby;
 use pgkeel_common::api::{PgBackup, PgCluster, PgClusterSpec};
 use pgkeel_common::names::Names;
-use pgkeel_planner::fleet::{Fleet, Instance};
 use pgkeel_planner::kind::Kind;
 use pgkeel_planner::plan::{bootstrap, restore, upgrade};
 use pgkeel_planner::render::secrets::role_secret;
-use pgkeel_planner::world::{World, belongs};
+use pgkeel_planner::snapshot::topology::{Instance, Topology};
+use pgkeel_planner::snapshot::{ClusterSnapshot, belongs};
 use pgkeel_protocol::Ordinal;
 use serde_json::Value;
 
 use crate::read::Reader;
 use crate::{Error, parse};
 
-pub async fn world(reader: Reader<'_>, cluster: PgCluster) -> Result<World, Error> {
+pub async fn snapshot(reader: Reader<'_>, cluster: PgCluster) -> Result<ClusterSnapshot, Error> {
     let name = cluster.name_any();
     let names = Names(&name);
     let fixed = [
@@ -43,63 +43,73 @@ pub async fn world(reader: Reader<'_>, cluster: PgCluster) -> Result<World, Erro
     let read = async |reader: Reader<'_>, key: (Kind, String)| {
         Ok::<_, Error>(reader.get(key.0, &key.1).await?.map(|object| (key, object)))
     };
-    let (objects, fleet, claims, operations, backups) = try_join!(
+    let (objects, topology, pvcs, operations, backups) = try_join!(
         try_join_all(fixed.map(|key| read(reader, key))),
-        fleet(reader, &name),
+        topology(reader, &name),
         reader.of_cluster(Kind::PersistentVolumeClaim, &name),
         reader.of_cluster(Kind::PgOperation, &name),
         reader.of_cluster(Kind::PgBackup, &name),
     )?;
-    let zones = zones(reader, &fleet);
+    let zones = zones(reader, &topology);
     let objects = objects.into_iter().flatten().collect();
-    let mut world = World { cluster, objects, fleet, claims, operations, backups, zones, ..World::default() };
-    world.set = world.ours(Kind::StatefulSet, &name).map(parse).transpose()?;
+    let mut snapshot = ClusterSnapshot {
+        cluster,
+        objects,
+        topology,
+        pvcs,
+        operations,
+        backups,
+        zones,
+        ..ClusterSnapshot::default()
+    };
+    snapshot.stateful_set = snapshot.ours(Kind::StatefulSet, &name).map(parse).transpose()?;
     // Without a cache no node is read, and the zones are taken to be what the agents were last told.
     if reader.cache.is_none() {
-        world.zones = world.config().map(|config| config.zones).unwrap_or_default();
+        snapshot.zones = snapshot.config().map(|config| config.zones).unwrap_or_default();
     }
 
     // Either spec may turn out to be the one in force.
-    let accepted = world.accepted_spec();
-    world.sources = sources(reader, &world, accepted.as_ref()).await?;
-    let specs = accepted.iter().chain([&world.cluster.spec]);
-    let inputs: BTreeMap<_, _> = specs.flat_map(|spec| inputs(&world, spec)).collect();
+    let accepted = snapshot.accepted_spec();
+    snapshot.sources = sources(reader, &snapshot, accepted.as_ref()).await?;
+    let specs = accepted.iter().chain([&snapshot.cluster.spec]);
+    let inputs: BTreeMap<_, _> = specs.flat_map(|spec| inputs(&snapshot, spec)).collect();
     // Users' objects carry no label of ours, so the cache lacks them.
     let inputs = inputs.into_iter().map(|(key, ours)| read(if ours { reader } else { reader.live() }, key));
-    world.objects.extend(try_join_all(inputs).await?.into_iter().flatten());
+    snapshot.objects.extend(try_join_all(inputs).await?.into_iter().flatten());
 
-    if accepted != Some(world.wanted_spec()) {
+    if accepted != Some(snapshot.wanted_spec()) {
         let classes = reader.list(Kind::StorageClass, &ListParams::default()).await?;
-        world.storage_classes = Some(classes.iter().map(parse).collect::<Result<_, _>>()?);
+        snapshot.storage_classes = Some(classes.iter().map(parse).collect::<Result<_, _>>()?);
     }
-    let incomplete = (0..world.count()).any(|ordinal| !world.fleet.instances.contains_key(&Ordinal(ordinal)));
-    if let Some(uid) = world.set.as_ref().and_then(ResourceExt::uid).filter(|_| incomplete) {
+    let incomplete =
+        (0..snapshot.count()).any(|ordinal| !snapshot.topology.instances.contains_key(&Ordinal(ordinal)));
+    if let Some(uid) = snapshot.stateful_set.as_ref().and_then(ResourceExt::uid).filter(|_| incomplete) {
         let params = ListParams::default().fields(&format!("involvedObject.uid={uid},reason=FailedCreate"));
         let events = reader.list(Kind::Event, &params).await?;
-        world.creation_failures = events.iter().map(parse).collect::<Result<_, _>>()?;
+        snapshot.creation_failures = events.iter().map(parse).collect::<Result<_, _>>()?;
     }
-    world.revisions = revisions(reader, &world).await?;
+    snapshot.revisions = revisions(reader, &snapshot).await?;
     // The pod that checks an upgrade lacks our label, so the cache lacks it.
-    for name in upgrade::pods(&world) {
+    for name in upgrade::pods(&snapshot) {
         let found = reader.live().get(Kind::Pod, &name).await?;
-        world.objects.extend(found.map(|pod| ((Kind::Pod, name), pod)));
+        snapshot.objects.extend(found.map(|pod| ((Kind::Pod, name), pod)));
     }
-    Ok(world)
+    Ok(snapshot)
 }
 
-fn zones(reader: Reader<'_>, fleet: &Fleet) -> BTreeMap<String, String> {
-    let nodes = fleet.instances.values().filter_map(|instance| instance.node.clone());
+fn zones(reader: Reader<'_>, topology: &Topology) -> BTreeMap<String, String> {
+    let nodes = topology.instances.values().filter_map(|instance| instance.node.clone());
     nodes.filter_map(|node| reader.cache?.nodes.zone(&node).map(|zone| (node, zone))).collect()
 }
 
 async fn sources(
     reader: Reader<'_>,
-    world: &World,
+    snapshot: &ClusterSnapshot,
     accepted: Option<&PgClusterSpec>,
 ) -> Result<BTreeMap<String, PgBackup>, Error> {
     let mut found = BTreeMap::new();
-    for spec in [accepted, Some(&world.cluster.spec)] {
-        if let Some(reference) = spec.and_then(|spec| restore::pending(world, spec)?.backup_ref.as_ref())
+    for spec in [accepted, Some(&snapshot.cluster.spec)] {
+        if let Some(reference) = spec.and_then(|spec| restore::pending(snapshot, spec)?.backup_ref.as_ref())
             && let Some(backup) = reader.get_as(Kind::PgBackup, &reference.name).await?
         {
             found.insert(reference.name.clone(), backup);
@@ -109,28 +119,27 @@ async fn sources(
 }
 
 /// The objects that a spec refers to, and whether the operator made each.
-fn inputs(world: &World, spec: &PgClusterSpec) -> Vec<((Kind, String), bool)> {
+fn inputs(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Vec<((Kind, String), bool)> {
     let generated =
         spec.roles.iter().filter(|role| role.password_secret_ref.is_none() && role.privileges.login());
-    let generated = generated.map(|role| ((Kind::Secret, role_secret(world.names(), &role.name)), true));
+    let generated = generated.map(|role| ((Kind::Secret, role_secret(snapshot.names(), &role.name)), true));
     // What `bootstrap` refers to is read only until there is data.
-    let source = restore::repository(world, spec);
-    let sql = spec.bootstrap.initdb.sql_config_map_ref.iter().filter(|_| !bootstrap::has_data(world));
+    let source = restore::repository(snapshot, spec);
+    let sql = spec.bootstrap.initdb.sql_config_map_ref.iter().filter(|_| !bootstrap::has_data(snapshot));
     let secrets = spec.secrets().into_iter().filter(|(field, _)| !field.starts_with("spec.bootstrap."));
     let secrets =
         secrets.map(|(_, name)| name).chain(source.iter().flat_map(|it| it.secrets()).map(|(_, name)| name));
-    let claims =
-        spec.backup.iter().map(|backup| &backup.repository).chain(&source).filter_map(|it| it.claim());
+    let pvcs = spec.backup.iter().map(|backup| &backup.repository).chain(&source).filter_map(|it| it.claim());
     let named = (secrets.map(|name| (Kind::Secret, name)))
         .chain(sql.map(|reference| (Kind::ConfigMap, reference.name.as_str())))
-        .chain(claims.map(|name| (Kind::PersistentVolumeClaim, name)));
+        .chain(pvcs.map(|name| (Kind::PersistentVolumeClaim, name)));
     generated.chain(named.map(|(kind, name)| ((kind, name.to_owned()), false))).collect()
 }
 
-async fn revisions(reader: Reader<'_>, world: &World) -> Result<BTreeMap<String, Value>, Error> {
+async fn revisions(reader: Reader<'_>, snapshot: &ClusterSnapshot) -> Result<BTreeMap<String, Value>, Error> {
     let mut templates = BTreeMap::new();
-    let Some(update) = world.update_revision() else { return Ok(templates) };
-    let outdated = world.fleet.instances.values().filter(|instance| !instance.is_at(update));
+    let Some(update) = snapshot.update_revision() else { return Ok(templates) };
+    let outdated = snapshot.topology.instances.values().filter(|instance| !instance.is_at(update));
     let names: BTreeSet<_> =
         outdated.flat_map(|it| [it.revision.as_deref(), Some(update)]).flatten().collect();
     for name in names {
@@ -141,7 +150,7 @@ async fn revisions(reader: Reader<'_>, world: &World) -> Result<BTreeMap<String,
     Ok(templates)
 }
 
-pub async fn fleet(reader: Reader<'_>, cluster: &str) -> Result<Fleet, Error> {
+pub async fn topology(reader: Reader<'_>, cluster: &str) -> Result<Topology, Error> {
     let names = Names(cluster);
     let record_name = names.leader_record();
     let (pods, map, service) = try_join!(
@@ -152,7 +161,7 @@ pub async fn fleet(reader: Reader<'_>, cluster: &str) -> Result<Fleet, Error> {
     let map: Option<ConfigMap> = map.filter(|map| belongs(map, cluster)).as_deref().map(parse).transpose()?;
     let record = map.as_ref().map_or(Ok(None), standby::record_or_lead);
     let instances = pods.iter().filter_map(|pod| Instance::of(names, pod));
-    Ok(Fleet {
+    Ok(Topology {
         instances: instances.map(|instance| (instance.ordinal, instance)).collect(),
         record_fault: record.as_ref().err().map(ToString::to_string),
         record: record.unwrap_or_default(),

@@ -4,15 +4,15 @@ use anyhow::bail;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use pgkeel_common::api::PgCluster;
-use pgkeel_planner::plan::Answer;
+use pgkeel_planner::plan::DryRunResult;
 use pgkeel_planner::preview::Preview;
-use pgkeel_planner::preview::rehearsal::{self, Outcome};
+use pgkeel_planner::preview::simulation::{self, Simulated};
 use pgkeel_planner::render::stateful_set::recorded_release;
 use pgkeel_planner::settings::Settings;
 
 use crate::read::Reader;
 use crate::write::Writer;
-use crate::{ask, observe};
+use crate::{dry_run, observe};
 
 /// How RBAC, as opposed to admission, refuses a dry run.
 const NO_RIGHT: [&str; 2] = ["cannot create resource", "cannot patch resource"];
@@ -21,27 +21,27 @@ const NO_RIGHT: [&str; 2] = ["cannot create resource", "cannot patch resource"];
 pub async fn of(client: &Client, cluster: PgCluster) -> anyhow::Result<Preview> {
     let namespace = cluster.namespace().unwrap_or_default();
     let (reader, writer) = (Reader::uncached(client, &namespace), Writer { client, namespace: &namespace });
-    let mut world = observe::world(reader, cluster).await?;
+    let mut snapshot = observe::snapshot(reader, cluster).await?;
     // The operator's flags are not known here. A newer agent never restarts a pod by itself, so any will do.
-    let agent = world.set.as_ref().and_then(recorded_release).map(|release| release.agent_image);
+    let agent = snapshot.stateful_set.as_ref().and_then(recorded_release).map(|release| release.agent_image);
     let settings = Settings::new(agent.as_deref().unwrap_or("pgkeel"));
     let (now, mut assumed) = (Timestamp::now(), false);
     loop {
-        match rehearsal::run(&world, &settings, now)? {
-            Outcome::Ask(question) => ask::ask(reader, writer, &mut world, question).await?,
-            Outcome::Done(mut preview) => {
+        match simulation::run(&snapshot, &settings, now)? {
+            Simulated::NeedsDryRun(dry_run) => dry_run::send(reader, writer, &mut snapshot, dry_run).await?,
+            Simulated::Done(mut preview) => {
                 let note = "You may not create or resize pods, so it is not known whether the API server would \
                             accept that.";
                 preview.notes.extend(assumed.then(|| note.to_owned()));
                 return Ok(preview);
             }
         }
-        let Some((_, answer)) = world.answers.last_mut() else { continue };
+        let Some((_, answer)) = snapshot.dry_runs.last_mut() else { continue };
         match answer.clone() {
-            Answer::Refused(cause) if NO_RIGHT.into_iter().any(|words| cause.contains(words)) => {
-                (*answer, assumed) = (Answer::Accepted, true);
+            DryRunResult::Refused(cause) if NO_RIGHT.into_iter().any(|words| cause.contains(words)) => {
+                (*answer, assumed) = (DryRunResult::Accepted, true);
             }
-            Answer::Unknown(cause) => bail!("a dry run failed: {cause}"),
+            DryRunResult::Unknown(cause) => bail!("a dry run failed: {cause}"),
             _ => {}
         }
     }

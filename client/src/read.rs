@@ -8,11 +8,11 @@ use pgkeel_common::names::CLUSTER_LABEL;
 use pgkeel_planner::kind::Kind;
 use serde::de::DeserializeOwned;
 
-use super::cache::{Cache, Key, Shelf, cluster_of};
+use super::cache::{Cache, Key, KindStore, cluster_of};
 use super::{Error, parse};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum ReadFrom {
     /// Free, but it may lag, and it lacks objects without our label. Good enough to find nothing to do.
     Cache,
     Live,
@@ -23,27 +23,27 @@ pub struct Reader<'a> {
     pub client: &'a Client,
     pub cache: Option<&'a Cache>,
     pub namespace: &'a str,
-    pub source: Source,
+    pub source: ReadFrom,
 }
 
 impl<'a> Reader<'a> {
     /// For a process that watches nothing. It reads only within the namespace, but for StorageClasses.
     pub fn uncached(client: &'a Client, namespace: &'a str) -> Self {
-        Self { client, cache: None, namespace, source: Source::Live }
+        Self { client, cache: None, namespace, source: ReadFrom::Live }
     }
 
     /// What the cache cannot answer yet is read live.
-    fn shelf(self, kind: Kind) -> Option<&'a Shelf> {
-        self.cache.filter(|_| self.source == Source::Cache)?.shelf(kind)
+    fn kind_store(self, kind: Kind) -> Option<&'a KindStore> {
+        self.cache.filter(|_| self.source == ReadFrom::Cache)?.kind_store(kind)
     }
 
     pub fn live(self) -> Self {
-        Self { source: Source::Live, ..self }
+        Self { source: ReadFrom::Live, ..self }
     }
 
     pub async fn get(self, kind: Kind, name: &str) -> Result<Option<Arc<DynamicObject>>, Error> {
-        if let Some(shelf) = self.shelf(kind) {
-            return Ok(shelf.get(&Key::new(self.namespace, name))?.map(Arc::new));
+        if let Some(kind_store) = self.kind_store(kind) {
+            return Ok(kind_store.get(&Key::new(self.namespace, name))?.map(Arc::new));
         }
         if !is_name(name) {
             return Ok(None);
@@ -57,8 +57,8 @@ impl<'a> Reader<'a> {
     }
 
     pub async fn of_cluster<T: DeserializeOwned>(self, kind: Kind, cluster: &str) -> Result<Vec<T>, Error> {
-        if let Some(shelf) = self.shelf(kind) {
-            return shelf.of_cluster(&Key::new(self.namespace, cluster));
+        if let Some(kind_store) = self.kind_store(kind) {
+            return kind_store.of_cluster(&Key::new(self.namespace, cluster));
         }
         let params = match kind {
             Kind::PgBackup | Kind::PgOperation => ListParams::default(),

@@ -180,7 +180,7 @@ impl Unreadable {
     }
 
     /// The way out that loses nothing.
-    pub fn cure(&self) -> &'static str {
+    pub fn remedy(&self) -> &'static str {
         match self {
             Self::Malformed => "Restore its value",
             Self::TooNew(_) => "Upgrade pgkeel",

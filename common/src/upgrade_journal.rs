@@ -14,20 +14,20 @@ pub struct Journal {
     pub target: String,
     /// How often it has gone back by itself, to try again.
     pub retries: u32,
-    pub stage: Stage,
+    pub stage: UpgradeStage,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Stage {
+pub enum UpgradeStage {
     /// The old major serves. A fault stays while the check is repeated.
     Checking { fault: Option<String> },
     /// No instance runs. Times are in seconds since 1970.
     Converting { shape: Shape, since: i64 },
     /// The pods have the new major, and the instance with the converted data may commit at any moment.
-    Starting { handover: Handover, since: i64 },
+    Starting { handover: Conversion, since: i64 },
     /// Those pods are stopping, after which the leader record tells for certain whether it has.
-    Returning { handover: Handover, setback: Option<Setback>, since: i64 },
+    Returning { handover: Conversion, setback: Option<RollbackCause>, since: i64 },
     /// The old major serves again.
     Failed { cause: String },
     /// It is committed.
@@ -35,7 +35,7 @@ pub enum Stage {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Handover {
+pub struct Conversion {
     pub last: Member,
     /// The old database.
     pub system: SystemId,
@@ -45,13 +45,13 @@ pub struct Handover {
 
 /// Why an upgrade goes back by itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Setback {
+pub struct RollbackCause {
     pub cause: String,
     /// Whether another try may well succeed.
     pub passes: bool,
 }
 
-impl Setback {
+impl RollbackCause {
     pub fn passing(cause: impl Into<String>) -> Self {
         Self { cause: cause.into(), passes: true }
     }
@@ -62,7 +62,7 @@ impl Setback {
 }
 
 impl Journal {
-    pub fn at(&self, stage: Stage) -> Self {
+    pub fn at(&self, stage: UpgradeStage) -> Self {
         Self { stage, ..self.clone() }
     }
 }
@@ -83,25 +83,25 @@ mod tests {
         });
         let failed = &journals["failed"];
         assert_eq!((failed.to, failed.target.as_str(), failed.retries), (18, "56a7a8c39ad2d6e9", 2));
-        assert_eq!(failed.stage, Stage::Failed { cause: "shop-0 did not start".into() });
+        assert_eq!(failed.stage, UpgradeStage::Failed { cause: "shop-0 did not start".into() });
 
         let stage = |name: &str| journals[name].stage.clone();
         assert!(
-            matches!(stage("checking"), Stage::Checking { fault: Some(fault) } if fault.contains("reg*"))
+            matches!(stage("checking"), UpgradeStage::Checking { fault: Some(fault) } if fault.contains("reg*"))
         );
-        let Stage::Converting { shape, since } = stage("converting") else { panic!("another stage") };
+        let UpgradeStage::Converting { shape, since } = stage("converting") else { panic!("another stage") };
         assert_eq!((shape.checksums, shape.segment_megabytes, since), (true, 16, 1_798_747_978));
-        let Stage::Starting { handover, .. } = stage("starting") else { panic!("another stage") };
+        let UpgradeStage::Starting { handover, .. } = stage("starting") else { panic!("another stage") };
         assert_eq!(handover.last.id.to_string(), "5f75cf88607b7fb7");
         assert_eq!(
             (handover.system, handover.before.image.0.as_str()),
             (SystemId(7725563544923361298), "lab.local/postgres:17")
         );
-        assert!(matches!(stage("returning"), Stage::Returning { setback: None, .. }));
+        assert!(matches!(stage("returning"), UpgradeStage::Returning { setback: None, .. }));
         assert!(matches!(
             stage("setback"),
-            Stage::Returning { setback: Some(Setback { passes: true, .. }), .. }
+            UpgradeStage::Returning { setback: Some(RollbackCause { passes: true, .. }), .. }
         ));
-        assert_eq!(stage("finishing"), Stage::Finishing);
+        assert_eq!(stage("finishing"), UpgradeStage::Finishing);
     }
 }

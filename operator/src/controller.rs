@@ -7,7 +7,7 @@ use futures::{StreamExt, future};
 use kube::Client;
 use pgkeel_client::Error;
 use pgkeel_client::cache::{Cache, Change, Key, Nodes, Priority};
-use pgkeel_client::read::{Reader, Source};
+use pgkeel_client::read::{ReadFrom, Reader};
 use pgkeel_client::write::Writer;
 use pgkeel_planner::kind::Kind;
 use pgkeel_planner::settings::Settings;
@@ -19,17 +19,17 @@ use crate::flags::Flags;
 use crate::queue::{Next, Queue};
 use crate::{backup, cluster, operation};
 
-const DEADLINE: Duration = Duration::from_secs(45);
+const RECONCILE_TIMEOUT: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Copy)]
-enum Duty {
+enum Controller {
     Clusters,
     Operations,
     Backups,
     Schedules,
 }
 
-impl Duty {
+impl Controller {
     const ALL: [Self; 4] = [Self::Clusters, Self::Operations, Self::Backups, Self::Schedules];
 
     fn kind(self) -> Kind {
@@ -49,7 +49,7 @@ pub struct Context {
 
 impl Context {
     pub fn reader<'a>(&'a self, namespace: &'a str) -> Reader<'a> {
-        Reader { client: &self.client, cache: Some(&self.cache), namespace, source: Source::Cache }
+        Reader { client: &self.client, cache: Some(&self.cache), namespace, source: ReadFrom::Cache }
     }
 
     pub fn writer<'a>(&'a self, namespace: &'a str) -> Writer<'a> {
@@ -83,10 +83,10 @@ async fn run_scope(client: &Client, settings: &Settings, namespace: Option<&str>
     crate::metrics::follow(&context);
     // On tasks of their own, so that parsing a list holds up no edit. Dropping the set ends them.
     let (mut queues, mut controllers) = (Vec::new(), JoinSet::new());
-    for duty in Duty::ALL {
+    for controller in Controller::ALL {
         let (sender, receiver) = mpsc::unbounded_channel();
-        queues.push((duty.kind(), sender));
-        controllers.spawn(control(duty, receiver, context.clone()));
+        queues.push((controller.kind(), sender));
+        controllers.spawn(control(controller, receiver, context.clone()));
     }
     let dispatch = changes.for_each(|Change { cluster, priority }| {
         for &(kind, ref queue) in &queues {
@@ -108,14 +108,18 @@ async fn run_scope(client: &Client, settings: &Settings, namespace: Option<&str>
 }
 
 /// Returns only if a reconciliation panics.
-async fn control(duty: Duty, mut wakes: UnboundedReceiver<(Key, Priority)>, context: Arc<Context>) {
+async fn control(
+    controller: Controller,
+    mut wakes: UnboundedReceiver<(Key, Priority)>,
+    context: Arc<Context>,
+) {
     let (mut queue, mut running) = (Queue::<Key>::closed(), JoinSet::new());
     loop {
         let now = Instant::now();
         while let Some(object) = queue.start(now) {
-            running.spawn(reconcile(duty, object, context.clone()));
+            running.spawn(reconcile(controller, object, context.clone()));
         }
-        let alarm = queue.alarm(now);
+        let next_wakeup = queue.next_wakeup(now);
         tokio::select! {
             Some((object, priority)) = wakes.recv() => queue.wake(object, priority),
             Some(ended) = running.join_next() => match ended {
@@ -124,33 +128,34 @@ async fn control(duty: Duty, mut wakes: UnboundedReceiver<(Key, Priority)>, cont
             },
             // Until then reads are live, which only urgent work is worth.
             () = context.cache.filled(), if !queue.is_open() => queue.open(),
-            () = tokio::time::sleep_until(alarm.unwrap_or(now).into()), if alarm.is_some() => {}
+            () = tokio::time::sleep_until(next_wakeup.unwrap_or(now).into()), if next_wakeup.is_some() => {}
             else => return,
         }
     }
 }
 
-async fn reconcile(duty: Duty, object: Key, context: Arc<Context>) -> (Key, Next) {
-    let kind = duty.kind();
+async fn reconcile(controller: Controller, object: Key, context: Arc<Context>) -> (Key, Next) {
+    let kind = controller.kind();
     let (namespace, name) = (object.namespace.clone(), object.name.clone());
     let cluster = context.cache.cluster_of(kind, &object);
     // At this level it is there whatever `logLevel` is.
     let span = tracing::error_span!("reconcile", %kind, namespace, object = name, cluster);
     // It is large, and an unoptimised build keeps a copy on the stack for each layer around it.
     let work = Box::pin(async move {
-        match duty {
-            Duty::Clusters => cluster::reconcile(&context, &namespace, &name).await,
-            Duty::Operations => operation::reconcile(&context, &namespace, &name).await,
-            Duty::Backups => backup::reconcile(&context, &namespace, &name).await,
-            Duty::Schedules => backup::schedule::reconcile(&context, &namespace, &name).await,
+        match controller {
+            Controller::Clusters => cluster::reconcile(&context, &namespace, &name).await,
+            Controller::Operations => operation::reconcile(&context, &namespace, &name).await,
+            Controller::Backups => backup::reconcile(&context, &namespace, &name).await,
+            Controller::Schedules => backup::schedule::reconcile(&context, &namespace, &name).await,
         }
     });
     async move {
-        let work = async { tokio::time::timeout(DEADLINE, work).await.unwrap_or(Err(Error::Deadline)) };
+        let work =
+            async { tokio::time::timeout(RECONCILE_TIMEOUT, work).await.unwrap_or(Err(Error::Deadline)) };
         let again = crate::metrics::measure(kind, work).await;
         let next = match again.inspect_err(|error| tracing::warn!(%error, "will try again")) {
             Ok(None) => Next::Never,
-            Ok(Some(pause)) if matches!(duty, Duty::Clusters) => Next::Poll(pause),
+            Ok(Some(pause)) if matches!(controller, Controller::Clusters) => Next::Poll(pause),
             Ok(Some(pause)) => Next::After(pause),
             Err(_) => Next::Retry,
         };

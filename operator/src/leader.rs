@@ -1,6 +1,6 @@
 //! Chooses the one replica that acts, with a Lease.
 //!
-//! No two clocks are compared. A replica takes the Lease when it has seen it unchanged for [`DURATION`]
+//! No two clocks are compared. A replica takes the Lease when it has seen it unchanged for [`LEASE_DURATION`]
 //! on its own monotonic clock, and the holder stops acting after the shorter [`RENEW_DEADLINE`]. Every
 //! write carries the resourceVersion that was read.
 
@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use crate::health::Readiness;
 
 const NAME: &str = "pgkeel-operator";
-const DURATION: Duration = Duration::from_secs(15);
+const LEASE_DURATION: Duration = Duration::from_secs(15);
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_PERIOD: Duration = Duration::from_secs(3);
 const POLL_PERIOD: Duration = Duration::from_secs(1);
@@ -26,19 +26,19 @@ pub struct Candidate {
     api: Api<Lease>,
     /// The pod's name, so that a restarted container resumes at once.
     identity: String,
-    sighting: Sighting,
+    observed: ObservedLease,
 }
 
 /// The Lease's latest resourceVersion, and when we first saw it.
 #[derive(Default)]
-struct Sighting(Option<(Option<String>, Instant)>);
+struct ObservedLease(Option<(Option<String>, Instant)>);
 
-impl Sighting {
+impl ObservedLease {
     fn may_take(&mut self, lease: &Lease, identity: &str, now: Instant) -> bool {
         let version = &lease.metadata.resource_version;
         self.0.take_if(|(seen, _)| seen != version);
         let (_, since) = self.0.get_or_insert_with(|| (version.clone(), now));
-        holder(lease).is_none_or(|holder| holder == identity) || now.duration_since(*since) >= DURATION
+        holder(lease).is_none_or(|holder| holder == identity) || now.duration_since(*since) >= LEASE_DURATION
     }
 }
 
@@ -48,7 +48,7 @@ fn holder(lease: &Lease) -> Option<&str> {
 
 impl Candidate {
     pub fn new(client: Client, identity: String) -> Self {
-        Self { api: Api::default_namespaced(client), identity, sighting: Sighting::default() }
+        Self { api: Api::default_namespaced(client), identity, observed: ObservedLease::default() }
     }
 
     /// Waits to become the leader. Returns when the successful attempt began.
@@ -102,13 +102,13 @@ impl Candidate {
     async fn attempt(&mut self) -> Option<bool> {
         call(async {
             let mut lease = self.api.get_opt(NAME).await?.unwrap_or_default();
-            if !self.sighting.may_take(&lease, &self.identity, Instant::now()) {
+            if !self.observed.may_take(&lease, &self.identity, Instant::now()) {
                 return Ok(false);
             }
             lease.metadata.name = Some(NAME.into());
             let spec = lease.spec.get_or_insert_default();
             spec.renew_time = Some(MicroTime(Timestamp::now()));
-            spec.lease_duration_seconds = DURATION.as_secs().try_into().ok();
+            spec.lease_duration_seconds = LEASE_DURATION.as_secs().try_into().ok();
             if spec.holder_identity.replace(self.identity.clone()).as_ref() != Some(&self.identity) {
                 spec.acquire_time = spec.renew_time.clone();
             }
@@ -145,16 +145,20 @@ mod tests {
     #[test]
     fn a_free_lease_and_our_own_are_taken_at_once() {
         for holder in [None, Some(""), Some("me")] {
-            assert!(Sighting::default().may_take(&lease(holder, "1"), "me", Instant::now()));
+            assert!(ObservedLease::default().may_take(&lease(holder, "1"), "me", Instant::now()));
         }
     }
 
     #[test]
     fn a_held_lease_is_taken_only_after_a_whole_duration_without_renewal() {
-        let (mut sighting, start) = (Sighting::default(), Instant::now());
-        assert!(!sighting.may_take(&lease(Some("other"), "1"), "me", start));
-        assert!(!sighting.may_take(&lease(Some("other"), "2"), "me", start + DURATION));
-        assert!(!sighting.may_take(&lease(Some("other"), "2"), "me", start + DURATION + RENEW_DEADLINE));
-        assert!(sighting.may_take(&lease(Some("other"), "2"), "me", start + 2 * DURATION));
+        let (mut observed, start) = (ObservedLease::default(), Instant::now());
+        assert!(!observed.may_take(&lease(Some("other"), "1"), "me", start));
+        assert!(!observed.may_take(&lease(Some("other"), "2"), "me", start + LEASE_DURATION));
+        assert!(!observed.may_take(
+            &lease(Some("other"), "2"),
+            "me",
+            start + LEASE_DURATION + RENEW_DEADLINE
+        ));
+        assert!(observed.may_take(&lease(Some("other"), "2"), "me", start + 2 * LEASE_DURATION));
     }
 }

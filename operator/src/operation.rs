@@ -5,20 +5,20 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use pgkeel_client::read::{Reader, Source};
+use pgkeel_client::read::{ReadFrom, Reader};
 use pgkeel_client::{Error, parse};
 use pgkeel_common::api::{PgCluster, PgOperation};
 use pgkeel_planner::kind::Kind;
 use pgkeel_planner::operation::journal::Journal;
-use pgkeel_planner::operation::{Scene, decide, is_open};
+use pgkeel_planner::operation::{OperationSnapshot, decide, is_open};
 use pgkeel_planner::task::Journal as _;
 use tokio::sync::Mutex;
 
 use crate::controller::Context;
-use crate::task::{self, WHILE_OPEN, unless_stale};
+use crate::task::{self, POLL_WHILE_RUNNING, ignore_stale};
 
 /// The queue cannot wait as long as an operation may be kept.
-const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+const MAX_PAUSE: Duration = Duration::from_secs(3600);
 
 /// Held from reading the queue to writing a start, so that two operations cannot both find it their turn.
 static STARTING: Mutex<()> = Mutex::const_new(());
@@ -26,7 +26,7 @@ static STARTING: Mutex<()> = Mutex::const_new(());
 /// Returns when to look again, if nothing changes before then.
 pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result<Option<Duration>, Error> {
     let (mut reader, writer) = (context.reader(namespace), context.writer(namespace));
-    let mut _turn = None;
+    let mut _lock = None;
     loop {
         let found: Option<PgOperation> = reader.get_as(Kind::PgOperation, name).await?;
         let Some(operation) = found.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
@@ -35,50 +35,54 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
         if task::stalls::<Journal>(writer, &operation).await? {
             return Ok(None);
         }
-        let scene = match is_open(&operation) {
+        let snapshot = match is_open(&operation) {
             true => observe(reader, &operation.spec.cluster, &operation.metadata).await?,
             false => None,
         };
         let now = Timestamp::now();
-        let (journal, status) = decide::decide(&operation, scene.as_ref(), now);
+        let (journal, status) = decide::decide(&operation, snapshot.as_ref(), now);
 
         if journal.unwritten(&operation).is_none() && operation.status.as_ref() == Some(&status) {
-            let Some(end) = &journal.end else { return Ok(Some(WHILE_OPEN)) };
+            let Some(end) = &journal.end else { return Ok(Some(POLL_WHILE_RUNNING)) };
             let Some(left) = decide::time_to_live(&operation, end, now) else { return Ok(None) };
             if left.is_positive() {
-                return Ok(Some(left.unsigned_abs().min(LONGEST_PAUSE)));
+                return Ok(Some(left.unsigned_abs().min(MAX_PAUSE)));
             }
             let deleted = writer.delete(Kind::PgOperation, name, &operation.uid().unwrap_or_default()).await;
-            return unless_stale(deleted).map(|()| None);
+            return ignore_stale(deleted).map(|()| None);
         }
-        if reader.source == Source::Cache {
+        if reader.source == ReadFrom::Cache {
             if Journal::of(&operation).start.is_none() && operation.spec.failover.is_none() {
-                _turn = Some(STARTING.lock().await);
+                _lock = Some(STARTING.lock().await);
             }
             reader = reader.live();
             continue;
         }
-        return task::write(writer, &operation, &journal, &status).await.map(|()| Some(WHILE_OPEN));
+        return task::write(writer, &operation, &journal, &status).await.map(|()| Some(POLL_WHILE_RUNNING));
     }
 }
 
 /// The cluster of this name, for the task in hand. `None` if it does not exist.
-pub async fn observe(reader: Reader<'_>, name: &str, task: &ObjectMeta) -> Result<Option<Scene>, Error> {
+pub async fn observe(
+    reader: Reader<'_>,
+    name: &str,
+    task: &ObjectMeta,
+) -> Result<Option<OperationSnapshot>, Error> {
     let Some(cluster) = reader.get(Kind::PgCluster, name).await? else { return Ok(None) };
     let spec = parse::<PgCluster>(&cluster).ok().map(|cluster| cluster.spec);
-    let (set, fleet, operations) = futures::try_join!(
+    let (set, topology, operations) = futures::try_join!(
         reader.get(Kind::StatefulSet, name),
-        pgkeel_client::observe::fleet(reader, name),
+        pgkeel_client::observe::topology(reader, name),
         reader.of_cluster(Kind::PgOperation, name),
     )?;
-    Ok(Some(Scene {
+    Ok(Some(OperationSnapshot {
         name: name.to_owned(),
         // The operator does nothing for a cluster that it cannot read, just as if it were paused.
         paused: spec.as_ref().is_none_or(|spec| spec.paused),
         has_source: spec.as_ref().is_some_and(|spec| spec.standby.is_some()),
         replicas: spec.and_then(|spec| spec.replicas.try_into().ok()).unwrap_or_default(),
         new_template: set.is_some_and(|set| set.data["spec"]["updateStrategy"]["type"] == "OnDelete"),
-        fleet,
+        topology,
         operations,
         asked: task.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
         seen: Timestamp::now(),

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 
 /// Nothing announces a deadline.
-pub const WHILE_OPEN: Duration = Duration::from_secs(2);
+pub const POLL_WHILE_RUNNING: Duration = Duration::from_secs(2);
 
 /// Writes the journal if it has changed, and else the status. The watch brings the next pass. Nothing is
 /// written if the task has changed since it was read.
@@ -24,10 +24,10 @@ pub async fn write<J: Journal>(
 ) -> Result<(), Error> {
     let (name, metadata) = (task.name_any(), task.meta());
     let Some(text) = journal.unwritten(task) else {
-        for event in journal.news(task) {
+        for event in journal.new_events(task) {
             writer.record(J::KIND, metadata, &event).await;
         }
-        return unless_stale(writer.swap_status(J::KIND, metadata, status).await);
+        return ignore_stale(writer.swap_status(J::KIND, metadata, status).await);
     };
     let body = json!({
         "apiVersion": J::KIND.resource().api_version,
@@ -39,11 +39,11 @@ pub async fn write<J: Journal>(
             "annotations": {journal.key(): text},
         },
     });
-    unless_stale(writer.apply(J::KIND, &name, &body).await)
+    ignore_stale(writer.apply(J::KIND, &name, &body).await)
 }
 
 /// The change that made a write stale brings another reconciliation.
-pub fn unless_stale(written: Result<(), Error>) -> Result<(), Error> {
+pub fn ignore_stale(written: Result<(), Error>) -> Result<(), Error> {
     written.or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })
 }
 
@@ -52,7 +52,7 @@ pub async fn stalls<J: Journal<Task: Serialize>>(writer: Writer<'_>, task: &J::T
     let Some(message) = fault::<J>(task) else { return Ok(false) };
     let status = stalled(task, &message, Timestamp::now());
     if json!(task)["status"] != status {
-        unless_stale(writer.swap_status(J::KIND, task.meta(), &status).await)?;
+        ignore_stale(writer.swap_status(J::KIND, task.meta(), &status).await)?;
     }
     Ok(true)
 }

@@ -1,6 +1,6 @@
 //! A cluster's own authority and certificates, and when they are renewed.
 //!
-//! A new authority is trusted for [`OVERLAP`] before it signs anything, so that clients have time to
+//! A new authority is trusted for [`CA_OVERLAP`] before it signs anything, so that clients have time to
 //! read the new `ca.crt`. The old one is trusted until it expires.
 
 use std::collections::BTreeMap;
@@ -9,68 +9,55 @@ use std::time::{Duration, SystemTime};
 use pgkeel_common::agent::{PEER_NAME, REPLICATION_ROLE};
 use pgkeel_platform::pki::{self, Certificate, Identity, Leaf, Usage};
 
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 const DAY: Duration = Duration::from_secs(86_400);
-const AUTHORITY_LIFETIME: Duration = DAY.saturating_mul(3650);
+const CA_LIFETIME: Duration = DAY.saturating_mul(3650);
 /// Long, because databases must go on while the operator is away.
 const LEAF_LIFETIME: Duration = DAY.saturating_mul(730);
-const OVERLAP: Duration = DAY.saturating_mul(180);
+const CA_OVERLAP: Duration = DAY.saturating_mul(180);
 
 /// The content of the authority's Secret. What is missing or damaged is `None`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Certificates {
-    pub authority: Option<Identity>,
-    pub previous_authority: Option<Identity>,
+    pub ca: Option<Identity>,
+    pub previous_ca: Option<Identity>,
     pub server: Option<Identity>,
     pub peer: Option<Identity>,
 }
 
 impl Certificates {
-    pub fn of(world: &World) -> Self {
-        let secret = world.names().authority_secret();
+    pub fn of(snapshot: &ClusterSnapshot) -> Self {
+        let secret = snapshot.names().authority_secret();
         let read = |stem: &str| {
             let [certificate, key] =
-                ["crt", "key"].map(|end| world.secret(&secret, &format!("{stem}.{end}")));
+                ["crt", "key"].map(|end| snapshot.secret(&secret, &format!("{stem}.{end}")));
             Some(Identity { certificate: certificate?, key: key? })
         };
-        Self {
-            authority: read("ca"),
-            previous_authority: read("previous-ca"),
-            server: read("server"),
-            peer: read("peer"),
-        }
+        Self { ca: read("ca"), previous_ca: read("previous-ca"), server: read("server"), peer: read("peer") }
     }
 
     /// The Secret's keys. All are always written, so that one that is dropped is really gone.
     pub fn data(&self) -> BTreeMap<String, String> {
-        [
-            ("ca", &self.authority),
-            ("previous-ca", &self.previous_authority),
-            ("server", &self.server),
-            ("peer", &self.peer),
-        ]
-        .into_iter()
-        .flat_map(|(stem, identity)| {
-            let (certificate, key) = identity.clone().map(|it| (it.certificate, it.key)).unwrap_or_default();
-            [(format!("{stem}.crt"), certificate), (format!("{stem}.key"), key)]
-        })
-        .collect()
+        [("ca", &self.ca), ("previous-ca", &self.previous_ca), ("server", &self.server), ("peer", &self.peer)]
+            .into_iter()
+            .flat_map(|(stem, identity)| {
+                let (certificate, key) =
+                    identity.clone().map(|it| (it.certificate, it.key)).unwrap_or_default();
+                [(format!("{stem}.crt"), certificate), (format!("{stem}.key"), key)]
+            })
+            .collect()
     }
 
     /// Every authority to trust.
     pub fn bundle(&self) -> String {
-        [&self.authority, &self.previous_authority]
-            .into_iter()
-            .flatten()
-            .map(|ca| ca.certificate.as_str())
-            .collect()
+        [&self.ca, &self.previous_ca].into_iter().flatten().map(|ca| ca.certificate.as_str()).collect()
     }
 
     pub fn need_renewal(&self, server_names: &[String], now: SystemTime) -> bool {
         let Some((_, signer)) = self.signer(now) else { return true };
-        unexpired(&self.authority, now).is_none_or(|(_, authority)| now >= authority.renew_at())
-            || self.previous_authority.is_some() && unexpired(&self.previous_authority, now).is_none()
+        unexpired(&self.ca, now).is_none_or(|(_, ca)| now >= ca.renew_at())
+            || self.previous_ca.is_some() && unexpired(&self.previous_ca, now).is_none()
             || !is_current(&self.server, &server_leaf(server_names), &signer, now)
             || !is_current(&self.peer, &peer_leaf(), &signer, now)
     }
@@ -83,19 +70,18 @@ impl Certificates {
         now: SystemTime,
     ) -> Result<Self, pki::Error> {
         let mut next = self.clone();
-        let current = unexpired(&self.authority, now);
-        let authority = match current {
-            Some((authority, certificate)) if now < certificate.renew_at() => authority.clone(),
+        let current = unexpired(&self.ca, now);
+        let ca = match current {
+            Some((ca, certificate)) if now < certificate.renew_at() => ca.clone(),
             _ => {
-                next.previous_authority = current.map(|(authority, _)| authority.clone());
-                Identity::new_authority(&format!("pgkeel {cluster}"), now, AUTHORITY_LIFETIME)?
+                next.previous_ca = current.map(|(ca, _)| ca.clone());
+                Identity::new_authority(&format!("pgkeel {cluster}"), now, CA_LIFETIME)?
             }
         };
-        next.authority = Some(authority.clone());
-        next.previous_authority =
-            unexpired(&next.previous_authority, now).map(|(previous, _)| previous.clone());
+        next.ca = Some(ca.clone());
+        next.previous_ca = unexpired(&next.previous_ca, now).map(|(previous, _)| previous.clone());
 
-        let signer = next.signer(now).map_or(authority, |(signer, _)| signer.clone());
+        let signer = next.signer(now).map_or(ca, |(signer, _)| signer.clone());
         let certificate = signer.inspect()?;
         for (slot, leaf) in [(&mut next.server, server_leaf(server_names)), (&mut next.peer, peer_leaf())] {
             if !is_current(slot, &leaf, &certificate, now) {
@@ -106,9 +92,9 @@ impl Certificates {
     }
 
     fn signer(&self, now: SystemTime) -> Option<(&Identity, Certificate)> {
-        let newest = unexpired(&self.authority, now)?;
-        let settling = now < newest.1.issued_at() + OVERLAP;
-        let previous = unexpired(&self.previous_authority, now + DAY).filter(|_| settling);
+        let newest = unexpired(&self.ca, now)?;
+        let settling = now < newest.1.issued_at() + CA_OVERLAP;
+        let previous = unexpired(&self.previous_ca, now + DAY).filter(|_| settling);
         Some(previous.unwrap_or(newest))
     }
 }
@@ -191,12 +177,12 @@ mod tests {
     #[test]
     fn a_damaged_or_expired_authority_is_replaced_with_all_that_it_signed() {
         let mut damaged = first();
-        damaged.authority.as_mut().unwrap().key = "banana".into();
+        damaged.ca.as_mut().unwrap().key = "banana".into();
         for (before, now) in [(damaged, day(1)), (first(), day(4000))] {
             assert!(before.need_renewal(&names(), now));
             let after = before.renewed("shop", &names(), now).unwrap();
             assert!(trusts(&after.bundle(), &after.server, now) && trusts(&after.bundle(), &after.peer, now));
-            assert_eq!(after.previous_authority, None);
+            assert_eq!(after.previous_ca, None);
         }
     }
 }

@@ -16,25 +16,25 @@ use pgkeel_protocol::{
 };
 use serde_json::{Value, json};
 
-use crate::fleet::{Fleet, Instance};
 use crate::kind::{Kind, parse};
-use crate::plan::{self, Action, Answer, Plan, Question, Stage};
+use crate::plan::{self, Action, DryRun, DryRunResult, Plan, ResizeStage};
 use crate::render::mounts::Mounts;
 use crate::render::{Object, digest, secrets};
 use crate::settings::Settings;
-use crate::size::Size;
+use crate::snapshot::ClusterSnapshot;
+use crate::snapshot::resources::PodResources;
+use crate::snapshot::topology::{Instance, Topology};
 use crate::status;
-use crate::world::World;
 
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 #[derive(Clone)]
 pub struct Sim {
-    pub world: World,
+    pub snapshot: ClusterSnapshot,
     pub settings: Settings,
     pub now: Timestamp,
     /// Plays the API server in a dry run.
-    pub admission: fn(&Question) -> Answer,
+    pub admission: fn(&DryRun) -> DryRunResult,
     serial: u32,
 }
 
@@ -46,9 +46,12 @@ impl Sim {
             "spec": {"image": "postgres:17", "storage": {"size": "1Gi"}},
         });
         json_patch::merge(&mut cluster["spec"], &spec);
-        let world = World { cluster: serde_json::from_value(cluster).unwrap(), ..World::default() };
+        let snapshot = ClusterSnapshot {
+            cluster: serde_json::from_value(cluster).unwrap(),
+            ..ClusterSnapshot::default()
+        };
         let settings = Settings::new("pgkeel:1");
-        Self { world, settings, now: NOW, admission: |_| Answer::Accepted, serial: 0 }
+        Self { snapshot, settings, now: NOW, admission: |_| DryRunResult::Accepted, serial: 0 }
     }
 
     /// The same, at rest, with `shop-0` as its primary.
@@ -59,19 +62,19 @@ impl Sim {
     }
 
     pub fn edit(&mut self, fields: Value) {
-        let mut spec = json!(self.world.cluster.spec);
+        let mut spec = json!(self.snapshot.cluster.spec);
         json_patch::merge(&mut spec, &fields);
-        self.world.cluster.spec = serde_json::from_value(spec).unwrap();
-        *self.world.cluster.metadata.generation.as_mut().unwrap() += 1;
+        self.snapshot.cluster.spec = serde_json::from_value(spec).unwrap();
+        *self.snapshot.cluster.metadata.generation.as_mut().unwrap() += 1;
     }
 
     pub fn plan(&self) -> Plan {
-        let mut plan = plan::plan(&self.world, &self.settings, self.now);
-        let mut world = Cow::Borrowed(&self.world);
-        while let Some(question) = plan.question {
-            let answer = (self.admission)(&question);
-            world.to_mut().answers.push((question, answer));
-            plan = plan::plan(&world, &self.settings, self.now);
+        let mut plan = plan::plan(&self.snapshot, &self.settings, self.now);
+        let mut snapshot = Cow::Borrowed(&self.snapshot);
+        while let Some(dry_run) = plan.dry_run {
+            let answer = (self.admission)(&dry_run);
+            snapshot.to_mut().dry_runs.push((dry_run, answer));
+            plan = plan::plan(&snapshot, &self.settings, self.now);
         }
         plan
     }
@@ -86,7 +89,7 @@ impl Sim {
     }
 
     pub fn status_with(&self, plan: &Plan) -> PgClusterStatus {
-        let status = status::status(&self.world, plan, &self.settings, &[], self.now);
+        let status = status::status(&self.snapshot, plan, &self.settings, &[], self.now);
         assert_eq!(broken_rules(&status), [""; 0], "{status:#?}");
         status
     }
@@ -136,21 +139,23 @@ impl Sim {
             Action::ResizePod { name, stage, .. } => {
                 let instance = self.instance(Names("shop").ordinal(name).unwrap().0);
                 match stage.clone() {
-                    Stage::Announce(amounts) => instance.size.announced = Some(amounts),
-                    Stage::Resize(amounts) => (instance.size.asked, instance.size.delay) = (amounts, None),
-                    Stage::Finish(revision) => {
+                    ResizeStage::Announce(amounts) => instance.size.announced = Some(amounts),
+                    ResizeStage::Resize(amounts) => {
+                        (instance.size.asked, instance.size.delay) = (amounts, None)
+                    }
+                    ResizeStage::Finish(revision) => {
                         (instance.revision, instance.size.announced) = (Some(revision), None)
                     }
                 }
             }
             Action::Delete { kind, name, .. } => {
-                self.world.objects.remove(&(*kind, name.clone()));
-                self.world.set.take_if(|_| *kind == Kind::StatefulSet);
-                self.world.claims.retain(|claim| claim.metadata.name.as_ref() != Some(name));
+                self.snapshot.objects.remove(&(*kind, name.clone()));
+                self.snapshot.stateful_set.take_if(|_| *kind == Kind::StatefulSet);
+                self.snapshot.pvcs.retain(|pvc| pvc.metadata.name.as_ref() != Some(name));
             }
             Action::DeletePod { name, uid } => {
-                self.world.objects.remove(&(Kind::Pod, name.clone()));
-                self.world.fleet.instances.retain(|_, instance| instance.uid != *uid)
+                self.snapshot.objects.remove(&(Kind::Pod, name.clone()));
+                self.snapshot.topology.instances.retain(|_, instance| instance.uid != *uid)
             }
         }
     }
@@ -161,18 +166,20 @@ impl Sim {
         let stored: DynamicObject = serde_json::from_value(body).unwrap();
         if object.kind == Kind::StatefulSet {
             let template = &object.body["spec"]["template"];
-            self.world.revisions.insert(digest(template), template.clone());
+            self.snapshot.revisions.insert(digest(template), template.clone());
             let status =
                 StatefulSetStatus { update_revision: Some(digest(template)), ..StatefulSetStatus::default() };
-            self.world.set.insert(parse(&stored).unwrap()).status = Some(status);
+            self.snapshot.stateful_set.insert(parse(&stored).unwrap()).status = Some(status);
         }
-        self.world.objects.insert((object.kind, object.name.clone()), Arc::new(stored));
+        self.snapshot.objects.insert((object.kind, object.name.clone()), Arc::new(stored));
     }
 
     /// Merges fields into an object, or makes one, as someone other than the operator would.
     pub fn tamper(&mut self, kind: Kind, name: &str, fields: Value) {
-        let mut body =
-            self.world.object(kind, name).map_or(json!({"metadata": {"name": name}}), |found| json!(found));
+        let mut body = self
+            .snapshot
+            .object(kind, name)
+            .map_or(json!({"metadata": {"name": name}}), |found| json!(found));
         json_patch::merge(&mut body, &fields);
         self.serial += 1;
         self.store(&Object { kind, name: name.to_owned(), body });
@@ -180,11 +187,11 @@ impl Sim {
 
     /// Plays Kubernetes and healthy agents: pods come and go, take up their configuration, and elect.
     pub fn run_pods(&mut self) {
-        let (count, config) = (self.world.count(), self.world.config().unwrap());
+        let (count, config) = (self.snapshot.count(), self.snapshot.config().unwrap());
         let applied =
-            self.world.object(Kind::Secret, "shop-agent").unwrap().metadata.resource_version.clone();
-        let revision = self.world.update_revision().map(str::to_owned);
-        let old = std::mem::take(&mut self.world.fleet);
+            self.snapshot.object(Kind::Secret, "shop-agent").unwrap().metadata.resource_version.clone();
+        let revision = self.snapshot.update_revision().map(str::to_owned);
+        let old = std::mem::take(&mut self.snapshot.topology);
         let survivor = |ordinal: &Ordinal| old.instances.contains_key(ordinal) && ordinal.0 < count;
         let asked =
             config.switchover.filter(|request| Some(request.term) == old.term()).and_then(|it| it.target);
@@ -193,9 +200,9 @@ impl Sim {
         let primary = primary.unwrap_or_default();
         let term = old.term().unwrap_or_default().plus((old.leader() != Some(primary)).into());
 
-        let mut fleet = fleet(count, primary.0, term.0);
-        fleet.record.as_mut().unwrap().durability = config.durability;
-        for (ordinal, instance) in &mut fleet.instances {
+        let mut topology = topology(count, primary.0, term.0);
+        topology.record.as_mut().unwrap().durability = config.durability;
+        for (ordinal, instance) in &mut topology.instances {
             let before = old.instances.get(ordinal);
             instance.uid = before.map_or(format!("{ordinal}-{}", self.serial), |before| before.uid.clone());
             instance.revision = before.map_or(revision.clone(), |before| before.revision.clone());
@@ -203,28 +210,28 @@ impl Sim {
             instance.mounts =
                 before.map_or_else(|| Mounts::of(&self.new_pod()), |before| before.mounts.clone());
             if instance.size.delay.is_none() {
-                instance.size.in_force = instance.size.asked.clone();
+                instance.size.applied = instance.size.asked.clone();
             }
             let report = instance.report.as_mut().unwrap();
             report.applied = applied.clone();
             report.pending_restart =
                 before.and_then(|it| it.report.clone()).unwrap_or_default().pending_restart;
         }
-        self.world.fleet = fleet;
+        self.snapshot.topology = topology;
     }
 
     /// That of a pod that is made now.
-    pub fn new_size(&self) -> Size {
-        Size::of(&self.new_pod())
+    pub fn new_size(&self) -> PodResources {
+        PodResources::of(&self.new_pod())
     }
 
     fn new_pod(&self) -> Pod {
-        let spec = &self.world.revisions[self.world.update_revision().unwrap()]["spec"];
+        let spec = &self.snapshot.revisions[self.snapshot.update_revision().unwrap()]["spec"];
         serde_json::from_value(json!({"spec": spec})).unwrap()
     }
 
     pub fn instance(&mut self, ordinal: u16) -> &mut Instance {
-        self.world.fleet.instances.get_mut(&Ordinal(ordinal)).unwrap()
+        self.snapshot.topology.instances.get_mut(&Ordinal(ordinal)).unwrap()
     }
 
     pub fn report(&mut self, ordinal: u16) -> &mut Report {
@@ -239,7 +246,7 @@ impl Sim {
 
     /// The primary has gone, and the others wait for these pods.
     pub fn open_election(&mut self, awaited: &[&str]) {
-        let record = self.world.fleet.record.as_mut().unwrap();
+        let record = self.snapshot.topology.record.as_mut().unwrap();
         let election = Election {
             cause: Cause::PrimaryUnreachable,
             last: record.primary(),
@@ -247,7 +254,7 @@ impl Sim {
             target: None,
         };
         (record.lead, record.term) = (Lead::Election(election), record.term.plus(1));
-        for instance in self.world.fleet.instances.values_mut() {
+        for instance in self.snapshot.topology.instances.values_mut() {
             (instance.ready, instance.ready_changed) = (false, self.now);
             let awaited = awaited.iter().map(|&pod| pod.to_owned()).collect();
             instance.report =
@@ -261,7 +268,7 @@ pub fn deleted(done: &[String]) -> Vec<String> {
 }
 
 /// Healthy instances of `shop`.
-pub fn fleet(count: u16, primary: u16, term: u64) -> Fleet {
+pub fn topology(count: u16, primary: u16, term: u64) -> Topology {
     let member = |ordinal| Member { ordinal: Ordinal(ordinal), id: InstanceId::default() };
     let instance = |ordinal| {
         let (state, role) = if ordinal == primary {
@@ -296,7 +303,7 @@ pub fn fleet(count: u16, primary: u16, term: u64) -> Fleet {
         voters: (0..count).filter(|ordinal| *ordinal != primary).take(2).map(member).collect(),
     };
     let routed_to = Some(Names("shop").pod(Ordinal(primary)));
-    Fleet {
+    Topology {
         instances: (0..count).map(instance).collect(),
         record: Some(record),
         record_fault: None,

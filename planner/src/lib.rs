@@ -2,17 +2,12 @@
 
 pub mod backup;
 pub mod certificates;
-pub mod corrections;
-mod data;
 pub mod event;
 #[cfg(test)]
 mod fixture;
-pub mod fleet;
 pub mod kind;
-pub mod notices;
 pub mod operation;
 pub mod plan;
-pub mod pod_status;
 pub mod preview;
 #[cfg(test)]
 #[path = "../../tests/released/mod.rs"]
@@ -20,9 +15,7 @@ mod released;
 pub mod render;
 pub mod repository;
 pub mod settings;
-pub mod size;
+pub mod snapshot;
 pub mod status;
 pub mod task;
 mod task_pod;
-pub mod volume;
-pub mod world;

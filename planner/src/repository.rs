@@ -4,7 +4,7 @@ use kube::api::DynamicObject;
 use pgkeel_common::agent::backup::{AccessKey, Bucket, Location};
 use pgkeel_common::api::{Repository, S3Repository};
 
-use crate::world::secret_text;
+use crate::snapshot::secret_text;
 
 /// It travels in the agents' Secret, which may hold 1 MiB in all.
 const MAX_VALUE_BYTES: usize = 256 << 10;
@@ -12,12 +12,12 @@ const MAX_VALUE_BYTES: usize = 256 << 10;
 /// `folder` is where the pod has the repository, if that is a volume. `secret` finds a Secret by its name.
 pub fn locate<'a>(
     repository: &Repository,
-    folder: &str,
+    directory: &str,
     secret: impl Fn(&str) -> Option<&'a DynamicObject>,
 ) -> Location {
     match &repository.s3 {
         Some(s3) => bucket(s3, secret).map_or_else(Location::Unavailable, Location::S3),
-        None => Location::Folder(folder.to_owned()),
+        None => Location::Folder(directory.to_owned()),
     }
 }
 

@@ -7,10 +7,10 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use pgkeel_admission::case::Case;
 use pgkeel_admission::mutate;
 use pgkeel_admission::review::Request;
-use pgkeel_client::facts::Reader;
+use pgkeel_admission::target::AdmissionTarget;
+use pgkeel_client::related::Reader;
 use serde_json::Value;
 use tokio::sync::watch;
 
@@ -41,10 +41,10 @@ fn parse(body: Bytes) -> Result<Request, (StatusCode, String)> {
 
 async fn mutate(State(reader): State<Arc<Reader>>, body: Bytes) -> Answer {
     let request = parse(body)?;
-    let case = Case::of(&request);
-    if case.fails_the_schema() {
-        let facts = reader.read(&request.namespace, &case).await.unwrap_or_default();
-        return Ok(Json(request.judged(&case.judge(&facts))));
+    let target = AdmissionTarget::of(&request);
+    if target.fails_the_schema() {
+        let related = reader.read(&request.namespace, &target).await.unwrap_or_default();
+        return Ok(Json(request.respond(&target.validate(&related))));
     }
     let mutation = mutate::mutate(&request);
     Ok(Json(request.patched(&mutation.patch, &mutation.warnings)))
@@ -52,18 +52,18 @@ async fn mutate(State(reader): State<Arc<Reader>>, body: Bytes) -> Answer {
 
 async fn validate(State(reader): State<Arc<Reader>>, body: Bytes) -> Answer {
     let request = parse(body)?;
-    let case = Case::of(&request);
+    let target = AdmissionTarget::of(&request);
     let (kind, namespace, name) = (&request.kind.kind, &request.namespace, request.name());
     let cluster = request.cluster();
-    Ok(Json(match reader.read(namespace, &case).await {
-        Ok(facts) => {
-            let verdict = case.judge(&facts);
+    Ok(Json(match reader.read(namespace, &target).await {
+        Ok(related) => {
+            let verdict = target.validate(&related);
             if let Some(first) = verdict.errors.first() {
                 // Messages quote the user's values, so only the rule is logged.
                 let errors = verdict.errors.len();
                 tracing::info!(kind, namespace, name, cluster, rule = ?first.rule, errors, "refused");
             }
-            request.judged(&verdict)
+            request.respond(&verdict)
         }
         Err(error) => {
             tracing::warn!(kind, namespace, name, cluster, %error, "cannot judge");

@@ -4,7 +4,7 @@ use pgkeel_common::api::{ARCHIVE_TIMEOUT_SECONDS, PgBackupSpec, PgClusterSpec};
 use pgkeel_common::text::quoted;
 use pgkeel_common::time::{Schedule, Window};
 
-use super::{Rule, Subject, Verdict, shape};
+use super::{Rule, Subject, Verdict, basics};
 
 pub(super) fn settings(Subject { spec, settings, .. }: &Subject, verdict: &mut Verdict) {
     let Some(backup) = &spec.backup else { return };
@@ -45,7 +45,7 @@ pub fn backup(spec: &PgBackupSpec, previous: Option<&PgBackupSpec>) -> Verdict {
     if previous.is_some_and(|previous| previous != spec) {
         let message = "cannot change, because the backup may have begun. Create another PgBackup.";
         verdict.add(Rule::BackupChanged, "spec", message);
-    } else if let Some(fault) = shape::name_fault(&spec.cluster).filter(|_| previous.is_none()) {
+    } else if let Some(fault) = basics::name_fault(&spec.cluster).filter(|_| previous.is_none()) {
         verdict.add(Rule::BackupCluster, "spec.cluster", fault);
     }
     verdict

@@ -7,15 +7,15 @@ use pgkeel_common::annotations::{ACCEPTED_SPEC, Data};
 use pgkeel_common::api::{Image, PgClusterSpec};
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Context<'a> {
+pub struct ValidationContext<'a> {
     /// The stored spec, in an update. The operator has none.
     pub previous: Option<&'a PgClusterSpec>,
     /// The StatefulSet with the cluster's name. It tells what really runs, whatever the stored spec says.
     pub stateful_set: Option<&'a StatefulSet>,
     /// Claims in the namespace. Those that the cluster does not use are ignored.
-    pub claims: &'a [PersistentVolumeClaim],
+    pub pvcs: &'a [PersistentVolumeClaim],
     /// Whether a claim that is not among them is known not to exist.
-    pub has_every_claim: bool,
+    pub has_every_pvc: bool,
     /// What the operator has found on the volumes.
     pub data: Data,
     /// Every storage class, or `None` if they were not read.
@@ -24,7 +24,7 @@ pub struct Context<'a> {
     pub missing_secrets: &'a [String],
 }
 
-impl Context<'_> {
+impl ValidationContext<'_> {
     fn postgres_container(&self) -> Option<&Container> {
         let pod = self.stateful_set?.spec.as_ref()?.template.spec.as_ref()?;
         pod.containers.iter().find(|container| container.name == "postgres")

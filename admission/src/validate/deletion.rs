@@ -7,8 +7,8 @@ use super::{Rule, Verdict, syntax};
 const FIELD: &str = "spec.deletionProtection";
 
 /// The cluster that a claim named like `data-shop-0` belongs to.
-pub fn cluster_of_claim(claim: &str) -> Option<&str> {
-    let instance = claim.strip_prefix("data-")?;
+pub fn cluster_of_pvc(pvc: &str) -> Option<&str> {
+    let instance = pvc.strip_prefix("data-")?;
     let (cluster, _) = instance.rsplit_once('-')?;
     syntax::ordinal(cluster, instance).map(|_| cluster)
 }
@@ -23,14 +23,14 @@ pub fn cluster_deletion(name: &str, protected: bool) -> Verdict {
     verdict
 }
 
-pub fn claim_deletion(claim: &str, cluster: &PgCluster) -> Verdict {
+pub fn pvc_deletion(pvc: &str, cluster: &PgCluster) -> Verdict {
     let mut verdict = Verdict::default();
     if let Some(name) = cluster.metadata.name.as_deref()
-        && cluster_of_claim(claim) == Some(name)
+        && cluster_of_pvc(pvc) == Some(name)
         && cluster.spec.deletion_protection
     {
         let message = format!(
-            "is true on cluster {name}, so its claim {claim} cannot be deleted. Set it to false first."
+            "is true on cluster {name}, so its claim {pvc} cannot be deleted. Set it to false first."
         );
         verdict.add(Rule::ClaimProtected, FIELD, message);
     }

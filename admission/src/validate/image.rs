@@ -30,10 +30,10 @@ pub(super) fn version(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
         ),
         Some(major) if Major::new(major).is_none() => {
             let guessed = spec.image.stated_major().is_none() && spec.postgres_version.is_none();
-            let way_out =
+            let advice =
                 if guessed { ", or set spec.postgresVersion if the tag means something else" } else { "" };
             let message = format!(
-                "PostgreSQL {major} is not supported. Use {} to {}{way_out}.",
+                "PostgreSQL {major} is not supported. Use {} to {}{advice}.",
                 Major::OLDEST,
                 Major::NEWEST
             );

@@ -1,8 +1,9 @@
 //! The rules of admission. The webhook refuses what they refuse, and the operator does not act on it.
 //!
-//! Everything here is a pure function: callers read the [`Context`] and pass it in.
+//! Everything here is a pure function: callers read the [`ValidationContext`] and pass it in.
 
 mod backup;
+mod basics;
 mod bootstrap;
 mod context;
 mod data;
@@ -22,7 +23,6 @@ mod resources;
 mod restore;
 mod roles;
 mod rule;
-mod shape;
 mod standby;
 mod storage;
 pub mod syntax;
@@ -31,30 +31,30 @@ mod verdict;
 mod wal;
 
 pub use backup::{backup, backup_warnings};
-pub use context::Context;
+pub use context::ValidationContext;
 pub use data::has_volume;
-pub use deletion::{claim_deletion, cluster_deletion, cluster_of_claim};
+pub use deletion::{cluster_deletion, cluster_of_pvc, pvc_deletion};
 pub use operation::{operation, operation_warnings};
 use pgkeel_common::api::{PgCluster, PgClusterSpec};
 use pgkeel_common::parameters::Settings;
 pub use read::{read_cluster, unreadable};
 pub use references::secret_references;
 pub use rule::{Effect, Rule};
-pub use verdict::{Finding, Verdict};
+pub use verdict::{Verdict, Violation};
 
 /// What each check looks at.
 struct Subject<'a> {
     name: &'a str,
     spec: &'a PgClusterSpec,
     settings: Settings<'a>,
-    context: &'a Context<'a>,
+    context: &'a ValidationContext<'a>,
 }
 
 /// Where two checks fault one field, the earlier one speaks.
 const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
-    shape::name,
-    shape::replicas,
-    shape::failover,
+    basics::name,
+    basics::replicas,
+    basics::failover,
     image::version,
     image::fits_the_data,
     upgrade::consent,
@@ -99,19 +99,19 @@ const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
 ];
 
 /// Judges a cluster. Given `context.previous`, it refuses only what the update changes.
-pub fn cluster(cluster: &PgCluster, context: &Context) -> Verdict {
+pub fn cluster(cluster: &PgCluster, context: &ValidationContext) -> Verdict {
     let name = cluster.metadata.name.as_deref().unwrap_or_default();
-    let context = &Context { data: context.data_of(name), ..*context };
-    let judge = |spec: &PgClusterSpec| {
+    let context = &ValidationContext { data: context.data_of(name), ..*context };
+    let validate = |spec: &PgClusterSpec| {
         let spec = &*spec.normalized();
         let subject = Subject { name, spec, settings: Settings::of(spec), context };
         let mut verdict = Verdict::default();
         CHECKS.iter().for_each(|check| check(&subject, &mut verdict));
         verdict
     };
-    let mut verdict = judge(&cluster.spec);
+    let mut verdict = validate(&cluster.spec);
     if let Some(previous) = context.previous.filter(|_| !verdict.is_accepted()) {
-        verdict.forgive(&judge(previous));
+        verdict.ignore_existing(&validate(previous));
     }
     verdict.one_for_each_field()
 }

@@ -4,7 +4,7 @@ use pgkeel_common::api::{Action, OPERATION_RANGES, PgClusterSpec, PgOperationSpe
 use pgkeel_common::text::quoted;
 use pgkeel_protocol::InstanceId;
 
-use super::{Rule, Verdict, shape, syntax};
+use super::{Rule, Verdict, basics, syntax};
 
 /// Each instance that the spec names, with its field.
 fn instances(spec: &PgOperationSpec) -> impl Iterator<Item = (&'static str, &str)> {
@@ -35,7 +35,7 @@ pub fn operation(spec: &PgOperationSpec, previous: Option<&PgOperationSpec>) -> 
         verdict.add(Rule::OperationAction, "spec", format!("has {count}. Give {}.", Action::CHOICE));
     }
     let cluster = &spec.cluster;
-    if let Some(fault) = shape::name_fault(cluster) {
+    if let Some(fault) = basics::name_fault(cluster) {
         verdict.add(Rule::OperationCluster, "spec.cluster", fault);
     } else {
         for (field, instance) in instances(spec).filter(|(_, name)| syntax::ordinal(cluster, name).is_none())

@@ -8,7 +8,7 @@ use pgkeel_common::text::quoted;
 use super::{Rule, Subject, Verdict};
 
 /// Settings whose other values can lose an acknowledged commit: the safe values, and what goes wrong.
-const GUARDED: [(&str, &[&str], &str); 3] = [
+const DURABILITY_SETTINGS: [(&str, &[&str], &str); 3] = [
     ("fsync", &["on"], "a crash could corrupt the data"),
     (
         "full_page_writes",
@@ -19,7 +19,7 @@ const GUARDED: [(&str, &[&str], &str); 3] = [
 ];
 
 /// Values that hide a lost commit or the cause of a crash: the value, what goes wrong, and the nearest safe one.
-const HIDING: [(&str, &str, &str, &str); 2] = [
+const HIDES_FAILURES: [(&str, &str, &str, &str); 2] = [
     (
         "client_min_messages",
         "error",
@@ -52,13 +52,13 @@ pub(super) fn each(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
     for (key, value) in &spec.parameters {
         let (field, name) = (format!("spec.parameters.{key}"), catalogue.canonical_name(key));
         if parameters::is_owned(&name) {
-            let message = format!("is managed by pgkeel, and cannot be set. {}", way_around(&name));
+            let message = format!("is managed by pgkeel, and cannot be set. {}", alternative(&name));
             verdict.add(Rule::ParameterOwned, field, message);
         } else if !seen.insert(name.clone()) {
             verdict.add(Rule::Duplicate, field, format!("{} is given twice. Remove one.", quoted(&name)));
         } else {
             match catalogue.read(key, value) {
-                Ok(value) => promise(&name, &value.to_string(), field, verdict),
+                Ok(value) => check_safety(&name, &value.to_string(), field, verdict),
                 Err(Fault::Unknown(message)) => verdict.add(Rule::ParameterUnknown, field, message),
                 Err(Fault::ReadOnly(message)) => verdict.add(Rule::ParameterReadOnly, field, message),
                 Err(Fault::Value(message)) => verdict.add(Rule::ParameterValue, field, message),
@@ -67,7 +67,7 @@ pub(super) fn each(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
     }
 }
 
-fn way_around(owned: &str) -> &'static str {
+fn alternative(owned: &str) -> &'static str {
     match owned {
         "synchronous_standby_names" => "Use spec.durability.",
         _ if owned.starts_with("archive_") => "Use spec.backup.",
@@ -80,13 +80,13 @@ fn way_around(owned: &str) -> &'static str {
     }
 }
 
-fn promise(name: &str, value: &str, field: String, verdict: &mut Verdict) {
+fn check_safety(name: &str, value: &str, field: String, verdict: &mut Verdict) {
     if let Some((_, safe, harm)) =
-        GUARDED.iter().find(|(guarded, safe, _)| *guarded == name && !safe.contains(&value))
+        DURABILITY_SETTINGS.iter().find(|(guarded, safe, _)| *guarded == name && !safe.contains(&value))
     {
         let message = format!("{value} is unsafe: {harm}. Use {}.", safe.join(" or "));
         verdict.add(Rule::ParameterUnsafe, field, message);
-    } else if let Some((_, _, harm, safe)) = HIDING.iter().find(|it| (it.0, it.1) == (name, value)) {
+    } else if let Some((_, _, harm, safe)) = HIDES_FAILURES.iter().find(|it| (it.0, it.1) == (name, value)) {
         verdict.add(
             Rule::ParameterUnsafe,
             field,

@@ -3,13 +3,13 @@
 use pgkeel_common::api::S3Repository;
 use pgkeel_common::text::quoted;
 
-use super::{Rule, Subject, Verdict, cluster_of_claim};
+use super::{Rule, Subject, Verdict, cluster_of_pvc};
 
 pub(super) fn each(subject: &Subject, verdict: &mut Verdict) {
     for (field, repository) in subject.spec.repositories() {
         match (&repository.s3, repository.claim()) {
             (Some(s3), None) => bucket(&format!("{field}.s3"), s3, verdict),
-            (None, Some(name)) => claim(subject, format!("{field}.volume.claimName"), name, verdict),
+            (None, Some(name)) => pvc(subject, format!("{field}.volume.claimName"), name, verdict),
             (s3, _) => {
                 let has = if s3.is_some() { "both s3 and volume" } else { "neither s3 nor volume" };
                 verdict.add(Rule::RepositoryKind, field, format!("has {has}. Give exactly one."));
@@ -101,7 +101,7 @@ fn is_address(address: &str) -> bool {
         && path.split_terminator('/').all(|part| is_plain(part, "-._~"))
 }
 
-fn claim(
+fn pvc(
     &Subject { name: cluster, spec, context, .. }: &Subject,
     field: String,
     name: &str,
@@ -111,14 +111,14 @@ fn claim(
         return;
     }
     let mut extra = spec.pod.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
-    let found = context.claims.iter().find(|claim| claim.metadata.name.as_deref() == Some(name));
-    let modes = found.and_then(|claim| claim.spec.as_ref()?.access_modes.as_ref());
-    let (rule, message) = if cluster_of_claim(name) == Some(cluster) {
+    let found = context.pvcs.iter().find(|pvc| pvc.metadata.name.as_deref() == Some(name));
+    let modes = found.and_then(|pvc| pvc.spec.as_ref()?.access_modes.as_ref());
+    let (rule, message) = if cluster_of_pvc(name) == Some(cluster) {
         (Rule::RepositoryInvalid, format!("{name} holds an instance's data. Use a claim of its own."))
-    } else if extra.any(|claim| claim.claim_name == name) {
+    } else if extra.any(|pvc| pvc.claim_name == name) {
         let message = "is in spec.pod.volumes too, and a pod cannot have a claim twice. Remove it there.";
         (Rule::RepositoryInvalid, format!("{name} {message}"))
-    } else if found.is_none() && context.has_every_claim {
+    } else if found.is_none() && context.has_every_pvc {
         (Rule::ClaimMissing, format!("Claim {name} does not exist. What needs it waits until it does."))
     } else if let Some(modes) =
         modes.filter(|modes| spec.replicas > 1 && modes.iter().all(|it| it.contains("Once")))

@@ -11,8 +11,8 @@ use super::{Rule, Subject, Verdict, syntax};
 
 const MIB: u64 = 1 << 20;
 /// PostgreSQL, the agent, and a clone or a rewind beside them.
-const LEAST_MEMORY_LIMIT: Quantity = Quantity::from_bytes(128 * MIB);
-const LEAST_MEMORY_REQUEST: Quantity = Quantity::from_bytes(32 * MIB);
+const MIN_MEMORY_LIMIT: Quantity = Quantity::from_bytes(128 * MIB);
+const MIN_MEMORY_REQUEST: Quantity = Quantity::from_bytes(32 * MIB);
 const DEFAULT_SHARED_BUFFERS: u64 = 128 * MIB;
 /// What an idle instance needs besides `shared_buffers`.
 const OVERHEAD: Quantity = Quantity::from_bytes(64 * MIB);
@@ -33,12 +33,12 @@ fn quantity_fault(place: &Place, value: &Value) -> Option<(Rule, String)> {
     let amount = match Quantity::try_from(value) {
         Ok(amount) => amount,
         Err(error) => {
-            let way_out = match quantity::respell(text).filter(|_| error == Error::Malformed) {
+            let advice = match quantity::respell(text).filter(|_| error == Error::Malformed) {
                 Some(spelling) => format!("Did you mean {spelling}?"),
                 None if is_bytes => "Write a size such as 512Mi or 10Gi.".to_owned(),
                 None => "Write an amount such as 500m or 2.".to_owned(),
             };
-            return Some((Rule::QuantityInvalid, format!("{} {error}. {way_out}", quoted(text))));
+            return Some((Rule::QuantityInvalid, format!("{} {error}. {advice}", quoted(text))));
         }
     };
     if amount.is_zero() {
@@ -78,21 +78,22 @@ pub(super) fn amounts(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
 
 fn requirements(field: &str, requests: &Amounts, limits: &Amounts, verdict: &mut Verdict) {
     const STANDARD: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
-    let is_whole_device = |name: &str| {
+    let is_not_overcommittable = |name: &str| {
         let page = name.strip_prefix("hugepages-");
         page.is_some_and(|size| size.parse::<Quantity>().is_ok())
             || (name.contains('/') && syntax::is_qualified_name(name))
     };
     for (side, amounts) in [("requests", requests), ("limits", limits)] {
-        for name in amounts.keys().filter(|name| !STANDARD.contains(&name.as_str()) && !is_whole_device(name))
+        for name in
+            amounts.keys().filter(|name| !STANDARD.contains(&name.as_str()) && !is_not_overcommittable(name))
         {
-            let way_out = match nearest(name, STANDARD) {
+            let advice = match nearest(name, STANDARD) {
                 Some(known) => format!("Did you mean {known}?"),
                 None => {
                     "Use cpu, memory, ephemeral-storage, hugepages-SIZE, or a name with a domain.".to_owned()
                 }
             };
-            let message = format!("{} is not a container's resource. {way_out}", quoted(name));
+            let message = format!("{} is not a container's resource. {advice}", quoted(name));
             verdict.add(Rule::ResourceName, format!("{field}.{side}.{name}"), message);
         }
     }
@@ -106,7 +107,7 @@ fn requirements(field: &str, requests: &Amounts, limits: &Amounts, verdict: &mut
                 );
                 verdict.add(Rule::RequestAboveLimit, field, message);
             }
-            Ok(limit) if limit != Some(request) && is_whole_device(name) => {
+            Ok(limit) if limit != Some(request) && is_not_overcommittable(name) => {
                 let message = format!(
                     "{request} needs an equal limit: this resource cannot be overcommitted. Set both."
                 );
@@ -118,16 +119,14 @@ fn requirements(field: &str, requests: &Amounts, limits: &Amounts, verdict: &mut
 }
 
 pub(super) fn memory(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
-    if let Some(limit) = spec.resources.limit("memory").filter(|limit| *limit < LEAST_MEMORY_LIMIT) {
+    if let Some(limit) = spec.resources.limit("memory").filter(|limit| *limit < MIN_MEMORY_LIMIT) {
         let message =
-            format!("{limit} is too little to start PostgreSQL. Give it at least {LEAST_MEMORY_LIMIT}.");
+            format!("{limit} is too little to start PostgreSQL. Give it at least {MIN_MEMORY_LIMIT}.");
         verdict.add(Rule::MemoryTooSmall, "spec.resources.limits.memory", message);
     }
-    if let Some(request) = spec.resources.request("memory").filter(|request| *request < LEAST_MEMORY_REQUEST)
-    {
-        let message = format!(
-            "{request} is less than an idle PostgreSQL uses. Request at least {LEAST_MEMORY_REQUEST}."
-        );
+    if let Some(request) = spec.resources.request("memory").filter(|request| *request < MIN_MEMORY_REQUEST) {
+        let message =
+            format!("{request} is less than an idle PostgreSQL uses. Request at least {MIN_MEMORY_REQUEST}.");
         verdict.add(Rule::MemoryTooSmall, "spec.resources.requests.memory", message);
     }
 }

@@ -39,12 +39,12 @@ fn source(restore: &Restore, verdict: &mut Verdict) {
             if has_reference { "both backupRef and repository" } else { "neither backupRef nor repository" };
         return verdict.add(Rule::RestoreSource, FIELD, format!("has {has}. Give exactly one."));
     }
-    let rival =
+    let exclusive =
         if has_reference { Some("backupRef") } else { restore.dump_file.as_ref().map(|_| "dumpFile") };
-    let Some(rival) = rival else { return };
-    for (field, value) in choices(restore).into_iter().filter(|(field, _)| *field != rival) {
+    let Some(exclusive) = exclusive else { return };
+    for (field, value) in choices(restore).into_iter().filter(|(field, _)| *field != exclusive) {
         let message =
-            format!("{} cannot go with {rival}, which says what to restore. Keep one.", quoted(value));
+            format!("{} cannot go with {exclusive}, which says what to restore. Keep one.", quoted(value));
         verdict.add(Rule::RestoreSource, format!("{FIELD}.{field}"), message);
     }
 }
@@ -89,8 +89,8 @@ fn target(restore: &Restore, verdict: &mut Verdict) {
 /// It is never refused, since it never runs over data, and one that fails must be open to correction.
 pub(super) fn changed(&Subject { name, spec, context, .. }: &Subject, verdict: &mut Verdict) {
     let new = spec.bootstrap.restore.as_ref();
-    let left_behind = context.claims_of(name).find(|claim| has_volume(claim));
-    let left_behind = left_behind.and_then(|claim| claim.metadata.name.as_deref());
+    let left_behind = context.pvcs_of(name).find(|pvc| has_volume(pvc));
+    let left_behind = left_behind.and_then(|pvc| pvc.metadata.name.as_deref());
     let message = match (context.previous.map(|old| old.bootstrap.restore.as_ref()), new, left_behind) {
         (Some(Some(_)), None, _) => {
             "is removed. If the restore has not succeeded yet, the cluster starts with an empty database."
@@ -99,8 +99,8 @@ pub(super) fn changed(&Subject { name, spec, context, .. }: &Subject, verdict: &
         (Some(old), Some(_), _) if old != new && context.data != Data::Absent => {
             "counts only while the cluster has no data. If it has, restore into a new cluster.".to_owned()
         }
-        (None, Some(_), Some(claim)) => format!(
-            "never runs over data, and claim {claim} may hold some. Use another name for the cluster, or delete \
+        (None, Some(_), Some(pvc)) => format!(
+            "never runs over data, and claim {pvc} may hold some. Use another name for the cluster, or delete \
              its claims and its leader record first."
         ),
         _ => return,

@@ -6,7 +6,7 @@ use pgkeel_common::agent::standby::is_plain_role;
 use pgkeel_common::api::Bootstrap;
 use pgkeel_common::text::quoted;
 
-use super::{Rule, Subject, Verdict, cluster_of_claim, syntax};
+use super::{Rule, Subject, Verdict, cluster_of_pvc, syntax};
 
 const FIELD: &str = "spec.standby";
 const SSL_MODES: [&str; 6] = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"];
@@ -72,9 +72,9 @@ pub(super) fn conflicts(Subject { spec, context, .. }: &Subject, verdict: &mut V
 
 pub(super) fn added(Subject { name, spec, context, .. }: &Subject, verdict: &mut Verdict) {
     let is_added = spec.standby.is_some() && context.previous.is_some_and(|old| old.standby.is_none());
-    let mut claims = context.claims.iter().filter_map(|claim| claim.metadata.name.as_deref());
-    let is_ours = |claim: &str| cluster_of_claim(claim) == Some(*name);
-    if is_added && (context.stateful_set.is_some() || claims.any(is_ours)) {
+    let mut pvcs = context.pvcs.iter().filter_map(|pvc| pvc.metadata.name.as_deref());
+    let is_ours = |pvc: &str| cluster_of_pvc(pvc) == Some(*name);
+    if is_added && (context.stateful_set.is_some() || pvcs.any(is_ours)) {
         let message = "cannot be added, because the cluster has data of its own. Create another PgCluster.";
         verdict.add(Rule::StandbyAdded, FIELD, message);
     }
@@ -85,7 +85,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::validate::{self, Context};
+    use crate::validate::{self, ValidationContext};
     use pgkeel_common::api::{PgCluster, PgClusterSpec};
 
     fn spec(fields: &Value) -> PgClusterSpec {
@@ -97,7 +97,7 @@ mod tests {
         .unwrap()
     }
 
-    fn faults(spec: PgClusterSpec, context: &Context) -> Vec<(Rule, String)> {
+    fn faults(spec: PgClusterSpec, context: &ValidationContext) -> Vec<(Rule, String)> {
         let errors = validate::cluster(&PgCluster::new("shop", spec), context).errors;
         errors.into_iter().map(|error| (error.rule, error.field)).collect()
     }
@@ -105,7 +105,7 @@ mod tests {
     #[test]
     fn a_source_is_one_host_with_settings_that_postgres_takes() {
         for host in ["db.Example.com.", "10.0.0.1", "fd00::1", "my_db"] {
-            assert!(faults(spec(&json!({"host": host})), &Context::default()).is_empty(), "{host}");
+            assert!(faults(spec(&json!({"host": host})), &ValidationContext::default()).is_empty(), "{host}");
         }
         for (fields, field) in [
             (json!({"host": "a,b"}), "host"),
@@ -120,7 +120,7 @@ mod tests {
             (json!({"slotName": "pgkeel_1"}), "slotName"),
         ] {
             let expected = [(Rule::StandbyInvalid, format!("spec.standby.{field}"))];
-            assert_eq!(faults(spec(&fields), &Context::default()), expected, "{fields}");
+            assert_eq!(faults(spec(&fields), &ValidationContext::default()), expected, "{fields}");
         }
     }
 
@@ -128,8 +128,11 @@ mod tests {
     fn a_cluster_that_has_run_may_change_its_source_or_drop_it_but_not_gain_one() {
         let (follows, set) = (spec(&json!({})), Default::default());
         let promoted = PgClusterSpec { standby: None, ..follows.clone() };
-        let after =
-            |previous| Context { previous: Some(previous), stateful_set: Some(&set), ..Context::default() };
+        let after = |previous| ValidationContext {
+            previous: Some(previous),
+            stateful_set: Some(&set),
+            ..ValidationContext::default()
+        };
         assert!(faults(spec(&json!({"host": "other"})), &after(&follows)).is_empty());
         assert!(faults(promoted.clone(), &after(&follows)).is_empty());
         assert_eq!(faults(follows.clone(), &after(&promoted)), [(Rule::StandbyAdded, FIELD.to_owned())]);

@@ -8,12 +8,12 @@ use pgkeel_common::budget::LEAST_VOLUME;
 use pgkeel_common::quantity::Quantity;
 use pgkeel_common::text::quoted;
 
-use super::{Context, Rule, Subject, Verdict, has_volume};
+use super::{Rule, Subject, ValidationContext, Verdict, has_volume};
 
 const SIZE: &str = "spec.storage.size";
 const CLASS: &str = "spec.storage.storageClassName";
 
-const LEAST_SIZE: Quantity = Quantity::from_bytes(LEAST_VOLUME);
+const MIN_SIZE: Quantity = Quantity::from_bytes(LEAST_VOLUME);
 
 /// A data volume that exists, or is about to.
 struct Volume {
@@ -25,13 +25,11 @@ struct Volume {
 }
 
 impl Volume {
-    fn of_claim(title: String, claim: &PersistentVolumeClaim) -> Option<Self> {
-        let spec = claim.spec.as_ref()?;
+    fn of_pvc(title: String, pvc: &PersistentVolumeClaim) -> Option<Self> {
+        let spec = pvc.spec.as_ref()?;
         let requested = spec.resources.as_ref()?.requests.as_ref()?.get("storage")?.try_into().ok()?;
-        let capacity = claim
-            .status
-            .as_ref()
-            .and_then(|status| status.capacity.as_ref()?.get("storage")?.try_into().ok());
+        let capacity =
+            pvc.status.as_ref().and_then(|status| status.capacity.as_ref()?.get("storage")?.try_into().ok());
         Some(Self { title, class: spec.storage_class_name.clone(), requested, capacity })
     }
 
@@ -46,7 +44,7 @@ impl Volume {
     }
 
     /// Why it cannot grow, and the first way out.
-    fn why_fixed(&self, context: &Context) -> Option<String> {
+    fn why_not_expandable(&self, context: &ValidationContext) -> Option<String> {
         let title = &self.title;
         match self.class.as_deref().filter(|class| !class.is_empty()) {
             Some(name) => (context.storage_class(name)?.allow_volume_expansion != Some(true)).then(|| {
@@ -64,10 +62,9 @@ impl Volume {
 
 /// The PVCs that have a volume. The operator replaces the others, so they stand in the way of nothing.
 fn bound(&Subject { name, context, .. }: &Subject) -> Vec<Volume> {
-    let volume =
-        |claim: &PersistentVolumeClaim| Volume::of_claim(format!("claim {}", claim.name_any()), claim);
+    let volume = |pvc: &PersistentVolumeClaim| Volume::of_pvc(format!("claim {}", pvc.name_any()), pvc);
     let mut volumes: Vec<_> =
-        context.claims_of(name).filter(|claim| has_volume(claim)).filter_map(volume).collect();
+        context.pvcs_of(name).filter(|pvc| has_volume(pvc)).filter_map(volume).collect();
     volumes.sort_by(|a, b| a.title.cmp(&b.title));
     volumes
 }
@@ -84,7 +81,7 @@ fn volumes(subject @ &Subject { context, .. }: &Subject) -> Vec<Volume> {
         Some(Volume {
             title: "the volume being made".to_owned(),
             class: storage.storage_class_name.clone(),
-            requested: storage.size().ok().filter(|size| *size >= LEAST_SIZE)?,
+            requested: storage.size().ok().filter(|size| *size >= MIN_SIZE)?,
             capacity: None,
         })
     };
@@ -97,7 +94,7 @@ fn volumes(subject @ &Subject { context, .. }: &Subject) -> Vec<Volume> {
 
 /// A volume that holds no data does not stand in the way of a correction. But only a person deletes a bound PVC.
 fn refuse(
-    context: &Context,
+    context: &ValidationContext,
     volume: &Volume,
     rule: Rule,
     field: &str,
@@ -116,14 +113,14 @@ fn refuse(
 }
 
 pub(super) fn size(subject @ Subject { spec, context, .. }: &Subject, verdict: &mut Verdict) {
-    let Some(size) = spec.storage.size().ok().filter(|size| *size < LEAST_SIZE) else { return };
+    let Some(size) = spec.storage.size().ok().filter(|size| *size < MIN_SIZE) else { return };
     // A cluster that is this small already may stay so, or grow in steps.
     let is_no_smaller = |old: &PgClusterSpec| old.storage.size().is_ok_and(|old| old <= size);
     if !context.previous.is_some_and(is_no_smaller)
         && bound(subject).iter().all(|volume| volume.held() != size)
     {
         let message =
-            format!("{size} cannot hold an empty database and its WAL. Give it at least {LEAST_SIZE}.");
+            format!("{size} cannot hold an empty database and its WAL. Give it at least {MIN_SIZE}.");
         verdict.add(Rule::StorageTooSmall, SIZE, message);
     }
 }
@@ -151,7 +148,7 @@ pub(super) fn class(subject @ Subject { name, spec, context, .. }: &Subject, ver
     let volumes = volumes(subject);
     let class_of = |volume: &Volume| volume.class.clone().unwrap_or_default();
     // One match is enough: claims may have been moved to a new class by hand, one at a time.
-    let mut classes = context.claims_of(name).map(|claim| claim.spec.as_ref()?.storage_class_name.as_deref());
+    let mut classes = context.pvcs_of(name).map(|pvc| pvc.spec.as_ref()?.storage_class_name.as_deref());
     let matches =
         classes.any(|class| class == Some(wanted)) || volumes.iter().any(|it| class_of(it) == wanted);
     if let Some(volume) = volumes.first().filter(|_| !matches) {
@@ -182,7 +179,9 @@ pub(super) fn resize(subject @ Subject { spec, context, .. }: &Subject, verdict:
         return refuse(context, volume, Rule::StorageShrink, SIZE, message, verdict);
     }
     let mut growing = volumes.iter().filter(|volume| volume.must_grow_for(size));
-    if let Some((volume, reason)) = growing.find_map(|volume| Some((volume, volume.why_fixed(context)?))) {
+    if let Some((volume, reason)) =
+        growing.find_map(|volume| Some((volume, volume.why_not_expandable(context)?)))
+    {
         let held = volume.held();
         let message =
             format!("cannot grow from {held} to {size}: {reason}, or dump the data into a larger cluster.");
@@ -206,7 +205,7 @@ pub(super) fn auto_grow(subject @ Subject { spec, context, .. }: &Subject, verdi
         let (title, class) = ("the new volumes".to_owned(), class.map(str::to_owned));
         volumes = vec![Volume { title, class, requested: size, capacity: None }];
     }
-    if let Some(reason) = volumes.iter().find_map(|volume| volume.why_fixed(context)) {
+    if let Some(reason) = volumes.iter().find_map(|volume| volume.why_not_expandable(context)) {
         let message = format!("cannot work: {reason}, or remove autoGrow.");
         verdict.add(Rule::StorageCannotGrow, "spec.storage.autoGrow", message);
     }

@@ -20,7 +20,7 @@ pub(super) fn refusal(Subject { spec, context, .. }: &Subject, old: i32, new: i3
     let revertible =
         context.stateful_set.and_then(|set| i32::try_from(REVERTIBLE_TO.get(&set.metadata)??).ok());
     let consented = spec.upgrade.as_ref().is_some_and(|upgrade| upgrade.to_version == Some(new));
-    let (rule, change, way_out) = if new == old || revertible == Some(new) {
+    let (rule, change, advice) = if new == old || revertible == Some(new) {
         return None;
     } else if new > old && spec.standby.is_some() {
         (
@@ -41,7 +41,7 @@ pub(super) fn refusal(Subject { spec, context, .. }: &Subject, old: i32, new: i3
     };
     let message = format!(
         "cannot {change} the major version from {old} to {new}: PostgreSQL {new} cannot read the data of {old}. \
-         {way_out}."
+         {advice}."
     );
     Some((rule, message))
 }
@@ -65,7 +65,10 @@ mod tests {
         let spec =
             json!({"image": format!("postgres:{major}"), "storage": {"size": "2Gi"}, "upgrade": upgrade});
         let cluster = PgCluster::new("shop", serde_json::from_value(spec).unwrap());
-        let context = validate::Context { stateful_set: Some(&set), ..validate::Context::default() };
+        let context = validate::ValidationContext {
+            stateful_set: Some(&set),
+            ..validate::ValidationContext::default()
+        };
         validate::cluster(&cluster, &context).errors.into_iter().map(|it| (it.rule, it.field)).collect()
     }
 

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use pgkeel_admission::validate::{self, Context, Rule, Verdict};
+use pgkeel_admission::validate::{self, Rule, ValidationContext, Verdict};
 use pgkeel_common::api::PgCluster;
 
 use crate::project;
-use crate::rules::{accepts, judge, refuses};
+use crate::rules::{accepts, refuses, validate};
 
 const REPOSITORY: &str = "repository: {s3: {bucket: b}}";
 
@@ -20,7 +20,7 @@ fn restore(fields: &str) -> String {
 
 fn warnings(example: &str) -> Vec<Rule> {
     accepts(example);
-    judge(example).warnings.iter().map(|finding| finding.rule).collect()
+    validate(example).warnings.iter().map(|finding| finding.rule).collect()
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn the_examples_are_accepted_without_a_warning() {
     for name in ["shop", "backups", "restore"] {
         let text = fs::read_to_string(project(&format!("examples/{name}.yaml"))).unwrap();
         let cluster: PgCluster = serde_saphyr::from_str(&text).unwrap();
-        assert_eq!(validate::cluster(&cluster, &Context::default()), Verdict::default(), "{name}");
+        assert_eq!(validate::cluster(&cluster, &ValidationContext::default()), Verdict::default(), "{name}");
     }
 }
 
@@ -63,7 +63,7 @@ fn a_bucket_is_named_in_parts_and_no_part_leads_elsewhere() {
 fn a_key_in_a_url_is_refused_and_not_repeated() {
     for url in ["https://id:hush@example.com", "https://example.com?key=hush", "https://id:hush?@example.com"]
     {
-        let refusal = judge(&s3(&format!("bucket: b, endpoint: '{url}'"))).refusal().unwrap();
+        let refusal = validate(&s3(&format!("bucket: b, endpoint: '{url}'"))).refusal().unwrap();
         assert!(refusal.contains("credentialsSecretRef") && !refusal.contains("hush"), "{refusal}");
     }
 }
@@ -82,8 +82,8 @@ fn a_repositorys_secrets_are_checked_like_any_other() {
 
 #[test]
 fn a_repositorys_claim_is_its_own_and_is_shared_by_every_instance() {
-    let on = |claim: &str, more: &str| {
-        format!("spec: {{backup: {{repository: {{volume: {{claimName: {claim}}}}}}}, {more}}}")
+    let on = |pvc: &str, more: &str| {
+        format!("spec: {{backup: {{repository: {{volume: {{claimName: {pvc}}}}}}}, {more}}}")
     };
     let field = "spec.backup.repository.volume.claimName";
     assert_eq!(warnings(&on("shared", "replicas: 3")), []);
@@ -152,5 +152,5 @@ fn a_restore_can_be_corrected_or_removed_and_its_author_is_told_when_that_counts
     for new in [restore(&format!("{REPOSITORY}, targetName: second")), "spec: {}".to_owned()] {
         assert_eq!(warnings(&format!("{old}, {new}")), [Rule::BootstrapIgnored], "{new}");
     }
-    assert_eq!(warnings(&format!("{asked}, claims: [[standard, 2Gi, 2Gi]]")), [Rule::BootstrapIgnored]);
+    assert_eq!(warnings(&format!("{asked}, pvcs: [[standard, 2Gi, 2Gi]]")), [Rule::BootstrapIgnored]);
 }

@@ -2,10 +2,10 @@
 
 use pgkeel_admission::validate::Rule;
 
-use crate::rules::{accepts, judge, refuses};
+use crate::rules::{accepts, refuses, validate};
 
 const RUNNING: &str = "running: ['postgres:17', 17]";
-const BOUND: &str = "claims: [[fixed, 2Gi, 2Gi]]";
+const BOUND: &str = "pvcs: [[fixed, 2Gi, 2Gi]]";
 
 /// Each with the field and the reason for which data refuses it.
 const CORRECTIONS: [(&str, &str, &str); 7] = [
@@ -23,10 +23,10 @@ fn what_data_refuses_is_accepted_while_no_pvc_is_bound_or_no_instance_has_found_
     for (correction, field, reason) in CORRECTIONS {
         let edit = format!("{RUNNING}, old: {{}}, spec: {{{correction}}}");
         refuses(&format!("{edit}, {BOUND}"), field, reason);
-        refuses(&format!("{edit}, claims: [[fixed, 2Gi, null], [fixed, 2Gi, 2Gi]]"), field, reason);
-        accepts(&format!("{edit}, claims: [[fixed, 2Gi, null]]"));
+        refuses(&format!("{edit}, pvcs: [[fixed, 2Gi, null], [fixed, 2Gi, 2Gi]]"), field, reason);
+        accepts(&format!("{edit}, pvcs: [[fixed, 2Gi, null]]"));
 
-        let verdict = judge(&format!("{edit}, {BOUND}, empty: true"));
+        let verdict = validate(&format!("{edit}, {BOUND}, empty: true"));
         let warned =
             verdict.warnings.iter().any(|it| it.rule == Rule::StorageNotReplaced && it.field == field);
         assert!(verdict.is_accepted() && warned == field.starts_with("spec.storage"), "{verdict:#?}");

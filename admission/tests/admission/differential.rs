@@ -184,8 +184,8 @@ fn the_newest_catalogue_is_what_the_generator_writes() {
 fn we_take_exactly_the_hba_lines_that_postgres_takes() {
     let lines = include_str!("hba.txt");
     for major in Major::all() {
-        let mut judge = Command::new(project("admission/tests/admission/hba-verdicts"));
-        let refused = stdout(judge.arg(bin(major)).arg(project("admission/tests/admission/hba.txt")));
+        let mut validate = Command::new(project("admission/tests/admission/hba-verdicts"));
+        let refused = stdout(validate.arg(bin(major)).arg(project("admission/tests/admission/hba.txt")));
         let refused: Vec<usize> = refused.lines().map(|number| number.parse().unwrap()).collect();
         // The stock images have LDAP. Of the builds here, only the newer ones do.
         let has_ldap =
@@ -194,7 +194,7 @@ fn we_take_exactly_the_hba_lines_that_postgres_takes() {
         for (index, line) in lines.lines().enumerate().filter(|(_, line)| has_ldap || !line.contains("ldap"))
         {
             let example = json!({"spec": {"image": format!("postgres:{major}"), "hba": [line]}});
-            let errors = serde_json::from_value::<Example>(example).unwrap().judge().errors;
+            let errors = serde_json::from_value::<Example>(example).unwrap().validate().errors;
             let we_refuse = errors.iter().any(|finding| finding.rule == Rule::HbaInvalid);
             assert_eq!(we_refuse, refused.contains(&(index + 1)), "{major}: {line}: {errors:?}");
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use pgkeel_admission::validate::{self, Context, Effect, Rule, Verdict};
+use pgkeel_admission::validate::{self, Effect, Rule, ValidationContext, Verdict};
 use pgkeel_common::annotations::Data;
 use pgkeel_common::api::{PgBackupSpec, PgCluster, PgOperationSpec};
 use serde::Deserialize;
@@ -25,7 +25,7 @@ pub struct Example {
     /// Adds this many roles.
     roles: usize,
     /// The class, the request and, once it is bound, the capacity of each claim.
-    claims: Vec<(Option<String>, String, Option<String>)>,
+    pvcs: Vec<(Option<String>, String, Option<String>)>,
     /// The image and the major in the StatefulSet.
     running: Option<(String, u32)>,
     /// The operator has found no data.
@@ -56,7 +56,7 @@ fn spec(fields: &Value) -> Value {
 }
 
 impl Example {
-    pub fn judge(&self) -> Verdict {
+    pub fn validate(&self) -> Verdict {
         let mut new = spec(&self.spec);
         if self.roles > 0 {
             new["roles"] = (0..self.roles).map(|number| json!({"name": format!("r{number}")})).collect();
@@ -80,13 +80,13 @@ impl Example {
                 if verdict.is_accepted() { validate::operation_warnings(operation, stored) } else { verdict }
             }
             (_, Some("shop")) => validate::cluster_deletion("shop", cluster.spec.deletion_protection),
-            (_, Some(claim)) => validate::claim_deletion(claim, &cluster),
+            (_, Some(pvc)) => validate::pvc_deletion(pvc, &cluster),
             (None, None) => self.judge_cluster(&cluster),
         }
     }
 
     fn judge_cluster(&self, cluster: &PgCluster) -> Verdict {
-        let claim = |(ordinal, (class, request, capacity)): (usize, &(_, _, Option<_>))| {
+        let pvc = |(ordinal, (class, request, capacity)): (usize, &(_, _, Option<_>))| {
             typed(json!({
                 "metadata": {"name": format!("data-shop-{ordinal}")},
                 "spec": {"storageClassName": class, "resources": {"requests": {"storage": request}}},
@@ -108,11 +108,11 @@ impl Example {
         let others = [("shared", "ReadWriteMany"), ("local", "ReadWriteOnce")]
             .map(|(name, mode)| typed(json!({"metadata": {"name": name}, "spec": {"accessModes": [mode]}})));
         let previous = self.old.as_ref().map(|old| typed(spec(old)));
-        let context = Context {
+        let context = ValidationContext {
             previous: previous.as_ref(),
             stateful_set: stateful_set.as_ref(),
-            claims: &self.claims.iter().enumerate().map(claim).chain(others).collect::<Vec<_>>(),
-            has_every_claim: true,
+            pvcs: &self.pvcs.iter().enumerate().map(pvc).chain(others).collect::<Vec<_>>(),
+            has_every_pvc: true,
             data: if self.empty { Data::Absent } else { Data::Present },
             storage_classes: Some(&classes),
             missing_secrets: &["absent".to_owned()],
@@ -129,8 +129,10 @@ fn the_manual_shows_every_rule_with_a_message_that_it_really_gives() {
         manual.lines().filter(|line| line.contains("| Refuses ") || line.contains("| Warns ")).collect();
     let mut missing = Vec::new();
     for rule in Rule::ALL {
-        let verdict =
-            examples.get(&format!("{rule:?}")).unwrap_or_else(|| panic!("{rule:?} has no example")).judge();
+        let verdict = examples
+            .get(&format!("{rule:?}"))
+            .unwrap_or_else(|| panic!("{rule:?} has no example"))
+            .validate();
         let found: Vec<_> = verdict.errors.iter().chain(&verdict.warnings).collect();
         assert!(
             matches!(found[..], [only] if only.rule == *rule),

@@ -21,12 +21,12 @@ SharedBuffersAboveRequest:
   spec: {resources: {requests: {memory: 512Mi}, limits: {memory: 4Gi}}, parameters: {shared_buffers: 1GB}}
 
 StorageTooSmall: {spec: {storage: {size: 10Mi}}}
-StorageShrink: {spec: {storage: {size: 10Gi}}, claims: [[standard, 20Gi, 20Gi]]}
-StorageClassChanged: {spec: {storage: {storageClassName: fixed}}, claims: [[standard, 2Gi, 2Gi]]}
-StorageCannotGrow: {spec: {storage: {size: 3Gi}}, claims: [[fixed, 2Gi, 2Gi]]}
+StorageShrink: {spec: {storage: {size: 10Gi}}, pvcs: [[standard, 20Gi, 20Gi]]}
+StorageClassChanged: {spec: {storage: {storageClassName: fixed}}, pvcs: [[standard, 2Gi, 2Gi]]}
+StorageCannotGrow: {spec: {storage: {size: 3Gi}}, pvcs: [[fixed, 2Gi, 2Gi]]}
 AutoGrowLimit: {spec: {storage: {autoGrow: {limit: 1Gi}}}}
 WalTooLarge: {spec: {parameters: {max_wal_size: 4GB}}}
-StorageNotReplaced: {spec: {storage: {size: 3Gi}}, claims: [[fixed, 2Gi, 2Gi]], empty: true}
+StorageNotReplaced: {spec: {storage: {size: 3Gi}}, pvcs: [[fixed, 2Gi, 2Gi]], empty: true}
 StorageClassMissing: {spec: {storage: {storageClassName: fast}}}
 
 ImageMalformed: {spec: {image: "postgres 17"}}

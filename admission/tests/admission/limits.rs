@@ -3,7 +3,7 @@
 use pgkeel_admission::validate::Rule;
 use serde_json::{Value, json};
 
-use crate::rules::{accepts, judge, refuses};
+use crate::rules::{accepts, refuses, validate};
 
 fn sized(size: &str, parameters: &str) -> String {
     format!("{{storage: {{size: {size}}}, parameters: {{{parameters}}}}}")
@@ -23,7 +23,7 @@ fn wal_settings_are_judged_together_with_the_size() {
 
 #[test]
 fn a_stored_spec_whose_wal_does_not_fit_takes_other_edits_and_its_cure_in_steps() {
-    let old = format!("claims: [[standard, 64Mi, 64Mi]], old: {}", sized("64Mi", "max_wal_size: 4GB"));
+    let old = format!("pvcs: [[standard, 64Mi, 64Mi]], old: {}", sized("64Mi", "max_wal_size: 4GB"));
     for (size, parameters) in [
         ("64Mi", "max_wal_size: 4GB, work_mem: 8MB"),
         ("100Mi", "max_wal_size: 4GB"),
@@ -34,7 +34,7 @@ fn a_stored_spec_whose_wal_does_not_fit_takes_other_edits_and_its_cure_in_steps(
     let worse = format!("{old}, spec: {}", sized("64Mi", "max_wal_size: 5GB"));
     refuses(&worse, "spec.parameters.max_wal_size", "does not fit");
     // Created again over its volume, which cannot grow.
-    accepts("spec: {storage: {size: 64Mi}}, claims: [[fixed, 64Mi, 64Mi]]");
+    accepts("spec: {storage: {size: 64Mi}}, pvcs: [[fixed, 64Mi, 64Mi]]");
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn rules_that_lock_out_app_are_warned_of() {
         (vec!["hostssl sales app 10.0.0.0/8 scram-sha-256", "host all all all reject"], false),
         (vec!["hostssl all +staff all scram-sha-256"], false),
     ] {
-        let verdict = judge(&format!("spec: {}", json!({"hba": rules, "databases": [{"name": "sales"}]})));
+        let verdict = validate(&format!("spec: {}", json!({"hba": rules, "databases": [{"name": "sales"}]})));
         let found: Vec<_> =
             verdict.errors.iter().chain(&verdict.warnings).map(|it| (it.rule, &*it.field)).collect();
         assert_eq!(found, Vec::from_iter(warns.then_some((Rule::HbaLocksOut, "spec.hba"))), "{rules:?}");

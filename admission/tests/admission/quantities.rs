@@ -8,9 +8,9 @@ fn every_recorded_quantity_gets_the_form_that_the_api_server_gave_it() {
     let cases = include_str!("quantities.jsonl");
     assert_eq!(cases.lines().count(), 389);
     for line in cases.lines() {
-        let case: Value = serde_json::from_str(line).unwrap();
-        let canonical = Quantity::try_from(&case["in"]).ok().map(|quantity| quantity.to_string());
-        assert_eq!(canonical.as_deref(), case["out"].as_str(), "{line}");
+        let target: Value = serde_json::from_str(line).unwrap();
+        let canonical = Quantity::try_from(&target["in"]).ok().map(|quantity| quantity.to_string());
+        assert_eq!(canonical.as_deref(), target["out"].as_str(), "{line}");
     }
 }
 

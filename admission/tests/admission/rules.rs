@@ -7,19 +7,19 @@ use serde_json::json;
 
 use crate::examples::Example;
 
-pub fn judge(example: &str) -> Verdict {
-    serde_saphyr::from_str::<Example>(&format!("{{{example}}}")).unwrap().judge()
+pub fn validate(example: &str) -> Verdict {
+    serde_saphyr::from_str::<Example>(&format!("{{{example}}}")).unwrap().validate()
 }
 
 #[track_caller]
 pub fn accepts(example: &str) {
-    assert_eq!(judge(example).errors, [], "{example}");
+    assert_eq!(validate(example).errors, [], "{example}");
 }
 
 /// The only error is on `field`, and says `reason`.
 #[track_caller]
 pub fn refuses(example: &str, field: &str, reason: &str) {
-    let errors = judge(example).errors;
+    let errors = validate(example).errors;
     assert!(
         matches!(&errors[..], [e] if e.field == field && e.message.contains(reason)),
         "{example}: {errors:#?}"
@@ -29,13 +29,13 @@ pub fn refuses(example: &str, field: &str, reason: &str) {
 #[test]
 fn a_spec_that_uses_every_field_is_accepted_without_a_warning() {
     let example: Example = serde_saphyr::from_str(include_str!("ordinary.yaml")).unwrap();
-    assert_eq!(example.judge(), Verdict::default());
+    assert_eq!(example.validate(), Verdict::default());
 }
 
 #[test]
 fn a_time_out_for_idle_slots_is_warned_of() {
     let warnings = |value: &str| {
-        judge(&format!(
+        validate(&format!(
             "spec: {{image: 'postgres:18', parameters: {{idle_replication_slot_timeout: {value}}}}}"
         ))
         .warnings
@@ -48,7 +48,7 @@ fn a_time_out_for_idle_slots_is_warned_of() {
 
 #[test]
 fn all_faults_are_reported_at_once_with_one_for_each_field() {
-    let verdict = judge(
+    let verdict = validate(
         "name: 1-replica, spec: {replicas: -1, image: 'Postgres', storage: {size: 0}, parameters: {fsync: 'off', a: 1},
          resources: {requests: {cpu: true, memory: -1}}}",
     );
@@ -93,26 +93,26 @@ fn shared_buffers_must_fit_whether_it_is_set_or_not() {
 #[test]
 fn a_size_is_judged_by_what_the_claims_hold() {
     let size = "spec.storage.size";
-    refuses("old: {}, spec: {storage: {size: 2G}}, claims: [[standard, 2Gi, 2Gi]]", size, "from 2Gi to 2G");
+    refuses("old: {}, spec: {storage: {size: 2G}}, pvcs: [[standard, 2Gi, 2Gi]]", size, "from 2Gi to 2G");
     refuses(
-        "spec: {}, claims: [[standard, 2Gi, 2Gi], [standard, 3Gi, 3Gi]]",
+        "spec: {}, pvcs: [[standard, 2Gi, 2Gi], [standard, 3Gi, 3Gi]]",
         size,
         "data-shop-1 already holds 3Gi",
     );
-    refuses("spec: {}, claims: [[null, 1Gi, 1Gi]]", size, "has no StorageClass");
-    accepts("spec: {storage: {size: 2048Mi}}, claims: [[fixed, 2Gi, 2Gi]]");
-    accepts("spec: {storage: {size: 3Gi}}, claims: [[standard, 2Gi, 2Gi]]");
+    refuses("spec: {}, pvcs: [[null, 1Gi, 1Gi]]", size, "has no StorageClass");
+    accepts("spec: {storage: {size: 2048Mi}}, pvcs: [[fixed, 2Gi, 2Gi]]");
+    accepts("spec: {storage: {size: 3Gi}}, pvcs: [[standard, 2Gi, 2Gi]]");
     // The provisioner rounded up.
-    accepts("spec: {}, claims: [[fixed, 2Gi, 8Gi]]");
-    accepts("spec: {storage: {size: 8Gi}}, claims: [[fixed, 2Gi, 8Gi]]");
+    accepts("spec: {}, pvcs: [[fixed, 2Gi, 8Gi]]");
+    accepts("spec: {storage: {size: 8Gi}}, pvcs: [[fixed, 2Gi, 8Gi]]");
     // Another cluster's claims.
-    accepts("name: sho, claims: [[standard, 9Gi, 9Gi]]");
+    accepts("name: sho, pvcs: [[standard, 9Gi, 9Gi]]");
 }
 
 #[test]
 fn a_growth_that_never_happened_can_be_taken_back() {
-    accepts("old: {storage: {size: 9Gi}}, claims: [[fixed, 2Gi, 2Gi]]");
-    accepts("old: {storage: {size: 9Gi}}, claims: [[standard, 9Gi, 2Gi]]");
+    accepts("old: {storage: {size: 9Gi}}, pvcs: [[fixed, 2Gi, 2Gi]]");
+    accepts("old: {storage: {size: 9Gi}}, pvcs: [[standard, 9Gi, 2Gi]]");
     accepts("old: {paused: true, storage: {size: 9Gi}}");
     refuses("old: {storage: {size: 9Gi}}", "spec.storage.size", "the volume being made");
 }
@@ -120,11 +120,11 @@ fn a_growth_that_never_happened_can_be_taken_back() {
 #[test]
 fn a_class_may_be_named_or_left_out_as_long_as_it_is_the_same() {
     let class = "spec.storage.storageClassName";
-    accepts("old: {}, spec: {storage: {storageClassName: standard}}, claims: [[standard, 2Gi, 2Gi]]");
-    accepts("old: {storage: {storageClassName: standard}}, claims: [[standard, 2Gi, 2Gi]]");
-    accepts("old: {}, spec: {replicas: 5}, claims: [[fixed, 2Gi, 2Gi]]");
+    accepts("old: {}, spec: {storage: {storageClassName: standard}}, pvcs: [[standard, 2Gi, 2Gi]]");
+    accepts("old: {storage: {storageClassName: standard}}, pvcs: [[standard, 2Gi, 2Gi]]");
+    accepts("old: {}, spec: {replicas: 5}, pvcs: [[fixed, 2Gi, 2Gi]]");
     refuses(
-        "old: {storage: {storageClassName: fixed}}, claims: [[fixed, 2Gi, 2Gi]]",
+        "old: {storage: {storageClassName: fixed}}, pvcs: [[fixed, 2Gi, 2Gi]]",
         class,
         "from \"fixed\" to \"standard\"",
     );
@@ -210,7 +210,7 @@ fn respelling_a_parameter_changes_nothing() {
         plain
     );
     assert_eq!(plain["shared_buffers"], "1GB");
-    let verdict = judge(
+    let verdict = validate(
         "old: {parameters: {shared_buffers: 1GB}}, spec: {parameters: {shared_buffers: 1024MB, work_mem: 8MB}}",
     );
     assert_eq!(verdict, Verdict::default());
@@ -224,7 +224,7 @@ fn an_hba_message_never_repeats_a_secret() {
         "host all all ldapbindpasswd=hunter2 ldap",
         "host all all all radius radiussecrets=a hunter2",
     ] {
-        let refusal = judge(&format!("spec: {{hba: ['{line}']}}")).refusal().unwrap();
+        let refusal = validate(&format!("spec: {{hba: ['{line}']}}")).refusal().unwrap();
         assert!(refusal.starts_with("spec.hba[0]: ") && !refusal.contains("hunter2"), "{refusal}");
     }
 }
@@ -251,7 +251,7 @@ fn protection_covers_only_the_clusters_own_claims() {
 
 #[test]
 fn with_auto_grow_the_size_is_a_floor() {
-    let (grows, grown) = ("storage: {autoGrow: {limit: 9Gi}}", "claims: [[standard, 3Gi, 3Gi]]");
+    let (grows, grown) = ("storage: {autoGrow: {limit: 9Gi}}", "pvcs: [[standard, 3Gi, 3Gi]]");
     accepts(&format!("spec: {{{grows}}}, {grown}"));
     accepts(&format!("old: {{{grows}}}, spec: {{}}, {grown}"));
     let lowered = format!("old: {{{grows}}}, spec: {{storage: {{size: 1Gi}}}}, {grown}");
@@ -274,7 +274,7 @@ fn a_name_in_postgresql_is_any_63_bytes() {
         accepts(&everywhere(name));
     }
     for name in ["é".repeat(32).as_str(), "a\0b"] {
-        let errors = judge(&everywhere(name)).errors;
+        let errors = validate(&everywhere(name)).errors;
         assert!(
             errors.len() == 6 && errors.iter().all(|e| e.message.contains("1 to 63 bytes")),
             "{errors:#?}"

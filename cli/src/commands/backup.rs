@@ -3,16 +3,15 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use kube::{ResourceExt, api::ObjectMeta};
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
 use pgkeel_common::api::{self, PgBackup, PgBackupSpec};
 
-use crate::{
-    connection::Connection,
-    global::Global,
-    instance,
-    task::{self, Flags},
-    wait::Step,
-};
+use crate::connection::Connection;
+use crate::global::Global;
+use crate::instance;
+use crate::task::{self, Flags};
+use crate::wait::Step;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,13 +49,13 @@ pub async fn run(Args { cluster, name, method, flags }: Args, global: &Global) -
     let mut backup = flags.create(&connection, &request).await?;
     if flags.wait.wait {
         let name = backup.name_any();
-        backup = flags.wait.until(&format!("{name} ends"), async || look(&connection, &name).await).await?;
+        backup = flags.wait.until(&format!("{name} ends"), async || poll(&connection, &name).await).await?;
     }
     let message = backup.status.as_ref().and_then(|status| status.message.clone());
     flags.finish(backup, message.as_deref())
 }
 
-async fn look(connection: &Connection, name: &str) -> Result<Step<PgBackup>> {
+async fn poll(connection: &Connection, name: &str) -> Result<Step<PgBackup>> {
     let backup = connection.api::<PgBackup>().get(name).await?;
     let status = backup.status.clone().unwrap_or_default();
     Ok(match task::progress(name, &status.conditions, status.message.as_deref())? {

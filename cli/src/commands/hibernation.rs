@@ -70,7 +70,7 @@ pub async fn wake(
         let replicas = match replicas.or(replicas_when_awake(&cluster)) {
             Some(replicas) => replicas,
             // Something else hibernated it.
-            None => i32::try_from(instance::claims(&connection, &name).await?.len())?.clamp(1, MAX_REPLICAS),
+            None => i32::try_from(instance::pvcs(&connection, &name).await?.len())?.clamp(1, MAX_REPLICAS),
         };
         cluster = scale(&connection, &name, replicas, None).await?;
         flags.announce(&cluster, &format!("scaled to {replicas}"))?;

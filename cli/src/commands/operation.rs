@@ -6,22 +6,21 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use kube::{ResourceExt, api::ObjectMeta};
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use pgkeel_common::api::{
+    ForcedFailover, PgCluster, PgOperation, PgOperationSpec, Rebuild, Restart, Switchover,
+};
+use pgkeel_common::conditions::{self, AVAILABLE};
 use pgkeel_common::reason::Reason;
-use pgkeel_common::{
-    api::{ForcedFailover, PgCluster, PgOperation, PgOperationSpec, Rebuild, Restart, Switchover},
-    conditions::{self, AVAILABLE},
-};
 
-use crate::{
-    commands::status::live::{self, Lag},
-    connection::Connection,
-    global::Global,
-    instance,
-    task::{self, Flags},
-    terminal::Consent,
-    wait::Step,
-};
+use crate::commands::status::live::{self, Lag};
+use crate::connection::Connection;
+use crate::global::Global;
+use crate::instance;
+use crate::task::{self, Flags};
+use crate::terminal::Consent;
+use crate::wait::Step;
 
 /// Long enough to look back at an incident.
 const KEPT_SECONDS: i64 = 7 * 24 * 3600;
@@ -62,14 +61,14 @@ pub async fn switchover(args: SwitchoverArgs, global: &Global) -> Result<ExitCod
     let target = args.instance.map(|given| instance::find(&cluster, &given)).transpose()?;
     let switchover = Some(Switchover { instance: target.map(|target| target.name.clone()) });
     let spec = PgOperationSpec { switchover, ..spec_for(&cluster) };
-    carry_out(&connection, "switchover", spec, args.flags).await
+    create_and_follow(&connection, "switchover", spec, args.flags).await
 }
 
 pub async fn restart(args: RestartArgs, global: &Global) -> Result<ExitCode> {
     let connection = global.connect().await?;
     let cluster = instance::awake(connection.cluster(&args.cluster).await?)?;
     let spec = PgOperationSpec { restart: Some(Restart {}), ..spec_for(&cluster) };
-    carry_out(&connection, "restart", spec, args.flags).await
+    create_and_follow(&connection, "restart", spec, args.flags).await
 }
 
 pub async fn failover(args: ForceArgs, global: &Global) -> Result<ExitCode> {
@@ -82,9 +81,10 @@ pub async fn failover(args: ForceArgs, global: &Global) -> Result<ExitCode> {
     let term = term.with_context(|| format!("{} has never had a primary to take over from", args.cluster))?;
     let lag = live::read(&connection, &cluster).await.get(&target).and_then(|figures| figures.lag);
     let question = format!("Force {target} to be the primary?");
-    args.consent.confirm(&failover_stakes(&cluster, &target, lag), &question)?;
+    args.consent.confirm(&failover_warning(&cluster, &target, lag), &question)?;
     let failover = Some(ForcedFailover { instance: target, term, accept_data_loss: true });
-    carry_out(&connection, "failover", PgOperationSpec { failover, ..spec_for(&cluster) }, args.flags).await
+    create_and_follow(&connection, "failover", PgOperationSpec { failover, ..spec_for(&cluster) }, args.flags)
+        .await
 }
 
 pub async fn rebuild(args: ForceArgs, global: &Global) -> Result<ExitCode> {
@@ -92,13 +92,14 @@ pub async fn rebuild(args: ForceArgs, global: &Global) -> Result<ExitCode> {
     let cluster = instance::awake(connection.cluster(&args.cluster).await?)?;
     let target = instance::find(&cluster, &args.instance)?;
     let name = &target.name;
-    let stakes = rebuild_stakes(&cluster, name)?;
+    let warning = rebuild_warning(&cluster, name)?;
     let id = target.id.clone();
     let id =
         id.with_context(|| format!("the agent of {name} has not reported yet. Its pod must run first"))?;
-    args.consent.confirm(&stakes, &format!("Erase {name}?"))?;
+    args.consent.confirm(&warning, &format!("Erase {name}?"))?;
     let rebuild = Some(Rebuild { instance: name.clone(), id });
-    carry_out(&connection, "rebuild", PgOperationSpec { rebuild, ..spec_for(&cluster) }, args.flags).await
+    create_and_follow(&connection, "rebuild", PgOperationSpec { rebuild, ..spec_for(&cluster) }, args.flags)
+        .await
 }
 
 fn spec_for(cluster: &PgCluster) -> PgOperationSpec {
@@ -115,7 +116,7 @@ fn is_promoting(cluster: &PgCluster) -> bool {
     available.is_some_and(|available| available.reason == Reason::Promoting)
 }
 
-fn failover_stakes(cluster: &PgCluster, target: &str, lag: Option<Lag>) -> String {
+fn failover_warning(cluster: &PgCluster, target: &str, lag: Option<Lag>) -> String {
     if is_promoting(cluster) {
         return format!(
             "{} will be promoted without the source's commits that it has not received.",
@@ -140,7 +141,7 @@ fn failover_stakes(cluster: &PgCluster, target: &str, lag: Option<Lag>) -> Strin
     lines.join("\n")
 }
 
-fn rebuild_stakes(cluster: &PgCluster, target: &str) -> Result<String> {
+fn rebuild_warning(cluster: &PgCluster, target: &str) -> Result<String> {
     let primary = instance::primary(cluster);
     if primary == Some(target) && (cluster.spec.standby.is_some() || is_promoting(cluster)) {
         return Ok("Every instance's data will be replaced by a new copy of the source. Commits that the source lacks will be lost for good.".to_owned());
@@ -157,7 +158,7 @@ fn rebuild_stakes(cluster: &PgCluster, target: &str) -> Result<String> {
     Ok(format!("All data on {target} will be erased, and cloned again from {source}.{risk}"))
 }
 
-async fn carry_out(
+async fn create_and_follow(
     connection: &Connection,
     verb: &str,
     spec: PgOperationSpec,
@@ -168,13 +169,13 @@ async fn carry_out(
     let mut operation = flags.create(connection, &PgOperation { metadata, spec, status: None }).await?;
     if flags.wait.wait {
         let name = operation.name_any();
-        operation = flags.wait.until(&format!("{name} ends"), async || look(connection, &name).await).await?;
+        operation = flags.wait.until(&format!("{name} ends"), async || poll(connection, &name).await).await?;
     }
     let message = operation.status.as_ref().and_then(|status| status.message.clone());
     flags.finish(operation, message.as_deref())
 }
 
-async fn look(connection: &Connection, name: &str) -> Result<Step<PgOperation>> {
+async fn poll(connection: &Connection, name: &str) -> Result<Step<PgOperation>> {
     let operation = connection.api::<PgOperation>().get(name).await?;
     let status = operation.status.clone().unwrap_or_default();
     if let Step::Waiting(text) = task::progress(name, &status.conditions, status.message.as_deref())? {
@@ -201,11 +202,11 @@ mod tests {
     #[test]
     fn a_failover_says_what_is_lost_and_how_to_lose_nothing() {
         let lag = Lag { bytes: 2048, seconds: None };
-        let serving = failover_stakes(&example(json!({})), "shop-1", Some(lag));
+        let serving = failover_warning(&example(json!({})), "shop-1", Some(lag));
         assert!(serving.contains("lost for good") && serving.contains("2.00 KiB"), "{serving}");
         assert!(serving.ends_with("kubectl pgkeel switchover -n prod shop shop-1"), "{serving}");
         let down = example(json!({"status": {"primary": null, "awaited": ["shop-2"]}}));
-        assert!(failover_stakes(&down, "shop-1", None).contains("may be on shop-2"));
+        assert!(failover_warning(&down, "shop-1", None).contains("may be on shop-2"));
     }
 
     #[test]
@@ -213,7 +214,7 @@ mod tests {
         let copy =
             example(json!({"spec": {"standby": {"host": "old", "credentialsSecretRef": {"name": "old"}}}}));
         assert!(
-            rebuild_stakes(&copy, "shop-0").unwrap().contains("Commits that the source lacks will be lost")
+            rebuild_warning(&copy, "shop-0").unwrap().contains("Commits that the source lacks will be lost")
         );
     }
 
@@ -221,10 +222,10 @@ mod tests {
     fn a_rebuild_spares_the_primary_and_warns_of_a_last_copy() {
         let mut shop = example(json!({}));
         assert!(
-            rebuild_stakes(&shop, "shop-0").unwrap_err().to_string().starts_with("shop-0 is the primary")
+            rebuild_warning(&shop, "shop-0").unwrap_err().to_string().starts_with("shop-0 is the primary")
         );
-        assert!(rebuild_stakes(&shop, "shop-1").unwrap().ends_with("cloned again from shop-0."));
+        assert!(rebuild_warning(&shop, "shop-1").unwrap().ends_with("cloned again from shop-0."));
         shop.status.as_mut().unwrap().instances[2].ready = false;
-        assert!(rebuild_stakes(&shop, "shop-1").unwrap().ends_with("shop-0 has the only copy."));
+        assert!(rebuild_warning(&shop, "shop-1").unwrap().ends_with("shop-0 has the only copy."));
     }
 }

@@ -144,9 +144,9 @@ async fn ensure_unused(connection: &Connection, name: &str) -> Result<()> {
         !exists,
         "PgCluster {name} exists, and a restore never runs over data. Give the new cluster another name"
     );
-    if let Some(claim) = instance::claims(connection, name).await?.first() {
+    if let Some(pvc) = instance::pvcs(connection, name).await?.first() {
         bail!(
-            "claim {claim} is left of an earlier {name}, and a restore never runs over data. Use another name"
+            "claim {pvc} is left of an earlier {name}, and a restore never runs over data. Use another name"
         );
     }
     Ok(())

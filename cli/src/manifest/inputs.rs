@@ -1,9 +1,7 @@
 //! Which files are meant.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 
@@ -50,8 +48,8 @@ pub fn files(paths: &[PathBuf], recursive: bool) -> Result<Vec<PathBuf>> {
 }
 
 /// A link to a folder is not followed, so no loop of links can hold it.
-fn descend(folder: &Path, recursive: bool, found: &mut Vec<PathBuf>) -> io::Result<()> {
-    let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
+fn descend(directory: &Path, recursive: bool, found: &mut Vec<PathBuf>) -> io::Result<()> {
+    let mut entries = fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()?;
     entries.sort_by_key(fs::DirEntry::file_name);
     for entry in entries {
         let path = entry.path();

@@ -10,13 +10,14 @@ mod source;
 mod tests;
 mod yaml;
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use inputs::Inputs;
-pub use node::{Node, Spot};
+pub use node::{Node, Span};
 pub use scalar::is_plain_text;
 use serde_json::Value;
-pub use source::{Fault, Source};
+pub use source::{FileError, ManifestFile};
 
 pub const API_VERSION: &str = "pgkeel.dev/v1";
 pub const KINDS: [&str; 3] = ["PgCluster", "PgBackup", "PgOperation"];
@@ -25,7 +26,7 @@ pub const KINDS: [&str; 3] = ["PgCluster", "PgBackup", "PgOperation"];
 pub struct Document {
     /// What kubectl would send.
     pub value: Value,
-    pub source: Arc<Source>,
+    pub source: Arc<ManifestFile>,
     pub node: Node,
 }
 
@@ -59,7 +60,7 @@ impl Document {
 pub fn read(paths: &[PathBuf], recursive: bool) -> anyhow::Result<Vec<Document>> {
     let mut documents = Vec::new();
     for path in inputs::files(paths, recursive)? {
-        documents.extend(Source::load(&path)?.documents()?);
+        documents.extend(ManifestFile::load(&path)?.documents()?);
     }
     Ok(documents)
 }

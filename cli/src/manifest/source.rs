@@ -1,23 +1,18 @@
 //! One file: its bytes, its text, and the objects in it.
 
-use std::{
-    fmt, fs,
-    io::{self, Read},
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{
-    Document, json,
-    node::{Flaw, Node, Shape},
-    yaml,
-};
+use super::node::{Node, NodeKind, ParseError};
+use super::{Document, json, yaml};
 
-pub struct Source {
+pub struct ManifestFile {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
     /// Without the byte-order mark.
@@ -26,39 +21,39 @@ pub struct Source {
 
 /// Why a file cannot be used.
 #[derive(Debug, Serialize, thiserror::Error)]
-pub struct Fault {
+pub struct FileError {
     pub file: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<usize>,
     pub message: String,
 }
 
-impl Fault {
+impl FileError {
     pub fn place(&self) -> String {
         self.line.map_or_else(|| self.file.clone(), |line| format!("{}:{line}", self.file))
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.place(), self.message)
     }
 }
 
-impl Source {
+impl ManifestFile {
     pub fn new(path: &Path, bytes: Vec<u8>) -> Arc<Self> {
         let text = UTF_8.decode(&bytes).0.into_owned();
         Arc::new(Self { path: path.to_owned(), bytes, text })
     }
 
-    pub fn load(path: &Path) -> Result<Arc<Self>, Fault> {
+    pub fn load(path: &Path) -> Result<Arc<Self>, FileError> {
         let read = if path == Path::new("-") {
             let mut bytes = Vec::new();
             io::stdin().read_to_end(&mut bytes).map(|_| bytes)
         } else {
             fs::read(path)
         };
-        read.map(|bytes| Self::new(path, bytes)).map_err(|error| Fault {
+        read.map(|bytes| Self::new(path, bytes)).map_err(|error| FileError {
             file: path.display().to_string(),
             line: None,
             message: format!("cannot be read: {error}"),
@@ -96,24 +91,37 @@ impl Source {
         bytes
     }
 
-    pub fn documents(self: &Arc<Self>) -> Result<Vec<Document>, Fault> {
-        let read = || -> Result<Vec<Document>, Flaw> {
+    pub fn documents(self: &Arc<Self>) -> Result<Vec<Document>, FileError> {
+        let read = || -> Result<Vec<Document>, ParseError> {
             let text = self.text.as_str();
             let nodes = if self.starts_as_json() { json::parse(text) } else { yaml::parse(text, 0) }?;
             let mut documents = Vec::new();
-            for node in nodes.into_iter().filter(|node| !matches!(node.shape, Shape::Scalar(Value::Null, _)))
+            for node in
+                nodes.into_iter().filter(|node| !matches!(node.shape, NodeKind::Scalar(Value::Null, _)))
             {
                 self.unpack(node, &Value::Null, &mut documents)?;
             }
             Ok(documents)
         };
-        read().map_err(|Flaw { at, message }| Fault { file: self.name(), line: Some(self.line(at)), message })
+        read().map_err(|ParseError { at, message }| FileError {
+            file: self.name(),
+            line: Some(self.line(at)),
+            message,
+        })
     }
 
     /// To kubectl, whatever has `items` is a list.
-    fn unpack(self: &Arc<Self>, mut node: Node, list: &Value, found: &mut Vec<Document>) -> Result<(), Flaw> {
-        let Shape::Map(entries) = &mut node.shape else {
-            return Err(Flaw::new(node.at, "is not a Kubernetes object, which has apiVersion and kind"));
+    fn unpack(
+        self: &Arc<Self>,
+        mut node: Node,
+        list: &Value,
+        found: &mut Vec<Document>,
+    ) -> Result<(), ParseError> {
+        let NodeKind::Map(entries) = &mut node.shape else {
+            return Err(ParseError::new(
+                node.at,
+                "is not a Kubernetes object, which has apiVersion and kind",
+            ));
         };
         let items = entries.remove("items");
         let mut value = node.value();
@@ -126,17 +134,17 @@ impl Source {
             value["apiVersion"] = list["apiVersion"].clone();
         }
         if value["kind"].as_str().is_none_or(str::is_empty) {
-            return Err(Flaw::new(node.at, "has no kind, so kubectl would refuse it"));
+            return Err(ParseError::new(node.at, "has no kind, so kubectl would refuse it"));
         }
         match items {
             None => found.push(Document { value, source: Arc::clone(self), node }),
-            Some(Node { shape: Shape::Scalar(Value::Null, _), .. }) => {}
-            Some(Node { shape: Shape::List(items), .. }) => {
+            Some(Node { shape: NodeKind::Scalar(Value::Null, _), .. }) => {}
+            Some(Node { shape: NodeKind::List(items), .. }) => {
                 for item in items {
                     self.unpack(item, &value, found)?;
                 }
             }
-            Some(other) => return Err(Flaw::new(other.at, "items: must be a list")),
+            Some(other) => return Err(ParseError::new(other.at, "items: must be a list")),
         }
         Ok(())
     }

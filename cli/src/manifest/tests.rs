@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::*;
 
-fn documents(text: impl AsRef<[u8]>) -> Result<Vec<Document>, Fault> {
-    Source::new(Path::new("a.yaml"), text.as_ref().to_vec()).documents()
+fn documents(text: impl AsRef<[u8]>) -> Result<Vec<Document>, FileError> {
+    ManifestFile::new(Path::new("a.yaml"), text.as_ref().to_vec()).documents()
 }
 
 fn value(yaml: &str) -> Value {

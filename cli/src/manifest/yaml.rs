@@ -6,22 +6,20 @@ use granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use k8s_openapi::ByteString;
 use serde_json::Value;
 
-use super::{
-    node::{Flaw, MAX_DEPTH, Node, Shape, Spot},
-    scalar,
-};
+use super::node::{MAX_DEPTH, Node, NodeKind, ParseError, Span};
+use super::scalar;
 
 /// How many bytes the anchors and aliases of one document may copy. A few lines could otherwise fill the memory.
 const MAX_COPIED: usize = 16 << 20;
 
 /// The documents from the offset `from` on.
-pub fn parse(text: &str, from: usize) -> Result<Vec<Node>, Flaw> {
+pub fn parse(text: &str, from: usize) -> Result<Vec<Node>, ParseError> {
     let mut nodes = Vec::new();
     let (mut start, mut end) = (from, from);
     for line in text[from..].split_inclusive('\n') {
         if let Some(rest) = line.strip_prefix("---").map(str::trim) {
             if !rest.is_empty() && !rest.starts_with('#') {
-                return Err(Flaw::new(end, "kubectl takes only a comment after ---. Start a new line"));
+                return Err(ParseError::new(end, "kubectl takes only a comment after ---. Start a new line"));
             }
             nodes.extend(document(text, start..end)?);
             start = end + line.len();
@@ -32,7 +30,7 @@ pub fn parse(text: &str, from: usize) -> Result<Vec<Node>, Flaw> {
     Ok(nodes)
 }
 
-fn document(text: &str, part: Spot) -> Result<Option<Node>, Flaw> {
+fn document(text: &str, part: Span) -> Result<Option<Node>, ParseError> {
     // Files that were joined may each have brought a byte-order mark.
     let own = text[part.clone()].trim_start_matches('\u{feff}');
     let options = granit_parser::options! { emit_comments: false };
@@ -45,8 +43,8 @@ fn document(text: &str, part: Spot) -> Result<Option<Node>, Flaw> {
     loop {
         match reader.next()? {
             (Event::StreamEnd, _) => return Ok(None),
-            (event, spot) if event.is_node() => {
-                let node = reader.node(event, spot, 0)?;
+            (event, span) if event.is_node() => {
+                let node = reader.node(event, span, 0)?;
                 // A fault after the last value shows only here.
                 reader.next()?;
                 return Ok(Some(node));
@@ -65,7 +63,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn next(&mut self) -> Result<(Event<'a>, Spot), Flaw> {
+    fn next(&mut self) -> Result<(Event<'a>, Span), ParseError> {
         match self.parser.next() {
             Some(Ok((event, span))) => {
                 let bytes = span.byte_range().unwrap_or_default();
@@ -73,23 +71,23 @@ impl<'a> Reader<'a> {
             }
             Some(Err(error)) => {
                 let at = self.start + error.marker().byte_offset().unwrap_or_default();
-                Err(Flaw::new(at, format!("is not valid YAML: {}", error.info())))
+                Err(ParseError::new(at, format!("is not valid YAML: {}", error.info())))
             }
             None => Ok((Event::StreamEnd, self.start..self.start)),
         }
     }
 
-    fn node(&mut self, event: Event<'a>, spot: Spot, depth: usize) -> Result<Node, Flaw> {
-        let (at, anchor) = (spot.start, event.anchor_id());
+    fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Result<Node, ParseError> {
+        let (at, anchor) = (span.start, event.anchor_id());
         if depth > MAX_DEPTH {
-            return Err(Flaw::too_deep(at));
+            return Err(ParseError::too_deep(at));
         }
         let shape = match event {
-            Event::Scalar(text, style, _, tag) => read_scalar(&text, style, tag.as_deref(), spot)?,
-            Event::Alias(id) => self.alias(id, spot, depth)?,
+            Event::Scalar(text, style, _, tag) => read_scalar(&text, style, tag.as_deref(), span)?,
+            Event::Alias(id) => self.alias(id, span, depth)?,
             Event::SequenceStart(..) => self.list(depth + 1)?,
             Event::MappingStart(..) => self.map(depth + 1)?,
-            _ => return Err(Flaw::new(at, "is not valid YAML: a value is missing")),
+            _ => return Err(ParseError::new(at, "is not valid YAML: a value is missing")),
         };
         let node = Node { at, shape };
         if let Some(id) = anchor {
@@ -97,49 +95,51 @@ impl<'a> Reader<'a> {
             self.anchors.insert(id, node.clone());
         }
         if self.copied > MAX_COPIED {
-            return Err(Flaw::new(at, "its aliases expand to more than any object can hold"));
+            return Err(ParseError::new(at, "its aliases expand to more than any object can hold"));
         }
         Ok(node)
     }
 
-    fn alias(&mut self, id: usize, spot: Spot, depth: usize) -> Result<Shape, Flaw> {
-        let at = spot.start;
-        let node =
-            self.anchors.get(&id).ok_or_else(|| Flaw::new(at, "an anchor cannot hold its own alias"))?;
+    fn alias(&mut self, id: usize, span: Span, depth: usize) -> Result<NodeKind, ParseError> {
+        let at = span.start;
+        let node = self
+            .anchors
+            .get(&id)
+            .ok_or_else(|| ParseError::new(at, "an anchor cannot hold its own alias"))?;
         let (bytes, levels) = node.measure();
         self.copied += bytes;
         if depth + levels > MAX_DEPTH {
-            return Err(Flaw::too_deep(at));
+            return Err(ParseError::too_deep(at));
         }
         let mut shape = node.shape.clone();
-        if let Shape::Scalar(_, spots) = &mut shape {
-            spots.push(spot);
+        if let NodeKind::Scalar(_, spans) = &mut shape {
+            spans.push(span);
         }
         Ok(shape)
     }
 
-    fn list(&mut self, depth: usize) -> Result<Shape, Flaw> {
+    fn list(&mut self, depth: usize) -> Result<NodeKind, ParseError> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
-                (Event::SequenceEnd, _) => return Ok(Shape::List(items)),
-                (event, spot) => items.push(self.node(event, spot, depth)?),
+                (Event::SequenceEnd, _) => return Ok(NodeKind::List(items)),
+                (event, span) => items.push(self.node(event, span, depth)?),
             }
         }
     }
 
     /// The last of two equal keys wins. In kubectl that goes for `<<` too, which overrides the keys above it.
-    fn map(&mut self, depth: usize) -> Result<Shape, Flaw> {
+    fn map(&mut self, depth: usize) -> Result<NodeKind, ParseError> {
         let mut entries = BTreeMap::new();
         loop {
-            let (event, spot) = self.next()?;
+            let (event, span) = self.next()?;
             if matches!(event, Event::MappingEnd) {
-                return Ok(Shape::Map(entries));
+                return Ok(NodeKind::Map(entries));
             }
             let merges = event.scalar() == Some(("<<", ScalarStyle::Plain));
-            let key = self.node(event, spot, depth)?;
-            let (event, spot) = self.next()?;
-            let node = self.node(event, spot, depth)?;
+            let key = self.node(event, span, depth)?;
+            let (event, span) = self.next()?;
+            let node = self.node(event, span, depth)?;
             if merges {
                 merge(&mut entries, node)?;
             } else {
@@ -149,44 +149,51 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn merge(entries: &mut BTreeMap<String, Node>, from: Node) -> Result<(), Flaw> {
+fn merge(entries: &mut BTreeMap<String, Node>, from: Node) -> Result<(), ParseError> {
     let maps = match from.shape {
-        Shape::List(items) => items,
+        NodeKind::List(items) => items,
         shape => vec![Node { at: from.at, shape }],
     };
     // Of several, the first wins.
     for map in maps.into_iter().rev() {
-        let Shape::Map(more) = map.shape else {
-            return Err(Flaw::new(map.at, "<< merges only a map, or a list of maps"));
+        let NodeKind::Map(more) = map.shape else {
+            return Err(ParseError::new(map.at, "<< merges only a map, or a list of maps"));
         };
         entries.extend(more);
     }
     Ok(())
 }
 
-fn name(key: &Node) -> Result<String, Flaw> {
+fn name(key: &Node) -> Result<String, ParseError> {
     match key.value() {
         Value::String(text) => Ok(text),
         value @ (Value::Bool(_) | Value::Number(_)) => Ok(value.to_string()),
-        _ => Err(Flaw::new(key.at, "a key must be text. Put it in quotes, or render the template first")),
+        _ => {
+            Err(ParseError::new(key.at, "a key must be text. Put it in quotes, or render the template first"))
+        }
     }
 }
 
-fn read_scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>, spot: Spot) -> Result<Shape, Flaw> {
-    let flaw = |message: &str| Flaw::new(spot.start, message);
+fn read_scalar(
+    text: &str,
+    style: ScalarStyle,
+    tag: Option<&Tag>,
+    span: Span,
+) -> Result<NodeKind, ParseError> {
+    let parse_error = |message: &str| ParseError::new(span.start, message);
     let is_typed =
         tag.is_some_and(|tag| matches!(tag.core_suffix(), Some("int" | "float" | "bool" | "null")));
     let is_binary = tag.is_some_and(|tag| tag.original_parts() == ("!!", "binary"));
     let value = if is_binary {
         let encoded = Value::String(text.split_whitespace().collect());
-        let bytes: ByteString = serde_json::from_value(encoded).map_err(|_| flaw("is not base64"))?;
+        let bytes: ByteString = serde_json::from_value(encoded).map_err(|_| parse_error("is not base64"))?;
         Value::String(String::from_utf8_lossy(&bytes.0).into_owned())
     } else if is_typed || tag.is_none() && style == ScalarStyle::Plain {
-        scalar::plain(text).ok_or_else(|| flaw("is a number that JSON lacks. Put it in quotes"))?
+        scalar::plain(text).ok_or_else(|| parse_error("is a number that JSON lacks. Put it in quotes"))?
     } else {
         text.into()
     };
     // Other text in its place would not fit the tag, or the block's layout.
     let is_fixed = is_typed || is_binary || matches!(style, ScalarStyle::Literal | ScalarStyle::Folded);
-    Ok(Shape::Scalar(value, if is_fixed { Vec::new() } else { vec![spot] }))
+    Ok(NodeKind::Scalar(value, if is_fixed { Vec::new() } else { vec![span] }))
 }

@@ -1,6 +1,6 @@
 //! The copies that watches keep. Only objects with the cluster label, and our own kinds, are held.
 
-mod packed;
+mod compressed;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -22,10 +22,10 @@ use tokio::sync::watch::Sender;
 use self::store::Store;
 pub use self::store::{cluster_of, is_edited};
 pub use self::watch::Nodes;
-use self::watch::Sighting;
+use self::watch::SecretEvent;
 use super::Error;
 
-const OURS: [Kind; 3] = [Kind::PgBackup, Kind::PgCluster, Kind::PgOperation];
+const CUSTOM_RESOURCES: [Kind; 3] = [Kind::PgBackup, Kind::PgCluster, Kind::PgOperation];
 const LABELLED: [Kind; 10] = [
     Kind::ConfigMap,
     Kind::PersistentVolumeClaim,
@@ -64,12 +64,12 @@ pub struct Change {
 
 /// The objects of one namespace, or of all.
 pub struct Cache {
-    shelves: BTreeMap<Kind, Arc<Shelf>>,
+    kind_stores: BTreeMap<Kind, Arc<KindStore>>,
     pub nodes: Nodes,
 }
 
 /// The objects of one kind.
-pub struct Shelf {
+pub struct KindStore {
     store: Mutex<Store>,
     listed: Sender<bool>,
 }
@@ -81,53 +81,53 @@ impl Cache {
         namespace: Option<&str>,
         nodes: Nodes,
     ) -> (Self, BoxStream<'static, Change>) {
-        let clusters = Shelf::new(Kind::PgCluster);
-        let mut shelves = BTreeMap::new();
+        let clusters = KindStore::new(Kind::PgCluster);
+        let mut kind_stores = BTreeMap::new();
         let mut changes = Vec::new();
-        for kind in OURS.into_iter().chain(LABELLED) {
-            let config = if OURS.contains(&kind) {
+        for kind in CUSTOM_RESOURCES.into_iter().chain(LABELLED) {
+            let config = if CUSTOM_RESOURCES.contains(&kind) {
                 Config::default()
             } else {
                 Config::default().labels(CLUSTER_LABEL)
             };
-            let shelf = if kind == Kind::PgCluster { clusters.clone() } else { Shelf::new(kind) };
-            shelves.insert(kind, shelf.clone());
+            let kind_store = if kind == Kind::PgCluster { clusters.clone() } else { KindStore::new(kind) };
+            kind_stores.insert(kind, kind_store.clone());
             let events = watch::events(crate::dynamic_api(kind, client, namespace), config);
-            let seen = events.flat_map(move |event| stream::iter(shelf.apply(&event))).boxed();
+            let seen = events.flat_map(move |event| stream::iter(kind_store.apply(&event))).boxed();
             // PgClusters are listed first, so that no edit waits for the other lists.
             changes.push(if kind == Kind::PgCluster { seen } else { clusters.clone().precedes(seen) });
         }
-        let shelf = clusters.clone();
+        let kind_store = clusters.clone();
         let secrets =
-            watch::secrets(client, namespace).flat_map(move |seen| stream::iter(shelf.users(&seen)));
+            watch::secrets(client, namespace).flat_map(move |seen| stream::iter(kind_store.users(&seen)));
         changes.push(clusters.precedes(secrets.boxed()));
-        (Self { shelves, nodes }, stream::select_all(changes).boxed())
+        (Self { kind_stores, nodes }, stream::select_all(changes).boxed())
     }
 
     /// Waits for the first list of every kind.
     pub async fn filled(&self) {
-        for shelf in self.shelves.values() {
-            shelf.filled().await;
+        for kind_store in self.kind_stores.values() {
+            kind_store.filled().await;
         }
     }
 
     /// `None` for a kind that is not watched, or not listed yet: an empty cache would pass for an empty namespace.
-    pub fn shelf(&self, kind: Kind) -> Option<&Shelf> {
-        self.shelves.get(&kind).map(Arc::as_ref).filter(|shelf| *shelf.listed.borrow())
+    pub fn kind_store(&self, kind: Kind) -> Option<&KindStore> {
+        self.kind_stores.get(&kind).map(Arc::as_ref).filter(|kind_store| *kind_store.listed.borrow())
     }
 
     /// The objects of a cluster that have been seen so far.
     pub fn members(&self, kind: Kind, cluster: &Key) -> Vec<Key> {
-        self.shelves.get(&kind).map(|shelf| shelf.store().members(cluster)).unwrap_or_default()
+        self.kind_stores.get(&kind).map(|kind_store| kind_store.store().members(cluster)).unwrap_or_default()
     }
 
     /// The name of the cluster that an object belongs to.
     pub fn cluster_of(&self, kind: Kind, object: &Key) -> Option<String> {
-        self.shelves.get(&kind)?.store().cluster_of(object)
+        self.kind_stores.get(&kind)?.store().cluster_of(object)
     }
 }
 
-impl Shelf {
+impl KindStore {
     fn new(kind: Kind) -> Arc<Self> {
         Arc::new(Self { store: Mutex::new(Store::new(kind)), listed: Sender::new(false) })
     }
@@ -137,13 +137,13 @@ impl Shelf {
     }
 
     pub fn get(&self, key: &Key) -> Result<Option<DynamicObject>, Error> {
-        let packed = self.store().get(key);
-        packed.map(|packed| packed.open(&key.name)).transpose()
+        let compressed = self.store().get(key);
+        compressed.map(|compressed| compressed.open(&key.name)).transpose()
     }
 
     pub fn of_cluster<T: DeserializeOwned>(&self, cluster: &Key) -> Result<Vec<T>, Error> {
         let all = self.store().of_cluster(cluster);
-        all.iter().map(|(key, packed)| packed.open(&key.name)).collect()
+        all.iter().map(|(key, compressed)| compressed.open(&key.name)).collect()
     }
 
     fn store(&self) -> MutexGuard<'_, Store> {
@@ -159,10 +159,10 @@ impl Shelf {
     }
 
     /// The clusters whose spec names what was seen.
-    fn users(&self, seen: &Sighting) -> Vec<Change> {
+    fn users(&self, seen: &SecretEvent) -> Vec<Change> {
         let (clusters, priority) = match seen {
-            Sighting::Secret(secret) => (self.store().naming(secret), Priority::Normal),
-            Sighting::Gap => (self.store().naming_any_secret(), Priority::Background),
+            SecretEvent::Secret(secret) => (self.store().naming(secret), Priority::Normal),
+            SecretEvent::Gap => (self.store().naming_any_secret(), Priority::Background),
         };
         clusters.into_iter().map(|cluster| Change { cluster, priority }).collect()
     }

@@ -13,7 +13,7 @@ use pgkeel_planner::kind::Kind;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::packed::Packed;
+use super::compressed::Compressed;
 use super::{Change, Key};
 use crate::cache::Priority;
 
@@ -27,13 +27,13 @@ pub struct Store {
 }
 
 struct Entry {
-    packed: Packed,
+    compressed: Compressed,
     cluster: Option<String>,
     secrets: Vec<String>,
     /// Follows all that a decision can depend on.
     content: u64,
     /// Follows only what cannot wait.
-    pressing: Option<u64>,
+    urgent_hash: Option<u64>,
     /// The list that is under way has not shown it yet.
     unconfirmed: bool,
 }
@@ -80,8 +80,8 @@ impl Store {
         }
     }
 
-    pub fn get(&self, key: &Key) -> Option<Packed> {
-        Some(self.entries.get(key)?.packed.clone())
+    pub fn get(&self, key: &Key) -> Option<Compressed> {
+        Some(self.entries.get(key)?.compressed.clone())
     }
 
     pub fn cluster_of(&self, key: &Key) -> Option<String> {
@@ -96,7 +96,7 @@ impl Store {
         self.by_cluster.find(cluster)
     }
 
-    pub fn of_cluster(&self, cluster: &Key) -> Vec<(Key, Packed)> {
+    pub fn of_cluster(&self, cluster: &Key) -> Vec<(Key, Compressed)> {
         self.members(cluster).into_iter().filter_map(|key| self.get(&key).map(|it| (key, it))).collect()
     }
 
@@ -114,7 +114,9 @@ impl Store {
         let old = self.take(&key);
         let priority = match &old {
             Some(old) if old.content == new.content => None,
-            Some(old) if old.pressing.is_some() && old.pressing != new.pressing => Some(Priority::Urgent),
+            Some(old) if old.urgent_hash.is_some() && old.urgent_hash != new.urgent_hash => {
+                Some(Priority::Urgent)
+            }
             Some(_) => Some(Priority::Normal),
             None if self.kind != Kind::PgCluster => Some(if_new),
             None if is_edited(object) => Some(Priority::Urgent),
@@ -134,8 +136,8 @@ impl Store {
     }
 
     fn delete(&mut self, key: &Key) -> Vec<Change> {
-        let Some(Entry { cluster: Some(name), pressing, .. }) = self.take(key) else { return Vec::new() };
-        let loses_role = self.kind == Kind::Pod && pressing.is_some();
+        let Some(Entry { cluster: Some(name), urgent_hash, .. }) = self.take(key) else { return Vec::new() };
+        let loses_role = self.kind == Kind::Pod && urgent_hash.is_some();
         let priority = if loses_role { Priority::Urgent } else { Priority::Normal };
         vec![Change { cluster: Key::new(&key.namespace, &name), priority }]
     }
@@ -152,7 +154,7 @@ impl Entry {
     fn new(kind: Kind, object: &DynamicObject) -> Self {
         let (metadata, is_cluster) = (&object.metadata, kind == Kind::PgCluster);
         Self {
-            packed: Packed::new(object),
+            compressed: Compressed::new(object),
             cluster: cluster_of(kind, object).map(str::to_owned),
             secrets: if is_cluster { secrets(&object.data["spec"]) } else { Vec::new() },
             // Nothing depends on a PgCluster's labels or annotations, however often they are written.
@@ -160,7 +162,7 @@ impl Entry {
                 true => hash((&metadata.uid, metadata.generation, &object.data)),
                 false => hash((&metadata.uid, &metadata.resource_version)),
             },
-            pressing: pressing(kind, object),
+            urgent_hash: urgent_hash(kind, object),
             unconfirmed: false,
         }
     }
@@ -182,7 +184,7 @@ pub fn is_edited(cluster: &DynamicObject) -> bool {
 }
 
 /// A spec, an instance's role, who leads, and the course of an operation. Getting the first one is not urgent.
-fn pressing(kind: Kind, object: &DynamicObject) -> Option<u64> {
+fn urgent_hash(kind: Kind, object: &DynamicObject) -> Option<u64> {
     match kind {
         Kind::PgCluster => Some(hash(object.metadata.generation)),
         Kind::PgOperation => Some(hash(object.annotations())),

@@ -4,7 +4,7 @@ use pgkeel_common::names::{CLUSTER_LABEL, ROLE_LABEL};
 use pgkeel_planner::kind::Kind;
 use serde_json::{Value, json};
 
-use super::packed::Packed;
+use super::compressed::Compressed;
 use super::store::Store;
 use super::{Change, Key};
 use crate::cache::Priority::{self, Background, Normal, Urgent};
@@ -38,8 +38,8 @@ fn play<const N: usize>(store: &mut Store, events: [Event<DynamicObject>; N]) ->
 fn an_object_opens_as_it_was_and_a_damaged_one_is_an_error() {
     let pod =
         object("shop-0", "shop", 1, json!({"apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": "n1"}}));
-    assert_eq!(json!(Packed::new(&pod).open::<DynamicObject>("shop-0").unwrap()), json!(pod));
-    let error = Packed::default().open::<DynamicObject>("shop-0").unwrap_err();
+    assert_eq!(json!(Compressed::new(&pod).open::<DynamicObject>("shop-0").unwrap()), json!(pod));
+    let error = Compressed::default().open::<DynamicObject>("shop-0").unwrap_err();
     assert!(error.to_string().contains("shop-0"), "{error}");
 }
 

@@ -19,7 +19,7 @@ use super::Key;
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// The API server ends each watch after this long, so one that died in silence is noticed soon after.
 const WATCH_SECONDS: u32 = 60;
-const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+const WATCH_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 /// A parsed object takes many times the memory of its text, so the size of a page sets the peak.
 const PAGE: u32 = 50;
 
@@ -68,7 +68,7 @@ impl Nodes {
     }
 }
 
-pub enum Sighting {
+pub enum SecretEvent {
     /// This Secret was created, changed or deleted.
     Secret(Key),
     /// The watch began anew, so any may have been.
@@ -78,12 +78,12 @@ pub enum Sighting {
 /// Users' Secrets carry no label of ours, so the metadata of all is watched, and none is kept.
 ///
 /// They are never listed, as [`events`] would do: `kubectl apply` puts a copy of a Secret into its metadata.
-pub fn secrets(client: &Client, namespace: Option<&str>) -> BoxStream<'static, Sighting> {
+pub fn secrets(client: &Client, namespace: Option<&str>) -> BoxStream<'static, SecretEvent> {
     let api: Api<Name> =
         namespace.map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name));
     let path = api.resource_url().to_owned();
     let steps = stream::unfold(Secrets { api, version: None, events: None }, |mut secrets| async move {
-        let step = tokio::time::timeout(SILENCE, secrets.step()).await;
+        let step = tokio::time::timeout(WATCH_TIMEOUT, secrets.step()).await;
         match &step {
             Ok(Ok(_)) => {}
             Ok(Err(_)) => (secrets.version, secrets.events) = (None, None),
@@ -105,11 +105,11 @@ struct Secrets {
 }
 
 impl Secrets {
-    async fn step(&mut self) -> kube::Result<Option<Sighting>> {
+    async fn step(&mut self) -> kube::Result<Option<SecretEvent>> {
         let Some(version) = self.version.clone() else {
             let page = self.api.list(&ListParams::default().limit(1)).await?;
             self.version = Some(page.metadata.resource_version.unwrap_or_default());
-            return Ok(Some(Sighting::Gap));
+            return Ok(Some(SecretEvent::Gap));
         };
         let Some(events) = &mut self.events else {
             let params = WatchParams::default().timeout(WATCH_SECONDS);
@@ -119,7 +119,7 @@ impl Secrets {
         match events.next().await.transpose()? {
             Some(WatchEvent::Added(secret) | WatchEvent::Modified(secret) | WatchEvent::Deleted(secret)) => {
                 self.version = secret.resource_version();
-                return Ok(Some(Sighting::Secret(Key::of(&secret))));
+                return Ok(Some(SecretEvent::Secret(Key::of(&secret))));
             }
             Some(WatchEvent::Bookmark(bookmark)) => self.version = Some(bookmark.metadata.resource_version),
             Some(WatchEvent::Error(status)) => return Err(kube::Error::Api(status.boxed())),

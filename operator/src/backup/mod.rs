@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_client::Error;
-use pgkeel_client::read::Source;
+use pgkeel_client::read::ReadFrom;
 use pgkeel_client::write::{Mode, Writer};
 use pgkeel_common::api::PgBackup;
 use pgkeel_planner::backup::Action;
@@ -18,15 +18,15 @@ use pgkeel_planner::kind::Kind;
 use pgkeel_planner::task::Journal as _;
 
 use crate::controller::Context;
-use crate::task::{self, WHILE_OPEN, unless_stale};
+use crate::task::{self, POLL_WHILE_RUNNING, ignore_stale};
 
 /// No watch reports what is done to a verification's pod.
-const AFTER_ACTION: Duration = Duration::from_millis(100);
+const POLL_AFTER_ACTION: Duration = Duration::from_millis(100);
 
 /// Returns when to look again, if nothing changes before then.
 pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result<Option<Duration>, Error> {
     let (mut reader, writer) = (context.reader(namespace), context.writer(namespace));
-    let mut _turn = None;
+    let mut _lock = None;
     loop {
         let found: Option<PgBackup> = reader.get_as(Kind::PgBackup, name).await?;
         let Some(backup) = found.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
@@ -35,22 +35,22 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
         if task::stalls::<Journal>(writer, &backup).await? {
             return Ok(None);
         }
-        let scene = observe::scene(reader, writer, &backup, &context.settings).await?;
-        let Decision { journal, status, action } = decide::decide(&backup, &scene, Timestamp::now());
+        let snapshot = observe::snapshot(reader, writer, &backup, &context.settings).await?;
+        let Decision { journal, status, action } = decide::decide(&backup, &snapshot, Timestamp::now());
         let told = journal.unwritten(&backup).is_none() && backup.status.as_ref() == Some(&status);
 
         if told && action.is_none() {
-            return Ok(journal.is_busy().then_some(WHILE_OPEN));
+            return Ok(journal.is_busy().then_some(POLL_WHILE_RUNNING));
         }
-        if reader.source == Source::Cache {
-            _turn = Some(lock::cluster(namespace, &backup.spec.cluster).await);
+        if reader.source == ReadFrom::Cache {
+            _lock = Some(lock::cluster(namespace, &backup.spec.cluster).await);
             reader = reader.live();
             continue;
         }
         // One write in each pass, and no action that the journal does not account for yet.
         return match action.filter(|_| told) {
-            Some(action) => execute(writer, &action).await.map(|()| Some(AFTER_ACTION)),
-            None => task::write(writer, &backup, &journal, &status).await.map(|()| Some(WHILE_OPEN)),
+            Some(action) => execute(writer, &action).await.map(|()| Some(POLL_AFTER_ACTION)),
+            None => task::write(writer, &backup, &journal, &status).await.map(|()| Some(POLL_WHILE_RUNNING)),
         };
     }
 }
@@ -58,6 +58,6 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
 async fn execute(writer: Writer<'_>, action: &Action) -> Result<(), Error> {
     match action {
         Action::Create(object) => writer.create(object.kind, &object.name, &object.body, Mode::Real).await,
-        Action::Delete { kind, name, uid } => unless_stale(writer.delete(*kind, name, uid).await),
+        Action::Delete { kind, name, uid } => ignore_stale(writer.delete(*kind, name, uid).await),
     }
 }

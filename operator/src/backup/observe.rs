@@ -14,8 +14,8 @@ use pgkeel_common::agent::{Config, keys};
 use pgkeel_common::annotations::ACCEPTED_SPEC;
 use pgkeel_common::api::{PgBackup, PgClusterSpec, Repository};
 use pgkeel_common::names::Names;
-use pgkeel_planner::backup::journal::{Journal, Stage};
-use pgkeel_planner::backup::scene::{Scene, Trial};
+use pgkeel_planner::backup::journal::{Journal, VerificationStage};
+use pgkeel_planner::backup::snapshot::{BackupSnapshot, VerifyPod};
 use pgkeel_planner::backup::verify;
 use pgkeel_planner::kind::Kind;
 use pgkeel_planner::repository::locate;
@@ -24,67 +24,74 @@ use pgkeel_planner::task::Journal as _;
 
 use crate::operation;
 
-pub async fn scene(
+pub async fn snapshot(
     reader: Reader<'_>,
     writer: Writer<'_>,
     backup: &PgBackup,
     settings: &Settings,
-) -> Result<Scene, Error> {
+) -> Result<BackupSnapshot, Error> {
     let (name, journal) = (&backup.spec.cluster, Journal::of(backup));
-    let mut scene = Scene { agent_image: settings.agent_image.clone(), ..Scene::default() };
+    let mut snapshot =
+        BackupSnapshot { agent_image: settings.agent_image.clone(), ..BackupSnapshot::default() };
     if !journal.is_busy() {
-        return Ok(scene);
+        return Ok(snapshot);
     }
-    (scene.cluster, scene.backups) = try_join!(
+    (snapshot.cluster, snapshot.backups) = try_join!(
         operation::observe(reader, name, &backup.metadata),
         reader.of_cluster(Kind::PgBackup, name)
     )?;
-    if scene.cluster.is_some() {
+    if snapshot.cluster.is_some() {
         let agents = Names(name).agent();
-        let (spec, secret, claims) = try_join!(
-            spec_in_force(reader, name),
+        let (spec, secret, pvcs) = try_join!(
+            accepted_spec(reader, name),
             reader.get_as::<Secret>(Kind::Secret, &agents),
             reader.of_cluster(Kind::PersistentVolumeClaim, name),
         )?;
         let config = secret.and_then(|secret| secret.data?.remove(keys::CONFIG));
         let config = config.and_then(|text| serde_json::from_slice::<Config>(&text.0).ok());
-        (scene.spec, scene.archiving, scene.claims) = (spec, config.and_then(|it| it.archiving), claims);
+        (snapshot.spec, snapshot.archiving, snapshot.pvcs) = (spec, config.and_then(|it| it.archiving), pvcs);
     }
-    scene.trial = trial(reader.live(), writer, backup, &journal, &scene).await?;
-    Ok(scene)
+    snapshot.verify_pod = verify_pod(reader.live(), writer, backup, &journal, &snapshot).await?;
+    Ok(snapshot)
 }
 
 /// The last spec that the cluster's controller accepted. Backups go on under it while a newer one is refused.
-pub async fn spec_in_force(reader: Reader<'_>, cluster: &str) -> Result<Option<PgClusterSpec>, Error> {
+pub async fn accepted_spec(reader: Reader<'_>, cluster: &str) -> Result<Option<PgClusterSpec>, Error> {
     let set = reader.get(Kind::StatefulSet, cluster).await?;
     Ok(set.and_then(|set| ACCEPTED_SPEC.get(&set.metadata)))
 }
 
 /// The pod and its Secret lack the cluster's label, so the cache lacks them.
-async fn trial(
+async fn verify_pod(
     reader: Reader<'_>,
     writer: Writer<'_>,
     backup: &PgBackup,
     journal: &Journal,
-    scene: &Scene,
-) -> Result<Trial, Error> {
-    let (Some(name), Some(origin)) = (journal.pod(), &journal.origin) else { return Ok(Trial::default()) };
+    snapshot: &BackupSnapshot,
+) -> Result<VerifyPod, Error> {
+    let (Some(name), Some(origin)) = (journal.pod(), &journal.origin) else {
+        return Ok(VerifyPod::default());
+    };
     let ours = |pod: &Pod| pod.owner_references().iter().any(|owner| owner.uid == journal.uid());
-    let mut trial = Trial { pod: reader.get_as(Kind::Pod, name).await?.filter(ours), ..Trial::default() };
-    let running = journal.verification.as_ref().is_some_and(|it| matches!(it.stage, Stage::Running { .. }));
-    if !running || trial.pod.is_some() && reader.get(Kind::Secret, name).await?.is_some() {
-        return Ok(trial);
+    let mut verify_pod =
+        VerifyPod { pod: reader.get_as(Kind::Pod, name).await?.filter(ours), ..VerifyPod::default() };
+    let running =
+        journal.verification.as_ref().is_some_and(|it| matches!(it.stage, VerificationStage::Running { .. }));
+    if !running || verify_pod.pod.is_some() && reader.get(Kind::Secret, name).await?.is_some() {
+        return Ok(verify_pod);
     }
-    trial.location = Some(location(reader, &origin.repository).await?);
-    if trial.pod.is_none()
-        && let Some(pod) = verify::render::pod(backup, name, scene)
+    verify_pod.location = Some(location(reader, &origin.repository).await?);
+    if verify_pod.pod.is_none()
+        && let Some(pod) = verify::render::pod(backup, name, snapshot)
     {
         match writer.create(Kind::Pod, name, &pod.body, Mode::DryRun).await {
-            Err(error) if error.is_refusal() || error.is_conflict() => trial.refusal = Some(error.cause()),
+            Err(error) if error.is_refusal() || error.is_conflict() => {
+                verify_pod.refusal = Some(error.cause())
+            }
             other => other?,
         }
     }
-    Ok(trial)
+    Ok(verify_pod)
 }
 
 async fn location(reader: Reader<'_>, repository: &Repository) -> Result<Location, Error> {

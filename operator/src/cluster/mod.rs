@@ -1,19 +1,20 @@
 //! Reconciles one PgCluster: observe, decide, act, and say what is true.
 //!
-//! The planner makes every choice. This module and [`act`] do the I/O.
+//! The planner makes every choice. This module and [`execute`] do the I/O.
 
-mod act;
+mod execute;
 
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_client::read::Source;
-use pgkeel_client::{Error, ask, cache, observe, parse};
+use pgkeel_client::read::ReadFrom;
+use pgkeel_client::{Error, cache, dry_run, observe, parse};
 use pgkeel_common::api::PgCluster;
 use pgkeel_common::conditions::{self, ARCHIVING, READY, RECONCILING};
 use pgkeel_common::reason::Reason;
+use pgkeel_planner::event::{corrections, observed};
 use pgkeel_planner::kind::Kind;
-use pgkeel_planner::{corrections, notices, plan, status};
+use pgkeel_planner::{plan, status};
 
 use crate::controller::Context;
 
@@ -21,11 +22,11 @@ use crate::controller::Context;
 const ROUNDS: usize = 5;
 /// For what no watch reports: other people's objects, refused writes, and the passing of time.
 /// The queue stretches it while nothing changes.
-const WHILE_UNREADY: Duration = Duration::from_secs(3);
+const POLL_WHILE_RECONCILING: Duration = Duration::from_secs(3);
 /// The same, for a cluster that waits for a person.
-const WHILE_STOPPED: Duration = Duration::from_secs(10);
+const POLL_WHILE_STALLED: Duration = Duration::from_secs(10);
 /// For certificates. It reads only the cache.
-const AT_REST: Duration = Duration::from_secs(600);
+const POLL_WHILE_IDLE: Duration = Duration::from_secs(600);
 
 /// Returns when to look again, if nothing changes before then.
 pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result<Option<Duration>, Error> {
@@ -38,7 +39,7 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
             return Ok(None);
         }
         // An edit nearly always needs a write, which the cache could not justify.
-        if reader.source == Source::Cache && cache::is_edited(&object) {
+        if reader.source == ReadFrom::Cache && cache::is_edited(&object) {
             reader = reader.live();
             continue;
         }
@@ -52,41 +53,41 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
                 return Ok(None);
             }
         };
-        let mut world = observe::world(reader, cluster).await?;
+        let mut snapshot = observe::snapshot(reader, cluster).await?;
         let now = Timestamp::now();
-        let mut plan = plan::plan(&world, &context.settings, now);
-        if reader.source == Source::Cache && plan.question.is_some() {
+        let mut plan = plan::plan(&snapshot, &context.settings, now);
+        if reader.source == ReadFrom::Cache && plan.dry_run.is_some() {
             reader = reader.live();
             continue;
         }
-        while let Some(question) = plan.question {
-            ask::ask(reader, writer, &mut world, question).await?;
-            plan = plan::plan(&world, &context.settings, now);
+        while let Some(dry_run) = plan.dry_run {
+            dry_run::send(reader, writer, &mut snapshot, dry_run).await?;
+            plan = plan::plan(&snapshot, &context.settings, now);
         }
-        let status = status::status(&world, &plan, &context.settings, &failures, now);
-        let (metadata, stored) = (&world.cluster.metadata, world.cluster.status.as_ref());
+        let status = status::status(&snapshot, &plan, &context.settings, &failures, now);
+        let (metadata, stored) = (&snapshot.cluster.metadata, snapshot.cluster.status.as_ref());
         let ready = conditions::is_true(&status.conditions, READY);
 
         // The cache lags, so it never justifies an action, or the news that all is well.
         let stored_now = stored.filter(|stored| stored.observed_generation == metadata.generation);
         let turns_ready =
             ready && !stored_now.is_some_and(|stored| conditions::is_true(&stored.conditions, READY));
-        if reader.source == Source::Cache && (turns_ready || !plan.actions.is_empty()) {
+        if reader.source == ReadFrom::Cache && (turns_ready || !plan.actions.is_empty()) {
             reader = reader.live();
             continue;
         }
         if !plan.actions.is_empty() && rounds < ROUNDS {
-            let outcome = act::act(writer, &world, &plan.actions, now).await;
+            let outcome = execute::execute(writer, &snapshot, &plan.actions, now).await;
             rounds = if outcome.progressed { rounds + 1 } else { ROUNDS };
             failures = outcome.failures;
             continue;
         }
 
-        let reported = [notices::of_elections(&world, now), status::slots::events(&world, now)];
-        for event in reported.iter().flatten().chain(&notices::of_status(stored, &status)) {
+        let reported = [observed::of_elections(&snapshot, now), status::slots::events(&snapshot, now)];
+        for event in reported.iter().flatten().chain(&observed::of_status(stored, &status)) {
             writer.record(Kind::PgCluster, metadata, event).await;
         }
-        for event in corrections::events(&world, now) {
+        for event in corrections::events(&snapshot, now) {
             writer.record(Kind::PgCluster, metadata, &event).await;
         }
         if stored != Some(&status) {
@@ -96,11 +97,11 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
         let lacks_claim = conditions::find(&status.conditions, ARCHIVING)
             .is_some_and(|it| it.reason == Reason::ClaimMissing);
         return Ok(Some(if ready && !lacks_claim {
-            AT_REST
+            POLL_WHILE_IDLE
         } else if moving {
-            WHILE_UNREADY
+            POLL_WHILE_RECONCILING
         } else {
-            WHILE_STOPPED
+            POLL_WHILE_STALLED
         }));
     }
 }

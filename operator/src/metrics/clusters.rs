@@ -10,7 +10,7 @@ use pgkeel_common::conditions::{
 use pgkeel_common::names::Names;
 use pgkeel_common::time::Schedule;
 use pgkeel_planner::kind::Kind;
-use pgkeel_planner::world::secret_text;
+use pgkeel_planner::snapshot::secret_text;
 use pgkeel_platform::metrics::{Metric, Page, timestamp};
 use pgkeel_platform::pki::Certificate;
 use serde_json::Value;
@@ -45,8 +45,8 @@ const CONDITIONS: [&str; 9] = [
 ];
 
 pub fn describe_all(page: &mut Page, cache: &Cache) {
-    let get = |kind: Kind, key: &Key| cache.shelf(kind)?.get(key).ok().flatten();
-    for key in cache.shelf(Kind::PgCluster).map(|shelf| shelf.keys()).unwrap_or_default() {
+    let get = |kind: Kind, key: &Key| cache.kind_store(kind)?.get(key).ok().flatten();
+    for key in cache.kind_store(Kind::PgCluster).map(|kind_store| kind_store.keys()).unwrap_or_default() {
         let Some(cluster) = get(Kind::PgCluster, &key) else { continue };
         let authority = get(Kind::Secret, &Key::new(&key.namespace, &Names(&key.name).authority_secret()));
         describe(page, &key, &cluster, authority.as_ref());

@@ -13,20 +13,20 @@ use std::time::{Duration, Instant};
 
 use pgkeel_client::cache::Priority;
 
-const URGENT_PLACES: usize = 8;
-const OTHER_PLACES: usize = 4;
+const URGENT_SLOTS: usize = 8;
+const OTHER_SLOTS: usize = 4;
 /// A run that takes longer is probably waiting for something, and gives its place to the next.
-const SLOW: Duration = Duration::from_secs(2);
+const SLOW_RUN: Duration = Duration::from_secs(2);
 /// Slow runs included. It holds for urgent work and for the rest, apart.
-const MOST_RUNS: usize = 16;
+const MAX_RUNS: usize = 16;
 /// Background work gets one in so many of the turns that are not urgent, and all that nothing else wants.
 const BACKGROUND_SHARE: u64 = 4;
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// The pause doubles after so many polls without a change.
 const POLLS_PER_DOUBLING: u32 = 10;
-const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 3600);
+const MAX_SLEEP: Duration = Duration::from_secs(24 * 3600);
 
 /// When to run again, unless a change comes first.
 #[derive(Clone, Copy, Debug)]
@@ -97,7 +97,7 @@ impl<K: Ord + Clone> Queue<K> {
         self.items.entry(key.clone()).or_default().polls = 0;
         match self.running.get_mut(&key) {
             Some(run) => run.woken = Some(run.woken.map_or(priority, |earlier| earlier.min(priority))),
-            None => self.line_up(key, priority),
+            None => self.enqueue(key, priority),
         }
     }
 
@@ -105,19 +105,19 @@ impl<K: Ord + Clone> Queue<K> {
     pub fn start(&mut self, now: Instant) -> Option<K> {
         while self.sleeping.first().is_some_and(|(due, _)| *due <= now) {
             let (_, key) = self.sleeping.pop_first()?;
-            self.line_up(key, Priority::Background);
+            self.enqueue(key, Priority::Background);
         }
         let others = match self.turns % BACKGROUND_SHARE {
             0 => [Priority::Background, Priority::Normal],
             _ => [Priority::Normal, Priority::Background],
         };
         let lanes = [Priority::Urgent].into_iter().chain(others);
-        let ticket = lanes.filter(|lane| self.has_place(*lane, now)).find_map(|lane| self.head(lane))?;
+        let ticket = lanes.filter(|lane| self.has_slot(*lane, now)).find_map(|lane| self.head(lane))?;
         let key = self.waiting.remove(&ticket)?;
         let urgent = ticket.0 == Priority::Urgent;
         self.turns += u64::from(!urgent);
         self.items.entry(key.clone()).or_default().place = None;
-        self.running.insert(key.clone(), Run { urgent, slow_from: now + SLOW, woken: None });
+        self.running.insert(key.clone(), Run { urgent, slow_from: now + SLOW_RUN, woken: None });
         Some(key)
     }
 
@@ -132,9 +132,9 @@ impl<K: Ord + Clone> Queue<K> {
         };
         item.failures = if matches!(next, Next::Retry) { item.failures.saturating_add(1) } else { 0 };
         match (woken, pause) {
-            (Some(priority), _) => self.line_up(key, priority),
+            (Some(priority), _) => self.enqueue(key, priority),
             (None, Some(pause)) => {
-                let due = now + pause.min(LONGEST_SLEEP);
+                let due = now + pause.min(MAX_SLEEP);
                 (item.place, item.polls) = (Some(Place::Sleeping(due)), item.polls.saturating_add(1));
                 self.sleeping.insert((due, key));
             }
@@ -145,12 +145,12 @@ impl<K: Ord + Clone> Queue<K> {
     }
 
     /// When time alone may let something start that [`Self::start`] refused at `now`.
-    pub fn alarm(&self, now: Instant) -> Option<Instant> {
+    pub fn next_wakeup(&self, now: Instant) -> Option<Instant> {
         let freed = self.running.values().map(|run| run.slow_from).filter(|time| *time > now);
         freed.chain(self.sleeping.first().map(|(due, _)| *due)).min()
     }
 
-    fn line_up(&mut self, key: K, priority: Priority) {
+    fn enqueue(&mut self, key: K, priority: Priority) {
         let item = self.items.entry(key.clone()).or_default();
         match item.place {
             Some(Place::Waiting(held, _)) if held <= priority => return,
@@ -171,16 +171,16 @@ impl<K: Ord + Clone> Queue<K> {
         self.waiting.range((lane, 0)..=(lane, u64::MAX)).next().map(|(ticket, _)| *ticket)
     }
 
-    fn has_place(&self, lane: Priority, now: Instant) -> bool {
+    fn has_slot(&self, lane: Priority, now: Instant) -> bool {
         let urgent = lane == Priority::Urgent;
         let runs = || self.running.values().filter(move |run| run.urgent == urgent);
-        let places = if urgent { URGENT_PLACES } else { OTHER_PLACES };
+        let slots = if urgent { URGENT_SLOTS } else { OTHER_SLOTS };
         (urgent || self.open)
-            && runs().count() < MOST_RUNS
-            && runs().filter(|run| run.slow_from > now).count() < places
+            && runs().count() < MAX_RUNS
+            && runs().filter(|run| run.slow_from > now).count() < slots
     }
 }
 
 fn doubled(pause: Duration, times: u32) -> Duration {
-    pause.saturating_mul(2_u32.saturating_pow(times)).min(LONGEST_BACKOFF).max(pause)
+    pause.saturating_mul(2_u32.saturating_pow(times)).min(MAX_BACKOFF).max(pause)
 }

@@ -20,7 +20,7 @@ fn pauses(queue: &mut Queue<usize>, now: &mut Instant, next: Next, runs: usize) 
         assert_eq!(queue.start(*now), Some(0));
         queue.finish(0, next, *now);
         assert_eq!(queue.start(*now), None);
-        let due = queue.alarm(*now).unwrap();
+        let due = queue.next_wakeup(*now).unwrap();
         pauses.push((due - *now).as_secs());
         *now = due;
     }
@@ -46,20 +46,20 @@ fn an_object_never_runs_beside_itself_and_no_change_is_lost() {
     assert_eq!(start_all(&mut queue, now), [0]);
     queue.wake(0, Urgent);
     queue.wake(0, Normal);
-    assert_eq!(queue.start(now + SLOW), None);
+    assert_eq!(queue.start(now + SLOW_RUN), None);
 
     queue.finish(0, Next::Never, now);
     assert_eq!(start_all(&mut queue, now), [0]);
     assert!(queue.running[&0].urgent);
     queue.finish(0, Next::Never, now);
-    assert!(queue.items.is_empty() && queue.alarm(now).is_none());
+    assert!(queue.items.is_empty() && queue.next_wakeup(now).is_none());
 }
 
 #[test]
 fn endless_changes_do_not_starve_background_work() {
     let (mut queue, now) = open();
     (0..100).for_each(|key| queue.wake(key, Urgent));
-    assert_eq!(start_all(&mut queue, now).len(), URGENT_PLACES);
+    assert_eq!(start_all(&mut queue, now).len(), URGENT_SLOTS);
     (100..200).for_each(|key| queue.wake(key, Normal));
     (200..300).for_each(|key| queue.wake(key, Background));
     let mut background = 0;
@@ -76,8 +76,8 @@ fn runs_that_hang_make_room_up_to_a_limit() {
     let (mut queue, mut now) = open();
     (0..100).for_each(|key| queue.wake(key, Normal));
     let mut started = vec![start_all(&mut queue, now).len()];
-    while let Some(alarm) = queue.alarm(now) {
-        now = alarm;
+    while let Some(next_wakeup) = queue.next_wakeup(now) {
+        now = next_wakeup;
         started.push(start_all(&mut queue, now).len());
     }
     assert_eq!(started, [4, 4, 4, 4, 0]);

@@ -11,27 +11,27 @@ use pgkeel_common::names::Names;
 use pgkeel_common::reason::Reason;
 use serde_json::json;
 
-use self::Progress::{Complete, Delivered, Failed, Lost, Running};
-use super::decide::PATIENCE;
-use super::journal::{Attempt, Journal, Receipt};
-use super::scene::Scene;
-use crate::fleet::Instance;
+use self::AttemptProgress::{Complete, Delivered, Failed, Lost, Running};
+use super::decide::BLOCKED_TIMEOUT;
+use super::journal::{Attempt, BackupResult, Journal};
+use super::snapshot::BackupSnapshot;
 use crate::operation;
 use crate::render::short_digest;
+use crate::snapshot::topology::Instance;
 use crate::task::Journal as _;
 
 /// A standby is unready during a failover and its backup goes on, but a pod on a dead node shows nothing more.
 /// So an attempt is given up after half the time that it had run, within these bounds.
-const LEAST_UNREADY: SignedDuration = SignedDuration::from_secs(30);
-const MOST_UNREADY: SignedDuration = SignedDuration::from_mins(10);
+const MIN_UNREADY: SignedDuration = SignedDuration::from_secs(30);
+const MAX_UNREADY: SignedDuration = SignedDuration::from_mins(10);
 /// How long an agent may take to answer an order.
-const SILENCE: SignedDuration = SignedDuration::from_secs(60);
+const AGENT_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
 
-pub enum Progress {
+pub enum AttemptProgress {
     Running(String),
     /// The order has reached the agents' Secret.
     Delivered,
-    Complete(String, Receipt),
+    Complete(String, BackupResult),
     Failed(Reason, String),
     /// Another attempt may succeed.
     Lost(String),
@@ -39,17 +39,19 @@ pub enum Progress {
 
 /// `None` without a primary, which has to archive the backup's WAL. Recovery on a standby would cancel a dump.
 pub fn instance<'a>(
-    cluster: &'a operation::Scene,
+    cluster: &'a operation::OperationSnapshot,
     method: Method,
     lost: Option<&Attempt>,
 ) -> Option<&'a Instance> {
-    let (fleet, primary) = (&cluster.fleet, cluster.fleet.serving()?);
-    let fit =
-        |it: &&Instance| method == Method::Physical && fleet.streams(it) && it.ordinal.0 < cluster.replicas;
+    let (topology, primary) = (&cluster.topology, cluster.topology.serving()?);
+    let fit = |it: &&Instance| {
+        method == Method::Physical && topology.streams(it) && it.ordinal.0 < cluster.replicas
+    };
     // Commits wait for voters.
-    let merit =
-        |it: &&Instance| (lost.is_none_or(|lost| lost.instance != it.ordinal), !fleet.votes(it), it.ordinal);
-    Some(fleet.instances.values().filter(fit).max_by_key(merit).unwrap_or(primary))
+    let preference = |it: &&Instance| {
+        (lost.is_none_or(|lost| lost.instance != it.ordinal), !topology.votes(it), it.ordinal)
+    };
+    Some(topology.instances.values().filter(fit).max_by_key(preference).unwrap_or(primary))
 }
 
 pub fn begin(journal: &Journal, instance: &Instance, now: Timestamp) -> Attempt {
@@ -70,12 +72,12 @@ pub fn begin(journal: &Journal, instance: &Instance, now: Timestamp) -> Attempt 
 }
 
 /// The claim may have grown past the spec, and the default class may change.
-pub fn storage(claims: &[PersistentVolumeClaim], name: &str, asked: &Storage) -> Storage {
-    let claim = claims.iter().find(|claim| claim.name_any() == name).and_then(|claim| claim.spec.as_ref());
-    let size = claim.and_then(|claim| claim.resources.as_ref()?.requests.as_ref()?.get("storage"));
+pub fn storage(pvcs: &[PersistentVolumeClaim], name: &str, asked: &Storage) -> Storage {
+    let pvc = pvcs.iter().find(|pvc| pvc.name_any() == name).and_then(|pvc| pvc.spec.as_ref());
+    let size = pvc.and_then(|pvc| pvc.resources.as_ref()?.requests.as_ref()?.get("storage"));
     Storage {
         size: size.unwrap_or(&asked.size).clone(),
-        storage_class_name: claim.map_or(&asked.storage_class_name, |it| &it.storage_class_name).clone(),
+        storage_class_name: pvc.map_or(&asked.storage_class_name, |it| &it.storage_class_name).clone(),
         auto_grow: None,
     }
 }
@@ -84,11 +86,12 @@ pub fn follow(
     backup: &PgBackup,
     journal: &Journal,
     attempt: &Attempt,
-    scene: &Scene,
+    snapshot: &BackupSnapshot,
     now: Timestamp,
-) -> Progress {
+) -> AttemptProgress {
     let (cluster, name) = (&backup.spec.cluster, Names(&backup.spec.cluster).pod(attempt.instance));
-    let Some(instance) = scene.cluster.as_ref().and_then(|it| it.fleet.instances.get(&attempt.instance))
+    let Some(instance) =
+        snapshot.cluster.as_ref().and_then(|it| it.topology.instances.get(&attempt.instance))
     else {
         return Lost(format!("{name} has gone."));
     };
@@ -97,38 +100,42 @@ pub fn follow(
     if let Some(ended) = report.and_then(|report| ending(report, &name)) {
         return ended;
     }
-    let unready =
-        (instance.ready_changed.duration_since(attempt.at.0) / 2).clamp(LEAST_UNREADY, MOST_UNREADY);
+    let unready = (instance.ready_changed.duration_since(attempt.at.0) / 2).clamp(MIN_UNREADY, MAX_UNREADY);
     if instance.uid != attempt.pod || instance.terminating || !instance.running {
         return Lost(format!("{name} has stopped, or has been replaced."));
     } else if !instance.ready && now.duration_since(instance.ready_changed.max(attempt.at.0)) >= unready {
         return Lost(format!("{name} has not been ready for {} seconds.", unready.as_secs()));
-    } else if scene.spec.is_some() && !scene.settings().is_some_and(|it| journal.goes_to(&it.repository)) {
+    } else if snapshot.spec.is_some()
+        && !snapshot.settings().is_some_and(|it| journal.goes_to(&it.repository))
+    {
         return Lost(format!("The repository of PgCluster {cluster} has changed."));
     }
     if let Some(report) = report {
         return Running(report.message.clone());
     }
-    let order = scene.archiving.as_ref().and_then(|archiving| archiving.order.as_ref());
+    let order = snapshot.archiving.as_ref().and_then(|archiving| archiving.order.as_ref());
     // The agent's time runs from the delivery, which may be long after the start if the operator was down.
     match &attempt.delivered {
         None if order.is_some_and(|order| order.id == attempt.id) => Delivered,
-        None if now.duration_since(attempt.at.0) >= PATIENCE => Failed(
+        None if now.duration_since(attempt.at.0) >= BLOCKED_TIMEOUT => Failed(
             Reason::NotDelivered,
             format!("Its order did not reach the agents. See the status of PgCluster {cluster}."),
         ),
-        Some(delivered) if now.duration_since(delivered.0) >= SILENCE => {
-            Lost(format!("{name} did not answer within {} seconds. See that pod's log.", SILENCE.as_secs()))
-        }
+        Some(delivered) if now.duration_since(delivered.0) >= AGENT_TIMEOUT => Lost(format!(
+            "{name} did not answer within {} seconds. See that pod's log.",
+            AGENT_TIMEOUT.as_secs()
+        )),
         None | Some(_) => Running(attempt.message.clone()),
     }
 }
 
-fn ending(report: &OrderReport, instance: &str) -> Option<Progress> {
+fn ending(report: &OrderReport, instance: &str) -> Option<AttemptProgress> {
     let message = report.message.clone();
     Some(match (report.state, report.archive.clone()) {
         (JobState::Running, _) => return None,
-        (JobState::Done, Some(archive)) => Complete(message, Receipt { archive, bytes: report.stored_bytes }),
+        (JobState::Done, Some(archive)) => {
+            Complete(message, BackupResult { archive, bytes: report.stored_bytes })
+        }
         (JobState::Done, None) => Failed(
             Reason::BackupFailed,
             format!("{instance} did not say where it stored it. See that pod's log."),

@@ -9,9 +9,9 @@ use pgkeel_common::names::Names;
 use pgkeel_common::parameters;
 use pgkeel_common::reason::Reason;
 
-use super::attempt::{self, Progress};
-use super::journal::{Attempt, End, Journal, Loss, Origin};
-use super::scene::Scene;
+use super::attempt::{self, AttemptProgress};
+use super::journal::{Attempt, BackupOrigin, End, Interruption, Journal};
+use super::snapshot::BackupSnapshot;
 use super::{Action, journals, method, verify};
 use crate::operation::Requests;
 use crate::task::{self, Journal as _, age};
@@ -20,11 +20,11 @@ const ATTEMPTS: usize = 3;
 /// An instance that has just failed looks healthy for a few seconds more.
 const BETWEEN_ATTEMPTS: SignedDuration = SignedDuration::from_secs(5);
 /// How long it waits for something that is wrong to be put right.
-pub const PATIENCE: SignedDuration = SignedDuration::from_mins(15);
+pub const BLOCKED_TIMEOUT: SignedDuration = SignedDuration::from_mins(15);
 /// How long it waits for other work, which may be a far larger backup.
-const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(24);
+const MAX_WAIT: SignedDuration = SignedDuration::from_hours(24);
 /// The parameters that a verification gets. Others may hold a password, and these end up in status.
-const RECOVERY_NEEDS: [&str; 2] = ["shared_preload_libraries", "max_locks_per_transaction"];
+const RECOVERY_PARAMETERS: [&str; 2] = ["shared_preload_libraries", "max_locks_per_transaction"];
 
 pub struct Decision {
     pub journal: Journal,
@@ -32,51 +32,58 @@ pub struct Decision {
     pub action: Option<Action>,
 }
 
-enum Wait {
+enum NotStarted {
     /// The reason is the one that it fails with.
-    Hindered(Reason, String),
-    Turn(String),
+    Blocked(Reason, String),
+    Queued(String),
 }
 
-pub fn decide(backup: &PgBackup, scene: &Scene, now: Timestamp) -> Decision {
+pub fn decide(backup: &PgBackup, snapshot: &BackupSnapshot, now: Timestamp) -> Decision {
     let mut journal = Journal::of(backup);
-    let (mut doing, mut step) = (String::new(), verify::Step::default());
+    let (mut doing, mut step) = (String::new(), verify::VerifyStep::default());
     if journal.end.is_some() {
-        step = verify::advance(backup, &mut journal, scene, now);
+        step = verify::advance(backup, &mut journal, snapshot, now);
     } else if let Some(attempt) = journal.running().cloned() {
-        doing = follow(backup, &mut journal, attempt, scene, now);
+        doing = follow(backup, &mut journal, attempt, snapshot, now);
     } else {
-        doing = open(backup, &mut journal, scene, now);
+        doing = start_attempt(backup, &mut journal, snapshot, now);
     }
     let status = status(backup, &journal, &doing, &step);
     Decision { journal, status, action: step.action }
 }
 
 /// Begins an attempt, or says why not.
-fn open(backup: &PgBackup, journal: &mut Journal, scene: &Scene, now: Timestamp) -> String {
+fn start_attempt(
+    backup: &PgBackup,
+    journal: &mut Journal,
+    snapshot: &BackupSnapshot,
+    now: Timestamp,
+) -> String {
     let loss = journal.attempts.last().and_then(|attempt| attempt.loss.clone());
     if let Some(loss) = loss.as_ref().filter(|loss| now.duration_since(loss.at.0) < BETWEEN_ATTEMPTS) {
         return loss.message.clone();
     }
     let since = loss.map(|loss| loss.at).or(backup.creation_timestamp()).map_or(now, |time| time.0);
-    match next_attempt(backup, journal, scene, now) {
+    match next_attempt(backup, journal, snapshot, now) {
         Ok((attempt, origin)) => {
             let doing = attempt.message.clone();
             journal.attempts.push(attempt);
             (journal.origin, journal.hindered) = (Some(origin), None);
             doing
         }
-        Err(Wait::Hindered(reason, why)) => {
-            if now.duration_since(journal.hindered.get_or_insert(conditions::time(now)).0) >= PATIENCE {
-                let message = format!("It could not start within {} minutes. {why}", PATIENCE.as_mins());
+        Err(NotStarted::Blocked(reason, why)) => {
+            if now.duration_since(journal.hindered.get_or_insert(conditions::time(now)).0) >= BLOCKED_TIMEOUT
+            {
+                let message =
+                    format!("It could not start within {} minutes. {why}", BLOCKED_TIMEOUT.as_mins());
                 journal.end = Some(End::failed(now, reason, &message));
             }
             why
         }
-        Err(Wait::Turn(why)) => {
+        Err(NotStarted::Queued(why)) => {
             journal.hindered = None;
-            if now.duration_since(since) >= LONGEST_WAIT {
-                let message = format!("It could not start within {} hours. {why}", LONGEST_WAIT.as_hours());
+            if now.duration_since(since) >= MAX_WAIT {
+                let message = format!("It could not start within {} hours. {why}", MAX_WAIT.as_hours());
                 journal.end = Some(End::failed(now, Reason::DeadlineExceeded, &message));
             }
             why
@@ -87,22 +94,23 @@ fn open(backup: &PgBackup, journal: &mut Journal, scene: &Scene, now: Timestamp)
 fn next_attempt(
     backup: &PgBackup,
     journal: &Journal,
-    scene: &Scene,
+    snapshot: &BackupSnapshot,
     now: Timestamp,
-) -> Result<(Attempt, Origin), Wait> {
+) -> Result<(Attempt, BackupOrigin), NotStarted> {
     let name = &backup.spec.cluster;
-    let hindered = |reason, fault: &str| Err(Wait::Hindered(reason, format!("PgCluster {name} {fault}")));
-    let Some(cluster) = &scene.cluster else {
+    let hindered =
+        |reason, fault: &str| Err(NotStarted::Blocked(reason, format!("PgCluster {name} {fault}")));
+    let Some(cluster) = &snapshot.cluster else {
         return hindered(Reason::ClusterNotFound, "does not exist in this namespace. Check spec.cluster.");
     };
     if cluster.paused {
         return hindered(Reason::Paused, "is paused. Set its spec.paused to false.");
     } else if cluster.replicas == 0 {
         return hindered(Reason::Hibernated, "is hibernated. Raise its spec.replicas.");
-    } else if cluster.fleet.follows() {
+    } else if cluster.topology.follows() {
         return hindered(Reason::Standby, "is a standby cluster. Back up its source, or promote it.");
     }
-    let (Some(spec), Some(settings)) = (&scene.spec, scene.settings()) else {
+    let (Some(spec), Some(settings)) = (&snapshot.spec, snapshot.settings()) else {
         return hindered(Reason::NotConfigured, "has no spec.backup in force. Set spec.backup.repository.");
     };
     let Some(instance) = attempt::instance(cluster, method(backup), journal.attempts.last()) else {
@@ -111,30 +119,30 @@ fn next_attempt(
     // It replaces one instance after another, which would use up every attempt.
     let restarts = !Requests::of(&cluster.operations, Names(name)).restart.is_empty();
     if restarts || cluster.behind_rollout().is_some() {
-        return Err(Wait::Turn(format!("The rollout of PgCluster {name} goes first.")));
+        return Err(NotStarted::Queued(format!("The rollout of PgCluster {name} goes first.")));
     }
-    if let Some(Location::Unavailable(cause)) = scene.archiving.as_ref().map(|it| &it.location) {
+    if let Some(Location::Unavailable(cause)) = snapshot.archiving.as_ref().map(|it| &it.location) {
         let cause = cause.trim_end_matches('.');
         return hindered(Reason::RepositoryUnavailable, &format!("cannot use its repository: {cause}."));
     }
-    if let Some(other) = ahead(backup, journal, scene) {
-        return Err(Wait::Turn(format!("PgBackup {} goes first.", other.name_any())));
+    if let Some(other) = ahead(backup, journal, snapshot) {
+        return Err(NotStarted::Queued(format!("PgBackup {} goes first.", other.name_any())));
     }
     let mut parameters = parameters::canonical(spec);
-    parameters.retain(|name, _| RECOVERY_NEEDS.contains(&name.as_str()));
-    let origin = Origin {
+    parameters.retain(|name, _| RECOVERY_PARAMETERS.contains(&name.as_str()));
+    let origin = BackupOrigin {
         repository: settings.repository.clone(),
         image: spec.image.clone(),
         major: spec.major().map(|major| major.get()),
-        storage: attempt::storage(&scene.claims, &Names(name).claim(instance.ordinal), &spec.storage),
+        storage: attempt::storage(&snapshot.pvcs, &Names(name).claim(instance.ordinal), &spec.storage),
         parameters,
     };
     Ok((attempt::begin(journal, instance, now), origin))
 }
 
 /// One that has begun keeps its turn between attempts. Of the others, the oldest is next.
-fn ahead<'a>(backup: &PgBackup, journal: &Journal, scene: &'a Scene) -> Option<&'a PgBackup> {
-    let others = journals(&scene.backups).filter(|(_, it)| it.end.is_none() && it.uid() != journal.uid());
+fn ahead<'a>(backup: &PgBackup, journal: &Journal, snapshot: &'a BackupSnapshot) -> Option<&'a PgBackup> {
+    let others = journals(&snapshot.backups).filter(|(_, it)| it.end.is_none() && it.uid() != journal.uid());
     let (place, first) = others
         .map(|(other, theirs)| ((theirs.attempts.is_empty(), age(other)), other))
         .min_by_key(|(place, _)| *place)?;
@@ -145,21 +153,21 @@ fn follow(
     backup: &PgBackup,
     journal: &mut Journal,
     mut attempt: Attempt,
-    scene: &Scene,
+    snapshot: &BackupSnapshot,
     now: Timestamp,
 ) -> String {
     let (at, number, mut doing) = (conditions::time(now), journal.attempts.len(), attempt.message.clone());
-    match attempt::follow(backup, journal, &attempt, scene, now) {
-        Progress::Running(message) => doing = message,
-        Progress::Delivered => attempt.delivered = Some(at),
-        Progress::Complete(message, receipt) => {
+    match attempt::follow(backup, journal, &attempt, snapshot, now) {
+        AttemptProgress::Running(message) => doing = message,
+        AttemptProgress::Delivered => attempt.delivered = Some(at),
+        AttemptProgress::Complete(message, receipt) => {
             journal.end = Some(End::complete(now, Reason::Stored, &message, Some(receipt)));
-            journal.verification = verify::first(backup, scene, now);
+            journal.verification = verify::first(backup, snapshot, now);
         }
-        Progress::Failed(reason, message) => journal.end = Some(End::failed(now, reason, &message)),
-        Progress::Lost(cause) => {
+        AttemptProgress::Failed(reason, message) => journal.end = Some(End::failed(now, reason, &message)),
+        AttemptProgress::Lost(cause) => {
             doing = bounded(&format!("Attempt {number} of {ATTEMPTS} was interrupted. {cause}"));
-            attempt.loss = Some(Loss { at, message: doing.clone() });
+            attempt.loss = Some(Interruption { at, message: doing.clone() });
             if number >= ATTEMPTS {
                 journal.end = Some(End::failed(now, Reason::Interrupted, &doing));
             }
@@ -170,7 +178,7 @@ fn follow(
     doing
 }
 
-fn status(backup: &PgBackup, journal: &Journal, doing: &str, step: &verify::Step) -> PgBackupStatus {
+fn status(backup: &PgBackup, journal: &Journal, doing: &str, step: &verify::VerifyStep) -> PgBackupStatus {
     let (last, end, generation) = (journal.attempts.last(), journal.end.as_ref(), backup.metadata.generation);
     let receipt = end.and_then(|end| end.result.as_ref());
     let verified = journal.verification.as_ref().map(|it| verify::condition(it, step, generation));

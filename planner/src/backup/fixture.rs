@@ -8,10 +8,10 @@ use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Ordinal;
 use serde_json::json;
 
-use super::journal::{End, Journal, Origin, Receipt};
+use super::journal::{BackupOrigin, BackupResult, End, Journal};
 use super::{Stored, attempt};
 use crate::fixture::NOW;
-use crate::fleet::Instance;
+use crate::snapshot::topology::Instance;
 use crate::task::Journal as _;
 
 pub(super) fn backup(name: &str, method: Method, created: Timestamp) -> PgBackup {
@@ -31,7 +31,7 @@ pub(super) fn begin(backup: &mut PgBackup, repository: &Repository, now: Timesta
     note(backup, |journal| {
         let instance = Instance { ordinal: Ordinal(2), ..Instance::default() };
         journal.attempts = vec![attempt::begin(journal, &instance, now)];
-        journal.origin = Some(Origin {
+        journal.origin = Some(BackupOrigin {
             repository: repository.clone(),
             image: Image("postgres:17".into()),
             major: Some(17),
@@ -42,7 +42,7 @@ pub(super) fn begin(backup: &mut PgBackup, repository: &Repository, now: Timesta
 }
 
 pub(super) fn finish(backup: &mut PgBackup, archive: &str, now: Timestamp) {
-    let receipt = Receipt { archive: archive.into(), bytes: None };
+    let receipt = BackupResult { archive: archive.into(), bytes: None };
     note(backup, |journal| {
         journal.end = Some(End::complete(now, Reason::Stored, "It is stored.", Some(receipt)))
     });

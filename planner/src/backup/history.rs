@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use pgkeel_common::agent::backup::Outcome;
 use pgkeel_common::api::{Image, Method, PgBackup, Repository, Storage};
 
-use super::journal::{Journal, Stage};
+use super::journal::{Journal, VerificationStage};
 use super::method;
 use crate::task::{Journal as _, age};
 
@@ -56,7 +56,7 @@ pub fn state(backup: &PgBackup) -> State {
         _ if !end.complete => {
             State::Useless { at: end.at.0, why: format!("PgBackup {name} has failed: {}", end.message) }
         }
-        Some(Stage::Ended { at, outcome: Outcome::Damaged, message, .. }) => {
+        Some(VerificationStage::Ended { at, outcome: Outcome::Damaged, message, .. }) => {
             State::Useless { at: at.0, why: format!("PgBackup {name} is damaged: {message}") }
         }
         _ => State::Complete { at: end.at.0 },

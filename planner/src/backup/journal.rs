@@ -13,7 +13,7 @@ use crate::event::Event;
 use crate::kind::Kind;
 use crate::task;
 
-pub type End = task::End<Receipt>;
+pub type End = task::End<BackupResult>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
@@ -26,7 +26,7 @@ pub struct Journal {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<Attempt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub origin: Option<Origin>,
+    pub origin: Option<BackupOrigin>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end: Option<End>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -45,18 +45,18 @@ pub struct Attempt {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivered: Option<Time>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub loss: Option<Loss>,
+    pub loss: Option<Interruption>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Loss {
+pub struct Interruption {
     pub at: Time,
     pub message: String,
 }
 
 /// The cluster at the last attempt: enough to restore and verify the backup when the cluster has changed or gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
+pub struct BackupOrigin {
     pub repository: Repository,
     pub image: Image,
     pub major: Option<u32>,
@@ -69,7 +69,7 @@ pub struct Origin {
 
 /// The agent's word on a complete backup.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct BackupResult {
     pub archive: String,
     pub bytes: Option<u64>,
 }
@@ -86,11 +86,11 @@ pub struct Verification {
     /// Set before the pod is created, and cleared after it is deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
-    pub stage: Stage,
+    pub stage: VerificationStage,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Stage {
+pub enum VerificationStage {
     /// It takes its turn from this time on. The setback is why the last try gave no answer.
     Queued {
         from: Time,
@@ -124,8 +124,8 @@ impl Journal {
     /// What its verification found, once that has ended.
     pub fn outcome(&self) -> Option<Outcome> {
         match self.verification.as_ref()?.stage {
-            Stage::Ended { outcome, .. } => Some(outcome),
-            Stage::Queued { .. } | Stage::Running { .. } => None,
+            VerificationStage::Ended { outcome, .. } => Some(outcome),
+            VerificationStage::Queued { .. } | VerificationStage::Running { .. } => None,
         }
     }
 
@@ -155,7 +155,7 @@ impl task::Journal for Journal {
         backup.status.as_ref()?.journal.as_ref()
     }
 
-    fn notices(&self) -> Vec<Event> {
+    fn events(&self) -> Vec<Event> {
         let mut events = Vec::new();
         for Attempt { id, message, loss, .. } in &self.attempts {
             events.push(Event::normal("Started", message.clone(), id));
@@ -163,9 +163,12 @@ impl task::Journal for Journal {
                 loss.iter().map(|loss| Event::warning("AttemptInterrupted", loss.message.clone(), id)),
             );
         }
-        events.extend(self.end.iter().map(End::notice));
-        if let Some(Verification { pods, stage: Stage::Ended { outcome, reason, message, .. }, .. }) =
-            &self.verification
+        events.extend(self.end.iter().map(End::event));
+        if let Some(Verification {
+            pods,
+            stage: VerificationStage::Ended { outcome, reason, message, .. },
+            ..
+        }) = &self.verification
         {
             events.push(Event {
                 warning: *outcome != Outcome::Sound,
@@ -189,8 +192,10 @@ mod tests {
             (sound.attempts[0].id.as_str(), sound.pod()),
             ("20261231T200338Z-c36ad506", Some("shop-first-4c51d5a9-verify-916e73bf"))
         );
-        let receipt =
-            Receipt { archive: "verified-2gscq.shop.7725561311612641298".into(), bytes: Some(3_555_386) };
+        let receipt = BackupResult {
+            archive: "verified-2gscq.shop.7725561311612641298".into(),
+            bytes: Some(3_555_386),
+        };
         assert_eq!(sound.end.unwrap().result, Some(receipt));
         assert_eq!(sound.origin.unwrap().major, Some(17));
         assert_eq!(journals["queued"].origin.as_ref().unwrap().repository.claim(), Some("backups"));
@@ -203,7 +208,7 @@ mod tests {
         let outcomes = ["sound", "damaged", "inconclusive"].map(|name| journals[name].outcome().unwrap());
         assert_eq!(outcomes, [Outcome::Sound, Outcome::Damaged, Outcome::Inconclusive]);
         let stage = |name: &str| journals[name].verification.clone().unwrap().stage;
-        assert!(matches!(stage("setback"), Stage::Queued { setback: Some(_), .. }));
-        assert!(matches!(stage("verifying"), Stage::Running { .. }));
+        assert!(matches!(stage("setback"), VerificationStage::Queued { setback: Some(_), .. }));
+        assert!(matches!(stage("verifying"), VerificationStage::Running { .. }));
     }
 }

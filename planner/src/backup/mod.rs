@@ -10,8 +10,8 @@ pub mod fixture;
 pub mod history;
 pub mod journal;
 
-pub mod scene;
 pub mod schedule;
+pub mod snapshot;
 #[cfg(test)]
 mod tests;
 pub mod verify;

@@ -10,24 +10,24 @@ use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Record;
 
 use super::journal::{End, Journal, Start};
-use super::scene::Progress::{self, Complete, Failed, Measured, Running, Waiting};
-use super::scene::Scene;
-use super::{handover, is_disruptive, is_open, job, rebuild, restart};
+use super::snapshot::OperationSnapshot;
+use super::snapshot::Progress::{self, Complete, Failed, Measured, Running, Waiting};
+use super::{is_disruptive, is_open, job, rebuild, restart, switchover};
 use crate::task::{self, Journal as _, age};
 
 /// `scene` is `None` if the cluster does not exist. It is not looked at once the operation has ended.
 pub fn decide(
     operation: &PgOperation,
-    scene: Option<&Scene>,
+    snapshot: Option<&OperationSnapshot>,
     now: Timestamp,
 ) -> (Journal, PgOperationStatus) {
     let mut journal = Journal::of(operation);
     let mut doing = String::new();
     if journal.end.is_none() {
         let start = journal.start.as_ref();
-        match within_deadline(operation, start, progress(operation, start, scene), now) {
+        match within_deadline(operation, start, progress(operation, start, snapshot), now) {
             Running(message) if start.is_none() => {
-                journal.start = scene.map(|scene| begin(operation, scene, &message, now));
+                journal.start = snapshot.map(|snapshot| begin(operation, snapshot, &message, now));
                 doing = message;
             }
             Waiting(message) | Running(message) => doing = message,
@@ -48,14 +48,14 @@ pub fn time_to_live(operation: &PgOperation, end: &End, now: Timestamp) -> Optio
     Some(SignedDuration::from_secs(ttl).saturating_sub(now.duration_since(end.at.0)))
 }
 
-fn begin(operation: &PgOperation, scene: &Scene, message: &str, now: Timestamp) -> Start {
-    let fleet = &scene.fleet;
-    let last = fleet.record.as_ref().and_then(Record::last_primary);
-    let restarted = fleet.instances.values().filter(|_| operation.spec.restart.is_some());
+fn begin(operation: &PgOperation, snapshot: &OperationSnapshot, message: &str, now: Timestamp) -> Start {
+    let topology = &snapshot.topology;
+    let last = topology.record.as_ref().and_then(Record::last_primary);
+    let restarted = topology.instances.values().filter(|_| operation.spec.restart.is_some());
     Start {
         at: conditions::time(now),
-        term: fleet.term().unwrap_or_default(),
-        primary: last.map(|last| Names(&scene.name).pod(last.ordinal)),
+        term: topology.term().unwrap_or_default(),
+        primary: last.map(|last| Names(&snapshot.name).pod(last.ordinal)),
         pods: restarted.map(|instance| instance.uid.clone()).collect(),
         message: bounded(message),
     }
@@ -83,21 +83,25 @@ fn within_deadline(
     Failed(Reason::DeadlineExceeded, message)
 }
 
-fn progress(operation: &PgOperation, start: Option<&Start>, scene: Option<&Scene>) -> Progress {
+fn progress(
+    operation: &PgOperation,
+    start: Option<&Start>,
+    snapshot: Option<&OperationSnapshot>,
+) -> Progress {
     let cluster = &operation.spec.cluster;
     let refusal = validate::operation(&operation.spec, None).refusal();
     let (Some(action), None) = (operation.spec.action(), &refusal) else {
         return Failed(Reason::InvalidSpec, refusal.unwrap_or_default());
     };
-    let Some(scene) = scene else {
+    let Some(snapshot) = snapshot else {
         return Failed(
             Reason::ClusterNotFound,
             format!("spec.cluster: this namespace has no PgCluster {cluster}."),
         );
     };
     let progress = match start {
-        Some(start) => follow(operation, action, start, scene),
-        None => match (open(action, scene), ahead(operation, action, scene)) {
+        Some(start) => follow(operation, action, start, snapshot),
+        None => match (open(action, snapshot), ahead(operation, action, snapshot)) {
             (Waiting(_) | Running(_), Some(other)) => {
                 Waiting(format!("PgOperation {} goes first.", other.name_any()))
             }
@@ -105,10 +109,10 @@ fn progress(operation: &PgOperation, start: Option<&Start>, scene: Option<&Scene
         },
     };
     match progress {
-        Waiting(_) | Running(_) if scene.paused => {
+        Waiting(_) | Running(_) if snapshot.paused => {
             Waiting(format!("PgCluster {cluster} is paused. Set spec.paused to false."))
         }
-        Waiting(_) | Running(_) if scene.replicas == 0 => Failed(
+        Waiting(_) | Running(_) if snapshot.replicas == 0 => Failed(
             Reason::Hibernated,
             format!("PgCluster {cluster} has 0 instances. Raise its spec.replicas."),
         ),
@@ -117,25 +121,27 @@ fn progress(operation: &PgOperation, start: Option<&Start>, scene: Option<&Scene
 }
 
 /// What an action would do if it were its turn.
-fn open(action: Action, scene: &Scene) -> Progress {
+fn open(action: Action, snapshot: &OperationSnapshot) -> Progress {
     match action {
-        Action::Restart => restart::open(scene),
-        Action::Switchover(switchover) => handover::open_switchover(scene, switchover.instance.as_deref()),
-        Action::Failover(failover) => handover::open_failover(scene, failover),
-        Action::Rebuild(rebuild) => rebuild::open(scene, rebuild),
-        Action::Vacuum(_) | Action::Benchmark(_) => job::open(scene),
+        Action::Restart => restart::open(snapshot),
+        Action::Switchover(switchover) => {
+            switchover::open_switchover(snapshot, switchover.instance.as_deref())
+        }
+        Action::Failover(failover) => switchover::open_failover(snapshot, failover),
+        Action::Rebuild(rebuild) => rebuild::open(snapshot, rebuild),
+        Action::Vacuum(_) | Action::Benchmark(_) => job::open(snapshot),
     }
 }
 
-fn follow(operation: &PgOperation, action: Action, start: &Start, scene: &Scene) -> Progress {
+fn follow(operation: &PgOperation, action: Action, start: &Start, snapshot: &OperationSnapshot) -> Progress {
     match action {
-        Action::Restart => restart::follow(scene, start),
+        Action::Restart => restart::follow(snapshot, start),
         Action::Switchover(switchover) => {
-            handover::follow(scene, start, switchover.instance.as_deref(), false)
+            switchover::follow(snapshot, start, switchover.instance.as_deref(), false)
         }
-        Action::Failover(failover) => handover::follow(scene, start, Some(&failover.instance), true),
-        Action::Rebuild(rebuild) => rebuild::follow(scene, start, rebuild),
-        Action::Vacuum(_) | Action::Benchmark(_) => job::follow(scene, start, operation),
+        Action::Failover(failover) => switchover::follow(snapshot, start, Some(&failover.instance), true),
+        Action::Rebuild(rebuild) => rebuild::follow(snapshot, start, rebuild),
+        Action::Vacuum(_) | Action::Benchmark(_) => job::follow(snapshot, start, operation),
     }
 }
 
@@ -143,20 +149,24 @@ fn follow(operation: &PgOperation, action: Action, start: &Start, scene: &Scene)
 ///
 /// A failover waits for none, so that a stuck one cannot keep a cluster down. One that cannot start keeps no
 /// place in the queue, since a later one may be its cure.
-fn ahead<'a>(operation: &PgOperation, action: Action, scene: &'a Scene) -> Option<&'a PgOperation> {
+fn ahead<'a>(
+    operation: &PgOperation,
+    action: Action,
+    snapshot: &'a OperationSnapshot,
+) -> Option<&'a PgOperation> {
     let is_job = |action: Action| matches!(action, Action::Vacuum(_) | Action::Benchmark(_));
     // A restart stops at a standby that does not come back, and this may be the cure.
-    let mends = matches!(action, Action::Rebuild(rebuild)
-        if scene.instance(&rebuild.instance).is_some_and(|target| !scene.fleet.streams(target)));
+    let fixes_restart = matches!(action, Action::Rebuild(rebuild)
+        if snapshot.instance(&rebuild.instance).is_some_and(|target| !snapshot.topology.streams(target)));
     let goes_first = |other: &&PgOperation| {
         let Some(theirs) = other.spec.action().filter(|_| is_open(other)) else { return false };
         let due = Journal::of(other).start.is_some()
-            || age(*other) < age(operation) && matches!(open(theirs, scene), Running(_));
+            || age(*other) < age(operation) && matches!(open(theirs, snapshot), Running(_));
         let clashes =
-            if theirs == Action::Restart { !mends } else { is_disruptive(theirs) || is_job(action) };
+            if theirs == Action::Restart { !fixes_restart } else { is_disruptive(theirs) || is_job(action) };
         due && clashes && other.uid() != operation.uid()
     };
-    let others = scene.operations.iter().filter(|_| !matches!(action, Action::Failover(_)));
+    let others = snapshot.operations.iter().filter(|_| !matches!(action, Action::Failover(_)));
     others.filter(goes_first).min_by_key(|other| age(*other))
 }
 

@@ -6,9 +6,9 @@ use pgkeel_common::conditions;
 use serde_json::{Value, json};
 
 use super::decide::decide;
-use super::scene::Scene;
+use super::snapshot::OperationSnapshot;
 use crate::fixture::NOW;
-use crate::fleet::Fleet;
+use crate::snapshot::topology::Topology;
 use crate::task::Journal as _;
 
 pub fn operation(name: &str, mut spec: Value) -> PgOperation {
@@ -17,14 +17,19 @@ pub fn operation(name: &str, mut spec: Value) -> PgOperation {
     serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
 }
 
-pub(super) fn scene(fleet: Fleet) -> Scene {
-    Scene { name: "shop".into(), replicas: fleet.instances.len() as u16, fleet, ..Scene::default() }
+pub(super) fn snapshot(topology: Topology) -> OperationSnapshot {
+    OperationSnapshot {
+        name: "shop".into(),
+        replicas: topology.instances.len() as u16,
+        topology,
+        ..OperationSnapshot::default()
+    }
 }
 
 /// An operation that has started on this fleet.
-pub fn started(name: &str, spec: Value, fleet: &Fleet) -> PgOperation {
+pub fn started(name: &str, spec: Value, topology: &Topology) -> PgOperation {
     let mut operation = operation(name, spec);
-    let (journal, status) = decide(&operation, Some(&scene(fleet.clone())), NOW);
+    let (journal, status) = decide(&operation, Some(&snapshot(topology.clone())), NOW);
     assert!(journal.start.is_some(), "{status:?}");
     operation.annotations_mut().extend(journal.text().map(|text| (journal.key(), text)));
     operation.status = Some(status);

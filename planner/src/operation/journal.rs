@@ -51,9 +51,9 @@ impl task::Journal for Journal {
         operation.status.as_ref()?.journal.as_ref()
     }
 
-    fn notices(&self) -> Vec<Event> {
+    fn events(&self) -> Vec<Event> {
         let start = self.start.iter().map(|start| Event::normal("Started", start.message.clone(), ""));
-        start.chain(self.end.iter().map(End::notice)).collect()
+        start.chain(self.end.iter().map(End::event)).collect()
     }
 }
 

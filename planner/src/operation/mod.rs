@@ -7,19 +7,19 @@
 pub mod decide;
 #[cfg(test)]
 pub mod fixture;
-mod handover;
 mod job;
 pub mod journal;
 mod rebuild;
 mod requests;
 mod restart;
-mod scene;
+mod snapshot;
+mod switchover;
 #[cfg(test)]
 mod tests;
 
 use pgkeel_common::api::{Action, PgOperation};
 pub use requests::{Requests, running};
-pub use scene::Scene;
+pub use snapshot::OperationSnapshot;
 
 use self::journal::Journal;
 use crate::task::{self, Journal as _};

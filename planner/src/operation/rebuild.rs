@@ -8,15 +8,15 @@ use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Durability, InstanceId};
 
 use super::journal::Start;
-use super::scene::Progress::{self, Complete, Failed, Running, Waiting};
-use super::scene::{Scene, ailment};
-use crate::fleet::Instance;
+use super::snapshot::Progress::{self, Complete, Failed, Running, Waiting};
+use super::snapshot::{OperationSnapshot, describe_problem};
+use crate::snapshot::topology::Instance;
 
-pub fn open(scene: &Scene, rebuild: &Rebuild) -> Progress {
-    let (fleet, name) = (&scene.fleet, &rebuild.instance);
-    let Some(target) = scene.instance(name) else { return scene.absent("rebuild", name) };
+pub fn open(snapshot: &OperationSnapshot, rebuild: &Rebuild) -> Progress {
+    let (topology, name) = (&snapshot.topology, &rebuild.instance);
+    let Some(target) = snapshot.instance(name) else { return snapshot.absent("rebuild", name) };
     if id(target).is_none() {
-        return Waiting(format!("Its agent has not told its id. {}", ailment(target)));
+        return Waiting(format!("Its agent has not told its id. {}", describe_problem(target)));
     }
     if let Some(id) = new_id(target, rebuild) {
         let message = format!(
@@ -26,45 +26,45 @@ pub fn open(scene: &Scene, rebuild: &Rebuild) -> Progress {
         );
         return Failed(Reason::IdChanged, message);
     }
-    if copies_source(scene, target) {
+    if copies_source(snapshot, target) {
         return Running(format!(
             "{name} copies the source again, and then the others clone it. Commits that the source lacks are lost."
         ));
     }
-    if let Some(refusal) = refusal(scene, target) {
+    if let Some(refusal) = refusal(snapshot, target) {
         return refusal;
     }
-    let Some(primary) = fleet.serving() else { return scene.no_primary() };
+    let Some(primary) = topology.serving() else { return snapshot.no_primary() };
     // Rebuilding a sick standby takes nothing away, and may be what a rollout needs.
-    if fleet.streams(target) {
-        let other = || scene.unhealthy().map(|why| Waiting(format!("One instance at a time. {why}")));
-        if let Some(wait) = scene.behind_rollout().or_else(other) {
+    if topology.streams(target) {
+        let other = || snapshot.unhealthy().map(|why| Waiting(format!("One instance at a time. {why}")));
+        if let Some(wait) = snapshot.behind_rollout().or_else(other) {
             return wait;
         }
     }
-    let required = fleet.record.as_ref().is_some_and(|record| record.durability == Durability::Required);
-    let alone = !fleet.instances.values().any(|other| other.name != *name && fleet.streams(other));
+    let required = topology.record.as_ref().is_some_and(|record| record.durability == Durability::Required);
+    let alone = !topology.instances.values().any(|other| other.name != *name && topology.streams(other));
     let cost = if required && alone { " Commits wait while it is away." } else { "" };
     Running(format!("{name} clones {}, and keeps its old copy for as long as it can.{cost}", primary.name))
 }
 
-pub fn follow(scene: &Scene, start: &Start, rebuild: &Rebuild) -> Progress {
+pub fn follow(snapshot: &OperationSnapshot, start: &Start, rebuild: &Rebuild) -> Progress {
     let name = &rebuild.instance;
-    let Some(target) = scene.instance(name) else { return scene.absent("rebuild", name) };
+    let Some(target) = snapshot.instance(name) else { return snapshot.absent("rebuild", name) };
     match new_id(target, rebuild) {
         // One that has come to lead since the start was not meant to give up the cluster's commits.
-        None if start.primary.as_ref() == Some(name) && copies_source(scene, target) => {
+        None if start.primary.as_ref() == Some(name) && copies_source(snapshot, target) => {
             Running(start.message.clone())
         }
-        None => refusal(scene, target).unwrap_or_else(|| with_old_copy(start, target)),
-        Some(id) if scene.fleet.is_healthy(target) => {
+        None => refusal(snapshot, target).unwrap_or_else(|| with_old_copy(start, target)),
+        Some(id) if snapshot.topology.is_healthy(target) => {
             Complete(Reason::Rebuilt, format!("{name} has a new copy of the data, with the id {id}."))
         }
         Some(_) if target.state() == Some(State::Cloning) && target.problem().is_none() => {
             let progress = target.progress().map(|progress| format!(": {progress}")).unwrap_or_default();
             Running(format!("{name} is cloning the primary{progress}."))
         }
-        Some(_) => Running(format!("The old copy is given up. {}", ailment(target))),
+        Some(_) => Running(format!("The old copy is given up. {}", describe_problem(target))),
     }
 }
 
@@ -91,16 +91,16 @@ fn new_id(instance: &Instance, rebuild: &Rebuild) -> Option<InstanceId> {
 }
 
 /// Whether it leads a standby cluster, and only a new copy of the source can get it further.
-fn copies_source(scene: &Scene, target: &Instance) -> bool {
+fn copies_source(snapshot: &OperationSnapshot, target: &Instance) -> bool {
     let mut problems = target.report.iter().flat_map(|report| &report.problems);
-    scene.fleet.follows()
-        && scene.fleet.leader() == Some(target.ordinal)
+    snapshot.topology.follows()
+        && snapshot.topology.leader() == Some(target.ordinal)
         && problems.any(|problem| CURED_BY_REBUILD.contains(&problem.reason))
 }
 
 /// For data that its agent will not erase.
-fn refusal(scene: &Scene, target: &Instance) -> Option<Progress> {
-    if scene.fleet.serving().is_some_and(|primary| primary.ordinal == target.ordinal) {
+fn refusal(snapshot: &OperationSnapshot, target: &Instance) -> Option<Progress> {
+    if snapshot.topology.serving().is_some_and(|primary| primary.ordinal == target.ordinal) {
         let message = format!(
             "spec.rebuild.instance: {} is the primary, so nothing was erased. Switch over to a standby first.",
             target.name
@@ -108,5 +108,5 @@ fn refusal(scene: &Scene, target: &Instance) -> Option<Progress> {
         return Some(Failed(Reason::InstanceIsPrimary, message));
     }
     let foreign = target.problem().is_some_and(|problem| problem.reason == Reason::ForeignData);
-    foreign.then(|| Failed(Reason::ForeignData, ailment(target)))
+    foreign.then(|| Failed(Reason::ForeignData, describe_problem(target)))
 }

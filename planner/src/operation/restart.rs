@@ -4,23 +4,24 @@
 use pgkeel_common::reason::Reason;
 
 use super::journal::Start;
-use super::scene::Progress::{self, Complete, Running, Waiting};
-use super::scene::Scene;
+use super::snapshot::OperationSnapshot;
+use super::snapshot::Progress::{self, Complete, Running, Waiting};
 
-pub fn open(scene: &Scene) -> Progress {
-    match scene.fleet.instances.len() {
-        0 => Waiting(format!("PgCluster {} has no pods yet.", scene.name)),
+pub fn open(snapshot: &OperationSnapshot) -> Progress {
+    match snapshot.topology.instances.len() {
+        0 => Waiting(format!("PgCluster {} has no pods yet.", snapshot.name)),
         all => Running(count(0, all)),
     }
 }
 
-pub fn follow(scene: &Scene, start: &Start) -> Progress {
-    let left = scene.fleet.instances.values().filter(|instance| start.pods.contains(&instance.uid)).count();
+pub fn follow(snapshot: &OperationSnapshot, start: &Start) -> Progress {
+    let left =
+        snapshot.topology.instances.values().filter(|instance| start.pods.contains(&instance.uid)).count();
     let all = start.pods.len();
     let count = count(all.saturating_sub(left), all);
-    match scene.unhealthy() {
-        Some(ailment) => Running(format!("{count} {ailment}")),
-        None if left > 0 || scene.replicas == 0 => Running(count),
+    match snapshot.unhealthy() {
+        Some(describe_problem) => Running(format!("{count} {describe_problem}")),
+        None if left > 0 || snapshot.replicas == 0 => Running(count),
         None => Complete(Reason::Restarted, count),
     }
 }

@@ -5,25 +5,25 @@ use kube::ResourceExt;
 use pgkeel_common::quantity::Quantity;
 use serde_json::Value;
 
-use super::{Answer, Plan, Question, Wait};
-use crate::fleet::Instance;
+use super::{DryRun, DryRunResult, Plan, Wait};
 use crate::render::stateful_set;
-use crate::size::{Amounts, Footprint};
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
+use crate::snapshot::resources::{QuotaUsage, ResourceList};
+use crate::snapshot::topology::Instance;
 
 /// The API server goes on: `NAME, requested: AMOUNTS, used: ...`. Quotas are its last check.
 pub const QUOTA_REFUSAL: &str = "exceeded quota: ";
 
 /// If not, the plan says why.
-pub fn admits(world: &World, template: &Value, old: &Instance, plan: &mut Plan) -> bool {
-    let question = Question::CreatePod(stateful_set::pod(world, template, old.ordinal));
-    let cause = match plan.ask(world, question) {
+pub fn admits(snapshot: &ClusterSnapshot, template: &Value, old: &Instance, plan: &mut Plan) -> bool {
+    let dry_run = DryRun::CreatePod(stateful_set::pod(snapshot, template, old.ordinal));
+    let cause = match plan.dry_run(snapshot, dry_run) {
         None => return false,
-        Some(Answer::Accepted) => None,
-        Some(Answer::Unknown(cause)) => Some(cause.clone()),
-        Some(Answer::Refused(cause)) => match cause.split_once(QUOTA_REFUSAL) {
+        Some(DryRunResult::Accepted) => None,
+        Some(DryRunResult::Unknown(cause)) => Some(cause.clone()),
+        Some(DryRunResult::Refused(cause)) => match cause.split_once(QUOTA_REFUSAL) {
             Some((_, detail)) => {
-                over_quota(world, detail, Footprint::of(&template["spec"]), &old.size.footprint)
+                over_quota(snapshot, detail, QuotaUsage::of(&template["spec"]), &old.size.quota_usage)
             }
             None => Some(cause.clone()),
         },
@@ -34,22 +34,27 @@ pub fn admits(world: &World, template: &Value, old: &Instance, plan: &mut Plan) 
 }
 
 /// The dry run counted the old pod too, and named only the first quota. This repeats the sum without it.
-fn over_quota(world: &World, detail: &str, mut new: Footprint, old: &Footprint) -> Option<String> {
+fn over_quota(
+    snapshot: &ClusterSnapshot,
+    detail: &str,
+    mut new: QuotaUsage,
+    old: &QuotaUsage,
+) -> Option<String> {
     let (named, rest) = detail.split_once(", requested: ").unwrap_or((detail, ""));
-    if !world.quotas.iter().any(|quota| quota.name_any() == named) {
+    if !snapshot.quotas.iter().any(|quota| quota.name_any() == named) {
         return Some(format!("{QUOTA_REFUSAL}{detail}"));
     }
     // These include what admission adds, such as the defaults of a LimitRange.
-    let requested = Amounts::parse(rest.split(", ").next().unwrap_or_default());
+    let requested = ResourceList::parse(rest.split(", ").next().unwrap_or_default());
     new.0.extend(requested.0.iter().map(|(name, amount)| (plain(name), amount.millis())));
     let unscoped = |quota: &ResourceQuota| {
         quota.spec.as_ref().is_none_or(|spec| spec.scopes.is_none() && spec.scope_selector.is_none())
     };
-    let mut quotas = world.quotas.iter().filter(|quota| quota.name_any() == named || unscoped(quota));
+    let mut quotas = snapshot.quotas.iter().filter(|quota| quota.name_any() == named || unscoped(quota));
     quotas.find_map(|quota| excess(quota, &new, old))
 }
 
-fn excess(quota: &ResourceQuota, new: &Footprint, old: &Footprint) -> Option<String> {
+fn excess(quota: &ResourceQuota, new: &QuotaUsage, old: &QuotaUsage) -> Option<String> {
     let status = quota.status.as_ref()?;
     status.hard.as_ref()?.iter().find_map(|(name, hard)| {
         let (hard, used) = (Quantity::try_from(hard).ok()?, Quantity::try_from(status.used.as_ref()?.get(name)?).ok()?);

@@ -15,17 +15,17 @@ use crate::kind::Kind;
 use crate::render::mounts::Mounts;
 use crate::render::{Object, short_digest};
 use crate::repository::locate;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 /// An older backup is taken again before an upgrade.
 const RECENT: SignedDuration = SignedDuration::from_hours(1);
 /// After a backup for an upgrade has failed. It doubles with each further one, up to about five hours.
 const RETRY_PAUSE: SignedDuration = SignedDuration::from_secs(20);
-const MOST_DOUBLINGS: u32 = 10;
+const MAX_DOUBLINGS: u32 = 10;
 
 /// Why the agents cannot be given a repository.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Lack {
+pub enum RepositoryError {
     Secret {
         fault: String,
     },
@@ -33,7 +33,7 @@ pub enum Lack {
         name: String,
     },
     Mount {
-        claim: String,
+        pvc: String,
         pod: String,
     },
     /// The PgBackup to restore.
@@ -47,12 +47,12 @@ pub enum Lack {
     },
 }
 
-impl fmt::Display for Lack {
+impl fmt::Display for RepositoryError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Secret { fault } => f.write_str(fault),
             Self::Claim { name } => write!(f, "Claim {name} does not exist, or is being deleted. Create it"),
-            Self::Mount { claim, pod } => write!(f, "{pod} gets the claim {claim} when it is replaced"),
+            Self::Mount { pvc, pod } => write!(f, "{pod} gets the claim {pvc} when it is replaced"),
             Self::Backup { name, fault } => write!(f, "PgBackup {name} {fault}"),
             Self::Target { backup } => write!(
                 f,
@@ -62,46 +62,46 @@ impl fmt::Display for Lack {
     }
 }
 
-pub fn decide(world: &World, spec: &PgClusterSpec) -> Option<Archiving> {
+pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Archiving> {
     let settings = spec.backup.as_ref()?;
     Some(Archiving {
-        location: reach(world, spec, &settings.repository)
-            .unwrap_or_else(|lack| Location::Unavailable(lack.to_string())),
+        location: reach(snapshot, spec, &settings.repository)
+            .unwrap_or_else(|cause| Location::Unavailable(cause.to_string())),
         timeout_seconds: settings.archive_timeout_seconds(),
         window_seconds: settings.window().map(|window| window.seconds()),
-        order: backup::order(&world.backups, &settings.repository),
+        order: backup::order(&snapshot.backups, &settings.repository),
     })
 }
 
 /// Asks for a base backup before an upgrade to the major `to`, since a restore is the only way back from that.
 /// Returns what the upgrade still waits for, in a sentence.
 pub fn back_up_for_upgrade(
-    world: &World,
+    snapshot: &ClusterSnapshot,
     spec: &PgClusterSpec,
     to: u32,
     now: Timestamp,
     plan: &mut Plan,
 ) -> Option<String> {
     let (repository, system) =
-        (&spec.backup.as_ref()?.repository, world.fleet.record.as_ref().map(|it| it.system));
+        (&spec.backup.as_ref()?.repository, snapshot.topology.record.as_ref().map(|it| it.system));
     let (mut failure, mut failures) = (None, 0);
     // Each try has the next name, so that a repeat creates nothing twice.
-    for number in 0..=world.backups.len() {
-        let mark = short_digest(json!([world.cluster.uid(), system, repository, number]));
-        let name = format!("{}-before-{to}-{mark}", world.name());
+    for number in 0..=snapshot.backups.len() {
+        let mark = short_digest(json!([snapshot.cluster.uid(), system, repository, number]));
+        let name = format!("{}-before-{to}-{mark}", snapshot.name());
         let running = format!("PgBackup {name} is being taken.");
-        match world.backups.iter().find(|backup| backup.name_any() == name).map(history::state) {
+        match snapshot.backups.iter().find(|backup| backup.name_any() == name).map(history::state) {
             Some(State::Open) => return Some(running),
             Some(State::Complete { at }) if now.duration_since(at) < RECENT => return None,
             Some(State::Complete { .. }) => (failure, failures) = (None, 0),
             Some(State::Useless { at, why }) => {
-                let pause = RETRY_PAUSE.saturating_mul(1 << failures.min(MOST_DOUBLINGS));
+                let pause = RETRY_PAUSE.saturating_mul(1 << failures.min(MAX_DOUBLINGS));
                 (failure, failures) = ((now.duration_since(at) < pause).then_some(why), failures + 1);
             }
             None if failure.is_some() => break,
             None => {
-                let fields = json!({"spec": {"cluster": world.name(), "method": Method::Physical}});
-                plan.push(Action::Create(Object::kept(world, Kind::PgBackup, &name, fields)), None);
+                let fields = json!({"spec": {"cluster": snapshot.name(), "method": Method::Physical}});
+                plan.push(Action::Create(Object::unowned(snapshot, Kind::PgBackup, &name, fields)), None);
                 return Some(running);
             }
         }
@@ -110,31 +110,46 @@ pub fn back_up_for_upgrade(
 }
 
 /// A claim that is gone or going is left out, because no pod could start with it.
-pub fn mounts(world: &World, spec: &PgClusterSpec) -> Mounts {
+pub fn mounts(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Mounts {
     let usable = |repository: &Repository| {
         let name = repository.claim()?;
-        let claim = world.object(Kind::PersistentVolumeClaim, name)?;
-        claim.metadata.deletion_timestamp.is_none().then(|| name.to_owned())
+        let pvc = snapshot.object(Kind::PersistentVolumeClaim, name)?;
+        pvc.metadata.deletion_timestamp.is_none().then(|| name.to_owned())
     };
     let repository = spec.backup.as_ref().and_then(|settings| usable(&settings.repository));
-    let restore = restore::repository(world, spec).as_ref().and_then(usable);
-    Mounts { restore: restore.filter(|claim| Some(claim) != repository.as_ref()), repository }
+    let restore = restore::repository(snapshot, spec).as_ref().and_then(usable);
+    Mounts { restore: restore.filter(|pvc| Some(pvc) != repository.as_ref()), repository }
 }
 
 /// One of the spec's repositories, as the agents reach it.
-pub fn reach(world: &World, spec: &PgClusterSpec, repository: &Repository) -> Result<Location, Lack> {
-    let folder = repository.claim().map(|claim| folder(world, spec, claim)).transpose()?;
-    match locate(repository, folder.unwrap_or_default(), |name| world.object(Kind::Secret, name)) {
-        Location::Unavailable(fault) => Err(Lack::Secret { fault }),
+pub fn reach(
+    snapshot: &ClusterSnapshot,
+    spec: &PgClusterSpec,
+    repository: &Repository,
+) -> Result<Location, RepositoryError> {
+    let directory = repository.claim().map(|pvc| directory(snapshot, spec, pvc)).transpose()?;
+    match locate(repository, directory.unwrap_or_default(), |name| snapshot.object(Kind::Secret, name)) {
+        Location::Unavailable(fault) => Err(RepositoryError::Secret { fault }),
         location => Ok(location),
     }
 }
 
 /// An older pod may have another claim in the same folder, so nobody is sent there until all have this one.
-fn folder(world: &World, spec: &PgClusterSpec, claim: &str) -> Result<&'static str, Lack> {
-    let folder = mounts(world, spec).folder(claim).ok_or_else(|| Lack::Claim { name: claim.to_owned() })?;
-    match world.fleet.instances.values().find(|instance| instance.mounts.folder(claim) != Some(folder)) {
-        Some(older) => Err(Lack::Mount { claim: claim.to_owned(), pod: older.name.clone() }),
-        None => Ok(folder),
+fn directory(
+    snapshot: &ClusterSnapshot,
+    spec: &PgClusterSpec,
+    pvc: &str,
+) -> Result<&'static str, RepositoryError> {
+    let directory = mounts(snapshot, spec)
+        .directory(pvc)
+        .ok_or_else(|| RepositoryError::Claim { name: pvc.to_owned() })?;
+    match snapshot
+        .topology
+        .instances
+        .values()
+        .find(|instance| instance.mounts.directory(pvc) != Some(directory))
+    {
+        Some(older) => Err(RepositoryError::Mount { pvc: pvc.to_owned(), pod: older.name.clone() }),
+        None => Ok(directory),
     }
 }

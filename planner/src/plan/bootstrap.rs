@@ -7,31 +7,34 @@ use pgkeel_common::api::{PgClusterSpec, SqlConfigMapRef};
 use serde_json::json;
 
 use crate::kind::Kind;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 /// The scripts travel in the agents' Secret, which may hold 1 MiB in all.
 const MAX_SQL_BYTES: usize = 768 << 10;
 
-pub fn initdb(world: &World, spec: &PgClusterSpec) -> Initdb {
+pub fn initdb(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Initdb {
     let initdb = &spec.bootstrap.initdb;
     let sql = initdb.sql_config_map_ref.as_ref().map(|reference| {
         let explain =
             |fault| format!("spec.bootstrap.initdb.sqlConfigMapRef: ConfigMap {} {fault}", reference.name);
-        scripts(world, reference).map_err(explain).map_or_else(FirstSql::Unavailable, FirstSql::Scripts)
+        scripts(snapshot, reference).map_err(explain).map_or_else(FirstSql::Unavailable, FirstSql::Scripts)
     });
     Initdb { encoding: initdb.encoding.clone(), locale: initdb.locale.clone(), sql }
 }
 
 /// Once there is data the ConfigMap is not read, so editing or deleting it changes nothing.
-pub fn has_data(world: &World) -> bool {
-    world.fleet.record.as_ref().is_some_and(|record| record.system.is_some())
+pub fn has_data(snapshot: &ClusterSnapshot) -> bool {
+    snapshot.topology.record.as_ref().is_some_and(|record| record.system.is_some())
 }
 
-fn scripts(world: &World, reference: &SqlConfigMapRef) -> Result<BTreeMap<String, String>, String> {
-    if has_data(world) {
+fn scripts(
+    snapshot: &ClusterSnapshot,
+    reference: &SqlConfigMapRef,
+) -> Result<BTreeMap<String, String>, String> {
+    if has_data(snapshot) {
         return Err("has not been read for a new database yet. The operator does that".into());
     }
-    let map = world.object(Kind::ConfigMap, &reference.name).ok_or("does not exist. Create it")?;
+    let map = snapshot.object(Kind::ConfigMap, &reference.name).ok_or("does not exist. Create it")?;
     let mut scripts: BTreeMap<String, String> =
         serde_json::from_value(map.data["data"].clone()).unwrap_or_default();
     scripts.retain(|name, _| reference.key.as_ref().is_none_or(|key| key == name));

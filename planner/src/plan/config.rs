@@ -10,22 +10,24 @@ use pgkeel_common::parameters;
 use super::credentials::Credentials;
 use super::scale::Scale;
 use super::{Plan, archiving, bootstrap, data_loss, objects, restore, standby};
-use crate::fleet::Instance;
 use crate::operation::Requests;
 use crate::render::secrets;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
+use crate::snapshot::topology::Instance;
 
 pub fn decide(
-    world: &World,
+    snapshot: &ClusterSnapshot,
     spec: &PgClusterSpec,
     scale: &Scale,
     credentials: Option<&Credentials>,
     plan: &mut Plan,
 ) {
-    let secret = secrets::empty(world, &world.names().agent());
-    let (Some(_), Some(credentials)) = (objects::writable(world, &secret, plan), credentials) else { return };
-    let previous = world.config();
-    let requests = Requests::of(&world.operations, world.names());
+    let secret = secrets::empty(snapshot, &snapshot.names().agent());
+    let (Some(_), Some(credentials)) = (objects::writable(snapshot, &secret, plan), credentials) else {
+        return;
+    };
+    let previous = snapshot.config();
+    let requests = Requests::of(&snapshot.operations, snapshot.names());
     let config = Config {
         version: FORMAT,
         // A cluster that hibernates keeps its slots, so that its standbys can go on when it wakes.
@@ -45,42 +47,46 @@ pub fn decide(
         removed_roles: credentials.removed_roles.clone(),
         databases: spec.databases.clone(),
         server_certificate: credentials.server_certificate.clone(),
-        initdb: bootstrap::initdb(world, spec),
-        zones: zones(world, previous.as_ref(), scale.count),
-        volume_bytes: super::storage::sizes(world, spec),
+        initdb: bootstrap::initdb(snapshot, spec),
+        zones: zones(snapshot, previous.as_ref(), scale.count),
+        volume_bytes: super::storage::sizes(snapshot, spec),
         switchover: requests.switchover.or(scale.switchover),
         forced_failover: requests.forced_failover,
-        start_over: data_loss::start_over(world, spec),
+        start_over: data_loss::start_over(snapshot, spec),
         rebuild: requests.rebuild,
         job: requests.job,
-        archiving: archiving::decide(world, spec),
-        restore: restore::decide(world, spec, plan),
+        archiving: archiving::decide(snapshot, spec),
+        restore: restore::decide(snapshot, spec, plan),
         resume_subscriptions: spec.bootstrap.restore.as_ref().is_some_and(|it| it.resume_subscriptions),
-        standby: standby::decide(world, spec, previous.as_ref().and_then(|config| config.standby.as_ref())),
+        standby: standby::decide(
+            snapshot,
+            spec,
+            previous.as_ref().and_then(|config| config.standby.as_ref()),
+        ),
     };
     let config = super::config_size::fit(config, previous.as_ref(), plan);
-    let equivalent = equivalent_versions(world, &config, previous.as_ref(), credentials);
+    let equivalent = equivalent_versions(snapshot, &config, previous.as_ref(), credentials);
     let older = match previous {
-        Some(previous) if previous.parameters == config.parameters => older_pods(world),
-        _ => world.fleet.instances.values().map(|instance| instance.uid.clone()).collect(),
+        Some(previous) if previous.parameters == config.parameters => older_pods(snapshot),
+        _ => snapshot.topology.instances.values().map(|instance| instance.uid.clone()).collect(),
     };
     let Some(data) = secrets::agent_data(&config, &credentials.certificates) else { return };
     let mut secret = secret.annotated(&OLDER_PODS, &older).annotated(&EQUIVALENT_VERSIONS, &equivalent);
-    if let Some(restore) = data_loss::last_restore(world, spec) {
+    if let Some(restore) = data_loss::last_restore(snapshot, spec) {
         secret = secret.annotated(&LAST_RESTORE, &restore);
     }
-    objects::ensure(world, secret.with_data(data), plan);
+    objects::ensure(snapshot, secret.with_data(data), plan);
 }
 
 /// The next value of [`EQUIVALENT_VERSIONS`].
 fn equivalent_versions(
-    world: &World,
+    snapshot: &ClusterSnapshot,
     config: &Config,
     previous: Option<&Config>,
     credentials: &Credentials,
 ) -> Vec<String> {
     const KEPT: usize = 4;
-    let name = world.names().agent();
+    let name = snapshot.names().agent();
     let mut unordered = config.clone();
     let (Some(archiving), Some(before)) =
         (&mut unordered.archiving, previous.and_then(|it| it.archiving.as_ref()))
@@ -89,11 +95,11 @@ fn equivalent_versions(
     };
     let is_new = std::mem::replace(&mut archiving.order, before.order.clone()) != before.order;
     let data = secrets::agent_data(&unordered, &credentials.certificates).unwrap_or_default();
-    if data.into_iter().any(|(key, text)| world.secret(&name, &key) != Some(text)) {
+    if data.into_iter().any(|(key, text)| snapshot.secret(&name, &key) != Some(text)) {
         return Vec::new();
     }
-    let replaced = world.agent_secret().and_then(|live| live.resource_version.clone());
-    let versions = replaced.filter(|_| is_new).into_iter().chain(world.equivalent_versions());
+    let replaced = snapshot.agent_secret().and_then(|live| live.resource_version.clone());
+    let versions = replaced.filter(|_| is_new).into_iter().chain(snapshot.equivalent_versions());
     versions.take(KEPT).collect()
 }
 
@@ -107,19 +113,19 @@ pub fn durability(spec: &PgClusterSpec) -> pgkeel_protocol::Durability {
 
 /// Whether a restart would be this pod's first under the present parameters. It gets only one, so that a
 /// setting that no restart applies cannot keep the pods going round.
-pub fn predates_parameters(world: &World, instance: &Instance) -> bool {
-    older_pods(world).contains(&instance.uid)
+pub fn predates_parameters(snapshot: &ClusterSnapshot, instance: &Instance) -> bool {
+    older_pods(snapshot).contains(&instance.uid)
 }
 
-fn older_pods(world: &World) -> Vec<String> {
-    OLDER_PODS.get(world.agent_secret()).unwrap_or_default()
+fn older_pods(snapshot: &ClusterSnapshot) -> Vec<String> {
+    OLDER_PODS.get(snapshot.agent_secret()).unwrap_or_default()
 }
 
 /// A node is forgotten only once every pod has a node, so that replacing a pod writes nothing.
-fn zones(world: &World, previous: Option<&Config>, count: u16) -> BTreeMap<String, String> {
-    let placed = world.fleet.instances.values().filter(|instance| instance.node.is_some()).count();
+fn zones(snapshot: &ClusterSnapshot, previous: Option<&Config>, count: u16) -> BTreeMap<String, String> {
+    let placed = snapshot.topology.instances.values().filter(|instance| instance.node.is_some()).count();
     let remembered = previous.filter(|_| count == 0 || placed < count.into());
     let mut zones = remembered.map(|config| config.zones.clone()).unwrap_or_default();
-    zones.extend(world.zones.clone());
+    zones.extend(snapshot.zones.clone());
     zones
 }

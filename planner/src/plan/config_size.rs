@@ -61,7 +61,7 @@ mod tests {
         let roles = ["a", "b"].map(|name| json!({"name": name, "passwordSecretRef": {"name": "long"}}));
         sim.edit(json!({"roles": roles, "parameters": {"work_mem": "8MB"}}));
         sim.converge();
-        let config = sim.world.config().unwrap();
+        let config = sim.snapshot.config().unwrap();
         assert_eq!((config.roles.len(), config.parameters.len()), (2, 1));
         let stalled = find(&sim.status().conditions, STALLED).cloned().unwrap();
         assert!(

@@ -13,7 +13,7 @@ use crate::kind::Kind;
 use crate::render::secrets::{self, Login, PASSWORD_KEY};
 use crate::render::services;
 use crate::settings::Settings;
-use crate::world::{World, secret_text};
+use crate::snapshot::{ClusterSnapshot, secret_text};
 
 /// As many as a spec can list, so that no edit is too large.
 const REMOVED_ROLES_KEPT: usize = 500;
@@ -27,20 +27,20 @@ pub struct Credentials {
 
 /// `None` until the agents can be given all that they need to start.
 pub fn decide(
-    world: &World,
+    snapshot: &ClusterSnapshot,
     spec: &PgClusterSpec,
     settings: &Settings,
     now: Timestamp,
     plan: &mut Plan,
 ) -> Option<Credentials> {
-    let names = world.names();
-    let certificates = certificates(world, settings, now, plan);
-    let server_certificate = tls::decide(world, &spec.tls, now.into(), plan);
+    let names = snapshot.names();
+    let certificates = certificates(snapshot, settings, now, plan);
+    let server_certificate = tls::decide(snapshot, &spec.tls, now.into(), plan);
     // Both, so that clients go on if the server has to fall back on the cluster's own certificate.
     let theirs = server_certificate.as_ref().map_or("", |certificate| &certificate.authorities);
     let authorities =
         certificates.as_ref().map(|ours| format!("{theirs}{}", ours.bundle())).unwrap_or_default();
-    let known = world.config().map(|config| config.roles).unwrap_or_default();
+    let known = snapshot.config().map(|config| config.roles).unwrap_or_default();
     let known = |name: &str| {
         let role = known.iter().find(|role| role.name == name && !role.password.is_empty())?;
         Some(role.password.clone())
@@ -48,14 +48,14 @@ pub fn decide(
     let own = |role: &str, database: &str, secret: String, plan: &mut Plan| {
         let login = Login {
             role: role.to_owned(),
-            host: format!("{}.{}.svc", world.name(), world.namespace()),
+            host: format!("{}.{}.svc", snapshot.name(), snapshot.namespace()),
             port: spec.services.primary.port(),
             database: database.to_owned(),
             authorities: authorities.clone(),
         };
         // A deleted Secret comes back with the password that clients still hold.
-        let password = world.secret(&secret, PASSWORD_KEY).or_else(|| known(role));
-        publish(world, &secret, login, password.as_deref(), plan);
+        let password = snapshot.secret(&secret, PASSWORD_KEY).or_else(|| known(role));
+        publish(snapshot, &secret, login, password.as_deref(), plan);
         password
     };
 
@@ -64,7 +64,7 @@ pub fn decide(
     let mut roles = Vec::new();
     for api::Role { name, password_secret_ref, privileges } in &spec.roles {
         let password = match password_secret_ref {
-            Some(reference) => referenced(world, name, reference, plan).or_else(|| known(name)),
+            Some(reference) => referenced(snapshot, name, reference, plan).or_else(|| known(name)),
             None if privileges.login() => {
                 let owned = spec.databases.iter().find(|database| database.owner.as_ref() == Some(name));
                 own(
@@ -85,19 +85,19 @@ pub fn decide(
         0..0,
         built_in.map(|(name, password)| Role { name: name.into(), password, privileges: None }),
     );
-    let removed_roles = removed_roles(world, spec);
+    let removed_roles = removed_roles(snapshot, spec);
     Some(Credentials { certificates: certificates?, server_certificate, roles, removed_roles })
 }
 
 /// The roles that have left the spec, newest first. The agents' Secret remembers them, for a primary that is down
 /// during the edit, or that has lost the lock in a failover.
-fn removed_roles(world: &World, spec: &PgClusterSpec) -> Vec<RemovedRole> {
+fn removed_roles(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Vec<RemovedRole> {
     let (told, earlier) =
-        world.config().map(|config| (config.roles, config.removed_roles)).unwrap_or_default();
+        snapshot.config().map(|config| (config.roles, config.removed_roles)).unwrap_or_default();
     let told = told.into_iter().filter(|role| role.privileges.is_some()).map(|role| role.name);
     // That Secret may have been deleted.
-    let accepted = world.accepted_spec().into_iter().flat_map(|spec| spec.roles).map(|role| role.name);
-    let metadata = &world.cluster.metadata;
+    let accepted = snapshot.accepted_spec().into_iter().flat_map(|spec| spec.roles).map(|role| role.name);
+    let metadata = &snapshot.cluster.metadata;
     let removal =
         format!("{}/{}", metadata.uid.as_deref().unwrap_or_default(), metadata.generation.unwrap_or(0));
     let is_new = |name: &String| earlier.iter().all(|role| role.name != *name);
@@ -108,9 +108,14 @@ fn removed_roles(world: &World, spec: &PgClusterSpec) -> Vec<RemovedRole> {
         .collect()
 }
 
-fn referenced(world: &World, role: &str, reference: &PasswordSecretRef, plan: &mut Plan) -> Option<String> {
+fn referenced(
+    snapshot: &ClusterSnapshot,
+    role: &str,
+    reference: &PasswordSecretRef,
+    plan: &mut Plan,
+) -> Option<String> {
     let (secret, key) = (&reference.name, reference.key());
-    let password = world.object(Kind::Secret, secret).and_then(|found| secret_text(found, key));
+    let password = snapshot.object(Kind::Secret, secret).and_then(|found| secret_text(found, key));
     if password.is_none() {
         plan.waits.push(Wait::Password {
             role: role.to_owned(),
@@ -121,11 +126,16 @@ fn referenced(world: &World, role: &str, reference: &PasswordSecretRef, plan: &m
     password
 }
 
-fn certificates(world: &World, settings: &Settings, now: Timestamp, plan: &mut Plan) -> Option<Certificates> {
-    let secret = secrets::empty(world, &world.names().authority_secret());
-    let live = objects::writable(world, &secret, plan)?;
-    let current = Certificates::of(world);
-    let server_names = services::dns_names(world, &settings.cluster_domain);
+fn certificates(
+    snapshot: &ClusterSnapshot,
+    settings: &Settings,
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Option<Certificates> {
+    let secret = secrets::empty(snapshot, &snapshot.names().authority_secret());
+    let live = objects::writable(snapshot, &secret, plan)?;
+    let current = Certificates::of(snapshot);
+    let server_names = services::dns_names(snapshot, &settings.cluster_domain);
     if !current.need_renewal(&server_names, now.into()) {
         return Some(current);
     }
@@ -149,14 +159,15 @@ fn certificates(world: &World, settings: &Settings, now: Timestamp, plan: &mut P
 }
 
 /// Writes a Secret for users, once there is a `ca.crt` to put in it.
-fn publish(world: &World, name: &str, login: Login, password: Option<&str>, plan: &mut Plan) {
-    let secret = secrets::empty(world, name);
-    let Some(live) = objects::writable(world, &secret, plan).filter(|_| !login.authorities.is_empty()) else {
+fn publish(snapshot: &ClusterSnapshot, name: &str, login: Login, password: Option<&str>, plan: &mut Plan) {
+    let secret = secrets::empty(snapshot, name);
+    let Some(live) = objects::writable(snapshot, &secret, plan).filter(|_| !login.authorities.is_empty())
+    else {
         return;
     };
     match password {
         Some(password) => {
-            objects::ensure(world, secret.with_data(secrets::login_data(&login, password)), plan)
+            objects::ensure(snapshot, secret.with_data(secrets::login_data(&login, password)), plan)
         }
         None => {
             let secret = secret.at_version(live.and_then(|live| live.metadata.resource_version.as_deref()));
@@ -177,7 +188,7 @@ mod tests {
         let mut removed_after = |roles| {
             sim.edit(json!({"roles": roles}));
             sim.converge();
-            sim.world.config().unwrap().removed_roles
+            sim.snapshot.config().unwrap().removed_roles
         };
         let first = removed_after(json!([{"name": "b"}]));
         assert_eq!(Vec::from_iter(first.iter().map(|role| role.name.as_str())), ["a"]);

@@ -9,26 +9,26 @@ use pgkeel_protocol::{Record, Term};
 use serde_json::json;
 
 use crate::render::digest;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 fn asked(spec: &PgClusterSpec) -> Option<String> {
     spec.bootstrap.restore.as_ref().map(|restore| digest(&json!(restore)))
 }
 
 /// The next value of [`LAST_RESTORE`], unless the cluster has never had a restore.
-pub fn last_restore(world: &World, spec: &PgClusterSpec) -> Option<String> {
-    let noted = LAST_RESTORE.get(world.agent_secret());
-    let had_data = world.fleet.record.as_ref().is_some_and(Record::had_data);
-    if !had_data || world.fleet.serving().is_some() {
+pub fn last_restore(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<String> {
+    let noted = LAST_RESTORE.get(snapshot.agent_secret());
+    let had_data = snapshot.topology.record.as_ref().is_some_and(Record::had_data);
+    if !had_data || snapshot.topology.serving().is_some() {
         return asked(spec).or(noted.map(|_| String::new()));
     }
     // A restore that was never noted may be the present one.
-    let had_none = world.config().is_some_and(|config| config.restore.is_none());
+    let had_none = snapshot.config().is_some_and(|config| config.restore.is_none());
     noted.or(asked(spec).map(|asked| if had_none { String::new() } else { asked }))
 }
 
 /// The term whose data the spec's restore may replace, if no volume holds any.
-pub fn start_over(world: &World, spec: &PgClusterSpec) -> Option<Term> {
-    let is_new = asked(spec).is_some_and(|asked| Some(asked) != last_restore(world, spec));
-    world.fleet.term().filter(|_| is_new)
+pub fn start_over(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Term> {
+    let is_new = asked(spec).is_some_and(|asked| Some(asked) != last_restore(snapshot, spec));
+    snapshot.topology.term().filter(|_| is_new)
 }

@@ -6,21 +6,21 @@
 mod admission;
 pub mod archiving;
 pub mod bootstrap;
-mod claims;
 mod config;
 mod config_size;
 mod credentials;
 pub mod data_loss;
 mod direct_scale;
-mod inquiry;
+mod dry_run;
 mod objects;
+mod pvcs;
 mod resize;
 pub mod restore;
 mod rollout;
 mod scale;
 mod services;
-mod set;
 mod standby;
+mod stateful_set;
 mod storage;
 mod template;
 #[cfg(test)]
@@ -34,13 +34,13 @@ use std::fmt;
 
 pub use admission::QUOTA_REFUSAL;
 pub use config::durability;
-pub use inquiry::{Answer, Question};
+pub use dry_run::{DryRun, DryRunResult};
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_admission::validate;
 use pgkeel_common::annotations::Data;
 use pgkeel_common::api::{PgCluster, PgClusterSpec};
-pub use resize::Stage;
-pub use rollout::every_turn;
+pub use resize::ResizeStage;
+pub use rollout::preview_pod_updates;
 pub use wait::Wait;
 
 use crate::certificates::Certificates;
@@ -50,7 +50,7 @@ use crate::render::secrets::Login;
 use crate::render::services::{disruption_budget, leader_record};
 use crate::render::{Object, access};
 use crate::settings::Settings;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -75,7 +75,7 @@ pub enum Action {
     ResizePod {
         name: String,
         version: String,
-        stage: Stage,
+        stage: ResizeStage,
     },
     DeletePod {
         name: String,
@@ -101,9 +101,9 @@ impl fmt::Display for Action {
             Self::SetTemplate(object) => write!(f, "change the template of {object:?}"),
             Self::ScaleCluster(count) => write!(f, "set spec.replicas to {count}"),
             Self::ResizePod { name, stage, .. } => match stage {
-                Stage::Announce(_) => write!(f, "mark Pod {name} for a resize"),
-                Stage::Resize(_) => write!(f, "resize Pod {name}"),
-                Stage::Finish(_) => write!(f, "mark Pod {name} as resized"),
+                ResizeStage::Announce(_) => write!(f, "mark Pod {name} for a resize"),
+                ResizeStage::Resize(_) => write!(f, "resize Pod {name}"),
+                ResizeStage::Finish(_) => write!(f, "mark Pod {name} as resized"),
             },
             Self::DeletePod { name, .. } => write!(f, "delete Pod {name}"),
             Self::Delete { kind, name, .. } => write!(f, "delete {kind} {name}"),
@@ -131,7 +131,7 @@ pub struct Plan {
     /// An upgrade has stopped the instances, and is not committed yet.
     pub upgrading: bool,
     /// While there is one, the rest of the plan counts for nothing.
-    pub question: Option<Question>,
+    pub dry_run: Option<DryRun>,
 }
 
 impl Plan {
@@ -145,23 +145,24 @@ impl Plan {
     }
 }
 
-pub fn plan(world: &World, settings: &Settings, now: Timestamp) -> Plan {
-    let mut plan = Plan { count: world.count(), ..Plan::default() };
-    if let Some(message) = unreadable::find(world) {
+pub fn plan(snapshot: &ClusterSnapshot, settings: &Settings, now: Timestamp) -> Plan {
+    let mut plan = Plan { count: snapshot.count(), ..Plan::default() };
+    if let Some(message) = unreadable::find(snapshot) {
         plan.waits.push(Wait::Unreadable { message });
-        return Plan { spec: world.accepted_spec(), ..plan };
+        return Plan { spec: snapshot.accepted_spec(), ..plan };
     }
-    plan.spec = accept(world, &mut plan);
+    plan.spec = accept(snapshot, &mut plan);
     if let Some(spec) = plan.spec.clone() {
-        decide(world, spec, settings, now, &mut plan);
+        decide(snapshot, spec, settings, now, &mut plan);
     }
 
     // A cluster that has not begun takes none of its names unless it can have them all.
-    if world.set.is_none() && plan.waits.iter().any(|wait| matches!(wait, Wait::NameTaken { .. })) {
+    if snapshot.stateful_set.is_none() && plan.waits.iter().any(|wait| matches!(wait, Wait::NameTaken { .. }))
+    {
         plan.actions.clear();
     }
-    if world.cluster.spec.paused {
-        let asked = plan.question.take().map(|question| question.to_string());
+    if snapshot.cluster.spec.paused {
+        let asked = plan.dry_run.take().map(|dry_run| dry_run.to_string());
         let next = asked.or(plan.actions.first().map(|step| step.action.to_string()));
         plan.waits.extend(next.map(|next| Wait::Paused { next }));
         plan.actions.clear();
@@ -169,62 +170,70 @@ pub fn plan(world: &World, settings: &Settings, now: Timestamp) -> Plan {
     plan
 }
 
-fn decide(world: &World, spec: PgClusterSpec, settings: &Settings, now: Timestamp, plan: &mut Plan) {
-    if set::create_again(world, &spec, plan).is_some() {
+fn decide(
+    snapshot: &ClusterSnapshot,
+    spec: PgClusterSpec,
+    settings: &Settings,
+    now: Timestamp,
+    plan: &mut Plan,
+) {
+    if stateful_set::recreate(snapshot, &spec, plan).is_some() {
         return;
     }
-    let undone = match direct_scale::decide(world, plan) {
-        direct_scale::Outcome::Following => return,
-        direct_scale::Outcome::Refused(event) => Some(event),
-        direct_scale::Outcome::None => None,
+    let undone = match direct_scale::decide(snapshot, plan) {
+        direct_scale::ScaleRequest::Following => return,
+        direct_scale::ScaleRequest::Refused(event) => Some(event),
+        direct_scale::ScaleRequest::None => None,
     };
-    let (spec, course) = match world.data() {
-        Data::Present => upgrade::decide(world, spec, settings, now, plan),
+    let (spec, upgrade_plan) = match snapshot.data() {
+        Data::Present => upgrade::decide(snapshot, spec, settings, now, plan),
         // There is nothing to upgrade, so another major is only another image.
-        Data::Absent | Data::OtherMajor => (spec, upgrade::Course::default()),
+        Data::Absent | Data::OtherMajor => (spec, upgrade::UpgradePlan::default()),
     };
-    let (spec, template) = match course.needs_current_agent() {
-        true => (spec.clone(), template::Template::current(world, &spec, settings)),
-        false => template::decide(world, spec, settings, plan),
+    let (spec, template) = match upgrade_plan.needs_current_agent() {
+        true => (spec.clone(), template::Template::current(snapshot, &spec, settings)),
+        false => template::decide(snapshot, spec, settings, plan),
     };
     plan.spec = Some(spec.clone());
     let spec = &spec;
 
-    let scale = course.bound(scale::decide(world, spec, plan));
+    let scale = upgrade_plan.bound(scale::decide(snapshot, spec, plan));
     plan.count = scale.count;
-    services::decide(world, spec, plan);
-    objects::ensure(world, leader_record(world), plan);
-    objects::ensure(world, claims::remember(world, spec, disruption_budget(world)), plan);
-    objects::access(world, access::service_account(world, spec), plan);
-    let credentials = credentials::decide(world, spec, settings, now, plan);
-    config::decide(world, &course.admitting(spec), &scale, credentials.as_ref(), plan);
+    services::decide(snapshot, spec, plan);
+    objects::ensure(snapshot, leader_record(snapshot), plan);
+    objects::ensure(snapshot, pvcs::preserve_annotations(snapshot, spec, disruption_budget(snapshot)), plan);
+    objects::access(snapshot, access::service_account(snapshot, spec), plan);
+    let credentials = credentials::decide(snapshot, spec, settings, now, plan);
+    config::decide(snapshot, &upgrade_plan.with_check_access(spec), &scale, credentials.as_ref(), plan);
     // A pod that is replaced could be the one that a scale-down is handing over to.
-    if set::decide(world, spec, &template, &course, undone, plan) && scale.switchover.is_none() {
-        rollout::decide(world, &template, now, plan);
+    if stateful_set::decide(snapshot, spec, &template, &upgrade_plan, undone, plan)
+        && scale.switchover.is_none()
+    {
+        rollout::decide(snapshot, &template, now, plan);
     }
-    storage::decide(world, spec, plan);
+    storage::decide(snapshot, spec, plan);
 }
 
 /// Applies the rules of admission, in case the webhook did not.
-fn accept(world: &World, plan: &mut Plan) -> Option<PgClusterSpec> {
-    let (wanted, accepted) = (world.wanted_spec(), world.accepted_spec());
+fn accept(snapshot: &ClusterSnapshot, plan: &mut Plan) -> Option<PgClusterSpec> {
+    let (wanted, accepted) = (snapshot.wanted_spec(), snapshot.accepted_spec());
     if accepted.as_ref() == Some(&wanted) {
         return accepted;
     }
-    let Some(message) = refusal(world, &world.cluster) else { return Some(wanted) };
+    let Some(message) = refusal(snapshot, &snapshot.cluster) else { return Some(wanted) };
     plan.waits.push(Wait::SpecRefused { message });
     accepted
 }
 
-fn refusal(world: &World, cluster: &PgCluster) -> Option<String> {
-    let accepted = world.accepted_spec();
-    let context = validate::Context {
+fn refusal(snapshot: &ClusterSnapshot, cluster: &PgCluster) -> Option<String> {
+    let accepted = snapshot.accepted_spec();
+    let context = validate::ValidationContext {
         previous: accepted.as_ref(),
-        stateful_set: world.set.as_ref(),
-        claims: &world.claims,
-        data: world.data(),
-        storage_classes: world.storage_classes.as_deref(),
-        ..validate::Context::default()
+        stateful_set: snapshot.stateful_set.as_ref(),
+        pvcs: &snapshot.pvcs,
+        data: snapshot.data(),
+        storage_classes: snapshot.storage_classes.as_deref(),
+        ..validate::ValidationContext::default()
     };
     validate::cluster(cluster, &context).refusal()
 }

@@ -8,27 +8,27 @@ use super::{Action, Plan, Wait};
 use crate::event::Event;
 use crate::kind::Kind;
 use crate::render::{Object, access, digest};
-use crate::world::{Found, World};
+use crate::snapshot::{ClusterSnapshot, Found};
 
 /// Lists and maps that are replaced whole, so that anything extra in them is drift too.
 const EXACT: [&str; 3] = ["rules", "subjects", "selector"];
 /// Kubernetes and other webhooks fill these in, and nobody else may change them.
 const NOT_COMPARED: [&str; 2] = ["template", "volumeClaimTemplates"];
 
-pub fn ensure(world: &World, wanted: Object, plan: &mut Plan) {
-    if let Some(action) = write(world, wanted, plan) {
+pub fn ensure(snapshot: &ClusterSnapshot, wanted: Object, plan: &mut Plan) {
+    if let Some(action) = write(snapshot, wanted, plan) {
         plan.push(action, None);
     }
 }
 
 /// The write that `wanted` needs, if it needs one and may have it.
-pub fn write(world: &World, mut wanted: Object, plan: &mut Plan) -> Option<Action> {
+pub fn write(snapshot: &ClusterSnapshot, mut wanted: Object, plan: &mut Plan) -> Option<Action> {
     // A digest of a Secret would let those who can read only its metadata test guesses at a password.
     if !matches!(wanted.kind, Kind::Secret | Kind::ConfigMap) {
         let applied = digest(&wanted.body);
         wanted = wanted.annotated(&APPLIED, &applied);
     }
-    match writable(world, &wanted, plan)? {
+    match writable(snapshot, &wanted, plan)? {
         None if matches!(wanted.kind, Kind::Secret | Kind::ConfigMap) => Some(Action::Create(wanted)),
         None => Some(Action::Apply(wanted)),
         Some(live) if satisfies(&json!(live), &wanted.body) => None,
@@ -37,9 +37,13 @@ pub fn write(world: &World, mut wanted: Object, plan: &mut Plan) -> Option<Actio
 }
 
 /// What is there now, if the name is ours to write. If not, the plan says why.
-pub fn writable<'a>(world: &'a World, wanted: &Object, plan: &mut Plan) -> Option<Option<&'a DynamicObject>> {
+pub fn writable<'a>(
+    snapshot: &'a ClusterSnapshot,
+    wanted: &Object,
+    plan: &mut Plan,
+) -> Option<Option<&'a DynamicObject>> {
     let (kind, name) = (wanted.kind, wanted.name.clone());
-    plan.waits.push(match world.find(kind, &name) {
+    plan.waits.push(match snapshot.find(kind, &name) {
         Found::Nothing => return Some(None),
         Found::Ours(live) if live.metadata.deletion_timestamp.is_none() => return Some(Some(live)),
         Found::Ours(_) => Wait::Terminating { kind, name },
@@ -49,19 +53,19 @@ pub fn writable<'a>(world: &'a World, wanted: &Object, plan: &mut Plan) -> Optio
 }
 
 /// The binding is withheld if either end of it is someone else's.
-pub fn access(world: &World, account: Object, plan: &mut Plan) {
+pub fn access(snapshot: &ClusterSnapshot, account: Object, plan: &mut Plan) {
     let foreign = [Kind::ServiceAccount, Kind::Role]
-        .map(|kind| matches!(world.find(kind, &account.name), Found::Foreign));
-    ensure(world, account, plan);
-    ensure(world, access::role(world), plan);
+        .map(|kind| matches!(snapshot.find(kind, &account.name), Found::Foreign));
+    ensure(snapshot, account, plan);
+    ensure(snapshot, access::role(snapshot), plan);
     if foreign == [false, false] {
-        ensure(world, access::role_binding(world), plan);
+        ensure(snapshot, access::role_binding(snapshot), plan);
     }
 }
 
 /// An Event about this generation of the cluster.
-pub fn note(world: &World, reason: &str, message: String) -> Option<Event> {
-    Some(Event::normal(reason, message, world.generation()))
+pub fn note(snapshot: &ClusterSnapshot, reason: &str, message: String) -> Option<Event> {
+    Some(Event::normal(reason, message, snapshot.generation()))
 }
 
 /// Whether `live` has every field of `wanted`. What others added is theirs.

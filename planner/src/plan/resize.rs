@@ -3,30 +3,30 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Action, Answer, Plan, Question, Wait};
+use super::{Action, DryRun, DryRunResult, Plan, Wait};
 use crate::event::Event;
-use crate::fleet::Instance;
-use crate::size::{Amounts, DelayCause};
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
+use crate::snapshot::resources::{DelayCause, ResourceList};
+use crate::snapshot::topology::Instance;
 
 /// How long the kubelet may put a resize off, or fail at it, before the pod is replaced instead.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+const RESIZE_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 
 const RESIZABLE: [&str; 4] = ["requests.cpu", "requests.memory", "limits.cpu", "limits.memory"];
 /// The init container has ended, and Kubernetes does not resize it.
-const SIZED: [&str; 2] = ["/spec/containers/0", "/spec/initContainers/0"];
+const SIZED_CONTAINERS: [&str; 2] = ["/spec/containers/0", "/spec/initContainers/0"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Stage {
-    Announce(Amounts),
-    Resize(Amounts),
+pub enum ResizeStage {
+    Announce(ResourceList),
+    Resize(ResourceList),
     /// Gives the pod this revision's label, and withdraws the announcement.
     Finish(String),
 }
 
 /// The amounts that turn a pod of the template `old` into one of `new`, if a resize can.
-pub fn between(old: &Value, new: &Value) -> Option<Amounts> {
-    let amounts = |template: &Value| Amounts::of_database(&template["spec"]["containers"]);
+pub fn between(old: &Value, new: &Value) -> Option<ResourceList> {
+    let amounts = |template: &Value| ResourceList::of_database(&template["spec"]["containers"]);
     let (before, after) = (amounts(old), amounts(new));
     let may_be = |(name, amount): (&String, _)| {
         RESIZABLE.contains(&name.as_str()) || before.0.get(name) == Some(amount)
@@ -37,7 +37,7 @@ pub fn between(old: &Value, new: &Value) -> Option<Amounts> {
 
 fn without_resources(template: &Value) -> Value {
     let mut template = template.clone();
-    for path in SIZED {
+    for path in SIZED_CONTAINERS {
         if let Some(Value::Object(container)) = template.pointer_mut(path) {
             container.remove("resources");
         }
@@ -53,7 +53,7 @@ enum QualityOfService {
 }
 
 fn class(template: &Value) -> QualityOfService {
-    let containers = template["spec"]["containers"].as_array().into_iter().flatten().map(Amounts::of);
+    let containers = template["spec"]["containers"].as_array().into_iter().flatten().map(ResourceList::of);
     let amounts: Vec<_> = containers
         .map(|all| RESIZABLE.map(|name| all.0.get(name).copied().filter(|it| !it.is_zero())))
         .collect();
@@ -67,16 +67,17 @@ fn class(template: &Value) -> QualityOfService {
 }
 
 /// The amounts that bring this pod to `revision`, if a resize can.
-pub fn target(world: &World, instance: &Instance, revision: &str) -> Option<Amounts> {
-    let amounts = between(world.revisions.get(instance.revision.as_ref()?)?, world.revisions.get(revision)?)?;
+pub fn target(snapshot: &ClusterSnapshot, instance: &Instance, revision: &str) -> Option<ResourceList> {
+    let amounts =
+        between(snapshot.revisions.get(instance.revision.as_ref()?)?, snapshot.revisions.get(revision)?)?;
     instance.size.announced.as_ref().is_none_or(|earlier| amounts.name_all_of(earlier)).then_some(amounts)
 }
 
 /// Plans the next stage. Returns why the pod must be replaced after all, if it must.
 pub fn advance(
-    world: &World,
+    snapshot: &ClusterSnapshot,
     instance: &Instance,
-    amounts: &Amounts,
+    amounts: &ResourceList,
     now: Timestamp,
     plan: &mut Plan,
 ) -> Option<String> {
@@ -88,21 +89,21 @@ pub fn advance(
         detail: detail.to_owned(),
     };
     if !size.asked.include(amounts) {
-        match plan.ask(world, Question::Resize { pod: pod.clone(), amounts: amounts.clone() })? {
-            Answer::Refused(cause) => return Some(cause.clone()),
-            Answer::Unknown(cause) => plan.waits.push(waiting(cause)),
-            Answer::Accepted if size.announced.as_ref() == Some(amounts) => {
-                plan.push(act(Stage::Resize(amounts.clone())), None);
+        match plan.dry_run(snapshot, DryRun::Resize { pod: pod.clone(), amounts: amounts.clone() })? {
+            DryRunResult::Refused(cause) => return Some(cause.clone()),
+            DryRunResult::Unknown(cause) => plan.waits.push(waiting(cause)),
+            DryRunResult::Accepted if size.announced.as_ref() == Some(amounts) => {
+                plan.push(act(ResizeStage::Resize(amounts.clone())), None);
             }
-            Answer::Accepted => plan.push(act(Stage::Announce(amounts.clone())), None),
+            DryRunResult::Accepted => plan.push(act(ResizeStage::Announce(amounts.clone())), None),
         }
         return None;
     }
     match &size.delay {
-        None if size.in_force.include(amounts) => {
+        None if size.applied.include(amounts) => {
             let message = format!("Resized {pod} to {amounts}, with no restart.");
             let event = Event::normal("Resized", message, &instance.version);
-            plan.push(act(Stage::Finish(world.update_revision()?.to_owned())), Some(event));
+            plan.push(act(ResizeStage::Finish(snapshot.update_revision()?.to_owned())), Some(event));
         }
         None => plan.waits.push(waiting("the kubelet has not taken it up yet")),
         // It holds the only copy of the data, and its successor may find no node at all.
@@ -110,7 +111,7 @@ pub fn advance(
             plan.waits.push(Wait::NoRoomToResize { pod: pod.clone(), cause: delay.message.clone() });
         }
         Some(delay)
-            if delay.cause == DelayCause::Infeasible || now.duration_since(delay.since) >= PATIENCE =>
+            if delay.cause == DelayCause::Infeasible || now.duration_since(delay.since) >= RESIZE_TIMEOUT =>
         {
             return Some(delay.message.clone());
         }

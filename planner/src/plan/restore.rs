@@ -4,24 +4,24 @@ use pgkeel_common::agent::backup::{Location, Restore, Target};
 use pgkeel_common::api::{self, Method, PgClusterSpec, Repository};
 use pgkeel_protocol::Cause;
 
-use super::archiving::{self, Lack};
+use super::archiving::{self, RepositoryError};
 use super::{Plan, Wait, bootstrap};
 use crate::backup::{self, Stored};
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 /// Takes the request's place once there is data. So the credentials leave the agents' Secret, and an agent that
 /// finds every volume empty waits for them, where it would otherwise run `initdb`.
 const NOT_READ: &str =
     "spec.bootstrap.restore has not been read for a new database yet. The operator does that";
 
-pub fn decide(world: &World, spec: &PgClusterSpec, plan: &mut Plan) -> Option<Restore> {
+pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, plan: &mut Plan) -> Option<Restore> {
     spec.bootstrap.restore.as_ref()?;
-    Some(match request(world, spec) {
+    Some(match request(snapshot, spec) {
         None => unavailable(NOT_READ.to_owned()),
         Some(Ok(request)) => request,
-        Some(Err(lack)) => {
-            let waiting = unavailable(lack.to_string());
-            plan.waits.extend((spec.replicas > 0).then_some(Wait::Restore(lack)));
+        Some(Err(cause)) => {
+            let waiting = unavailable(cause.to_string());
+            plan.waits.extend((spec.replicas > 0).then_some(Wait::Restore(cause)));
             waiting
         }
     })
@@ -33,48 +33,51 @@ fn unavailable(why: String) -> Restore {
 }
 
 /// Whether the agents have found that no volume holds data.
-pub fn is_empty(world: &World) -> bool {
-    let election = world.fleet.record.as_ref().and_then(|record| record.election());
-    !bootstrap::has_data(world) && election.is_some_and(|election| election.cause == Cause::NewCluster)
+pub fn is_empty(snapshot: &ClusterSnapshot) -> bool {
+    let election = snapshot.topology.record.as_ref().and_then(|record| record.election());
+    !bootstrap::has_data(snapshot) && election.is_some_and(|election| election.cause == Cause::NewCluster)
 }
 
 /// The spec's restore, unless there is data. A lost leader record says nothing of that, so the last answer stands.
-pub fn pending<'a>(world: &World, spec: &'a PgClusterSpec) -> Option<&'a api::Restore> {
+pub fn pending<'a>(snapshot: &ClusterSnapshot, spec: &'a PgClusterSpec) -> Option<&'a api::Restore> {
     let had_data =
-        || world.config().and_then(|config| config.restore) == Some(unavailable(NOT_READ.to_owned()));
-    spec.bootstrap.restore.as_ref().filter(|_| is_empty(world) || !(bootstrap::has_data(world) || had_data()))
+        || snapshot.config().and_then(|config| config.restore) == Some(unavailable(NOT_READ.to_owned()));
+    spec.bootstrap
+        .restore
+        .as_ref()
+        .filter(|_| is_empty(snapshot) || !(bootstrap::has_data(snapshot) || had_data()))
 }
 
 /// The one that a pending restore reads, if that is known.
-pub fn repository(world: &World, spec: &PgClusterSpec) -> Option<Repository> {
-    let restore = pending(world, spec)?;
+pub fn repository(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Repository> {
+    let restore = pending(snapshot, spec)?;
     match &restore.backup_ref {
-        Some(reference) => Some(stored(world, &reference.name).ok()?.repository),
+        Some(reference) => Some(stored(snapshot, &reference.name).ok()?.repository),
         None => restore.repository.clone(),
     }
 }
 
 /// `None` unless a restore is pending. A spec in force is valid, so it has a source and a readable target.
-pub fn request(world: &World, spec: &PgClusterSpec) -> Option<Result<Restore, Lack>> {
-    let restore = pending(world, spec)?;
+pub fn request(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Result<Restore, RepositoryError>> {
+    let restore = pending(snapshot, spec)?;
     let target = restore.target().ok()?;
     let Some(reference) = &restore.backup_ref else {
         let api::Restore { archive, backup, dump_file, .. } = restore.clone();
-        let location = archiving::reach(world, spec, restore.repository.as_ref()?);
+        let location = archiving::reach(snapshot, spec, restore.repository.as_ref()?);
         return Some(location.map(|location| Restore { location, archive, backup, dump_file, target }));
     };
-    Some(stored(world, &reference.name).and_then(|Stored { repository, archive, id, method }| {
+    Some(stored(snapshot, &reference.name).and_then(|Stored { repository, archive, id, method }| {
         if method == Method::Dump && target != Target::Latest {
-            return Err(Lack::Target { backup: reference.name.clone() });
+            return Err(RepositoryError::Target { backup: reference.name.clone() });
         }
-        let location = archiving::reach(world, spec, &repository)?;
+        let location = archiving::reach(snapshot, spec, &repository)?;
         Ok(Restore { location, archive: Some(archive), backup: Some(id), dump_file: None, target })
     }))
 }
 
 /// From the PgBackup's own journal, since its cluster may be gone or may have moved to another repository.
-fn stored(world: &World, name: &str) -> Result<Stored, Lack> {
+fn stored(snapshot: &ClusterSnapshot, name: &str) -> Result<Stored, RepositoryError> {
     let missing = || "does not exist. Create it, or give a repository instead".to_owned();
-    let found = world.sources.get(name).ok_or_else(missing);
-    found.and_then(backup::stored).map_err(|fault| Lack::Backup { name: name.to_owned(), fault })
+    let found = snapshot.sources.get(name).ok_or_else(missing);
+    found.and_then(backup::stored).map_err(|fault| RepositoryError::Backup { name: name.to_owned(), fault })
 }

@@ -10,18 +10,18 @@ use pgkeel_protocol::Ordinal;
 use super::template::Template;
 use super::{Action, Plan, Step, Wait, admission, config, resize, restore};
 use crate::event::Event;
-use crate::fleet::Instance;
 use crate::operation::{self, Requests};
-use crate::size::Amounts;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
+use crate::snapshot::resources::ResourceList;
+use crate::snapshot::topology::Instance;
 
 /// How long an instance may be unready before it is taken for sick, and not for busy with a failover.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+const UNREADY_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 
 /// Why a pod is not up to date.
 #[derive(Clone, PartialEq, Eq)]
-enum Need<'a> {
-    Resize(Amounts),
+enum UpdateCause<'a> {
+    Resize(ResourceList),
     NewTemplate,
     Settings(&'a [String]),
     Operation,
@@ -29,26 +29,28 @@ enum Need<'a> {
     Collation,
 }
 
-struct Due<'a> {
+struct OutdatedPod<'a> {
     instance: &'a Instance,
-    need: Need<'a>,
+    need: UpdateCause<'a>,
 }
 
-pub fn decide(world: &World, template: &Template, now: Timestamp, plan: &mut Plan) {
-    let due = due(world, plan);
+pub fn decide(snapshot: &ClusterSnapshot, template: &Template, now: Timestamp, plan: &mut Plan) {
+    let due = due(snapshot, plan);
     if due.is_empty() {
         return;
     }
     // An operation holds up only what would disturb it. The rest may be its cure.
-    let operation = operation::running(&world.operations).next();
-    let turn = mismounted(world, template, &due)
-        .or_else(|| broken(world, plan.count, &due))
-        .or_else(|| next(world, plan, &due, now).filter(|_| operation.is_none()));
-    if let Some(turn) = turn {
-        take(world, turn, template, now, plan);
-    } else if let Some(Due { instance, need: Need::Resize(amounts) }) = relief(world, plan.count, &due) {
+    let operation = operation::running(&snapshot.operations).next();
+    let chosen = wrong_mounts(snapshot, template, &due)
+        .or_else(|| not_running(snapshot, plan.count, &due))
+        .or_else(|| next_in_order(snapshot, plan, &due, now).filter(|_| operation.is_none()));
+    if let Some(chosen) = chosen {
+        update_pod(snapshot, chosen, template, now, plan);
+    } else if let Some(OutdatedPod { instance, need: UpdateCause::Resize(amounts) }) =
+        urgent_resize(snapshot, plan.count, &due)
+    {
         // If it cannot be done in place, the pod waits for its turn.
-        resize::advance(world, instance, amounts, now, plan);
+        resize::advance(snapshot, instance, amounts, now, plan);
     }
     plan.waits.push(match operation {
         Some(operation) => Wait::RolloutBehindOperation { operation: operation.name_any() },
@@ -56,33 +58,33 @@ pub fn decide(world: &World, template: &Template, now: Timestamp, plan: &mut Pla
     });
 }
 
-fn take(
-    world: &World,
-    &Due { instance, ref need }: &Due,
+fn update_pod(
+    snapshot: &ClusterSnapshot,
+    &OutdatedPod { instance, ref need }: &OutdatedPod,
     template: &Template,
     now: Timestamp,
     plan: &mut Plan,
 ) {
     let why = match need {
-        Need::Resize(amounts) => match resize::advance(world, instance, amounts, now, plan) {
+        UpdateCause::Resize(amounts) => match resize::advance(snapshot, instance, amounts, now, plan) {
             Some(cause) => format!("it cannot be resized in place: {}", cause.trim_end_matches('.')),
             None => return,
         },
-        Need::NewTemplate => "its template has changed".to_owned(),
-        Need::Settings(settings) => format!("{} needs a restart", settings.join(", ")),
-        Need::Operation => "a PgOperation restarts it".to_owned(),
-        Need::Collation => "another pod's image sorts text differently".to_owned(),
+        UpdateCause::NewTemplate => "its template has changed".to_owned(),
+        UpdateCause::Settings(settings) => format!("{} needs a restart", settings.join(", ")),
+        UpdateCause::Operation => "a PgOperation restarts it".to_owned(),
+        UpdateCause::Collation => "another pod's image sorts text differently".to_owned(),
     };
     // Its successor may have no earlier rules to fall back on. Correcting them needs only a reload.
     if instance.ready && instance.has_bad_hba() {
         return;
     }
-    if let Some(why) = world.fleet.slots_delay_handover(None)
-        && world.fleet.leader() == Some(instance.ordinal)
+    if let Some(why) = snapshot.topology.slots_delay_handover(None)
+        && snapshot.topology.leader() == Some(instance.ordinal)
     {
         return plan.waits.push(Wait::Slots { why });
     }
-    if never_ran(instance) || admission::admits(world, &template.body, instance, plan) {
+    if never_ran(instance) || admission::admits(snapshot, &template.body, instance, plan) {
         let Instance { name, uid, .. } = instance;
         let event = Event::normal("Replacing", format!("Replacing {name}, because {why}."), uid);
         let action = Action::DeletePod { name: name.clone(), uid: uid.clone() };
@@ -91,36 +93,38 @@ fn take(
 }
 
 /// In the order of their turns. The primary is last, and hands over before it stops.
-fn due<'a>(world: &'a World, plan: &mut Plan) -> Vec<Due<'a>> {
-    let Some(revision) = world.update_revision() else { return Vec::new() };
-    let restart = Requests::of(&world.operations, world.names()).restart;
+fn due<'a>(snapshot: &'a ClusterSnapshot, plan: &mut Plan) -> Vec<OutdatedPod<'a>> {
+    let Some(revision) = snapshot.update_revision() else { return Vec::new() };
+    let restart = Requests::of(&snapshot.operations, snapshot.names()).restart;
     let mut due = Vec::new();
-    for instance in world.fleet.instances.values().rev().filter(|instance| instance.ordinal.0 < plan.count) {
+    for instance in
+        snapshot.topology.instances.values().rev().filter(|instance| instance.ordinal.0 < plan.count)
+    {
         let settings =
             instance.report.as_ref().map(|report| report.pending_restart.as_slice()).unwrap_or_default();
         let need = if restart.contains(&instance.uid) {
-            Need::Operation
+            UpdateCause::Operation
         } else if !instance.is_at(revision) {
             // New settings may be what makes less memory enough, so they come with the new size.
             let in_place = settings.is_empty() && !instance.has_bad_setting() && !is_down(instance);
-            resize::target(world, instance, revision)
+            resize::target(snapshot, instance, revision)
                 .filter(|_| in_place)
-                .map_or(Need::NewTemplate, Need::Resize)
-        } else if may_reindex(plan) && predates_collation(world, instance) {
-            Need::Collation
+                .map_or(UpdateCause::NewTemplate, UpdateCause::Resize)
+        } else if may_reindex(plan) && predates_collation(snapshot, instance) {
+            UpdateCause::Collation
         } else if settings.is_empty() {
             continue;
-        } else if config::predates_parameters(world, instance) || follow_the_primary(settings) {
-            Need::Settings(settings)
+        } else if config::predates_parameters(snapshot, instance) || are_standby_limits(settings) {
+            UpdateCause::Settings(settings)
         } else {
             plan.waits
                 .push(Wait::RestartDidNotHelp { pod: instance.name.clone(), settings: settings.to_vec() });
             continue;
         };
-        due.push(Due { instance, need });
+        due.push(OutdatedPod { instance, need });
     }
-    due.sort_by_key(|Due { instance, .. }| {
-        (world.fleet.leader() == Some(instance.ordinal), !instance.has_changed_collation())
+    due.sort_by_key(|OutdatedPod { instance, .. }| {
+        (snapshot.topology.leader() == Some(instance.ordinal), !instance.has_changed_collation())
     });
     due
 }
@@ -130,14 +134,18 @@ fn may_reindex(plan: &Plan) -> bool {
 }
 
 /// A pod is replaced for this only once, since its node may give it the old image again.
-fn predates_collation(world: &World, instance: &Instance) -> bool {
-    let first =
-        world.fleet.instances.values().filter(|it| it.has_changed_collation()).min_by_key(|it| it.created);
+fn predates_collation(snapshot: &ClusterSnapshot, instance: &Instance) -> bool {
+    let first = snapshot
+        .topology
+        .instances
+        .values()
+        .filter(|it| it.has_changed_collation())
+        .min_by_key(|it| it.created);
     first.is_some_and(|first| instance.created < first.created && instance.image_id != first.image_id)
 }
 
 /// A standby can lower these only after its primary has, which may be after its own restart.
-fn follow_the_primary(settings: &[String]) -> bool {
+fn are_standby_limits(settings: &[String]) -> bool {
     settings.iter().all(|setting| STANDBY_LIMITS.iter().any(|(limit, _)| limit == setting))
 }
 
@@ -149,101 +157,130 @@ fn is_down(instance: &Instance) -> bool {
     matches!(instance.state(), None | Some(State::Blocked))
 }
 
-fn up_to_date<'a>(world: &'a World, due: &[Due]) -> impl Iterator<Item = &'a Instance> {
-    let all = world.fleet.instances.values();
+fn up_to_date<'a>(snapshot: &'a ClusterSnapshot, due: &[OutdatedPod]) -> impl Iterator<Item = &'a Instance> {
+    let all = snapshot.topology.instances.values();
     all.filter(|instance| due.iter().all(|due| due.instance.ordinal != instance.ordinal))
 }
 
 /// Whether every pod is there. And one that is up to date and cannot run may mean that no such pod can.
-fn may_go_on(world: &World, count: u16, due: &[Due]) -> bool {
-    let instances = &world.fleet.instances;
+fn may_continue(snapshot: &ClusterSnapshot, count: u16, due: &[OutdatedPod]) -> bool {
+    let instances = &snapshot.topology.instances;
     (0..count).all(|ordinal| instances.contains_key(&Ordinal(ordinal)))
         && instances.values().all(|instance| !instance.terminating)
-        && !up_to_date(world, due)
-            .any(|instance| is_down(instance) || instance.obstacle.is_some() || instance.has_bad_setting())
+        && !up_to_date(snapshot, due)
+            .any(|instance| is_down(instance) || instance.pod_problem.is_some() || instance.has_bad_setting())
 }
 
 /// While there is no data nobody is served, and no pod may make it from an earlier image or claim.
-fn mismounted<'a>(world: &World, template: &Template, due: &'a [Due<'a>]) -> Option<&'a Due<'a>> {
-    let differs = |due: &Due| due.need == Need::NewTemplate || due.instance.mounts != template.mounts;
+fn wrong_mounts<'a>(
+    snapshot: &ClusterSnapshot,
+    template: &Template,
+    due: &'a [OutdatedPod<'a>],
+) -> Option<&'a OutdatedPod<'a>> {
+    let differs =
+        |due: &OutdatedPod| due.need == UpdateCause::NewTemplate || due.instance.mounts != template.mounts;
     let found = due.iter().find(|due| !due.instance.terminating && differs(due));
-    found.filter(|_| restore::is_empty(world))
+    found.filter(|_| restore::is_empty(snapshot))
 }
 
 /// A pod that does not run serves nobody, and the new template may be its cure.
-fn broken<'a>(world: &World, count: u16, due: &'a [Due<'a>]) -> Option<&'a Due<'a>> {
-    let stillborn = due.iter().find(|due| !due.instance.terminating && never_ran(due.instance));
-    stillborn
-        .or_else(|| due.iter().find(|due| is_down(due.instance)).filter(|_| may_go_on(world, count, due)))
+fn not_running<'a>(
+    snapshot: &ClusterSnapshot,
+    count: u16,
+    due: &'a [OutdatedPod<'a>],
+) -> Option<&'a OutdatedPod<'a>> {
+    let never_started = due.iter().find(|due| !due.instance.terminating && never_ran(due.instance));
+    never_started.or_else(|| {
+        due.iter().find(|due| is_down(due.instance)).filter(|_| may_continue(snapshot, count, due))
+    })
 }
 
-fn next<'a>(world: &World, plan: &Plan, due: &'a [Due<'a>], now: Timestamp) -> Option<&'a Due<'a>> {
-    let (fleet, count) = (&world.fleet, plan.count);
-    let spreads_collation = !may_reindex(plan) && up_to_date(world, due).any(Instance::has_changed_collation);
-    if spreads_collation || !may_go_on(world, count, due) {
+fn next_in_order<'a>(
+    snapshot: &ClusterSnapshot,
+    plan: &Plan,
+    due: &'a [OutdatedPod<'a>],
+    now: Timestamp,
+) -> Option<&'a OutdatedPod<'a>> {
+    let (topology, count) = (&snapshot.topology, plan.count);
+    let spreads_collation =
+        !may_reindex(plan) && up_to_date(snapshot, due).any(Instance::has_changed_collation);
+    if spreads_collation || !may_continue(snapshot, count, due) {
         return None;
     }
-    if !fleet.instances.values().all(|instance| fleet.is_healthy(instance)) {
-        let overdue = |it: &Instance| !it.ready && now.duration_since(it.ready_changed) >= PATIENCE;
+    if !topology.instances.values().all(|instance| topology.is_healthy(instance)) {
+        let overdue = |it: &Instance| !it.ready && now.duration_since(it.ready_changed) >= UNREADY_TIMEOUT;
         // A sick pod may still serve somebody, so the last one to be replaced gets its time first.
-        let settled = up_to_date(world, due).all(|instance| instance.ready || overdue(instance));
-        return due.iter().find(|Due { instance, .. }| {
+        let settled = up_to_date(snapshot, due).all(|instance| instance.ready || overdue(instance));
+        return due.iter().find(|OutdatedPod { instance, .. }| {
             let copying = matches!(instance.state(), Some(State::Cloning | State::Rewinding))
                 && instance.problem().is_none();
-            let hopeless = overdue(instance) || !instance.ready && instance.obstacle.is_some();
-            settled && hopeless && !copying
+            let stuck = overdue(instance) || !instance.ready && instance.pod_problem.is_some();
+            settled && stuck && !copying
         });
     }
-    if up_to_date(world, due).any(Instance::is_unchecked) || !hba_is_accepted(world, plan) {
+    if up_to_date(snapshot, due).any(Instance::is_unchecked) || !hba_is_accepted(snapshot, plan) {
         return None;
     }
     // Every agent has seen the latest settings, and the last pod to return has had its chance to vote.
     let restarts_are_known = due.iter().all(|due| {
-        !matches!(due.need, Need::Resize(_) | Need::Settings(_)) || world.has_latest_config(due.instance)
+        !matches!(due.need, UpdateCause::Resize(_) | UpdateCause::Settings(_))
+            || snapshot.has_latest_config(due.instance)
     });
-    if !restarts_are_known || fleet.standby_lost().is_some() || count > 1 && !fleet.has_streaming_voter() {
+    if !restarts_are_known
+        || topology.standby_lost().is_some()
+        || count > 1 && !topology.has_streaming_voter()
+    {
         return None;
     }
-    due.first().filter(|first| !overtakes_a_standby(world, first))
+    due.first().filter(|first| !overtakes_a_standby(snapshot, first))
 }
 
 /// A new pod may have no earlier rules to fall back on, so every running PostgreSQL judges the spec's first.
-fn hba_is_accepted(world: &World, plan: &Plan) -> bool {
+fn hba_is_accepted(snapshot: &ClusterSnapshot, plan: &Plan) -> bool {
     let Some(rules) = plan.spec.as_ref().and_then(|spec| spec.hba.as_ref()) else { return true };
-    world.config().is_some_and(|config| config.hba.as_ref() == Some(rules))
-        && !world.fleet.instances.values().any(|it| it.has_bad_hba() || lags(world, it))
+    snapshot.config().is_some_and(|config| config.hba.as_ref() == Some(rules))
+        && !snapshot.topology.instances.values().any(|it| it.has_bad_hba() || lags(snapshot, it))
 }
 
 /// One that names no version is held at the primary's higher limits, and waits for the primary in turn.
-fn lags(world: &World, instance: &Instance) -> bool {
+fn lags(snapshot: &ClusterSnapshot, instance: &Instance) -> bool {
     instance.report.as_ref().is_some_and(|report| report.applied.is_some())
-        && !world.has_latest_config(instance)
+        && !snapshot.has_latest_config(instance)
 }
 
 /// A standby that has not seen the settings yet is not due yet. Going before it would cost a second switchover.
-fn overtakes_a_standby(world: &World, first: &Due) -> bool {
-    matches!(first.need, Need::Settings(_))
-        && world.fleet.leader() == Some(first.instance.ordinal)
-        && world.fleet.instances.values().any(|instance| lags(world, instance))
+fn overtakes_a_standby(snapshot: &ClusterSnapshot, first: &OutdatedPod) -> bool {
+    matches!(first.need, UpdateCause::Settings(_))
+        && snapshot.topology.leader() == Some(first.instance.ordinal)
+        && snapshot.topology.instances.values().any(|instance| lags(snapshot, instance))
 }
 
 /// More CPU or memory disturbs nobody, and may be what an unhealthy cluster lacks.
-fn relief<'a>(world: &World, count: u16, due: &'a [Due<'a>]) -> Option<&'a Due<'a>> {
-    let fleet = &world.fleet;
-    let unhealthy = !fleet.instances.values().all(|instance| fleet.is_healthy(instance));
+fn urgent_resize<'a>(
+    snapshot: &ClusterSnapshot,
+    count: u16,
+    due: &'a [OutdatedPod<'a>],
+) -> Option<&'a OutdatedPod<'a>> {
+    let topology = &snapshot.topology;
+    let unhealthy = !topology.instances.values().all(|instance| topology.is_healthy(instance));
     due.first().filter(|first| {
-        let adds = matches!(&first.need, Need::Resize(to) if to.only_add_to(&first.instance.size.in_force));
-        unhealthy && adds && may_go_on(world, count, due)
+        let adds =
+            matches!(&first.need, UpdateCause::Resize(to) if to.only_add_to(&first.instance.size.applied));
+        unhealthy && adds && may_continue(snapshot, count, due)
     })
 }
 
 /// Every pod's turn at once, whatever each would wait for. It is for a preview, and must never be acted on.
-pub fn every_turn(world: &World, settings: &crate::settings::Settings, now: Timestamp) -> Plan {
-    let mut plan = Plan { count: world.count(), ..Plan::default() };
-    let Some(spec) = world.accepted_spec() else { return plan };
-    let (_, template) = super::template::decide(world, spec, settings, &mut plan);
-    for turn in due(world, &mut plan) {
-        take(world, &turn, &template, now, &mut plan);
+pub fn preview_pod_updates(
+    snapshot: &ClusterSnapshot,
+    settings: &crate::settings::Settings,
+    now: Timestamp,
+) -> Plan {
+    let mut plan = Plan { count: snapshot.count(), ..Plan::default() };
+    let Some(spec) = snapshot.accepted_spec() else { return plan };
+    let (_, template) = super::template::decide(snapshot, spec, settings, &mut plan);
+    for chosen in due(snapshot, &mut plan) {
+        update_pod(snapshot, &chosen, &template, now, &mut plan);
     }
     plan
 }

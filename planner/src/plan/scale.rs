@@ -5,7 +5,7 @@ use pgkeel_common::api::{MAX_REPLICAS, PgClusterSpec};
 use pgkeel_protocol::{Cause, Ordinal, Record};
 
 use super::{Plan, Wait};
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 pub struct Scale {
     pub count: u16,
@@ -13,47 +13,50 @@ pub struct Scale {
     pub switchover: Option<Request>,
 }
 
-pub fn decide(world: &World, spec: &PgClusterSpec, plan: &mut Plan) -> Scale {
+pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, plan: &mut Plan) -> Scale {
     let wanted = u16::try_from(spec.replicas).unwrap_or_default();
-    let Some(needed) = highest_needed(world).filter(|needed| wanted > 0 && needed.0 >= wanted) else {
+    let Some(needed) = highest_needed(snapshot).filter(|needed| wanted > 0 && needed.0 >= wanted) else {
         return Scale { count: wanted, switchover: None };
     };
-    plan.waits.push(Wait::ScaleDown { to: wanted, needed: world.names().pod(needed) });
-    let fleet = &world.fleet;
-    let staying =
-        fleet.instances.values().filter(|instance| instance.ordinal.0 < wanted && fleet.streams(instance));
-    let target = staying.min_by_key(|instance| !fleet.votes(instance)).filter(|_| fleet.serving().is_some());
+    plan.waits.push(Wait::ScaleDown { to: wanted, needed: snapshot.names().pod(needed) });
+    let topology = &snapshot.topology;
+    let staying = topology
+        .instances
+        .values()
+        .filter(|instance| instance.ordinal.0 < wanted && topology.streams(instance));
+    let target =
+        staying.min_by_key(|instance| !topology.votes(instance)).filter(|_| topology.serving().is_some());
     Scale {
-        count: if fleet.serving().is_some() { world.count().max(needed.0 + 1) } else { needed.0 + 1 },
+        count: if topology.serving().is_some() { snapshot.count().max(needed.0 + 1) } else { needed.0 + 1 },
         switchover: target
-            .zip(fleet.term())
+            .zip(topology.term())
             .map(|(target, term)| Request { term, target: Some(target.ordinal) }),
     }
 }
 
 /// The highest instance that the cluster cannot do without.
-fn highest_needed(world: &World) -> Option<Ordinal> {
-    let fleet = &world.fleet;
-    let mut needed = fleet.awaited(world.names());
-    needed.extend(fleet.leader());
-    if fleet.serving().is_none() {
+fn highest_needed(snapshot: &ClusterSnapshot) -> Option<Ordinal> {
+    let topology = &snapshot.topology;
+    let mut needed = topology.awaited(snapshot.names());
+    needed.extend(topology.leader());
+    if topology.serving().is_none() {
         // An election may need these. They are kept if they run, and started only if they are awaited.
-        let last = fleet.record.as_ref().and_then(Record::last_primary).map(|last| last.ordinal);
-        needed.extend(fleet.voters().chain(last).filter(|ordinal| ordinal.0 < world.count()));
+        let last = topology.record.as_ref().and_then(Record::last_primary).map(|last| last.ordinal);
+        needed.extend(topology.voters().chain(last).filter(|ordinal| ordinal.0 < snapshot.count()));
         // Without the old record, any instance may turn out to be the newest.
-        if fleet
+        if topology
             .record
             .as_ref()
             .and_then(Record::election)
             .is_some_and(|open| open.cause == Cause::RecordLost)
         {
-            needed.extend(world.count().checked_sub(1).map(Ordinal));
+            needed.extend(snapshot.count().checked_sub(1).map(Ordinal));
         }
     }
     // A direct scale has already stopped these. A primary among them hands over, or is awaited afterwards.
     let leaving =
-        |ordinal: &Ordinal| fleet.instances.get(ordinal).is_some_and(|instance| instance.terminating);
-    needed.retain(|ordinal| ordinal.0 < world.count() || !leaving(ordinal));
+        |ordinal: &Ordinal| topology.instances.get(ordinal).is_some_and(|instance| instance.terminating);
+    needed.retain(|ordinal| ordinal.0 < snapshot.count() || !leaving(ordinal));
     // The record and the reports can be forged from inside a database pod.
     needed.into_iter().filter(|ordinal| i32::from(ordinal.0) < MAX_REPLICAS).max()
 }

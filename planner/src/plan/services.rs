@@ -7,40 +7,43 @@ use super::{Action, Plan, objects};
 use crate::kind::Kind;
 use crate::render::Object;
 use crate::render::services::{self, PORT_NAME};
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
-pub fn decide(world: &World, spec: &PgClusterSpec, plan: &mut Plan) {
+pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, plan: &mut Plan) {
     let settings = &spec.services;
-    if world.object(Kind::Service, world.name()).is_some() {
-        update(world, services::primary(world, &settings.primary), plan);
+    if snapshot.object(Kind::Service, snapshot.name()).is_some() {
+        update(snapshot, services::primary(snapshot, &settings.primary), plan);
     } else {
-        create_primary(world, &settings.primary, plan);
+        create_primary(snapshot, &settings.primary, plan);
     }
-    update(world, services::replica(world, &settings.replica), plan);
-    objects::ensure(world, services::pods(world), plan);
+    update(snapshot, services::replica(snapshot, &settings.replica), plan);
+    objects::ensure(snapshot, services::pods(snapshot), plan);
 }
 
 /// It is created with a selector, and applied without one ever after. The create has its own entry in
 /// `managedFields`, so no apply removes what it set. That is why the type and annotations come later.
-fn create_primary(world: &World, settings: &ServiceSettings, plan: &mut Plan) {
+fn create_primary(snapshot: &ClusterSnapshot, settings: &ServiceSettings, plan: &mut Plan) {
     let bare = ServiceSettings { port: settings.port, ..ServiceSettings::default() };
-    if let Some(Action::Apply(mut service)) = objects::write(world, services::primary(world, &bare), plan) {
-        service.body["spec"]["selector"] = services::first_selector(world);
+    if let Some(Action::Apply(mut service)) =
+        objects::write(snapshot, services::primary(snapshot, &bare), plan)
+    {
+        service.body["spec"]["selector"] = services::first_selector(snapshot);
         plan.push(Action::Create(service), None);
     }
 }
 
-fn update(world: &World, wanted: Object, plan: &mut Plan) {
-    let renumbering = renumber(world, &wanted);
-    if let Some(action) = objects::write(world, wanted, plan) {
+fn update(snapshot: &ClusterSnapshot, wanted: Object, plan: &mut Plan) {
+    let renumbering = renumber(snapshot, &wanted);
+    if let Some(action) = objects::write(snapshot, wanted, plan) {
         plan.push(renumbering.unwrap_or(action), None);
     }
 }
 
 /// Ports are keyed by their number, so an apply would add a second port of the same name, and be refused.
 /// This changes the number in place, which also keeps the node port.
-fn renumber(world: &World, wanted: &Object) -> Option<Action> {
-    let (live, number) = (world.ours(Kind::Service, &wanted.name)?, &wanted.body["spec"]["ports"][0]["port"]);
+fn renumber(snapshot: &ClusterSnapshot, wanted: &Object) -> Option<Action> {
+    let (live, number) =
+        (snapshot.ours(Kind::Service, &wanted.name)?, &wanted.body["spec"]["ports"][0]["port"]);
     let mut ports = live.data["spec"]["ports"].as_array()?.clone();
     ports.iter_mut().find(|port| port["name"] == PORT_NAME && port["port"] != *number)?["port"] =
         number.clone();

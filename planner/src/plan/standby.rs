@@ -5,27 +5,28 @@ use pgkeel_common::annotations::PROMOTED;
 use pgkeel_common::api::PgClusterSpec;
 
 use crate::kind::Kind;
-use crate::world::{World, secret_text};
+use crate::snapshot::{ClusterSnapshot, secret_text};
 
 /// Present whenever the spec has one, even without its Secrets, since its absence promotes the cluster.
-pub fn decide(world: &World, spec: &PgClusterSpec, previous: Option<&Source>) -> Option<Source> {
-    let cluster = world.cluster.metadata.uid.clone().unwrap_or_default();
+pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, previous: Option<&Source>) -> Option<Source> {
+    let cluster = snapshot.cluster.metadata.uid.clone().unwrap_or_default();
     let Some(standby) = &spec.standby else {
         // An agent that starts only now needs it too, for the last WAL and so as not to run `initdb`.
-        let is_promoted = world.fleet.record.is_some() && !world.fleet.follows();
+        let is_promoted = snapshot.topology.record.is_some() && !snapshot.topology.follows();
         // The field may have gone before any agent was given it. They must not run `initdb` then either.
-        let is_noted =
-            world.set.is_none() && PROMOTED.get(&world.cluster.metadata).as_ref() == Some(&cluster);
+        let is_noted = snapshot.stateful_set.is_none()
+            && PROMOTED.get(&snapshot.cluster.metadata).as_ref() == Some(&cluster);
         let known = previous.filter(|it| it.cluster == cluster).cloned();
         let last = known.or(is_noted.then(|| Source { cluster, ..Source::default() }))?;
         return (!is_promoted).then_some(Source { promote: true, ..last });
     };
     let read = |field: &str, secret: &str, key: &str, fits: fn(&str) -> bool| {
-        let lack = |what: &str| format!("spec.standby.{field}: Secret {secret} {what}");
-        let found = world.object(Kind::Secret, secret).ok_or_else(|| lack("does not exist. Create it"))?;
+        let cause = |what: &str| format!("spec.standby.{field}: Secret {secret} {what}");
+        let found =
+            snapshot.object(Kind::Secret, secret).ok_or_else(|| cause("does not exist. Create it"))?;
         let text =
-            secret_text(found, key).ok_or_else(|| lack(&format!("has no text in the key {key}. Add it")))?;
-        let unfit = lack(&format!("has an unusable value in the key {key}. Look for a line break"));
+            secret_text(found, key).ok_or_else(|| cause(&format!("has no text in the key {key}. Add it")))?;
+        let unfit = cause(&format!("has an unusable value in the key {key}. Look for a line break"));
         if fits(&text) { Ok(text) } else { Err(unfit) }
     };
     let login = &standby.credentials_secret_ref;
@@ -62,7 +63,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixture::{Sim, fleet};
+    use crate::fixture::{Sim, topology};
 
     fn told(sim: &mut Sim, password: Option<&str>) -> Source {
         if let Some(password) = password {
@@ -71,7 +72,7 @@ mod tests {
             sim.tamper(Kind::Secret, "old", json!({"data": data}));
         }
         sim.settle();
-        sim.world.config().unwrap().standby.unwrap()
+        sim.snapshot.config().unwrap().standby.unwrap()
     }
 
     #[test]
@@ -100,10 +101,10 @@ mod tests {
         let mut sim = just_told_to_promote();
         let kept = told(&mut sim, None);
         assert!(kept.promote && kept.password == "one");
-        sim.world.fleet.record = fleet(3, 0, 1).record;
+        sim.snapshot.topology.record = topology(3, 0, 1).record;
         for (timeline, expected) in [(NO_TIMELINE, Some(&kept)), (Timeline(2), None)] {
-            sim.world.fleet.record.as_mut().unwrap().timeline = timeline;
-            assert_eq!(decide(&sim.world, &sim.world.cluster.spec, Some(&kept)).as_ref(), expected);
+            sim.snapshot.topology.record.as_mut().unwrap().timeline = timeline;
+            assert_eq!(decide(&sim.snapshot, &sim.snapshot.cluster.spec, Some(&kept)).as_ref(), expected);
         }
     }
 
@@ -111,10 +112,10 @@ mod tests {
     fn a_field_that_is_removed_before_the_first_secret_still_keeps_initdb_from_running() {
         for (uid, promotes) in [("uid-1", Some(true)), ("of-an-exported-cluster", None)] {
             let mut sim = Sim::new(json!({}));
-            sim.world.cluster.annotations_mut().insert(PROMOTED.key.into(), uid.into());
+            sim.snapshot.cluster.annotations_mut().insert(PROMOTED.key.into(), uid.into());
             sim.settle();
-            assert!(sim.world.set.is_some());
-            assert_eq!(sim.world.config().unwrap().standby.map(|source| source.promote), promotes);
+            assert!(sim.snapshot.stateful_set.is_some());
+            assert_eq!(sim.snapshot.config().unwrap().standby.map(|source| source.promote), promotes);
         }
     }
 
@@ -138,7 +139,7 @@ mod tests {
     fn a_later_cluster_of_the_same_name_inherits_no_source() {
         let mut sim = just_told_to_promote();
         let kept = told(&mut sim, None);
-        sim.world.cluster.metadata.uid = Some("uid-2".into());
-        assert_eq!(decide(&sim.world, &sim.world.cluster.spec, Some(&kept)), None);
+        sim.snapshot.cluster.metadata.uid = Some("uid-2".into());
+        assert_eq!(decide(&sim.snapshot, &sim.snapshot.cluster.spec, Some(&kept)), None);
     }
 }

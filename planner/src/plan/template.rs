@@ -10,7 +10,7 @@ use crate::render::mounts::Mounts;
 use crate::render::pod::{self, Release};
 use crate::render::stateful_set::{has_template, recorded_release};
 use crate::settings::Settings;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 #[derive(Clone)]
 pub struct Template {
@@ -23,15 +23,15 @@ pub struct Template {
 
 impl Template {
     /// With this release's agent.
-    pub fn current(world: &World, spec: &PgClusterSpec, settings: &Settings) -> Self {
-        Self::new(world, spec, Release::of(settings))
+    pub fn current(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, settings: &Settings) -> Self {
+        Self::new(snapshot, spec, Release::of(settings))
     }
 
-    pub fn new(world: &World, spec: &PgClusterSpec, release: Release) -> Self {
-        let mounts = archiving::mounts(world, spec);
-        let body = pod::template(world.name(), spec, &release, &mounts);
+    pub fn new(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, release: Release) -> Self {
+        let mounts = archiving::mounts(snapshot, spec);
+        let body = pod::template(snapshot.name(), spec, &release, &mounts);
         Self {
-            applied: world.set.as_ref().is_some_and(|set| has_template(set, &body)),
+            applied: snapshot.stateful_set.as_ref().is_some_and(|set| has_template(set, &body)),
             release,
             mounts,
             body,
@@ -39,8 +39,8 @@ impl Template {
     }
 
     /// Only the current version can be rendered. For any other, the StatefulSet's own template takes its place.
-    fn or_stored(self, world: &World) -> Self {
-        let stored = world.set.as_ref().and_then(|set| Some(&set.spec.as_ref()?.template));
+    fn or_stored(self, snapshot: &ClusterSnapshot) -> Self {
+        let stored = snapshot.stateful_set.as_ref().and_then(|set| Some(&set.spec.as_ref()?.template));
         match stored.filter(|_| !self.applied && self.release.version != pod::VERSION) {
             Some(stored)
                 if Mounts::of(&Pod { spec: stored.spec.clone(), ..Pod::default() }) == self.mounts =>
@@ -55,35 +55,36 @@ impl Template {
 /// The spec to act on, and its template. A template that yields no pod stays off the StatefulSet, where it
 /// would keep any pod that is lost from coming back.
 pub fn decide(
-    world: &World,
+    snapshot: &ClusterSnapshot,
     spec: PgClusterSpec,
     settings: &Settings,
     plan: &mut Plan,
 ) -> (PgClusterSpec, Template) {
     let current = Release::of(settings);
     let (Some(accepted), Some(recorded)) =
-        (world.accepted_spec(), world.set.as_ref().and_then(recorded_release))
+        (snapshot.accepted_spec(), snapshot.stateful_set.as_ref().and_then(recorded_release))
     else {
         // An accepted spec that was removed is no reason to replace the pods.
-        let recorded = world.set.as_ref().and_then(recorded_release);
-        let kept = recorded.map(|release| Template::new(world, &spec, release)).filter(|it| it.applied);
-        let template = kept.unwrap_or_else(|| Template::new(world, &spec, current));
+        let recorded = snapshot.stateful_set.as_ref().and_then(recorded_release);
+        let kept = recorded.map(|release| Template::new(snapshot, &spec, release)).filter(|it| it.applied);
+        let template = kept.unwrap_or_else(|| Template::new(snapshot, &spec, current));
         return (spec, template);
     };
     // Upgrading pgkeel restarts nothing: its agent waits until the pods are replaced for another reason.
     let (old, mut new) =
-        (Template::new(world, &accepted, recorded.clone()), Template::new(world, &spec, recorded));
+        (Template::new(snapshot, &accepted, recorded.clone()), Template::new(snapshot, &spec, recorded));
     let is_unchanged = old.body == new.body;
-    let old = old.or_stored(world);
+    let old = old.or_stored(snapshot);
     if is_unchanged {
         new = old.clone();
     }
     let keeps_pods = new.applied || old.applied && resize::between(&old.body, &new.body).is_some();
-    if !keeps_pods || all_start_anew(world, &spec) {
-        new = Template::new(world, &spec, current);
+    if !keeps_pods || all_pods_restart(snapshot, &spec) {
+        new = Template::new(snapshot, &spec, current);
     }
-    let at_stake = world.fleet.instances.values().next_back().filter(|_| !new.applied && spec.replicas > 0);
-    if at_stake.is_none_or(|instance| admission::admits(world, &new.body, instance, plan)) {
+    let at_stake =
+        snapshot.topology.instances.values().next_back().filter(|_| !new.applied && spec.replicas > 0);
+    if at_stake.is_none_or(|instance| admission::admits(snapshot, &new.body, instance, plan)) {
         return (spec, new);
     }
     // Parameters wait too, since they may count on more memory or on the new image.
@@ -94,12 +95,12 @@ pub fn decide(
 }
 
 /// The cluster wakes, or a restart is about to take its first pod.
-fn all_start_anew(world: &World, spec: &PgClusterSpec) -> bool {
-    let instances = &world.fleet.instances;
+fn all_pods_restart(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> bool {
+    let instances = &snapshot.topology.instances;
     if instances.is_empty() {
-        return world.count() == 0 && spec.replicas > 0;
+        return snapshot.count() == 0 && spec.replicas > 0;
     }
-    let restart = Requests::of(&world.operations, world.names()).restart;
+    let restart = Requests::of(&snapshot.operations, snapshot.names()).restart;
     restart.len() == instances.len()
         && instances.values().all(|instance| !instance.terminating && restart.contains(&instance.uid))
 }

@@ -9,15 +9,20 @@ use pgkeel_platform::pki::Identity;
 
 use super::{Plan, Wait};
 use crate::kind::Kind;
-use crate::world::{World, secret_text};
+use crate::snapshot::{ClusterSnapshot, secret_text};
 
 /// While the Secret is missing or faulty, the last good certificate stays until it expires.
-pub fn decide(world: &World, tls: &Tls, now: SystemTime, plan: &mut Plan) -> Option<ServerCertificate> {
+pub fn decide(
+    snapshot: &ClusterSnapshot,
+    tls: &Tls,
+    now: SystemTime,
+    plan: &mut Plan,
+) -> Option<ServerCertificate> {
     let secret = &tls.server_secret_ref.as_ref()?.name;
-    match read(world, secret, tls, now) {
+    match read(snapshot, secret, tls, now) {
         Ok(certificate) => Some(certificate),
         Err(fault) => {
-            let last = world.config().and_then(|config| config.server_certificate);
+            let last = snapshot.config().and_then(|config| config.server_certificate);
             let last = last.filter(|last| last.is_usable(now));
             plan.waits.push(Wait::Certificate { secret: secret.clone(), fault, has_earlier: last.is_some() });
             last
@@ -25,10 +30,15 @@ pub fn decide(world: &World, tls: &Tls, now: SystemTime, plan: &mut Plan) -> Opt
     }
 }
 
-fn read(world: &World, secret: &str, tls: &Tls, now: SystemTime) -> Result<ServerCertificate, String> {
+fn read(
+    snapshot: &ClusterSnapshot,
+    secret: &str,
+    tls: &Tls,
+    now: SystemTime,
+) -> Result<ServerCertificate, String> {
     let text = |name: &str, key: &str| {
         let found =
-            world.object(Kind::Secret, name).ok_or(format!("Secret {name} does not exist. Create it"))?;
+            snapshot.object(Kind::Secret, name).ok_or(format!("Secret {name} does not exist. Create it"))?;
         secret_text(found, key).ok_or(format!("Secret {name} has no PEM in the key {key}. Add it"))
     };
     let identity = Identity { certificate: text(secret, "tls.crt")?, key: text(secret, "tls.key")? };

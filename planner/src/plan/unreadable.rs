@@ -3,15 +3,15 @@
 
 use pgkeel_common::annotations::{ACCEPTED_SPEC, APPLIED_COUNT, TEMPLATE_VERSION, UPGRADE};
 
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 /// The first annotation that cannot be read, and the way out.
-pub fn find(world: &World) -> Option<String> {
+pub fn find(snapshot: &ClusterSnapshot) -> Option<String> {
     let upgrade_removed =
         "That calls the upgrade off, so first put spec.image back to the major that the data has";
     let spec_removed =
         "The PgCluster's spec then takes its place, so first make sure that it has the data's major";
-    let stored = world.stored();
+    let stored = snapshot.stored();
     let faults = [
         (ACCEPTED_SPEC.key, ACCEPTED_SPEC.read(stored).err(), spec_removed),
         (UPGRADE.key, UPGRADE.read(stored).err(), upgrade_removed),
@@ -20,11 +20,13 @@ pub fn find(world: &World) -> Option<String> {
     ];
     let (key, fault, effect) =
         faults.into_iter().find_map(|(key, fault, effect)| Some((key, fault?, effect)))?;
-    let (kind, name) =
-        (if world.set.is_some() { "statefulset" } else { "poddisruptionbudget" }, world.name());
+    let (kind, name) = (
+        if snapshot.stateful_set.is_some() { "statefulset" } else { "poddisruptionbudget" },
+        snapshot.name(),
+    );
     Some(format!(
         "The annotation {key} of {kind} {name} {fault}, so the operator changes nothing. {}, or remove it with \
          `kubectl annotate {kind} {name} {key}-`. {effect}.",
-        fault.cure()
+        fault.remedy()
     ))
 }

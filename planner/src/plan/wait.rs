@@ -4,8 +4,8 @@ use std::fmt;
 
 use pgkeel_common::reason::Reason;
 
-use super::archiving::Lack;
-use super::upgrade::Hold;
+use super::archiving::RepositoryError;
+use super::upgrade::UpgradeWait;
 use crate::kind::Kind;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,7 +78,7 @@ pub enum Wait {
         settings: Vec<String>,
     },
     VolumeGrowth {
-        claim: String,
+        pvc: String,
         size: String,
         detail: Option<String>,
     },
@@ -87,17 +87,23 @@ pub enum Wait {
         fault: String,
         has_earlier: bool,
     },
-    Restore(Lack),
+    Restore(RepositoryError),
     Upgrade {
         to: u32,
-        hold: Hold,
+        hold: UpgradeWait,
     },
 }
 
 impl Wait {
     /// Whether the instances have stopped on purpose, which explains whatever else is wrong with them.
     pub fn is_downtime(&self) -> bool {
-        matches!(self, Self::Upgrade { hold: Hold::Converting(_) | Hold::Starting | Hold::Returning, .. })
+        matches!(
+            self,
+            Self::Upgrade {
+                hold: UpgradeWait::Converting(_) | UpgradeWait::Starting | UpgradeWait::Returning,
+                ..
+            }
+        )
     }
 
     pub fn reason(&self) -> Reason {
@@ -119,7 +125,7 @@ impl Wait {
             Self::RestartDidNotHelp { .. } => Reason::RestartPending,
             Self::VolumeGrowth { .. } => Reason::GrowingVolumes,
             Self::Certificate { .. } => Reason::CertificateUnusable,
-            Self::Restore(Lack::Target { .. }) => Reason::RestoreFailed,
+            Self::Restore(RepositoryError::Target { .. }) => Reason::RestoreFailed,
             Self::Restore(_) => Reason::RestoreWaiting,
             Self::Upgrade { hold, .. } => hold.reason(),
         }
@@ -184,10 +190,10 @@ impl fmt::Display for Wait {
                  Delete the pod.",
                 settings.join(", ")
             ),
-            Self::VolumeGrowth { claim, size, detail } => {
+            Self::VolumeGrowth { pvc, size, detail } => {
                 write!(
                     f,
-                    "Claim {claim} is growing to {size}. {}",
+                    "Claim {pvc} is growing to {size}. {}",
                     detail.as_deref().unwrap_or("Its storage driver does that.")
                 )
             }
@@ -196,7 +202,7 @@ impl fmt::Display for Wait {
                 "spec.tls.serverSecretRef: cannot use {secret}: {fault}. Until then, the server shows {}.",
                 if *has_earlier { "the last good certificate" } else { "the cluster's own certificate" }
             ),
-            Self::Restore(lack) => write!(f, "spec.bootstrap.restore: {lack}."),
+            Self::Restore(cause) => write!(f, "spec.bootstrap.restore: {cause}."),
             Self::Upgrade { to, hold } => write!(f, "The upgrade to PostgreSQL {to} {hold}"),
         }
     }

@@ -7,10 +7,10 @@ use pgkeel_common::annotations::Data;
 use pgkeel_common::api::PgClusterSpec;
 use serde_json::{Value, json};
 
-use super::rehearsal::{Changes, Rehearsal};
+use super::simulation::{Changes, Simulation};
 use super::{Impact, Preview};
 use crate::kind::Kind;
-use crate::plan::{Action, Stage, Step, Wait};
+use crate::plan::{Action, ResizeStage, Step, Wait};
 
 /// What running instances apply without a restart, by its field in the spec. The pattern is exhaustive, so a
 /// new field of `Config` does not compile until it is listed here.
@@ -36,14 +36,14 @@ fn reloadable(config: Config) -> [(&'static str, Value); 9] {
     ]
 }
 
-pub fn of(rehearsal: &Rehearsal) -> Preview {
+pub fn of(simulation: &Simulation) -> Preview {
     let mut preview = Preview::default();
-    let before = rehearsal.before;
-    waits(rehearsal, &mut preview);
-    match (before.accepted_spec(), &rehearsal.plan.spec) {
-        (Some(old), Some(new)) => edit(rehearsal, &old, new, &mut preview),
+    let before = simulation.before;
+    waits(simulation, &mut preview);
+    match (before.accepted_spec(), &simulation.plan.spec) {
+        (Some(old), Some(new)) => edit(simulation, &old, new, &mut preview),
         (None, Some(new)) if preview.effects.is_empty() => {
-            let data = match before.claims.is_empty() {
+            let data = match before.pvcs.is_empty() {
                 true => format!("new volumes of {}", new.storage.size.0),
                 false => "the volumes that an earlier cluster of this name left".to_owned(),
             };
@@ -61,8 +61,8 @@ pub fn of(rehearsal: &Rehearsal) -> Preview {
     preview
 }
 
-fn waits(rehearsal: &Rehearsal, preview: &mut Preview) {
-    for wait in &rehearsal.plan.waits {
+fn waits(simulation: &Simulation, preview: &mut Preview) {
+    for wait in &simulation.plan.waits {
         match wait {
             Wait::SpecRefused { .. }
             | Wait::Unreadable { .. }
@@ -82,17 +82,17 @@ fn waits(rehearsal: &Rehearsal, preview: &mut Preview) {
     }
 }
 
-fn edit(rehearsal: &Rehearsal, old: &PgClusterSpec, new: &PgClusterSpec, preview: &mut Preview) {
-    objects(rehearsal, preview);
-    scale(rehearsal, old.replicas, new.replicas, preview);
+fn edit(simulation: &Simulation, old: &PgClusterSpec, new: &PgClusterSpec, preview: &mut Preview) {
+    objects(simulation, preview);
+    scale(simulation, old.replicas, new.replicas, preview);
     if old.standby.is_some() && new.standby.is_none() {
         let message = "The cluster stops following its source and takes writes. That cannot be taken back, and what \
                        it has not received by then stays behind.";
         preview.add(Impact::Promotion, message);
     }
-    if let Some((from, to)) = old.major().zip(rehearsal.before.cluster.spec.major())
+    if let Some((from, to)) = old.major().zip(simulation.before.cluster.spec.major())
         && from < to
-        && rehearsal.before.data() == Data::Present
+        && simulation.before.data() == Data::Present
         && preview.impact() != Impact::Refusal
     {
         let message = format!(
@@ -101,8 +101,8 @@ fn edit(rehearsal: &Rehearsal, old: &PgClusterSpec, new: &PgClusterSpec, preview
         );
         preview.add(Impact::Upgrade, message);
     } else if old.replicas > 0 && new.replicas > 0 {
-        reload(rehearsal, preview);
-        pods(rehearsal, new.replicas, preview);
+        reload(simulation, preview);
+        pods(simulation, new.replicas, preview);
     } else if old.replicas == 0 && new.replicas == 0 {
         preview
             .notes
@@ -110,8 +110,8 @@ fn edit(rehearsal: &Rehearsal, old: &PgClusterSpec, new: &PgClusterSpec, preview
     }
 }
 
-fn objects(rehearsal: &Rehearsal, preview: &mut Preview) {
-    for Step { action, event, .. } in &rehearsal.plan.actions {
+fn objects(simulation: &Simulation, preview: &mut Preview) {
+    for Step { action, event, .. } in &simulation.plan.actions {
         match (action, event) {
             (Action::Apply(object), Some(event)) if object.kind == Kind::PersistentVolumeClaim => {
                 preview.add(Impact::Growth, event.message.as_str());
@@ -130,8 +130,8 @@ fn objects(rehearsal: &Rehearsal, preview: &mut Preview) {
     }
 }
 
-fn scale(rehearsal: &Rehearsal, from: i32, to: i32, preview: &mut Preview) {
-    let hands_over = rehearsal.plan.waits.iter().any(|wait| matches!(wait, Wait::ScaleDown { .. }));
+fn scale(simulation: &Simulation, from: i32, to: i32, preview: &mut Preview) {
+    let hands_over = simulation.plan.waits.iter().any(|wait| matches!(wait, Wait::ScaleDown { .. }));
     let how = match to {
         _ if from == to => return,
         0 => "The cluster hibernates: every instance stops, and the data stays.",
@@ -145,7 +145,7 @@ fn scale(rehearsal: &Rehearsal, from: i32, to: i32, preview: &mut Preview) {
     preview.add(Impact::Scale, format!("From {from} to {}. {how}", instances(to)));
 }
 
-fn reload(Rehearsal { before, after, .. }: &Rehearsal, preview: &mut Preview) {
+fn reload(Simulation { before, after, .. }: &Simulation, preview: &mut Preview) {
     let mut names = Changes::between(before, after).reloaded;
     let old: BTreeMap<_, _> = before.config().into_iter().flat_map(reloadable).collect();
     let new = after.config().into_iter().flat_map(reloadable);
@@ -159,13 +159,15 @@ fn reload(Rehearsal { before, after, .. }: &Rehearsal, preview: &mut Preview) {
     }
 }
 
-fn pods(Rehearsal { before, after, turns, .. }: &Rehearsal, count: i32, preview: &mut Preview) {
+fn pods(Simulation { before, after, pod_updates, .. }: &Simulation, count: i32, preview: &mut Preview) {
     let stays = |pod: &str| before.names().ordinal(pod).is_some_and(|ordinal| i32::from(ordinal.0) < count);
     let (mut resized, mut replaced) = (Vec::new(), Vec::new());
     let (mut size, mut why) = (String::new(), "");
-    for Step { action, cause, .. } in &turns.actions {
+    for Step { action, cause, .. } in &pod_updates.actions {
         match action {
-            Action::ResizePod { name, stage: Stage::Announce(to) | Stage::Resize(to), .. } if stays(name) => {
+            Action::ResizePod {
+                name, stage: ResizeStage::Announce(to) | ResizeStage::Resize(to), ..
+            } if stays(name) => {
                 resized.push(name.as_str());
                 size = to.to_string();
             }
@@ -182,7 +184,7 @@ fn pods(Rehearsal { before, after, turns, .. }: &Rehearsal, count: i32, preview:
             format!("Resizes {} in place to {size}, with no restart.", resized.join(", ")),
         );
     }
-    let primary = before.fleet.leader().map(|ordinal| before.names().pod(ordinal));
+    let primary = before.topology.leader().map(|ordinal| before.names().pod(ordinal));
     let Changes { at_start, lowered, .. } = Changes::between(before, after);
     let lowered = Some(lowered.join(", ")).filter(|names| !names.is_empty());
     if let Some((primary, lowered)) = primary.as_ref().zip(lowered.as_ref()).filter(|_| at_start.is_empty()) {
@@ -210,13 +212,16 @@ fn pods(Rehearsal { before, after, turns, .. }: &Rehearsal, count: i32, preview:
         );
         preview.add(Impact::Restart, message);
     }
-    if let Some(wait) = turns.waits.iter().find(|wait| matches!(wait, Wait::PodRefused { .. })) {
+    if let Some(wait) = pod_updates.waits.iter().find(|wait| matches!(wait, Wait::PodRefused { .. })) {
         preview.add(Impact::Refusal, format!("The operator would stall. {wait}"));
     }
-    let fleet = &before.fleet;
+    let topology = &before.topology;
     let revision = before.update_revision().unwrap_or_default();
-    let at_rest = fleet.instances.len() == usize::from(before.count())
-        && fleet.instances.values().all(|instance| fleet.is_healthy(instance) && instance.is_at(revision));
+    let at_rest = topology.instances.len() == usize::from(before.count())
+        && topology
+            .instances
+            .values()
+            .all(|instance| topology.is_healthy(instance) && instance.is_at(revision));
     if !at_rest {
         let note = "The cluster is not at rest, so this may include work under way, and may have to wait. See its \
                     status.";

@@ -1,7 +1,7 @@
 //! What the operator would do with a spec. Its own planner says so, on a copy of the world. Nothing is written.
 
 mod effects;
-pub mod rehearsal;
+pub mod simulation;
 #[cfg(test)]
 mod tests;
 

@@ -1,20 +1,20 @@
 use pgkeel_common::annotations::ACCEPTED_SPEC;
 use serde_json::{Value, json};
 
-use super::rehearsal::{self, Outcome};
+use super::simulation::{self, Simulated};
 use super::{Impact, Preview};
 use crate::fixture::Sim;
 use crate::kind::Kind;
-use crate::plan::{Answer, Question};
+use crate::plan::{DryRun, DryRunResult};
 
 fn preview(sim: &Sim) -> Preview {
-    let mut world = sim.world.clone();
+    let mut snapshot = sim.snapshot.clone();
     loop {
-        match rehearsal::run(&world, &sim.settings, sim.now).unwrap() {
-            Outcome::Done(preview) => return preview,
-            Outcome::Ask(question) => {
-                let answer = (sim.admission)(&question);
-                world.answers.push((question, answer));
+        match simulation::run(&snapshot, &sim.settings, sim.now).unwrap() {
+            Simulated::Done(preview) => return preview,
+            Simulated::NeedsDryRun(dry_run) => {
+                let answer = (sim.admission)(&dry_run);
+                snapshot.dry_runs.push((dry_run, answer));
             }
         }
     }
@@ -70,12 +70,12 @@ fn a_setting_that_is_read_at_start_turns_a_resize_into_a_restart() {
 #[test]
 fn the_dry_runs_of_the_api_server_count() {
     let mut sim = edited(json!({"resources": {"requests": {"cpu": "2"}}}));
-    sim.admission = |question| match question {
-        Question::Resize { .. } => Answer::Refused("not here".to_owned()),
-        _ => Answer::Accepted,
+    sim.admission = |dry_run| match dry_run {
+        DryRun::Resize { .. } => DryRunResult::Refused("not here".to_owned()),
+        _ => DryRunResult::Accepted,
     };
     assert!(preview(&sim).effects[0].message.contains("cannot be resized in place: not here"));
-    sim.admission = |_| Answer::Refused("over the limit".to_owned());
+    sim.admission = |_| DryRunResult::Refused("over the limit".to_owned());
     assert_eq!(impacts(&sim), [Impact::Refusal]);
     assert!(preview(&sim).effects[0].message.contains("over the limit"));
 }
@@ -95,7 +95,7 @@ fn a_creation_a_promotion_and_an_upgrade_are_named() {
     assert_eq!(impacts(&edited(json!({"image": "postgres:16"}))), [Impact::Refusal]);
 
     let mut sim = edited(json!({}));
-    let mut following = json!(sim.world.accepted_spec());
+    let mut following = json!(sim.snapshot.accepted_spec());
     following["standby"] = json!({"host": "old-db", "credentialsSecretRef": {"name": "old-db"}});
     let annotations = json!({ACCEPTED_SPEC.key: following.to_string()});
     sim.tamper(Kind::StatefulSet, "shop", json!({"metadata": {"annotations": annotations}}));

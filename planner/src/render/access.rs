@@ -8,35 +8,35 @@ use serde_json::json;
 
 use super::Object;
 use crate::kind::Kind;
-use crate::world::{Found, World};
+use crate::snapshot::{ClusterSnapshot, Found};
 
-pub fn service_account(world: &World, spec: &PgClusterSpec) -> Object {
+pub fn service_account(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Object {
     let fields = json!({"metadata": {"annotations": spec.pod.service_account_annotations}});
-    Object::owned(world, Kind::ServiceAccount, &world.names().agent(), fields)
+    Object::owned(snapshot, Kind::ServiceAccount, &snapshot.names().agent(), fields)
 }
 
-pub fn role(world: &World) -> Object {
+pub fn role(snapshot: &ClusterSnapshot) -> Object {
     const READ: &[&str] = &["get", "list", "watch"];
     const WRITE: &[&str] = &["get", "list", "watch", "patch"];
-    let names = world.names();
+    let names = snapshot.names();
     let ordinals = || (0..).map(Ordinal).take(MAX_REPLICAS.unsigned_abs() as usize);
     let rules = [
         (Kind::Secret, vec![names.agent()], READ),
         (Kind::ConfigMap, vec![names.leader_record()], WRITE),
-        (Kind::Service, vec![world.name().to_owned()], WRITE),
+        (Kind::Service, vec![snapshot.name().to_owned()], WRITE),
         (Kind::Pod, ordinals().map(|ordinal| names.pod(ordinal)).collect(), WRITE),
         (Kind::PersistentVolumeClaim, ordinals().map(|ordinal| names.claim(ordinal)).collect(), &["get"]),
     ];
     let mut rules: Vec<_> = rules
         .into_iter()
         .filter(|(kind, names, _)| {
-            !names.iter().any(|name| matches!(world.find(*kind, name), Found::Foreign))
+            !names.iter().any(|name| matches!(snapshot.find(*kind, name), Found::Foreign))
         })
         .map(|(kind, names, verbs)| rule("", &kind.resource().plural, names, verbs))
         .collect();
     // Grants nothing. The admission policies know an agent by it.
-    rules.push(rule("pgkeel.dev", "pgclusters/agent", vec![world.name().to_owned()], &["use"]));
-    Object::owned(world, Kind::Role, &names.agent(), Role { rules: Some(rules), ..Role::default() })
+    rules.push(rule("pgkeel.dev", "pgclusters/agent", vec![snapshot.name().to_owned()], &["use"]));
+    Object::owned(snapshot, Kind::Role, &names.agent(), Role { rules: Some(rules), ..Role::default() })
 }
 
 fn rule(group: &str, resource: &str, names: Vec<String>, verbs: &[&str]) -> PolicyRule {
@@ -49,12 +49,12 @@ fn rule(group: &str, resource: &str, names: Vec<String>, verbs: &[&str]) -> Poli
     }
 }
 
-pub fn role_binding(world: &World) -> Object {
-    let name = world.names().agent();
-    let namespace = Some(world.namespace().to_owned());
+pub fn role_binding(snapshot: &ClusterSnapshot) -> Object {
+    let name = snapshot.names().agent();
+    let namespace = Some(snapshot.namespace().to_owned());
     let account = Subject { kind: "ServiceAccount".into(), name: name.clone(), namespace, api_group: None };
     let role_ref =
         RoleRef { api_group: "rbac.authorization.k8s.io".into(), kind: "Role".into(), name: name.clone() };
     let fields = RoleBinding { role_ref, subjects: Some(vec![account]), ..RoleBinding::default() };
-    Object::owned(world, Kind::RoleBinding, &name, fields)
+    Object::owned(snapshot, Kind::RoleBinding, &name, fields)
 }

@@ -1,12 +1,12 @@
 //! From a spec to the objects that it stands for. Pure.
 
 pub mod access;
-pub mod errand;
 pub mod mounts;
 pub mod pod;
 pub mod secrets;
 pub mod services;
 pub mod stateful_set;
+pub mod task_pod;
 #[cfg(test)]
 mod tests;
 pub mod upgrade;
@@ -22,7 +22,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::kind::Kind;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 /// The fields of an object that are ours.
 #[derive(Clone, PartialEq)]
@@ -41,24 +41,24 @@ impl fmt::Debug for Object {
 
 impl Object {
     /// An object with no owner, which outlives its PgCluster.
-    pub fn kept(world: &World, kind: Kind, name: &str, fields: impl Serialize) -> Self {
+    pub fn unowned(snapshot: &ClusterSnapshot, kind: Kind, name: &str, fields: impl Serialize) -> Self {
         let mut body = json!({
             "apiVersion": kind.resource().api_version,
             "kind": kind.to_string(),
-            "metadata": {"name": name, "namespace": world.namespace(), "labels": {CLUSTER_LABEL: world.name()}},
+            "metadata": {"name": name, "namespace": snapshot.namespace(), "labels": {CLUSTER_LABEL: snapshot.name()}},
         });
         json_patch::merge(&mut body, &json!(fields));
         Self { kind, name: name.to_owned(), body }
     }
 
     /// An object that is deleted with its PgCluster.
-    pub fn owned(world: &World, kind: Kind, name: &str, fields: impl Serialize) -> Self {
-        let mut object = Self::kept(world, kind, name, fields);
+    pub fn owned(snapshot: &ClusterSnapshot, kind: Kind, name: &str, fields: impl Serialize) -> Self {
+        let mut object = Self::unowned(snapshot, kind, name, fields);
         object.body["metadata"]["ownerReferences"] = json!([{
             "apiVersion": Kind::PgCluster.resource().api_version,
             "kind": Kind::PgCluster.to_string(),
-            "name": world.name(),
-            "uid": world.cluster.metadata.uid,
+            "name": snapshot.name(),
+            "uid": snapshot.cluster.metadata.uid,
             "controller": true,
             "blockOwnerDeletion": true,
         }]);

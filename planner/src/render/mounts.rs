@@ -17,26 +17,26 @@ pub struct Mounts {
 
 impl Mounts {
     pub fn of(pod: &Pod) -> Self {
-        let claim = |name: &str| {
+        let pvc = |name: &str| {
             let volume = pod.spec.as_ref()?.volumes.as_ref()?.iter().find(|volume| volume.name == name)?;
             Some(volume.persistent_volume_claim.as_ref()?.claim_name.clone())
         };
-        Self { repository: claim(REPOSITORY), restore: claim(RESTORE) }
+        Self { repository: pvc(REPOSITORY), restore: pvc(RESTORE) }
     }
 
     /// Where the pod has this claim.
-    pub fn folder(&self, claim: &str) -> Option<&'static str> {
-        self.each().find(|(_, _, mounted)| *mounted == claim).map(|(_, folder, _)| folder)
+    pub fn directory(&self, pvc: &str) -> Option<&'static str> {
+        self.each().find(|(_, _, mounted)| *mounted == pvc).map(|(_, directory, _)| directory)
     }
 
     pub fn volumes(&self) -> Vec<Value> {
-        let volume = |(name, _, claim)| json!({"name": name, "persistentVolumeClaim": {"claimName": claim, "readOnly": name == RESTORE}});
+        let volume = |(name, _, pvc)| json!({"name": name, "persistentVolumeClaim": {"claimName": pvc, "readOnly": name == RESTORE}});
         self.each().map(volume).collect()
     }
 
     pub fn volume_mounts(&self) -> Vec<Value> {
         let mount =
-            |(name, folder, _)| json!({"name": name, "mountPath": folder, "readOnly": name == RESTORE});
+            |(name, directory, _)| json!({"name": name, "mountPath": directory, "readOnly": name == RESTORE});
         self.each().map(mount).collect()
     }
 
@@ -44,6 +44,6 @@ impl Mounts {
     fn each(&self) -> impl Iterator<Item = (&'static str, &'static str, &str)> {
         [(REPOSITORY, REPOSITORY_DIR, &self.repository), (RESTORE, RESTORE_DIR, &self.restore)]
             .into_iter()
-            .filter_map(|(name, folder, claim)| Some((name, folder, claim.as_deref()?)))
+            .filter_map(|(name, directory, pvc)| Some((name, directory, pvc.as_deref()?)))
     }
 }

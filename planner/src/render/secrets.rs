@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Object, short_digest, string_map};
 use crate::certificates::Certificates;
 use crate::kind::Kind;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 pub const PASSWORD_KEY: &str = "password";
 
@@ -24,8 +24,8 @@ pub struct Login {
 }
 
 /// A Secret without its data.
-pub fn empty(world: &World, name: &str) -> Object {
-    Object::kept(world, Kind::Secret, name, json!({}))
+pub fn empty(snapshot: &ClusterSnapshot, name: &str) -> Object {
+    Object::unowned(snapshot, Kind::Secret, name, json!({}))
 }
 
 /// Where the generated password of one of the spec's roles is kept.

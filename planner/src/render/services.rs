@@ -12,11 +12,16 @@ use serde_json::{Value, json};
 
 use super::{Object, selector, string_map};
 use crate::kind::Kind;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 pub const PORT_NAME: &str = "postgres";
 
-fn service(world: &World, name: &str, settings: &ServiceSettings, mut spec: ServiceSpec) -> Object {
+fn service(
+    snapshot: &ClusterSnapshot,
+    name: &str,
+    settings: &ServiceSettings,
+    mut spec: ServiceSpec,
+) -> Object {
     spec.ports = Some(vec![ServicePort {
         name: Some(PORT_NAME.into()),
         port: settings.port(),
@@ -26,45 +31,45 @@ fn service(world: &World, name: &str, settings: &ServiceSettings, mut spec: Serv
     }]);
     spec.type_ = settings.kind.map(|kind| format!("{kind:?}"));
     let service =
-        Object::owned(world, Kind::Service, name, Service { spec: Some(spec), ..Service::default() });
+        Object::owned(snapshot, Kind::Service, name, Service { spec: Some(spec), ..Service::default() });
     settings.annotations.iter().fold(service, |service, (key, value)| service.with_annotation(key, value))
 }
 
 /// The primary Service without its selector, which is the agents'.
-pub fn primary(world: &World, settings: &ServiceSettings) -> Object {
+pub fn primary(snapshot: &ClusterSnapshot, settings: &ServiceSettings) -> Object {
     let spec = ServiceSpec { publish_not_ready_addresses: Some(true), ..ServiceSpec::default() };
-    service(world, world.name(), settings, spec)
+    service(snapshot, snapshot.name(), settings, spec)
 }
 
 /// The selector that the primary Service is created with. It matches no pod.
-pub fn first_selector(world: &World) -> Value {
-    json!({CLUSTER_LABEL: world.name(), POD_NAME_LABEL: NO_PRIMARY})
+pub fn first_selector(snapshot: &ClusterSnapshot) -> Value {
+    json!({CLUSTER_LABEL: snapshot.name(), POD_NAME_LABEL: NO_PRIMARY})
 }
 
-pub fn replica(world: &World, settings: &ServiceSettings) -> Object {
-    let selector = Some(string_map([(CLUSTER_LABEL, world.name()), (ROLE_LABEL, ROLE_REPLICA)]));
+pub fn replica(snapshot: &ClusterSnapshot, settings: &ServiceSettings) -> Object {
+    let selector = Some(string_map([(CLUSTER_LABEL, snapshot.name()), (ROLE_LABEL, ROLE_REPLICA)]));
     service(
-        world,
-        &world.names().replica_service(),
+        snapshot,
+        &snapshot.names().replica_service(),
         settings,
         ServiceSpec { selector, ..ServiceSpec::default() },
     )
 }
 
-pub fn pods(world: &World) -> Object {
+pub fn pods(snapshot: &ClusterSnapshot) -> Object {
     let spec = ServiceSpec {
         cluster_ip: Some("None".into()),
         publish_not_ready_addresses: Some(true),
-        selector: Some(selector(world.name())),
+        selector: Some(selector(snapshot.name())),
         ..ServiceSpec::default()
     };
-    service(world, &world.names().pods_service(), &ServiceSettings::default(), spec)
+    service(snapshot, &snapshot.names().pods_service(), &ServiceSettings::default(), spec)
 }
 
 /// Every name under which a client may reach an instance. `localhost` is for port forwarding.
-pub fn dns_names(world: &World, cluster_domain: &str) -> Vec<String> {
-    let (names, namespace) = (world.names(), world.namespace());
-    [world.name().to_owned(), names.replica_service(), format!("*.{}", names.pods_service())]
+pub fn dns_names(snapshot: &ClusterSnapshot, cluster_domain: &str) -> Vec<String> {
+    let (names, namespace) = (snapshot.names(), snapshot.namespace());
+    [snapshot.name().to_owned(), names.replica_service(), format!("*.{}", names.pods_service())]
         .iter()
         .flat_map(|host| {
             let within = format!("{host}.{namespace}");
@@ -75,18 +80,21 @@ pub fn dns_names(world: &World, cluster_domain: &str) -> Vec<String> {
 }
 
 /// The leader record's ConfigMap without its data, which is the agents'.
-pub fn leader_record(world: &World) -> Object {
-    Object::kept(world, Kind::ConfigMap, &world.names().leader_record(), json!({}))
+pub fn leader_record(snapshot: &ClusterSnapshot) -> Object {
+    Object::unowned(snapshot, Kind::ConfigMap, &snapshot.names().leader_record(), json!({}))
 }
 
 /// One instance may always go, even the only one, and so may any that is not ready: a drain must end.
-pub fn disruption_budget(world: &World) -> Object {
+pub fn disruption_budget(snapshot: &ClusterSnapshot) -> Object {
     let spec = PodDisruptionBudgetSpec {
         max_unavailable: Some(IntOrString::Int(1)),
         min_available: None,
         unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
-        selector: Some(LabelSelector { match_labels: Some(selector(world.name())), match_expressions: None }),
+        selector: Some(LabelSelector {
+            match_labels: Some(selector(snapshot.name())),
+            match_expressions: None,
+        }),
     };
     let budget = PodDisruptionBudget { spec: Some(spec), ..PodDisruptionBudget::default() };
-    Object::owned(world, Kind::PodDisruptionBudget, world.name(), budget)
+    Object::owned(snapshot, Kind::PodDisruptionBudget, snapshot.name(), budget)
 }

@@ -16,11 +16,11 @@ use serde_json::{Value, json};
 use super::pod::Release;
 use super::{Object, digest, selector};
 use crate::kind::Kind;
-use crate::volume::Request;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
+use crate::snapshot::pvc::PvcRequest;
 
 /// What it takes to make the same StatefulSet again.
-pub const REMEMBERED: [&str; 4] =
+pub const PRESERVED_ANNOTATIONS: [&str; 4] =
     [ACCEPTED_SPEC.key, APPLIED_COUNT.key, TEMPLATE_VERSION.key, AGENT_IMAGE.key];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -46,8 +46,8 @@ pub fn has_template(set: &StatefulSet, template: &Value) -> bool {
 }
 
 /// The pod that Kubernetes would make from `template`.
-pub fn pod(world: &World, template: &Value, ordinal: Ordinal) -> Object {
-    let (names, mut fields) = (world.names(), template.clone());
+pub fn pod(snapshot: &ClusterSnapshot, template: &Value, ordinal: Ordinal) -> Object {
+    let (names, mut fields) = (snapshot.names(), template.clone());
     let name = names.pod(ordinal);
     let own = json!({
         "metadata": {"labels": {POD_NAME_LABEL: name, "apps.kubernetes.io/pod-index": ordinal.to_string()}},
@@ -59,16 +59,16 @@ pub fn pod(world: &World, template: &Value, ordinal: Ordinal) -> Object {
             .push(json!({"name": DATA_VOLUME, "persistentVolumeClaim": {"claimName": names.claim(ordinal)}}));
     }
     // Some policies refuse a pod that has no controller.
-    if let Some(uid) = world.set.as_ref().and_then(ResourceExt::uid) {
+    if let Some(uid) = snapshot.stateful_set.as_ref().and_then(ResourceExt::uid) {
         fields["metadata"]["ownerReferences"] = json!([
-            {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": world.name(), "uid": uid, "controller": true},
+            {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": snapshot.name(), "uid": uid, "controller": true},
         ]);
     }
-    Object::kept(world, Kind::Pod, &name, fields)
+    Object::unowned(snapshot, Kind::Pod, &name, fields)
 }
 
 pub fn stateful_set(
-    world: &World,
+    snapshot: &ClusterSnapshot,
     spec: &PgClusterSpec,
     count: AppliedCount,
     release: &Release,
@@ -78,16 +78,16 @@ pub fn stateful_set(
     let fields = json!({
         "spec": {
             "replicas": count.count,
-            "serviceName": world.names().pods_service(),
+            "serviceName": snapshot.names().pods_service(),
             "podManagementPolicy": "Parallel",
             "updateStrategy": {"type": strategy},
             "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
-            "selector": {"matchLabels": selector(world.name())},
+            "selector": {"matchLabels": selector(snapshot.name())},
             "template": template,
-            "volumeClaimTemplates": [claim_template(world, spec)],
+            "volumeClaimTemplates": [claim_template(snapshot, spec)],
         },
     });
-    Object::owned(world, Kind::StatefulSet, world.name(), fields)
+    Object::owned(snapshot, Kind::StatefulSet, snapshot.name(), fields)
         .annotated(&ACCEPTED_SPEC, spec)
         .annotated(&APPLIED_COUNT, &count)
         .annotated(&TEMPLATE_DIGEST, &digest(template))
@@ -96,23 +96,31 @@ pub fn stateful_set(
 }
 
 /// A claim template cannot change, so it keeps its size and class until the StatefulSet is replaced.
-fn claim_template(world: &World, spec: &PgClusterSpec) -> Value {
+fn claim_template(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Value {
     let live = || {
-        let claim =
-            world.set.as_ref()?.spec.as_ref()?.volume_claim_templates.as_ref()?.first()?.spec.as_ref()?;
-        Some((claim.resources.as_ref()?.requests.as_ref()?.get("storage")?, &claim.storage_class_name))
+        let pvc = snapshot
+            .stateful_set
+            .as_ref()?
+            .spec
+            .as_ref()?
+            .volume_claim_templates
+            .as_ref()?
+            .first()?
+            .spec
+            .as_ref()?;
+        Some((pvc.resources.as_ref()?.requests.as_ref()?.get("storage")?, &pvc.storage_class_name))
     };
-    let new =
-        Request::wanted(world, spec).map_or(spec.storage.size.clone(), |new| Quantity(new.size.to_string()));
+    let new = PvcRequest::wanted(snapshot, spec)
+        .map_or(spec.storage.size.clone(), |new| Quantity(new.size.to_string()));
     let (size, class) = live().unwrap_or((&new, &spec.storage.storage_class_name));
-    let mut claim = json!({
+    let mut pvc = json!({
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",
-        "metadata": {"name": DATA_VOLUME, "labels": {CLUSTER_LABEL: world.name()}},
+        "metadata": {"name": DATA_VOLUME, "labels": {CLUSTER_LABEL: snapshot.name()}},
         "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}},
     });
     if let Some(class) = class {
-        claim["spec"]["storageClassName"] = json!(class);
+        pvc["spec"]["storageClassName"] = json!(class);
     }
-    claim
+    pvc
 }

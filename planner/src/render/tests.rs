@@ -8,7 +8,7 @@ use crate::fixture::Sim;
 
 fn render(spec: Value) -> Value {
     let release = Release { agent_image: "pgkeel:1".into(), version: 1 };
-    template("shop", &Sim::new(spec).world.wanted_spec(), &release, &Mounts::default())
+    template("shop", &Sim::new(spec).snapshot.wanted_spec(), &release, &Mounts::default())
 }
 
 fn every_pod_field() -> Value {
@@ -111,7 +111,7 @@ fn every_role_gets_a_valid_secret_name_of_its_own() {
 fn only_a_repositorys_claim_changes_the_template_and_the_one_to_restore_from_is_read_only() {
     let release = Release { agent_image: "pgkeel:1".into(), version: 1 };
     let render =
-        |spec, mounts: &Mounts| template("shop", &Sim::new(spec).world.wanted_spec(), &release, mounts);
+        |spec, mounts: &Mounts| template("shop", &Sim::new(spec).snapshot.wanted_spec(), &release, mounts);
     let repository = json!({"repository": {"s3": {"bucket": "b"}}});
     let with_buckets = json!({"backup": repository, "bootstrap": {"restore": repository}});
     assert_eq!(render(with_buckets, &Mounts::default()), render(json!({}), &Mounts::default()));

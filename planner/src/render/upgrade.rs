@@ -10,22 +10,22 @@ use pgkeel_protocol::{Member, Ordinal};
 use serde_json::{Value, json};
 
 use super::Object;
-use super::errand::{lighten, verbatim};
 use super::mounts::Mounts;
 use super::pod::{Release, template};
+use super::task_pod::{escape_dollars, task_pod_spec};
 use crate::kind::Kind;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 const OLD_CONTAINER: &str = "postgres-old";
 /// Names the cluster.
 const UPGRADES_LABEL: &str = "pgkeel.dev/upgrades";
 
-pub fn check_name(world: &World) -> String {
-    format!("{}-upgrade-check", world.name())
+pub fn check_name(snapshot: &ClusterSnapshot) -> String {
+    format!("{}-upgrade-check", snapshot.name())
 }
 
-pub fn conversion_name(world: &World) -> String {
-    format!("{}-upgrade", world.name())
+pub fn conversion_name(snapshot: &ClusterSnapshot) -> String {
+    format!("{}-upgrade", snapshot.name())
 }
 
 pub fn major(spec: &PgClusterSpec) -> u32 {
@@ -33,7 +33,7 @@ pub fn major(spec: &PgClusterSpec) -> u32 {
 }
 
 pub struct Pods<'a> {
-    pub world: &'a World,
+    pub snapshot: &'a ClusterSnapshot,
     pub old: &'a PgClusterSpec,
     pub new: &'a PgClusterSpec,
     pub release: Release,
@@ -41,7 +41,7 @@ pub struct Pods<'a> {
 
 impl Pods<'_> {
     pub fn check(&self, primary: Ordinal) -> Object {
-        let names = self.world.names();
+        let names = self.snapshot.names();
         // The password proves the server too, whoever has signed its certificate.
         let source = format!(
             "host={}.{} sslmode=require channel_binding=require connect_timeout=5",
@@ -50,7 +50,7 @@ impl Pods<'_> {
         );
         let scratch = json!({"name": DATA_VOLUME, "emptyDir": {}});
         let mut pod =
-            self.pod(&check_name(self.world), "check", &[format!("--source={source}")], scratch, primary);
+            self.pod(&check_name(self.snapshot), "check", &[format!("--source={source}")], scratch, primary);
         let password = json!({"secretKeyRef": {"name": names.superuser_secret(), "key": "password"}});
         push(
             &mut pod.body["spec"]["containers"][0]["env"],
@@ -65,19 +65,19 @@ impl Pods<'_> {
 
     /// It has the cluster's label, so that the operator hears of its end at once.
     pub fn conversion(&self, last: Member, shape: &Shape) -> Object {
-        let claim = self.world.names().claim(last.ordinal);
-        let data = json!({"name": DATA_VOLUME, "persistentVolumeClaim": {"claimName": claim}});
+        let pvc = self.snapshot.names().claim(last.ordinal);
+        let data = json!({"name": DATA_VOLUME, "persistentVolumeClaim": {"claimName": pvc}});
         let flags = [format!("--copy={}", last.id), format!("--shape={}", json!(shape))];
-        self.pod(&conversion_name(self.world), "convert", &flags, data, last.ordinal)
+        self.pod(&conversion_name(self.snapshot), "convert", &flags, data, last.ordinal)
     }
 
     /// It prefers the node of the instance `near`, which then has the new image, and keeps the claim attached.
     fn pod(&self, name: &str, task: &str, flags: &[String], data: Value, near: Ordinal) -> Object {
-        let world = self.world;
+        let snapshot = self.snapshot;
         let mut fields =
-            template(world.name(), &lighten(self.new.clone()), &self.release, &Mounts::default());
-        fields["metadata"]["labels"] = json!({COMPONENT_LABEL: "upgrade", UPGRADES_LABEL: world.name()});
-        let selector = json!({"matchLabels": {POD_NAME_LABEL: world.names().pod(near)}});
+            template(snapshot.name(), &task_pod_spec(self.new.clone()), &self.release, &Mounts::default());
+        fields["metadata"]["labels"] = json!({COMPONENT_LABEL: "upgrade", UPGRADES_LABEL: snapshot.name()});
+        let selector = json!({"matchLabels": {POD_NAME_LABEL: snapshot.names().pod(near)}});
         let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": selector});
         let changes = json!({
             "restartPolicy": "Never",
@@ -98,11 +98,11 @@ impl Pods<'_> {
         json_patch::merge(&mut new, &json!({"ports": null, "readinessProbe": null, "livenessProbe": null}));
         let mut old = new.clone();
         new["command"] = json!([layout::BINARY, "upgrade", task]);
-        new["args"] = flags.iter().chain([&order]).map(|flag| verbatim(flag)).collect();
+        new["args"] = flags.iter().chain([&order]).map(|flag| escape_dollars(flag)).collect();
         let serves = json!({"name": OLD_CONTAINER, "image": self.old.image, "command": [layout::BINARY, "upgrade", "serve"]});
         json_patch::merge(&mut old, &serves);
         pod["containers"] = json!([new, old]);
-        Object::owned(world, Kind::Pod, name, fields)
+        Object::owned(snapshot, Kind::Pod, name, fields)
     }
 }
 

@@ -5,17 +5,17 @@ use pgkeel_common::api::{ArchiveStatus, PgClusterSpec, StoredBackup};
 use pgkeel_common::conditions::bounded;
 use pgkeel_common::reason::Reason;
 
-use super::readiness::{Course, Readiness, because, under_way, waiting};
-use super::{Finding, standby};
+use super::readiness::{Readiness, Severity, not_ready, reconciling, waiting};
+use super::{ConditionState, standby};
 use crate::backup::history;
-use crate::fleet::Instance;
 use crate::kind::Kind;
-use crate::plan::archiving::{Lack, reach};
+use crate::plan::archiving::{RepositoryError, reach};
 use crate::plan::{Plan, Wait, restore};
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
+use crate::snapshot::topology::Instance;
 
 /// The reasons for which `Archiving` is false although nothing is wrong with the repository.
-pub const NO_FAULT: [Reason; 7] = [
+pub const BENIGN_REASONS: [Reason; 7] = [
     Reason::Hibernated,
     Reason::Mounting,
     Reason::NoBaseBackup,
@@ -26,59 +26,65 @@ pub const NO_FAULT: [Reason; 7] = [
 ];
 
 /// `None` without `spec.backup`.
-pub fn archiving(world: &World, plan: &Plan) -> Option<Finding> {
+pub fn archiving(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<ConditionState> {
     let spec = plan.spec.as_ref()?;
     let settings = spec.backup.as_ref()?;
     if plan.count == 0 {
-        let asleep = || Finding::no(Reason::Hibernated, "spec.replicas is 0, so no WAL is written or sent.");
-        return Some(unarchived(world, spec).unwrap_or_else(asleep));
+        let asleep =
+            || ConditionState::no(Reason::Hibernated, "spec.replicas is 0, so no WAL is written or sent.");
+        return Some(unarchived(snapshot, spec).unwrap_or_else(asleep));
     }
-    if let Some(finding) = standby::read_only(world, plan) {
+    if let Some(finding) = standby::read_only(snapshot, plan) {
         return Some(finding);
     }
-    let location = match reach(world, spec, &settings.repository) {
+    let location = match reach(snapshot, spec, &settings.repository) {
         Ok(location) => location,
-        Err(lack) => {
-            let reason = match lack {
-                Lack::Claim { .. } => Reason::ClaimMissing,
-                Lack::Mount { .. } => Reason::Mounting,
+        Err(cause) => {
+            let reason = match cause {
+                RepositoryError::Claim { .. } => Reason::ClaimMissing,
+                RepositoryError::Mount { .. } => Reason::Mounting,
                 _ => Reason::SecretMissing,
             };
-            return Some(Finding::no(
+            return Some(ConditionState::no(
                 reason,
-                format!("spec.backup.repository: {lack}. WAL is held meanwhile."),
+                format!("spec.backup.repository: {cause}. WAL is held meanwhile."),
             ));
         }
     };
-    let Some(primary) = world.fleet.serving() else {
-        return Some(Finding::no(Reason::NoPrimary, "WAL is archived by the primary, and none serves."));
+    let Some(primary) = snapshot.topology.serving() else {
+        return Some(ConditionState::no(
+            Reason::NoPrimary,
+            "WAL is archived by the primary, and none serves.",
+        ));
     };
     let name = &primary.name;
     Some(match report(primary, &location) {
-        None => Finding::no(Reason::Starting, format!("{name} has not archived to this repository yet.")),
-        Some(ArchiveReport { problem: Some(problem), .. }) => {
-            Finding::no(problem.reason, format!("{name}: {}", problem.message))
+        None => {
+            ConditionState::no(Reason::Starting, format!("{name} has not archived to this repository yet."))
         }
-        Some(ArchiveReport { broken: true, .. }) => Finding::no(
+        Some(ArchiveReport { problem: Some(problem), .. }) => {
+            ConditionState::no(problem.reason, format!("{name}: {}", problem.message))
+        }
+        Some(ArchiveReport { broken: true, .. }) => ConditionState::no(
             Reason::ArchiveBroken,
             format!(
                 "The archive has a WAL gap, and no restore gets past that without a new base backup. {}",
-                next_backup(world)
+                next_backup(snapshot)
             ),
         ),
         Some(report) if report.contents.as_ref().is_none_or(|it| it.earliest_restore_time.is_none()) => {
-            let has_failed = history::last_failure(&world.backups).is_some();
-            Finding::no(
+            let has_failed = history::last_failure(&snapshot.backups).is_some();
+            ConditionState::no(
                 if has_failed { Reason::BaseBackupFailed } else { Reason::NoBaseBackup },
                 format!(
                     "WAL is archived, but restores nothing without a base backup. {}",
-                    next_backup(world)
+                    next_backup(snapshot)
                 ),
             )
         }
         Some(_) => {
             let seconds = settings.archive_timeout_seconds();
-            Finding::yes(
+            ConditionState::yes(
                 Reason::Archiving,
                 format!("{name} sends WAL to the repository within {seconds} s of a commit."),
             )
@@ -86,35 +92,39 @@ pub fn archiving(world: &World, plan: &Plan) -> Option<Finding> {
     })
 }
 
-fn next_backup(world: &World) -> String {
-    match history::last_failure(&world.backups) {
+fn next_backup(snapshot: &ClusterSnapshot) -> String {
+    match history::last_failure(&snapshot.backups) {
         Some(why) => format!("The operator tries again, or create a PgBackup yourself. {why}"),
-        None if world.cluster.spec.paused => "The operator takes one once spec.paused is false.".to_owned(),
+        None if snapshot.cluster.spec.paused => {
+            "The operator takes one once spec.paused is false.".to_owned()
+        }
         None => "The operator takes one.".to_owned(),
     }
 }
 
 /// Whether `Archiving` is false for a fault.
-pub fn is_failing(world: &World, plan: &Plan) -> bool {
-    archiving(world, plan).is_some_and(|finding| !finding.holds && !NO_FAULT.contains(&finding.reason))
+pub fn is_failing(snapshot: &ClusterSnapshot, plan: &Plan) -> bool {
+    archiving(snapshot, plan)
+        .is_some_and(|finding| !finding.holds && !BENIGN_REASONS.contains(&finding.reason))
 }
 
 /// The message of `Ready` once every instance has stopped.
-pub fn hibernated(world: &World, plan: &Plan) -> String {
-    let lack = plan.spec.as_ref().and_then(|spec| unarchived(world, spec));
-    let lack = lack.map(|lack| format!(" {}", lack.message)).unwrap_or_default();
-    format!("Every instance has stopped, and the data is kept.{lack}")
+pub fn hibernated(snapshot: &ClusterSnapshot, plan: &Plan) -> String {
+    let cause = plan.spec.as_ref().and_then(|spec| unarchived(snapshot, spec));
+    let cause = cause.map(|cause| format!(" {}", cause.message)).unwrap_or_default();
+    format!("Every instance has stopped, and the data is kept.{cause}")
 }
 
 /// Says so if a hibernated cluster has commits that its repository may not restore.
-fn unarchived(world: &World, spec: &PgClusterSpec) -> Option<Finding> {
-    let fleet = &world.fleet;
-    let has_stopped = spec.replicas == 0 && fleet.instances.is_empty();
-    let has_led = !fleet.follows() && fleet.record.as_ref().is_some_and(|it| it.last_primary().is_some());
+fn unarchived(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<ConditionState> {
+    let topology = &snapshot.topology;
+    let has_stopped = spec.replicas == 0 && topology.instances.is_empty();
+    let has_led =
+        !topology.follows() && topology.record.as_ref().is_some_and(|it| it.last_primary().is_some());
     if spec.backup.is_none() || !has_stopped || !has_led {
         return None;
     }
-    let lack = match final_report(world) {
+    let cause = match final_report(snapshot) {
         None => "The last WAL may not be archived: the primary did not confirm it".to_owned(),
         Some(ArchiveReport { problem: Some(problem), .. }) => {
             format!("The last WAL is not archived: {}", problem.message.trim_end_matches('.'))
@@ -124,14 +134,14 @@ fn unarchived(world: &World, spec: &PgClusterSpec) -> Option<Finding> {
         }
         Some(_) => return None,
     };
-    let message = format!("{lack}. Keep the PVCs, or wake the cluster until Archiving is true.");
-    Some(Finding::no(Reason::WalNotArchived, message))
+    let message = format!("{cause}. Keep the PVCs, or wake the cluster until Archiving is true.");
+    Some(ConditionState::no(Reason::WalNotArchived, message))
 }
 
 /// What the last primary said after it had stopped.
-fn final_report(world: &World) -> Option<ArchiveReport> {
-    let map = world.ours(Kind::ConfigMap, &world.names().leader_record())?;
-    FinalArchive::read(map.data["data"][FinalArchive::KEY].as_str()?, world.fleet.record.as_ref()?)
+fn final_report(snapshot: &ClusterSnapshot) -> Option<ArchiveReport> {
+    let map = snapshot.ours(Kind::ConfigMap, &snapshot.names().leader_record())?;
+    FinalArchive::read(map.data["data"][FinalArchive::KEY].as_str()?, snapshot.topology.record.as_ref()?)
 }
 
 /// A report that is about an earlier repository says nothing of this one.
@@ -141,12 +151,12 @@ fn report<'a>(instance: &'a Instance, location: &Location) -> Option<&'a Archive
 }
 
 /// What the record's primary last saw in the repository. It comes from inside a pod, so it is bounded.
-pub fn contents(world: &World, spec: &PgClusterSpec) -> Option<ArchiveStatus> {
-    let location = reach(world, spec, &spec.backup.as_ref()?.repository).ok()?;
-    let seen = if world.fleet.instances.is_empty() {
-        final_report(world).filter(|report| report.location == Some(location.fingerprint()))?.contents?
+pub fn contents(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<ArchiveStatus> {
+    let location = reach(snapshot, spec, &spec.backup.as_ref()?.repository).ok()?;
+    let seen = if snapshot.topology.instances.is_empty() {
+        final_report(snapshot).filter(|report| report.location == Some(location.fingerprint()))?.contents?
     } else {
-        report(world.fleet.instances.get(&world.fleet.leader()?)?, &location)?.contents.clone()?
+        report(snapshot.topology.instances.get(&snapshot.topology.leader()?)?, &location)?.contents.clone()?
     };
     let backup = |it: StoredBackup| StoredBackup { id: bounded(&it.id), name: bounded(&it.name), ..it };
     Some(ArchiveStatus {
@@ -159,23 +169,28 @@ pub fn contents(world: &World, spec: &PgClusterSpec) -> Option<ArchiveStatus> {
 }
 
 /// What a pending restore waits for, why it fails, or how far it has come.
-pub fn restoring(world: &World, plan: &Plan) -> Option<Readiness> {
+pub fn restoring(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<Readiness> {
     if let Some(wait) = plan.waits.iter().find(|wait| matches!(wait, Wait::Restore(_))) {
         return Some(waiting(wait));
     }
-    let asked = restore::request(world, plan.spec.as_ref().filter(|_| plan.count > 0)?)?.ok()?.fingerprint();
-    let instances = world.fleet.instances.values().filter(|instance| !instance.terminating);
+    let asked =
+        restore::request(snapshot, plan.spec.as_ref().filter(|_| plan.count > 0)?)?.ok()?.fingerprint();
+    let instances = snapshot.topology.instances.values().filter(|instance| !instance.terminating);
     let mut reports = instances.filter_map(|instance| Some((&instance.name, instance.report.as_ref()?)));
     // The failure of a request that has since been corrected must not stall this one.
     let failure = reports.clone().find_map(|(name, report)| {
         let problem = report.problems.iter().find(|problem| problem.reason == Reason::RestoreFailed)?;
         let current = report.restore_tried.as_ref().is_none_or(|tried| *tried == asked);
-        current
-            .then(|| because(Course::Stalled, Reason::RestoreFailed, format!("{name}: {}", problem.message)))
+        current.then(|| {
+            not_ready(Severity::Stalled, Reason::RestoreFailed, format!("{name}: {}", problem.message))
+        })
     });
     failure.or_else(|| {
         reports.find_map(|(name, report)| {
-            Some(under_way(Reason::Restoring, format!("{name} is restoring: {}", report.restoring.as_ref()?)))
+            Some(reconciling(
+                Reason::Restoring,
+                format!("{name} is restoring: {}", report.restoring.as_ref()?),
+            ))
         })
     })
 }

@@ -2,15 +2,15 @@
 
 mod backups;
 
+mod availability;
+mod maintenance;
 mod readiness;
-mod service;
 pub mod slots;
 mod standby;
 #[cfg(test)]
 mod tests;
-mod upkeep;
 
-pub use backups::NO_FAULT;
+pub use backups::BENIGN_REASONS;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ObjectMeta;
@@ -22,18 +22,18 @@ use pgkeel_common::conditions::{
 };
 use pgkeel_common::names::{ROLE_PRIMARY, ROLE_REPLICA};
 use pgkeel_common::reason::Reason;
-use readiness::{Course, Readiness};
+use readiness::{Readiness, Severity};
 
-use crate::fleet::{Fleet, Instance};
 use crate::plan::{Plan, restore};
 use crate::render::selector;
 use crate::settings::Settings;
-use crate::volume::Volume;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
+use crate::snapshot::pvc::BoundPvc;
+use crate::snapshot::topology::{Instance, Topology};
 
 /// The answer to one condition's question.
 #[derive(Clone)]
-struct Finding {
+struct ConditionState {
     holds: bool,
     reason: Reason,
     /// Shown in place of `reason`.
@@ -41,7 +41,7 @@ struct Finding {
     message: String,
 }
 
-impl Finding {
+impl ConditionState {
     fn yes(reason: Reason, message: impl Into<String>) -> Self {
         Self { holds: true, reason, kubelet_reason: None, message: message.into() }
     }
@@ -57,40 +57,40 @@ impl Finding {
 }
 
 pub fn status(
-    world: &World,
+    snapshot: &ClusterSnapshot,
     plan: &Plan,
     settings: &Settings,
     failures: &[Failure],
     now: Timestamp,
 ) -> PgClusterStatus {
-    let (fleet, names) = (&world.fleet, world.names());
-    let available = service::available(world, plan);
-    let durable = service::durable(world, &available);
-    let readiness = readiness::readiness(world, plan, failures, &available);
-    let phase = phase(world, plan, &readiness, &available);
+    let (topology, names) = (&snapshot.topology, snapshot.names());
+    let available = availability::available(snapshot, plan);
+    let durable = availability::durable(snapshot, &available);
+    let readiness = readiness::readiness(snapshot, plan, failures, &available);
+    let phase = phase(snapshot, plan, &readiness, &available);
     let previous =
-        world.cluster.status.as_ref().map(|status| status.conditions.as_slice()).unwrap_or_default();
-    let update = Update { previous, generation: world.cluster.metadata.generation, now };
+        snapshot.cluster.status.as_ref().map(|status| status.conditions.as_slice()).unwrap_or_default();
+    let update = Update { previous, generation: snapshot.cluster.metadata.generation, now };
     let upkeep = [
-        (PROVISIONED, upkeep::provisioned(world, plan, &available)),
-        (STORAGE_SUFFICIENT, upkeep::storage(world, plan.spec.as_ref())),
-        (AGENT_CURRENT, upkeep::agents(world, settings)),
+        (PROVISIONED, maintenance::provisioned(snapshot, plan, &available)),
+        (STORAGE_SUFFICIENT, maintenance::storage(snapshot, plan.spec.as_ref())),
+        (AGENT_CURRENT, maintenance::agents(snapshot, settings)),
     ];
     let mut conditions = conditions(update, &readiness, &available, &durable);
-    let upkeep = upkeep.into_iter().chain(backups::archiving(world, plan).map(|it| (ARCHIVING, it)));
-    let upkeep = upkeep.chain(slots::protected(world).map(|it| (SLOTS_PROTECTED, it)));
+    let upkeep = upkeep.into_iter().chain(backups::archiving(snapshot, plan).map(|it| (ARCHIVING, it)));
+    let upkeep = upkeep.chain(slots::protected(snapshot).map(|it| (SLOTS_PROTECTED, it)));
     conditions.extend(upkeep.map(|(type_, it)| it.condition(update, type_)));
-    let config = world.config();
+    let config = snapshot.config();
     let selector: Vec<_> =
-        selector(world.name()).iter().map(|(key, value)| format!("{key}={value}")).collect();
+        selector(snapshot.name()).iter().map(|(key, value)| format!("{key}={value}")).collect();
     PgClusterStatus {
-        observed_generation: world.cluster.metadata.generation,
+        observed_generation: snapshot.cluster.metadata.generation,
         phase: Some(phase.to_owned()),
-        primary: fleet.serving().map(|primary| primary.name.clone()),
-        term: fleet.term().and_then(|term| term.0.try_into().ok()),
-        voters: fleet.voters().map(|voter| names.pod(voter)).collect(),
-        awaited: fleet.awaited(names).into_iter().map(|awaited| names.pod(awaited)).collect(),
-        durability: fleet.record.as_ref().filter(|_| !fleet.follows()).map(|record| {
+        primary: topology.serving().map(|primary| primary.name.clone()),
+        term: topology.term().and_then(|term| term.0.try_into().ok()),
+        voters: topology.voters().map(|voter| names.pod(voter)).collect(),
+        awaited: topology.awaited(names).into_iter().map(|awaited| names.pod(awaited)).collect(),
+        durability: topology.record.as_ref().filter(|_| !topology.follows()).map(|record| {
             match record.durability {
                 pgkeel_protocol::Durability::Preferred => Durability::Preferred,
                 pgkeel_protocol::Durability::Required => Durability::Required,
@@ -102,20 +102,20 @@ pub fn status(
             timeout_seconds: config.failover_timeout_seconds.try_into().ok(),
         }),
         postgres_version: config.map(|config| config.major),
-        replicas: fleet.instances.len().try_into().ok(),
-        ready_replicas: fleet
+        replicas: topology.instances.len().try_into().ok(),
+        ready_replicas: topology
             .instances
             .values()
-            .filter(|instance| fleet.is_healthy(instance) && !instance.has_changed_collation())
+            .filter(|instance| topology.is_healthy(instance) && !instance.has_changed_collation())
             .count()
             .try_into()
             .ok(),
         selector: Some(selector.join(",")),
-        instances: fleet.instances.values().map(|instance| describe(world, instance)).collect(),
-        backup: plan.spec.as_ref().and_then(|spec| backups::contents(world, spec)),
-        slots: slots::list(world),
-        standby: standby::status(world, plan),
-        detached_subscriptions: standby::detached_subscriptions(world),
+        instances: topology.instances.values().map(|instance| describe(snapshot, instance)).collect(),
+        backup: plan.spec.as_ref().and_then(|spec| backups::contents(snapshot, spec)),
+        slots: slots::list(snapshot),
+        standby: standby::status(snapshot, plan),
+        detached_subscriptions: standby::detached_subscriptions(snapshot),
         conditions,
     }
 }
@@ -125,10 +125,10 @@ pub fn status(
 pub fn unreadable(metadata: &ObjectMeta, error: &impl std::fmt::Display) -> PgClusterStatus {
     let message =
         format!("{error}. Correct that value. Until then the operator leaves the cluster as it is.");
-    let finding = Finding::no(Reason::InvalidSpec, message);
+    let finding = ConditionState::no(Reason::InvalidSpec, message);
     let now = metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default();
     let update = Update { previous: &[], generation: metadata.generation, now };
-    let readiness = Readiness { course: Course::Stalled, finding: finding.clone() };
+    let readiness = Readiness { severity: Severity::Stalled, finding: finding.clone() };
     let mut conditions = conditions(update, &readiness, &finding, &finding);
     for unobserved in
         conditions.iter_mut().filter(|condition| [AVAILABLE, DURABLE].contains(&&*condition.type_))
@@ -147,86 +147,101 @@ pub fn unreadable(metadata: &ObjectMeta, error: &impl std::fmt::Display) -> PgCl
 fn conditions(
     update: Update,
     readiness: &Readiness,
-    available: &Finding,
-    durable: &Finding,
+    available: &ConditionState,
+    durable: &ConditionState,
 ) -> Vec<Condition> {
-    let state = |type_, finding: &Finding| finding.condition(update, type_);
-    let when = |course, otherwise| match readiness.course == course {
-        true => Finding { holds: true, ..readiness.finding.clone() },
+    let state = |type_, finding: &ConditionState| finding.condition(update, type_);
+    let when = |severity, otherwise| match readiness.severity == severity {
+        true => ConditionState { holds: true, ..readiness.finding.clone() },
         false => otherwise,
     };
     vec![
         state(READY, &readiness.finding),
         state(AVAILABLE, available),
         state(DURABLE, durable),
-        state(RECONCILING, &when(Course::Reconciling, Finding::no(Reason::Idle, "Nothing is under way."))),
+        state(
+            RECONCILING,
+            &when(Severity::Reconciling, ConditionState::no(Reason::Idle, "Nothing is under way.")),
+        ),
         state(
             STALLED,
-            &when(Course::Stalled, Finding::no(Reason::NotStalled, "Nothing is known to need a person.")),
+            &when(
+                Severity::Stalled,
+                ConditionState::no(Reason::NotStalled, "Nothing is known to need a person."),
+            ),
         ),
     ]
 }
 
-fn phase(world: &World, plan: &Plan, readiness: &Readiness, available: &Finding) -> &'static str {
-    let fleet = &world.fleet;
-    let is_new =
-        fleet.record.as_ref().is_none_or(|record| record.last_primary().is_none() && record.system.is_none());
-    let whole = fleet.instances.len() >= plan.count.into()
-        && fleet.standby_lost().is_none()
-        && fleet
+fn phase(
+    snapshot: &ClusterSnapshot,
+    plan: &Plan,
+    readiness: &Readiness,
+    available: &ConditionState,
+) -> &'static str {
+    let topology = &snapshot.topology;
+    let is_new = topology
+        .record
+        .as_ref()
+        .is_none_or(|record| record.last_primary().is_none() && record.system.is_none());
+    let whole = topology.instances.len() >= plan.count.into()
+        && topology.standby_lost().is_none()
+        && topology
             .instances
             .values()
-            .all(|instance| fleet.is_healthy(instance) && instance.problem().is_none())
-        && fleet.provisioning_problems().next().is_none();
-    let restores = plan.spec.as_ref().is_some_and(|spec| restore::pending(world, spec).is_some());
-    match readiness.course {
-        Course::Stalled => "Stalled",
-        Course::Paused => "Paused",
-        Course::Settled if plan.count == 0 => "Hibernated",
-        Course::Settled if fleet.follows() => "Following",
-        Course::Settled if backups::is_failing(world, plan) => "NotArchiving",
-        Course::Settled => "Ready",
-        Course::Reconciling if plan.downtime().is_some() => "Upgrading",
-        Course::Reconciling if plan.count == 0 => "Stopping",
-        Course::Reconciling if restores => "Restoring",
-        Course::Reconciling if is_new => "Starting",
-        Course::Reconciling if fleet.follows() && fleet.record.iter().all(|it| it.system.is_none()) => {
+            .all(|instance| topology.is_healthy(instance) && instance.problem().is_none())
+        && topology.provisioning_problems().next().is_none();
+    let restores = plan.spec.as_ref().is_some_and(|spec| restore::pending(snapshot, spec).is_some());
+    match readiness.severity {
+        Severity::Stalled => "Stalled",
+        Severity::Paused => "Paused",
+        Severity::Settled if plan.count == 0 => "Hibernated",
+        Severity::Settled if topology.follows() => "Following",
+        Severity::Settled if backups::is_failing(snapshot, plan) => "NotArchiving",
+        Severity::Settled => "Ready",
+        Severity::Reconciling if plan.downtime().is_some() => "Upgrading",
+        Severity::Reconciling if plan.count == 0 => "Stopping",
+        Severity::Reconciling if restores => "Restoring",
+        Severity::Reconciling if is_new => "Starting",
+        Severity::Reconciling
+            if topology.follows() && topology.record.iter().all(|it| it.system.is_none()) =>
+        {
             "Starting"
         }
-        Course::Reconciling
-            if !available.holds && (available.reason != Reason::Standby || fleet.serving().is_none()) =>
+        Severity::Reconciling
+            if !available.holds && (available.reason != Reason::Standby || topology.serving().is_none()) =>
         {
             "Unavailable"
         }
-        Course::Reconciling if whole => "Updating",
-        Course::Reconciling => "Degraded",
+        Severity::Reconciling if whole => "Updating",
+        Severity::Reconciling => "Degraded",
     }
 }
 
-fn describe(world: &World, instance: &Instance) -> InstanceStatus {
-    let fleet = &world.fleet;
-    let volume = Volume::all(world).find(|volume| volume.ordinal == instance.ordinal);
-    let serves = fleet.serving().is_some_and(|primary| primary.ordinal == instance.ordinal);
-    let follows = fleet.leader().is_some_and(|leader| leader != instance.ordinal);
+fn describe(snapshot: &ClusterSnapshot, instance: &Instance) -> InstanceStatus {
+    let topology = &snapshot.topology;
+    let volume = BoundPvc::all(snapshot).find(|volume| volume.ordinal == instance.ordinal);
+    let serves = topology.serving().is_some_and(|primary| primary.ordinal == instance.ordinal);
+    let follows = topology.leader().is_some_and(|leader| leader != instance.ordinal);
     InstanceStatus {
         name: instance.name.clone(),
         role: serves.then_some(ROLE_PRIMARY).or(follows.then_some(ROLE_REPLICA)).map(str::to_owned),
-        ready: fleet.is_healthy(instance) && !instance.has_changed_collation(),
-        state: Some(state(fleet, instance)),
+        ready: topology.is_healthy(instance) && !instance.has_changed_collation(),
+        state: Some(state(topology, instance)),
         message: instance.problem().map(|problem| bounded(&problem.message)),
         node: instance.node.clone(),
-        voter: fleet.votes(instance),
+        voter: topology.votes(instance),
         id: instance.report.as_ref().and_then(|report| report.id).map(|id| id.to_string()),
         storage: volume.map(|volume| volume.capacity.to_string()),
         agent_version: instance.report.as_ref().map(|report| bounded(&report.agent_version)),
     }
 }
 
-fn state(fleet: &Fleet, instance: &Instance) -> String {
+fn state(topology: &Topology, instance: &Instance) -> String {
     if let Some(fault) =
         [Reason::DiskFailed, Reason::DiskStalled].into_iter().find(|it| instance.reports(*it).is_some())
         && instance.running
-        && !fleet.is_healthy(instance)
+        && !topology.is_healthy(instance)
     {
         // Whatever its agent tries, such as a start, waits for the disk.
         return fault.to_string();
@@ -236,7 +251,7 @@ fn state(fleet: &Fleet, instance: &Instance) -> String {
         None if instance.running => "Starting".to_owned(),
         None => "Pending".to_owned(),
         // Its agent's last word, which the pod or the record contradicts.
-        Some(State::Primary | State::Streaming) if !fleet.is_healthy(instance) => "NotReady".to_owned(),
+        Some(State::Primary | State::Streaming) if !topology.is_healthy(instance) => "NotReady".to_owned(),
         Some(state) => format!("{state:?}"),
     }
 }

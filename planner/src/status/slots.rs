@@ -5,13 +5,13 @@ use pgkeel_common::agent::slots::{LostSlot, SlotsReport};
 use pgkeel_common::api::SlotStatus;
 use pgkeel_common::reason::Reason;
 
-use super::Finding;
+use super::ConditionState;
 use crate::event::Event;
-use crate::notices::NEWS_FOR;
-use crate::world::World;
+use crate::event::observed::MAX_EVENT_AGE;
+use crate::snapshot::ClusterSnapshot;
 
-pub fn list(world: &World) -> Vec<SlotStatus> {
-    let slots = world.fleet.slots().into_iter().flat_map(|report| &report.slots);
+pub fn list(snapshot: &ClusterSnapshot) -> Vec<SlotStatus> {
+    let slots = snapshot.topology.slots().into_iter().flat_map(|report| &report.slots);
     slots
         .map(|slot| SlotStatus {
             name: slot.name.clone(),
@@ -22,23 +22,23 @@ pub fn list(world: &World) -> Vec<SlotStatus> {
 }
 
 /// `None` if there is no slot to speak of.
-pub(super) fn protected(world: &World) -> Option<Finding> {
-    let report @ SlotsReport { slots, omitted, lost, .. } = world.fleet.slots()?;
+pub(super) fn protected(snapshot: &ClusterSnapshot) -> Option<ConditionState> {
+    let report @ SlotsReport { slots, omitted, lost, .. } = snapshot.topology.slots()?;
     let losses: Vec<_> = lost.iter().filter(|loss| !loss.resolved).map(describe).collect();
     Some(if !losses.is_empty() {
-        Finding::no(Reason::SlotLost, losses.join(" "))
+        ConditionState::no(Reason::SlotLost, losses.join(" "))
     } else if slots.is_empty() {
         return None;
     } else if *omitted > 0 {
         let message =
             format!("Only the {} oldest logical slots are copied. Drop {omitted} slots.", slots.len());
-        Finding::no(Reason::TooManySlots, message)
+        ConditionState::no(Reason::TooManySlots, message)
     } else if let Some(message) = report.delays_handover(|_| true) {
-        Finding::no(Reason::CopyingSlots, message)
+        ConditionState::no(Reason::CopyingSlots, message)
     } else if slots.iter().all(|slot| slot.survives_failover) {
-        Finding::yes(Reason::SlotsCopied, "Every standby has a copy of every logical slot.")
+        ConditionState::yes(Reason::SlotsCopied, "Every standby has a copy of every logical slot.")
     } else {
-        Finding::no(
+        ConditionState::no(
             Reason::NoStandby,
             "No standby could take over, so the logical slots are only on the primary.",
         )
@@ -46,9 +46,9 @@ pub(super) fn protected(world: &World) -> Option<Finding> {
 }
 
 /// One Event for each recent loss, even if its consumer has made a new slot at once.
-pub fn events(world: &World, now: Timestamp) -> Vec<Event> {
-    let lost = world.fleet.slots().into_iter().flat_map(|report| &report.lost);
-    lost.filter(|loss| now.duration_since(loss.at.0).abs() < NEWS_FOR)
+pub fn events(snapshot: &ClusterSnapshot, now: Timestamp) -> Vec<Event> {
+    let lost = snapshot.topology.slots().into_iter().flat_map(|report| &report.lost);
+    lost.filter(|loss| now.duration_since(loss.at.0).abs() < MAX_EVENT_AGE)
         .map(|loss| Event::warning(Reason::SlotLost, describe(loss), format!("{} {}", loss.name, loss.at.0)))
         .collect()
 }
@@ -102,10 +102,10 @@ mod tests {
             sim.report(0).slots = with_slot(&[]).map(|report| SlotsReport { lost: vec![loss], ..report });
             assert!(says(&sim, SLOTS_PROTECTED).unwrap().starts_with(said));
             assert!(
-                matches!(&events(&sim.world, sim.now)[..], [event] if event.warning && event.reason == Reason::SlotLost)
+                matches!(&events(&sim.snapshot, sim.now)[..], [event] if event.warning && event.reason == Reason::SlotLost)
             );
         }
-        assert_eq!(events(&sim.world, sim.now + NEWS_FOR), []);
+        assert_eq!(events(&sim.snapshot, sim.now + MAX_EVENT_AGE), []);
     }
 
     #[test]

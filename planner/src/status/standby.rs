@@ -3,36 +3,36 @@
 use pgkeel_common::api::{DetachedSubscription, Standby, StandbyStatus};
 use pgkeel_common::reason::Reason;
 
-use super::Finding;
-use super::readiness::{Course, Readiness, because, under_way};
+use super::ConditionState;
+use super::readiness::{Readiness, Severity, not_ready, reconciling};
 use crate::operation::Requests;
 use crate::plan::Plan;
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 fn asked(plan: &Plan) -> Option<&Standby> {
     plan.spec.as_ref()?.standby.as_ref()
 }
 
 /// The agents never take a database of the cluster's own back, whatever the spec says.
-fn followed<'a>(world: &World, plan: &'a Plan) -> Option<&'a Standby> {
-    asked(plan).filter(|_| world.fleet.record.is_none() || world.fleet.follows())
+fn followed<'a>(snapshot: &ClusterSnapshot, plan: &'a Plan) -> Option<&'a Standby> {
+    asked(plan).filter(|_| snapshot.topology.record.is_none() || snapshot.topology.follows())
 }
 
-pub fn status(world: &World, plan: &Plan) -> Option<StandbyStatus> {
-    followed(world, plan).map(|standby| StandbyStatus { source: standby.address() })
+pub fn status(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<StandbyStatus> {
+    followed(snapshot, plan).map(|standby| StandbyStatus { source: standby.address() })
 }
 
 /// Why nothing is written, provisioned or archived.
-pub fn read_only(world: &World, plan: &Plan) -> Option<Finding> {
-    let finding = match followed(world, plan) {
+pub fn read_only(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<ConditionState> {
+    let finding = match followed(snapshot, plan) {
         Some(standby) => {
             let source = standby.address();
-            Finding::no(
+            ConditionState::no(
                 Reason::Standby,
                 format!("It is a read-only copy of {source}. Remove spec.standby to promote it."),
             )
         }
-        None if world.fleet.follows() => Finding::no(
+        None if snapshot.topology.follows() => ConditionState::no(
             Reason::Promoting,
             "The instances take the last WAL from the source, and then elect a primary.",
         ),
@@ -42,50 +42,51 @@ pub fn read_only(world: &World, plan: &Plan) -> Option<Finding> {
 }
 
 /// For a cluster that was created over what an earlier one of its name left behind.
-pub fn own_data(world: &World, plan: &Plan) -> Option<Readiness> {
-    asked(plan).filter(|_| followed(world, plan).is_none())?;
+pub fn own_data(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<Readiness> {
+    asked(plan).filter(|_| followed(snapshot, plan).is_none())?;
     let message = format!(
         "spec.standby is not in force, because an earlier cluster of this name has left its own database. Remove \
          the field to keep that, or delete the PgCluster, its claims and ConfigMap {} and create it again.",
-        world.names().leader_record()
+        snapshot.names().leader_record()
     );
-    Some(because(Course::Stalled, Reason::OwnData, message))
+    Some(not_ready(Severity::Stalled, Reason::OwnData, message))
 }
 
 /// For an agent that has stopped, because going on would lose commits, until an operation accepts that.
-pub fn would_lose_commits(world: &World) -> Option<Readiness> {
-    let requests = Requests::of(&world.operations, world.names());
-    if !world.fleet.follows() || requests.rebuild.is_some() || requests.forced_failover.is_some() {
+pub fn would_lose_commits(snapshot: &ClusterSnapshot) -> Option<Readiness> {
+    let requests = Requests::of(&snapshot.operations, snapshot.names());
+    if !snapshot.topology.follows() || requests.rebuild.is_some() || requests.forced_failover.is_some() {
         return None;
     }
-    let mut instances = world.fleet.instances.values().filter(|it| it.running && !it.terminating);
+    let mut instances = snapshot.topology.instances.values().filter(|it| it.running && !it.terminating);
     instances.find_map(|instance| {
         let problems = &instance.report.as_ref()?.problems;
         let stops = |reason: Reason| {
             [Reason::SourceDiverged, Reason::PromotionBlocked, Reason::NothingToPromote].contains(&reason)
         };
         let cause = problems.first().filter(|_| problems.iter().any(|it| stops(it.reason)))?;
-        Some(because(Course::Stalled, cause.reason, format!("{}: {}", instance.name, cause.message)))
+        Some(not_ready(Severity::Stalled, cause.reason, format!("{}: {}", instance.name, cause.message)))
     })
 }
 
-pub fn detached_subscriptions(world: &World) -> Vec<DetachedSubscription> {
-    let report = world.fleet.serving().and_then(|primary| primary.report.as_ref());
+pub fn detached_subscriptions(snapshot: &ClusterSnapshot) -> Vec<DetachedSubscription> {
+    let report = snapshot.topology.serving().and_then(|primary| primary.report.as_ref());
     report.map(|report| report.detached_subscriptions.clone()).unwrap_or_default()
 }
 
 /// `Ready`, when nothing else stands in its way.
-pub fn following(world: &World, plan: &Plan) -> Option<Readiness> {
-    let source = followed(world, plan).filter(|_| plan.count > 0)?.address();
-    let Some(leader) = world.fleet.serving() else {
-        return Some(under_way(
+pub fn following(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<Readiness> {
+    let source = followed(snapshot, plan).filter(|_| plan.count > 0)?.address();
+    let Some(leader) = snapshot.topology.serving() else {
+        return Some(reconciling(
             Reason::Electing,
             format!("The instances are choosing which streams from {source}."),
         ));
     };
     let others = if plan.count > 1 { ", and the others from it" } else { "" };
-    let finding = Finding::yes(Reason::Following, format!("{} streams from {source}{others}.", leader.name));
-    Some(Readiness { course: Course::Settled, finding })
+    let finding =
+        ConditionState::yes(Reason::Following, format!("{} streams from {source}{others}.", leader.name));
+    Some(Readiness { severity: Severity::Settled, finding })
 }
 
 #[cfg(test)]
@@ -104,7 +105,7 @@ mod tests {
 
     fn following() -> Sim {
         let mut sim = over_own_data();
-        let lead = sim.world.fleet.record.as_mut().unwrap();
+        let lead = sim.snapshot.topology.record.as_mut().unwrap();
         (lead.timeline, lead.voters) = (NO_TIMELINE, Vec::new());
         sim
     }

@@ -6,10 +6,10 @@ use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Cause, Lsn, Position, Term, Timeline};
 use serde_json::json;
 
+use crate::event::observed;
 use crate::fixture::{NOW, Sim};
-use crate::fleet::Instance;
 use crate::kind::Kind;
-use crate::notices;
+use crate::snapshot::topology::Instance;
 use crate::status::Failure;
 
 /// A condition as `True Reason`.
@@ -36,7 +36,7 @@ fn a_healthy_cluster_is_ready_and_its_status_does_not_move_with_time() {
         (Some("shop-0"), Some(1), Some(3))
     );
     assert_eq!(status.voters, ["shop-1", "shop-2"]);
-    sim.world.cluster.status = Some(status.clone());
+    sim.snapshot.cluster.status = Some(status.clone());
     sim.now += SignedDuration::from_hours(24);
     assert_eq!(sim.status(), status);
 }
@@ -78,14 +78,14 @@ fn a_hibernated_cluster_is_ready_and_not_available() {
 #[test]
 fn required_durability_without_a_voter_is_not_available() {
     let mut sim = Sim::healthy(json!({"durability": "Required"}));
-    sim.world.fleet.record.as_mut().unwrap().voters.clear();
+    sim.snapshot.topology.record.as_mut().unwrap().voters.clear();
     assert_eq!([says(&sim, AVAILABLE), says(&sim, DURABLE)], ["False NoStandby", "True NoStandby"]);
 }
 
 #[test]
 fn a_primary_that_its_service_does_not_select_is_not_available() {
     let mut sim = Sim::healthy(json!({}));
-    sim.world.fleet.routed_to = Some("none".into());
+    sim.snapshot.topology.routed_to = Some("none".into());
     assert_eq!((says(&sim, AVAILABLE).as_str(), sim.status().primary), ("False PrimaryNotReady", None));
 }
 
@@ -93,7 +93,7 @@ fn a_primary_that_its_service_does_not_select_is_not_available() {
 fn the_last_word_of_a_dead_primary_is_not_believed() {
     let mut sim = Sim::healthy(json!({}));
     let dead = sim.instance(0).clone();
-    sim.world.fleet.record = crate::fixture::fleet(3, 1, 2).record;
+    sim.snapshot.topology.record = crate::fixture::topology(3, 1, 2).record;
     sim.run_pods();
     *sim.instance(0) = dead;
     let status = sim.status();
@@ -153,7 +153,7 @@ fn a_write_that_the_api_server_refuses_stalls_and_one_that_it_drops_does_not() {
     let sim = Sim::new(json!({}));
     for refused in [true, false] {
         let failure = Failure { refused, message: "cannot apply".into() };
-        let status = super::status(&sim.world, &sim.plan(), &sim.settings, &[failure], NOW);
+        let status = super::status(&sim.snapshot, &sim.plan(), &sim.settings, &[failure], NOW);
         assert_eq!(conditions::is_true(&status.conditions, STALLED), refused);
     }
 }
@@ -175,7 +175,7 @@ fn a_pod_that_cannot_run_gives_the_real_cause() {
         (unschedulable, "Unschedulable", "shop-2: no node can run it: 3 Insufficient cpu."),
     ] {
         let mut sim = Sim::healthy(json!({}));
-        let labels = json!({"controller-revision-hash": sim.world.update_revision()});
+        let labels = json!({"controller-revision-hash": sim.snapshot.update_revision()});
         let pod = json!({"metadata": {"name": "shop-2", "uid": "u", "labels": labels}, "status": pod_status});
         *sim.instance(2) = Instance::of(Names("shop"), &serde_json::from_value(pod).unwrap()).unwrap();
         assert_eq!(says(&sim, RECONCILING), format!("True {reason}"));
@@ -200,16 +200,16 @@ fn an_election_is_news_only_while_its_event_would_still_exist() {
         awaits_standby: false,
         ended_at: conditions::time(NOW),
     }];
-    let events = notices::of_elections(&sim.world, NOW);
+    let events = observed::of_elections(&sim.snapshot, NOW);
     assert!(matches!(&events[..], [event] if event.warning && event.reason == "Failover"));
     assert!(events[0].message.contains("because shop-0 could not be reached. It took 3240 ms"));
-    assert_eq!(notices::of_elections(&sim.world, NOW + SignedDuration::from_hours(1)), []);
+    assert_eq!(observed::of_elections(&sim.snapshot, NOW + SignedDuration::from_hours(1)), []);
 
     sim.report(1).elections[0].awaits_standby = true;
-    assert_eq!(notices::of_elections(&sim.world, NOW), []);
+    assert_eq!(observed::of_elections(&sim.snapshot, NOW), []);
     let election = &mut sim.report(1).elections[0];
     (election.awaits_standby, election.standby_millis) = (false, Some(28_000));
-    assert!(notices::of_elections(&sim.world, NOW)[0].message.contains("It took 31240 ms"));
+    assert!(observed::of_elections(&sim.snapshot, NOW)[0].message.contains("It took 31240 ms"));
 }
 
 #[test]

@@ -25,7 +25,7 @@ pub trait Journal: Serialize + DeserializeOwned {
     /// `kubectl replace` removes the annotation and keeps status, so status has a copy for that case.
     fn copy(task: &Self::Task) -> Option<&String>;
     /// An Event for each thing that has happened so far.
-    fn notices(&self) -> Vec<Event>;
+    fn events(&self) -> Vec<Event>;
 
     fn of(task: &Self::Task) -> Self {
         let blank = Self::blank(task.uid().unwrap_or_default());
@@ -48,10 +48,10 @@ pub trait Journal: Serialize + DeserializeOwned {
     }
 
     /// The notices of what has happened since status was last written.
-    fn news(&self, task: &Self::Task) -> Vec<Event> {
+    fn new_events(&self, task: &Self::Task) -> Vec<Event> {
         let told = Self::copy(task).and_then(|text| parse::<Self>(text, self.uid()));
-        let told = told.map(|told| told.notices()).unwrap_or_default();
-        self.notices().into_iter().filter(|event| !told.contains(event)).collect()
+        let told = told.map(|told| told.events()).unwrap_or_default();
+        self.events().into_iter().filter(|event| !told.contains(event)).collect()
     }
 }
 
@@ -86,7 +86,7 @@ impl<T> End<T> {
         update.condition(phase(true, Some(self)), true, &self.reason, &self.message)
     }
 
-    pub fn notice(&self) -> Event {
+    pub fn event(&self) -> Event {
         Event { warning: !self.complete, ..Event::normal(&self.reason, self.message.clone(), "") }
     }
 }
@@ -108,7 +108,7 @@ pub fn age(task: &impl Resource) -> (Option<Timestamp>, Option<&str>) {
 /// Opens a folder of released journals, each from the annotation of `task` and from the copy in its status.
 #[cfg(test)]
 pub fn released<J: Journal<Task: DeserializeOwned>>(
-    folder: &str,
+    directory: &str,
     task: &str,
 ) -> std::collections::BTreeMap<String, J> {
     use serde_json::{Value, from_str, from_value, json};
@@ -131,5 +131,5 @@ pub fn released<J: Journal<Task: DeserializeOwned>>(
         assert_eq!(journal.unwritten(&task), None, "a new operator would rewrite it");
         journal
     };
-    FIRST.open_with(folder, read, |journal| journal.text().unwrap())
+    FIRST.open_with(directory, read, |journal| journal.text().unwrap())
 }

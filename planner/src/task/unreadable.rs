@@ -19,7 +19,7 @@ pub fn fault<J: Journal>(task: &J::Task) -> Option<String> {
         let fault = Unreadable::check::<J>(J::copy(task)?).err()?;
         return Some(format!(
             "The journal in status.journal {fault}, so the operator changes nothing. {}, or delete this {}.",
-            fault.cure(),
+            fault.remedy(),
             J::KIND
         ));
     };
@@ -50,7 +50,7 @@ pub fn stalled(task: &(impl Resource + Serialize), message: &str, now: Timestamp
     );
     conditions.retain(|condition| condition.type_ != STALLED);
     conditions.push(stalled);
-    let news = json!({"observedGeneration": generation, "phase": STALLED, "message": message, "conditions": conditions});
-    json_patch::merge(&mut status, &news);
+    let new_events = json!({"observedGeneration": generation, "phase": STALLED, "message": message, "conditions": conditions});
+    json_patch::merge(&mut status, &new_events);
     status
 }

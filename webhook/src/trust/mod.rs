@@ -4,42 +4,34 @@
 //! should be. Every replica does so, and each write carries the resourceVersion that it was decided on.
 //! The rule that keeps renewals invisible: an authority is published before anything signed by it is served.
 
-mod authorities;
+mod ca;
 mod provided;
 mod registration;
 
-use std::{
-    collections::BTreeMap,
-    convert::Infallible,
-    sync::{
-        Arc, PoisonError, RwLock,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::{Duration, SystemTime},
-};
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use futures::{StreamExt, stream};
-use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kube::{
-    Api, Client, Resource,
-    api::PostParams,
-    runtime::{WatchStreamExt, watcher},
-};
-use pgkeel_platform::{
-    pki::{self, Certificate, Identity, Leaf, Usage},
-    tls,
-};
-use rustls::{
-    ServerConfig,
-    crypto::aws_lc_rs,
-    server::{ClientHello, ResolvesServerCert},
-    sign::CertifiedKey,
-};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::PostParams;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource};
+use pgkeel_platform::pki::{self, Certificate, Identity, Leaf, Usage};
+use pgkeel_platform::tls;
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs;
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use self::{authorities::Authority, registration::Registrations};
+use self::ca::Ca;
+use self::registration::Registrations;
 use crate::Settings;
 
 /// How long the API servers get to see a new bundle before we rely on it.
@@ -88,14 +80,14 @@ impl Credential {
     }
 }
 
-struct Keeper<'a> {
+struct CertificateManager<'a> {
     settings: &'a Settings,
     served: &'a Served,
     secrets: Api<Secret>,
     registrations: Registrations,
     current: Option<Credential>,
     /// The authority of `current`, if we issued it.
-    signer: Option<Authority>,
+    signer: Option<Ca>,
 }
 
 pub async fn keep(client: Client, settings: &Settings, served: &Served) -> Infallible {
@@ -108,10 +100,11 @@ pub async fn keep(client: Client, settings: &Settings, served: &Served) -> Infal
     let period =
         Duration::from_secs(settings.certificate_seconds.min(settings.authority_seconds).min(900)) / 15;
 
-    let mut keeper = Keeper { settings, served, secrets, registrations, current: None, signer: None };
+    let mut manager =
+        CertificateManager { settings, served, secrets, registrations, current: None, signer: None };
     let mut last_error = String::new();
     loop {
-        let outcome = timeout(PASS_DEADLINE, keeper.pass())
+        let outcome = timeout(PASS_DEADLINE, manager.pass())
             .await
             .unwrap_or_else(|_| Err(anyhow!("the API server is silent")));
         // Losing a write to the other replica is the ordinary course of things.
@@ -144,23 +137,22 @@ fn text_data(secret: Option<&Secret>) -> BTreeMap<String, String> {
     entries.map(|(key, value)| (key.clone(), String::from_utf8_lossy(&value.0).into_owned())).collect()
 }
 
-impl Keeper<'_> {
+impl CertificateManager<'_> {
     async fn pass(&mut self) -> Result<()> {
         // Before the Secret, so that a bundle is never replaced on the strength of an older Secret.
         let registered = self.registrations.read().await?;
         if let Some(current) = &self.current {
             let valid = current.leaf().is_ok_and(|leaf| leaf.is_valid_at(SystemTime::now()));
-            self.served.trusted.store(valid && registered.vouches_for(&current.anchors), Ordering::Relaxed);
+            self.served.trusted.store(valid && registered.trusts(&current.anchors), Ordering::Relaxed);
         }
 
         let (next, signer) = match &self.settings.certificate_secret {
             None => {
-                let authorities = self.own_authorities().await?;
+                let authorities = self.own_cas().await?;
                 let bundle: Vec<_> =
                     authorities.iter().map(|authority| authority.identity.certificate.clone()).collect();
                 self.registrations.publish(&registered, &bundle, |found| found == bundle).await?;
-                let signer =
-                    authorities::signer(&authorities, SystemTime::now()).context("there is no authority")?;
+                let signer = ca::signer(&authorities, SystemTime::now()).context("there is no authority")?;
                 (self.issue(signer)?, Some(signer.clone()))
             }
             Some(name) => {
@@ -196,18 +188,13 @@ impl Keeper<'_> {
     }
 
     /// The shared authorities, once the Secret holds what it should.
-    async fn own_authorities(&self) -> Result<Vec<Authority>> {
+    async fn own_cas(&self) -> Result<Vec<Ca>> {
         let name = &self.settings.authority_secret;
         let secret = self.secrets.get_opt(name).await.context("cannot read the authorities' Secret")?;
         let stored = text_data(secret.as_ref());
         let lifetime = Duration::from_secs(self.settings.authority_seconds);
-        let wanted = authorities::renew(
-            authorities::decode(&stored),
-            self.signer.as_ref(),
-            SystemTime::now(),
-            lifetime,
-        )?;
-        let data = authorities::encode(&wanted);
+        let wanted = ca::renew(ca::decode(&stored), self.signer.as_ref(), SystemTime::now(), lifetime)?;
+        let data = ca::encode(&wanted);
         if data != stored {
             let exists = secret.is_some();
             let mut secret = secret.unwrap_or_default();
@@ -232,7 +219,7 @@ impl Keeper<'_> {
     }
 
     /// The certificate to serve: the current one, while it is fresh and by `signer`. Its key never leaves the pod.
-    fn issue(&self, signer: &Authority) -> Result<Credential> {
+    fn issue(&self, signer: &Ca) -> Result<Credential> {
         let now = SystemTime::now();
         let anchors = vec![signer.identity.certificate.clone()];
         if let Some(current) = self.current.as_ref().filter(|current| current.anchors == anchors)

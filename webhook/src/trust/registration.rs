@@ -1,14 +1,12 @@
 //! The `caBundle` of each webhook in the two configurations. The chart owns everything else in them.
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::{
-    ByteString,
-    api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+use k8s_openapi::ByteString;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
-use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject, Patch, PatchParams},
-};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::{Api, Client};
 use pgkeel_platform::pki;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -32,7 +30,7 @@ fn bundle(webhook: &Value) -> Vec<String> {
 
 impl Registered {
     /// A configuration that someone deleted calls nobody, so it does not count against a running pod.
-    pub fn vouches_for(&self, anchors: &[String]) -> bool {
+    pub fn trusts(&self, anchors: &[String]) -> bool {
         self.0
             .iter()
             .flatten()

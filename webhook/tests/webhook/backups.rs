@@ -1,8 +1,8 @@
 //! The webhook serves PgBackup.
 
-use pgkeel_admission::case::Case;
-use pgkeel_admission::facts::Facts;
+use pgkeel_admission::related::RelatedObjects;
 use pgkeel_admission::review::Request;
+use pgkeel_admission::target::AdmissionTarget;
 use serde_json::{Value, json};
 
 use crate::review;
@@ -10,7 +10,7 @@ use crate::review;
 /// The errors and the warnings, where no cluster exists.
 fn findings(operation: &str, new: &Value, old: &Value) -> (usize, usize) {
     let request = Request::parse(review("PgBackup", operation, new, old).to_string().as_bytes()).unwrap();
-    let verdict = Case::of(&request).judge(&Facts::default());
+    let verdict = AdmissionTarget::of(&request).validate(&RelatedObjects::default());
     (verdict.errors.len(), verdict.warnings.len())
 }
 

@@ -7,10 +7,10 @@ use std::env;
 use std::panic::catch_unwind;
 use std::time::{Duration, Instant, SystemTime};
 
-use pgkeel_admission::case::Case;
-use pgkeel_admission::facts::Facts;
 use pgkeel_admission::mutate::mutate;
+use pgkeel_admission::related::RelatedObjects;
 use pgkeel_admission::review::Request;
+use pgkeel_admission::target::AdmissionTarget;
 use pgkeel_admission::validate;
 use pgkeel_common::api::{Major, PgCluster};
 use pgkeel_common::parameters::{self, Catalogue};
@@ -135,20 +135,20 @@ impl Random {
 }
 
 /// Does all that the two endpoints do but read the API. Returns whether the request was allowed.
-fn handle(body: &[u8], facts: &Facts) -> Option<bool> {
+fn handle(body: &[u8], related: &RelatedObjects) -> Option<bool> {
     let request = Request::parse(body).ok()?;
     let mutation = mutate(&request);
     json_patch::patch(&mut request.object.clone(), &mutation.patch).unwrap();
     assert_eq!(request.patched(&mutation.patch, &mutation.warnings)["response"]["uid"], request.uid);
 
-    let case = Case::of(&request);
-    let verdict = case.judge(facts);
-    assert_eq!(request.judged(&verdict)["response"]["allowed"], verdict.is_accepted());
+    let target = AdmissionTarget::of(&request);
+    let verdict = target.validate(related);
+    assert_eq!(request.respond(&verdict)["response"]["allowed"], verdict.is_accepted());
     // The API server drops a warning with a control character.
     for warning in verdict.warnings.iter().map(ToString::to_string).chain(mutation.warnings) {
         assert!(!warning.contains(char::is_control), "{warning:?}");
     }
-    if let Case::Cluster { cluster, .. } = case {
+    if let AdmissionTarget::Cluster { cluster, .. } = target {
         validate::secret_references(request.name(), &cluster.spec);
         let mut spec = cluster.spec;
         let once = parameters::canonical(&spec);
@@ -165,19 +165,19 @@ fn no_review_panics_the_handler() {
     let clock = || duration.map(|_| SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs());
     let seed = setting("PGKEEL_FUZZ_SEED").or_else(clock).unwrap_or(1);
     let (mut random, cluster, started) = (Random(seed), ordinary(), Instant::now());
-    let claim = json!({"metadata": {"name": "data-shop-0"}, "status": {"capacity": {"storage": "1Gi"}},
+    let pvc = json!({"metadata": {"name": "data-shop-0"}, "status": {"capacity": {"storage": "1Gi"}},
         "spec": {"storageClassName": "standard", "resources": {"requests": {"storage": "1Gi"}}}});
-    let facts = Facts {
+    let related = RelatedObjects {
         stored: Some(PgCluster::new("shop", validate::read_cluster(&cluster["spec"]).unwrap())),
-        claims: vec![serde_json::from_value(claim).unwrap()],
+        pvcs: vec![serde_json::from_value(pvc).unwrap()],
         storage_classes: Some(Vec::new()),
-        ..Facts::default()
+        ..RelatedObjects::default()
     };
 
     let (mut allowed, mut refused, mut unread) = (0, 0, 0);
     while allowed + refused + unread < 2000 || duration.is_some_and(|duration| started.elapsed() < duration) {
         let body = random.review(&cluster);
-        match catch_unwind(|| handle(&body, &facts)) {
+        match catch_unwind(|| handle(&body, &related)) {
             Ok(Some(true)) => allowed += 1,
             Ok(Some(false)) => refused += 1,
             Ok(None) => unread += 1,

@@ -1,28 +1,28 @@
 //! The webhook leaves unread only what cannot change its verdict.
 
-use pgkeel_admission::case::Case;
-use pgkeel_admission::facts::Facts;
-use pgkeel_admission::needs::Needs;
+use pgkeel_admission::reads::RequiredReads;
+use pgkeel_admission::related::RelatedObjects;
+use pgkeel_admission::target::AdmissionTarget;
 use pgkeel_common::api::{PgCluster, PgClusterSpec};
 use serde_json::{Value, json};
 
 /// Facts that are at odds with the specs below in every way that a rule looks for.
-fn awkward_facts(needs: Needs) -> Facts {
+fn awkward_facts(needs: RequiredReads) -> RelatedObjects {
     let container = json!({"name": "postgres", "image": "postgres:16-trixie"});
     let set = json!({"spec": {"selector": {}, "template": {"spec": {"containers": [container]}}}});
-    let claim = |name| {
+    let pvc = |name| {
         json!({"metadata": {"name": name}, "status": {"capacity": {"storage": "5Gi"}},
             "spec": {"storageClassName": "fixed", "accessModes": ["ReadWriteOnce"],
                 "resources": {"requests": {"storage": "5Gi"}}}})
     };
-    let claims = if needs.claims { json!([claim("data-shop-0"), claim("dumps")]) } else { json!([]) };
+    let pvcs = if needs.pvcs { json!([pvc("data-shop-0"), pvc("dumps")]) } else { json!([]) };
     let classes = json!([{"metadata": {"name": "fixed"}, "provisioner": "example.com/none"}]);
-    Facts {
+    RelatedObjects {
         stateful_set: needs.stateful_set.then(|| serde_json::from_value(set).unwrap()),
-        claims: serde_json::from_value(claims).unwrap(),
-        has_every_claim: needs.claims,
+        pvcs: serde_json::from_value(pvcs).unwrap(),
+        has_every_pvc: needs.pvcs,
         storage_classes: serde_json::from_value(classes).unwrap(),
-        ..Facts::default()
+        ..RelatedObjects::default()
     }
 }
 
@@ -60,10 +60,10 @@ fn errors_and_warnings_are_the_same_without_the_facts_that_an_update_does_not_ne
     for stored in &edits {
         for edit in &edits {
             let (previous, next) = (spec(&[stored]), spec(&[stored, edit]));
-            let needs = Needs::of(&next, Some(&previous));
+            let needs = RequiredReads::of(&next, Some(&previous));
             let cluster = Box::new(PgCluster::new("shop", next));
-            let case = Case::Cluster { cluster, previous: Some(Box::new(previous)) };
-            let [some, all] = [needs, Needs::ALL].map(|needs| case.judge(&awkward_facts(needs)));
+            let target = AdmissionTarget::Cluster { cluster, previous: Some(Box::new(previous)) };
+            let [some, all] = [needs, RequiredReads::ALL].map(|needs| target.validate(&awkward_facts(needs)));
             assert_eq!(some, all, "{edit} on {stored}");
         }
     }
@@ -72,7 +72,7 @@ fn errors_and_warnings_are_the_same_without_the_facts_that_an_update_does_not_ne
 #[test]
 fn a_new_cluster_needs_every_fact_and_a_changed_parameter_none() {
     let tuned = spec(&[&json!({"parameters": {"work_mem": "8MB"}})]);
-    assert_eq!(Needs::of(&tuned, None), Needs::ALL);
-    let none = Needs { stateful_set: false, claims: false, live_classes: false };
-    assert_eq!(Needs::of(&tuned, Some(&spec(&[]))), none);
+    assert_eq!(RequiredReads::of(&tuned, None), RequiredReads::ALL);
+    let none = RequiredReads { stateful_set: false, pvcs: false, live_classes: false };
+    assert_eq!(RequiredReads::of(&tuned, Some(&spec(&[]))), none);
 }

@@ -54,8 +54,8 @@ pub fn volumes(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
         if let Some(config_map) = &volume.config_map {
             verdict.object_name(format!("{field}.configMap.name"), &config_map.name);
         }
-        if let Some(claim) = &volume.persistent_volume_claim {
-            verdict.object_name(format!("{field}.persistentVolumeClaim.claimName"), &claim.claim_name);
+        if let Some(pvc) = &volume.persistent_volume_claim {
+            verdict.object_name(format!("{field}.persistentVolumeClaim.claimName"), &pvc.claim_name);
         }
     }
     verdict.unique("spec.pod.volumes", "name", spec.pod.volumes.iter().map(|volume| &volume.name));

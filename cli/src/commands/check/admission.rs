@@ -1,30 +1,30 @@
 //! One object's way through the API server, with the webhook's own code in the webhook's place. No I/O.
 
 use anyhow::Result;
-use pgkeel_admission::case::Case;
-use pgkeel_admission::facts::Facts;
 use pgkeel_admission::mutate::mutate;
+use pgkeel_admission::related::RelatedObjects;
 use pgkeel_admission::review::Request;
+use pgkeel_admission::target::AdmissionTarget;
 use serde_json::{Value, json};
 
 use super::metadata;
-use super::report::Finding;
+use super::report::Diagnostic;
 use super::schema::{Schemas, UNKNOWN_FIELD};
 
 /// An object that has been through mutation, and waits for the facts.
 pub struct Review {
-    pub case: Case,
+    pub target: AdmissionTarget,
     /// As it would be stored.
     pub object: Value,
     /// The API server's own.
-    faults: Vec<Finding>,
-    rewrites: Vec<Finding>,
+    faults: Vec<Diagnostic>,
+    rewrites: Vec<Diagnostic>,
 }
 
-pub struct Judgement {
+pub struct Reviewed {
     pub object: Value,
-    pub errors: Vec<Finding>,
-    pub warnings: Vec<Finding>,
+    pub errors: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 impl Review {
@@ -42,7 +42,7 @@ impl Review {
         json_patch::patch(&mut request.object, &mutation.patch)?;
         let rewrite = |warning: &String| {
             let (field, message) = warning.split_once(": ").unwrap_or(("", warning.as_str()));
-            Finding::new("Rewritten", field, message)
+            Diagnostic::new("Rewritten", field, message)
         };
         let rewrites = mutation.warnings.iter().map(rewrite).collect();
 
@@ -57,17 +57,17 @@ impl Review {
         }
         faults.extend(metadata::faults(&request.object["metadata"]));
         if let Some(message) = schemas.frozen(kind).filter(|_| old.is_some() && !request.keeps_spec()) {
-            faults.push(Finding::new("Schema", "spec", message));
+            faults.push(Diagnostic::new("Schema", "spec", message));
         }
-        Ok(Self { case: Case::of(&request), object, faults, rewrites })
+        Ok(Self { target: AdmissionTarget::of(&request), object, faults, rewrites })
     }
 
     /// The API server stops at the first stage that refuses. This reports them all, and each field once.
-    pub fn conclude(self, facts: &Facts) -> Judgement {
-        let Self { case, object, mut faults, rewrites: mut warnings } = self;
-        let mut verdict = case.judge(facts);
-        let explains = |fault: &Finding| fault.rule != UNKNOWN_FIELD && fault.field.starts_with("spec");
-        if matches!(case, Case::Unreadable(_)) && faults.iter().any(explains) {
+    pub fn conclude(self, related: &RelatedObjects) -> Reviewed {
+        let Self { target, object, mut faults, rewrites: mut warnings } = self;
+        let mut verdict = target.validate(related);
+        let explains = |fault: &Diagnostic| fault.rule != UNKNOWN_FIELD && fault.field.starts_with("spec");
+        if matches!(target, AdmissionTarget::Unreadable(_)) && faults.iter().any(explains) {
             verdict.errors.clear();
         }
         faults.retain(|fault| {
@@ -76,9 +76,9 @@ impl Review {
                 |field: &str| field == fault.field || fault.field.ends_with(']') && field.starts_with(&item);
             !verdict.errors.iter().any(|error| covers(&error.field))
         });
-        faults.extend(verdict.errors.into_iter().map(Finding::from));
-        warnings.extend(verdict.warnings.into_iter().map(Finding::from));
-        Judgement { object, errors: faults, warnings }
+        faults.extend(verdict.errors.into_iter().map(Diagnostic::from));
+        warnings.extend(verdict.warnings.into_iter().map(Diagnostic::from));
+        Reviewed { object, errors: faults, warnings }
     }
 }
 

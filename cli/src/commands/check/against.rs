@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use pgkeel_admission::facts::Facts;
+use pgkeel_admission::related::RelatedObjects;
 use pgkeel_admission::validate::{self, Rule};
-use pgkeel_client::facts;
+use pgkeel_client::related;
 use pgkeel_common::api::PgCluster;
 use pgkeel_common::names::Names;
 use pgkeel_protocol::Ordinal;
 use serde_json::{Value, json};
 
-use super::admission::{Judgement, Review};
+use super::admission::{Review, Reviewed};
 use super::metadata;
-use super::report::{Subject, Verdict};
+use super::report::{CheckResult, CheckedObject};
 use super::schema::Schemas;
 use crate::connection::Connection;
 use crate::global::Global;
@@ -36,55 +36,55 @@ impl Baseline {
     }
 
     /// `all` is what is applied with it.
-    pub async fn judge(
+    pub async fn validate(
         &self,
         document: &Document,
         all: &[Document],
         schemas: &Schemas,
         global: &Global,
-    ) -> Result<Verdict> {
+    ) -> Result<CheckResult> {
         if let Some(fault) = metadata::type_fault(document) {
-            let subject = Subject::locate(document, vec![fault], Vec::new());
-            return Ok(Verdict { subject, accepted: false, update: false, object: None });
+            let subject = CheckedObject::locate(document, vec![fault], Vec::new());
+            return Ok(CheckResult { subject, accepted: false, update: false, object: None });
         }
         let kind = document.kind();
         let stored = |other: &Document| {
             Review::new(schemas, other.kind(), other.value.clone(), None).map(|review| review.object)
         };
         let mut beside: Vec<&Document> = all.iter().collect();
-        let (review, mut facts, old) = match self {
+        let (review, mut related, old) = match self {
             Self::Manifests(older) => {
                 beside.extend(older);
                 let old =
                     find(older.iter(), kind, document.name(), document, global).map(stored).transpose()?;
-                let facts = old.as_ref().map(assumed).transpose()?.unwrap_or_default();
-                (Review::new(schemas, kind, document.value.clone(), old.as_ref())?, facts, old)
+                let related = old.as_ref().map(assumed).transpose()?.unwrap_or_default();
+                (Review::new(schemas, kind, document.value.clone(), old.as_ref())?, related, old)
             }
             Self::Live(connection) => {
                 let target = Target::find(document, connection, global).await?;
                 let review = Review::new(schemas, kind, target.merged(), target.live.as_ref())?;
-                let facts = facts::read(&connection.client, &target.namespace, &review.case)
+                let related = related::read(&connection.client, &target.namespace, &review.target)
                     .await
                     .context("--against live reads what the webhook reads, with your rights")?;
-                (review, facts, target.live)
+                (review, related, target.live)
             }
         };
         if let Some(name) = document.value["spec"]["cluster"].as_str()
             && let Some(cluster) = find(beside.into_iter(), "PgCluster", name, document, global)
             && let Ok(spec) = validate::read_cluster(&stored(cluster)?["spec"])
         {
-            facts.stored = Some(PgCluster::new(name, spec));
+            related.stored = Some(PgCluster::new(name, spec));
         }
 
-        let Judgement { object, errors, mut warnings } = review.conclude(&facts);
+        let Reviewed { object, errors, mut warnings } = review.conclude(&related);
         if matches!(self, Self::Manifests(_)) {
             // It may well exist, in a cluster that nobody asked.
             let missing = format!("{:?}", Rule::ClusterMissing);
             warnings.retain(|warning| warning.rule != missing);
         }
         let accepted = errors.is_empty();
-        let subject = Subject::locate(document, errors, warnings);
-        Ok(Verdict { subject, accepted, update: old.is_some(), object: accepted.then_some(object) })
+        let subject = CheckedObject::locate(document, errors, warnings);
+        Ok(CheckResult { subject, accepted, update: old.is_some(), object: accepted.then_some(object) })
     }
 }
 
@@ -105,12 +105,12 @@ fn find<'a>(
 }
 
 /// An older manifest is taken to be in force, so a cluster has the volume that it asked for.
-fn assumed(old: &Value) -> Result<Facts> {
+fn assumed(old: &Value) -> Result<RelatedObjects> {
     let storage = &old["spec"]["storage"];
     let (Some(name), Some(size)) = (old["metadata"]["name"].as_str(), storage["size"].as_str()) else {
-        return Ok(Facts::default());
+        return Ok(RelatedObjects::default());
     };
-    let claim = serde_json::from_value(json!({
+    let pvc = serde_json::from_value(json!({
         "metadata": {"name": Names(name).claim(Ordinal(0))},
         "spec": {
             "volumeName": "assumed",
@@ -118,5 +118,5 @@ fn assumed(old: &Value) -> Result<Facts> {
             "resources": {"requests": {"storage": size}},
         },
     }))?;
-    Ok(Facts { claims: vec![claim], ..Facts::default() })
+    Ok(RelatedObjects { pvcs: vec![pvc], ..RelatedObjects::default() })
 }

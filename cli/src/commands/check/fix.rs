@@ -1,54 +1,52 @@
 //! `--fix`: replaces the bytes of each quantity, and no others.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fs,
-    io::Write,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
 use pgkeel_common::quantity::{self, Rewrite, Step};
 
 use super::report::Fixed;
-use crate::manifest::{Document, Fault, Node, Source, Spot, is_plain_text};
+use crate::manifest::{Document, FileError, ManifestFile, Node, Span, is_plain_text};
 
-pub struct Outcome {
+pub struct FixedFile {
     pub bytes: Vec<u8>,
     /// Read from those bytes.
     pub documents: Vec<Document>,
     pub fixed: Vec<Fixed>,
     /// Quantities that cannot change alone.
-    pub left: Vec<Fault>,
+    pub left: Vec<FileError>,
 }
 
 /// Fails unless the new text reads as the old one does, but for the quantities.
-pub fn rewrite(source: &Source, documents: Vec<Document>) -> Result<Outcome> {
+pub fn rewrite(source: &ManifestFile, documents: Vec<Document>) -> Result<FixedFile> {
     let wanted: Vec<_> = documents.iter().map(rewrites).collect();
     // Through anchors, one spot may give several values. It can change only if all of them should.
-    let mut others: HashMap<Spot, usize> = HashMap::new();
-    for spot in documents.iter().flat_map(|document| document.node.spots()) {
-        *others.entry(spot).or_default() += 1;
+    let mut others: HashMap<Span, usize> = HashMap::new();
+    for span in documents.iter().flat_map(|document| document.node.spans()) {
+        *others.entry(span).or_default() += 1;
     }
-    for spot in wanted.iter().flatten().flat_map(|(_, spots)| spots) {
-        others.entry(spot.clone()).and_modify(|count| *count -= 1);
+    for span in wanted.iter().flatten().flat_map(|(_, spans)| spans) {
+        others.entry(span.clone()).and_modify(|count| *count -= 1);
     }
 
     let (mut edits, mut fixed, mut left) = (BTreeMap::new(), Vec::new(), Vec::new());
     let mut expected = Vec::new();
     for (document, wanted) in documents.iter().zip(wanted) {
         let mut value = document.value.clone();
-        for (Rewrite { place, old, new }, spots) in wanted {
+        for (Rewrite { place, old, new }, spans) in wanted {
             let (file, field) = (source.name(), place.field());
             let line = document.line(&field);
-            let Some(spot) = spots.into_iter().find(|spot| others.get(spot) == Some(&0)) else {
+            let Some(span) = spans.into_iter().find(|span| others.get(span) == Some(&0)) else {
                 let message = format!(
                     "{field}: cannot be fixed, because another field shares its anchor, or it has a tag or is a \
                      block. Write {new:?} by hand."
                 );
-                left.push(Fault { file, line: Some(line), message });
+                left.push(FileError { file, line: Some(line), message });
                 continue;
             };
-            edits.insert(spot.start, (spot.end, spell(source, &spot, &new)));
+            edits.insert(span.start, (span.end, spell(source, &span, &new)));
             let slot = value.pointer_mut(&format!("/spec{}", place.pointer()));
             *slot.context("a quantity cannot be found")? = new.as_str().into();
             fixed.push(Fixed { file, line, field, from: old, to: new });
@@ -56,7 +54,7 @@ pub fn rewrite(source: &Source, documents: Vec<Document>) -> Result<Outcome> {
         expected.push(value);
     }
     if edits.is_empty() {
-        return Ok(Outcome { bytes: source.bytes.clone(), documents, fixed, left });
+        return Ok(FixedFile { bytes: source.bytes.clone(), documents, fixed, left });
     }
 
     ensure!(
@@ -64,28 +62,28 @@ pub fn rewrite(source: &Source, documents: Vec<Document>) -> Result<Outcome> {
         "it has bytes that are not valid text, which a rewrite would lose. Save it as UTF-8"
     );
     let bytes = source.encode(&splice(&source.text, edits).context("two quantities overlap")?);
-    let documents = Source::new(&source.path, bytes.clone()).documents().ok();
+    let documents = ManifestFile::new(&source.path, bytes.clone()).documents().ok();
     let documents = documents
         .filter(|documents| documents.iter().map(|document| &document.value).eq(&expected))
         .context("rewriting its quantities would change something else. Edit them by hand")?;
-    Ok(Outcome { bytes, documents, fixed, left })
+    Ok(FixedFile { bytes, documents, fixed, left })
 }
 
-fn rewrites(document: &Document) -> Vec<(Rewrite, Vec<Spot>)> {
+fn rewrites(document: &Document) -> Vec<(Rewrite, Vec<Span>)> {
     if !document.is_ours() || document.kind() != "PgCluster" {
         return Vec::new();
     }
     let spec = document.node.child(&Step::Key("spec".into()));
     let with_spots = |rewrite: Rewrite| {
         let node = spec.and_then(|spec| rewrite.place.0.iter().try_fold(spec, Node::child));
-        (rewrite, node.map(Node::spots).unwrap_or_default())
+        (rewrite, node.map(Node::spans).unwrap_or_default())
     };
     quantity::rewrites(&document.value["spec"]).into_iter().map(with_spots).collect()
 }
 
 /// Quotes stay as they were, and are added where the text would be read as a number.
-fn spell(source: &Source, spot: &Spot, quantity: &str) -> String {
-    let quote = match source.text.as_bytes().get(spot.start) {
+fn spell(source: &ManifestFile, span: &Span, quantity: &str) -> String {
+    let quote = match source.text.as_bytes().get(span.start) {
         Some(b'\'') => "'",
         Some(b'"') => "\"",
         _ if source.starts_as_json() || !is_plain_text(quantity) => "\"",
@@ -107,12 +105,12 @@ fn splice(text: &str, edits: BTreeMap<usize, (usize, String)>) -> Option<String>
 }
 
 /// Whatever fails, the file is either the old one or the new one. A symbolic link stays a link.
-pub fn replace(source: &Source, bytes: &[u8]) -> Result<()> {
+pub fn replace(source: &ManifestFile, bytes: &[u8]) -> Result<()> {
     let path = fs::canonicalize(&source.path).ok().filter(|path| path.is_file());
     let path = path.context("it is not a regular file. Pipe it in with -f - instead")?;
     let old = fs::metadata(&path)?;
-    let folder = path.parent().context("it is in no folder")?;
-    let mut new = tempfile::NamedTempFile::new_in(folder).context("cannot write in its folder")?;
+    let directory = path.parent().context("it is in no folder")?;
+    let mut new = tempfile::NamedTempFile::new_in(directory).context("cannot write in its folder")?;
     new.write_all(bytes)?;
     #[cfg(unix)]
     {
@@ -136,7 +134,7 @@ mod tests {
 
     /// The spec afterwards, and the lines of what was left.
     fn fix(spec: &str) -> (String, Vec<usize>) {
-        let source = Source::new(Path::new("a.yaml"), format!("{HEAD}{spec}").into_bytes());
+        let source = ManifestFile::new(Path::new("a.yaml"), format!("{HEAD}{spec}").into_bytes());
         let outcome = rewrite(&source, source.documents().unwrap()).unwrap();
         let text = String::from_utf8(outcome.bytes).unwrap();
         (text[HEAD.len()..].to_owned(), outcome.left.iter().filter_map(|fault| fault.line).collect())
@@ -172,7 +170,7 @@ mod tests {
     #[test]
     fn bytes_that_are_not_text_are_never_rewritten() {
         let bytes = [HEAD.as_bytes(), b"  storage: {size: 1024Mi} # \xe9\n".as_slice()].concat();
-        let source = Source::new(Path::new("a.yaml"), bytes);
+        let source = ManifestFile::new(Path::new("a.yaml"), bytes);
         let error = rewrite(&source, source.documents().unwrap()).err().unwrap();
         assert!(error.to_string().contains("Save it as UTF-8"), "{error}");
     }

@@ -3,7 +3,7 @@
 use pgkeel_admission::validate::syntax;
 use serde_json::{Value, json};
 
-use super::report::Finding;
+use super::report::Diagnostic;
 use crate::manifest::{API_VERSION, Document, KINDS};
 
 const RULE: &str = "Metadata";
@@ -38,19 +38,23 @@ pub fn schema() -> Value {
 }
 
 /// Why the API server has no resource for a document that is meant for pgkeel.
-pub fn type_fault(document: &Document) -> Option<Finding> {
+pub fn type_fault(document: &Document) -> Option<Diagnostic> {
     if document.value["apiVersion"] != API_VERSION {
-        return Some(Finding::new(RULE, "apiVersion", format!("is not one of pgkeel's. Use {API_VERSION}.")));
+        return Some(Diagnostic::new(
+            RULE,
+            "apiVersion",
+            format!("is not one of pgkeel's. Use {API_VERSION}."),
+        ));
     }
     let message = format!("{:?} is not one of pgkeel's. Use one of {}.", document.kind(), KINDS.join(", "));
-    (!KINDS.contains(&document.kind())).then(|| Finding::new(RULE, "kind", message))
+    (!KINDS.contains(&document.kind())).then(|| Diagnostic::new(RULE, "kind", message))
 }
 
-pub fn faults(metadata: &Value) -> Vec<Finding> {
+pub fn faults(metadata: &Value) -> Vec<Diagnostic> {
     const WORD: &str = "at most 63 letters, digits and inner -, _ and .";
     let mut faults = Vec::new();
     let mut add = |field: &str, message: String| {
-        faults.push(Finding::new(RULE, &format!("metadata.{field}"), message));
+        faults.push(Diagnostic::new(RULE, &format!("metadata.{field}"), message));
     };
     if metadata["name"].is_null() {
         add("name", "is required. Add it.".to_owned());

@@ -7,21 +7,19 @@ mod metadata;
 pub mod report;
 mod schema;
 
-use std::{
-    io::{self, Write},
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 pub use metadata::type_fault;
 
-use self::{against::Baseline, report::Report, schema::Schemas};
-use crate::{
-    global::Global,
-    manifest::{Document, Fault, Inputs, Source},
-    output::Format,
-};
+use self::against::Baseline;
+use self::report::Report;
+use self::schema::Schemas;
+use crate::global::Global;
+use crate::manifest::{Document, FileError, Inputs, ManifestFile};
+use crate::output::Format;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -72,7 +70,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
 
     let schemas = Schemas::new()?;
     for document in documents.iter().filter(|document| document.is_ours()) {
-        report.objects.push(baseline.judge(document, &documents, &schemas, global).await?);
+        report.objects.push(baseline.validate(document, &documents, &schemas, global).await?);
     }
     let passes = report.passes(args.warnings_as_errors);
     match args.output {
@@ -83,14 +81,14 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
 }
 
 /// The objects of a file, as it is after `--fix`.
-fn read(path: &Path, args: &Args, report: &mut Report) -> Result<Vec<Document>, Fault> {
-    let source = Source::load(path)?;
+fn read(path: &Path, args: &Args, report: &mut Report) -> Result<Vec<Document>, FileError> {
+    let source = ManifestFile::load(path)?;
     let is_skipped = args.skip_unrelated && !source.text.contains("pgkeel");
     let documents = if is_skipped { Vec::new() } else { source.documents()? };
     if !args.fix {
         return Ok(documents);
     }
-    let fault = |error: anyhow::Error| Fault {
+    let fault = |error: anyhow::Error| FileError {
         file: source.name(),
         line: None,
         message: format!("is left as it was: {error:#}"),

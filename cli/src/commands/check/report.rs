@@ -8,46 +8,46 @@ use pgkeel_admission::validate;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::manifest::{Document, Fault};
+use crate::manifest::{Document, FileError};
 use crate::output;
 use crate::terminal::{self, printable};
 
 #[derive(Debug, Serialize)]
-pub struct Finding {
-    /// Zero until [`Subject::locate`] has found it.
+pub struct Diagnostic {
+    /// Zero until [`CheckedObject::locate`] has found it.
     pub line: usize,
     pub field: String,
     pub rule: String,
     pub message: String,
 }
 
-impl Finding {
+impl Diagnostic {
     pub fn new(rule: &str, field: &str, message: impl Into<String>) -> Self {
         Self { line: 0, field: field.to_owned(), rule: rule.to_owned(), message: message.into() }
     }
 }
 
-impl From<validate::Finding> for Finding {
-    fn from(finding: validate::Finding) -> Self {
+impl From<validate::Violation> for Diagnostic {
+    fn from(finding: validate::Violation) -> Self {
         Self::new(&format!("{:?}", finding.rule), &finding.field, finding.message)
     }
 }
 
 /// An object, where it is written, and what is wrong with it.
 #[derive(Serialize)]
-pub struct Subject {
+pub struct CheckedObject {
     pub file: String,
     pub line: usize,
     pub kind: String,
     pub name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
-    pub errors: Vec<Finding>,
-    pub warnings: Vec<Finding>,
+    pub errors: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
 }
 
-impl Subject {
-    pub fn locate(document: &Document, mut errors: Vec<Finding>, mut warnings: Vec<Finding>) -> Self {
+impl CheckedObject {
+    pub fn locate(document: &Document, mut errors: Vec<Diagnostic>, mut warnings: Vec<Diagnostic>) -> Self {
         for findings in [&mut errors, &mut warnings] {
             for finding in findings.iter_mut() {
                 finding.line = document.line(&finding.field);
@@ -70,7 +70,7 @@ impl Subject {
             [(style("error").red(), &self.errors), (style("warning").yellow(), &self.warnings)]
         {
             let label = label.for_stderr().bold();
-            for Finding { line, field, message, .. } in findings {
+            for Diagnostic { line, field, message, .. } in findings {
                 let field = if field.is_empty() { String::new() } else { format!("{field}: ") };
                 say(&format!("{}:{line}", self.file), &label, &format!("{field}{message}"));
             }
@@ -78,7 +78,7 @@ impl Subject {
     }
 }
 
-impl fmt::Display for Subject {
+impl fmt::Display for CheckedObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { file, line, kind, name, .. } = self;
         f.write_str(printable(&format!("{file}:{line}: {kind} {name}")).trim_end())
@@ -86,9 +86,9 @@ impl fmt::Display for Subject {
 }
 
 #[derive(Serialize)]
-pub struct Verdict {
+pub struct CheckResult {
     #[serde(flatten)]
-    pub subject: Subject,
+    pub subject: CheckedObject,
     pub accepted: bool,
     /// Whether it was judged against an older object.
     pub update: bool,
@@ -108,16 +108,17 @@ pub struct Fixed {
 
 #[derive(Default, Serialize)]
 pub struct Report {
-    pub objects: Vec<Verdict>,
+    pub objects: Vec<CheckResult>,
     /// Files that could not be read or fixed.
-    pub errors: Vec<Fault>,
+    pub errors: Vec<FileError>,
     pub fixed: Vec<Fixed>,
 }
 
 impl Report {
     pub fn passes(&self, warnings_fail: bool) -> bool {
-        let fails =
-            |verdict: &Verdict| !verdict.accepted || warnings_fail && !verdict.subject.warnings.is_empty();
+        let fails = |verdict: &CheckResult| {
+            !verdict.accepted || warnings_fail && !verdict.subject.warnings.is_empty()
+        };
         self.errors.is_empty() && !self.objects.iter().any(fails)
     }
 
@@ -128,7 +129,7 @@ impl Report {
             say(&format!("{file}:{line}"), &label, &format!("{field}: {from} is now {to:?}."));
         }
         self.errors.iter().for_each(print_fault);
-        for Verdict { subject, accepted, update, .. } in &self.objects {
+        for CheckResult { subject, accepted, update, .. } in &self.objects {
             subject.print_findings();
             let word = if *accepted { "accepted" } else { "refused" };
             let line =
@@ -146,7 +147,7 @@ impl Report {
     }
 }
 
-fn print_fault(fault: &Fault) {
+fn print_fault(fault: &FileError) {
     say(&fault.place(), &style("error").for_stderr().red().bold(), &fault.message);
 }
 

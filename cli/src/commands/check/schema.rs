@@ -9,7 +9,7 @@ use pgkeel_common::text::nearest;
 use serde_json::{Map, Value, json};
 
 use super::metadata;
-use super::report::Finding;
+use super::report::Diagnostic;
 
 pub const UNKNOWN_FIELD: &str = "UnknownField";
 
@@ -29,7 +29,7 @@ impl Schemas {
     }
 
     /// Turns the object into what the webhook is shown, and returns its faults.
-    pub fn decode(&self, kind: &str, object: &mut Value) -> Vec<Finding> {
+    pub fn decode(&self, kind: &str, object: &mut Value) -> Vec<Diagnostic> {
         let mut faults = Vec::new();
         if let Some(schema) = self.0.get(kind) {
             walk(schema, object, "", &mut faults);
@@ -46,11 +46,11 @@ impl Schemas {
     }
 }
 
-fn fault(field: &str, message: impl Into<String>) -> Finding {
-    Finding::new("Schema", field, message)
+fn fault(field: &str, message: impl Into<String>) -> Diagnostic {
+    Diagnostic::new("Schema", field, message)
 }
 
-fn walk(schema: &Value, value: &mut Value, field: &str, faults: &mut Vec<Finding>) {
+fn walk(schema: &Value, value: &mut Value, field: &str, faults: &mut Vec<Diagnostic>) {
     let (fits, wanted) = match schema["type"].as_str() {
         Some("object") => (value.is_object(), "a map"),
         Some("array") => (value.is_array(), "a list"),
@@ -107,7 +107,7 @@ fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
     }
 }
 
-fn map(schema: &Value, entries: &mut Map<String, Value>, field: &str, faults: &mut Vec<Finding>) {
+fn map(schema: &Value, entries: &mut Map<String, Value>, field: &str, faults: &mut Vec<Diagnostic>) {
     let below = |key: &str| if field.is_empty() { key.to_owned() } else { format!("{field}.{key}") };
     let known = || schema["properties"].as_object().into_iter().flatten();
     let schema_of = |key: &str| schema["properties"].get(key).or(schema.get("additionalProperties"));
@@ -121,7 +121,7 @@ fn map(schema: &Value, entries: &mut Map<String, Value>, field: &str, faults: &m
                 Some(name) => format!("Did you mean {name}?"),
                 None => "Check its indentation. `kubectl explain` lists the fields.".to_owned(),
             };
-            faults.push(Finding::new(UNKNOWN_FIELD, &below(key), format!("unknown field. {advice}")));
+            faults.push(Diagnostic::new(UNKNOWN_FIELD, &below(key), format!("unknown field. {advice}")));
         }
         is_kept
     });
@@ -139,7 +139,7 @@ fn map(schema: &Value, entries: &mut Map<String, Value>, field: &str, faults: &m
     }
 }
 
-fn list(schema: &Value, items: &mut [Value], field: &str, faults: &mut Vec<Finding>) {
+fn list(schema: &Value, items: &mut [Value], field: &str, faults: &mut Vec<Diagnostic>) {
     let keys: Vec<_> = schema["x-kubernetes-list-map-keys"]
         .as_array()
         .into_iter()

@@ -2,19 +2,23 @@
 
 mod line;
 
-use std::{env, process::ExitCode, time::Duration};
+use std::env;
+use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap_complete::Shell;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
 use line::{Line, Wanted};
 use pgkeel_common::api::PgBackup;
 
-use crate::{global::Global, instance, output};
+use crate::global::Global;
+use crate::{instance, output};
 
 /// A shell does nothing else while it waits.
-const PATIENCE: Duration = Duration::from_secs(3);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 const OFFER_FILES: &str = ":0";
 const NO_FILES: &str = ":4";
 
@@ -43,7 +47,7 @@ pub async fn answer(mut command: clap::Command, words: &[String]) -> Result<Exit
     let Line { global, wanted, prefix } = Line::read(&command, words);
     let directive = if wanted == Wanted::Files { OFFER_FILES } else { NO_FILES };
     // An error would land in the middle of the user's command line.
-    let found = tokio::time::timeout(PATIENCE, candidates(wanted, &global)).await;
+    let found = tokio::time::timeout(LOOKUP_TIMEOUT, candidates(wanted, &global)).await;
     for candidate in found.ok().and_then(Result::ok).unwrap_or_default() {
         if candidate.starts_with(&prefix) {
             output::line(candidate)?;

@@ -3,27 +3,27 @@
 //! Each step starts from what it observes, so running the command again finishes an interrupted run.
 
 mod fence;
+mod lock;
 mod passwords;
-mod turn;
 mod undo;
 mod wal;
 
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use kube::{ResourceExt, api::Patch};
+use kube::ResourceExt;
+use kube::api::Patch;
 use pgkeel_common::api::PgCluster;
 
-use self::{fence::Fence, turn::Turn, wal::Positions};
-use crate::{
-    connection::{Connection, patch_params},
-    global::Global,
-    instance,
-    kubegres::Kubegres,
-    output,
-    terminal::{self, Consent},
-    wait::{Step, Wait},
-};
+use self::fence::Fence;
+use self::lock::CutoverLock;
+use self::wal::Positions;
+use crate::connection::{Connection, patch_params};
+use crate::global::Global;
+use crate::kubegres::Kubegres;
+use crate::terminal::{self, Consent};
+use crate::wait::{Step, Wait};
+use crate::{instance, output};
 
 /// Further behind than this, catching up would add noticeably to the time without writes.
 const NEAR_BYTES: u64 = 64 << 20;
@@ -108,15 +108,15 @@ async fn cut_over(connection: &Connection, cluster: &PgCluster, host: &str, args
     steps.push(format!(
         "Remove spec.standby, which promotes {name}. What is written to it then never reaches {host}."
     ));
-    let stakes: String =
+    let warning: String =
         steps.iter().zip(1..).map(|(step, number)| format!("\n  {number}. {step}")).collect();
-    args.consent.confirm(&format!("This will:{stakes}"), "Cut over?")?;
+    args.consent.confirm(&format!("This will:{warning}"), "Cut over?")?;
 
-    let turn = take_turn(connection, name, host).await?;
+    let lock = take_lock(connection, name, host).await?;
     for change in &changes {
         change.make(connection).await?;
     }
-    let outcome = promote(connection, name, host, fence.as_ref(), &turn, args.wait).await;
+    let outcome = promote(connection, name, host, fence.as_ref(), &lock, args.wait).await;
     if outcome.is_err() && fence.is_some() {
         terminal::warn(format_args!(
             "{host} may be refusing its clients. Run this again to finish, or with --undo to let them back in."
@@ -125,18 +125,18 @@ async fn cut_over(connection: &Connection, cluster: &PgCluster, host: &str, args
     outcome
 }
 
-async fn take_turn(connection: &Connection, name: &str, host: &str) -> Result<Turn> {
+async fn take_lock(connection: &Connection, name: &str, host: &str) -> Result<CutoverLock> {
     loop {
         let cluster = connection.cluster(name).await?;
         // An undo removes the fence's record once the source is back, so without one it has nothing left to do.
-        if turn::is_undoing(&cluster) {
+        if lock::is_undoing(&cluster) {
             ensure!(
                 source(connection, host, false).await?.is_none_or(|kubegres| kubegres.fence().is_none()),
                 "nothing was changed: an earlier cutover is being undone. Let that end, or finish it with `kubectl pgkeel cutover {name} --undo`"
             );
         }
-        if let Some(turn) = Turn::take(connection, &cluster).await? {
-            return Ok(turn);
+        if let Some(lock) = CutoverLock::take(connection, &cluster).await? {
+            return Ok(lock);
         }
     }
 }
@@ -165,24 +165,24 @@ async fn promote(
     name: &str,
     host: &str,
     fence: Option<&Fence>,
-    turn: &Turn,
+    lock: &CutoverLock,
     wait: Wait,
 ) -> Result<()> {
     if let Some(fence) = fence {
         fence.begin(connection).await?;
     }
-    let look = async || -> Result<Step<Option<i64>>> {
+    let poll = async || -> Result<Step<Option<i64>>> {
         let cluster = promotable(connection.cluster(name).await?)?;
         ensure!(
             cluster.spec.standby.as_ref().is_some_and(|standby| standby.host == host),
             "spec.standby of {name} was changed during the cutover"
         );
-        turn.check(&cluster)?;
+        lock.check(&cluster)?;
         if let Some(fence) = fence {
             let step = fence.close(connection).await;
             if step.is_err() {
                 // An undo that has just begun is the better explanation.
-                turn.check(&connection.cluster(name).await?)?;
+                lock.check(&connection.cluster(name).await?)?;
             }
             if let Step::Waiting(why) = step? {
                 return Ok(Step::Waiting(why));
@@ -196,9 +196,9 @@ async fn promote(
             Err(error) => Step::Waiting(format!("{error:#}")),
         })
     };
-    let generation = wait.until(&format!("{name} has the last WAL of {host}"), look).await?;
+    let generation = wait.until(&format!("{name} has the last WAL of {host}"), poll).await?;
     let clusters = connection.api::<PgCluster>();
-    clusters.patch(name, &patch_params(), &Patch::Json::<()>(turn.promotion(generation)?)).await.context(
+    clusters.patch(name, &patch_params(), &Patch::Json::<()>(lock.promotion(generation)?)).await.context(
         "cannot remove spec.standby. An edit of the spec, another cutover or an --undo may have come first",
     )?;
     Ok(())

@@ -2,21 +2,19 @@
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{ResourceExt, api::ListParams};
-use pgkeel_common::{
-    api::PgCluster,
-    names::{CLUSTER_LABEL, COMPONENT_DATABASE, COMPONENT_LABEL},
-};
+use kube::ResourceExt;
+use kube::api::ListParams;
+use pgkeel_common::api::PgCluster;
+use pgkeel_common::names::{CLUSTER_LABEL, COMPONENT_DATABASE, COMPONENT_LABEL};
 
-use super::{fence::Fence, turn};
-use crate::{
-    commands::hibernation,
-    connection::Connection,
-    kubegres::Kubegres,
-    output,
-    terminal::Consent,
-    wait::{Step, Wait},
-};
+use super::fence::Fence;
+use super::lock;
+use crate::commands::hibernation;
+use crate::connection::Connection;
+use crate::kubegres::Kubegres;
+use crate::output;
+use crate::terminal::Consent;
+use crate::wait::{Step, Wait};
 
 pub async fn run(connection: &Connection, name: &str, consent: Consent, wait: Wait) -> Result<()> {
     let (fence, cluster) = observe(connection, name).await?;
@@ -26,10 +24,10 @@ pub async fn run(connection: &Connection, name: &str, consent: Consent, wait: Wa
     );
     let loses_writes = to_stop(cluster, true)?.is_some();
     if loses_writes {
-        let stakes = format!(
+        let warning = format!(
             "This will hibernate {name}, {lifting}.\n{source} lacks all that was written to {name} since the cutover. That stays on the volumes of {name}, and is not copied back."
         );
-        consent.confirm(&stakes, "Go back without those writes?")?;
+        consent.confirm(&warning, "Go back without those writes?")?;
     } else {
         consent.confirm(&format!("This will {lifting}."), "Go back?")?;
     }
@@ -38,17 +36,17 @@ pub async fn run(connection: &Connection, name: &str, consent: Consent, wait: Wa
     let (fence, cluster) = observe(connection, name).await?;
     ensure!(fence.source() == source, "nothing was changed: {source} is no longer fenced for {name}");
     let cluster = match cluster {
-        Some(cluster) if cluster.spec.standby.is_some() => turn::begin_undo(connection, name).await?,
+        Some(cluster) if cluster.spec.standby.is_some() => lock::begin_undo(connection, name).await?,
         promoted_or_gone => promoted_or_gone,
     };
-    let has_turn = cluster.as_ref().is_some_and(turn::is_undoing);
+    let has_lock = cluster.as_ref().is_some_and(lock::is_undoing);
     if let Some(cluster) = to_stop(cluster, loses_writes)? {
         hibernation::stop(connection, cluster).await?;
         wait.until(&format!("{name} has stopped"), async || stopped(connection, name).await).await?;
     }
     fence.lift(connection, wait).await?;
-    if has_turn {
-        turn::end_undo(connection, name).await?;
+    if has_lock {
+        lock::end_undo(connection, name).await?;
     }
     output::line(format_args!("{source} takes writes again. Point clients at Service {source}."))
 }

@@ -13,13 +13,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use self::changes::Change;
-use crate::commands::check::report::{Finding, Subject};
+use crate::commands::check::report::{CheckedObject, Diagnostic};
 use crate::commands::check::type_fault;
 use crate::connection::Connection;
 use crate::failure;
 use crate::global::Global;
 use crate::manifest::apply::{Mode, Target};
-use crate::manifest::{Document, Inputs, Source};
+use crate::manifest::{Document, Inputs, ManifestFile};
 use crate::output::{self, Format};
 use crate::terminal::{self, printable};
 
@@ -40,9 +40,9 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Outcome {
+struct ObjectDiff {
     #[serde(flatten)]
-    subject: Subject,
+    subject: CheckedObject,
     /// The greatest of the effects.
     impact: Impact,
     changes: Vec<Change>,
@@ -50,13 +50,13 @@ struct Outcome {
     preview: Preview,
 }
 
-impl Outcome {
-    fn new(document: &Document, errors: Vec<Finding>, changes: Vec<Change>, preview: Preview) -> Self {
-        let subject = Subject::locate(document, errors, Vec::new());
+impl ObjectDiff {
+    fn new(document: &Document, errors: Vec<Diagnostic>, changes: Vec<Change>, preview: Preview) -> Self {
+        let subject = CheckedObject::locate(document, errors, Vec::new());
         Self { subject, impact: preview.impact(), changes, preview }
     }
 
-    fn refused(document: &Document, errors: Vec<Finding>) -> Self {
+    fn refused(document: &Document, errors: Vec<Diagnostic>) -> Self {
         let preview =
             Preview::only(Impact::Refusal, "The API server would not accept it, so nothing changes.");
         Self::new(document, errors, Vec::new(), preview)
@@ -104,14 +104,14 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
 async fn diff(args: &Args, global: &Global) -> Result<u8> {
     let mut documents = Vec::new();
     for path in args.inputs.files()? {
-        documents.extend(Source::load(&path)?.documents()?);
+        documents.extend(ManifestFile::load(&path)?.documents()?);
     }
     ensure!(!documents.is_empty(), "the input holds no object");
     documents.retain(Document::is_ours);
     let connection = global.connect().await?;
     let mut outcomes = Vec::new();
     for document in &documents {
-        let outcome = foresee(document, &args.mode, &connection, global).await?;
+        let outcome = diff_object(document, &args.mode, &connection, global).await?;
         if args.output.is_none() {
             outcome.print()?;
         }
@@ -122,23 +122,23 @@ async fn diff(args: &Args, global: &Global) -> Result<u8> {
         None if outcomes.is_empty() => terminal::note("Found no PgCluster, PgBackup or PgOperation."),
         None => {}
     }
-    Ok(outcomes.iter().map(Outcome::code).max().unwrap_or(SAME))
+    Ok(outcomes.iter().map(ObjectDiff::code).max().unwrap_or(SAME))
 }
 
-async fn foresee(
+async fn diff_object(
     document: &Document,
     mode: &Mode,
     connection: &Connection,
     global: &Global,
-) -> Result<Outcome> {
+) -> Result<ObjectDiff> {
     if let Some(fault) = type_fault(document) {
-        return Ok(Outcome::refused(document, vec![fault]));
+        return Ok(ObjectDiff::refused(document, vec![fault]));
     }
     let (kind, name) = (document.kind(), document.name());
     let target = Target::find(document, connection, global).await?;
     let stored = match target.dry_run(mode).await {
         Err(kube::Error::Api(status)) if refusal::is_one(status.code) => {
-            return Ok(Outcome::refused(document, refusal::findings(&status)));
+            return Ok(ObjectDiff::refused(document, refusal::findings(&status)));
         }
         stored => stored.with_context(|| format!("cannot apply {kind} {name} as a dry run"))?,
     };
@@ -161,7 +161,7 @@ async fn foresee(
             Preview::only(Impact::Creation, format!("It is created, and runs on the cluster {cluster}."))
         }
     };
-    let mut outcome = Outcome::new(document, Vec::new(), changes, preview);
+    let mut outcome = ObjectDiff::new(document, Vec::new(), changes, preview);
     outcome.subject.namespace = Some(target.namespace);
     Ok(outcome)
 }

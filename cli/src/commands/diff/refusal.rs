@@ -2,7 +2,7 @@
 
 use kube::core::Status;
 
-use crate::commands::check::report::Finding;
+use crate::commands::check::report::Diagnostic;
 
 const RULE: &str = "Server";
 
@@ -11,19 +11,19 @@ pub fn is_one(code: u16) -> bool {
     matches!(code, 400 | 409 | 422)
 }
 
-pub fn findings(status: &Status) -> Vec<Finding> {
+pub fn findings(status: &Status) -> Vec<Diagnostic> {
     // These come as prose, after a copy of the whole object.
     let unknown = status.message.split("unknown field \"").skip(1).filter_map(|rest| rest.split('"').next());
-    let mut findings: Vec<_> = unknown.map(|field| Finding::new(RULE, field, "unknown field.")).collect();
+    let mut findings: Vec<_> = unknown.map(|field| Diagnostic::new(RULE, field, "unknown field.")).collect();
     if findings.is_empty() {
         let causes = status.details.iter().flat_map(|details| &details.causes);
         findings.extend(causes.map(|cause| {
             let field = if cause.field == "<nil>" { "" } else { cause.field.trim_start_matches('.') };
-            Finding::new(RULE, field, cause.message.as_str())
+            Diagnostic::new(RULE, field, cause.message.as_str())
         }));
     }
     if findings.is_empty() {
-        findings.push(Finding::new(RULE, "", status.message.as_str()));
+        findings.push(Diagnostic::new(RULE, "", status.message.as_str()));
     }
     findings
 }

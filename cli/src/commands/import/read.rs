@@ -4,21 +4,20 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{ResourceExt, api::ListParams};
+use kube::ResourceExt;
+use kube::api::ListParams;
 use serde_json::Value;
 
-use super::convert::{Server, Source};
-use crate::{
-    connection::Connection,
-    kubegres::{BASE_CONFIG, Files, GROUP, KIND, Kubegres},
-    terminal,
-};
+use super::convert::{KubegresSource, Server};
+use crate::connection::Connection;
+use crate::kubegres::{BASE_CONFIG, Files, GROUP, KIND, Kubegres};
+use crate::terminal;
 
 /// Prints the major, the port, and what `ALTER SYSTEM` has written. It needs no login.
 const INSPECT: &str =
     r#"cd "$PGDATA" && cat PG_VERSION && sed -n 4p postmaster.pid && cat postgresql.auto.conf"#;
 
-pub async fn live(connection: &Connection, name: &str) -> Result<Source> {
+pub async fn live(connection: &Connection, name: &str) -> Result<KubegresSource> {
     let all = Kubegres::all(&connection.client, &connection.namespace).await?;
     let Some(kubegres) = all.iter().find(|kubegres| kubegres.name() == name).cloned() else {
         bail!("there is no Kubegres {name} in namespace {}. {}", connection.namespace, others(&all));
@@ -27,7 +26,7 @@ pub async fn live(connection: &Connection, name: &str) -> Result<Source> {
     let server = inspect(connection, &kubegres).await;
     let server =
         server.inspect_err(|error| terminal::warn(format_args!("cannot ask the primary: {error:#}")));
-    Ok(Source { kubegres, files, server: server.ok() })
+    Ok(KubegresSource { kubegres, files, server: server.ok() })
 }
 
 async fn inspect(connection: &Connection, kubegres: &Kubegres) -> Result<Server> {
@@ -55,7 +54,7 @@ fn is_in(object: &Value, namespace: Option<&str>) -> bool {
     object["metadata"]["namespace"].as_str().zip(namespace).is_none_or(|(own, wanted)| own == wanted)
 }
 
-pub fn among(objects: &[&Value], name: &str, namespace: Option<&str>) -> Result<Source> {
+pub fn among(objects: &[&Value], name: &str, namespace: Option<&str>) -> Result<KubegresSource> {
     let is_kubegres = |object: &Value| {
         object["kind"] == KIND
             && object["apiVersion"].as_str().is_some_and(|version| version.starts_with(GROUP))
@@ -91,7 +90,7 @@ pub fn among(objects: &[&Value], name: &str, namespace: Option<&str>) -> Result<
         None => BTreeMap::new(),
     };
     let files = Files { base: data(BASE_CONFIG)?.unwrap_or_default(), custom };
-    Ok(Source { kubegres, files, server: None })
+    Ok(KubegresSource { kubegres, files, server: None })
 }
 
 #[cfg(test)]

@@ -1,14 +1,12 @@
 //! What is wrong with a cluster, and which command helps. The operator's messages say the rest. Pure.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use pgkeel_common::reason::Reason;
-use pgkeel_common::{
-    api::PgCluster,
-    conditions::{
-        AGENT_CURRENT, ARCHIVING, AVAILABLE, DURABLE, PROVISIONED, READY, RECONCILING, STALLED,
-        STORAGE_SUFFICIENT,
-    },
+use pgkeel_common::api::PgCluster;
+use pgkeel_common::conditions::{
+    AGENT_CURRENT, ARCHIVING, AVAILABLE, DURABLE, PROVISIONED, READY, RECONCILING, STALLED,
+    STORAGE_SUFFICIENT,
 };
+use pgkeel_common::reason::Reason;
 
 use crate::instance;
 
@@ -37,7 +35,7 @@ pub fn notes(cluster: &PgCluster) -> Vec<Note> {
         });
     }
     let is_new = |notes: &[Note], message: &str| !notes.iter().any(|note| note.message.contains(message));
-    for condition in status.conditions.iter().filter(|condition| is_news(condition)) {
+    for condition in status.conditions.iter().filter(|condition| is_noteworthy(condition)) {
         if is_new(&notes, &condition.message) {
             let about = match condition.status.as_str() {
                 "False" => format!("Not {} ({})", condition.type_, condition.reason),
@@ -59,7 +57,7 @@ pub fn notes(cluster: &PgCluster) -> Vec<Note> {
     notes
 }
 
-fn is_news(condition: &Condition) -> bool {
+fn is_noteworthy(condition: &Condition) -> bool {
     let type_ = condition.type_.as_str();
     // These two repeat `Ready`.
     let repeats = [RECONCILING, STALLED].contains(&type_);
@@ -80,13 +78,13 @@ fn advice(cluster: &PgCluster, condition: &Condition) -> Option<String> {
             let all = instance::all(cluster);
             let named =
                 all.iter().find(|instance| condition.message.starts_with(&format!("{}:", instance.name)));
-            let ailing = named.or_else(|| all.iter().find(|instance| !instance.ready))?;
-            Some(match ailing.state.as_deref() {
+            let unready = named.or_else(|| all.iter().find(|instance| !instance.ready))?;
+            Some(match unready.state.as_deref() {
                 Some("Pending") => {
                     let namespace = cluster.metadata.namespace.as_deref().unwrap_or_default();
-                    format!("Run: kubectl describe pod -n {namespace} {}", ailing.name)
+                    format!("Run: kubectl describe pod -n {namespace} {}", unready.name)
                 }
-                _ => logs(cluster, &ailing.name),
+                _ => logs(cluster, &unready.name),
             })
         }
         _ => None,

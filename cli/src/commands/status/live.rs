@@ -1,20 +1,22 @@
 //! Figures that change too often for a status. They come from each agent's metrics, through the API server.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::future::join_all;
 use indicatif::HumanBytes;
-use pgkeel_common::{agent::pod::PROBE_PORT, api::PgCluster, metrics};
+use pgkeel_common::agent::pod::PROBE_PORT;
+use pgkeel_common::api::PgCluster;
+use pgkeel_common::metrics;
 use serde::Serialize;
 
-use crate::{
-    connection::{Connection, is_name},
-    failure, instance,
-};
+use crate::connection::{Connection, is_name};
+use crate::{failure, instance};
 
 /// A pod on a dead node never answers, and that is when status is needed most.
-const PATIENCE: Duration = Duration::from_secs(3);
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// By the name of each instance.
 pub type Live = BTreeMap<String, Figures>;
@@ -74,10 +76,10 @@ async fn scrape(connection: &Connection, pod: &str) -> Result<String> {
     let path =
         format!("/api/v1/namespaces/{}/pods/{pod}:{PROBE_PORT}/proxy{}", connection.namespace, metrics::PATH);
     let answer = connection.client.request_text(http::Request::get(path).body(Vec::new())?);
-    match tokio::time::timeout(PATIENCE, answer)
+    match tokio::time::timeout(SCRAPE_TIMEOUT, answer)
         .await
         .ok()
-        .with_context(|| format!("no answer in {PATIENCE:?}"))?
+        .with_context(|| format!("no answer in {SCRAPE_TIMEOUT:?}"))?
     {
         Err(kube::Error::Api(status)) if status.code == 403 => bail!("you may not get pods/proxy"),
         Err(kube::Error::Api(status)) if status.code == 404 => {

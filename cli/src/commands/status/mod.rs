@@ -6,27 +6,23 @@ pub mod live;
 mod tests;
 mod view;
 
-use std::{
-    io::{self, IsTerminal},
-    process::ExitCode,
-    time::Duration,
-};
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
-use kube::{ResourceExt, api::ListParams};
+use kube::ResourceExt;
+use kube::api::ListParams;
 use live::Live;
 use pgkeel_common::api::{PgBackup, PgCluster, PgOperation};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{
-    connection::Connection,
-    failure,
-    global::Global,
-    output::{self, Format},
-    terminal,
-};
+use crate::connection::Connection;
+use crate::global::Global;
+use crate::output::{self, Format};
+use crate::{failure, terminal};
 
 const REFRESH: Duration = Duration::from_secs(2);
 /// Moves to the top left corner, and clears the screen from there.
@@ -59,21 +55,21 @@ struct Report {
 }
 
 #[derive(PartialEq)]
-enum Sight {
+enum Snapshot {
     One(Box<Report>),
     List(Vec<PgCluster>),
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
     let connection = global.connect().await?;
-    let mut sight = look(&connection, &args).await?;
+    let mut snapshot = poll(&connection, &args).await?;
     let redraws = args.watch && args.output.is_none() && io::stdout().is_terminal() && !console::is_dumb();
-    if args.output.is_none() && sight == Sight::List(Vec::new()) {
+    if args.output.is_none() && snapshot == Snapshot::List(Vec::new()) {
         let place =
             if args.all_namespaces { "any namespace".to_owned() } else { connection.namespace.clone() };
         terminal::note(format_args!("No PgClusters found in {place}."));
     }
-    output::print(format_args!("{}{}", if redraws { REDRAW } else { "" }, render(&sight, &args)?))?;
+    output::print(format_args!("{}{}", if redraws { REDRAW } else { "" }, render(&snapshot, &args)?))?;
     if !args.watch {
         return Ok(ExitCode::SUCCESS);
     }
@@ -85,25 +81,25 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
     };
     loop {
         tokio::time::sleep(REFRESH).await;
-        match look(&connection, &args).await {
-            Ok(next) if redraws || next != sight => {
+        match poll(&connection, &args).await {
+            Ok(next) if redraws || next != snapshot => {
                 output::print(format_args!("{before}{}", render(&next, &args)?))?;
-                sight = next;
+                snapshot = next;
             }
             Ok(_) => {}
-            Err(error) if failure::is_passing(&error) => terminal::warn(failure::describe(&error)),
+            Err(error) if failure::is_transient(&error) => terminal::warn(failure::describe(&error)),
             Err(error) => return Err(error),
         }
     }
 }
 
-async fn look(connection: &Connection, args: &Args) -> Result<Sight> {
+async fn poll(connection: &Connection, args: &Args) -> Result<Snapshot> {
     let trimmed = |mut cluster: PgCluster| {
         cluster.metadata.managed_fields = None;
         cluster
     };
     let Some(name) = &args.cluster else {
-        return Ok(Sight::List(
+        return Ok(Snapshot::List(
             connection.clusters(args.all_namespaces).await?.into_iter().map(trimmed).collect(),
         ));
     };
@@ -111,7 +107,7 @@ async fn look(connection: &Connection, args: &Args) -> Result<Sight> {
     let (live, open) = tokio::join!(live::read(connection, &cluster), open_work(connection, name));
     let open =
         open.unwrap_or_else(|error| vec![("Operations and backups".to_owned(), failure::describe(&error))]);
-    Ok(Sight::One(Box::new(Report { cluster, live, open })))
+    Ok(Snapshot::One(Box::new(Report { cluster, live, open })))
 }
 
 async fn open_work(connection: &Connection, cluster: &str) -> Result<Vec<(String, String)>> {
@@ -131,13 +127,13 @@ async fn open_work(connection: &Connection, cluster: &str) -> Result<Vec<(String
     Ok(open)
 }
 
-fn render(sight: &Sight, args: &Args) -> Result<String> {
-    match (sight, args.output) {
-        (Sight::One(report), Some(format)) => format.render(report),
-        (Sight::List(items), Some(format)) => {
+fn render(snapshot: &Snapshot, args: &Args) -> Result<String> {
+    match (snapshot, args.output) {
+        (Snapshot::One(report), Some(format)) => format.render(report),
+        (Snapshot::List(items), Some(format)) => {
             format.render(&json!({"apiVersion": "v1", "kind": "List", "items": items}))
         }
-        (Sight::One(report), None) => Ok(view::one(report, Timestamp::now())),
-        (Sight::List(clusters), None) => Ok(view::list(clusters, args.all_namespaces, Timestamp::now())),
+        (Snapshot::One(report), None) => Ok(view::one(report, Timestamp::now())),
+        (Snapshot::List(clusters), None) => Ok(view::list(clusters, args.all_namespaces, Timestamp::now())),
     }
 }

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use console::style;
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pgkeel_common::{
-    api::{InstanceStatus, PgCluster, PgClusterStatus, StoredBackup},
-    conditions::{self, ARCHIVING, DURABLE, READY},
-};
+use pgkeel_common::api::{InstanceStatus, PgCluster, PgClusterStatus, StoredBackup};
+use pgkeel_common::conditions::{self, ARCHIVING, DURABLE, READY};
 
-use super::{Report, advice, live::Live};
-use crate::{instance, output::table, terminal::printable};
+use super::live::Live;
+use super::{Report, advice};
+use crate::instance;
+use crate::output::table;
+use crate::terminal::printable;
 
 const NONE: &str = "-";
 
@@ -34,7 +36,12 @@ pub(super) fn one(Report { cluster, live, open }: &Report, now: Timestamp) -> St
     notes.extend(
         open.iter().map(|(what, message)| format!("{}: {}\n", style(what).bold(), printable(message))),
     );
-    let parts = [head, facts(cluster, &status, live, now), instances(&status, live) + &gaps(live), notes];
+    let parts = [
+        head,
+        summary(cluster, &status, live, now),
+        instances(&status, live) + &missing_figures(live),
+        notes,
+    ];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
@@ -63,7 +70,7 @@ pub(super) fn list(clusters: &[PgCluster], with_namespace: bool, now: Timestamp)
     table(&rows.into_iter().map(|row| row.into_iter().skip(skipped).collect()).collect::<Vec<Vec<_>>>())
 }
 
-fn facts(cluster: &PgCluster, status: &PgClusterStatus, live: &Live, now: Timestamp) -> String {
+fn summary(cluster: &PgCluster, status: &PgClusterStatus, live: &Live, now: Timestamp) -> String {
     let holding = |type_: &str| {
         let found = conditions::find(&status.conditions, type_).filter(|it| it.status == "True");
         found.map(|condition| condition.message.as_str())
@@ -125,7 +132,7 @@ fn instances(status: &PgClusterStatus, live: &Live) -> String {
 }
 
 /// Which instances gave no figures, and why.
-fn gaps(live: &Live) -> String {
+fn missing_figures(live: &Live) -> String {
     let mut by_cause: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for (pod, figures) in live {
         if let Some(cause) = &figures.error {

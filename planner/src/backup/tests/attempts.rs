@@ -13,7 +13,7 @@ fn a_physical_backup_spares_the_primary_and_the_voters_and_a_dump_runs_on_the_pr
         chosen(
             Run::new().with(|run| run
                 .cluster()
-                .fleet
+                .topology
                 .record
                 .as_mut()
                 .unwrap()
@@ -29,7 +29,7 @@ fn a_physical_backup_spares_the_primary_and_the_voters_and_a_dump_runs_on_the_pr
 #[test]
 fn an_instance_that_is_gone_dead_or_replaced_costs_an_attempt() {
     let cases: [(Change, _); 7] = [
-        (|run| drop(run.cluster().fleet.instances.remove(&Ordinal(2))), "shop-2 has gone"),
+        (|run| drop(run.cluster().topology.instances.remove(&Ordinal(2))), "shop-2 has gone"),
         (|run| run.instance(2).uid = "new".into(), "replaced"),
         (|run| run.instance(2).terminating = true, "has stopped"),
         (|run| run.instance(2).running = false, "has stopped"),
@@ -51,7 +51,7 @@ fn an_instance_that_is_gone_dead_or_replaced_costs_an_attempt() {
 fn a_backup_goes_on_through_a_failover_and_may_take_days() {
     let mut run = Run::started();
     run.agent_says(JobState::Running, "half way").after(3 * 86_400);
-    (run.cluster().fleet.routed_to, run.instance(2).ready) = (None, false);
+    (run.cluster().topology.routed_to, run.instance(2).ready) = (None, false);
     run.instance(2).ready_changed = run.now;
     run.after(599).becomes("Running", "half way");
     run.after(1).becomes("Running", "has not been ready for 600 seconds");

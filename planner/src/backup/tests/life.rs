@@ -24,7 +24,8 @@ fn a_complete_backup_says_where_it_is_even_after_its_cluster_has_gone() {
 #[test]
 fn it_names_what_is_wrong_and_waits_a_while_for_the_cure() {
     let unavailable: Change = |run| {
-        run.scene.archiving.as_mut().unwrap().location = Location::Unavailable("Secret s3 is missing".into());
+        run.snapshot.archiving.as_mut().unwrap().location =
+            Location::Unavailable("Secret s3 is missing".into());
     };
     let cases: [(Change, _, _); 6] = [
         (Run::delete_cluster, "ClusterNotFound", "PgCluster shop does not exist"),
@@ -39,7 +40,7 @@ fn it_names_what_is_wrong_and_waits_a_while_for_the_cure() {
         run.becomes("Pending", words);
         run.after(899).becomes("Pending", words);
         assert_eq!(run.order(), None);
-        run.clone().with(|run| run.scene = Run::new().scene).becomes("Running", "shop-2");
+        run.clone().with(|run| run.snapshot = Run::new().snapshot).becomes("Running", "shop-2");
         run.after(1).becomes(&format!("Failed {reason}"), words);
         assert_eq!(stored(&run.backup).unwrap_err(), "has failed. Name another");
     }
@@ -49,24 +50,24 @@ fn it_names_what_is_wrong_and_waits_a_while_for_the_cure() {
 fn one_that_has_begun_goes_first_and_then_the_oldest() {
     let waiting = |name| fixture::backup(name, Method::Dump, NOW);
     let mut run = Run::new();
-    run.scene.backups = vec![waiting("a2"), waiting("a1"), run.backup.clone(), waiting("c1")];
+    run.snapshot.backups = vec![waiting("a2"), waiting("a1"), run.backup.clone(), waiting("c1")];
     run.becomes("Pending", "PgBackup a1 goes first.");
-    run.scene.backups.push(fixture::running("z1", &repository()));
+    run.snapshot.backups.push(fixture::running("z1", &repository()));
     run.becomes("Pending", "PgBackup z1 goes first.");
 
-    run.scene.backups[0].metadata.deletion_timestamp = Some(conditions::time(NOW));
-    fixture::finish(&mut run.scene.backups[1], ARCHIVE, NOW);
-    fixture::finish(&mut run.scene.backups[4], ARCHIVE, NOW);
+    run.snapshot.backups[0].metadata.deletion_timestamp = Some(conditions::time(NOW));
+    fixture::finish(&mut run.snapshot.backups[1], ARCHIVE, NOW);
+    fixture::finish(&mut run.snapshot.backups[4], ARCHIVE, NOW);
     run.becomes("Running", "shop-2");
 
-    run.scene.backups = vec![waiting("a0")];
+    run.snapshot.backups = vec![waiting("a0")];
     run.agent_says(JobState::Interrupted, "stopped").settle();
     run.after(5).becomes("Running", "It is taken from shop-1");
 }
 
 #[test]
 fn waiting_for_its_turn_does_not_count_as_a_fault_but_ends_after_a_day() {
-    let mut run = Run::new().with(|run| run.scene.backups = vec![fixture::running("z1", &repository())]);
+    let mut run = Run::new().with(|run| run.snapshot.backups = vec![fixture::running("z1", &repository())]);
     for _ in 0..2 {
         run.instance(0).ready = false;
         run.after(3600).becomes("Pending", "no primary");
@@ -80,7 +81,8 @@ fn waiting_for_its_turn_does_not_count_as_a_fault_but_ends_after_a_day() {
 fn a_rollout_or_a_restart_goes_first() {
     let restart: Change = |run| {
         let cluster = run.cluster();
-        cluster.operations = vec![operation::fixture::started("op", json!({"restart": {}}), &cluster.fleet)];
+        cluster.operations =
+            vec![operation::fixture::started("op", json!({"restart": {}}), &cluster.topology)];
     };
     for change in [restart, |run| run.cluster().new_template = true] {
         Run::new().with(change).becomes("Pending", "The rollout of PgCluster shop goes first.");

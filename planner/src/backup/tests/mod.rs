@@ -15,11 +15,11 @@ use serde_json::{Value, json};
 
 use super::decide::{Decision, decide};
 use super::journal::Journal;
-use super::scene::Scene;
+use super::snapshot::BackupSnapshot;
 use super::{Action, fixture, order, stored};
-use crate::fixture::{NOW, fleet};
-use crate::fleet::Instance;
+use crate::fixture::{NOW, topology};
 use crate::operation;
+use crate::snapshot::topology::Instance;
 use crate::task::Journal as _;
 
 const ARCHIVE: &str = "ns.shop.1";
@@ -27,7 +27,7 @@ const ARCHIVE: &str = "ns.shop.1";
 #[derive(Clone)]
 struct Run {
     backup: PgBackup,
-    scene: Scene,
+    snapshot: BackupSnapshot,
     now: Timestamp,
     /// The reasons of the Events so far.
     events: Vec<String>,
@@ -44,11 +44,16 @@ fn location() -> Location {
 impl Run {
     /// `shop-0` leads three instances.
     fn of(method: Method) -> Self {
-        let mut fleet = fleet(3, 0, 7);
-        fleet.instances.values_mut().for_each(|instance| instance.uid = instance.name.clone());
+        let mut topology = topology(3, 0, 7);
+        topology.instances.values_mut().for_each(|instance| instance.uid = instance.name.clone());
         let spec = json!({"image": "postgres:17", "storage": {"size": "1Gi"}, "backup": {"repository": repository()}});
-        let scene = Scene {
-            cluster: Some(operation::Scene { name: "shop".into(), replicas: 3, fleet, ..Default::default() }),
+        let snapshot = BackupSnapshot {
+            cluster: Some(operation::OperationSnapshot {
+                name: "shop".into(),
+                replicas: 3,
+                topology,
+                ..Default::default()
+            }),
             spec: serde_json::from_value(spec).unwrap(),
             archiving: Some(Archiving {
                 location: location(),
@@ -57,9 +62,9 @@ impl Run {
                 order: None,
             }),
             agent_image: "pgkeel:2".into(),
-            ..Scene::default()
+            ..BackupSnapshot::default()
         };
-        Self { backup: fixture::backup("b1", method, NOW), scene, now: NOW, events: Vec::new() }
+        Self { backup: fixture::backup("b1", method, NOW), snapshot, now: NOW, events: Vec::new() }
     }
 
     fn new() -> Self {
@@ -78,11 +83,11 @@ impl Run {
     /// Makes each write from nothing but what is stored, as an operator would that crashed after every one.
     fn settle(&mut self) -> Option<Action> {
         for _ in 0..10 {
-            let Decision { journal, status, action } = decide(&self.backup, &self.scene, self.now);
+            let Decision { journal, status, action } = decide(&self.backup, &self.snapshot, self.now);
             if let Some(text) = journal.unwritten(&self.backup) {
                 self.backup.annotations_mut().insert(journal.key(), text);
             } else if self.backup.status.as_ref() != Some(&status) {
-                self.events.extend(journal.news(&self.backup).into_iter().map(|event| event.reason));
+                self.events.extend(journal.new_events(&self.backup).into_iter().map(|event| event.reason));
                 self.backup.status = Some(status);
             } else {
                 return action;
@@ -122,7 +127,7 @@ impl Run {
     }
 
     fn deliver(&mut self) -> &mut Self {
-        self.scene.archiving.as_mut().unwrap().order = self.order();
+        self.snapshot.archiving.as_mut().unwrap().order = self.order();
         self.settle();
         self
     }
@@ -142,26 +147,26 @@ impl Run {
         self
     }
 
-    fn cluster(&mut self) -> &mut operation::Scene {
-        self.scene.cluster.as_mut().unwrap()
+    fn cluster(&mut self) -> &mut operation::OperationSnapshot {
+        self.snapshot.cluster.as_mut().unwrap()
     }
 
     fn spec(&mut self) -> &mut PgClusterSpec {
-        self.scene.spec.as_mut().unwrap()
+        self.snapshot.spec.as_mut().unwrap()
     }
 
     fn edit(&mut self, fields: Value) {
-        let mut spec = json!(self.scene.spec);
+        let mut spec = json!(self.snapshot.spec);
         json_patch::merge(&mut spec, &fields);
-        self.scene.spec = serde_json::from_value(spec).unwrap();
+        self.snapshot.spec = serde_json::from_value(spec).unwrap();
     }
 
     fn delete_cluster(&mut self) {
-        (self.scene.cluster, self.scene.spec, self.scene.archiving) = (None, None, None);
+        (self.snapshot.cluster, self.snapshot.spec, self.snapshot.archiving) = (None, None, None);
     }
 
     fn instance(&mut self, ordinal: u16) -> &mut Instance {
-        self.cluster().fleet.instances.get_mut(&Ordinal(ordinal)).unwrap()
+        self.cluster().topology.instances.get_mut(&Ordinal(ordinal)).unwrap()
     }
 }
 

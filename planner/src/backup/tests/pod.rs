@@ -10,7 +10,7 @@ fn completed(spec: Value) -> Run {
 }
 
 fn pod(run: &Run) -> Value {
-    let body = render::pod(&run.backup, "b1-verify", &run.scene).unwrap().body;
+    let body = render::pod(&run.backup, "b1-verify", &run.snapshot).unwrap().body;
     json!(serde_json::from_value::<Pod>(body).unwrap())
 }
 
@@ -98,8 +98,8 @@ fn it_keeps_the_limits_and_asks_for_little() {
 #[test]
 fn its_scratch_space_is_like_the_claim_that_was_read() {
     let spec = json!({"storageClassName": "fast", "resources": {"requests": {"storage": "3Gi"}}});
-    let claim = serde_json::from_value(json!({"metadata": {"name": "data-shop-2"}, "spec": spec})).unwrap();
-    let pod = pod(&Run::new().with(|run| run.scene.claims = vec![claim]).complete());
+    let pvc = serde_json::from_value(json!({"metadata": {"name": "data-shop-2"}, "spec": spec})).unwrap();
+    let pod = pod(&Run::new().with(|run| run.snapshot.pvcs = vec![pvc]).complete());
     let scratch =
         &pod["spec"]["volumes"].as_array().unwrap().last().unwrap()["ephemeral"]["volumeClaimTemplate"];
     assert_eq!(

@@ -6,32 +6,32 @@ use pgkeel_common::agent::Problem;
 use pgkeel_common::agent::backup::{ArchiveReport, Outcome};
 use pgkeel_common::reason::Reason;
 
-use super::super::journal::{End, Stage, Verification};
-use super::super::schedule::{Calendar, pause, plan};
+use super::super::journal::{End, Verification, VerificationStage};
+use super::super::schedule::{ScheduleSnapshot, pause, plan};
 use super::*;
 
 const HOUR: i64 = 3600;
 
 #[derive(Clone)]
 struct Clock {
-    calendar: Calendar,
+    snapshot: ScheduleSnapshot,
     now: Timestamp,
 }
 
 impl Clock {
     fn new(mut settings: Value) -> Self {
         settings["repository"] = json!(repository());
-        let calendar = Calendar {
+        let snapshot = ScheduleSnapshot {
             cluster: "shop".into(),
             uid: "uid-1".into(),
             created: NOW,
-            resting: false,
+            suspended: false,
             upgraded: false,
             settings: serde_json::from_value(settings).unwrap(),
-            fleet: fleet(3, 0, 7),
+            topology: topology(3, 0, 7),
             backups: Vec::new(),
         };
-        Self { calendar, now: NOW }
+        Self { snapshot, now: NOW }
     }
 
     /// Its first backup is complete.
@@ -46,16 +46,16 @@ impl Clock {
     fn after(&mut self, seconds: i64) -> String {
         self.now += SignedDuration::from_secs(seconds);
         let mut done = Vec::new();
-        for action in plan(&self.calendar, self.now) {
+        for action in plan(&self.snapshot, self.now) {
             match action {
                 Action::Create(mut object) => {
                     object.body["metadata"]["uid"] = json!(object.name);
                     object.body["metadata"]["creationTimestamp"] = json!(conditions::time(self.now));
-                    self.calendar.backups.push(serde_json::from_value(object.body).unwrap());
+                    self.snapshot.backups.push(serde_json::from_value(object.body).unwrap());
                     done.push(object.name);
                 }
                 Action::Delete { name, .. } => {
-                    self.calendar.backups.retain(|backup| backup.name_any() != name);
+                    self.snapshot.backups.retain(|backup| backup.name_any() != name);
                     done.push(format!("-{name}"));
                 }
             }
@@ -64,7 +64,7 @@ impl Clock {
     }
 
     fn newest(&mut self) -> &mut PgBackup {
-        self.calendar.backups.last_mut().unwrap()
+        self.snapshot.backups.last_mut().unwrap()
     }
 
     fn finish(&mut self) {
@@ -80,7 +80,12 @@ impl Clock {
 
     fn find(&mut self, outcome: Outcome) {
         let asked = conditions::time(self.now);
-        let stage = Stage::Ended { at: asked.clone(), outcome, reason: "Any".into(), message: "any".into() };
+        let stage = VerificationStage::Ended {
+            at: asked.clone(),
+            outcome,
+            reason: "Any".into(),
+            message: "any".into(),
+        };
         let verification = Verification { asked, request: None, pods: 1, tries: 1, pod: None, stage };
         fixture::note(self.newest(), |journal| journal.verification = Some(verification));
     }
@@ -88,11 +93,11 @@ impl Clock {
     /// The primary reads the repository, and has seen every backup so far.
     fn primary_says(&mut self, broken: bool) -> &mut ArchiveReport {
         let time = conditions::time(self.now);
-        let last = self.calendar.backups.iter().rev().find_map(|backup| stored(backup).ok());
+        let last = self.snapshot.backups.iter().rev().find_map(|backup| stored(backup).ok());
         let last = last.map(|it| json!({"id": it.id, "name": "any", "method": it.method, "time": time}));
         let earliest = last.as_ref().map(|_| &time);
         let contents = json!({"archive": ARCHIVE, "lastBackup": last, "earliestRestoreTime": earliest});
-        let report = self.calendar.fleet.instances.get_mut(&Ordinal(0)).unwrap().report.as_mut().unwrap();
+        let report = self.snapshot.topology.instances.get_mut(&Ordinal(0)).unwrap().report.as_mut().unwrap();
         report
             .archive
             .insert(serde_json::from_value(json!({"broken": broken, "contents": contents})).unwrap())
@@ -110,11 +115,11 @@ fn yearly() -> Value {
 #[test]
 fn the_first_physical_backup_is_taken_once_a_primary_serves_and_has_no_owner() {
     let mut clock = Clock::new(json!({"schedule": "0 * * * *", "dumpSchedule": "30 * * * *"}));
-    let primary = clock.calendar.fleet.routed_to.take();
+    let primary = clock.snapshot.topology.routed_to.take();
     assert_eq!(clock.after(10), "");
-    clock.calendar.fleet.routed_to = primary;
+    clock.snapshot.topology.routed_to = primary;
     assert_eq!(clock.clone().after(20), clock.after(10));
-    assert!(clock.calendar.backups.len() == 1 && clock.newest().owner_references().is_empty());
+    assert!(clock.snapshot.backups.len() == 1 && clock.newest().owner_references().is_empty());
     assert_eq!(clock.after(1779), "");
     assert_eq!(clock.after(1), "shop-dump-20270115-0830");
     assert_eq!(clock.newest().spec.method, Some(Method::Dump));
@@ -141,20 +146,20 @@ fn it_never_overlaps_itself_goes_on_after_a_failure_and_runs_once_for_missed_tur
     clock.finish();
     assert_eq!(clock.after(60), "");
 
-    clock.calendar.resting = true;
+    clock.snapshot.suspended = true;
     assert_eq!(clock.after(48 * HOUR), "");
-    clock.calendar.resting = false;
+    clock.snapshot.suspended = false;
     assert_eq!(clock.after(0), "shop-physical-20270117-1200");
 }
 
 #[test]
 fn a_new_cluster_of_the_same_name_gets_its_own_first_backup_and_deletes_none_of_the_old() {
     let mut clock = Clock::begun(json!({"schedule": "0 0 1 1 *", "retention": {"window": "1h"}}));
-    clock.calendar.uid = "uid-2".into();
+    clock.snapshot.uid = "uid-2".into();
     assert!(clock.after(2 * HOUR).starts_with("shop-first-"));
     clock.finish();
     assert_eq!(clock.after(2 * HOUR), "");
-    assert_eq!(clock.calendar.backups.len(), 2);
+    assert_eq!(clock.snapshot.backups.len(), 2);
 }
 
 #[test]
@@ -198,7 +203,7 @@ fn without_a_schedule_a_backup_by_hand_will_do_and_a_slow_link_is_no_reason_to_h
     clock.primary_says(false).problem =
         Some(Problem { reason: Reason::ArchiveLagging, message: "late".into() });
     assert!(clock.clone().after(0).starts_with("shop-first-"));
-    clock.calendar.backups.push(fixture::backup("manual", Method::Physical, NOW));
+    clock.snapshot.backups.push(fixture::backup("manual", Method::Physical, NOW));
     assert_eq!(clock.after(10), "");
     clock.finish();
     clock.primary_says(false);
@@ -209,7 +214,7 @@ fn without_a_schedule_a_backup_by_hand_will_do_and_a_slow_link_is_no_reason_to_h
 fn the_base_backup_of_an_upgrade_is_not_taken_twice() {
     let mut clock = Clock::new(json!({}));
     clock.primary_says(false);
-    clock.calendar.upgraded = true;
+    clock.snapshot.upgraded = true;
     assert_eq!(clock.after(0), "");
 }
 
@@ -238,8 +243,8 @@ fn old_objects_go_but_not_the_newest_the_last_good_or_the_last_verified() {
     }
     clock.after(HOUR);
     clock.fail();
-    clock.calendar.settings.schedule = None;
-    clock.calendar.backups.push(fixture::backup("manual", Method::Physical, NOW));
+    clock.snapshot.settings.schedule = None;
+    clock.snapshot.backups.push(fixture::backup("manual", Method::Physical, NOW));
     clock.fail();
     assert_eq!(clock.after(20 * HOUR), "");
     assert_eq!(clock.after(1), format!("-{first}"));
@@ -254,12 +259,12 @@ fn without_a_window_a_hundred_objects_stay() {
         clock.finish();
     }
     clock.after(0);
-    assert_eq!(clock.calendar.backups.len(), 100);
+    assert_eq!(clock.snapshot.backups.len(), 100);
 }
 
 #[test]
 fn it_looks_again_at_the_next_turn() {
     let settings =
-        Clock::new(json!({"schedule": "0 0 1 1 *", "dumpSchedule": "1 * * * *"})).calendar.settings;
+        Clock::new(json!({"schedule": "0 0 1 1 *", "dumpSchedule": "1 * * * *"})).snapshot.settings;
     assert_eq!(pause(&settings, NOW + SignedDuration::from_secs(53)), Duration::from_secs(7));
 }

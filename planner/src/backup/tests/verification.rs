@@ -2,7 +2,7 @@
 
 use pgkeel_common::annotations::VERIFY;
 
-use super::super::scene::Trial;
+use super::super::snapshot::VerifyPod;
 use super::*;
 use crate::kind::Kind;
 
@@ -10,22 +10,23 @@ impl Run {
     /// Plays the API server until nothing more is asked of it, and returns what was.
     fn act(&mut self) -> Vec<String> {
         let mut done = Vec::new();
-        if self.scene.trial.pod.is_none() {
-            self.scene.trial.location.get_or_insert(location());
+        if self.snapshot.verify_pod.pod.is_none() {
+            self.snapshot.verify_pod.location.get_or_insert(location());
         }
         while let Some(action) = self.settle() {
             match action {
                 Action::Create(mut object) if object.kind == Kind::Pod => {
                     object.body["metadata"]["creationTimestamp"] = json!(conditions::time(self.now));
-                    self.scene.trial.pod = serde_json::from_value(object.body).unwrap();
+                    self.snapshot.verify_pod.pod = serde_json::from_value(object.body).unwrap();
                     done.push("create Pod".to_owned());
                 }
                 Action::Create(object) => {
-                    self.scene.trial.location = None;
+                    self.snapshot.verify_pod.location = None;
                     done.push(format!("create {}", object.kind));
                 }
                 Action::Delete { kind, .. } => {
-                    self.scene.trial = Trial { location: Some(location()), ..Trial::default() };
+                    self.snapshot.verify_pod =
+                        VerifyPod { location: Some(location()), ..VerifyPod::default() };
                     done.push(format!("delete {kind}"));
                 }
             }
@@ -39,7 +40,7 @@ impl Run {
     }
 
     fn pod_is(&mut self, status: Value) -> &mut Self {
-        self.scene.trial.pod.as_mut().unwrap().status = serde_json::from_value(status).unwrap();
+        self.snapshot.verify_pod.pod.as_mut().unwrap().status = serde_json::from_value(status).unwrap();
         self
     }
 
@@ -48,7 +49,7 @@ impl Run {
         self.pod_is(container(json!({"terminated": {"exitCode": 0, "message": finding}})))
     }
 
-    fn ask(&mut self, value: &str) -> &mut Self {
+    fn dry_run(&mut self, value: &str) -> &mut Self {
         self.backup.annotations_mut().insert(VERIFY.key.into(), value.into());
         self
     }
@@ -72,7 +73,7 @@ fn the_finding_is_noted_before_the_pod_goes_and_then_nothing_is_left_to_do() {
         assert!(!Journal::of(&run.backup).is_busy());
 
         let before = run.backup.clone();
-        run.scene = Scene::default();
+        run.snapshot = BackupSnapshot::default();
         assert!(run.after(86_400).settle().is_none());
         assert_eq!(run.backup, before);
         run.becomes("Complete Stored", "done");
@@ -84,11 +85,11 @@ fn the_finding_is_noted_before_the_pod_goes_and_then_nothing_is_left_to_do() {
 fn three_pods_with_their_own_names_try_before_it_is_inconclusive() {
     let mut run = Run::verifying();
     for pause in [15, 60] {
-        let last = run.scene.trial.pod.clone().unwrap().name_any();
+        let last = run.snapshot.verify_pod.pod.clone().unwrap().name_any();
         run.finds("Inconclusive", "no space").verified("Unknown Queued", "no space");
         assert_eq!(run.after(pause - 1).act(), ["delete Pod"]);
         assert_eq!(run.after(1).act(), ["create Pod", "create Secret"]);
-        assert_ne!(run.scene.trial.pod.as_ref().unwrap().name_any(), last);
+        assert_ne!(run.snapshot.verify_pod.pod.as_ref().unwrap().name_any(), last);
     }
     run.finds("Inconclusive", "no space")
         .verified("Unknown Inconclusive", "3 tries gave no answer. no space.");
@@ -112,7 +113,7 @@ fn a_pod_that_ends_without_a_finding_says_nothing_of_the_backup() {
 #[test]
 fn a_pod_that_never_finishes_terminating_is_left_behind() {
     let mut run = Run::verifying();
-    run.scene.trial.pod.as_mut().unwrap().metadata.deletion_timestamp = Some(conditions::time(NOW));
+    run.snapshot.verify_pod.pod.as_mut().unwrap().metadata.deletion_timestamp = Some(conditions::time(NOW));
     run.verified("Unknown Queued", "was deleted");
     assert_eq!(Journal::of(&run.backup).pod(), None);
 }
@@ -125,8 +126,11 @@ fn a_pod_that_cannot_start_names_the_cause_and_is_given_up() {
         run.verified("Unknown Verifying", "");
     };
     let cases: [(Change, _); 3] = [
-        (|run| run.scene.trial.refusal = Some("exceeded quota".into()), "exceeded quota"),
-        (|run| run.scene.trial.location = Some(Location::Unavailable("no Secret s3".into())), "no Secret s3"),
+        (|run| run.snapshot.verify_pod.refusal = Some("exceeded quota".into()), "exceeded quota"),
+        (
+            |run| run.snapshot.verify_pod.location = Some(Location::Unavailable("no Secret s3".into())),
+            "no Secret s3",
+        ),
         (unpulled, "cannot pull the image"),
     ];
     for (fault, words) in cases {
@@ -135,7 +139,7 @@ fn a_pod_that_cannot_start_names_the_cause_and_is_given_up() {
         assert!(run.act().is_empty() && Journal::of(&run.backup).is_busy());
         run.after(1).act();
         run.verified("Unknown CannotStart", words);
-        assert!(run.scene.trial.pod.is_none() && !Journal::of(&run.backup).is_busy());
+        assert!(run.snapshot.verify_pod.pod.is_none() && !Journal::of(&run.backup).is_busy());
     }
 }
 
@@ -158,11 +162,11 @@ fn a_pod_with_terabytes_to_check_gets_days() {
 fn each_new_value_of_the_annotation_verifies_again() {
     let mut run = Run::verifying();
     run.finds("Sound", "fine").act();
-    assert_eq!(run.ask("1").act(), ["create Pod", "create Secret"]);
+    assert_eq!(run.dry_run("1").act(), ["create Pod", "create Secret"]);
     run.verified("Unknown Verifying", "");
-    assert_eq!(run.ask("2").act(), ["delete Pod", "create Pod", "create Secret"]);
+    assert_eq!(run.dry_run("2").act(), ["delete Pod", "create Pod", "create Secret"]);
     assert_eq!(run.finds("Damaged", "base.tar.zst").act(), ["delete Pod"]);
-    assert!(run.ask("2").act().is_empty());
+    assert!(run.dry_run("2").act().is_empty());
     run.backup.annotations_mut().remove(VERIFY.key);
     run.verified("False Damaged", "base.tar.zst");
 }
@@ -171,10 +175,10 @@ fn each_new_value_of_the_annotation_verifies_again() {
 fn with_verify_off_only_the_annotation_verifies_and_never_a_failed_backup() {
     let mut run = Run::new().with(|run| run.edit(json!({"backup": {"verify": false}}))).complete();
     assert!(run.act().is_empty() && run.status().conditions.len() == 1);
-    assert_eq!(run.ask("now").act(), ["create Pod", "create Secret"]);
+    assert_eq!(run.dry_run("now").act(), ["create Pod", "create Secret"]);
 
     let mut failed = Run::started();
-    assert!(failed.agent_says(JobState::Failed, "no").ask("now").act().is_empty());
+    assert!(failed.agent_says(JobState::Failed, "no").dry_run("now").act().is_empty());
     assert_eq!(failed.status().conditions.len(), 1);
 }
 
@@ -182,14 +186,15 @@ fn with_verify_off_only_the_annotation_verifies_and_never_a_failed_backup() {
 fn verifications_take_turns_and_hold_up_no_backup() {
     let named = |name| Run::new().with(|run| run.backup = fixture::backup(name, Method::Physical, NOW));
     let mut first = Run::verifying();
-    let behind = |name, other: &Run| named(name).with(|run| run.scene.backups = vec![other.backup.clone()]);
+    let behind =
+        |name, other: &Run| named(name).with(|run| run.snapshot.backups = vec![other.backup.clone()]);
     let [mut older, mut younger] = ["a1", "c1"].map(|name| behind(name, &first).complete());
     older.verified("Unknown Queued", "PgBackup b1 goes first.");
 
     // One that pauses between its tries keeps no place.
     first.finds("Inconclusive", "down").act();
     let all = vec![first.backup.clone(), older.backup.clone(), younger.backup.clone()];
-    (older.scene.backups, younger.scene.backups) = (all.clone(), all);
+    (older.snapshot.backups, younger.snapshot.backups) = (all.clone(), all);
     younger.verified("Unknown Queued", "PgBackup a1 goes first.");
     older.verified("Unknown Verifying", "");
 }

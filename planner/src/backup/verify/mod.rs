@@ -3,8 +3,8 @@
 //! The pod's name is noted before it is created, and its finding before it is deleted. It owns its Secret and its
 //! claim, so Kubernetes removes them, and the operator needs no right to delete either.
 
+mod progress;
 pub mod render;
-mod trial;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -16,9 +16,9 @@ use pgkeel_common::conditions::{self, Update, VERIFIED, bounded};
 use pgkeel_common::reason::Reason;
 use serde_json::json;
 
-use self::trial::Progress;
-use super::journal::{Journal, Stage, Verification};
-use super::scene::Scene;
+use self::progress::VerifyProgress;
+use super::journal::{Journal, Verification, VerificationStage};
+use super::snapshot::BackupSnapshot;
 use super::{Action, journals};
 use crate::kind::Kind;
 use crate::render::short_digest;
@@ -28,72 +28,81 @@ use crate::task::age;
 const PAUSES: [SignedDuration; 2] = [SignedDuration::from_secs(15), SignedDuration::from_secs(60)];
 
 #[derive(Default)]
-pub struct Step {
+pub struct VerifyStep {
     pub action: Option<Action>,
     /// The reason and the message of what holds it up.
     delay: Option<(Reason, String)>,
 }
 
 /// The verification of a backup that has just become complete, if one is wanted.
-pub fn first(backup: &PgBackup, scene: &Scene, now: Timestamp) -> Option<Verification> {
+pub fn first(backup: &PgBackup, snapshot: &BackupSnapshot, now: Timestamp) -> Option<Verification> {
     let request = request(backup);
-    (request.is_some() || scene.settings().is_none_or(BackupSettings::verify))
+    (request.is_some() || snapshot.settings().is_none_or(BackupSettings::verify))
         .then(|| queued(request, None, now))
 }
 
-pub fn advance(backup: &PgBackup, journal: &mut Journal, scene: &Scene, now: Timestamp) -> Step {
+pub fn advance(
+    backup: &PgBackup,
+    journal: &mut Journal,
+    snapshot: &BackupSnapshot,
+    now: Timestamp,
+) -> VerifyStep {
     let answered = journal.verification.as_ref().and_then(|it| it.request.as_ref());
     if let Some(request) = request(backup).filter(|it| journal.is_complete() && Some(it) != answered) {
         journal.verification = Some(queued(Some(request), journal.verification.as_ref(), now));
-        return Step::default();
+        return VerifyStep::default();
     }
-    let mut step = Step::default();
+    let mut step = VerifyStep::default();
     let Some(verification) = &mut journal.verification else { return step };
     match (verification.stage.clone(), verification.pod.clone()) {
-        (Stage::Running { since }, Some(name)) => match trial::follow(backup, &name, since.0, scene, now) {
-            Progress::Running => {}
-            Progress::Needs(object) => step.action = Some(Action::Create(object)),
-            Progress::Stuck(message) => step.delay = Some((Reason::CannotStart, message)),
-            Progress::Found(finding) => verification.stage = conclude(finding, verification.tries, now),
-            Progress::GivenUp(reason, message) => {
-                verification.stage = ended(Outcome::Inconclusive, reason, &message, now);
+        (VerificationStage::Running { since }, Some(name)) => {
+            match progress::follow(backup, &name, since.0, snapshot, now) {
+                VerifyProgress::Running => {}
+                VerifyProgress::Needs(object) => step.action = Some(Action::Create(object)),
+                VerifyProgress::Stuck(message) => step.delay = Some((Reason::CannotStart, message)),
+                VerifyProgress::Found(finding) => {
+                    verification.stage = conclude(finding, verification.tries, now)
+                }
+                VerifyProgress::GivenUp(reason, message) => {
+                    verification.stage = ended(Outcome::Inconclusive, reason, &message, now);
+                }
             }
-        },
+        }
         // A pod on a dead node never finishes terminating, and must not keep the turn.
         (_, Some(_)) => {
-            match scene.trial.pod.as_ref().filter(|it| it.metadata.deletion_timestamp.is_none()) {
+            match snapshot.verify_pod.pod.as_ref().filter(|it| it.metadata.deletion_timestamp.is_none()) {
                 Some(pod) => step.action = Some(Action::delete(Kind::Pod, pod)),
                 None => verification.pod = None,
             }
         }
-        (Stage::Queued { from, .. }, None) if now < from.0 => {}
-        (Stage::Queued { .. } | Stage::Running { .. }, None) => {
-            match wait(backup, verification, scene, now) {
+        (VerificationStage::Queued { from, .. }, None) if now < from.0 => {}
+        (VerificationStage::Queued { .. } | VerificationStage::Running { .. }, None) => {
+            match wait(backup, verification, snapshot, now) {
                 Some(message) => step.delay = Some((Reason::Queued, message)),
                 None => {
                     verification.pods = verification.pods.saturating_add(1);
                     verification.tries = verification.tries.saturating_add(1);
                     verification.pod = Some(render::name(backup, verification.pods));
-                    verification.stage = Stage::Running { since: conditions::time(now) };
+                    verification.stage = VerificationStage::Running { since: conditions::time(now) };
                 }
             }
         }
-        (Stage::Ended { .. }, None) => {}
+        (VerificationStage::Ended { .. }, None) => {}
     }
     step
 }
 
-pub fn condition(verification: &Verification, step: &Step, generation: Option<i64>) -> Condition {
+pub fn condition(verification: &Verification, step: &VerifyStep, generation: Option<i64>) -> Condition {
     let (reason, message) = match (&verification.stage, &step.delay) {
-        (Stage::Ended { reason, message, .. }, _) => (Reason::from_name(reason), message.clone()),
+        (VerificationStage::Ended { reason, message, .. }, _) => (Reason::from_name(reason), message.clone()),
         (_, Some((reason, message))) => (*reason, message.clone()),
-        (Stage::Queued { setback: Some(setback), .. }, None) => {
+        (VerificationStage::Queued { setback: Some(setback), .. }, None) => {
             (Reason::Queued, format!("The last try gave no answer, and another follows. {setback}"))
         }
-        (Stage::Queued { setback: None, .. }, None) => {
+        (VerificationStage::Queued { setback: None, .. }, None) => {
             (Reason::Queued, "It is about to be verified.".to_owned())
         }
-        (Stage::Running { .. }, None) => (
+        (VerificationStage::Running { .. }, None) => (
             Reason::Verifying,
             format!(
                 "It is being restored in pod {}. That pod's log shows how far it has come.",
@@ -104,8 +113,8 @@ pub fn condition(verification: &Verification, step: &Step, generation: Option<i6
     let since =
         |now, holds| Update { previous: &[], generation, now }.condition(VERIFIED, holds, reason, &message);
     match &verification.stage {
-        Stage::Ended { at, outcome: Outcome::Sound, .. } => since(at.0, true),
-        Stage::Ended { at, outcome: Outcome::Damaged, .. } => since(at.0, false),
+        VerificationStage::Ended { at, outcome: Outcome::Sound, .. } => since(at.0, true),
+        VerificationStage::Ended { at, outcome: Outcome::Damaged, .. } => since(at.0, false),
         _ => Condition { status: "Unknown".into(), ..since(verification.asked.0, false) },
     }
 }
@@ -122,30 +131,30 @@ fn queued(request: Option<String>, last: Option<&Verification>, now: Timestamp) 
         pods: last.map_or(0, |last| last.pods),
         tries: 0,
         pod: last.and_then(|last| last.pod.clone()),
-        stage: Stage::Queued { from: conditions::time(now), setback: None },
+        stage: VerificationStage::Queued { from: conditions::time(now), setback: None },
     }
 }
 
 /// A cluster has one verification at a time, since each takes as much space as an instance.
-fn wait(backup: &PgBackup, own: &Verification, scene: &Scene, now: Timestamp) -> Option<String> {
-    if scene.cluster.as_ref().is_some_and(|cluster| cluster.paused) {
+fn wait(backup: &PgBackup, own: &Verification, snapshot: &BackupSnapshot, now: Timestamp) -> Option<String> {
+    if snapshot.cluster.as_ref().is_some_and(|cluster| cluster.paused) {
         return Some(format!("PgCluster {} is paused. Set its spec.paused to false.", backup.spec.cluster));
     }
-    let others = journals(&scene.backups).filter(|(other, _)| other.uid() != backup.uid());
+    let others = journals(&snapshot.backups).filter(|(other, _)| other.uid() != backup.uid());
     let ahead = others.filter_map(|(other, journal)| {
         let theirs = journal.verification?;
-        let due = matches!(&theirs.stage, Stage::Queued { from, .. } if from.0 <= now);
+        let due = matches!(&theirs.stage, VerificationStage::Queued { from, .. } if from.0 <= now);
         let earlier = (theirs.asked.0, age(other)) < (own.asked.0, age(backup));
         (theirs.pod.is_some() || due && earlier).then(|| (theirs.pod.is_none(), other.name_any()))
     });
     ahead.min().map(|(_, name)| format!("The verification of PgBackup {name} goes first."))
 }
 
-fn conclude(Finding { outcome, message }: Finding, tries: usize, now: Timestamp) -> Stage {
+fn conclude(Finding { outcome, message }: Finding, tries: usize, now: Timestamp) -> VerificationStage {
     match (outcome, PAUSES.get(tries.saturating_sub(1))) {
         (Outcome::Sound, _) => ended(outcome, Reason::Sound, &message, now),
         (Outcome::Damaged, _) => ended(outcome, Reason::Damaged, &message, now),
-        (Outcome::Inconclusive, Some(pause)) => Stage::Queued {
+        (Outcome::Inconclusive, Some(pause)) => VerificationStage::Queued {
             from: conditions::time(now.checked_add(*pause).unwrap_or(now)),
             setback: Some(bounded(&message)),
         },
@@ -155,7 +164,7 @@ fn conclude(Finding { outcome, message }: Finding, tries: usize, now: Timestamp)
     }
 }
 
-fn ended(outcome: Outcome, reason: Reason, message: &str, now: Timestamp) -> Stage {
+fn ended(outcome: Outcome, reason: Reason, message: &str, now: Timestamp) -> VerificationStage {
     let message = match outcome {
         Outcome::Sound | Outcome::Damaged => bounded(message),
         Outcome::Inconclusive => bounded(&format!(
@@ -163,5 +172,5 @@ fn ended(outcome: Outcome, reason: Reason, message: &str, now: Timestamp) -> Sta
             message.trim_end_matches('.')
         )),
     };
-    Stage::Ended { at: conditions::time(now), outcome, reason: reason.to_string(), message }
+    VerificationStage::Ended { at: conditions::time(now), outcome, reason: reason.to_string(), message }
 }

@@ -8,13 +8,13 @@ use pgkeel_common::api::{PgBackup, PgClusterSpec, Storage};
 use pgkeel_common::names::{COMPONENT_LABEL, DATA_VOLUME};
 use serde_json::{Value, json};
 
-use crate::backup::journal::{Journal, Origin};
-use crate::backup::scene::Scene;
+use crate::backup::journal::{BackupOrigin, Journal};
+use crate::backup::snapshot::BackupSnapshot;
 use crate::backup::{object, stored};
 use crate::kind::Kind;
-use crate::render::errand::{lighten, verbatim};
 use crate::render::mounts::Mounts;
 use crate::render::pod::{Release, VERSION, template};
+use crate::render::task_pod::{escape_dollars, task_pod_spec};
 use crate::render::{Object, selector, short_digest};
 use crate::task::Journal as _;
 
@@ -31,18 +31,18 @@ pub fn name(backup: &PgBackup, number: u32) -> String {
 }
 
 /// `None` unless the backup is complete.
-pub fn pod(backup: &PgBackup, name: &str, scene: &Scene) -> Option<Object> {
+pub fn pod(backup: &PgBackup, name: &str, snapshot: &BackupSnapshot) -> Option<Object> {
     let (stored, origin, cluster) = (stored(backup).ok()?, Journal::of(backup).origin?, &backup.spec.cluster);
-    let release = Release { agent_image: scene.agent_image.clone(), version: VERSION };
-    let claim = origin.repository.claim().map(str::to_owned);
+    let release = Release { agent_image: snapshot.agent_image.clone(), version: VERSION };
+    let pvc = origin.repository.claim().map(str::to_owned);
     // A claim that only one node can attach is where the instances are.
     let term =
         json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": selector(cluster)}});
-    let near = claim.as_ref().map(|_| {
+    let near = pvc.as_ref().map(|_| {
         json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]})
     });
-    let mounts = Mounts { repository: claim, ..Mounts::default() };
-    let mut fields = template(cluster, &spec(scene.spec.as_ref(), &origin), &release, &mounts);
+    let mounts = Mounts { repository: pvc, ..Mounts::default() };
+    let mut fields = template(cluster, &spec(snapshot.spec.as_ref(), &origin), &release, &mounts);
 
     fields["metadata"]["labels"] = labels(backup);
     fields["metadata"]["ownerReferences"] = owner(Kind::PgBackup, backup);
@@ -51,7 +51,7 @@ pub fn pod(backup: &PgBackup, name: &str, scene: &Scene) -> Option<Object> {
         "terminationGracePeriodSeconds": 5,
         // The account is there for its cloud identity, which has a token of its own.
         "automountServiceAccountToken": false,
-        "serviceAccountName": scene.spec.as_ref().map(|_| &fields["spec"]["serviceAccountName"]),
+        "serviceAccountName": snapshot.spec.as_ref().map(|_| &fields["spec"]["serviceAccountName"]),
         "affinity": {"podAffinity": null, "podAntiAffinity": null},
         "topologySpreadConstraints": null,
         "priorityClassName": null,
@@ -76,7 +76,7 @@ pub fn pod(backup: &PgBackup, name: &str, scene: &Scene) -> Option<Object> {
         stored.id
     ]);
     let parameters = origin.parameters.iter().map(|(name, value)| format!("--parameter={name}={value}"));
-    let args: Vec<_> = parameters.map(|argument| verbatim(&argument)).collect();
+    let args: Vec<_> = parameters.map(|argument| escape_dollars(&argument)).collect();
     let changes = json!({"command": command, "args": args, "ports": null, "readinessProbe": null, "livenessProbe": null});
     json_patch::merge(container, &changes);
     let mount = json!({"name": LOCATION_VOLUME, "mountPath": LOCATION_DIR, "readOnly": true});
@@ -92,20 +92,20 @@ pub fn secret(backup: &PgBackup, pod: &Pod, location: &Location) -> Object {
 }
 
 /// The cluster's settings as they are now, as far as they suit the backup.
-fn spec(cluster: Option<&PgClusterSpec>, origin: &Origin) -> PgClusterSpec {
+fn spec(cluster: Option<&PgClusterSpec>, origin: &BackupOrigin) -> PgClusterSpec {
     let mut spec = cluster.cloned().unwrap_or_default();
     if cluster.is_none() || spec.major().map(|major| major.get()) != origin.major {
         spec.image = origin.image.clone();
         spec.postgres_version = origin.major.and_then(|major| major.try_into().ok());
     }
-    lighten(spec)
+    task_pod_spec(spec)
 }
 
 fn scratch(backup: &PgBackup, storage: &Storage) -> Value {
-    let mut claim =
+    let mut pvc =
         json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage.size}}});
-    json_patch::merge(&mut claim, &json!({"storageClassName": storage.storage_class_name}));
-    let template = json!({"metadata": {"labels": labels(backup)}, "spec": claim});
+    json_patch::merge(&mut pvc, &json!({"storageClassName": storage.storage_class_name}));
+    let template = json!({"metadata": {"labels": labels(backup)}, "spec": pvc});
     json!({"name": DATA_VOLUME, "ephemeral": {"volumeClaimTemplate": template}})
 }
 

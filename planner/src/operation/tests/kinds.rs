@@ -18,13 +18,14 @@ fn an_operation_that_cannot_work_says_why_at_once() {
             "has shop-0, shop-1, shop-2",
         ),
         (
-            Run::of(json!({"switchover": {}})).with(|run| run.scene = fixture::scene(fleet(1, 0, 1))),
+            Run::of(json!({"switchover": {}}))
+                .with(|run| run.snapshot = fixture::snapshot(topology(1, 0, 1))),
             "Failed NoStandby",
             "only instance",
         ),
         (
             Run::of(switchover()).with(|run| {
-                let standby = run.scene.fleet.instances.get_mut(&Ordinal(1)).unwrap();
+                let standby = run.snapshot.topology.instances.get_mut(&Ordinal(1)).unwrap();
                 let changed = Problem { reason: Reason::CollationChanged, message: "2.41".into() };
                 standby.report.as_mut().unwrap().problems.push(changed);
             }),
@@ -66,11 +67,11 @@ fn an_operation_that_cannot_work_says_why_at_once() {
 fn a_switchover_is_asked_for_its_own_term_until_the_winner_serves() {
     let mut run = Run::of(switchover());
     run.step();
-    run.scene.fleet = fleet(3, 1, 8);
-    run.scene.fleet.routed_to = Some("shop-0".into());
+    run.snapshot.topology = topology(3, 1, 8);
+    run.snapshot.topology.routed_to = Some("shop-0".into());
     run.becomes("Running", "shop-0 is handing over to shop-1.");
     assert_eq!(run.requests().switchover, Some(Request { term: Term(7), target: Some(Ordinal(1)) }));
-    run.scene.fleet = fleet(3, 1, 8);
+    run.snapshot.topology = topology(3, 1, 8);
     run.becomes("Complete SwitchedOver", "shop-1 took over from shop-0, in term 8.");
     assert_eq!(run.requests(), Requests::default());
 }
@@ -84,7 +85,7 @@ fn a_switchover_fails_if_its_target_did_not_win() {
     ] {
         let mut run = Run::of(spec);
         run.step();
-        run.scene.fleet = fleet(3, winner, 8);
+        run.snapshot.topology = topology(3, winner, 8);
         assert_eq!(run.step(), end);
     }
 }
@@ -96,7 +97,7 @@ fn a_forced_failover_says_what_it_may_lose_before_and_after() {
     run.report(1).position = Some(position);
     run.becomes("Running", "after 0/10 on timeline 3 will be lost");
 
-    run.scene.fleet = fleet(3, 1, 8);
+    run.snapshot.topology = topology(3, 1, 8);
     run.report(1).elections = vec![ElectionSummary {
         term: Term(8),
         cause: Cause::Forced,
@@ -149,7 +150,7 @@ fn a_sound_standby_is_rebuilt_only_beside_a_serving_primary_and_healthy_others()
 fn a_rebuild_is_withdrawn_if_its_standby_is_promoted_first() {
     let mut run = Run::of(rebuild("shop-2"));
     run.step();
-    run.scene.fleet = fleet(3, 2, 8);
+    run.snapshot.topology = topology(3, 2, 8);
     run.becomes("Failed InstanceIsPrimary", "nothing was erased");
 }
 
@@ -178,11 +179,11 @@ fn a_job_follows_the_report_of_its_own_uid() {
     started().primary_says("op", JobState::Failed, "no room").becomes("Failed JobFailed", "no room");
     started().primary_says("op", JobState::Interrupted, "").becomes("Failed Interrupted", "shop-0 restarted");
 
-    let mut moved = started().with(|run| run.scene.fleet = fleet(3, 1, 8));
+    let mut moved = started().with(|run| run.snapshot.topology = topology(3, 1, 8));
     moved.primary_says("op", JobState::Running, "half way").becomes("Failed Interrupted", "shop-0");
 
     // It ended while the operator was away, and then the primary moved.
-    let mut run = started().with(|run| run.scene.fleet = fleet(3, 1, 8));
+    let mut run = started().with(|run| run.snapshot.topology = topology(3, 1, 8));
     let result = Some(BenchmarkResult { transactions: 9, ..BenchmarkResult::default() });
     run.primary_says("op", JobState::Done, "fast").report(0).job.as_mut().unwrap().benchmark = result;
     run.becomes("Complete Measured", "fast");
@@ -192,8 +193,8 @@ fn a_job_follows_the_report_of_its_own_uid() {
 /// `shop-0` leads a standby cluster, and has this problem.
 fn standby_cluster(spec: Value, reason: Option<Reason>) -> Run {
     Run::of(spec).with(|run| {
-        run.scene.has_source = true;
-        run.scene.fleet.record.as_mut().unwrap().timeline = pgkeel_common::agent::standby::NO_TIMELINE;
+        run.snapshot.has_source = true;
+        run.snapshot.topology.record.as_mut().unwrap().timeline = pgkeel_common::agent::standby::NO_TIMELINE;
         run.report(0).problems.extend(reason.map(|reason| Problem { reason, message: "no".into() }));
     })
 }
@@ -202,10 +203,10 @@ fn standby_cluster(spec: Value, reason: Option<Reason>) -> Run {
 fn a_failover_forces_a_promotion_even_to_the_instance_that_leads() {
     let spec = json!({"failover": {"instance": "shop-0", "term": 7, "acceptDataLoss": true}});
     standby_cluster(spec.clone(), None).becomes("Complete AlreadyPrimary", "shop-0");
-    let mut run = standby_cluster(spec, None).with(|run| run.scene.has_source = false);
+    let mut run = standby_cluster(spec, None).with(|run| run.snapshot.has_source = false);
     run.becomes("Running", "shop-0 is being promoted");
     assert_eq!(run.requests().forced_failover, Some(Request { term: Term(7), target: Some(Ordinal(0)) }));
-    run.scene.fleet = fleet(3, 0, 8);
+    run.snapshot.topology = topology(3, 0, 8);
     run.becomes("Complete FailedOver", "shop-0 is the primary of term 8");
 }
 

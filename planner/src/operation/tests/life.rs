@@ -33,7 +33,7 @@ fn something_is_asked_for_only_from_the_start_until_the_deadline_or_a_deletion()
 #[test]
 fn an_operation_does_not_start_late() {
     for spec in every_kind() {
-        let mut waiting = with_deadline(spec.clone()).with(|run| run.scene.paused = true);
+        let mut waiting = with_deadline(spec.clone()).with(|run| run.snapshot.paused = true);
         waiting.becomes("Pending", "is paused");
         waiting.after(60).becomes("Failed DeadlineExceeded", "is paused");
         with_deadline(spec).after(60).becomes("Failed DeadlineExceeded", "did not start");
@@ -70,7 +70,7 @@ fn erased_or_forged_status_and_a_replaced_manifest_neither_repeat_nor_skip_work(
 fn the_copy_of_the_journal_in_status_cannot_end_an_operation_that_waits() {
     let mut ended = Run::of(failover(6));
     ended.step();
-    let mut run = Run::of(switchover()).with(|run| run.scene.paused = true);
+    let mut run = Run::of(switchover()).with(|run| run.snapshot.paused = true);
     run.step();
     run.operation.status = ended.operation.status;
     run.becomes("Pending", "is paused");
@@ -79,7 +79,8 @@ fn the_copy_of_the_journal_in_status_cannot_end_an_operation_that_waits() {
 #[test]
 fn a_restart_that_has_stopped_at_a_standby_lets_that_one_be_rebuilt() {
     let mut run = Run::of(rebuild("shop-2"));
-    run.scene.operations = vec![fixture::started("restart", json!({"restart": {}}), &run.scene.fleet)];
+    run.snapshot.operations =
+        vec![fixture::started("restart", json!({"restart": {}}), &run.snapshot.topology)];
     run.becomes("Pending", "PgOperation restart goes first.");
     run.instance(2).ready = false;
     run.becomes("Running", "shop-2");
@@ -101,13 +102,14 @@ fn all_but_a_failover_wait_for_a_disruptive_operation_and_only_jobs_for_a_plain_
     let full = json!({"vacuum": {"full": true}});
     for first in every_kind().into_iter().chain([full]) {
         let plain = first == json!({"vacuum": {}});
-        let started = fixture::started("started", first.clone(), &fleet(3, 0, 7));
+        let started = fixture::started("started", first.clone(), &topology(3, 0, 7));
         let holds_rollout = running(std::slice::from_ref(&started)).count() == 1;
         assert_eq!(holds_rollout, !plain && first.get("restart").is_none(), "{first}");
         for other in [started, fixture::operation("earlier", first.clone())] {
             for second in every_kind() {
                 let is = |kind| second.get(kind).is_some();
-                let mut run = Run::of(second.clone()).with(|run| run.scene.operations = vec![other.clone()]);
+                let mut run =
+                    Run::of(second.clone()).with(|run| run.snapshot.operations = vec![other.clone()]);
                 match !is("failover") && (!plain || is("vacuum") || is("benchmark")) {
                     true => run.becomes("Pending", &format!("PgOperation {} goes first.", other.name_any())),
                     false => run.becomes("Running", ""),
@@ -121,7 +123,7 @@ fn all_but_a_failover_wait_for_a_disruptive_operation_and_only_jobs_for_a_plain_
 fn one_that_is_younger_or_cannot_start_holds_up_nobody() {
     let mut run = Run::of(rebuild("shop-1"));
     run.instance(1).ready = false;
-    run.scene.operations = vec![
+    run.snapshot.operations = vec![
         fixture::operation("earlier", switchover()),
         fixture::operation("younger", json!({"restart": {}})),
     ];
@@ -131,10 +133,10 @@ fn one_that_is_younger_or_cannot_start_holds_up_nobody() {
 #[test]
 fn a_rollout_goes_first_unless_it_has_stopped_or_carries_the_operation_out() {
     for spec in every_kind() {
-        let mut run = Run::of(spec.clone()).with(|run| run.scene.new_template = true);
+        let mut run = Run::of(spec.clone()).with(|run| run.snapshot.new_template = true);
         if spec.get("restart").or(spec.get("failover")).is_none() {
             run.becomes("Pending", "The rollout of PgCluster shop goes first.");
-            run.instance(2).obstacle =
+            run.instance(2).pod_problem =
                 Some(Problem { reason: Reason::ImagePullFailed, message: "no".into() });
             run.instance(2).ready = false;
         }
@@ -144,11 +146,11 @@ fn a_rollout_goes_first_unless_it_has_stopped_or_carries_the_operation_out() {
 
 #[test]
 fn a_rollout_that_replaces_nothing_holds_an_operation_up_only_briefly() {
-    let mut run = Run::of(switchover()).with(|run| run.scene.new_template = true);
+    let mut run = Run::of(switchover()).with(|run| run.snapshot.new_template = true);
     let at = |seconds| NOW + SignedDuration::from_secs(seconds);
-    (run.scene.asked, run.instance(2).ready_changed) = (NOW, at(20));
+    (run.snapshot.asked, run.instance(2).ready_changed) = (NOW, at(20));
     for (seconds, ready, phase) in [(49, true, "Pending"), (50, false, "Pending"), (50, true, "Running")] {
-        (run.scene.seen, run.instance(2).ready) = (at(seconds), ready);
+        (run.snapshot.seen, run.instance(2).ready) = (at(seconds), ready);
         assert_eq!(run.step(), phase, "after {seconds} s");
     }
 }
@@ -159,7 +161,7 @@ fn a_missing_or_sleeping_cluster_is_named() {
         let (_, status) = decide::decide(&fixture::operation("op", spec.clone()), None, NOW);
         assert_eq!(status.conditions[0].reason, "ClusterNotFound");
         assert_eq!(status.message.unwrap(), "spec.cluster: this namespace has no PgCluster shop.");
-        Run::of(spec).with(|run| run.scene.replicas = 0).becomes("Failed Hibernated", "spec.replicas");
+        Run::of(spec).with(|run| run.snapshot.replicas = 0).becomes("Failed Hibernated", "spec.replicas");
     }
 }
 

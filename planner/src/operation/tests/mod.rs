@@ -9,26 +9,26 @@ use pgkeel_common::names::Names;
 use pgkeel_protocol::Ordinal;
 use serde_json::{Value, json};
 
-use super::scene::Scene;
+use super::snapshot::OperationSnapshot;
 use super::{Requests, decide, fixture};
-use crate::fixture::{NOW, fleet};
-use crate::fleet::Instance;
+use crate::fixture::{NOW, topology};
+use crate::snapshot::topology::Instance;
 use crate::task::Journal as _;
 
 const ID: &str = "0000000000000000";
 
 struct Run {
     operation: PgOperation,
-    scene: Scene,
+    snapshot: OperationSnapshot,
     now: Timestamp,
 }
 
 impl Run {
     /// `shop-0` leads three instances in term 7.
     fn of(spec: Value) -> Self {
-        let mut scene = fixture::scene(fleet(3, 0, 7));
-        scene.fleet.instances.values_mut().for_each(|instance| instance.uid = instance.name.clone());
-        Self { operation: fixture::operation("op", spec), scene, now: NOW }
+        let mut snapshot = fixture::snapshot(topology(3, 0, 7));
+        snapshot.topology.instances.values_mut().for_each(|instance| instance.uid = instance.name.clone());
+        Self { operation: fixture::operation("op", spec), snapshot, now: NOW }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
@@ -38,7 +38,7 @@ impl Run {
 
     /// Stores the next journal and status, and returns the phase and the reason.
     fn step(&mut self) -> String {
-        let (journal, status) = decide::decide(&self.operation, Some(&self.scene), self.now);
+        let (journal, status) = decide::decide(&self.operation, Some(&self.snapshot), self.now);
         self.operation.annotations_mut().extend(journal.text().map(|text| (journal.key(), text)));
         let status = self.operation.status.insert(status);
         let reason = status.conditions.first().map(|condition| format!(" {}", condition.reason));
@@ -61,7 +61,7 @@ impl Run {
     }
 
     fn instance(&mut self, ordinal: u16) -> &mut Instance {
-        self.scene.fleet.instances.get_mut(&Ordinal(ordinal)).unwrap()
+        self.snapshot.topology.instances.get_mut(&Ordinal(ordinal)).unwrap()
     }
 
     fn report(&mut self, ordinal: u16) -> &mut Report {

@@ -4,23 +4,23 @@ use serde_json::{Value, json};
 
 use super::{assert_says, condition};
 use crate::fixture::{Sim, deleted};
-use crate::plan::{Answer, Question};
+use crate::plan::{DryRun, DryRunResult};
 
 const NOTHING: [&str; 0] = [];
 
-fn forbids(_: &Question) -> Answer {
-    Answer::Refused("violates PodSecurity".into())
+fn forbids(_: &DryRun) -> DryRunResult {
+    DryRunResult::Refused("violates PodSecurity".into())
 }
 
 #[test]
 fn a_template_that_yields_no_pod_stays_off_the_stateful_set_and_holds_up_nothing_else() {
     let mut sim = Sim::healthy(json!({}));
-    let revision = sim.world.update_revision().unwrap().to_owned();
+    let revision = sim.snapshot.update_revision().unwrap().to_owned();
     sim.admission = forbids;
     sim.edit(json!({"pod": {"labels": {"a": "b"}}, "parameters": {"shared_buffers": "1GB"}, "replicas": 4}));
     assert_eq!(sim.converge(), NOTHING);
-    assert_eq!((sim.world.update_revision(), sim.world.count()), (Some(&*revision), 4));
-    assert_eq!(sim.world.config().unwrap().parameters.get("shared_buffers"), None);
+    assert_eq!((sim.snapshot.update_revision(), sim.snapshot.count()), (Some(&*revision), 4));
+    assert_eq!(sim.snapshot.config().unwrap().parameters.get("shared_buffers"), None);
     assert_says(&sim, "Ready", "False PodRefused: shop-3 is left as it is");
     assert!(condition(&sim, "Ready").contains("violates PodSecurity"));
 
@@ -40,15 +40,16 @@ fn a_cluster_hibernates_whatever_its_template() {
 
 #[test]
 fn each_pod_gets_its_own_dry_run_and_no_answer_is_no_consent() {
-    let answers: [fn(&Question) -> Answer; 2] = [forbids, |_| Answer::Unknown("a webhook is down".into())];
-    for answer in answers {
+    let dry_runs: [fn(&DryRun) -> DryRunResult; 2] =
+        [forbids, |_| DryRunResult::Unknown("a webhook is down".into())];
+    for answer in dry_runs {
         let mut sim = Sim::healthy(json!({}));
         sim.edit(json!({"image": "postgres:17.9"}));
         assert_eq!(deleted(&sim.settle()), ["shop-2"]);
         sim.admission = answer;
         assert_eq!(sim.converge(), NOTHING);
         assert_says(&sim, "Ready", "False PodRefused: shop-1 ");
-        sim.admission = |_| Answer::Accepted;
+        sim.admission = |_| DryRunResult::Accepted;
         assert_eq!(sim.converge(), ["shop-1", "shop-0"]);
     }
 }
@@ -59,10 +60,10 @@ fn under_quota(cpu: &str, second: Value) -> String {
     let first = json!({"hard": {"count/pods": "3"}, "used": {"count/pods": "3"}});
     let quota =
         |name, status| serde_json::from_value(json!({"metadata": {"name": name}, "status": status})).unwrap();
-    sim.world.quotas = vec![quota("first", first), quota("second", second)];
+    sim.snapshot.quotas = vec![quota("first", first), quota("second", second)];
     sim.admission = |_| {
         let detail = "first, requested: count/pods=1, used: count/pods=3, limited: count/pods=3";
-        Answer::Refused(format!("pods \"shop-2\" is forbidden: exceeded quota: {detail}"))
+        DryRunResult::Refused(format!("pods \"shop-2\" is forbidden: exceeded quota: {detail}"))
     };
     sim.edit(json!({"image": "postgres:17.9", "resources": {"requests": {"cpu": cpu}}}));
     sim.converge();

@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 use super::{assert_says, condition};
 use crate::backup::Stored;
 use crate::backup::fixture::{complete, failed, running};
+use crate::event::observed;
 use crate::fixture::Sim;
 use crate::kind::Kind;
-use crate::notices;
 use crate::plan::archiving::back_up_for_upgrade;
-use crate::plan::{Answer, Plan};
+use crate::plan::{DryRunResult, Plan};
 
 const ROLLOUT: [&str; 3] = ["shop-2", "shop-1", "shop-0"];
 
@@ -25,8 +25,8 @@ pub fn s3(bucket: &str) -> Value {
     json!({"s3": {"bucket": bucket, "endpoint": "https://s3.test", "credentialsSecretRef": credentials}})
 }
 
-pub fn volume(claim: &str) -> Value {
-    json!({"volume": {"claimName": claim}})
+pub fn volume(pvc: &str) -> Value {
+    json!({"volume": {"claimName": pvc}})
 }
 
 fn put(sim: &mut Sim, key: &str, text: &str) {
@@ -43,7 +43,7 @@ pub fn give_claim(sim: &mut Sim, name: &str) {
 }
 
 fn told(sim: &Sim) -> Archiving {
-    sim.world.config().unwrap().archiving.unwrap()
+    sim.snapshot.config().unwrap().archiving.unwrap()
 }
 
 fn bucket(sim: &mut Sim) -> Bucket {
@@ -86,7 +86,7 @@ fn backups_to_a_bucket_are_turned_on_and_off_without_a_restart() {
 
     sim.edit(json!({"backup": null}));
     assert_eq!(sim.converge(), [""; 0]);
-    assert_eq!(sim.world.config().unwrap().archiving, None);
+    assert_eq!(sim.snapshot.config().unwrap().archiving, None);
     assert!(conditions::find(&sim.status().conditions, ARCHIVING).is_none());
 }
 
@@ -120,15 +120,15 @@ fn a_volume_is_mounted_only_while_its_claim_can_be_and_is_used_once_every_pod_ha
     assert_eq!(sim.converge(), [""; 0]);
     assert_says(&sim, ARCHIVING, "False ClaimMissing");
 
-    for claim in ["a", "b"] {
-        give_claim(&mut sim, claim);
-        sim.edit(json!({"backup": {"repository": volume(claim)}}));
+    for pvc in ["a", "b"] {
+        give_claim(&mut sim, pvc);
+        sim.edit(json!({"backup": {"repository": volume(pvc)}}));
         assert!(sim.settle().contains(&"delete Pod shop-2".to_owned()));
         assert_says(&sim, ARCHIVING, "False Mounting");
         assert!(matches!(told(&sim).location, Location::Unavailable(_)));
         assert_eq!(sim.converge().len(), 2);
         assert_eq!(told(&sim).location, Location::Folder("/pgrepository".into()));
-        assert_eq!(sim.instance(0).mounts.repository.as_deref(), Some(claim));
+        assert_eq!(sim.instance(0).mounts.repository.as_deref(), Some(pvc));
     }
     let going = json!({"metadata": {"deletionTimestamp": "2026-01-02T03:04:05Z"}});
     sim.tamper(Kind::PersistentVolumeClaim, "b", going);
@@ -140,13 +140,13 @@ fn a_volume_is_mounted_only_while_its_claim_can_be_and_is_used_once_every_pod_ha
 fn a_volume_that_no_pod_may_have_stays_off_the_template() {
     let mut sim = Sim::healthy(json!({}));
     give_claim(&mut sim, "a");
-    sim.admission = |_| Answer::Refused("no claims here".into());
+    sim.admission = |_| DryRunResult::Refused("no claims here".into());
     sim.edit(json!({"backup": {"repository": volume("a")}}));
-    let revision = sim.world.update_revision().map(str::to_owned);
+    let revision = sim.snapshot.update_revision().map(str::to_owned);
     assert_eq!(sim.converge(), [""; 0]);
-    assert_eq!(sim.world.update_revision(), revision.as_deref());
+    assert_eq!(sim.snapshot.update_revision(), revision.as_deref());
     assert_says(&sim, READY, "False PodRefused");
-    sim.admission = |_| Answer::Accepted;
+    sim.admission = |_| DryRunResult::Accepted;
     assert_eq!(sim.converge(), ROLLOUT);
 }
 
@@ -156,7 +156,7 @@ fn a_cluster_that_archives_is_quiet_at_rest() {
     assert_says(&sim, ARCHIVING, "True Archiving: shop-0 sends WAL to the repository within 60 s");
     let status = sim.status();
     assert_eq!(status.backup.as_ref().unwrap().archive, "ns.shop.1");
-    sim.world.cluster.status = Some(status.clone());
+    sim.snapshot.cluster.status = Some(status.clone());
     sim.now += SignedDuration::from_hours(24);
     assert_eq!((sim.planned(), sim.status()), (Vec::new(), status));
 }
@@ -164,15 +164,15 @@ fn a_cluster_that_archives_is_quiet_at_rest() {
 #[test]
 fn an_order_reaches_the_agents_and_leaves_the_cluster_ready() {
     let mut sim = archiving();
-    let repository = sim.world.cluster.spec.backup.clone().unwrap().repository;
+    let repository = sim.snapshot.cluster.spec.backup.clone().unwrap().repository;
     for backups in [vec![running("nightly", &repository)], Vec::new()] {
         let expected = backups.first().map(|_| "nightly".to_owned());
-        sim.world.backups = backups;
+        sim.snapshot.backups = backups;
         assert_eq!(sim.settle(), ["apply Secret shop-agent"]);
         assert_eq!(told(&sim).order.map(|order| order.name), expected);
         assert_says(&sim, READY, "True");
     }
-    sim.world.backups = vec![running("nightly", &repository)];
+    sim.snapshot.backups = vec![running("nightly", &repository)];
     put(&mut sim, "AWS_SECRET_ACCESS_KEY", "new");
     sim.settle();
     assert_says(&sim, READY, "False Configuring");
@@ -181,15 +181,15 @@ fn an_order_reaches_the_agents_and_leaves_the_cluster_ready() {
 #[test]
 fn trouble_with_the_archive_is_told_each_time_and_leaves_the_cluster_ready() {
     let mut sim = archiving();
-    sim.world.cluster.status = Some(sim.status());
+    sim.snapshot.cluster.status = Some(sim.status());
     let down = Problem { reason: Reason::RepositoryUnreachable, message: "cannot connect".into() };
     let mut events = Vec::new();
     for problem in [Some(down.clone()), Some(down.clone()), None, Some(down)] {
         archive(&mut sim).problem = problem;
         sim.now += SignedDuration::from_secs(60);
         let status = sim.status();
-        events.extend(notices::of_status(sim.world.cluster.status.as_ref(), &status));
-        sim.world.cluster.status = Some(status);
+        events.extend(observed::of_status(sim.snapshot.cluster.status.as_ref(), &status));
+        sim.snapshot.cluster.status = Some(status);
     }
     let reasons: Vec<_> = events.iter().map(|event| (event.warning, event.reason.as_str())).collect();
     assert_eq!(reasons, [(true, "ArchivingFailed"), (false, "Archiving"), (true, "ArchivingFailed")]);
@@ -227,7 +227,7 @@ fn archiving_is_not_true_while_nothing_can_be_restored() {
     assert_says(&sim, ARCHIVING, "False NoBaseBackup");
     assert_eq!(sim.status().phase.as_deref(), Some("Ready"));
 
-    sim.world.backups = vec![failed("first", sim.now)];
+    sim.snapshot.backups = vec![failed("first", sim.now)];
     assert_says(&sim, ARCHIVING, "False BaseBackupFailed");
     assert!(condition(&sim, ARCHIVING).ends_with("PgBackup first has failed: No room."));
     assert_eq!(sim.status().phase.as_deref(), Some("NotArchiving"));
@@ -239,7 +239,7 @@ fn a_hibernated_cluster_says_whether_its_last_wal_is_archived() {
     let report = archive(&mut sim).clone();
     sim.edit(json!({"replicas": 0}));
     sim.converge();
-    let record = sim.world.fleet.record.clone().unwrap();
+    let record = sim.snapshot.topology.record.clone().unwrap();
     let (system, primary) = (record.system.unwrap(), record.last_primary().unwrap());
     let archived = FinalArchive { version: 1, system, primary, timeline: record.timeline, report };
     let mut says = |note: &FinalArchive| {
@@ -268,26 +268,26 @@ fn a_hibernated_cluster_says_whether_its_last_wal_is_archived() {
 #[test]
 fn an_upgrade_waits_for_a_recent_base_backup_and_a_failed_one_is_taken_again() {
     let mut sim = archiving();
-    let repository = sim.world.cluster.spec.backup.clone().unwrap().repository;
+    let repository = sim.snapshot.cluster.spec.backup.clone().unwrap().repository;
     // What it waits for, and the PgBackup that it creates.
-    let ask = |sim: &Sim| {
+    let dry_run = |sim: &Sim| {
         let mut plan = Plan::default();
-        let wait = back_up_for_upgrade(&sim.world, &sim.world.cluster.spec, 18, sim.now, &mut plan);
+        let wait = back_up_for_upgrade(&sim.snapshot, &sim.snapshot.cluster.spec, 18, sim.now, &mut plan);
         let created = plan.actions.pop().map(|step| step.action.to_string().replace("create PgBackup ", ""));
         (wait, created)
     };
-    let first = ask(&sim).1.unwrap();
-    sim.world.backups = vec![running(&first, &repository)];
-    assert_eq!(ask(&sim), (Some(format!("PgBackup {first} is being taken.")), None));
-    sim.world.backups = vec![failed(&first, sim.now)];
-    assert!(matches!(ask(&sim), (Some(wait), None) if wait.contains("has failed: No room.")));
+    let first = dry_run(&sim).1.unwrap();
+    sim.snapshot.backups = vec![running(&first, &repository)];
+    assert_eq!(dry_run(&sim), (Some(format!("PgBackup {first} is being taken.")), None));
+    sim.snapshot.backups = vec![failed(&first, sim.now)];
+    assert!(matches!(dry_run(&sim), (Some(wait), None) if wait.contains("has failed: No room.")));
 
     sim.now += SignedDuration::from_secs(20);
-    let second = ask(&sim).1.unwrap();
+    let second = dry_run(&sim).1.unwrap();
     let stored = Stored { repository, archive: "ns.shop.1".into(), id: "b".into(), method: Method::Physical };
-    sim.world.backups.push(complete(&second, stored));
-    assert_eq!(ask(&sim), (None, None));
+    sim.snapshot.backups.push(complete(&second, stored));
+    assert_eq!(dry_run(&sim), (None, None));
     sim.now += SignedDuration::from_hours(1);
-    assert!(ask(&sim).1.is_some_and(|third| third != first && third != second));
-    assert_eq!(ask(&Sim::healthy(json!({}))), (None, None));
+    assert!(dry_run(&sim).1.is_some_and(|third| third != first && third != second));
+    assert_eq!(dry_run(&Sim::healthy(json!({}))), (None, None));
 }

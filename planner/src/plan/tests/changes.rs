@@ -14,12 +14,12 @@ use crate::plan::Wait;
 const NOTHING: [&str; 0] = [];
 
 fn set(sim: &Sim) -> &Value {
-    &sim.world.object(Kind::StatefulSet, "shop").unwrap().data["spec"]
+    &sim.snapshot.object(Kind::StatefulSet, "shop").unwrap().data["spec"]
 }
 
 pub fn led_by(primary: u16) -> Sim {
     let mut sim = Sim::healthy(json!({}));
-    sim.world.fleet.record = crate::fixture::fleet(3, primary, 1).record;
+    sim.snapshot.topology.record = crate::fixture::topology(3, primary, 1).record;
     sim.run_pods();
     sim
 }
@@ -85,14 +85,14 @@ fn a_rollout_waits_out_an_election_and_a_clone() {
 fn a_rollout_waits_until_a_standby_votes() {
     let mut sim = rolling();
     assert_eq!(sim.planned(), ["delete Pod shop-1"]);
-    sim.world.fleet.record.as_mut().unwrap().voters.clear();
+    sim.snapshot.topology.record.as_mut().unwrap().voters.clear();
     assert_eq!(sim.planned(), NOTHING);
 }
 
 #[test]
 fn pods_that_never_ran_are_all_replaced_by_the_edit_that_cures_them() {
     let mut sim = Sim::healthy(json!({"pod": {"nodeSelector": {"no": "such"}}}));
-    sim.world.fleet.record = None;
+    sim.snapshot.topology.record = None;
     (0..3).for_each(|ordinal| sim.never_starts(ordinal));
     sim.edit(json!({"pod": null}));
     assert_eq!(deleted(&sim.settle()), ["shop-2", "shop-1", "shop-0"]);
@@ -128,7 +128,7 @@ fn a_parameter_restarts_only_the_pods_that_ask_for_it_and_each_only_once() {
     let mut sim = led_by(1);
     sim.edit(json!({"parameters": {"Work_Mem": "8MB"}}));
     assert_eq!(sim.converge(), NOTHING);
-    assert!(sim.world.config().unwrap().parameters.contains_key("work_mem"));
+    assert!(sim.snapshot.config().unwrap().parameters.contains_key("work_mem"));
 
     sim.edit(json!({"parameters": {"shared_buffers": "200MB"}}));
     sim.settle();
@@ -149,14 +149,14 @@ fn a_scale_down_first_moves_the_primary_to_an_instance_that_stays() {
     let mut sim = led_by(2);
     sim.edit(json!({"replicas": 1}));
     sim.settle();
-    assert_eq!(sim.world.count(), 3);
+    assert_eq!(sim.snapshot.count(), 3);
     assert_eq!(
-        sim.world.config().unwrap().switchover,
+        sim.snapshot.config().unwrap().switchover,
         Some(Request { term: Term(1), target: Some(Ordinal(0)) })
     );
     sim.converge();
-    let config = sim.world.config().unwrap();
-    assert_eq!((sim.world.count(), config.instances, config.switchover), (1, 1, None));
+    let config = sim.snapshot.config().unwrap();
+    assert_eq!((sim.snapshot.count(), config.instances, config.switchover), (1, 1, None));
 }
 
 #[test]
@@ -165,7 +165,7 @@ fn a_scale_down_during_an_election_keeps_the_voters_and_drops_the_rest() {
     sim.open_election(&[]);
     sim.edit(json!({"replicas": 1}));
     sim.settle();
-    assert_eq!(sim.world.count(), 3);
+    assert_eq!(sim.snapshot.count(), 3);
     assert_eq!(sim.plan().waits, [Wait::ScaleDown { to: 1, needed: "shop-2".into() }]);
 }
 
@@ -175,16 +175,16 @@ fn a_sick_cluster_hibernates_and_wakes_with_the_instances_that_are_awaited() {
     sim.open_election(&["shop-2"]);
     sim.edit(json!({"replicas": 0}));
     sim.settle();
-    assert_eq!((sim.world.count(), sim.world.config().unwrap().instances), (0, 3));
+    assert_eq!((sim.snapshot.count(), sim.snapshot.config().unwrap().instances), (0, 3));
 
     let first = sim.instance(0).clone();
-    sim.world.fleet.instances.clear();
+    sim.snapshot.topology.instances.clear();
     sim.edit(json!({"replicas": 1}));
     sim.settle();
-    assert_eq!(sim.world.count(), 1);
-    sim.world.fleet.instances.insert(Ordinal(0), first);
+    assert_eq!(sim.snapshot.count(), 1);
+    sim.snapshot.topology.instances.insert(Ordinal(0), first);
     sim.settle();
-    assert_eq!(sim.world.count(), 3);
+    assert_eq!(sim.snapshot.count(), 3);
 }
 
 #[test]
@@ -196,7 +196,7 @@ fn a_forged_report_cannot_make_more_pods_than_a_cluster_may_have() {
 
 #[test]
 fn storage_grows_on_the_claims_in_use() {
-    let claim = |ordinal: u16, requested: &str, capacity: &str| {
+    let pvc = |ordinal: u16, requested: &str, capacity: &str| {
         serde_json::from_value(json!({
             "metadata": {"name": format!("data-shop-{ordinal}")},
             "spec": {"storageClassName": "fast", "resources": {"requests": {"storage": requested}}},
@@ -205,17 +205,13 @@ fn storage_grows_on_the_claims_in_use() {
         .unwrap()
     };
     let mut sim = Sim::healthy(json!({}));
-    sim.world.claims = vec![
-        claim(0, "1Gi", "1Gi"),
-        claim(1, "2Gi", "1Gi"),
-        claim(2, "2048Mi", "2Gi"),
-        claim(3, "1Gi", "1Gi"),
-    ];
+    sim.snapshot.pvcs =
+        vec![pvc(0, "1Gi", "1Gi"), pvc(1, "2Gi", "1Gi"), pvc(2, "2048Mi", "2Gi"), pvc(3, "1Gi", "1Gi")];
     sim.edit(json!({"storage": {"size": "2Gi"}}));
     let plan = sim.plan();
     let grown = sim.planned().into_iter().filter(|action| action.contains("PersistentVolumeClaim"));
     assert_eq!(Vec::from_iter(grown), ["apply PersistentVolumeClaim data-shop-0"]);
-    assert!(matches!(&plan.waits[..], [Wait::VolumeGrowth { claim, .. }] if claim == "data-shop-1"));
+    assert!(matches!(&plan.waits[..], [Wait::VolumeGrowth { pvc, .. }] if pvc == "data-shop-1"));
 }
 
 #[test]

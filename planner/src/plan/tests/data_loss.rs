@@ -30,15 +30,15 @@ fn lost(spec: Value) -> Sim {
 }
 
 /// Deletes the PgCluster, and creates it with these fields.
-fn create_again(sim: &mut Sim, spec: Value) {
-    sim.world.cluster = Sim::new(spec).world.cluster;
-    sim.world.set = None;
-    sim.world.objects.remove(&(Kind::StatefulSet, "shop".into()));
+fn recreate(sim: &mut Sim, spec: Value) {
+    sim.snapshot.cluster = Sim::new(spec).snapshot.cluster;
+    sim.snapshot.stateful_set = None;
+    sim.snapshot.objects.remove(&(Kind::StatefulSet, "shop".into()));
 }
 
 fn start_over(sim: &mut Sim) -> Option<Term> {
     sim.settle();
-    sim.world.config().unwrap().start_over
+    sim.snapshot.config().unwrap().start_over
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn the_restore_that_made_the_data_does_not_run_again() {
         assert_eq!(start_over(&mut sim), None);
         assert_says(&sim, STALLED, "True DataLost: shop-0: every PVC is empty");
         assert_says(&sim, AVAILABLE, "False DataLost");
-        create_again(&mut sim, spec);
+        recreate(&mut sim, spec);
         assert_eq!(start_over(&mut sim), None);
     }
 }
@@ -58,7 +58,7 @@ fn nor_does_one_that_was_never_noted() {
     let mut sim = lost(restoring("first"));
     sim.tamper(Kind::Secret, "shop-agent", json!({"metadata": {"annotations": {LAST_RESTORE.key: null}}}));
     assert_eq!(start_over(&mut sim), None);
-    sim.world.objects.remove(&(Kind::Secret, "shop-agent".into()));
+    sim.snapshot.objects.remove(&(Kind::Secret, "shop-agent".into()));
     assert_eq!(start_over(&mut sim), None);
 }
 
@@ -66,7 +66,7 @@ fn nor_does_one_that_was_never_noted() {
 fn one_that_is_asked_for_since_runs_once() {
     for before in [json!({}), restoring("first")] {
         let mut sim = lost(before);
-        create_again(&mut sim, restoring("second"));
+        recreate(&mut sim, restoring("second"));
         assert_eq!(start_over(&mut sim), Some(Term(1)));
         assert_says(&sim, STALLED, "False");
         sim.converge();
@@ -82,5 +82,5 @@ fn it_may_be_of_an_earlier_major() {
     sim.edit(restoring("second"));
     sim.edit(json!({"image": "postgres:16"}));
     assert_eq!(start_over(&mut sim), Some(Term(1)));
-    assert_eq!(sim.world.config().unwrap().major, 16);
+    assert_eq!(sim.snapshot.config().unwrap().major, 16);
 }

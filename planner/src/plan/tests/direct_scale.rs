@@ -3,16 +3,16 @@
 use serde_json::json;
 
 use super::assert_says;
-use crate::fixture::{Sim, fleet};
+use crate::fixture::{Sim, topology};
 use crate::kind::Kind;
-use crate::plan::Answer;
+use crate::plan::DryRunResult;
 
 fn scale(sim: &mut Sim, count: u16) {
     sim.tamper(Kind::StatefulSet, "shop", json!({"spec": {"replicas": count}}));
 }
 
 fn counts(sim: &Sim) -> (i32, u16) {
-    (sim.world.cluster.spec.replicas, sim.world.count())
+    (sim.snapshot.cluster.spec.replicas, sim.snapshot.count())
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn the_cluster_wins_if_it_has_changed_too_or_is_a_new_one() {
     let changes: [(Change, u16); 3] = [
         (|sim| sim.edit(json!({"replicas": 4})), 4),
         (|sim| sim.edit(json!({"parameters": {"jit": "off"}})), 3),
-        (|sim| sim.world.cluster.metadata.uid = Some("uid-2".into()), 3),
+        (|sim| sim.snapshot.cluster.metadata.uid = Some("uid-2".into()), 3),
     ];
     for (change, count) in changes {
         let mut sim = Sim::healthy(json!({}));
@@ -55,14 +55,14 @@ fn a_count_that_is_refused_is_put_back_with_the_cause_even_with_no_webhook() {
         assert_eq!((sim.settle(), counts(sim)), (vec!["apply StatefulSet shop".to_owned()], (3, 3)));
     };
     undone(&mut sim, 99, "spec.replicas: ");
-    sim.admission = |_| Answer::Refused("a policy says no".into());
+    sim.admission = |_| DryRunResult::Refused("a policy says no".into());
     undone(&mut sim, 5, "a policy says no");
 }
 
 #[test]
 fn a_count_stays_while_admission_does_not_answer_or_the_cluster_is_paused() {
     let mut sim = Sim::healthy(json!({}));
-    sim.admission = |_| Answer::Unknown("timed out".into());
+    sim.admission = |_| DryRunResult::Unknown("timed out".into());
     scale(&mut sim, 5);
     assert_eq!((sim.settle().len(), counts(&sim)), (0, (3, 5)));
     assert_says(&sim, "Ready", "False WriteFailed");
@@ -73,14 +73,14 @@ fn a_count_stays_while_admission_does_not_answer_or_the_cluster_is_paused() {
 #[test]
 fn a_primary_that_a_direct_scale_stops_is_started_again_only_if_it_is_awaited() {
     let mut sim = Sim::healthy(json!({}));
-    sim.world.fleet.record = fleet(3, 2, 1).record;
+    sim.snapshot.topology.record = topology(3, 2, 1).record;
     sim.run_pods();
     scale(&mut sim, 1);
     (1..3).for_each(|ordinal| sim.instance(ordinal).terminating = true);
     sim.settle();
     assert_eq!(counts(&sim), (1, 1));
 
-    sim.world.fleet.instances.retain(|_, instance| !instance.terminating);
+    sim.snapshot.topology.instances.retain(|_, instance| !instance.terminating);
     sim.open_election(&["shop-2"]);
     sim.settle();
     assert_eq!(counts(&sim), (1, 3));

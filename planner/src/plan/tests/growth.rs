@@ -10,7 +10,7 @@ use crate::plan::Action;
 
 const GIBIBYTE: u64 = 1 << 30;
 
-pub fn claim(ordinal: u16, requested: &str, capacity: &str) -> PersistentVolumeClaim {
+pub fn pvc(ordinal: u16, requested: &str, capacity: &str) -> PersistentVolumeClaim {
     serde_json::from_value(json!({
         "metadata": {"name": format!("data-shop-{ordinal}")},
         "spec": {"storageClassName": "fast", "resources": {"requests": {"storage": requested}}},
@@ -22,15 +22,15 @@ pub fn claim(ordinal: u16, requested: &str, capacity: &str) -> PersistentVolumeC
 /// Two instances with a limit of 2Gi, of which `shop-1` reports a nearly full file system of this size.
 fn growing(sizes: [&str; 2], low: Option<u64>) -> Sim {
     let mut sim = Sim::healthy(json!({"replicas": 2, "storage": {"autoGrow": {"limit": "2Gi"}}}));
-    sim.world.claims = vec![claim(0, sizes[0], sizes[0]), claim(1, sizes[1], sizes[1])];
+    sim.snapshot.pvcs = vec![pvc(0, sizes[0], sizes[0]), pvc(1, sizes[1], sizes[1])];
     sim.report(1).low_disk = low;
     sim
 }
 
 fn requests(sim: &Sim) -> Vec<String> {
     let request = |action| match action {
-        Action::Apply(claim) if claim.kind == Kind::PersistentVolumeClaim => {
-            Some(claim.body["spec"]["resources"]["requests"]["storage"].as_str().unwrap().to_owned())
+        Action::Apply(pvc) if pvc.kind == Kind::PersistentVolumeClaim => {
+            Some(pvc.body["spec"]["resources"]["requests"]["storage"].as_str().unwrap().to_owned())
         }
         _ => None,
     };
@@ -64,7 +64,7 @@ fn a_new_claim_catches_up_with_those_that_have_grown() {
 #[test]
 fn without_auto_grow_a_nearly_full_volume_is_only_reported() {
     let mut sim = Sim::healthy(json!({"replicas": 1}));
-    sim.world.claims = vec![claim(0, "1Gi", "1Gi")];
+    sim.snapshot.pvcs = vec![pvc(0, "1Gi", "1Gi")];
     sim.report(0).low_disk = Some(GIBIBYTE);
     assert_eq!(requests(&sim), [""; 0]);
     assert_says(&sim, "StorageSufficient", "False NearlyFull");

@@ -1,12 +1,12 @@
 mod admission;
 mod archiving;
 mod changes;
-mod claims;
 mod collations;
 mod data_loss;
 mod direct_scale;
 mod growth;
 mod objects;
+mod pvcs;
 mod random;
 mod references;
 mod released;

@@ -11,7 +11,7 @@ use crate::plan::{Action, Wait};
 const NOTHING: [&str; 0] = [];
 
 fn password(sim: &Sim, role: &str) -> Option<String> {
-    sim.world.config()?.roles.into_iter().find(|known| known.name == role).map(|known| known.password)
+    sim.snapshot.config()?.roles.into_iter().find(|known| known.name == role).map(|known| known.password)
 }
 
 #[test]
@@ -19,7 +19,7 @@ fn the_stateful_set_comes_last_and_then_nothing_is_left_to_do() {
     let mut sim = Sim::new(json!({}));
     let done = sim.settle();
     assert_eq!(done[done.len() - 2..], ["create Secret shop-agent", "apply StatefulSet shop"]);
-    assert_eq!(sim.world.objects.len(), 13);
+    assert_eq!(sim.snapshot.objects.len(), 13);
     sim.run_pods();
     assert_eq!(sim.settle(), ["apply StatefulSet shop"], "it notes that there is data");
     assert_eq!(sim.plan().waits, []);
@@ -27,13 +27,13 @@ fn the_stateful_set_comes_last_and_then_nothing_is_left_to_do() {
 
 #[test]
 fn any_one_step_of_a_plan_may_be_the_only_one_that_lands() {
-    let names = |sim: &Sim| sim.world.objects.keys().cloned().collect::<Vec<_>>();
+    let names = |sim: &Sim| sim.snapshot.objects.keys().cloned().collect::<Vec<_>>();
     let mut sim = Sim::new(json!({}));
     while let Some(step) = sim.plan().actions.pop() {
         sim.take(&step.action);
     }
     assert_eq!(names(&sim), names(&Sim::healthy(json!({}))));
-    assert_eq!(password(&sim, "app"), Some(sim.world.secret("shop-app", "password").unwrap()));
+    assert_eq!(password(&sim, "app"), Some(sim.snapshot.secret("shop-app", "password").unwrap()));
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn a_forged_status_changes_no_plan() {
     let mut sim = Sim::healthy(json!({}));
     sim.edit(json!({"replicas": 2}));
     let honest = sim.plan();
-    sim.world.cluster.status =
+    sim.snapshot.cluster.status =
         serde_json::from_value(json!({"primary": "shop-2", "replicas": 9, "term": 99})).unwrap();
     assert_eq!(sim.plan(), honest);
 }
@@ -76,7 +76,7 @@ fn what_others_add_stays_and_what_they_change_is_put_back() {
     sim.tamper(Kind::ConfigMap, "shop-leader", json!({"data": {"record": "theirs"}}));
     assert_eq!(sim.planned(), NOTHING);
 
-    let mut rules = sim.world.object(Kind::Role, "shop-agent").unwrap().data["rules"].clone();
+    let mut rules = sim.snapshot.object(Kind::Role, "shop-agent").unwrap().data["rules"].clone();
     rules.as_array_mut().unwrap().push(json!({"verbs": ["*"]}));
     sim.tamper(Kind::Role, "shop-agent", json!({"rules": rules}));
     sim.tamper(Kind::StatefulSet, "shop", json!({"spec": {"serviceName": "other"}}));
@@ -98,7 +98,7 @@ fn agents_lose_their_access_to_an_object_that_has_become_someone_elses() {
     let mut sim = Sim::healthy(json!({}));
     sim.tamper(Kind::Service, "shop", json!({"metadata": {"ownerReferences": null, "labels": null}}));
     assert_eq!(sim.settle(), ["apply Role shop-agent"]);
-    let rules = sim.world.object(Kind::Role, "shop-agent").unwrap().data["rules"].to_string();
+    let rules = sim.snapshot.object(Kind::Role, "shop-agent").unwrap().data["rules"].to_string();
     assert!(rules.contains("pods") && !rules.contains("services"), "{rules}");
 }
 
@@ -109,9 +109,9 @@ fn a_password_follows_its_secret_and_survives_that_secrets_deletion() {
     assert_eq!(sim.settle(), ["apply Secret shop-app", "apply Secret shop-agent"]);
     assert_eq!(password(&sim, "app").unwrap(), "a@b/é");
 
-    sim.world.objects.remove(&(Kind::Secret, "shop-app".into()));
+    sim.snapshot.objects.remove(&(Kind::Secret, "shop-app".into()));
     assert_eq!(sim.settle(), ["create Secret shop-app"]);
-    let uri = sim.world.secret("shop-app", "uri").unwrap();
+    let uri = sim.snapshot.secret("shop-app", "uri").unwrap();
     assert!(uri.starts_with("postgresql://app:a%40b%2F%C3%A9@shop.ns.svc:5432/app?"), "{uri}");
 }
 
@@ -125,7 +125,7 @@ fn a_role_that_waits_for_its_secret_holds_up_no_other() {
         [Wait::Password { role: "late".into(), secret: "mine".into(), key: "word".into() }]
     );
     assert_eq!(password(&sim, "late").unwrap(), "");
-    assert_eq!(password(&sim, "report"), Some(sim.world.secret("shop-role-report", "password").unwrap()));
+    assert_eq!(password(&sim, "report"), Some(sim.snapshot.secret("shop-role-report", "password").unwrap()));
 
     sim.tamper(Kind::Secret, "mine", json!({"data": {"word": BASE64_STANDARD.encode("sesame")}}));
     assert_eq!(sim.settle(), ["apply Secret shop-agent"]);
@@ -135,17 +135,17 @@ fn a_role_that_waits_for_its_secret_holds_up_no_other() {
 #[test]
 fn certificates_are_renewed_before_they_expire_and_no_pod_restarts() {
     let mut sim = Sim::healthy(json!({}));
-    let before = sim.world.secret("shop-agent", "server.crt");
+    let before = sim.snapshot.secret("shop-agent", "server.crt");
     sim.now += SignedDuration::from_hours(24 * 500);
     assert_eq!(sim.settle(), ["issue certificates into Secret shop-authority", "apply Secret shop-agent"]);
-    assert_ne!(sim.world.secret("shop-agent", "server.crt"), before);
+    assert_ne!(sim.snapshot.secret("shop-agent", "server.crt"), before);
 }
 
 #[test]
 fn the_authoritys_key_is_in_its_own_secret_only() {
     let sim = Sim::healthy(json!({}));
-    let key = BASE64_STANDARD.encode(sim.world.secret("shop-authority", "ca.key").unwrap());
-    let holders = sim.world.objects.iter().filter(|(_, object)| object.data.to_string().contains(&key));
+    let key = BASE64_STANDARD.encode(sim.snapshot.secret("shop-authority", "ca.key").unwrap());
+    let holders = sim.snapshot.objects.iter().filter(|(_, object)| object.data.to_string().contains(&key));
     assert_eq!(holders.map(|((_, name), _)| name).collect::<Vec<_>>(), ["shop-authority"]);
 }
 
@@ -159,7 +159,7 @@ fn a_refused_spec_is_not_acted_on_and_the_last_good_one_is_kept_up() {
         matches!(&waits[..], [Wait::SpecRefused { message }] if message.starts_with("spec.parameters.fsync: "))
     );
 
-    sim.world.objects.remove(&(Kind::Service, "shop-replica".into()));
+    sim.snapshot.objects.remove(&(Kind::Service, "shop-replica".into()));
     assert_eq!(sim.settle(), ["apply Service shop-replica"]);
 }
 
@@ -172,5 +172,5 @@ fn a_paused_cluster_is_left_alone() {
     assert_eq!(sim.planned(), NOTHING);
     sim.edit(json!({"paused": false}));
     sim.converge();
-    assert_eq!(sim.world.count(), 4);
+    assert_eq!(sim.snapshot.count(), 4);
 }

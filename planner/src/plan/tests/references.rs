@@ -26,10 +26,10 @@ fn the_primary_service_is_created_without_what_could_never_be_removed() {
     assert!(created["spec"]["type"].is_null() && created["metadata"]["annotations"]["internal"].is_null());
 
     sim.converge();
-    let service = json!(sim.world.object(Kind::Service, "shop"));
+    let service = json!(sim.snapshot.object(Kind::Service, "shop"));
     assert_eq!(service["spec"]["type"], "LoadBalancer");
     assert_eq!(service["metadata"]["annotations"]["internal"], "true");
-    assert!(sim.world.secret("shop-app", "uri").unwrap().contains("@shop.ns.svc:6432/app?"));
+    assert!(sim.snapshot.secret("shop-app", "uri").unwrap().contains("@shop.ns.svc:6432/app?"));
 }
 
 #[test]
@@ -50,14 +50,14 @@ fn a_port_is_renumbered_in_place() {
 fn a_group_gets_no_secret_and_an_owner_gets_one_for_its_database() {
     let roles = json!([{"name": "staff", "login": false}, {"name": "report"}]);
     let sim = Sim::healthy(json!({"roles": roles, "databases": [{"name": "a/b c", "owner": "report"}]}));
-    assert!(sim.world.object(Kind::Secret, "shop-role-staff").is_none());
-    assert!(sim.world.secret("shop-role-report", "uri").unwrap().contains(":5432/a%2Fb%20c?"));
+    assert!(sim.snapshot.object(Kind::Secret, "shop-role-staff").is_none());
+    assert!(sim.snapshot.secret("shop-role-report", "uri").unwrap().contains(":5432/a%2Fb%20c?"));
 }
 
 #[test]
 fn a_faulty_certificate_leaves_the_last_good_one_in_force_until_that_expires() {
     let mut sim = Sim::healthy(json!({"tls": {"serverSecretRef": {"name": "mine"}}}));
-    let shown = |sim: &Sim| sim.world.config().unwrap().server_certificate.map(|it| it.chain);
+    let shown = |sim: &Sim| sim.snapshot.config().unwrap().server_certificate.map(|it| it.chain);
     let waits = |sim: &Sim| sim.plan().waits.iter().map(ToString::to_string).collect::<String>();
     assert!(waits(&sim).contains("Secret mine does not exist") && shown(&sim).is_none());
 
@@ -74,8 +74,8 @@ fn a_faulty_certificate_leaves_the_last_good_one_in_force_until_that_expires() {
     assert!(waits(&sim).contains("\"CN=theirs\" that signed it is not given. Add it to the key ca.crt"));
     put(&mut sim, "ca.crt", &root.certificate);
     assert_eq!((waits(&sim), shown(&sim)), (String::new(), Some(server.certificate.clone())));
-    assert!(sim.world.secret("shop-app", "ca.crt").unwrap().contains(&root.certificate));
-    let for_clients_of_the_server = sim.world.secret("shop-agent", "ca.crt").unwrap();
+    assert!(sim.snapshot.secret("shop-app", "ca.crt").unwrap().contains(&root.certificate));
+    let for_clients_of_the_server = sim.snapshot.secret("shop-agent", "ca.crt").unwrap();
     assert!(!for_clients_of_the_server.contains(&root.certificate));
 
     put(&mut sim, "tls.key", &root.key);
@@ -93,7 +93,7 @@ fn the_first_sql_reaches_the_agents_only_while_there_is_no_data() {
     let mut sim = Sim::new(reference(None));
     let sql = |sim: &mut Sim| {
         sim.settle();
-        match sim.world.config().unwrap().initdb.sql.unwrap() {
+        match sim.snapshot.config().unwrap().initdb.sql.unwrap() {
             FirstSql::Scripts(scripts) => scripts.into_values().collect(),
             FirstSql::Unavailable(why) => why,
         }

@@ -12,10 +12,10 @@ use crate::released::FIRST;
 use crate::render::mounts::Mounts;
 use crate::render::pod;
 use crate::render::stateful_set::{has_template, recorded_release};
-use crate::world::World;
+use crate::snapshot::ClusterSnapshot;
 
 fn accepted(set: &StatefulSet) -> PgClusterSpec {
-    World { set: Some(set.clone()), ..World::default() }.accepted_spec().unwrap()
+    ClusterSnapshot { stateful_set: Some(set.clone()), ..ClusterSnapshot::default() }.accepted_spec().unwrap()
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn a_released_cluster_is_taken_over_without_a_write() {
     // The one that is left out is in the middle of a restore.
     for (name, mut set) in sets().filter(|(name, _)| name != "restore-claim") {
         let mut sim = Sim::new(json!({}));
-        let cluster = &mut sim.world.cluster;
+        let cluster = &mut sim.snapshot.cluster;
         cluster.spec = accepted(&set);
         cluster.metadata.namespace = set.namespace();
         cluster.metadata.uid = Some(set.owner_references()[0].uid.clone());
@@ -65,9 +65,9 @@ fn a_released_cluster_is_taken_over_without_a_write() {
 
         // The simulated controller counts no generations.
         set.metadata.generation = None;
-        sim.world.objects.remove(&(Kind::StatefulSet, "shop".into()));
+        sim.snapshot.objects.remove(&(Kind::StatefulSet, "shop".into()));
         sim.tamper(Kind::StatefulSet, "shop", json!(set));
-        sim.world.fleet.instances.clear();
+        sim.snapshot.topology.instances.clear();
         sim.run_pods();
         assert_ne!(recorded_release(&set).unwrap().agent_image, sim.settings.agent_image);
         assert_eq!(sim.planned(), [""; 0], "{name}");
@@ -82,10 +82,10 @@ fn a_template_of_another_version_stays_until_the_spec_needs_a_new_one() {
     let template = json!({"spec": {"enableServiceLinks": true}});
     let fields = json!({"metadata": {"annotations": annotations}, "spec": {"template": template}});
     sim.tamper(Kind::StatefulSet, "shop", fields);
-    sim.world.fleet.instances.clear();
+    sim.snapshot.topology.instances.clear();
     sim.run_pods();
     let stored = |sim: &Sim| {
-        let set = sim.world.set.as_ref().unwrap();
+        let set = sim.snapshot.stateful_set.as_ref().unwrap();
         (
             recorded_release(set).unwrap().version,
             json!(set)["spec"]["template"]["spec"]["enableServiceLinks"].take(),

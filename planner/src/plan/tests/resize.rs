@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::assert_says;
 use crate::fixture::{Sim, deleted};
-use crate::plan::{Answer, Question};
-use crate::size::{Amounts, Delay, DelayCause, Size};
+use crate::plan::{DryRun, DryRunResult};
+use crate::snapshot::resources::{Delay, DelayCause, PodResources, ResourceList};
 
 const NOTHING: [&str; 0] = [];
 
@@ -35,7 +35,7 @@ fn a_resize_takes_one_pod_at_a_time_and_keeps_the_agent_of_an_older_release() {
     assert_eq!(sim.converge(), NOTHING);
     assert_says(&sim, "Ready", "True");
     assert_says(&sim, "AgentCurrent", "False");
-    assert_eq!(sim.instance(0).size.in_force.to_string(), "requests.cpu=2");
+    assert_eq!(sim.instance(0).size.applied.to_string(), "requests.cpu=2");
 }
 
 #[test]
@@ -61,9 +61,9 @@ fn only_what_kubernetes_cannot_resize_replaces_the_pods() {
 #[test]
 fn a_resize_that_the_api_server_refuses_becomes_a_replacement() {
     let mut sim = Sim::healthy(cpu("1"));
-    sim.admission = |question| match question {
-        Question::Resize { .. } => Answer::Refused("memory limits cannot be decreased".into()),
-        _ => Answer::Accepted,
+    sim.admission = |dry_run| match dry_run {
+        DryRun::Resize { .. } => DryRunResult::Refused("memory limits cannot be decreased".into()),
+        _ => DryRunResult::Accepted,
     };
     sim.edit(cpu("2"));
     assert_eq!(sim.converge(), ["shop-2", "shop-1", "shop-0"]);
@@ -119,8 +119,8 @@ fn a_verdict_on_an_earlier_resize_is_not_taken_for_one_on_the_latest() {
             "observedGeneration": seen, "lastTransitionTime": "2026-01-01T00:00:00Z"});
         let database = json!({"name": "postgres", "resources": {"limits": {"cpu": "0.5"}}});
         let pod = json!({"metadata": {"generation": 3}, "spec": {"containers": [database]}, "status": {"conditions": [pending]}});
-        Size::of(&serde_json::from_value(pod).unwrap())
+        PodResources::of(&serde_json::from_value(pod).unwrap())
     };
     assert_eq!([2, 3].map(|seen| size(seen).delay.map(|it| it.cause)), [None, Some(DelayCause::Infeasible)]);
-    assert_eq!(size(3).asked, Amounts::parse("limits.cpu=500m,requests.cpu=500m"));
+    assert_eq!(size(3).asked, ResourceList::parse("limits.cpu=500m,requests.cpu=500m"));
 }

@@ -20,13 +20,13 @@ fn asking(restore: Value) -> Value {
 }
 
 fn told(sim: &Sim) -> Restore {
-    sim.world.config().unwrap().restore.unwrap()
+    sim.snapshot.config().unwrap().restore.unwrap()
 }
 
 /// The agents have found that every volume is empty.
 fn find_no_data(sim: &mut Sim) {
     sim.open_election(&[]);
-    let record = sim.world.fleet.record.as_mut().unwrap();
+    let record = sim.snapshot.topology.record.as_mut().unwrap();
     let election = Election { cause: Cause::NewCluster, last: None, final_position: None, target: None };
     (record.system, record.lead) = (None, Lead::Election(election));
 }
@@ -50,7 +50,7 @@ fn from_a_bucket() -> Sim {
 fn name_a_backup(sim: &mut Sim, method: Method) {
     let repository = serde_json::from_value(s3("theirs")).unwrap();
     let stored = Stored { repository, archive: "ns.gone.1".into(), id: "first".into(), method };
-    sim.world.sources.insert("b1".into(), complete("b1", stored));
+    sim.snapshot.sources.insert("b1".into(), complete("b1", stored));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_backup_ref_waits_for_its_backup_and_then_needs_no_source_cluster() {
     start(&mut sim);
     assert_says(&sim, READY, "False RestoreWaiting: spec.bootstrap.restore: PgBackup b1 does not exist");
     assert!(matches!(told(&sim).location, Location::Unavailable(_)));
-    sim.world.sources.insert("b1".into(), PgBackup::default());
+    sim.snapshot.sources.insert("b1".into(), PgBackup::default());
     assert_says(&sim, READY, "False RestoreWaiting: spec.bootstrap.restore: PgBackup b1 is not complete");
     name_a_backup(&mut sim, Method::Physical);
     assert!(condition(&sim, READY).contains("Secret keys does not exist"));
@@ -113,8 +113,8 @@ fn the_credentials_leave_with_the_first_data_and_return_if_every_volume_is_empti
     let mut sim = from_a_bucket();
     assert_eq!(sim.converge(), [""; 0]);
     assert!(matches!(told(&sim).location, Location::Unavailable(_)));
-    assert!(!sim.world.secret("shop-agent", "config.json").unwrap().contains("hush"));
-    sim.world.objects.remove(&(Kind::Secret, "keys".into()));
+    assert!(!sim.snapshot.secret("shop-agent", "config.json").unwrap().contains("hush"));
+    sim.snapshot.objects.remove(&(Kind::Secret, "keys".into()));
     assert_eq!(sim.planned(), [""; 0]);
     assert_says(&sim, READY, "True");
 
@@ -148,7 +148,7 @@ fn the_claim_is_let_go_after_the_restore_and_a_lost_record_does_not_bring_it_bac
     start(&mut sim);
     assert_eq!(sim.converge(), ["shop-2", "shop-1", "shop-0"]);
     assert_eq!(sim.instance(0).mounts.restore, None);
-    sim.world.fleet.record = None;
+    sim.snapshot.topology.record = None;
     assert_eq!(sim.planned(), [""; 0]);
 }
 

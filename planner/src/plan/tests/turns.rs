@@ -43,7 +43,7 @@ fn a_restart_replaces_each_pod_once_and_brings_the_new_agent() {
     for agent in ["pgkeel:1", "pgkeel:2"] {
         let mut sim = led_by(1);
         sim.settings.agent_image = agent.into();
-        sim.world.operations = vec![started("again", json!({"restart": {}}), &sim.world.fleet)];
+        sim.snapshot.operations = vec![started("again", json!({"restart": {}}), &sim.snapshot.topology)];
         assert_eq!(sim.converge(), ["shop-2", "shop-0", "shop-1"]);
         assert_says(&sim, "AgentCurrent", "True");
     }
@@ -70,7 +70,9 @@ fn no_pod_is_replaced_until_the_last_new_one_has_checked_its_settings() {
             (0..3).for_each(|it| sim.report(it).pending_restart = vec!["shared_preload_libraries".into()]);
         },
         |sim| sim.edit(json!({"image": "postgres:17.9"})),
-        |sim| sim.world.operations = vec![started("again", json!({"restart": {}}), &sim.world.fleet)],
+        |sim| {
+            sim.snapshot.operations = vec![started("again", json!({"restart": {}}), &sim.snapshot.topology)]
+        },
     ];
     for cause in causes {
         let mut sim = led_by(0);
@@ -110,7 +112,7 @@ fn a_pod_that_serves_is_not_replaced_while_postgresql_refuses_the_hba_rules() {
 }
 
 fn benchmark(sim: &mut Sim) {
-    sim.world.operations = vec![started("busy", json!({"benchmark": {}}), &sim.world.fleet)];
+    sim.snapshot.operations = vec![started("busy", json!({"benchmark": {}}), &sim.snapshot.topology)];
 }
 
 #[test]

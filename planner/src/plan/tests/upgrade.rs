@@ -5,9 +5,9 @@ use pgkeel_protocol::SystemId;
 use serde_json::{Value, json};
 
 use super::{assert_says, condition};
-use crate::fixture::{Sim, fleet};
+use crate::fixture::{Sim, topology};
 use crate::kind::Kind;
-use crate::plan::Answer;
+use crate::plan::DryRunResult;
 
 const CHECK: &str = "shop-upgrade-check";
 const CONVERSION: &str = "shop-upgrade";
@@ -27,7 +27,7 @@ fn converting() -> Sim {
 
 fn starting() -> Sim {
     let mut sim = converting();
-    sim.world.fleet.instances.clear();
+    sim.snapshot.topology.instances.clear();
     ends(&mut sim, CONVERSION, json!(Finding::Converted(String::new())));
     sim
 }
@@ -45,13 +45,13 @@ fn ends(sim: &mut Sim, pod: &str, finding: Value) -> Vec<String> {
 }
 
 fn has(sim: &Sim, pod: &str) -> bool {
-    sim.world.object(Kind::Pod, pod).is_some()
+    sim.snapshot.object(Kind::Pod, pod).is_some()
 }
 
 /// The major that the agents are told, the image, and the count.
-fn in_force(sim: &Sim) -> (u32, String, u16) {
-    let image = sim.world.accepted_spec().unwrap().image.0;
-    (sim.world.config().unwrap().major, image, sim.world.count())
+fn applied(sim: &Sim) -> (u32, String, u16) {
+    let image = sim.snapshot.accepted_spec().unwrap().image.0;
+    (sim.snapshot.config().unwrap().major, image, sim.snapshot.count())
 }
 
 fn on(major: u32, count: u16) -> (u32, String, u16) {
@@ -64,7 +64,7 @@ fn revert(sim: &mut Sim) {
 }
 
 fn commit(sim: &mut Sim) {
-    sim.world.fleet.record.as_mut().unwrap().system = Some(SystemId(2));
+    sim.snapshot.topology.record.as_mut().unwrap().system = Some(SystemId(2));
     sim.settle();
 }
 
@@ -72,7 +72,7 @@ fn commit(sim: &mut Sim) {
 fn a_failed_check_stalls_stops_nothing_and_is_repeated() {
     let mut sim = checking(json!({}));
     ends(&mut sim, CHECK, json!(Finding::Failed("public.t.r is a regproc".into())));
-    assert_eq!(in_force(&sim), on(17, 3));
+    assert_eq!(applied(&sim), on(17, 3));
     assert!(condition(&sim, STALLED).ends_with("public.t.r is a regproc."));
 
     sim.now += SignedDuration::from_secs(20);
@@ -99,11 +99,11 @@ fn a_custom_hba_lets_in_the_checking_pod_alone_and_only_while_it_runs() {
     sim.tamper(Kind::Pod, CHECK, json!({"status": {"podIPs": [{"ip": "10.0.0.7"}]}}));
     sim.settle();
     assert_eq!(
-        sim.world.config().unwrap().hba.unwrap(),
+        sim.snapshot.config().unwrap().hba.unwrap(),
         ["hostssl all postgres 10.0.0.7/32 scram-sha-256", own]
     );
     ends(&mut sim, CHECK, json!(Finding::Failed("no".into())));
-    assert_eq!(sim.world.config().unwrap().hba.unwrap(), [own]);
+    assert_eq!(sim.snapshot.config().unwrap().hba.unwrap(), [own]);
 }
 
 #[test]
@@ -111,12 +111,12 @@ fn neither_a_sick_cluster_nor_a_hibernated_one_is_upgraded() {
     let mut sim = checking(json!({}));
     sim.instance(2).ready = false;
     ends(&mut sim, CHECK, json!(Finding::Passed(Shape::default())));
-    assert_eq!(in_force(&sim), on(17, 3));
+    assert_eq!(applied(&sim), on(17, 3));
     assert_says(&sim, READY, "False UpgradeWaiting");
 
     sim.edit(json!({"replicas": 0}));
     sim.settle();
-    assert_eq!(in_force(&sim), on(17, 0));
+    assert_eq!(applied(&sim), on(17, 0));
     assert_says(&sim, STALLED, "True UpgradeWaiting");
 }
 
@@ -129,12 +129,12 @@ fn the_new_major_starts_only_on_converted_data_and_after_every_old_pod_has_gone(
         ["delete Pod shop-upgrade", "create Pod shop-upgrade"]
     );
     ends(&mut sim, CONVERSION, json!(Finding::Converted(String::new())));
-    assert_eq!(in_force(&sim), on(17, 0));
+    assert_eq!(applied(&sim), on(17, 0));
 
-    sim.world.fleet.instances.clear();
+    sim.snapshot.topology.instances.clear();
     sim.settle();
-    assert_eq!(in_force(&sim), on(18, 3));
-    assert!(sim.world.config().unwrap().upgrading && !has(&sim, CHECK) && !has(&sim, CONVERSION));
+    assert_eq!(applied(&sim), on(18, 3));
+    assert!(sim.snapshot.config().unwrap().upgrading && !has(&sim, CHECK) && !has(&sim, CONVERSION));
     commit(&mut sim);
     assert_eq!(sim.converge(), [""; 0], "no pod is replaced a second time");
     assert_says(&sim, READY, "True");
@@ -147,7 +147,7 @@ fn a_conversion_that_found_no_node_beside_the_instances_is_replaced_once_when_th
     sim.tamper(Kind::Pod, CONVERSION, refused.clone());
     assert_eq!(sim.settle(), [""; 0]);
 
-    sim.world.fleet.instances.clear();
+    sim.snapshot.topology.instances.clear();
     assert_eq!(sim.settle(), ["delete Pod shop-upgrade", "create Pod shop-upgrade"]);
     sim.tamper(Kind::Pod, CONVERSION, refused);
     assert_eq!(sim.settle(), [""; 0]);
@@ -157,7 +157,7 @@ fn a_conversion_that_found_no_node_beside_the_instances_is_replaced_once_when_th
 fn reverting_goes_back_at_every_stage_before_the_commit() {
     for mut sim in [checking(json!({})), converting(), starting()] {
         revert(&mut sim);
-        assert_eq!(in_force(&sim), on(17, 3));
+        assert_eq!(applied(&sim), on(17, 3));
         assert!(!has(&sim, CHECK) && !has(&sim, CONVERSION));
         sim.converge();
         assert_says(&sim, READY, "True");
@@ -169,9 +169,9 @@ fn a_revert_that_the_commit_overtakes_is_refused_with_the_reason() {
     let mut sim = starting();
     sim.run_pods();
     revert(&mut sim);
-    assert_eq!(in_force(&sim), on(18, 0), "the new pods may yet commit");
+    assert_eq!(applied(&sim), on(18, 0), "the new pods may yet commit");
     commit(&mut sim);
-    assert_eq!(in_force(&sim), on(18, 3));
+    assert_eq!(applied(&sim), on(18, 3));
     assert_says(
         &sim,
         STALLED,
@@ -187,7 +187,7 @@ fn a_conversion_that_fails_or_a_new_pod_that_never_starts_goes_back_for_good() {
     stuck.settle();
     for mut sim in [failed, stuck] {
         sim.converge();
-        assert_eq!(in_force(&sim), on(17, 3));
+        assert_eq!(applied(&sim), on(17, 3));
         assert!(!has(&sim, CHECK));
         assert_says(&sim, STALLED, "True UpgradeFailed");
     }
@@ -198,27 +198,27 @@ fn a_new_pod_on_a_dead_node_does_not_block_the_way_back() {
     let mut sim = starting();
     sim.run_pods();
     revert(&mut sim);
-    sim.world.fleet.instances.retain(|ordinal, _| ordinal.0 == 0);
+    sim.snapshot.topology.instances.retain(|ordinal, _| ordinal.0 == 0);
     sim.instance(0).terminating = true;
     sim.settle();
-    assert_eq!(in_force(&sim), on(18, 0));
+    assert_eq!(applied(&sim), on(18, 0));
 
-    sim.admission = |_| Answer::Unknown("a webhook is down".into());
+    sim.admission = |_| DryRunResult::Unknown("a webhook is down".into());
     sim.now += SignedDuration::from_mins(1);
     sim.settle();
-    assert_eq!(in_force(&sim), on(17, 3));
+    assert_eq!(applied(&sim), on(17, 3));
 }
 
 #[test]
 fn waking_with_fewer_instances_starts_the_one_that_has_the_new_data() {
     let mut sim = starting();
-    sim.world.fleet.record = fleet(3, 2, 5).record;
+    sim.snapshot.topology.record = topology(3, 2, 5).record;
     sim.open_election(&[]);
     commit(&mut sim);
     for (replicas, count) in [(0, 0), (1, 3)] {
         sim.edit(json!({"replicas": replicas}));
         sim.settle();
-        assert_eq!(in_force(&sim), on(18, count));
+        assert_eq!(applied(&sim), on(18, count));
     }
 }
 
@@ -230,10 +230,10 @@ fn the_upgrade_of_a_deleted_cluster_does_not_count_for_one_that_is_restored_unde
     sim.tamper(Kind::ConfigMap, "shop-leader", json!({"data": {Lineage::KEY: json!(left).to_string()}}));
     sim.edit(json!({"image": "postgres:18", "upgrade": {"toVersion": 18}}));
     sim.settle();
-    assert_eq!(in_force(&sim), on(17, 3));
+    assert_eq!(applied(&sim), on(17, 3));
 
     ends(&mut sim, CHECK, json!(Finding::Passed(Shape::default())));
-    sim.world.fleet.instances.clear();
+    sim.snapshot.topology.instances.clear();
     ends(&mut sim, CONVERSION, json!(Finding::Converted(String::new())));
-    assert!(sim.world.config().unwrap().upgrading, "it is not committed yet");
+    assert!(sim.snapshot.config().unwrap().upgrading, "it is not committed yet");
 }

@@ -15,12 +15,12 @@ pub fn fenced_rules(rules: &str) -> String {
 
 /// The custom ConfigMap, and the volume that pg_hba.conf comes from.
 #[derive(Clone, Copy)]
-pub struct Wiring<'a> {
+pub struct RulesMount<'a> {
     pub custom: Option<&'a str>,
     pub rules_volume: &'a str,
 }
 
-impl<'a> Wiring<'a> {
+impl<'a> RulesMount<'a> {
     pub fn custom(name: &'a str) -> Self {
         Self { custom: Some(name), rules_volume: CUSTOM_VOLUME }
     }
@@ -77,7 +77,7 @@ mod tests {
                 {"name": rules_volume, "mountPath": "/b", "subPath": RULES_FILE}]);
             let pod = json!({"volumes": volumes, "containers": [{"name": "db", "volumeMounts": mounts}]});
             let before: PodSpec = serde_json::from_value(pod).unwrap();
-            let (open, shut) = (Wiring { custom, rules_volume }, Wiring::custom("fence"));
+            let (open, shut) = (RulesMount { custom, rules_volume }, RulesMount::custom("fence"));
 
             let mut pod = before.clone();
             assert!(open.is_in(&pod) && !shut.is_in(&pod));

@@ -14,7 +14,7 @@ use pgkeel_common::annotations::FENCE;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::layout::Wiring;
+use self::layout::RulesMount;
 use crate::connection::{Connection, MANAGER, patch_params};
 use crate::kubegres::{Files, GROUP, KIND, Kubegres, RULES_FILE};
 use crate::wait::{Step, Wait};
@@ -22,7 +22,7 @@ use crate::wait::{Step, Wait};
 const VERSION: u32 = 1;
 
 /// Tries to log in as a client would, and prints the answer.
-const KNOCK: &str = r#"psql -Xw -h "${POD_IP:-localhost}" -p "$(sed -n 4p "$PGDATA/postmaster.pid")" \
+const LOGIN_PROBE: &str = r#"psql -Xw -h "${POD_IP:-localhost}" -p "$(sed -n 4p "$PGDATA/postmaster.pid")" \
     -U postgres -d postgres -c '' 2>&1 || true"#;
 
 /// What the resource was like before, in an annotation on it. One write sets both this and the fence.
@@ -74,9 +74,9 @@ impl Fence {
         }
         let mut set = primary::set(connection, kubegres).await?;
         let pod = &*primary::template(&mut set)?;
-        let wiring = layout::rules_volume(pod)
-            .map(|rules_volume| Wiring { custom: kubegres.custom_config(), rules_volume });
-        let Some(wiring) = wiring.filter(|wiring| wiring.is_in(pod)) else {
+        let mount = layout::rules_volume(pod)
+            .map(|rules_volume| RulesMount { custom: kubegres.custom_config(), rules_volume });
+        let Some(mount) = mount.filter(|mount| mount.is_in(pod)) else {
             bail!(
                 "the primary of Kubegres {name} does not mount {RULES_FILE} as its spec says, so it cannot be fenced. Let its rollout end, or stop the writes yourself and pass --writes-stopped"
             );
@@ -84,9 +84,9 @@ impl Fence {
         let record = Record {
             version: VERSION,
             cluster: cluster.to_owned(),
-            custom_config: wiring.custom.map(str::to_owned),
+            custom_config: mount.custom.map(str::to_owned),
             named_config: spec["customConfig"].clone(),
-            rules_volume: wiring.rules_volume.to_owned(),
+            rules_volume: mount.rules_volume.to_owned(),
             failover_disabled: spec["failover"]["isDisabled"].as_bool(),
         };
         Ok(Self { kubegres: kubegres.clone(), record })
@@ -146,11 +146,11 @@ impl Fence {
             live["spec"]["customConfig"] == map && live["spec"]["failover"]["isDisabled"] == true,
             "something took the fence out of Kubegres {name}. If that is a GitOps tool, suspend it first"
         );
-        let pod = match primary::rewire(connection, &self.kubegres, Wiring::custom(&map)).await? {
+        let pod = match primary::restart_with(connection, &self.kubegres, RulesMount::custom(&map)).await? {
             Step::Done(pod) => pod,
             Step::Waiting(why) => return Ok(Step::Waiting(why)),
         };
-        Ok(match connection.exec(&pod, None, &["sh", "-c", KNOCK], "").await {
+        Ok(match connection.exec(&pod, None, &["sh", "-c", LOGIN_PROBE], "").await {
             // In every language, the refusal names the file.
             Ok(answer) if answer.contains(RULES_FILE) => Step::Done(()),
             Ok(answer) => Step::Waiting(format!("Pod {pod} does not refuse clients yet. {answer}")),
@@ -163,9 +163,9 @@ impl Fence {
     pub async fn lift(&self, connection: &Connection, wait: Wait) -> Result<()> {
         let Record { custom_config, named_config, rules_volume, failover_disabled, .. } = &self.record;
         self.patch(connection, json!({"spec": {"customConfig": named_config}})).await?;
-        let wiring = Wiring { custom: custom_config.as_deref(), rules_volume };
+        let mount = RulesMount { custom: custom_config.as_deref(), rules_volume };
         let goal = format!("{} takes clients again", self.source());
-        wait.until(&goal, async || primary::rewire(connection, &self.kubegres, wiring).await).await?;
+        wait.until(&goal, async || primary::restart_with(connection, &self.kubegres, mount).await).await?;
         let patch = json!({"metadata": annotated(Value::Null), "spec": {"failover": {"isDisabled": failover_disabled}}});
         self.patch(connection, patch).await
     }

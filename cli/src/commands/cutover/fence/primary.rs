@@ -3,21 +3,15 @@
 //! The replicas are left to the Kubegres operator, which deletes one that restarts behind its back.
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::api::{
-    apps::v1::StatefulSet,
-    core::v1::{Pod, PodSpec},
-};
-use kube::{
-    ResourceExt,
-    api::{DeleteParams, ListParams, Preconditions},
-};
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use kube::ResourceExt;
+use kube::api::{DeleteParams, ListParams, Preconditions};
 
-use super::layout::Wiring;
-use crate::{
-    connection::{Connection, post_params},
-    kubegres::Kubegres,
-    wait::Step,
-};
+use super::layout::RulesMount;
+use crate::connection::{Connection, post_params};
+use crate::kubegres::Kubegres;
+use crate::wait::Step;
 
 pub async fn set(connection: &Connection, kubegres: &Kubegres) -> Result<StatefulSet> {
     let selector = kubegres.primary_selector();
@@ -40,29 +34,31 @@ pub fn template(set: &mut StatefulSet) -> Result<&mut PodSpec> {
 }
 
 /// Takes one step. It is done, with the pod's name, once a pod that started with this wiring is ready.
-pub async fn rewire(
+pub async fn restart_with(
     connection: &Connection,
     kubegres: &Kubegres,
-    wiring: Wiring<'_>,
+    mount: RulesMount<'_>,
 ) -> Result<Step<String>> {
     let mut set = set(connection, kubegres).await?;
     let name = format!("{}-0", set.name_any());
     let restarting = Step::Waiting(format!("Pod {name} is restarting."));
-    if !wiring.is_in(template(&mut set)?) {
-        wiring.put_in(template(&mut set)?);
-        overtaken(connection.api::<StatefulSet>().replace(&set.name_any(), &post_params(), &set).await)?;
+    if !mount.is_in(template(&mut set)?) {
+        mount.put_in(template(&mut set)?);
+        ignore_conflict(
+            connection.api::<StatefulSet>().replace(&set.name_any(), &post_params(), &set).await,
+        )?;
         return Ok(restarting);
     }
     let pods = connection.api::<Pod>();
     let Some(pod) = pods.get_opt(&name).await?.filter(|pod| pod.metadata.deletion_timestamp.is_none()) else {
         return Ok(restarting);
     };
-    if !pod.spec.as_ref().is_some_and(|spec| wiring.is_in(spec)) {
+    if !pod.spec.as_ref().is_some_and(|spec| mount.is_in(spec)) {
         // A StatefulSet never replaces a pod that is not ready.
         if set.status.as_ref().is_some_and(|status| status.observed_generation == set.metadata.generation) {
             let this = DeleteParams::default()
                 .preconditions(Preconditions { uid: pod.uid(), resource_version: None });
-            overtaken(pods.delete(&name, &this).await)?;
+            ignore_conflict(pods.delete(&name, &this).await)?;
         }
         return Ok(restarting);
     }
@@ -72,7 +68,7 @@ pub async fn rewire(
 }
 
 /// Someone else's write came first, which the next step will see.
-fn overtaken<T>(outcome: kube::Result<T>) -> Result<()> {
+fn ignore_conflict<T>(outcome: kube::Result<T>) -> Result<()> {
     match outcome {
         Err(kube::Error::Api(status)) if [404, 409].contains(&status.code) => Ok(()),
         other => Ok(other.map(drop)?),

@@ -1,13 +1,14 @@
 //! How the new cluster reaches the old primary, and how clients reach the new one.
 
 use anyhow::{Result, bail};
-use pgkeel_common::{
-    agent::{APP, SUPERUSER, pod::POSTGRES_PORT},
-    names::{CLUSTER_LABEL, Names},
-};
+use pgkeel_common::agent::pod::POSTGRES_PORT;
+use pgkeel_common::agent::{APP, SUPERUSER};
+use pgkeel_common::names::{CLUSTER_LABEL, Names};
 use serde_json::{Value, json};
 
-use super::{Copied, Source, draft::Draft, files::Settings};
+use super::draft::Draft;
+use super::files::Settings;
+use super::{Copied, KubegresSource};
 use crate::kubegres::{Kubegres, Origin, REPLICATION_PASSWORD, REPLICATION_ROLE, SUPERUSER_PASSWORD};
 
 #[derive(Clone, Copy)]
@@ -18,7 +19,7 @@ pub struct Port {
 }
 
 /// The old Services are headless, so clients use the very port that PostgreSQL listens on.
-pub fn port(source: &Source, settings: &Settings) -> Port {
+pub fn port(source: &KubegresSource, settings: &Settings) -> Port {
     let variable = match source.kubegres.variable("PGPORT") {
         Some(Origin::Literal(text)) => Some(text),
         _ => None,
@@ -53,7 +54,7 @@ pub fn standby(kubegres: &Kubegres, name: &str, port: Port) -> Result<(Value, Ve
     Ok((standby, copies))
 }
 
-pub fn clients(source: &Source, port: Port, copies: &[Copied], draft: &mut Draft) {
+pub fn clients(source: &KubegresSource, port: Port, copies: &[Copied], draft: &mut Draft) {
     let (old, new) = (source.kubegres.name(), draft.name().to_owned());
     if port.number != POSTGRES_PORT {
         for service in ["primary", "replica"] {

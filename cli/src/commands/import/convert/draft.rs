@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Result, anyhow};
-use pgkeel_admission::validate::{self, Context, Finding};
+use pgkeel_admission::validate::{self, ValidationContext, Violation};
 use pgkeel_common::api::PgCluster;
 use serde_json::{Value, json};
 
@@ -30,7 +30,7 @@ pub struct Draft {
 impl Draft {
     /// Starts from the fields that no cluster can do without.
     pub fn new(name: &str, spec: Value) -> Result<Self, String> {
-        judge(name, &spec).map_err(|errors| join(errors.iter().map(Finding::to_string)))?;
+        admit(name, &spec).map_err(|errors| join(errors.iter().map(Violation::to_string)))?;
         Ok(Self { name: name.to_owned(), spec, notes: Vec::new() })
     }
 
@@ -46,7 +46,7 @@ impl Draft {
     pub fn try_set(&mut self, path: &[&str], value: Value) -> Result<(), String> {
         let mut spec = self.spec.clone();
         *path.iter().fold(&mut spec, |place, key| &mut place[*key]) = value;
-        judge(&self.name, &spec).map_err(|errors| join(errors.into_iter().map(|error| error.message)))?;
+        admit(&self.name, &spec).map_err(|errors| join(errors.into_iter().map(|error| error.message)))?;
         self.spec = spec;
         Ok(())
     }
@@ -78,8 +78,8 @@ impl Draft {
 
     /// The spec in its normal form, and the notes with admission's warnings.
     pub fn finish(mut self) -> Result<(Value, Vec<Note>)> {
-        let (cluster, warnings) = judge(&self.name, &self.spec)
-            .map_err(|errors| anyhow!(join(errors.iter().map(Finding::to_string))))?;
+        let (cluster, warnings) = admit(&self.name, &self.spec)
+            .map_err(|errors| anyhow!(join(errors.iter().map(Violation::to_string))))?;
         let spec = json!(cluster.spec.normalized());
         for field in missing("spec", &self.spec, &spec) {
             self.note(field, "left out, because a PgCluster has no such field. Check its spelling.");
@@ -91,11 +91,11 @@ impl Draft {
     }
 }
 
-fn judge(name: &str, spec: &Value) -> Result<(PgCluster, Vec<Finding>), Vec<Finding>> {
+fn admit(name: &str, spec: &Value) -> Result<(PgCluster, Vec<Violation>), Vec<Violation>> {
     let mut spec = spec.clone();
     pgkeel_common::quantity::normalize(&mut spec);
     let cluster = PgCluster::new(name, validate::read_cluster(&spec).map_err(|verdict| verdict.errors)?);
-    let verdict = validate::cluster(&cluster, &Context::default());
+    let verdict = validate::cluster(&cluster, &ValidationContext::default());
     if verdict.is_accepted() { Ok((cluster, verdict.warnings)) } else { Err(verdict.errors) }
 }
 

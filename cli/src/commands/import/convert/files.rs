@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::{
-    Source,
-    conf::{self, Line},
-    draft::Draft,
-    secrecy::{self, Secrecy},
-};
+use super::KubegresSource;
+use super::conf::{self, Line};
+use super::draft::Draft;
+use super::passwords::{self, KnownPasswords};
 use crate::kubegres::{BASE_CONFIG, Files, REPLICATION_ROLE, RULES_FILE, SETTINGS_FILE};
 
 const ALTERED_FILE: &str = "postgresql.auto.conf";
@@ -31,7 +29,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn of(source: &Source) -> Self {
+    pub fn of(source: &KubegresSource) -> Self {
         let (mut values, mut unreadable) = (BTreeMap::new(), Vec::new());
         let altered = source.server.as_ref().map(|server| server.altered.as_str());
         for (file, text) in [(SETTINGS_FILE, source.files.get(SETTINGS_FILE)), (ALTERED_FILE, altered)] {
@@ -49,7 +47,7 @@ impl Settings {
         self.values.get(name).map(|(_, value)| value.as_str())
     }
 
-    pub fn carry(&self, secrecy: &Secrecy, draft: &mut Draft) {
+    pub fn copy_to(&self, passwords: &KnownPasswords, draft: &mut Draft) {
         for line in &self.unreadable {
             draft
                 .note(line, "left out, because it is not `name = value`. Add it to spec.parameters by hand.");
@@ -58,9 +56,9 @@ impl Settings {
         for (name, (file, value)) in &self.values {
             let about = format!("{file}, {name}");
             let is_custom = name.contains('.');
-            let is_secret = name == "ssl_passphrase_command" || is_custom && secrecy::is_secret_name(name);
+            let is_secret = name == "ssl_passphrase_command" || is_custom && passwords::is_secret_name(name);
             if !pgkeel_common::parameters::is_owned(name)
-                && (is_secret || secrecy::holds_password(value) || is_custom && secrecy.covers(value))
+                && (is_secret || passwords::holds_password(value) || is_custom && passwords.covers(value))
             {
                 draft.note(
                     about,
@@ -84,7 +82,7 @@ impl Settings {
     }
 }
 
-pub fn absent(source: &Source, draft: &mut Draft) {
+pub fn absent(source: &KubegresSource, draft: &mut Draft) {
     for file in [SETTINGS_FILE, RULES_FILE].into_iter().filter(|file| source.files.get(file).is_none()) {
         let advice = format!(
             "not found, so the defaults are assumed. If you edited ConfigMap {BASE_CONFIG}, give it too."
@@ -107,16 +105,17 @@ pub fn rules(files: &Files, draft: &mut Draft) {
     if let Err(reason) = draft.try_set(&["hba"], json!([])) {
         draft.refused(RULES_FILE, &reason);
     }
-    const FALLS: &str = "Until it is back in spec.hba, the rules after it judge the clients that it matched.";
+    const FALLS_THROUGH: &str =
+        "Until it is back in spec.hba, the rules after it judge the clients that it matched.";
     for (number, rule) in conf::rules(text) {
         let about = format!("{RULES_FILE}, line {number}");
         if rule.split(' ').skip(1).take(2).eq(["replication", REPLICATION_ROLE]) && !rule.ends_with(" reject")
         {
             draft.note(about, "left out, because pgkeel's instances replicate with certificates. Add it to spec.hba only if something else logs in as that role.");
-        } else if secrecy::holds_password(&rule) {
-            draft.note(about, format!("left out, because it holds a password. {FALLS}"));
+        } else if passwords::holds_password(&rule) {
+            draft.note(about, format!("left out, because it holds a password. {FALLS_THROUGH}"));
         } else if let Err(reason) = draft.try_append(&["hba"], json!(rule)) {
-            draft.refused(&about, &format!("{reason} {FALLS}"));
+            draft.refused(&about, &format!("{reason} {FALLS_THROUGH}"));
         } else if rule.contains(" map=") {
             draft.note(
                 about,

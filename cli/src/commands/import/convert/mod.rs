@@ -4,8 +4,8 @@ mod access;
 mod conf;
 mod draft;
 mod files;
+mod passwords;
 mod pod;
-mod secrecy;
 #[cfg(test)]
 mod tests;
 
@@ -13,11 +13,13 @@ use anyhow::{Result, anyhow, ensure};
 use pgkeel_common::api::Image;
 use serde_json::{Value, json};
 
+use self::draft::Draft;
 pub use self::draft::Note;
-use self::{draft::Draft, files::Settings, secrecy::Secrecy};
+use self::files::Settings;
+use self::passwords::KnownPasswords;
 use crate::kubegres::{Files, Kubegres};
 
-pub struct Source {
+pub struct KubegresSource {
     pub kubegres: Kubegres,
     pub files: Files,
     pub server: Option<Server>,
@@ -80,7 +82,7 @@ const WITHOUT_COUNTERPART: [(&[&str], &str); 5] = [
     ),
 ];
 
-pub fn convert(source: &Source, choices: &Choices) -> Result<Conversion> {
+pub fn convert(source: &KubegresSource, choices: &Choices) -> Result<Conversion> {
     let (kubegres, name) = (&source.kubegres, choices.name.as_str());
     let old = kubegres.name();
     ensure!(
@@ -91,8 +93,8 @@ pub fn convert(source: &Source, choices: &Choices) -> Result<Conversion> {
         kubegres.fence().is_none(),
         "Kubegres {old} is fenced by a cutover. To import it again, first lift that with `kubectl pgkeel cutover CLUSTER --undo`."
     );
-    let (mut fields, settings, secrecy) =
-        (Fields(kubegres.spec().clone()), Settings::of(source), Secrecy::of(kubegres));
+    let (mut fields, settings, passwords) =
+        (Fields(kubegres.spec().clone()), Settings::of(source), KnownPasswords::of(kubegres));
     let port = access::port(source, &settings);
     let (standby, copies) = access::standby(kubegres, name, port)?;
     let mut draft = start(source, choices, standby, &mut fields)?;
@@ -104,7 +106,7 @@ pub fn convert(source: &Source, choices: &Choices) -> Result<Conversion> {
     if fields.take(&["failover", "isDisabled"]) == true {
         draft.set("spec.failover.isDisabled", &["failover", "enabled"], json!(false));
     }
-    pod::carry(kubegres, &secrecy, &mut fields, &mut draft);
+    pod::copy_to(kubegres, &passwords, &mut fields, &mut draft);
     for (path, advice) in WITHOUT_COUNTERPART {
         if !draft::is_empty(&fields.take(path)) {
             draft.note(format!("spec.{}", path.join(".")), advice);
@@ -117,7 +119,7 @@ pub fn convert(source: &Source, choices: &Choices) -> Result<Conversion> {
         draft.note(field, "left out, because this plugin does not know it. See `kubectl explain pgcluster.spec` for a counterpart.");
     }
     files::absent(source, &mut draft);
-    settings.carry(&secrecy, &mut draft);
+    settings.copy_to(&passwords, &mut draft);
     files::rules(&source.files, &mut draft);
     files::scripts(&source.files, &mut draft);
 
@@ -130,7 +132,7 @@ pub fn convert(source: &Source, choices: &Choices) -> Result<Conversion> {
     Ok(Conversion { manifest, copies, notes })
 }
 
-fn start(source: &Source, choices: &Choices, standby: Value, fields: &mut Fields) -> Result<Draft> {
+fn start(source: &KubegresSource, choices: &Choices, standby: Value, fields: &mut Fields) -> Result<Draft> {
     let old = source.kubegres.name();
     let given = fields.take(&["image"]);
     let image = Image(choices.image.as_deref().or(given.as_str()).unwrap_or_default().to_owned());

@@ -3,11 +3,9 @@
 use pgkeel_common::names::CLUSTER_LABEL;
 use serde_json::{Value, json};
 
-use super::{
-    Fields,
-    draft::Draft,
-    secrecy::{self, Secrecy},
-};
+use super::Fields;
+use super::draft::Draft;
+use super::passwords::{self, KnownPasswords};
 use crate::kubegres::{Kubegres, NAME_LABEL, REPLICATION_PASSWORD, SUPERUSER_PASSWORD};
 
 /// Read only by the stock image's entrypoint, when it makes a new database.
@@ -19,10 +17,10 @@ const FIRST_START: [&str; 5] = [
     "POSTGRES_HOST_AUTH_METHOD",
 ];
 /// Annotations with which tools track the old resource. kubectl's holds all of it, passwords included.
-const BOOKKEEPING: [&str; 5] =
+const TOOL_ANNOTATIONS: [&str; 5] =
     ["kubectl.kubernetes.io/", "helm.sh/", "argoproj.io/", "fluxcd.io/", "kapp.k14s.io/"];
 
-pub fn carry(kubegres: &Kubegres, secrecy: &Secrecy, fields: &mut Fields, draft: &mut Draft) {
+pub fn copy_to(kubegres: &Kubegres, passwords: &KnownPasswords, fields: &mut Fields, draft: &mut Draft) {
     for side in ["limits", "requests"] {
         draft.set(&format!("spec.resources.{side}"), &["resources", side], fields.take(&["resources", side]));
     }
@@ -40,9 +38,9 @@ pub fn carry(kubegres: &Kubegres, secrecy: &Secrecy, fields: &mut Fields, draft:
             draft.set(&format!("spec.{context}.{key}"), &["pod", context, key], value.clone());
         }
     }
-    env(&fields.take(&["env"]), secrecy, draft);
+    env(&fields.take(&["env"]), passwords, draft);
     volumes(fields, draft);
-    metadata(&kubegres.0["metadata"], secrecy, draft);
+    metadata(&kubegres.0["metadata"], passwords, draft);
 }
 
 /// Terms about the old resource's own pods become terms about the new cluster's.
@@ -71,7 +69,7 @@ fn named(list: &Value) -> impl Iterator<Item = (&str, &Value)> {
     list.as_array().into_iter().flatten().map(|item| (item["name"].as_str().unwrap_or_default(), item))
 }
 
-fn env(variables: &Value, secrecy: &Secrecy, draft: &mut Draft) {
+fn env(variables: &Value, passwords: &KnownPasswords, draft: &mut Draft) {
     for (name, variable) in named(variables) {
         let about = format!("spec.env, {name}");
         let literal = &variable["value"];
@@ -83,7 +81,7 @@ fn env(variables: &Value, secrecy: &Secrecy, draft: &mut Draft) {
                 "not needed, because it acts only at the first start. Its effect is in the copied data.",
             );
         } else if !literal.is_null()
-            && (secrecy::is_secret_name(name) || literal.as_str().is_none_or(|text| secrecy.covers(text)))
+            && (passwords::is_secret_name(name) || literal.as_str().is_none_or(|text| passwords.covers(text)))
         {
             draft.note(about, "left out, because it may hold a password. If PostgreSQL needs it, add it to spec.pod.env, from a Secret.");
         } else {
@@ -113,12 +111,12 @@ fn volumes(fields: &mut Fields, draft: &mut Draft) {
 }
 
 /// Kubegres copies its resource's annotations to the pods, and not its labels.
-fn metadata(metadata: &Value, secrecy: &Secrecy, draft: &mut Draft) {
+fn metadata(metadata: &Value, passwords: &KnownPasswords, draft: &mut Draft) {
     for (key, value) in metadata["annotations"].as_object().into_iter().flatten() {
         let about = format!("metadata.annotations, {key}");
-        if BOOKKEEPING.iter().any(|tool| key.contains(tool)) {
+        if TOOL_ANNOTATIONS.iter().any(|tool| key.contains(tool)) {
             continue;
-        } else if secrecy::is_secret_name(key) || value.as_str().is_none_or(|text| secrecy.covers(text)) {
+        } else if passwords::is_secret_name(key) || value.as_str().is_none_or(|text| passwords.covers(text)) {
             draft.note(
                 about,
                 "left out, because it may hold a password. Add it to spec.pod.annotations by hand.",

@@ -5,7 +5,7 @@ use super::*;
 
 const PASSWORD: &str = "hunter2";
 
-fn source(spec: Value, files: &[(&str, &str)]) -> Source {
+fn source(spec: Value, files: &[(&str, &str)]) -> KubegresSource {
     let from = |key| json!({"secretKeyRef": {"name": "old-secret", "key": key}});
     let mut resource = json!({"metadata": {"name": "old", "namespace": "shop"}, "spec": {
         "replicas": 2, "image": "postgres:17.2", "database": {"size": "8Gi"},
@@ -13,7 +13,7 @@ fn source(spec: Value, files: &[(&str, &str)]) -> Source {
             {"name": "POSTGRES_REPLICATION_PASSWORD", "valueFrom": from("replica")}]}});
     json_patch::merge(&mut resource["spec"], &spec);
     let base = files.iter().map(|&(key, text)| (key.to_owned(), text.to_owned())).collect();
-    Source { kubegres: Kubegres(resource), files: Files { base, ..Files::default() }, server: None }
+    KubegresSource { kubegres: Kubegres(resource), files: Files { base, ..Files::default() }, server: None }
 }
 
 fn named(name: &str) -> Choices {
@@ -21,10 +21,10 @@ fn named(name: &str) -> Choices {
 }
 
 /// Every result passes admission, and shows no password.
-fn converted(source: &Source) -> Conversion {
+fn converted(source: &KubegresSource) -> Conversion {
     let conversion = convert(source, &named("new")).unwrap();
     let cluster: PgCluster = serde_json::from_value(conversion.manifest.clone()).unwrap();
-    assert_eq!(validate::cluster(&cluster, &validate::Context::default()).refusal(), None);
+    assert_eq!(validate::cluster(&cluster, &validate::ValidationContext::default()).refusal(), None);
     assert!(!format!("{conversion:?}").contains(PASSWORD), "{conversion:?}");
     conversion
 }

@@ -4,12 +4,12 @@ use pgkeel_common::quantity::Quantity;
 use serde_json::{Value, json};
 
 use super::model::{Model, is_forbidden};
-use crate::fleet::Instance;
 use crate::kind::Kind;
 use crate::plan::{Action, Plan};
 use crate::render::Object;
-use crate::size::Amounts;
-use crate::volume::Volume;
+use crate::snapshot::pvc::BoundPvc;
+use crate::snapshot::resources::ResourceList;
+use crate::snapshot::topology::Instance;
 
 type Rules = Vec<(bool, &'static str)>;
 
@@ -18,53 +18,59 @@ pub fn broken_by(model: &Model, plan: &Plan, ready: bool) -> Vec<&'static str> {
     let on_pods = actions().filter(|it| matches!(it, Action::DeletePod { .. } | Action::ResizePod { .. }));
     let mut rules = vec![
         (on_pods.count() <= 1, "a plan touches one pod at most"),
-        (!model.sim.world.cluster.spec.paused || plan.actions.is_empty(), "a paused cluster is left alone"),
+        (
+            !model.sim.snapshot.cluster.spec.paused || plan.actions.is_empty(),
+            "a paused cluster is left alone",
+        ),
     ];
     for action in actions() {
         rules.extend(match action {
             Action::DeletePod { uid, .. } => deletion(model, uid),
             Action::SetTemplate(set) => [stateful_set(model, set), new_template(model, set)].concat(),
             Action::Apply(set) if set.kind == Kind::StatefulSet => stateful_set(model, set),
-            Action::Apply(claim) if claim.kind == Kind::PersistentVolumeClaim => growth(model, claim),
+            Action::Apply(pvc) if pvc.kind == Kind::PersistentVolumeClaim => growth(model, pvc),
             _ => Vec::new(),
         });
     }
-    rules.extend(if ready { in_force(model) } else { Vec::new() });
+    rules.extend(if ready { applied(model) } else { Vec::new() });
     rules.into_iter().filter(|(kept, _)| !kept).map(|(_, rule)| rule).collect()
 }
 
 fn pods(model: &Model) -> impl Iterator<Item = &Instance> {
-    model.sim.world.fleet.instances.values()
+    model.sim.snapshot.topology.instances.values()
 }
 
 fn deletion(model: &Model, uid: &str) -> Rules {
-    let world = &model.sim.world;
+    let snapshot = &model.sim.snapshot;
     let pod = pods(model).find(|pod| pod.uid == uid).unwrap();
-    let revision = world.update_revision().unwrap();
+    let revision = snapshot.update_revision().unwrap();
     let current = |it: &Instance| {
         it.revision.as_deref() == Some(revision)
             && it.size.announced.is_none()
             && it.report.as_ref().is_none_or(|report| report.pending_restart.is_empty())
     };
-    let others: Vec<_> = pods(model).filter(|it| it.uid != uid && it.ordinal.0 < world.count()).collect();
-    let all_there =
-        others.len() + 1 == usize::from(world.count()) && others.iter().all(|it| it.ready && !it.terminating);
-    let leads = pod.ready && world.fleet.leader() == Some(pod.ordinal);
+    let others: Vec<_> = pods(model).filter(|it| it.uid != uid && it.ordinal.0 < snapshot.count()).collect();
+    let all_there = others.len() + 1 == usize::from(snapshot.count())
+        && others.iter().all(|it| it.ready && !it.terminating);
+    let leads = pod.ready && snapshot.topology.leader() == Some(pod.ordinal);
     vec![
         (!current(pod), "a pod that is up to date stays"),
         (!pod.ready || all_there, "a pod that serves goes only while all the others do"),
         (!leads || others.iter().all(|it| current(it)), "the primary goes last"),
         (
-            !pod.running || !is_forbidden(&world.revisions[revision]),
+            !pod.running || !is_forbidden(&snapshot.revisions[revision]),
             "no running pod goes without a successor",
         ),
     ]
 }
 
 fn stateful_set(model: &Model, set: &Object) -> Rules {
-    let (world, spec) = (&model.sim.world, &set.body["spec"]);
+    let (snapshot, spec) = (&model.sim.snapshot, &set.body["spec"]);
     let count = spec["replicas"].as_u64().unwrap();
-    let primary = world.fleet.serving().filter(|it| world.set.is_none() || it.ordinal.0 < world.count());
+    let primary = snapshot
+        .topology
+        .serving()
+        .filter(|it| snapshot.stateful_set.is_none() || it.ordinal.0 < snapshot.count());
     let rolls = spec["updateStrategy"]["type"] == "RollingUpdate";
     vec![
         (
@@ -84,23 +90,24 @@ fn new_template(model: &Model, set: &Object) -> Rules {
     vec![(harmless || !is_forbidden(&spec["template"]), "a pod that is lost can come back")]
 }
 
-fn growth(model: &Model, claim: &Object) -> Rules {
-    let world = &model.sim.world;
+fn growth(model: &Model, pvc: &Object) -> Rules {
+    let snapshot = &model.sim.snapshot;
     let size: Quantity =
-        claim.body["spec"]["resources"]["requests"]["storage"].as_str().unwrap().parse().unwrap();
-    let before = Volume::all(world).find(|volume| volume.name == claim.name).unwrap().requested;
-    let limit = world.cluster.spec.storage.auto_grow.as_ref().unwrap().limit().unwrap();
+        pvc.body["spec"]["resources"]["requests"]["storage"].as_str().unwrap().parse().unwrap();
+    let before = BoundPvc::all(snapshot).find(|volume| volume.name == pvc.name).unwrap().requested;
+    let limit = snapshot.cluster.spec.storage.auto_grow.as_ref().unwrap().limit().unwrap();
     vec![(before < size && size <= limit, "a claim only grows, and not beyond the limit")]
 }
 
-fn in_force(model: &Model) -> Rules {
-    let (world, spec) = (&model.sim.world, &model.sim.world.cluster.spec);
+fn applied(model: &Model) -> Rules {
+    let (snapshot, spec) = (&model.sim.snapshot, &model.sim.snapshot.cluster.spec);
     let all =
         |test: &dyn Fn(&Instance, &Value) -> bool| pods(model).all(|pod| test(pod, model.template_of(pod)));
-    let resources = Amounts::of(&json!({"resources": spec.resources}));
-    let buffers = world.config().unwrap().parameters.get("shared_buffers").cloned();
-    let mut volumes = Volume::all(world).filter(|volume| i32::from(volume.ordinal.0) < spec.replicas);
-    let strategy = &world.object(Kind::StatefulSet, "shop").unwrap().data["spec"]["updateStrategy"]["type"];
+    let resources = ResourceList::of(&json!({"resources": spec.resources}));
+    let buffers = snapshot.config().unwrap().parameters.get("shared_buffers").cloned();
+    let mut volumes = BoundPvc::all(snapshot).filter(|volume| i32::from(volume.ordinal.0) < spec.replicas);
+    let strategy =
+        &snapshot.object(Kind::StatefulSet, "shop").unwrap().data["spec"]["updateStrategy"]["type"];
     vec![
         (
             pods(model).map(|pod| i32::from(pod.ordinal.0)).eq(0..spec.replicas),
@@ -112,10 +119,7 @@ fn in_force(model: &Model) -> Rules {
             all(&|_, it| it["metadata"]["labels"]["kind"] == json!(spec.pod.labels)["kind"]),
             "Ready: the labels",
         ),
-        (
-            all(&|pod, _| pod.size.in_force == resources && pod.size.asked == resources),
-            "Ready: the resources",
-        ),
+        (all(&|pod, _| pod.size.applied == resources && pod.size.asked == resources), "Ready: the resources"),
         (buffers.is_some() == spec.parameters.contains_key("shared_buffers"), "Ready: the agents' settings"),
         (all(&|pod, _| model.buffers[&pod.ordinal] == buffers), "Ready: PostgreSQL's settings"),
         (volumes.all(|volume| volume.capacity >= spec.storage.size().unwrap()), "Ready: the storage"),

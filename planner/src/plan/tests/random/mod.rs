@@ -72,7 +72,7 @@ fn operate(model: &mut Model, mask: u8) -> bool {
         invariants::broken_by(model, &plan, ready),
         [""; 0],
         "{plan:#?}\n{:#?}",
-        model.sim.world.fleet
+        model.sim.snapshot.topology
     );
     let landing = plan.actions.iter().enumerate().filter(|(index, _)| mask >> (index % 8) & 1 == 1);
     landing.for_each(|(_, step)| model.take(&step.action));
@@ -89,14 +89,14 @@ fn apply(model: &mut Model, happening: Happening) {
     match happening {
         Happening::Edit(field, value) => model.set(field, value),
         Happening::GrowStorage => model.sim.edit(json!({"storage": {"size": "3Gi"}})),
-        Happening::DirectScale(count) if model.sim.world.set.is_some() => {
+        Happening::DirectScale(count) if model.sim.snapshot.stateful_set.is_some() => {
             model.sim.tamper(Kind::StatefulSet, "shop", json!({"spec": {"replicas": count}}));
         }
         Happening::DirectScale(_) => {}
         Happening::LosePod(ordinal) => model.lose_pod(ordinal),
         Happening::LoseObject(kind, name) => {
-            model.sim.world.objects.remove(&(kind, name.to_owned()));
-            model.sim.world.set.take_if(|_| kind == Kind::StatefulSet);
+            model.sim.snapshot.objects.remove(&(kind, name.to_owned()));
+            model.sim.snapshot.stateful_set.take_if(|_| kind == Kind::StatefulSet);
         }
         Happening::FillVolume(ordinal) => model.fill_volume(ordinal),
         Happening::UpgradeOperator => model.sim.settings.agent_image += "1",
@@ -108,7 +108,7 @@ fn apply(model: &mut Model, happening: Happening) {
 
 /// Takes back what can never work, as a person would, and nothing else.
 fn revert(model: &mut Model) {
-    let spec = json!(model.sim.world.cluster.spec);
+    let spec = json!(model.sim.snapshot.cluster.spec);
     for (field, bad, good) in [
         ("image", MISSING_IMAGE, json!("postgres:17")),
         ("image", WRONG_MAJOR, json!("postgres:17")),

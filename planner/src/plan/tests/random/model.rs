@@ -9,12 +9,12 @@ use pgkeel_protocol::{Cause, Election, InstanceId, Lead, Member, Ordinal};
 use serde_json::{Value, json};
 
 use crate::fixture::Sim;
-use crate::fleet::Instance;
 use crate::kind::Kind;
-use crate::plan::tests::growth::claim;
-use crate::plan::{Action, Answer, Question};
-use crate::size::{Delay, DelayCause};
-use crate::volume::Volume;
+use crate::plan::tests::growth::pvc;
+use crate::plan::{Action, DryRun, DryRunResult};
+use crate::snapshot::pvc::BoundPvc;
+use crate::snapshot::resources::{Delay, DelayCause};
+use crate::snapshot::topology::Instance;
 
 pub const MOST: u16 = 4;
 pub const MISSING_IMAGE: &str = "postgres:17.404";
@@ -41,20 +41,20 @@ impl Model {
         let spec =
             json!({"storage": {"autoGrow": {"limit": "4Gi"}}, "resources": {"requests": {"cpu": "1"}}});
         let mut sim = Sim::healthy(spec);
-        sim.admission = |question| match question {
-            Question::CreatePod(pod) if is_forbidden(&pod.body) => Answer::Refused("no".into()),
-            _ => Answer::Accepted,
+        sim.admission = |dry_run| match dry_run {
+            DryRun::CreatePod(pod) if is_forbidden(&pod.body) => DryRunResult::Refused("no".into()),
+            _ => DryRunResult::Accepted,
         };
-        sim.world.claims = (0..3).map(|ordinal| claim(ordinal, "1Gi", "1Gi")).collect();
+        sim.snapshot.pvcs = (0..3).map(|ordinal| pvc(ordinal, "1Gi", "1Gi")).collect();
         let all = || (0..3).map(Ordinal);
         Self { sim, newest: all().collect(), buffers: all().map(|it| (it, None)).collect(), pods_made: 0 }
     }
 
     /// Replaces one field of the spec.
     pub fn set(&mut self, field: &str, value: Value) {
-        let mut spec = json!(self.sim.world.cluster.spec);
+        let mut spec = json!(self.sim.snapshot.cluster.spec);
         spec[field] = value;
-        self.sim.world.cluster.spec = serde_json::from_value(spec).unwrap();
+        self.sim.snapshot.cluster.spec = serde_json::from_value(spec).unwrap();
         self.sim.edit(json!({}));
     }
 
@@ -64,9 +64,9 @@ impl Model {
                 self.sim.instance(Names("shop").ordinal(name).unwrap().0).terminating = true;
             }
             Action::Apply(grown) if grown.kind == Kind::PersistentVolumeClaim => {
-                let mut claims = self.sim.world.claims.iter_mut();
-                let claim = claims.find(|claim| claim.metadata.name.as_ref() == Some(&grown.name)).unwrap();
-                claim.spec.as_mut().unwrap().resources =
+                let mut pvcs = self.sim.snapshot.pvcs.iter_mut();
+                let pvc = pvcs.find(|pvc| pvc.metadata.name.as_ref() == Some(&grown.name)).unwrap();
+                pvc.spec.as_mut().unwrap().resources =
                     serde_json::from_value(grown.body["spec"]["resources"].clone()).unwrap();
             }
             other => self.sim.take(other),
@@ -74,33 +74,34 @@ impl Model {
     }
 
     pub fn lose_pod(&mut self, ordinal: u16) {
-        self.sim.world.fleet.instances.remove(&Ordinal(ordinal));
+        self.sim.snapshot.topology.instances.remove(&Ordinal(ordinal));
     }
 
     /// The report stays as it is after a growth, as a slow agent's would.
     pub fn fill_volume(&mut self, ordinal: u16) {
-        let total =
-            Volume::all(&self.sim.world).find(|it| it.ordinal.0 == ordinal).map(|it| it.capacity.bytes());
-        let instance = self.sim.world.fleet.instances.get_mut(&Ordinal(ordinal));
+        let total = BoundPvc::all(&self.sim.snapshot)
+            .find(|it| it.ordinal.0 == ordinal)
+            .map(|it| it.capacity.bytes());
+        let instance = self.sim.snapshot.topology.instances.get_mut(&Ordinal(ordinal));
         if let Some(report) = instance.and_then(|instance| instance.report.as_mut()) {
             report.low_disk = total;
         }
     }
 
     pub fn template_of(&self, instance: &Instance) -> &Value {
-        &self.sim.world.revisions[instance.revision.as_ref().unwrap()]
+        &self.sim.snapshot.revisions[instance.revision.as_ref().unwrap()]
     }
 
     pub fn step(&mut self, number: u16) {
-        let world = &mut self.sim.world;
+        let snapshot = &mut self.sim.snapshot;
         let name = Names("shop").claim(Ordinal(number));
-        for claim in world.claims.iter_mut().filter(|claim| claim.metadata.name.as_ref() == Some(&name)) {
-            let requests = claim.spec.as_ref().unwrap().resources.as_ref().unwrap().requests.clone();
-            claim.status.as_mut().unwrap().capacity = requests;
+        for pvc in snapshot.pvcs.iter_mut().filter(|pvc| pvc.metadata.name.as_ref() == Some(&name)) {
+            let requests = pvc.spec.as_ref().unwrap().resources.as_ref().unwrap().requests.clone();
+            pvc.status.as_mut().unwrap().capacity = requests;
         }
-        let surplus = world.set.is_some() && number >= world.count();
-        match world.fleet.instances.get_mut(&Ordinal(number)) {
-            None if world.set.is_some() && !surplus => self.create(Ordinal(number)),
+        let surplus = snapshot.stateful_set.is_some() && number >= snapshot.count();
+        match snapshot.topology.instances.get_mut(&Ordinal(number)) {
+            None if snapshot.stateful_set.is_some() && !surplus => self.create(Ordinal(number)),
             None => {}
             Some(pod) if pod.terminating => self.lose_pod(number),
             Some(pod) if surplus => pod.terminating = true,
@@ -110,12 +111,12 @@ impl Model {
     }
 
     fn create(&mut self, ordinal: Ordinal) {
-        let revision = self.sim.world.update_revision().unwrap().to_owned();
-        if is_forbidden(&self.sim.world.revisions[&revision]) {
+        let revision = self.sim.snapshot.update_revision().unwrap().to_owned();
+        if is_forbidden(&self.sim.snapshot.revisions[&revision]) {
             return;
         }
-        if Volume::all(&self.sim.world).all(|volume| volume.ordinal != ordinal) {
-            self.sim.world.claims.push(claim(ordinal.0, "1Gi", "1Gi"));
+        if BoundPvc::all(&self.sim.snapshot).all(|volume| volume.ordinal != ordinal) {
+            self.sim.snapshot.pvcs.push(pvc(ordinal.0, "1Gi", "1Gi"));
         }
         self.pods_made += 1;
         let instance = Instance {
@@ -127,21 +128,21 @@ impl Model {
             ready_changed: self.sim.now,
             ..Instance::default()
         };
-        self.sim.world.fleet.instances.insert(ordinal, instance);
+        self.sim.snapshot.topology.instances.insert(ordinal, instance);
     }
 
     fn start(&mut self, number: u16) {
-        let pod = &self.sim.world.fleet.instances[&Ordinal(number)];
+        let pod = &self.sim.snapshot.topology.instances[&Ordinal(number)];
         let image = self.template_of(pod)["spec"]["containers"][0]["image"].clone();
-        let Some(config) = self.sim.world.config() else { return };
+        let Some(config) = self.sim.snapshot.config() else { return };
         let pod = self.sim.instance(number);
         if image == MISSING_IMAGE || pod.size.asked.to_string().contains(TOO_MUCH_CPU) {
-            pod.obstacle = Some(Problem { reason: Reason::Unknown, message: "it cannot run".into() });
+            pod.pod_problem = Some(Problem { reason: Reason::Unknown, message: "it cannot run".into() });
             return;
         }
         let state = if image == WRONG_MAJOR { State::Blocked } else { State::Starting };
         (pod.running, pod.report) = (true, Some(Report { state, ..Report::default() }));
-        pod.size.in_force = pod.size.asked.clone();
+        pod.size.applied = pod.size.asked.clone();
         self.buffers.insert(Ordinal(number), config.parameters.get("shared_buffers").cloned());
     }
 
@@ -151,14 +152,20 @@ impl Model {
         if size.asked.to_string().contains(TOO_MUCH_CPU) {
             size.delay = Some(Delay { cause: DelayCause::Infeasible, since: now, message: "no cpu".into() });
         } else {
-            size.in_force = size.asked.clone();
+            size.applied = size.asked.clone();
         }
         if self.sim.report(number).state == State::Blocked {
             return;
         }
-        if let Some(config) = self.sim.world.config() {
-            let version =
-                self.sim.world.object(Kind::Secret, "shop-agent").unwrap().metadata.resource_version.clone();
+        if let Some(config) = self.sim.snapshot.config() {
+            let version = self
+                .sim
+                .snapshot
+                .object(Kind::Secret, "shop-agent")
+                .unwrap()
+                .metadata
+                .resource_version
+                .clone();
             let pending = config.parameters.get("shared_buffers") != self.buffers[&ordinal].as_ref();
             let report = self.sim.report(number);
             report.applied = version;
@@ -169,19 +176,19 @@ impl Model {
     }
 
     fn is_alive(&self, ordinal: Ordinal) -> bool {
-        let pod = self.sim.world.fleet.instances.get(&ordinal);
+        let pod = self.sim.snapshot.topology.instances.get(&ordinal);
         pod.is_some_and(|pod| !pod.terminating && pod.state().is_some_and(|state| state != State::Blocked))
     }
 
     fn elect(&mut self, me: Ordinal) {
-        let fleet = &self.sim.world.fleet;
-        let asked = self.sim.world.config().and_then(|config| config.switchover).is_some_and(|request| {
-            Some(request.term) == fleet.term()
+        let topology = &self.sim.snapshot.topology;
+        let asked = self.sim.snapshot.config().and_then(|config| config.switchover).is_some_and(|request| {
+            Some(request.term) == topology.term()
                 && request.target == Some(me)
-                && fleet.streams(&fleet.instances[&me])
+                && topology.streams(&topology.instances[&me])
         });
-        let deposed = fleet.leader().is_some_and(|leader| asked || !self.is_alive(leader));
-        let record = self.sim.world.fleet.record.as_mut().unwrap();
+        let deposed = topology.leader().is_some_and(|leader| asked || !self.is_alive(leader));
+        let record = self.sim.snapshot.topology.record.as_mut().unwrap();
         if deposed {
             let election = Election {
                 cause: Cause::PrimaryStopped,
@@ -197,24 +204,24 @@ impl Model {
     }
 
     fn follow(&mut self, me: Ordinal) {
-        let fleet = &self.sim.world.fleet;
-        let (term, leader) = (fleet.term().unwrap(), fleet.leader());
+        let topology = &self.sim.snapshot.topology;
+        let (term, leader) = (topology.term().unwrap(), topology.leader());
         let (state, role) = match leader {
             None => (State::Electing, None),
             Some(leader) if leader == me => (State::Primary, Some(ROLE_PRIMARY)),
             Some(_) => (State::Streaming, Some(ROLE_REPLICA)),
         };
         if state == State::Primary {
-            let streaming: Vec<_> = fleet
+            let streaming: Vec<_> = topology
                 .instances
                 .values()
-                .filter(|it| it.ordinal != me && fleet.streams(it))
+                .filter(|it| it.ordinal != me && topology.streams(it))
                 .map(|it| it.ordinal)
                 .collect();
             self.newest = streaming.iter().copied().chain([me]).collect();
-            let fleet = &mut self.sim.world.fleet;
-            fleet.record.as_mut().unwrap().voters = streaming.into_iter().take(2).map(member).collect();
-            fleet.routed_to = Some(Names("shop").pod(me));
+            let topology = &mut self.sim.snapshot.topology;
+            topology.record.as_mut().unwrap().voters = streaming.into_iter().take(2).map(member).collect();
+            topology.routed_to = Some(Names("shop").pod(me));
         }
         let awaited =
             self.newest.iter().filter(|_| leader.is_none()).map(|it| Names("shop").pod(*it)).collect();

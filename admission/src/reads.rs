@@ -1,0 +1,45 @@
+//! Which facts can change the verdict on a cluster. No I/O.
+//!
+//! An update is refused only for what it changes: a fault that the stored spec has too is forgiven, whatever the
+//! facts. So the facts behind an untouched field matter only where they give a warning.
+
+use std::collections::BTreeMap;
+
+use pgkeel_common::api::{PgClusterSpec, Resources};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RequiredReads {
+    pub stateful_set: bool,
+    pub pvcs: bool,
+    /// Otherwise the storage classes can only give a warning, and may be a moment old.
+    pub live_classes: bool,
+}
+
+impl RequiredReads {
+    pub const ALL: Self = Self { stateful_set: true, pvcs: true, live_classes: true };
+
+    pub fn of(spec: &PgClusterSpec, previous: Option<&PgClusterSpec>) -> Self {
+        if previous.is_none_or(|previous| without_tuning(previous) != without_tuning(spec)) {
+            return Self::ALL;
+        }
+        Self {
+            // A Debian release that the pods do not run yet is warned of.
+            stateful_set: spec.image.debian_release().is_some(),
+            pvcs: spec.repositories().any(|(_, repository)| repository.claim().is_some()),
+            live_classes: false,
+        }
+    }
+}
+
+/// Blanks the fields whose change no such fact can refuse. Any other field, also a future one, needs them all.
+fn without_tuning(spec: &PgClusterSpec) -> PgClusterSpec {
+    PgClusterSpec {
+        replicas: 0,
+        resources: Resources::default(),
+        parameters: BTreeMap::new(),
+        hba: None,
+        roles: Vec::new(),
+        databases: Vec::new(),
+        ..spec.clone()
+    }
+}

@@ -1,0 +1,53 @@
+//! What only the API server can say. A plan with a question is made again, once the answer is in the world.
+
+use std::fmt;
+
+use super::Plan;
+use crate::render::Object;
+use crate::snapshot::ClusterSnapshot;
+use crate::snapshot::resources::ResourceList;
+
+/// Whether a write would be accepted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum DryRun {
+    CreatePod(Object),
+    Resize {
+        pod: String,
+        amounts: ResourceList,
+    },
+    /// Of the PgCluster.
+    Scale(u16),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DryRunResult {
+    Accepted,
+    Refused(String),
+    /// The API server or a webhook failed.
+    Unknown(String),
+}
+
+impl Plan {
+    /// `None` if it has not been asked yet.
+    pub(super) fn dry_run<'a>(
+        &mut self,
+        snapshot: &'a ClusterSnapshot,
+        dry_run: DryRun,
+    ) -> Option<&'a DryRunResult> {
+        let answer = snapshot.dry_runs.iter().find(|(asked, _)| *asked == dry_run).map(|(_, answer)| answer);
+        if answer.is_none() {
+            self.dry_run.get_or_insert(dry_run);
+        }
+        answer
+    }
+}
+
+impl fmt::Display for DryRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CreatePod(_) => f.write_str("bring the pods up to date"),
+            Self::Resize { pod, .. } => write!(f, "resize Pod {pod}"),
+            Self::Scale(count) => write!(f, "follow the StatefulSet to {count} instances"),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The PVCs, reduced to what decisions need.
+
+use std::fmt;
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::ResourceExt;
+use pgkeel_common::annotations::Data;
+use pgkeel_common::api::PgClusterSpec;
+use pgkeel_common::quantity::Quantity;
+use pgkeel_protocol::Ordinal;
+
+use crate::snapshot::ClusterSnapshot;
+
+/// What a PVC or a claim template asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PvcRequest {
+    pub size: Quantity,
+    pub class: Option<String>,
+}
+
+impl PvcRequest {
+    pub fn of_pvc(pvc: &PersistentVolumeClaim) -> Option<Self> {
+        let spec = pvc.spec.as_ref()?;
+        let size = spec.resources.as_ref()?.requests.as_ref()?.get("storage")?.try_into().ok()?;
+        Some(Self { size, class: spec.storage_class_name.clone() })
+    }
+
+    pub fn of_template(set: &StatefulSet) -> Option<Self> {
+        Self::of_pvc(set.spec.as_ref()?.volume_claim_templates.as_ref()?.first()?)
+    }
+
+    /// What a new PVC should get. It must hold the same data as the others, however they came to grow.
+    pub fn wanted(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Self> {
+        let others =
+            BoundPvc::all(snapshot).filter(|_| snapshot.data() != Data::Absent).map(|volume| volume.held());
+        let size = others.fold(spec.storage.size().ok()?, Ord::max);
+        Some(Self { size, class: spec.storage.storage_class_name.clone() })
+    }
+}
+
+impl fmt::Display for PvcRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.class {
+            Some(class) => write!(f, "{} of the class {class:?}", self.size),
+            None => write!(f, "{} of the default class", self.size),
+        }
+    }
+}
+
+/// A PVC that is bound.
+pub struct BoundPvc<'a> {
+    pub pvc: &'a PersistentVolumeClaim,
+    pub name: String,
+    pub ordinal: Ordinal,
+    pub requested: Quantity,
+    pub capacity: Quantity,
+}
+
+impl<'a> BoundPvc<'a> {
+    pub fn all(snapshot: &'a ClusterSnapshot) -> impl Iterator<Item = Self> {
+        let mut all: Vec<_> = snapshot.pvcs.iter().filter_map(|pvc| Self::of(snapshot, pvc)).collect();
+        all.sort_by_key(|volume| volume.ordinal);
+        all.into_iter()
+    }
+
+    fn of(snapshot: &ClusterSnapshot, pvc: &'a PersistentVolumeClaim) -> Option<Self> {
+        let name = pvc.name_any();
+        let ordinal = snapshot.ordinal_of(pvc)?;
+        let capacity = pvc.status.as_ref()?.capacity.as_ref()?.get("storage")?;
+        Some(Self {
+            pvc,
+            name,
+            ordinal,
+            requested: PvcRequest::of_pvc(pvc)?.size,
+            capacity: capacity.try_into().ok()?,
+        })
+    }
+
+    /// More than was requested is the provisioner's rounding, and less is a growth that has not happened.
+    pub fn held(&self) -> Quantity {
+        self.requested.min(self.capacity)
+    }
+
+    /// The agent's word counts only for a file system of about the claim's size. A smaller one is from before
+    /// the last growth, and a larger one is a disk that others share.
+    pub fn is_nearly_full(&self, snapshot: &ClusterSnapshot) -> bool {
+        let report =
+            snapshot.topology.instances.get(&self.ordinal).and_then(|instance| instance.report.as_ref());
+        let fifth = self.capacity.bytes() / 5;
+        report
+            .and_then(|report| report.low_disk)
+            .is_some_and(|total| total.abs_diff(self.capacity.bytes()) <= fifth)
+    }
+}
