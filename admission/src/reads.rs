@@ -1,4 +1,4 @@
-//! Which facts can change the verdict on a cluster. No I/O.
+//! Which related objects must be read to validate a cluster. No I/O.
 //!
 //! An update is refused only for what it changes: a fault that the stored spec has too is forgiven, whatever the
 //! facts. So the facts behind an untouched field matter only where they give a warning.

@@ -7,7 +7,7 @@ use pgkeel_common::api::PgCluster;
 
 #[derive(Debug, Default)]
 pub struct RelatedObjects {
-    /// The cluster that a scale, an operation, a backup or a claim refers to.
+    /// The cluster that a scale, an operation, a backup or a PVC refers to.
     pub stored: Option<PgCluster>,
     pub stateful_set: Option<StatefulSet>,
     pub pvcs: Vec<PersistentVolumeClaim>,

@@ -1,4 +1,4 @@
-//! What a request asks to be judged, and the judgement, given the facts. No I/O.
+//! What an admission request is about, and how it is validated. No I/O.
 
 use pgkeel_common::annotations::DATA;
 use pgkeel_common::api::{PgBackupSpec, PgCluster, PgClusterSpec, PgOperationSpec};
@@ -10,7 +10,7 @@ use crate::validate::{self, Effect, ValidationContext, Verdict};
 
 #[derive(Debug)]
 pub enum AdmissionTarget {
-    /// No fact can change the verdict.
+    /// No related object can change the verdict.
     Settled(Verdict),
     /// The schema can name the fault better, if the request has not been through it yet.
     Unreadable(Verdict),
@@ -68,7 +68,7 @@ impl AdmissionTarget {
         }
     }
 
-    /// An operation or a backup. Only a new one that is valid in itself needs facts.
+    /// An operation or a backup. Only a new one that is valid in itself needs related objects.
     fn task<S>(request: &Request, check: fn(&S, Option<&S>) -> Verdict, new: fn(S) -> Self) -> Self
     where
         S: for<'de> Deserialize<'de>,

@@ -98,7 +98,7 @@ impl Origin<'_> {
     }
 }
 
-/// The two ConfigMaps' keys. The files inside the data folder are not the live ones.
+/// The two ConfigMaps' keys. The files inside the data directory are not the live ones.
 #[derive(Clone, Debug, Default)]
 pub struct Files {
     pub base: BTreeMap<String, String>,

@@ -1,4 +1,4 @@
-//! Puts the planner's questions to the API server, as dry runs.
+//! Sends the planner's dry runs to the API server.
 
 use kube::api::ListParams;
 use pgkeel_planner::kind::Kind;
@@ -11,7 +11,7 @@ use crate::read::Reader;
 use crate::write::{Mode, Writer};
 use crate::{Error, parse};
 
-/// Adds the answer to `world`, with whatever is needed to understand it.
+/// Adds the result to the snapshot, with whatever is needed to understand it.
 pub async fn send(
     reader: Reader<'_>,
     writer: Writer<'_>,

@@ -41,7 +41,7 @@ impl Error {
         Some(status.code)
     }
 
-    /// The object changed after it was read. Observing again is the cure.
+    /// The object changed after it was read. Observing again is the fix.
     pub fn is_stale(&self) -> bool {
         matches!(self.code(), Some(404 | 409))
     }

@@ -68,7 +68,7 @@ pub async fn snapshot(reader: Reader<'_>, cluster: PgCluster) -> Result<ClusterS
         snapshot.zones = snapshot.config().map(|config| config.zones).unwrap_or_default();
     }
 
-    // Either spec may turn out to be the one in force.
+    // Either spec may turn out to be the applied one.
     let accepted = snapshot.accepted_spec();
     snapshot.sources = sources(reader, &snapshot, accepted.as_ref()).await?;
     let specs = accepted.iter().chain([&snapshot.cluster.spec]);

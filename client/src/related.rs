@@ -1,5 +1,5 @@
-//! Reads what a case is judged against, and never writes. Whatever can refuse a change is read live, since a
-//! cache could miss a claim.
+//! Reads what a request is validated against, and never writes. Whatever can refuse a change is read live, since a
+//! cache could miss a PVC.
 
 use std::time::Duration;
 
@@ -133,7 +133,7 @@ async fn read_for_cluster(
         return Ok(RelatedObjects::default());
     }
     let name = cluster.metadata.name.as_deref().unwrap_or_default();
-    // A StatefulSet takes a claim by its name, with or without our label.
+    // A StatefulSet takes a PVC by its name, with or without our label.
     let all = ListParams::default();
     let (stateful_set, pvcs, classes, missing_secrets) = tokio::join!(
         call_if(needs.stateful_set, "StatefulSet", async {

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use crate::api::PgClusterStatus;
 use crate::reason::Reason;
 
-/// This generation is fully in force.
+/// This generation is fully applied.
 pub const READY: &str = "Ready";
 /// The primary takes writes.
 pub const AVAILABLE: &str = "Available";

@@ -50,7 +50,7 @@ impl Names<'_> {
         format!("{}-superuser", self.0)
     }
 
-    /// The cluster's certificate authority, which only the operator reads.
+    /// The cluster's CA, which only the operator reads.
     pub fn authority_secret(self) -> String {
         format!("{}-authority", self.0)
     }
@@ -68,7 +68,7 @@ impl Names<'_> {
 /// Leaves room for every suffix, and for the revision hash that a StatefulSet puts in a label.
 pub const MAX_NAME_LENGTH: usize = 40;
 
-/// A cluster `shop-replica` would claim the Service of a cluster `shop`.
+/// A cluster `shop-replica` would PVC the Service of a cluster `shop`.
 pub const RESERVED_SUFFIXES: [&str; 5] = ["-replica", "-pods", "-pooler", "-agent", "-metrics"];
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use crate::api::PgClusterSpec;
 pub struct Journal {
     pub version: u32,
     pub to: u32,
-    /// A digest of the fields that the upgrade puts in force. Another one begins it anew.
+    /// A digest of the fields that the upgrade applies. Another one begins it again.
     pub target: String,
     /// How often it has gone back by itself, to try again.
     pub retries: u32,

@@ -20,7 +20,7 @@ use crate::task::{self, POLL_WHILE_RUNNING, ignore_stale};
 /// The queue cannot wait as long as an operation may be kept.
 const MAX_PAUSE: Duration = Duration::from_secs(3600);
 
-/// Held from reading the queue to writing a start, so that two operations cannot both find it their turn.
+/// Held from reading the queue to writing a start, so that two operations cannot start at once.
 static STARTING: Mutex<()> = Mutex::const_new(());
 
 /// Returns when to look again, if nothing changes before then.
@@ -62,7 +62,7 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
     }
 }
 
-/// The cluster of this name, for the task in hand. `None` if it does not exist.
+/// Reads the named cluster for an operation or a backup. `None` if it does not exist.
 pub async fn observe(
     reader: Reader<'_>,
     name: &str,

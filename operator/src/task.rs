@@ -11,7 +11,7 @@ use pgkeel_planner::task::unreadable::{fault, stalled};
 use serde::Serialize;
 use serde_json::json;
 
-/// Nothing announces a deadline.
+/// No watch event marks a deadline, so a running task is polled.
 pub const POLL_WHILE_RUNNING: Duration = Duration::from_secs(2);
 
 /// Writes the journal if it has changed, and else the status. The watch brings the next pass. Nothing is

@@ -1,6 +1,6 @@
-//! A cluster's own authority and certificates, and when they are renewed.
+//! A cluster's own CA and certificates, and when they are renewed.
 //!
-//! A new authority is trusted for [`CA_OVERLAP`] before it signs anything, so that clients have time to
+//! A new CA is trusted for [`CA_OVERLAP`] before it signs anything, so that clients have time to
 //! read the new `ca.crt`. The old one is trusted until it expires.
 
 use std::collections::BTreeMap;
@@ -17,7 +17,7 @@ const CA_LIFETIME: Duration = DAY.saturating_mul(3650);
 const LEAF_LIFETIME: Duration = DAY.saturating_mul(730);
 const CA_OVERLAP: Duration = DAY.saturating_mul(180);
 
-/// The content of the authority's Secret. What is missing or damaged is `None`.
+/// The content of the CA's Secret. What is missing or damaged is `None`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Certificates {
     pub ca: Option<Identity>,
@@ -49,7 +49,7 @@ impl Certificates {
             .collect()
     }
 
-    /// Every authority to trust.
+    /// Every CA to trust.
     pub fn bundle(&self) -> String {
         [&self.ca, &self.previous_ca].into_iter().flatten().map(|ca| ca.certificate.as_str()).collect()
     }

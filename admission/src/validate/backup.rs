@@ -39,7 +39,7 @@ pub(super) fn settings(Subject { spec, settings, .. }: &Subject, verdict: &mut V
     }
 }
 
-/// Judges a PgBackup. `previous` is the stored spec, in an update.
+/// Validates a PgBackup. `previous` is the stored spec, in an update.
 pub fn backup(spec: &PgBackupSpec, previous: Option<&PgBackupSpec>) -> Verdict {
     let mut verdict = Verdict::default();
     if previous.is_some_and(|previous| previous != spec) {

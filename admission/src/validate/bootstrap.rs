@@ -55,7 +55,7 @@ pub(super) fn unchanged(Subject { spec, context, .. }: &Subject, verdict: &mut V
     if context.data == Data::Absent || spec.bootstrap.restore.is_some() {
         return;
     }
-    // It may change, so that a cluster whose first SQL fails can be mended.
+    // It may change, so that failing init scripts can be fixed.
     if new.sql_config_map_ref.is_some() && new.sql_config_map_ref != old.sql_config_map_ref {
         let message = "runs only while the cluster has no data. If it has, run the SQL yourself.";
         verdict.add(Rule::BootstrapIgnored, SQL, message);

@@ -1,4 +1,4 @@
-//! The facts outside a spec that it is judged against.
+//! The objects outside a spec that it is validated against.
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Container, PersistentVolumeClaim};
@@ -12,9 +12,9 @@ pub struct ValidationContext<'a> {
     pub previous: Option<&'a PgClusterSpec>,
     /// The StatefulSet with the cluster's name. It tells what really runs, whatever the stored spec says.
     pub stateful_set: Option<&'a StatefulSet>,
-    /// Claims in the namespace. Those that the cluster does not use are ignored.
+    /// PVCs in the namespace. Those that the cluster does not use are ignored.
     pub pvcs: &'a [PersistentVolumeClaim],
-    /// Whether a claim that is not among them is known not to exist.
+    /// Whether a PVC that is not among them is known not to exist.
     pub has_every_pvc: bool,
     /// What the operator has found on the volumes.
     pub data: Data,
@@ -59,7 +59,7 @@ impl ValidationContext<'_> {
         self.storage_classes?.iter().find(|class| class.metadata.name.as_deref() == Some(name))
     }
 
-    /// The class that a claim gets if it names none: the newest of those marked as the default.
+    /// The class that a PVC gets if it names none: the newest of those marked as the default.
     pub(super) fn default_storage_class(&self) -> Option<&str> {
         let marked = |class: &&StorageClass| {
             let annotations = class.metadata.annotations.as_ref();

@@ -1,4 +1,4 @@
-//! Whether a cluster has data. An edit is judged against that, and where there is none any correction is accepted.
+//! Whether a cluster has data. An edit is validated against that, and where there is none any correction is accepted.
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use pgkeel_common::annotations::Data;
@@ -22,7 +22,7 @@ impl<'a> ValidationContext<'a> {
         self.pvcs.iter().filter(move |pvc| pvc.metadata.name.as_deref().is_some_and(is_ours))
     }
 
-    /// With what the PVCs show. The lack of any shows nothing, since a restore of the namespace may bring them.
+    /// Also `Absent` if every PVC is unbound. Having no PVC proves nothing: a restore of the namespace may bring them.
     pub(super) fn data_of(&self, cluster: &str) -> Data {
         let mut pvcs = self.pvcs_of(cluster).peekable();
         let all_unbound = pvcs.peek().is_some() && !pvcs.any(has_volume);

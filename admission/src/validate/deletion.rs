@@ -1,4 +1,4 @@
-//! `deletionProtection` guards a cluster and its claims.
+//! `deletionProtection` guards a cluster and its PVCs.
 
 use pgkeel_common::api::PgCluster;
 
@@ -6,7 +6,7 @@ use super::{Rule, Verdict, syntax};
 
 const FIELD: &str = "spec.deletionProtection";
 
-/// The cluster that a claim named like `data-shop-0` belongs to.
+/// The cluster that a PVC named like `data-shop-0` belongs to.
 pub fn cluster_of_pvc(pvc: &str) -> Option<&str> {
     let instance = pvc.strip_prefix("data-")?;
     let (cluster, _) = instance.rsplit_once('-')?;

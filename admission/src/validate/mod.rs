@@ -50,7 +50,7 @@ struct Subject<'a> {
     context: &'a ValidationContext<'a>,
 }
 
-/// Where two checks fault one field, the earlier one speaks.
+/// If two checks refuse the same field, only the first is reported.
 const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
     basics::name,
     basics::replicas,
@@ -98,7 +98,7 @@ const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
     length::whole,
 ];
 
-/// Judges a cluster. Given `context.previous`, it refuses only what the update changes.
+/// Validates a cluster. Given `context.previous`, it refuses only what the update changes.
 pub fn cluster(cluster: &PgCluster, context: &ValidationContext) -> Verdict {
     let name = cluster.metadata.name.as_deref().unwrap_or_default();
     let context = &ValidationContext { data: context.data_of(name), ..*context };

@@ -20,7 +20,7 @@ fn instances(spec: &PgOperationSpec) -> impl Iterator<Item = (&'static str, &str
     .filter_map(|(field, instance)| Some((field, instance?)))
 }
 
-/// Judges an operation. `previous` is the stored spec, in an update.
+/// Validates an operation. `previous` is the stored spec, in an update.
 pub fn operation(spec: &PgOperationSpec, previous: Option<&PgOperationSpec>) -> Verdict {
     let mut verdict = Verdict::default();
     if let Some(previous) = previous {

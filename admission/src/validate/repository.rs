@@ -53,7 +53,7 @@ pub(super) fn is_plain(text: &str, inner: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || inner.contains(c))
 }
 
-/// Whether this names something within a folder, and in one way only.
+/// Whether this names something within a directory, and in one way only.
 pub(super) fn is_inner_path(path: &str) -> bool {
     path.len() <= 512
         && !path.contains(|c: char| c.is_control() || c == '\\')

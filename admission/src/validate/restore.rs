@@ -86,7 +86,7 @@ fn target(restore: &Restore, verdict: &mut Verdict) {
     }
 }
 
-/// It is never refused, since it never runs over data, and one that fails must be open to correction.
+/// A change only warns: a restore never runs over data, and a failing one must be correctable.
 pub(super) fn changed(&Subject { name, spec, context, .. }: &Subject, verdict: &mut Verdict) {
     let new = spec.bootstrap.restore.as_ref();
     let left_behind = context.pvcs_of(name).find(|pvc| has_volume(pvc));

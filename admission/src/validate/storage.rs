@@ -1,4 +1,4 @@
-//! Storage, judged against the claims that exist and what their class can do.
+//! Storage, validated against the PVCs that exist and what their class can do.
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
@@ -69,7 +69,7 @@ fn bound(&Subject { name, context, .. }: &Subject) -> Vec<Volume> {
     volumes
 }
 
-/// Those, or before the operator has been heard from, what the first ones will be made from.
+/// The bound PVCs or, before there is a StatefulSet, the volume that the stored spec is about to create.
 fn volumes(subject @ &Subject { context, .. }: &Subject) -> Vec<Volume> {
     let bound = bound(subject);
     if !bound.is_empty() || context.stateful_set.is_some() || context.data == Data::Absent {
@@ -92,7 +92,7 @@ fn volumes(subject @ &Subject { context, .. }: &Subject) -> Vec<Volume> {
     volume.into_iter().collect()
 }
 
-/// A volume that holds no data does not stand in the way of a correction. But only a person deletes a bound PVC.
+/// Without data it only warns, since the edit may be a correction. The operator never deletes a bound PVC.
 fn refuse(
     context: &ValidationContext,
     volume: &Volume,
@@ -147,7 +147,7 @@ pub(super) fn class(subject @ Subject { name, spec, context, .. }: &Subject, ver
     let Some(wanted) = named.or(context.default_storage_class().filter(|_| was_named)) else { return };
     let volumes = volumes(subject);
     let class_of = |volume: &Volume| volume.class.clone().unwrap_or_default();
-    // One match is enough: claims may have been moved to a new class by hand, one at a time.
+    // One match is enough: PVCs may have been moved to a new class by hand, one at a time.
     let mut classes = context.pvcs_of(name).map(|pvc| pvc.spec.as_ref()?.storage_class_name.as_deref());
     let matches =
         classes.any(|class| class == Some(wanted)) || volumes.iter().any(|it| class_of(it) == wanted);
@@ -166,7 +166,7 @@ pub(super) fn class(subject @ Subject { name, spec, context, .. }: &Subject, ver
 pub(super) fn resize(subject @ Subject { spec, context, .. }: &Subject, verdict: &mut Verdict) {
     let Ok(size) = spec.storage.size() else { return };
     let volumes = volumes(subject);
-    // Claims that grew by themselves are larger than the size, also after autoGrow has been removed.
+    // PVCs that grew by themselves are larger than the size, also after autoGrow has been removed.
     let was_lower = context.previous.and_then(|old| old.storage.size().ok()).is_some_and(|old| old <= size);
     let is_floor = spec.storage.auto_grow.is_some() || was_lower;
     let largest = volumes.iter().rev().max_by_key(|volume| volume.held());

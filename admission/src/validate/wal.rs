@@ -1,4 +1,4 @@
-//! The settings that size WAL, judged together with the volume.
+//! The settings that size WAL, validated together with the volume.
 
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::budget::{LEAST_VOLUME, MEGABYTE, Room};

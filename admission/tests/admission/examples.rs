@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::project;
 
 /// The cluster `shop`, with `postgres:17` and 2Gi. The class `standard` is the default and grows, and `fixed`
-/// does not. Only the Secret `absent` is missing. The claim `shared` is ReadWriteMany, and `local` is not.
+/// does not. Only the Secret `absent` is missing. The PVC `shared` is ReadWriteMany, and `local` is not.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Example {
@@ -24,7 +24,7 @@ pub struct Example {
     old: Option<Value>,
     /// Adds this many roles.
     roles: usize,
-    /// The class, the request and, once it is bound, the capacity of each claim.
+    /// The class, the request and, once it is bound, the capacity of each PVC.
     pvcs: Vec<(Option<String>, String, Option<String>)>,
     /// The image and the major in the StatefulSet.
     running: Option<(String, u32)>,
@@ -36,7 +36,7 @@ pub struct Example {
     operation: Option<PgOperationSpec>,
     /// The same, for a PgBackup.
     backup: Option<PgBackupSpec>,
-    /// The cluster or claim to delete instead.
+    /// The cluster or PVC to delete instead.
     delete: Option<String>,
 }
 

@@ -105,7 +105,7 @@ fn a_size_is_judged_by_what_the_claims_hold() {
     // The provisioner rounded up.
     accepts("spec: {}, pvcs: [[fixed, 2Gi, 8Gi]]");
     accepts("spec: {storage: {size: 8Gi}}, pvcs: [[fixed, 2Gi, 8Gi]]");
-    // Another cluster's claims.
+    // Another cluster's PVCs.
     accepts("name: sho, pvcs: [[standard, 9Gi, 9Gi]]");
 }
 

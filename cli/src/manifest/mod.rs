@@ -56,7 +56,7 @@ impl Document {
     }
 }
 
-/// Every object in these files and folders. `-` is standard input.
+/// Every object in these files and directories. `-` is standard input.
 pub fn read(paths: &[PathBuf], recursive: bool) -> anyhow::Result<Vec<Document>> {
     let mut documents = Vec::new();
     for path in inputs::files(paths, recursive)? {

@@ -1,4 +1,4 @@
-//! An object at rest: compressed JSON, a small fraction of what it takes when parsed.
+//! A cached object, as compressed JSON. That is a small fraction of its parsed size.
 
 use std::io;
 use std::sync::Arc;

@@ -30,9 +30,9 @@ struct Entry {
     compressed: Compressed,
     cluster: Option<String>,
     secrets: Vec<String>,
-    /// Follows all that a decision can depend on.
+    /// A hash of everything that a decision can depend on.
     content: u64,
-    /// Follows only what cannot wait.
+    /// A hash of the fields whose change is urgent.
     urgent_hash: Option<u64>,
     /// The list that is under way has not shown it yet.
     unconfirmed: bool,
@@ -183,7 +183,7 @@ pub fn is_edited(cluster: &DynamicObject) -> bool {
     generation > Some(1) && cluster.data["status"]["observedGeneration"].as_i64() != generation
 }
 
-/// A spec, an instance's role, who leads, and the course of an operation. Getting the first one is not urgent.
+/// Hashes a spec, a pod's role, the leader, or an operation's journal. Their first appearance is not urgent.
 fn urgent_hash(kind: Kind, object: &DynamicObject) -> Option<u64> {
     match kind {
         Kind::PgCluster => Some(hash(object.metadata.generation)),

@@ -71,7 +71,7 @@ impl Nodes {
 pub enum SecretEvent {
     /// This Secret was created, changed or deleted.
     Secret(Key),
-    /// The watch began anew, so any may have been.
+    /// The watch began again, so any may have been.
     Gap,
 }
 

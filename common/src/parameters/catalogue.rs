@@ -131,7 +131,7 @@ impl Catalogue {
         &CATALOGUES[(major.get() - Major::OLDEST.get()) as usize]
     }
 
-    /// A spec with no valid major is refused anyway; its parameters are then judged by the newest.
+    /// A spec with no valid major is refused anyway; its parameters are then validated by the newest.
     pub fn for_spec(spec: &PgClusterSpec) -> &'static Self {
         Self::of(spec.major().unwrap_or(Major::NEWEST))
     }

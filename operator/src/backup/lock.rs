@@ -1,5 +1,5 @@
-//! One lock for each cluster. It is held from reading the cluster's PgBackups to writing a journal, so that two of
-//! them cannot both find it their turn.
+//! One lock for each cluster. It is held from reading the cluster's PgBackups to writing a journal, so that two backups
+//! cannot start at once.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, Weak};

@@ -20,8 +20,8 @@ use crate::controller::Context;
 
 /// Some writes need the results of others, so one reconciliation plans several times.
 const ROUNDS: usize = 5;
-/// For what no watch reports: other people's objects, refused writes, and the passing of time.
-/// The queue stretches it while nothing changes.
+/// Polling finds what no watch reports: other people's objects, refused writes and timeouts. The queue lengthens the
+/// interval while nothing changes.
 const POLL_WHILE_RECONCILING: Duration = Duration::from_secs(3);
 /// The same, for a cluster that waits for a person.
 const POLL_WHILE_STALLED: Duration = Duration::from_secs(10);
@@ -68,7 +68,7 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
         let (metadata, stored) = (&snapshot.cluster.metadata, snapshot.cluster.status.as_ref());
         let ready = conditions::is_true(&status.conditions, READY);
 
-        // The cache lags, so it never justifies an action, or the news that all is well.
+        // The cache may be stale, so actions and a change to `Ready` need live reads.
         let stored_now = stored.filter(|stored| stored.observed_generation == metadata.generation);
         let turns_ready =
             ready && !stored_now.is_some_and(|stored| conditions::is_true(&stored.conditions, READY));

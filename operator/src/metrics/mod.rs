@@ -72,7 +72,7 @@ pub async fn measure<T>(kind: Kind, work: impl Future<Output = Result<T, Error>>
     result
 }
 
-/// It unpacks every cluster, so it belongs on a thread that may block. The lock has scrapes take turns.
+/// It unpacks every cluster, so it belongs on a thread that may block. The lock allows one scrape at a time.
 pub fn page() -> String {
     let mut page = Page::default();
     page.add(LEADER, &[], LEADS.load(Ordering::Relaxed));

@@ -1,4 +1,4 @@
-//! Whose turn it is to be reconciled. No I/O and no clock: the caller brings the time.
+//! The work queue. No I/O and no clock: the caller passes the time.
 //!
 //! - An object waits once however often it is woken, and never runs beside itself. One that is woken while it
 //!   runs, runs again. There is no debounce: a steady stream of changes would put the work off for ever.
@@ -17,9 +17,9 @@ const URGENT_SLOTS: usize = 8;
 const OTHER_SLOTS: usize = 4;
 /// A run that takes longer is probably waiting for something, and gives its place to the next.
 const SLOW_RUN: Duration = Duration::from_secs(2);
-/// Slow runs included. It holds for urgent work and for the rest, apart.
+/// The limit including slow runs. Urgent work and the rest each have their own.
 const MAX_RUNS: usize = 16;
-/// Background work gets one in so many of the turns that are not urgent, and all that nothing else wants.
+/// Background work gets one in this many of the starts that are not urgent, and any slot that is otherwise free.
 const BACKGROUND_SHARE: u64 = 4;
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);

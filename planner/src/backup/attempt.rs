@@ -24,12 +24,12 @@ use crate::task::Journal as _;
 /// So an attempt is given up after half the time that it had run, within these bounds.
 const MIN_UNREADY: SignedDuration = SignedDuration::from_secs(30);
 const MAX_UNREADY: SignedDuration = SignedDuration::from_mins(10);
-/// How long an agent may take to answer an order.
+/// How long an agent may take to answer a backup request.
 const AGENT_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
 
 pub enum AttemptProgress {
     Running(String),
-    /// The order has reached the agents' Secret.
+    /// The request has reached the agents' Secret.
     Delivered,
     Complete(String, BackupResult),
     Failed(Reason, String),
@@ -47,7 +47,7 @@ pub fn instance<'a>(
     let fit = |it: &&Instance| {
         method == Method::Physical && topology.streams(it) && it.ordinal.0 < cluster.replicas
     };
-    // Commits wait for voters.
+    // Prefer a standby that has not just failed, and then one that commits do not wait for.
     let preference = |it: &&Instance| {
         (lost.is_none_or(|lost| lost.instance != it.ordinal), !topology.votes(it), it.ordinal)
     };
@@ -71,7 +71,7 @@ pub fn begin(journal: &Journal, instance: &Instance, now: Timestamp) -> Attempt 
     }
 }
 
-/// The claim may have grown past the spec, and the default class may change.
+/// The PVC may have grown past the spec, and the default class may change.
 pub fn storage(pvcs: &[PersistentVolumeClaim], name: &str, asked: &Storage) -> Storage {
     let pvc = pvcs.iter().find(|pvc| pvc.name_any() == name).and_then(|pvc| pvc.spec.as_ref());
     let size = pvc.and_then(|pvc| pvc.resources.as_ref()?.requests.as_ref()?.get("storage"));

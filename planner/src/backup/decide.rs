@@ -19,7 +19,7 @@ use crate::task::{self, Journal as _, age};
 const ATTEMPTS: usize = 3;
 /// An instance that has just failed looks healthy for a few seconds more.
 const BETWEEN_ATTEMPTS: SignedDuration = SignedDuration::from_secs(5);
-/// How long it waits for something that is wrong to be put right.
+/// How long a backup waits for a blocking problem to be fixed.
 pub const BLOCKED_TIMEOUT: SignedDuration = SignedDuration::from_mins(15);
 /// How long it waits for other work, which may be a far larger backup.
 const MAX_WAIT: SignedDuration = SignedDuration::from_hours(24);
@@ -140,7 +140,7 @@ fn next_attempt(
     Ok((attempt::begin(journal, instance, now), origin))
 }
 
-/// One that has begun keeps its turn between attempts. Of the others, the oldest is next.
+/// The backup that goes first: one that has started, or else the oldest.
 fn ahead<'a>(backup: &PgBackup, journal: &Journal, snapshot: &'a BackupSnapshot) -> Option<&'a PgBackup> {
     let others = journals(&snapshot.backups).filter(|(_, it)| it.end.is_none() && it.uid() != journal.uid());
     let (place, first) = others

@@ -19,7 +19,7 @@ pub type End = task::End<BackupResult>;
 pub struct Journal {
     version: u32,
     uid: String,
-    /// Since when the cluster has been unfit for a backup.
+    /// Since when the cluster's state has blocked the backup.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hindered: Option<Time>,
     /// All but the last were lost.
@@ -41,7 +41,7 @@ pub struct Attempt {
     /// The UID of that instance's pod.
     pub pod: String,
     pub message: String,
-    /// When its order was first seen in the agents' Secret, with no answer.
+    /// When its request was first seen in the agents' Secret, with no answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivered: Option<Time>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -60,14 +60,14 @@ pub struct BackupOrigin {
     pub repository: Repository,
     pub image: Image,
     pub major: Option<u32>,
-    /// The claim of the instance that was read.
+    /// The PVC of the instance that was read.
     pub storage: Storage,
     /// Those that recovery may need.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parameters: BTreeMap<String, String>,
 }
 
-/// The agent's word on a complete backup.
+/// The agent's report on a complete backup.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BackupResult {
     pub archive: String,
@@ -91,7 +91,7 @@ pub struct Verification {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum VerificationStage {
-    /// It takes its turn from this time on. The setback is why the last try gave no answer.
+    /// It may start from this time on. `setback` is why the last try gave no result.
     Queued {
         from: Time,
         setback: Option<String>,
@@ -108,7 +108,7 @@ pub enum VerificationStage {
 }
 
 impl Journal {
-    /// The attempt whose order stands.
+    /// The attempt that is in progress.
     pub fn running(&self) -> Option<&Attempt> {
         self.attempts.last().filter(|attempt| attempt.loss.is_none() && self.end.is_none())
     }

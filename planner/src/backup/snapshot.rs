@@ -11,7 +11,7 @@ use crate::operation;
 pub struct BackupSnapshot {
     /// Absent if it does not exist.
     pub cluster: Option<operation::OperationSnapshot>,
-    /// The cluster's spec in force.
+    /// The cluster's applied spec.
     pub spec: Option<PgClusterSpec>,
     /// What the agents were last told.
     pub archiving: Option<Archiving>,

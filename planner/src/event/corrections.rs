@@ -1,4 +1,4 @@
-//! The Events that tell of what agents have done or seen. Agents may not create Events themselves.
+//! Events for what agents have done or seen. Agents may not create Events themselves.
 
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::agent::{CORRECTIONS_KEPT, Correction, CorrectionKind};

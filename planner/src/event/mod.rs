@@ -8,7 +8,7 @@ pub struct Event {
     pub warning: bool,
     pub reason: String,
     pub message: String,
-    /// Tells apart two occasions with the same words.
+    /// Distinguishes two Events with the same reason and message.
     pub occasion: String,
 }
 

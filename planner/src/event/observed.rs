@@ -1,4 +1,4 @@
-//! The Events that tell of what was observed. Those that tell of an action are part of the plan.
+//! Events for elections and status changes. Events for the operator's own actions are part of the plan.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use pgkeel_common::agent::ElectionSummary;

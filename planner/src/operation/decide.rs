@@ -120,7 +120,7 @@ fn progress(
     }
 }
 
-/// What an action would do if it were its turn.
+/// What an action would do if no other operation were ahead of it.
 fn open(action: Action, snapshot: &OperationSnapshot) -> Progress {
     match action {
         Action::Restart => restart::open(snapshot),
@@ -145,17 +145,17 @@ fn follow(operation: &PgOperation, action: Action, start: &Start, snapshot: &Ope
     }
 }
 
-/// The operation whose turn comes before this one's.
+/// The operation that this one must wait for.
 ///
 /// A failover waits for none, so that a stuck one cannot keep a cluster down. One that cannot start keeps no
-/// place in the queue, since a later one may be its cure.
+/// place in the queue, since a later one may be its fix.
 fn ahead<'a>(
     operation: &PgOperation,
     action: Action,
     snapshot: &'a OperationSnapshot,
 ) -> Option<&'a PgOperation> {
     let is_job = |action: Action| matches!(action, Action::Vacuum(_) | Action::Benchmark(_));
-    // A restart stops at a standby that does not come back, and this may be the cure.
+    // A restart stops at a standby that does not come back, and this may be the fix.
     let fixes_restart = matches!(action, Action::Rebuild(rebuild)
         if snapshot.instance(&rebuild.instance).is_some_and(|target| !snapshot.topology.streams(target)));
     let goes_first = |other: &&PgOperation| {

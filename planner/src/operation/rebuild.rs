@@ -1,5 +1,5 @@
-//! A rebuild names one copy of the data by its id. The agent takes a new id before it erases anything, so it
-//! cannot happen twice. That the primary holds every commit by then is the protocol's to see to.
+//! A rebuild names one copy of the data by its id. The agent takes a new id before it erases anything, so a rebuild
+//! runs once. The protocol ensures that the primary has every commit first.
 
 use pgkeel_common::agent::standby::CURED_BY_REBUILD;
 use pgkeel_common::agent::{CorrectionKind, State};
@@ -35,7 +35,7 @@ pub fn open(snapshot: &OperationSnapshot, rebuild: &Rebuild) -> Progress {
         return refusal;
     }
     let Some(primary) = topology.serving() else { return snapshot.no_primary() };
-    // Rebuilding a sick standby takes nothing away, and may be what a rollout needs.
+    // Rebuilding a broken standby takes nothing away, and may be what a rollout needs.
     if topology.streams(target) {
         let other = || snapshot.unhealthy().map(|why| Waiting(format!("One instance at a time. {why}")));
         if let Some(wait) = snapshot.behind_rollout().or_else(other) {

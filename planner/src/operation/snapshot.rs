@@ -1,4 +1,4 @@
-//! What an operation is decided on, and the answers that its kind can give.
+//! What an operation is decided on, and the states that it can be in.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use pgkeel_common::api::{BenchmarkResult, PgOperation};
@@ -23,7 +23,7 @@ pub struct OperationSnapshot {
     pub new_template: bool,
     pub topology: Topology,
     pub operations: Vec<PgOperation>,
-    /// When the task in hand was created, and when all this was seen.
+    /// When the operation or backup was created, and when this snapshot was taken.
     pub asked: Timestamp,
     pub seen: Timestamp,
 }

@@ -14,7 +14,7 @@ use crate::snapshot::topology::Instance;
 /// The API server goes on: `NAME, requested: AMOUNTS, used: ...`. Quotas are its last check.
 pub const QUOTA_REFUSAL: &str = "exceeded quota: ";
 
-/// If not, the plan says why.
+/// Whether the API server would accept the pod that replaces `old`. If not, it adds a wait to the plan.
 pub fn admits(snapshot: &ClusterSnapshot, template: &Value, old: &Instance, plan: &mut Plan) -> bool {
     let dry_run = DryRun::CreatePod(stateful_set::pod(snapshot, template, old.ordinal));
     let cause = match plan.dry_run(snapshot, dry_run) {

@@ -1,4 +1,4 @@
-//! Where the agents send WAL and backups, and the claims that the pods need for it.
+//! Where the agents send WAL and backups, and the PVCs that the pods need for it.
 
 use std::fmt;
 
@@ -109,7 +109,7 @@ pub fn back_up_for_upgrade(
     failure.map(|why| format!("{why} It is tried again later, or when the failed PgBackups are deleted."))
 }
 
-/// A claim that is gone or going is left out, because no pod could start with it.
+/// A PVC that is gone or going is left out, because no pod could start with it.
 pub fn mounts(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Mounts {
     let usable = |repository: &Repository| {
         let name = repository.claim()?;
@@ -134,7 +134,7 @@ pub fn reach(
     }
 }
 
-/// An older pod may have another claim in the same folder, so nobody is sent there until all have this one.
+/// An older pod may have another PVC in the same directory, so nobody is sent there until all have this one.
 fn directory(
     snapshot: &ClusterSnapshot,
     spec: &PgClusterSpec,

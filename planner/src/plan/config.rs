@@ -111,8 +111,8 @@ pub fn durability(spec: &PgClusterSpec) -> pgkeel_protocol::Durability {
     }
 }
 
-/// Whether a restart would be this pod's first under the present parameters. It gets only one, so that a
-/// setting that no restart applies cannot keep the pods going round.
+/// Whether the pod is older than the current parameters. Only then is it restarted for them, so a setting that no
+/// restart applies cannot cause a restart loop.
 pub fn predates_parameters(snapshot: &ClusterSnapshot, instance: &Instance) -> bool {
     older_pods(snapshot).contains(&instance.uid)
 }

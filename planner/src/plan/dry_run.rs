@@ -1,4 +1,4 @@
-//! What only the API server can say. A plan with a question is made again, once the answer is in the world.
+//! Dry runs that a plan needs. The caller sends each, adds the result to the snapshot, and plans again.
 
 use std::fmt;
 

@@ -122,7 +122,7 @@ pub struct Step {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
-    /// The spec in force: the one asked for, or the last accepted one while that is refused.
+    /// The applied spec: the one asked for, or the last accepted one while that is refused.
     pub spec: Option<PgClusterSpec>,
     /// How many instances should run.
     pub count: u16,
@@ -130,7 +130,7 @@ pub struct Plan {
     pub waits: Vec<Wait>,
     /// An upgrade has stopped the instances, and is not committed yet.
     pub upgrading: bool,
-    /// While there is one, the rest of the plan counts for nothing.
+    /// While there is one, the plan is incomplete and must not be executed.
     pub dry_run: Option<DryRun>,
 }
 

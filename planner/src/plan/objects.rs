@@ -1,4 +1,4 @@
-//! Brings one object into line, and writes nothing if it already is.
+//! Plans the write for one object, if it differs from what is wanted.
 
 use kube::api::DynamicObject;
 use pgkeel_common::annotations::APPLIED;

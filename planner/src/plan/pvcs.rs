@@ -1,4 +1,4 @@
-//! New PVCs get today's class and size.
+//! Gives new PVCs the current class and size.
 //!
 //! Kubernetes makes them from the StatefulSet's claim template, which cannot change. So the StatefulSet is deleted
 //! without its pods and created again. What it remembers waits on the disruption budget meanwhile, so that the
@@ -75,7 +75,7 @@ fn preserved_annotations(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> BT
     kept.chain([(OUTDATED_PVCS.key, OUTDATED_PVCS.encode(&outdated_uids(snapshot, spec)))]).collect()
 }
 
-/// The disruption budget, with the StatefulSet's memory while that is being replaced.
+/// The PodDisruptionBudget, with the StatefulSet's annotations while that is being replaced.
 pub fn preserve_annotations(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, budget: Object) -> Object {
     let is_going =
         snapshot.stateful_set.as_ref().is_some_and(|set| set.metadata.deletion_timestamp.is_some());

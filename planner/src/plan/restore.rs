@@ -9,8 +9,8 @@ use super::{Plan, Wait, bootstrap};
 use crate::backup::{self, Stored};
 use crate::snapshot::ClusterSnapshot;
 
-/// Takes the request's place once there is data. So the credentials leave the agents' Secret, and an agent that
-/// finds every volume empty waits for them, where it would otherwise run `initdb`.
+/// Replaces the restore once there is data. This removes its credentials from the agents' Secret, and makes an agent
+/// that finds every volume empty wait instead of running `initdb`.
 const NOT_READ: &str =
     "spec.bootstrap.restore has not been read for a new database yet. The operator does that";
 
@@ -57,7 +57,7 @@ pub fn repository(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Re
     }
 }
 
-/// `None` unless a restore is pending. A spec in force is valid, so it has a source and a readable target.
+/// `None` unless a restore is pending. An applied spec is valid, so it has a source and a readable target.
 pub fn request(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Result<Restore, RepositoryError>> {
     let restore = pending(snapshot, spec)?;
     let target = restore.target().ok()?;

@@ -15,7 +15,7 @@ use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::resources::ResourceList;
 use crate::snapshot::topology::Instance;
 
-/// How long an instance may be unready before it is taken for sick, and not for busy with a failover.
+/// How long an instance may be unready before it counts as failed, and not as busy with a failover.
 const UNREADY_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 
 /// Why a pod is not up to date.
@@ -39,7 +39,7 @@ pub fn decide(snapshot: &ClusterSnapshot, template: &Template, now: Timestamp, p
     if due.is_empty() {
         return;
     }
-    // An operation holds up only what would disturb it. The rest may be its cure.
+    // A running operation blocks only normal updates. Replacing a broken pod may be what it needs.
     let operation = operation::running(&snapshot.operations).next();
     let chosen = wrong_mounts(snapshot, template, &due)
         .or_else(|| not_running(snapshot, plan.count, &due))
@@ -49,7 +49,7 @@ pub fn decide(snapshot: &ClusterSnapshot, template: &Template, now: Timestamp, p
     } else if let Some(OutdatedPod { instance, need: UpdateCause::Resize(amounts) }) =
         urgent_resize(snapshot, plan.count, &due)
     {
-        // If it cannot be done in place, the pod waits for its turn.
+        // If it cannot be resized in place, the pod is replaced later, in the normal order.
         resize::advance(snapshot, instance, amounts, now, plan);
     }
     plan.waits.push(match operation {
@@ -75,7 +75,7 @@ fn update_pod(
         UpdateCause::Operation => "a PgOperation restarts it".to_owned(),
         UpdateCause::Collation => "another pod's image sorts text differently".to_owned(),
     };
-    // Its successor may have no earlier rules to fall back on. Correcting them needs only a reload.
+    // Keep a pod that runs on its earlier `hba` rules: a new pod would lack them, and a fix needs only a reload.
     if instance.ready && instance.has_bad_hba() {
         return;
     }
@@ -92,7 +92,7 @@ fn update_pod(
     }
 }
 
-/// In the order of their turns. The primary is last, and hands over before it stops.
+/// The outdated pods, in update order. The primary is last, and switches over before it stops.
 fn due<'a>(snapshot: &'a ClusterSnapshot, plan: &mut Plan) -> Vec<OutdatedPod<'a>> {
     let Some(revision) = snapshot.update_revision() else { return Vec::new() };
     let restart = Requests::of(&snapshot.operations, snapshot.names()).restart;
@@ -162,7 +162,7 @@ fn up_to_date<'a>(snapshot: &'a ClusterSnapshot, due: &[OutdatedPod]) -> impl It
     all.filter(|instance| due.iter().all(|due| due.instance.ordinal != instance.ordinal))
 }
 
-/// Whether every pod is there. And one that is up to date and cannot run may mean that no such pod can.
+/// Requires every pod to exist, and every updated pod to run. One that does not may mean a bad template.
 fn may_continue(snapshot: &ClusterSnapshot, count: u16, due: &[OutdatedPod]) -> bool {
     let instances = &snapshot.topology.instances;
     (0..count).all(|ordinal| instances.contains_key(&Ordinal(ordinal)))
@@ -171,7 +171,7 @@ fn may_continue(snapshot: &ClusterSnapshot, count: u16, due: &[OutdatedPod]) -> 
             .any(|instance| is_down(instance) || instance.pod_problem.is_some() || instance.has_bad_setting())
 }
 
-/// While there is no data nobody is served, and no pod may make it from an earlier image or claim.
+/// Before there is data, outdated pods go at once, so that none creates it from an old image or PVC.
 fn wrong_mounts<'a>(
     snapshot: &ClusterSnapshot,
     template: &Template,
@@ -183,7 +183,7 @@ fn wrong_mounts<'a>(
     found.filter(|_| restore::is_empty(snapshot))
 }
 
-/// A pod that does not run serves nobody, and the new template may be its cure.
+/// A pod that does not run can be replaced at no cost, and the new template may fix it.
 fn not_running<'a>(
     snapshot: &ClusterSnapshot,
     count: u16,
@@ -209,7 +209,7 @@ fn next_in_order<'a>(
     }
     if !topology.instances.values().all(|instance| topology.is_healthy(instance)) {
         let overdue = |it: &Instance| !it.ready && now.duration_since(it.ready_changed) >= UNREADY_TIMEOUT;
-        // A sick pod may still serve somebody, so the last one to be replaced gets its time first.
+        // An unready pod may still have clients, so wait until the updated pods are ready or have timed out.
         let settled = up_to_date(snapshot, due).all(|instance| instance.ready || overdue(instance));
         return due.iter().find(|OutdatedPod { instance, .. }| {
             let copying = matches!(instance.state(), Some(State::Cloning | State::Rewinding))
@@ -221,7 +221,7 @@ fn next_in_order<'a>(
     if up_to_date(snapshot, due).any(Instance::is_unchecked) || !hba_is_accepted(snapshot, plan) {
         return None;
     }
-    // Every agent has seen the latest settings, and the last pod to return has had its chance to vote.
+    // Wait until every agent has the latest settings, and a synchronous standby streams again.
     let restarts_are_known = due.iter().all(|due| {
         !matches!(due.need, UpdateCause::Resize(_) | UpdateCause::Settings(_))
             || snapshot.has_latest_config(due.instance)
@@ -235,14 +235,14 @@ fn next_in_order<'a>(
     due.first().filter(|first| !overtakes_a_standby(snapshot, first))
 }
 
-/// A new pod may have no earlier rules to fall back on, so every running PostgreSQL judges the spec's first.
+/// A new pod may have no earlier rules to fall back on, so every running PostgreSQL must accept `hba` first.
 fn hba_is_accepted(snapshot: &ClusterSnapshot, plan: &Plan) -> bool {
     let Some(rules) = plan.spec.as_ref().and_then(|spec| spec.hba.as_ref()) else { return true };
     snapshot.config().is_some_and(|config| config.hba.as_ref() == Some(rules))
         && !snapshot.topology.instances.values().any(|it| it.has_bad_hba() || lags(snapshot, it))
 }
 
-/// One that names no version is held at the primary's higher limits, and waits for the primary in turn.
+/// An agent that reports no version does not lag: it waits for the primary to lower its limits.
 fn lags(snapshot: &ClusterSnapshot, instance: &Instance) -> bool {
     instance.report.as_ref().is_some_and(|report| report.applied.is_some())
         && !snapshot.has_latest_config(instance)
@@ -255,7 +255,7 @@ fn overtakes_a_standby(snapshot: &ClusterSnapshot, first: &OutdatedPod) -> bool 
         && snapshot.topology.instances.values().any(|instance| lags(snapshot, instance))
 }
 
-/// More CPU or memory disturbs nobody, and may be what an unhealthy cluster lacks.
+/// In an unhealthy cluster a resize that only adds CPU or memory goes ahead, since it may be the fix.
 fn urgent_resize<'a>(
     snapshot: &ClusterSnapshot,
     count: u16,
@@ -270,7 +270,7 @@ fn urgent_resize<'a>(
     })
 }
 
-/// Every pod's turn at once, whatever each would wait for. It is for a preview, and must never be acted on.
+/// Plans the update of every pod at once, ignoring all waits. Only for a preview: never execute it.
 pub fn preview_pod_updates(
     snapshot: &ClusterSnapshot,
     settings: &crate::settings::Settings,

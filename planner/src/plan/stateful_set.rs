@@ -23,7 +23,7 @@ pub fn decide(
     undone: Option<Event>,
     plan: &mut Plan,
 ) -> bool {
-    // Only a new instance waits for a new claim template, so a policy that forbids the deletion blocks no cure.
+    // Only a scale-up waits for a new claim template, so a policy that forbids the deletion blocks nothing else.
     if plan.count > snapshot.count() && pvcs::replace_stateful_set(snapshot, spec, plan) {
         return false;
     }
@@ -70,7 +70,7 @@ pub fn recreate(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, plan: &mut Pla
     Some(())
 }
 
-/// A note that came with a new template is not ours to drop in an apply, so one that was written once stays.
+/// Once written, these annotations are updated and never removed: an apply cannot remove what a patch wrote.
 fn with_annotations(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, mut set: Object) -> Object {
     let (data, outdated) = (snapshot.data(), pvcs::outdated_uids(snapshot, spec));
     if data != Data::Present || DATA.read(snapshot.stored()) != Ok(None) {

@@ -1,4 +1,4 @@
-//! Storage grows on the claims, whether or not PostgreSQL runs.
+//! Storage grows on the PVCs, whether or not PostgreSQL runs.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::snapshot::pvc::{BoundPvc, PvcRequest};
 
 pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, plan: &mut Plan) {
     let Ok(floor) = spec.storage.size() else { return };
-    // A claim that a scale-down left behind grows when it returns.
+    // A PVC that a scale-down left behind grows when it returns.
     let count = plan.count;
     let volumes: Vec<_> = BoundPvc::all(snapshot).filter(|it| it.ordinal.0 < count || count == 0).collect();
     let size = automatic(snapshot, spec).map_or(floor, |size| size.max(floor));
@@ -39,7 +39,7 @@ pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, plan: &mut Plan)
     }
 }
 
-/// All volumes hold the same data, so each needs what the neediest does. The claims are the only memory.
+/// All volumes hold the same data, so all get the largest size that any needs. Nothing is stored but the PVCs.
 fn automatic(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Quantity> {
     let limit = spec.storage.auto_grow.as_ref()?.limit().ok()?;
     let needed = BoundPvc::all(snapshot).map(|volume| match volume.is_nearly_full(snapshot) {

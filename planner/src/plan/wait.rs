@@ -72,7 +72,7 @@ pub enum Wait {
     Slots {
         why: String,
     },
-    /// A restart did not put these settings in force.
+    /// A restart did not apply these settings.
     RestartDidNotHelp {
         pod: String,
         settings: Vec<String>,

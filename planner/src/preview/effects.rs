@@ -1,4 +1,4 @@
-//! Puts a rehearsal into words. It decides nothing.
+//! Describes the result of a simulation. It decides nothing.
 
 use std::collections::BTreeMap;
 

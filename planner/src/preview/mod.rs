@@ -1,4 +1,4 @@
-//! What the operator would do with a spec. Its own planner says so, on a copy of the world. Nothing is written.
+//! What the operator would do with a spec. Its own planner says so, on a copy of the snapshot. Nothing is written.
 
 mod effects;
 pub mod simulation;

@@ -21,7 +21,7 @@ const ROUNDS: usize = 12;
 const REVISION: &str = "rehearsed";
 
 pub enum Simulated {
-    /// Run it again with the answer in the world.
+    /// Run it again with the result in the snapshot.
     NeedsDryRun(DryRun),
     Done(Preview),
 }

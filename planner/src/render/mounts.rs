@@ -1,4 +1,4 @@
-//! The claims of repositories that are volumes, in a pod.
+//! The PVCs of repositories that are volumes, in a pod.
 
 use k8s_openapi::api::core::v1::Pod;
 use pgkeel_common::agent::pod::{REPOSITORY_DIR, RESTORE_DIR};
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 const REPOSITORY: &str = "pgkeel-repository";
 const RESTORE: &str = "pgkeel-restore";
 
-/// Each is a claim's name.
+/// Each is a PVC's name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mounts {
     pub repository: Option<String>,
@@ -24,7 +24,7 @@ impl Mounts {
         Self { repository: pvc(REPOSITORY), restore: pvc(RESTORE) }
     }
 
-    /// Where the pod has this claim.
+    /// Where the pod has this PVC.
     pub fn directory(&self, pvc: &str) -> Option<&'static str> {
         self.each().find(|(_, _, mounted)| *mounted == pvc).map(|(_, directory, _)| directory)
     }
@@ -40,7 +40,7 @@ impl Mounts {
         self.each().map(mount).collect()
     }
 
-    /// The volume's name, its folder, and its claim.
+    /// The volume's name, its directory, and its PVC.
     fn each(&self) -> impl Iterator<Item = (&'static str, &'static str, &str)> {
         [(REPOSITORY, REPOSITORY_DIR, &self.repository), (RESTORE, RESTORE_DIR, &self.restore)]
             .into_iter()

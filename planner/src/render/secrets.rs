@@ -61,7 +61,7 @@ pub fn login_data(
     ])
 }
 
-/// The agents get their certificates, and never the authority's key.
+/// The agents get their certificates, and never the CA's key.
 pub fn agent_data(config: &Config, certificates: &Certificates) -> Option<BTreeMap<String, String>> {
     let (server, peer) = (certificates.server.as_ref()?, certificates.peer.as_ref()?);
     Some(string_map([

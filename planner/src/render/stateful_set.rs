@@ -27,7 +27,7 @@ pub const PRESERVED_ANNOTATIONS: [&str; 4] =
 pub enum Strategy {
     /// While pods are being replaced: the operator deletes them, in its own order.
     OnDelete,
-    /// At rest, when it has nothing to roll. `kubectl rollout status` and Ansible wait for it.
+    /// While idle, when it has nothing to roll. `kubectl rollout status` and Ansible wait for it.
     RollingUpdate,
 }
 

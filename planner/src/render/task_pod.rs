@@ -1,4 +1,4 @@
-//! Pods that run one command of the agent's in the database image: an instance's, less all that would make it one.
+//! Adapts an instance's pod to run one command of the agent, for a verification or an upgrade.
 
 use k8s_openapi::api::core::v1::Volume;
 use k8s_openapi::apimachinery::pkg::api::resource;

@@ -71,7 +71,7 @@ impl Pods<'_> {
         self.pod(&conversion_name(self.snapshot), "convert", &flags, data, last.ordinal)
     }
 
-    /// It prefers the node of the instance `near`, which then has the new image, and keeps the claim attached.
+    /// It prefers the node of the instance `near`, which then has the new image, and keeps the PVC attached.
     fn pod(&self, name: &str, task: &str, flags: &[String], data: Value, near: Ordinal) -> Object {
         let snapshot = self.snapshot;
         let mut fields =

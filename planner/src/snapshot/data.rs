@@ -10,8 +10,8 @@ use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::topology::Instance;
 
 impl ClusterSnapshot {
-    /// It errs towards [`Data::Present`]. No answer erases a volume: an agent that finds data of another major
-    /// only refuses to start.
+    /// When in doubt the answer is [`Data::Present`]. No answer erases a volume: an agent that finds data of another
+    /// major only refuses to start.
     pub fn data(&self) -> Data {
         let instances = || self.topology.instances.values();
         let all = |test: fn(&Instance) -> bool| instances().next().is_some() && instances().all(test);

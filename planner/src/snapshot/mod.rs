@@ -42,7 +42,7 @@ pub struct ClusterSnapshot {
     pub sources: BTreeMap<String, PgBackup>,
     /// The zone of each node that runs an instance.
     pub zones: BTreeMap<String, String>,
-    /// Read only while there is a new spec to judge.
+    /// Read only while there is a new spec to validate.
     pub storage_classes: Option<Vec<StorageClass>>,
     /// The StatefulSet's FailedCreate Events. Read only while a pod is missing.
     pub creation_failures: Vec<Event>,
@@ -104,7 +104,7 @@ impl ClusterSnapshot {
         serde_json::from_str(&self.secret(&self.names().agent(), keys::CONFIG)?).ok()
     }
 
-    /// Whether this instance's agent has put the agents' Secret in force, as it is now.
+    /// Whether this instance's agent has applied the current agents' Secret.
     pub fn has_latest_config(&self, instance: &Instance) -> bool {
         let latest = self.agent_secret().and_then(|secret| secret.resource_version.as_ref());
         let applied = instance.report.as_ref().and_then(|report| report.applied.as_ref());

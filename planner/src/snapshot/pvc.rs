@@ -82,7 +82,7 @@ impl<'a> BoundPvc<'a> {
         self.requested.min(self.capacity)
     }
 
-    /// The agent's word counts only for a file system of about the claim's size. A smaller one is from before
+    /// The agent's report counts only for a file system of about the PVC's size. A smaller one is from before
     /// the last growth, and a larger one is a disk that others share.
     pub fn is_nearly_full(&self, snapshot: &ClusterSnapshot) -> bool {
         let report =

@@ -1,4 +1,4 @@
-//! What deserves a look although the databases serve: declared objects, free space, and the agents' release.
+//! The conditions `Provisioned`, `StorageSufficient` and `AgentCurrent`.
 
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::reason::Reason;
@@ -71,7 +71,7 @@ pub fn storage(snapshot: &ClusterSnapshot, spec: Option<&PgClusterSpec>) -> Cond
 pub fn agents(snapshot: &ClusterSnapshot, settings: &Settings) -> ConditionState {
     let recorded =
         snapshot.stateful_set.as_ref().and_then(recorded_release).map(|release| release.agent_image);
-    // Admission may point a pod at a mirror, so its own word counts only where we have no record.
+    // Admission may rewrite a pod's image to a mirror, so the recorded image is used where there is one.
     let image = |instance: &Instance| match instance.revision.as_deref() == snapshot.update_revision() {
         true => recorded.clone(),
         false => instance.agent_image.clone(),

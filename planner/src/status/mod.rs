@@ -1,4 +1,4 @@
-//! Sums a cluster up. Pure. The stored status lends it transition times, and nothing else.
+//! Computes a cluster's status. Only transition times are taken from the stored status.
 
 mod backups;
 
@@ -31,7 +31,7 @@ use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::pvc::BoundPvc;
 use crate::snapshot::topology::{Instance, Topology};
 
-/// The answer to one condition's question.
+/// A condition, without its type and times.
 #[derive(Clone)]
 struct ConditionState {
     holds: bool,
@@ -250,13 +250,13 @@ fn state(topology: &Topology, instance: &Instance) -> String {
         _ if instance.terminating => "Stopping".to_owned(),
         None if instance.running => "Starting".to_owned(),
         None => "Pending".to_owned(),
-        // Its agent's last word, which the pod or the record contradicts.
+        // Its agent's last report, which the pod or the record contradicts.
         Some(State::Primary | State::Streaming) if !topology.is_healthy(instance) => "NotReady".to_owned(),
         Some(state) => format!("{state:?}"),
     }
 }
 
-/// A write that did not happen, and that observing again would not cure.
+/// A write that did not happen, and that observing again would not fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     /// The API server said no, as opposed to not answering.

@@ -1,4 +1,4 @@
-//! Whether this generation is fully in force, and if not, the cause that matters most.
+//! Whether this generation is fully applied, and if not, the cause that matters most.
 
 use pgkeel_common::agent::State;
 use pgkeel_common::api::PgClusterSpec;
@@ -16,7 +16,7 @@ use crate::status::Failure;
 /// The most urgent comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
-    /// Helm gives up on this, so it is only for what cannot pass by itself.
+    /// Helm stops waiting on this, so it is only for problems that need a person.
     Stalled,
     Paused,
     Reconciling,
@@ -50,13 +50,13 @@ pub fn readiness(
                 if topology.record_fault.is_some() { Severity::Stalled } else { Severity::Reconciling };
             Readiness { severity, finding: available.clone() }
         });
-    // Who is awaited says more than why. Any other lack of a primary says less than a pod's own trouble.
+    // `AwaitingInstances` outranks a pod's own problem. Any other lack of a primary ranks below it.
     let (awaiting, unavailable) = match available.reason {
         Reason::AwaitingInstances => (unavailable, None),
         _ => (None, unavailable),
     };
 
-    // Within one course, causes come before their effects.
+    // Within one severity the first wins, so causes are listed before their effects.
     let causes = (awaiting.into_iter())
         .chain(standby::own_data(snapshot, plan))
         .chain(standby::would_lose_commits(snapshot))
@@ -157,7 +157,7 @@ fn instance_problem(snapshot: &ClusterSnapshot, plan: &Plan, instance: &Instance
     })
 }
 
-/// A problem whose cure is on its way needs nobody. Helm would give up on the very edit that brings it.
+/// A problem does not stall the cluster while an edit that may fix it is applied, or Helm would abort that edit.
 fn needs_intervention(snapshot: &ClusterSnapshot, plan: &Plan, instance: &Instance, reason: Reason) -> bool {
     let spec = plan.spec.as_ref();
     let is_current = plan.actions.is_empty()
@@ -179,7 +179,7 @@ fn needs_intervention(snapshot: &ClusterSnapshot, plan: &Plan, instance: &Instan
             is_current && snapshot.has_latest_config(instance)
         }
         Reason::MixedData | Reason::ReindexFailed => true,
-        // The agent's word can arrive before the kubelet says that it runs.
+        // The agent's report can arrive before the kubelet says that it runs.
         _ => instance.report.as_ref().is_some_and(|report| report.state == State::Blocked),
     }
 }

@@ -15,7 +15,7 @@ use crate::event::Event;
 use crate::kind::Kind;
 
 /// It is kept in an annotation whose key holds the UID. So erased or forged status changes nothing, a copy of
-/// the object starts afresh, and applying a dump again does not overwrite it.
+/// the object has no journal, and applying a dump again does not overwrite it.
 pub trait Journal: Serialize + DeserializeOwned {
     type Task: Resource;
     const KIND: Kind;
@@ -105,7 +105,7 @@ pub fn age(task: &impl Resource) -> (Option<Timestamp>, Option<&str>) {
     (task.meta().creation_timestamp.as_ref().map(|time| time.0), task.meta().name.as_deref())
 }
 
-/// Opens a folder of released journals, each from the annotation of `task` and from the copy in its status.
+/// Opens a directory of released journals, each from the annotation of `task` and from the copy in its status.
 #[cfg(test)]
 pub fn released<J: Journal<Task: DeserializeOwned>>(
     directory: &str,

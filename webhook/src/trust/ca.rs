@@ -1,6 +1,6 @@
-//! The certificate authorities that the replicas share. No I/O.
+//! The CAs that the replicas share. No I/O.
 //!
-//! An authority gets a successor at two thirds of its life, signs until five sixths, and is trusted to the end.
+//! A CA gets a successor at two thirds of its life, signs until five sixths, and is trusted to the end.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -51,7 +51,7 @@ pub fn decode(data: &BTreeMap<String, String>) -> Vec<Ca> {
 
 /// What the Secret should hold, the first to expire first.
 ///
-/// It includes the authority that this replica's certificate comes from, so losing the Secret breaks nothing.
+/// It includes the CA that this replica's certificate comes from, so losing the Secret breaks nothing.
 pub fn renew(
     mut stored: Vec<Ca>,
     in_use: Option<&Ca>,

@@ -2,7 +2,7 @@
 //!
 //! Each pass reads the two webhook configurations and the Secret, and mends whatever differs from what they
 //! should be. Every replica does so, and each write carries the resourceVersion that it was decided on.
-//! The rule that keeps renewals invisible: an authority is published before anything signed by it is served.
+//! The rule that keeps renewals invisible: a CA is published before anything signed by it is served.
 
 mod ca;
 mod provided;
@@ -67,7 +67,7 @@ pub fn acceptor(served: Arc<Served>) -> Result<TlsAcceptor, rustls::Error> {
     Ok(Arc::new(config).into())
 }
 
-/// A certificate, and the authorities of which a bundle needs one to vouch for it.
+/// A certificate, and the CAs of which a bundle needs one to vouch for it.
 #[derive(Clone, Debug, PartialEq)]
 struct Credential {
     identity: Identity,
@@ -86,7 +86,7 @@ struct CertificateManager<'a> {
     secrets: Api<Secret>,
     registrations: Registrations,
     current: Option<Credential>,
-    /// The authority of `current`, if we issued it.
+    /// The CA of `current`, if we issued it.
     signer: Option<Ca>,
 }
 
@@ -187,7 +187,7 @@ impl CertificateManager<'_> {
         Ok(())
     }
 
-    /// The shared authorities, once the Secret holds what it should.
+    /// The shared CAs, once the Secret holds what it should.
     async fn own_cas(&self) -> Result<Vec<Ca>> {
         let name = &self.settings.authority_secret;
         let secret = self.secrets.get_opt(name).await.context("cannot read the authorities' Secret")?;

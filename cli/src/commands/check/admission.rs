@@ -11,7 +11,7 @@ use super::metadata;
 use super::report::Diagnostic;
 use super::schema::{Schemas, UNKNOWN_FIELD};
 
-/// An object that has been through mutation, and waits for the facts.
+/// An object that has been through mutation, and waits for its related objects.
 pub struct Review {
     pub target: AdmissionTarget,
     /// As it would be stored.

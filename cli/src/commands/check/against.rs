@@ -1,4 +1,4 @@
-//! What an object is judged against: nothing, an older manifest, or the cluster.
+//! What an object is validated against: nothing, an older manifest, or the cluster.
 
 use std::path::PathBuf;
 

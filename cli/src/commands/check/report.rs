@@ -90,7 +90,7 @@ pub struct CheckResult {
     #[serde(flatten)]
     pub subject: CheckedObject,
     pub accepted: bool,
-    /// Whether it was judged against an older object.
+    /// Whether it was validated against an older object.
     pub update: bool,
     /// The normal form, if it is accepted.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -18,7 +18,7 @@ const UNDOING: &str = "undoing";
 pub struct CutoverLock(String);
 
 impl CutoverLock {
-    /// Takes the turn from whoever has it. None means that the cluster has changed since it was read.
+    /// Takes the lock from whoever has it. `None` if the cluster has changed since it was read.
     pub async fn take(connection: &Connection, cluster: &PgCluster) -> Result<Option<Self>> {
         let (name, version) = (cluster.name_any(), cluster.resource_version().unwrap_or_default());
         // Only one write can follow a version, so no other run has this value.
@@ -39,7 +39,7 @@ impl CutoverLock {
         Ok(())
     }
 
-    /// Applies only while it is still this run's turn, and the spec is the one that was judged.
+    /// Applies only while this run holds the lock, and the spec is the one that was checked.
     pub fn promotion(&self, generation: Option<i64>) -> Result<json_patch::Patch> {
         let annotation = format!("/metadata/annotations/{}", CUTOVER.key.replace('/', "~1"));
         Ok(serde_json::from_value(json!([

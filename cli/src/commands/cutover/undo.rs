@@ -32,7 +32,7 @@ pub async fn run(connection: &Connection, name: &str, consent: Consent, wait: Wa
         consent.confirm(&format!("This will {lifting}."), "Go back?")?;
     }
 
-    // The question may have stood for hours.
+    // The user may have taken hours to answer.
     let (fence, cluster) = observe(connection, name).await?;
     ensure!(fence.source() == source, "nothing was changed: {source} is no longer fenced for {name}");
     let cluster = match cluster {
@@ -76,7 +76,7 @@ fn to_stop(cluster: Option<PgCluster>, may_lose_writes: bool) -> Result<Option<P
     Ok(Some(cluster))
 }
 
-/// Asks the pods and not the status, since two writers would be the price of a wrong answer.
+/// Lists the pods instead of trusting status, since a wrong answer would mean two writers.
 async fn stopped(connection: &Connection, name: &str) -> Result<Step<()>> {
     let instances = ListParams::default()
         .labels(&format!("{CLUSTER_LABEL}={name},{COMPONENT_LABEL}={COMPONENT_DATABASE}"));

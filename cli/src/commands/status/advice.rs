@@ -13,7 +13,7 @@ use crate::instance;
 /// Reasons for which a condition is false because the spec asks for that.
 const INTENDED: [Reason; 4] =
     [Reason::Hibernated, Reason::Standby, Reason::Asynchronous, Reason::SingleInstance];
-/// Conditions that are no news while they hold.
+/// Conditions that are not shown while they are true.
 const ROUTINE: [&str; 7] =
     [READY, AVAILABLE, DURABLE, PROVISIONED, STORAGE_SUFFICIENT, AGENT_CURRENT, ARCHIVING];
 

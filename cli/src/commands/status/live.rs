@@ -91,7 +91,7 @@ async fn scrape(connection: &Connection, pod: &str) -> Result<String> {
     }
 }
 
-/// A standby's lag is the primary's word where there is one: a standby that is cut off cannot know what it lacks.
+/// A standby's lag is the primary's report where there is one: a standby that is cut off cannot know what it lacks.
 fn figures(primary: Option<&str>, pages: &[(&str, Result<String, String>)]) -> Live {
     let of_primary =
         pages.iter().find(|(pod, _)| Some(*pod) == primary).and_then(|(_, page)| page.as_deref().ok());

@@ -1,4 +1,4 @@
-//! Which backups are due. Pure. Each name follows from its occasion, so a repeat creates nothing twice.
+//! Which backups are due. Pure. Each name follows from its trigger, so a repeat creates nothing twice.
 
 mod prune;
 
@@ -20,7 +20,7 @@ use crate::render::short_digest;
 use crate::snapshot::topology::Topology;
 use crate::task::age;
 
-/// On a scheduled PgBackup: its occasion, which is one of the three below.
+/// On a scheduled PgBackup: its trigger, which is one of the three below.
 const SCHEDULED_LABEL: &str = "pgkeel.dev/scheduled";
 const FIRST: &str = "first";
 const SCHEDULED_TIME: &str = "turn";
@@ -83,7 +83,7 @@ pub fn pause(settings: &BackupSettings, now: Timestamp) -> Duration {
     turns.map(|turn| turn.duration_since(now).unsigned_abs()).fold(POLL_WHILE_IDLE, Duration::min)
 }
 
-/// Each occasion for a backup now, and its name. Turns that pass while none can be taken count as one.
+/// Each trigger for a backup now, with the backup's name. Missed scheduled times count as one.
 fn due(
     snapshot: &ScheduleSnapshot,
     method: Method,
@@ -116,7 +116,7 @@ fn due(
     due
 }
 
-/// Whether the present cannot be restored, and a new physical backup would mend that.
+/// Whether the present cannot be restored, and a new physical backup would fix that.
 fn needs_base_backup(snapshot: &ScheduleSnapshot) -> bool {
     let report = snapshot.topology.serving().and_then(|primary| primary.report.as_ref()?.archive.as_ref());
     let Some(report) = report.filter(|_| !snapshot.upgraded) else { return false };
@@ -129,7 +129,7 @@ fn needs_base_backup(snapshot: &ScheduleSnapshot) -> bool {
         return false;
     }
     let Some(contents) = &report.contents else { return false };
-    // The primary's word lags, and says nothing of a backup that it has not seen. Ids sort by time.
+    // The primary's report lags, and says nothing of a backup that it has not seen. Ids sort by time.
     let seen = contents.last_backup.as_ref().map(|last| &last.id);
     let unseen = |backup| {
         stored(backup).is_ok_and(|it| {
@@ -147,7 +147,7 @@ fn is_extra(backup: &PgBackup) -> bool {
     backup.labels().get(SCHEDULED_LABEL).is_some_and(|label| label == EXTRA)
 }
 
-/// Extra backups that do not help become ever rarer.
+/// Extra backups that do not help back off exponentially.
 fn backoff_has_passed(series: &Series, now: Timestamp) -> bool {
     let extras = || series.iter().take_while(|(backup, _)| is_extra(backup)).map(|(_, journal)| journal);
     let failed =

@@ -13,7 +13,7 @@ pub fn expired<'a>(series: &Series<'a>, settings: &BackupSettings, now: Timestam
     let window = settings.window().map(|window| i64::try_from(window.seconds()).unwrap_or(i64::MAX));
     let good = series.iter().position(|(_, it)| it.is_complete() && it.outcome() != Some(Outcome::Damaged));
     let proven = series.iter().position(|(_, it)| it.outcome() == Some(Outcome::Sound));
-    // The newest marks the last turn.
+    // The newest backup records the last scheduled time.
     let needed = [Some(0), good, proven];
     let expired = series.iter().enumerate().filter_map(|(place, (backup, journal))| {
         let seconds = now.duration_since(journal.end.as_ref()?.at.0).as_secs();

@@ -1,7 +1,7 @@
-//! Proves a complete backup, in a pod that is thrown away. Pure.
+//! Verifies a complete backup in a temporary pod. Pure.
 //!
-//! The pod's name is noted before it is created, and its finding before it is deleted. It owns its Secret and its
-//! claim, so Kubernetes removes them, and the operator needs no right to delete either.
+//! The pod's name is noted before it is created, and its result before it is deleted. It owns its Secret and its
+//! PVC, so Kubernetes removes them, and the operator needs no right to delete either.
 
 mod progress;
 pub mod render;
@@ -68,7 +68,7 @@ pub fn advance(
                 }
             }
         }
-        // A pod on a dead node never finishes terminating, and must not keep the turn.
+        // A pod on a dead node never finishes terminating, and must not block other verifications.
         (_, Some(_)) => {
             match snapshot.verify_pod.pod.as_ref().filter(|it| it.metadata.deletion_timestamp.is_none()) {
                 Some(pod) => step.action = Some(Action::delete(Kind::Pod, pod)),

@@ -16,7 +16,7 @@ use crate::snapshot::pod_status::pod_problem;
 use crate::task::Journal as _;
 use crate::task_pod::{self, TaskState};
 
-/// Every pod is unschedulable until its claim exists.
+/// Every pod is unschedulable until its PVC exists.
 const SCHEDULING_GRACE: SignedDuration = SignedDuration::from_secs(15);
 /// Nothing shows the pod's progress to the operator. It gets a day, and an hour more for this much volume: a
 /// verification passes over the data once for each index of a table, and three times besides.

@@ -1,4 +1,4 @@
-//! The verification pod and its Secret. The pod is an instance's, less all that would make it one. Pure.
+//! Renders the verification pod and its Secret from an instance's pod template. Pure.
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -24,7 +24,7 @@ const LOCATION_VOLUME: &str = "pgkeel-location";
 const LOCATION_DIR: &str = "/pgkeel-location";
 const LOCATION_KEY: &str = "location.json";
 
-/// Each pod has a new name, so that none meets the Secret or the claim of the last.
+/// Each pod has a new name, so that none meets the Secret or the PVC of the last.
 pub fn name(backup: &PgBackup, number: u32) -> String {
     let stem: String = backup.name_any().replace('.', "-").chars().take(47).collect();
     format!("{}-verify-{}", stem.trim_end_matches('-'), short_digest(json!([backup.uid(), number])))
@@ -35,7 +35,7 @@ pub fn pod(backup: &PgBackup, name: &str, snapshot: &BackupSnapshot) -> Option<O
     let (stored, origin, cluster) = (stored(backup).ok()?, Journal::of(backup).origin?, &backup.spec.cluster);
     let release = Release { agent_image: snapshot.agent_image.clone(), version: VERSION };
     let pvc = origin.repository.claim().map(str::to_owned);
-    // A claim that only one node can attach is where the instances are.
+    // A PVC that only one node can attach is where the instances are.
     let term =
         json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": selector(cluster)}});
     let near = pvc.as_ref().map(|_| {

@@ -23,7 +23,7 @@ use crate::task_pod::{self, TaskState};
 /// A failed check is repeated no sooner, and so that checks take a fifth of the time at most.
 const MIN_PAUSE: SignedDuration = SignedDuration::from_secs(20);
 const PAUSE_FACTOR: i32 = 4;
-/// The scheduler often needs a second look.
+/// A new pod is often unschedulable for a moment.
 const SCHEDULING_GRACE: SignedDuration = SignedDuration::from_secs(30);
 
 impl Upgrader<'_> {
@@ -116,7 +116,7 @@ impl Upgrader<'_> {
         UpgradePlan { check_pod_ips, ..journal.at(UpgradeStage::Checking { fault }).into() }
     }
 
-    /// The standbys' data is the last way back, so they must all be there. And the new pods must be acceptable.
+    /// Every standby must be healthy, since its data is the last fallback. The API server must accept the new pods.
     fn may_stop(&self, plan: &mut Plan) -> bool {
         let (snapshot, topology) = (self.snapshot, &self.snapshot.topology);
         let whole = topology.instances.len() == usize::from(snapshot.count())
@@ -193,7 +193,7 @@ impl Upgrader<'_> {
             "the instances did not stop".to_owned()
         };
         match UpgradePod::find(snapshot, &conversion_name(snapshot)) {
-            // It starts while the primary stops, unless sharing the claim may be what went wrong before.
+            // It starts while the primary stops, unless sharing the PVC may be what went wrong before.
             None if journal.retries == 0 || self.all_stopped() => {
                 let pod = self.pods().conversion(last, shape);
                 let pod = if self.all_stopped() { pod } else { UpgradePod::early(pod) };

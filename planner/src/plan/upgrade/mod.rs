@@ -29,7 +29,7 @@ use crate::render::upgrade::{check_name, conversion_name, major};
 use crate::settings::Settings;
 use crate::snapshot::ClusterSnapshot;
 
-/// How long the cluster stays down for a pod that does not get to its work.
+/// How long the cluster stays down for a pod that does not start. A check's result is valid for as long.
 const STEP_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 /// Each try costs some downtime.
 const MAX_RETRIES: u32 = 2;
@@ -61,7 +61,7 @@ pub fn pods(snapshot: &ClusterSnapshot) -> Vec<String> {
     snapshot.upgrade().map(|_| vec![check_name(snapshot), conversion_name(snapshot)]).unwrap_or_default()
 }
 
-/// Returns the spec to put in force, which keeps the old major until the data is converted.
+/// Returns the spec to apply, which keeps the old major until the data is converted.
 pub fn decide(
     snapshot: &ClusterSnapshot,
     wanted: PgClusterSpec,

@@ -1,4 +1,4 @@
-//! One of an upgrade's pods, and what it has found.
+//! The check pod or the conversion pod of an upgrade.
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
@@ -48,7 +48,7 @@ impl UpgradePod {
         pod.annotated(&CREATED_EARLY, &true)
     }
 
-    /// Whether it found no node, and the instances may be why.
+    /// Whether it is unschedulable, and was created while the instances still ran.
     pub fn is_blocked_by_instances(&self) -> bool {
         CREATED_EARLY.get(&self.0.metadata).is_some()
             && pod_problem(&self.0).is_some_and(|it| it.reason == Reason::Unschedulable)

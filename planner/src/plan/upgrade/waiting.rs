@@ -10,7 +10,7 @@ pub enum UpgradeWait {
     Hibernated,
     Checking,
     CheckFailed(String),
-    /// It takes the cluster down, so that must be whole and idle first.
+    /// The upgrade stops the cluster, so every instance must be healthy and idle first.
     Busy(Option<Downtime>),
     /// A sentence on the base backup that it waits for.
     Backup(String, Option<Downtime>),
@@ -38,7 +38,7 @@ impl UpgradeWait {
     }
 }
 
-/// Follows a sentence.
+/// The downtime estimate, as a sentence to append.
 pub fn expecting(downtime: Option<Downtime>) -> String {
     downtime.map(|downtime| format!(" {downtime}")).unwrap_or_default()
 }

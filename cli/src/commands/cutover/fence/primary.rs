@@ -33,7 +33,7 @@ pub fn template(set: &mut StatefulSet) -> Result<&mut PodSpec> {
         .context("the StatefulSet has no pod template")
 }
 
-/// Takes one step. It is done, with the pod's name, once a pod that started with this wiring is ready.
+/// Takes one step. It is done, with the pod's name, once a pod with this mount is ready.
 pub async fn restart_with(
     connection: &Connection,
     kubegres: &Kubegres,

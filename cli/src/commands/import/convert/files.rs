@@ -22,7 +22,7 @@ const OPERATOR_SCRIPTS: [&str; 3] = [
 /// What the rules that Kubegres ships come to.
 const DEFAULT_RULES: [&str; 2] = ["local all all md5", "host all all all md5"];
 
-/// The settings in force, each with the file that has the last word on it.
+/// The applied settings, each with the file that sets it last.
 pub struct Settings {
     values: BTreeMap<String, (&'static str, String)>,
     unreadable: Vec<String>,
