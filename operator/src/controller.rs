@@ -153,12 +153,13 @@ async fn reconcile(controller: Controller, object: Key, context: Arc<Context>) -
         let work =
             async { tokio::time::timeout(RECONCILE_TIMEOUT, work).await.unwrap_or(Err(Error::Deadline)) };
         let again = crate::metrics::measure(kind, work).await;
-        let next = match again.inspect_err(|error| tracing::warn!(%error, "will try again")) {
-            Ok(None) => Next::Never,
-            Ok(Some(pause)) if matches!(controller, Controller::Clusters) => Next::Poll(pause),
-            Ok(Some(pause)) => Next::After(pause),
-            Err(_) => Next::Retry,
-        };
+        let next =
+            match again.inspect_err(|error| tracing::warn!(%error, "cannot reconcile, and will try again")) {
+                Ok(None) => Next::Never,
+                Ok(Some(pause)) if matches!(controller, Controller::Clusters) => Next::Poll(pause),
+                Ok(Some(pause)) => Next::After(pause),
+                Err(_) => Next::Retry,
+            };
         (object, next)
     }
     .instrument(span)

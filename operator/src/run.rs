@@ -36,7 +36,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         acquired = candidate.acquire(&readiness) => acquired,
         () = &mut stop => return Ok(()),
     };
-    tracing::info!(identity = flags.identity, "leading");
+    tracing::info!(identity = flags.identity, "became the leader");
     metrics::lead();
 
     // Work is dropped wherever it stands, because every write can be repeated.

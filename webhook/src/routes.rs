@@ -61,12 +61,12 @@ async fn validate(State(reader): State<Arc<Reader>>, body: Bytes) -> Answer {
             if let Some(first) = verdict.errors.first() {
                 // Messages quote the user's values, so only the rule is logged.
                 let errors = verdict.errors.len();
-                tracing::info!(kind, namespace, name, cluster, rule = ?first.rule, errors, "refused");
+                tracing::info!(kind, namespace, name, cluster, rule = ?first.rule, errors, "refused a request");
             }
             request.respond(&verdict)
         }
         Err(error) => {
-            tracing::warn!(kind, namespace, name, cluster, %error, "cannot judge");
+            tracing::warn!(kind, namespace, name, cluster, %error, "cannot validate a request");
             request.undecided(&error)
         }
     }))

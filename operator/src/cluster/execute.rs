@@ -50,7 +50,7 @@ pub async fn execute(
     for Step { action, event, .. } in steps {
         match execute_action(writer, snapshot, action, now).await {
             Ok(()) => {
-                tracing::info!(%action, "done");
+                tracing::info!(%action, "applied a change");
                 outcome.progressed = true;
                 if let Some(event) = event {
                     writer.record(Kind::PgCluster, &snapshot.cluster.metadata, event).await;
@@ -58,7 +58,7 @@ pub async fn execute(
             }
             Err(Error::Write(error)) if error.is_stale() => outcome.progressed = true,
             Err(error) => {
-                tracing::warn!(%action, %error, "failed");
+                tracing::warn!(%action, %error, "cannot apply a change");
                 let refused = matches!(&error, Error::Write(error) if error.is_refusal());
                 outcome.failures.push(Failure { refused, message: error.to_string() });
             }

@@ -27,7 +27,7 @@ pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, plan: &mut Plan)
             let fields = json!({"spec": {"resources": {"requests": {"storage": size.to_string()}}}});
             let grown = Object::unowned(snapshot, Kind::PersistentVolumeClaim, &name, fields);
             let why = if size > floor { ", as spec.storage.autoGrow allows" } else { "" };
-            let message = format!("Growing claim {name} from {capacity} to {size}{why}.");
+            let message = format!("Growing PVC {name} from {capacity} to {size}{why}.");
             let event = objects::note(snapshot, "GrowingVolume", message);
             plan.push(Action::Apply(grown.at_version(pvc.metadata.resource_version.as_deref())), event);
         } else if count > 0 {

@@ -193,7 +193,7 @@ impl fmt::Display for Wait {
             Self::VolumeGrowth { pvc, size, detail } => {
                 write!(
                     f,
-                    "Claim {pvc} is growing to {size}. {}",
+                    "PVC {pvc} is growing to {size}. {}",
                     detail.as_deref().unwrap_or("Its storage driver does that.")
                 )
             }

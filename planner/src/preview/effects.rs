@@ -138,9 +138,9 @@ fn scale(simulation: &Simulation, from: i32, to: i32, preview: &mut Preview) {
         _ if from == 0 => "The cluster wakes.",
         _ if from < to => "The new ones become standbys.",
         _ if hands_over => {
-            "A switchover to one that stays comes first. The highest then stop, and their claims stay."
+            "A switchover to one that stays comes first. The highest then stop, and their PVCs stay."
         }
-        _ => "The highest stop, and their claims stay.",
+        _ => "The highest stop, and their PVCs stay.",
     };
     preview.add(Impact::Scale, format!("From {from} to {}. {how}", instances(to)));
 }

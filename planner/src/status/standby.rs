@@ -46,7 +46,7 @@ pub fn own_data(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<Readiness> {
     asked(plan).filter(|_| followed(snapshot, plan).is_none())?;
     let message = format!(
         "spec.standby is not in force, because an earlier cluster of this name has left its own database. Remove \
-         the field to keep that, or delete the PgCluster, its claims and ConfigMap {} and create it again.",
+         the field to keep that, or delete the PgCluster, its PVCs and ConfigMap {} and create it again.",
         snapshot.names().leader_record()
     );
     Some(not_ready(Severity::Stalled, Reason::OwnData, message))

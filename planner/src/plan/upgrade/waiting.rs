@@ -53,7 +53,7 @@ impl fmt::Display for UpgradeWait {
             ),
             Self::CheckFailed(cause) => write!(
                 f,
-                "has failed its check, and nothing was stopped. It goes ahead once this is mended: {}.",
+                "has failed its check, and nothing was stopped. It goes ahead once this is fixed: {}.",
                 cause.trim_end_matches('.')
             ),
             Self::Busy(downtime) => write!(
