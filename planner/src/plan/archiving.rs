@@ -1,7 +1,5 @@
 //! Where the agents send WAL and backups, and the PVCs that the pods need for it.
 
-use std::fmt;
-
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pgkeel_common::agent::backup::{Archiving, Location};
@@ -24,42 +22,22 @@ const RETRY_PAUSE: SignedDuration = SignedDuration::from_secs(20);
 const MAX_DOUBLINGS: u32 = 10;
 
 /// Why the agents cannot be given a repository.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RepositoryError {
-    Secret {
-        fault: String,
-    },
-    Claim {
-        name: String,
-    },
-    Mount {
-        pvc: String,
-        pod: String,
-    },
+    #[error("{fault}")]
+    Secret { fault: String },
+    #[error("Claim {name} does not exist, or is being deleted. Create it")]
+    Claim { name: String },
+    #[error("{pod} gets the claim {pvc} when it is replaced")]
+    Mount { pvc: String, pod: String },
     /// The PgBackup to restore.
-    Backup {
-        name: String,
-        fault: String,
-    },
+    #[error("PgBackup {name} {fault}")]
+    Backup { name: String, fault: String },
     /// A target was given, and the PgBackup is a dump.
-    Target {
-        backup: String,
-    },
-}
-
-impl fmt::Display for RepositoryError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Secret { fault } => f.write_str(fault),
-            Self::Claim { name } => write!(f, "Claim {name} does not exist, or is being deleted. Create it"),
-            Self::Mount { pvc, pod } => write!(f, "{pod} gets the claim {pvc} when it is replaced"),
-            Self::Backup { name, fault } => write!(f, "PgBackup {name} {fault}"),
-            Self::Target { backup } => write!(
-                f,
-                "PgBackup {backup} is a dump, which holds one moment. Remove the target, or name a physical backup"
-            ),
-        }
-    }
+    #[error(
+        "PgBackup {backup} is a dump, which holds one moment. Remove the target, or name a physical backup"
+    )]
+    Target { backup: String },
 }
 
 pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Archiving> {

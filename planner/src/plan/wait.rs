@@ -1,97 +1,74 @@
 //! Why the planner did not do something.
 
-use std::fmt;
-
 use pgkeel_common::reason::Reason;
 
 use super::archiving::RepositoryError;
 use super::upgrade::UpgradeWait;
 use crate::kind::Kind;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Wait {
-    SpecRefused {
-        message: String,
-    },
+    #[error("{message}")]
+    SpecRefused { message: String },
     /// What the operator remembers cannot be read, so it does nothing.
-    Unreadable {
-        message: String,
-    },
-    ConfigTooLarge {
-        message: String,
-    },
-    NameTaken {
-        kind: Kind,
-        name: String,
-    },
-    Paused {
-        next: String,
-    },
-    Terminating {
-        kind: Kind,
-        name: String,
-    },
-    Password {
-        role: String,
-        secret: String,
-        key: String,
-    },
+    #[error("{message}")]
+    Unreadable { message: String },
+    #[error("{message}")]
+    ConfigTooLarge { message: String },
+    #[error(
+        "{kind} {name} exists and is not this cluster's, so it is left alone. Delete it, or give the \
+         cluster another name."
+    )]
+    NameTaken { kind: Kind, name: String },
+    #[error("spec.paused is true. Set it to false, and the operator will {next}.")]
+    Paused { next: String },
+    #[error("{kind} {name} is being deleted, and will then be made again.")]
+    Terminating { kind: Kind, name: String },
+    #[error(
+        "Role {role:?} waits for its password. Put it, as text, in the key {key} of the Secret {secret}."
+    )]
+    Password { role: String, secret: String, key: String },
     /// More instances run than were asked for, because `needed` may hold the newest data.
-    ScaleDown {
-        to: u16,
-        needed: String,
-    },
+    #[error(
+        "More than {to} instances run, because {needed} may hold the newest data. They stop once an \
+         instance that stays has taken over."
+    )]
+    ScaleDown { to: u16, needed: String },
     /// Admission could not be asked about a count that was written to the StatefulSet.
-    DirectScale {
-        to: u16,
-        cause: String,
-    },
+    #[error("The StatefulSet was scaled to {to}, and spec.replicas cannot follow yet: {cause}")]
+    DirectScale { to: u16, cause: String },
     /// The dry run of this pod's successor failed.
-    PodRefused {
-        pod: String,
-        cause: String,
-    },
-    Resize {
-        pod: String,
-        amounts: String,
-        detail: String,
-    },
+    #[error("{pod} is left as it is, because the API server would not accept its successor: {}. Correct the \
+         spec, or what refuses it.", .cause.trim_end_matches('.'))]
+    PodRefused { pod: String, cause: String },
+    #[error("{pod} is being resized in place to {amounts}: {detail}.")]
+    Resize { pod: String, amounts: String, detail: String },
     /// The only instance's node cannot grant a resize.
-    NoRoomToResize {
-        pod: String,
-        cause: String,
-    },
+    #[error(
+        "{pod} cannot be resized on its node: {cause}. It is the only instance, so it is left running. \
+         Lower spec.resources, or delete the pod to try another node."
+    )]
+    NoRoomToResize { pod: String, cause: String },
     /// Pods remain to be replaced or resized.
-    Rollout {
-        left: usize,
-    },
-    RolloutBehindOperation {
-        operation: String,
-    },
+    #[error("Updating the pods one at a time, the primary last: {left} to go.")]
+    Rollout { left: usize },
+    #[error("Pods will be replaced when PgOperation {operation} has ended.")]
+    RolloutBehindOperation { operation: String },
     /// The primary is due, and a standby lacks one of its logical slots.
-    Slots {
-        why: String,
-    },
+    #[error("The primary is not replaced yet. {why}")]
+    Slots { why: String },
     /// A restart did not apply these settings.
-    RestartDidNotHelp {
-        pod: String,
-        settings: Vec<String>,
-    },
-    VolumeGrowth {
-        pvc: String,
-        size: String,
-        detail: Option<String>,
-    },
-    Certificate {
-        secret: String,
-        fault: String,
-        has_earlier: bool,
-    },
+    #[error("{pod} needs a restart for {}, although it started after the last change of spec.parameters. \
+         Delete the pod.", .settings.join(", "))]
+    RestartDidNotHelp { pod: String, settings: Vec<String> },
+    #[error("PVC {pvc} is growing to {size}. {}", .detail.as_deref().unwrap_or("Its storage driver does that."))]
+    VolumeGrowth { pvc: String, size: String, detail: Option<String> },
+    #[error("spec.tls.serverSecretRef: cannot use {secret}: {fault}. Until then, the server shows {}.", if *.has_earlier { "the last good certificate" } else { "the cluster's own certificate" })]
+    Certificate { secret: String, fault: String, has_earlier: bool },
+    #[error("spec.bootstrap.restore: {0}.")]
     Restore(RepositoryError),
-    Upgrade {
-        to: u32,
-        hold: UpgradeWait,
-    },
+    #[error("The upgrade to PostgreSQL {to} {hold}")]
+    Upgrade { to: u32, hold: UpgradeWait },
 }
 
 impl Wait {
@@ -128,82 +105,6 @@ impl Wait {
             Self::Restore(RepositoryError::Target { .. }) => Reason::RestoreFailed,
             Self::Restore(_) => Reason::RestoreWaiting,
             Self::Upgrade { hold, .. } => hold.reason(),
-        }
-    }
-}
-
-impl fmt::Display for Wait {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::SpecRefused { message }
-            | Self::Unreadable { message }
-            | Self::ConfigTooLarge { message } => f.write_str(message),
-            Self::NameTaken { kind, name } => write!(
-                f,
-                "{kind} {name} exists and is not this cluster's, so it is left alone. Delete it, or give the \
-                 cluster another name."
-            ),
-            Self::Paused { next } => {
-                write!(f, "spec.paused is true. Set it to false, and the operator will {next}.")
-            }
-            Self::Terminating { kind, name } => {
-                write!(f, "{kind} {name} is being deleted, and will then be made again.")
-            }
-            Self::Password { role, secret, key } => {
-                write!(
-                    f,
-                    "Role {role:?} waits for its password. Put it, as text, in the key {key} of the Secret {secret}."
-                )
-            }
-            Self::ScaleDown { to, needed } => write!(
-                f,
-                "More than {to} instances run, because {needed} may hold the newest data. They stop once an \
-                 instance that stays has taken over."
-            ),
-            Self::DirectScale { to, cause } => {
-                write!(f, "The StatefulSet was scaled to {to}, and spec.replicas cannot follow yet: {cause}")
-            }
-            Self::PodRefused { pod, cause } => write!(
-                f,
-                "{pod} is left as it is, because the API server would not accept its successor: {}. Correct the \
-                 spec, or what refuses it.",
-                cause.trim_end_matches('.')
-            ),
-            Self::Resize { pod, amounts, detail } => {
-                write!(f, "{pod} is being resized in place to {amounts}: {detail}.")
-            }
-            Self::NoRoomToResize { pod, cause } => write!(
-                f,
-                "{pod} cannot be resized on its node: {cause}. It is the only instance, so it is left running. \
-                 Lower spec.resources, or delete the pod to try another node."
-            ),
-            Self::Rollout { left } => {
-                write!(f, "Updating the pods one at a time, the primary last: {left} to go.")
-            }
-            Self::RolloutBehindOperation { operation } => {
-                write!(f, "Pods will be replaced when PgOperation {operation} has ended.")
-            }
-            Self::Slots { why } => write!(f, "The primary is not replaced yet. {why}"),
-            Self::RestartDidNotHelp { pod, settings } => write!(
-                f,
-                "{pod} needs a restart for {}, although it started after the last change of spec.parameters. \
-                 Delete the pod.",
-                settings.join(", ")
-            ),
-            Self::VolumeGrowth { pvc, size, detail } => {
-                write!(
-                    f,
-                    "PVC {pvc} is growing to {size}. {}",
-                    detail.as_deref().unwrap_or("Its storage driver does that.")
-                )
-            }
-            Self::Certificate { secret, fault, has_earlier } => write!(
-                f,
-                "spec.tls.serverSecretRef: cannot use {secret}: {fault}. Until then, the server shows {}.",
-                if *has_earlier { "the last good certificate" } else { "the cluster's own certificate" }
-            ),
-            Self::Restore(cause) => write!(f, "spec.bootstrap.restore: {cause}."),
-            Self::Upgrade { to, hold } => write!(f, "The upgrade to PostgreSQL {to} {hold}"),
         }
     }
 }
