@@ -1,12 +1,17 @@
 //! The first process of each database container. It owns PostgreSQL, and runs the failover protocol.
 
+mod backoff;
 mod backup;
+mod channel;
 mod driver;
+mod files;
 mod instance;
 mod jobs;
 mod k8s;
+mod lines;
 mod listing;
 mod metrics;
+mod peer_link;
 mod peers;
 mod postgres;
 mod probes;

@@ -2,7 +2,7 @@
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::Context;
@@ -10,18 +10,10 @@ use axum::{Router, extract::State, http::StatusCode, routing::get};
 use pgkeel_common::agent::pod::{LIVENESS_PATH, PROBE_PORT, READINESS_PATH};
 use tokio::{net::TcpListener, sync::watch};
 
+use crate::k8s::pod::Pulse;
+
 /// The driver turns several times a second, whatever its steps wait for.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy, Default)]
-pub struct Pulse {
-    /// When the driver last turned. Before its first turn the agent waits for things that a restart
-    /// would not bring.
-    pub at: Option<Instant>,
-    pub ready: bool,
-    /// The report on the pod is out of date. The operator believes a report only while its pod is ready.
-    pub report_is_stale: bool,
-}
 
 pub async fn serve() -> anyhow::Result<watch::Sender<Pulse>> {
     let (sender, pulse) = watch::channel(Pulse::default());

@@ -168,8 +168,12 @@ pub fn pipe_from(
 
 /// Runs a program to its end, and returns what it printed. Dropping the future kills it and its children.
 pub async fn run(command: Command) -> anyhow::Result<String> {
+    run_with_input(command, Stdio::null()).await
+}
+
+pub async fn run_with_input(command: Command, input: Stdio) -> anyhow::Result<String> {
     let program = command.get_program().display().to_string();
-    let (mut output, mut running) = spawn(command)?.supervise(Farewell::KillGroup);
+    let (mut output, mut running) = spawn_reading(command, input)?.supervise(Farewell::KillGroup);
     let mut printed = Vec::new();
     output.read_to_end(&mut printed).await?;
     let status = running.exit_status().await?;

@@ -3,29 +3,33 @@
 use std::{fs, path::Path, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use pgkeel_common::agent::{
-    Problem, Report, State,
-    pod::{DATA_DIR, RUN_DIR},
+use pgkeel_common::{
+    agent::{
+        Problem, Report, State,
+        pod::{DATA_DIR, RUN_DIR},
+    },
+    reason::Reason,
 };
-use pgkeel_common::reason::Reason;
 use pgkeel_platform::random;
-use pgkeel_protocol::{ClaimId, Data, InstanceId, Machine, Member, Seen, Stored};
+use pgkeel_protocol::{ClaimId, Data, InstanceId, Member, Seen, Stored, ha::Machine};
 use tokio::{sync::watch, time::sleep};
 use tracing::Instrument;
 
-use crate::driver::{self, Driver, Parts};
-use crate::instance::Instance;
-use crate::k8s::pod::{self, Notice};
-use crate::k8s::record::{RecordStore, Snapshot};
-use crate::k8s::secret::SetupSource;
-use crate::k8s::{Cluster, RETRY, claims};
-use crate::peers::Peers;
-use crate::postgres::control::Control;
-use crate::postgres::{Postgres, build, disk_health, held_clients, startup, swap};
-use crate::upgrade::aftercare;
-use crate::upgrade::arrival::Arrival;
-use crate::volume::{self, Volume};
-use crate::{probes, process};
+use crate::{
+    driver::{self, Driver, Parts},
+    instance::Instance,
+    k8s::{
+        Cluster, RETRY, claims,
+        pod::{self, Notice},
+        record::{RecordStore, Snapshot},
+        secret::SetupSource,
+    },
+    peers::Peers,
+    postgres::{Postgres, build, control::Control, disk_health, held_clients, startup, swap},
+    probes, process,
+    upgrade::{aftercare, arrival::Arrival},
+    volume::{self, Volume},
+};
 
 const RECHECK: Duration = Duration::from_secs(2);
 
@@ -88,11 +92,12 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, Parts)> {
         aftercare::run(volume.clone(), major, records.clone(), notices.subscribe()).in_current_span(),
     );
     let peers = Peers::start(&cluster, &setups.current).await?;
-    let postgres = Arc::new(Postgres::new(me.clone(), volume, dir, setups.current.clone(), peers.clone()));
+    let postgres =
+        Arc::new(Postgres::new(me.clone(), volume, dir, setups.current.clone(), peers.topology.clone()));
     tokio::spawn(startup::run(postgres.clone()).in_current_span());
     tokio::spawn(disk_health::watch(postgres.clone()));
     tokio::spawn(held_clients::run(postgres.clone()));
-    let parts = Parts { cluster, records, setups, peers, postgres, notices, pulse };
+    let parts = Parts { cluster, records, setups, peers, postgres, restore: Arc::default(), notices, pulse };
     Ok((stored, parts))
 }
 

@@ -19,7 +19,7 @@ mod tap;
 mod tools;
 mod trouble;
 mod watermark;
-mod word;
+pub mod word;
 
 use std::{convert::Infallible, fs, io, path::Path, sync::Arc, thread};
 
@@ -36,6 +36,7 @@ pub use self::{
     word::{Errand, Stock},
 };
 use crate::{
+    channel::modify_if_changed,
     k8s::record::RecordStore,
     postgres::{Postgres, history::WalDir, sql::Session},
 };
@@ -159,7 +160,7 @@ impl Desk {
     }
 
     fn tell(&self, change: impl FnOnce(&mut News)) {
-        amend(&self.news, change);
+        modify_if_changed(&self.news, change);
     }
 
     /// The session for short queries. It is opened on the main thread, since failover relies on it too.
@@ -231,15 +232,6 @@ async fn until<V, T>(mut values: watch::Receiver<V>, find: impl Fn(&V) -> Option
             return std::future::pending().await;
         }
     }
-}
-
-/// Wakes the receivers only if something has changed.
-fn amend<T: Clone + PartialEq>(sender: &watch::Sender<T>, change: impl FnOnce(&mut T)) {
-    sender.send_if_modified(|value| {
-        let before = value.clone();
-        change(value);
-        *value != before
-    });
 }
 
 #[cfg(test)]

@@ -4,11 +4,11 @@
 
 use std::{cell::OnceCell, convert::Infallible, time::Duration};
 
-use pgkeel_common::agent::for_report;
 use pgkeel_common::{
     agent::{
         JobState,
         backup::{Location, Order, OrderReport},
+        for_report,
     },
     api::Method,
 };

@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use super::{
-    Desk, Identity, amend,
+    Desk, Identity,
     lag::{Lag, Sample},
     report::Reporter,
     slot,
@@ -22,7 +22,10 @@ use super::{
     watermark::Stored,
     word::{Answer, Stock, Task},
 };
-use crate::postgres::{checkpoint, primary::PROBE_COMMIT, sql::Session};
+use crate::{
+    channel::modify_if_changed,
+    postgres::{checkpoint, primary::PROBE_COMMIT, sql::Session},
+};
 
 const POLL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(1);
@@ -87,7 +90,7 @@ pub async fn run(desk: &Desk, location: &Location) -> Infallible {
             if let Ok(session) = desk.session().await {
                 match identify(desk, &session).await {
                     Ok(found) => break found,
-                    Err(error) => amend(&state, |state| state.keeping.extend(error.into())),
+                    Err(error) => modify_if_changed(&state, |state| state.keeping.extend(error.into())),
                 }
             }
             sleep(POLL).await;
@@ -121,7 +124,7 @@ impl Reign<'_> {
     }
 
     pub fn amend(&self, change: impl FnOnce(&mut State)) {
-        amend(self.state, change);
+        modify_if_changed(self.state, change);
     }
 
     pub async fn until<T>(&self, find: impl Fn(&State) -> Option<T>) -> T {

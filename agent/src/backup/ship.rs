@@ -9,9 +9,11 @@ use pgkeel_protocol::{History, Timeline};
 use pgkeel_repository::{Archive, Error, PackedWal, Segment, SegmentSize, WalFile, segments_between};
 use tokio::{task::spawn_blocking, time::sleep};
 
-use super::reign::Reign;
-use super::segment::{Source, same_records};
-use super::trouble::{Streak, Trouble};
+use super::{
+    reign::Reign,
+    segment::{Source, same_records},
+    trouble::{Streak, Trouble},
+};
 use crate::postgres::history::{self, WalDir};
 
 /// One segment is compressed while another is uploaded.

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use pgkeel_common::agent::Problem;
-use pgkeel_common::agent::for_report;
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{Problem, for_report},
+    reason::Reason,
+};
 use serde::{Deserialize, Serialize};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
+use crate::backoff::Backoff;
+
 /// Short, so that archiving catches up soon after the repository is back.
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+const RETRY: Backoff = Backoff::doubling(Duration::from_millis(250), Duration::from_secs(4));
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trouble {
@@ -82,7 +84,7 @@ impl Streak {
     }
 
     pub fn pause(&self) -> Duration {
-        (FIRST_PAUSE * (1 << self.count.saturating_sub(1).min(8))).min(LONGEST_PAUSE)
+        RETRY.delay(self.count.max(1))
     }
 }
 
@@ -94,9 +96,12 @@ mod tests {
     fn a_passing_trouble_is_told_once_it_repeats_and_in_its_first_words() {
         let mut streak = Streak::default();
         streak.extend(Trouble::passing("first"));
-        assert_eq!((streak.told(), streak.pause()), (None, FIRST_PAUSE));
+        assert_eq!((streak.told(), streak.pause()), (None, Duration::from_millis(250)));
         (0..100).for_each(|_| streak.extend(Trouble::passing("later")));
-        assert_eq!((streak.told(), streak.pause()), (Some(&Trouble::passing("first")), LONGEST_PAUSE));
+        assert_eq!(
+            (streak.told(), streak.pause()),
+            (Some(&Trouble::passing("first")), Duration::from_secs(4))
+        );
     }
 
     #[test]

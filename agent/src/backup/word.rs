@@ -45,20 +45,3 @@ pub struct Stock {
     pub answer: Option<Answer>,
     pub trouble: Option<Trouble>,
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::peers::Message;
-
-    #[test]
-    fn heartbeats_of_older_and_newer_agents_are_read() {
-        let mut json = serde_json::to_value(Message::default()).unwrap();
-        assert!(json.get("errand").is_none() && json.get("stock").is_none());
-        assert_eq!(serde_json::from_value::<Message>(json.clone()).unwrap(), Message::default());
-
-        json["errand"] = serde_json::json!({"order": "a", "task": "AddedLater"});
-        let errand = serde_json::from_value::<Message>(json).unwrap().errand;
-        assert_eq!(errand.map(|errand| errand.task), Some(Task::Unknown));
-    }
-}

@@ -6,17 +6,14 @@ use std::{
     time::Duration,
 };
 
-use pgkeel_common::agent::Problem;
-use pgkeel_common::reason::Reason;
-use pgkeel_protocol::Step;
+use pgkeel_common::{agent::Problem, reason::Reason};
+use pgkeel_protocol::ha::Step;
 
-const FIRST: Duration = Duration::from_millis(50);
+use crate::backoff::{COSTLY_ATTEMPT, after_copy, after_step};
+
 /// A failure that nothing follows for so long after its pause no longer matters.
 const FORGOTTEN: Duration = Duration::from_secs(30);
 const WORTH_TELLING: u32 = 3;
-/// An attempt that took so long was no lost race.
-const COSTLY: Duration = Duration::from_secs(5);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Default)]
 pub struct Backoff {
@@ -40,17 +37,6 @@ impl Streak {
     fn lasts(&self, now: Duration) -> bool {
         now < self.until + FORGOTTEN
     }
-}
-
-/// The first failure costs no time: most are a lost race.
-fn pause(failures: u32, longest: Duration) -> Duration {
-    if failures < 2 { Duration::ZERO } else { (FIRST * (1 << failures.min(12))).min(longest) }
-}
-
-/// A copy loads the primary's disk for as long as it runs, so the pause also grows with what the attempt took.
-pub fn pause_after_copy(failures: u32, took: Duration) -> Duration {
-    let for_load = if took < COSTLY { Duration::ZERO } else { took / 8 * (1 << failures.min(6)) };
-    (pause(failures, Duration::from_secs(10)) + for_load).min(LONGEST_PAUSE)
 }
 
 impl Backoff {
@@ -79,16 +65,16 @@ impl Backoff {
         let took = self.running.take().map_or(Duration::ZERO, |(_, began)| now - began);
         let count = self.steps.get(&discriminant(step)).map_or(0, |before| before.count).saturating_add(1);
         let (reason, pause) = match step {
-            Step::Initialise => (Reason::InitialiseFailed, pause(count, Duration::from_secs(10))),
-            Step::Clone(_) | Step::Rewind(_) => (Reason::CloneFailed, pause_after_copy(count, took)),
-            Step::Write(_) => (Reason::RecordUnwritable, pause(count, Duration::from_secs(1))),
-            Step::Store(_) => (Reason::VolumeUnusable, pause(count, Duration::from_secs(1))),
-            _ => (Reason::StepFailed, pause(count, Duration::from_secs(1))),
+            Step::Initialise => (Reason::InitialiseFailed, after_step(count, Duration::from_secs(10))),
+            Step::Clone(_) | Step::Rewind(_) => (Reason::CloneFailed, after_copy(count, took)),
+            Step::Write(_) => (Reason::RecordUnwritable, after_step(count, Duration::from_secs(1))),
+            Step::Store(_) => (Reason::VolumeUnusable, after_step(count, Duration::from_secs(1))),
+            _ => (Reason::StepFailed, after_step(count, Duration::from_secs(1))),
         };
         let streak = Streak {
             count,
             until: now + pause,
-            is_told: count >= WORTH_TELLING || took >= COSTLY,
+            is_told: count >= WORTH_TELLING || took >= COSTLY_ATTEMPT,
             step: Some(step.clone()),
             problem: Problem { reason, message },
         };
@@ -102,7 +88,7 @@ impl Backoff {
         let message = format!("PostgreSQL {what}: {}", cause.unwrap_or("its log may say why"));
         self.crashes = Some(Streak {
             count,
-            until: now + pause(count, Duration::from_secs(5)),
+            until: now + after_step(count, Duration::from_secs(5)),
             is_told: count >= WORTH_TELLING || cause.is_some(),
             step: None,
             problem: Problem { reason: Reason::PostgresFailing, message },

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pgkeel_common::agent::Config;
-use pgkeel_protocol::{Ordinal, Stance, Step};
+use pgkeel_protocol::{Ordinal, Stance, ha::Step};
 
 use super::{Driver, Parts, helpers::Turn};
 use crate::{

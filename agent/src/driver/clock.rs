@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use pgkeel_protocol::Age;
+use pgkeel_protocol::ha::Age;
 
 /// A longer gap between two turns means that the agent was frozen or starved.
 const LONGEST_TURN: Duration = Duration::from_millis(750);

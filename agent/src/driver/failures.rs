@@ -1,7 +1,9 @@
 //! What the driver makes of a PostgreSQL or a disk that fails.
 
-use pgkeel_common::agent::{CorrectionKind, Problem};
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{CorrectionKind, Problem},
+    reason::Reason,
+};
 
 use super::Driver;
 

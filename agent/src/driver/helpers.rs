@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use pgkeel_common::agent::{JobReport, Problem};
 use pgkeel_protocol::{
-    Age, Claim, Health, Heartbeat, Machine, Ordinal, Peer, Progress, Request, Seen, Server, Stance, Step,
-    Term, Wait,
+    Claim, Heartbeat, Ordinal, Request, Seen, Stance, Term,
+    ha::{Age, Health, Machine, Peer, Progress, Server, Step, Wait},
 };
 use tokio::sync::watch;
 use tracing::Instrument;
@@ -13,14 +13,16 @@ use tracing::Instrument;
 use super::{Parts, clock::Since, requests, senses::Sensed, streams::Plight};
 use crate::{
     backup::{self, Brief, News},
+    channel::send_if_changed,
     jobs::{self, Office},
     k8s::{claims, dry_run, is_newer, record::Polling, routing},
-    peers::{Heard, Message, Supply, Wanted},
+    peers::{Heard, Message, Wanted},
     postgres::{
         chores::{self, Duty, Findings},
         logical_slots,
         monitor::{self, Sample},
         rebuild,
+        topology::Supply,
     },
 };
 
@@ -56,15 +58,6 @@ pub struct Turn<'a> {
     pub sensed: &'a Sensed,
     pub step: Option<&'a Step>,
     pub wait: &'a Wait,
-}
-
-/// Sends only a change, so that the receiver sleeps otherwise.
-pub fn tell<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
-    sender.send_if_modified(|held| {
-        let changed = *held != value;
-        *held = value;
-        changed
-    });
 }
 
 impl Helpers {
@@ -119,19 +112,25 @@ impl Helpers {
 
         let beats = view.peers.iter().map(|peer| &peer.beat).chain([own]);
         let calm = self.stances.note(beats.map(|beat| (beat.stance, beat.answers)).collect(), now);
-        tell(&self.hurry, calm < HURRY);
-        tell(&self.duty, turn.duty());
+        send_if_changed(&self.hurry, calm < HURRY);
+        send_if_changed(&self.duty, turn.duty());
         let needs_wal = matches!(turn.step, Some(Step::Fetch { .. } | Step::Promote { .. }));
-        tell(&parts.postgres.ends_readers, needs_wal || turn.sensed.must_replay);
+        send_if_changed(&parts.postgres.ends_readers, needs_wal || turn.sensed.must_replay);
         let counts_claims = machine.record().is_none_or(|record| record.last_primary().is_none());
-        tell(&self.claims_wanted, (counts_claims || wait.needs_claims()).then_some(view.policy.instances));
+        send_if_changed(
+            &self.claims_wanted,
+            (counts_claims || wait.needs_claims()).then_some(view.policy.instances),
+        );
 
         let leads = matches!(machine.server(), Server::Promoting | Server::Primary);
-        tell(&self.reign, leads.then_some(own.term));
+        send_if_changed(&self.reign, leads.then_some(own.term));
         let job = setup.config.job.clone().filter(|job| job.term == own.term);
-        tell(&self.office, (machine.server() == Server::Primary).then_some(Office { term: own.term, job }));
+        send_if_changed(
+            &self.office,
+            (machine.server() == Server::Primary).then_some(Office { term: own.term, job }),
+        );
         let news = self.backups.borrow().clone();
-        tell(&self.brief, turn.brief(&setup.config, news, &parts.peers.heard.borrow()));
+        send_if_changed(&self.brief, turn.brief(&setup.config, news, &parts.peers.heard.borrow()));
         let wanted = turn.wanted();
         // Those that it has never heard may be just as gone, once it has listened for long enough.
         let mut lost = wanted.missing.clone();
@@ -142,8 +141,8 @@ impl Helpers {
         };
         lost.extend(parts.peers.heard.borrow().iter().filter_map(is_cut_off));
         lost.retain(|_| leads && now >= setup.config.timeout());
-        tell(&self.lost, lost);
-        tell(&parts.peers.wanted, wanted);
+        send_if_changed(&self.lost, lost);
+        send_if_changed(&parts.peers.wanted, wanted);
 
         parts.records.poll(turn.polling());
         if parts.peers.heard.borrow().values().any(|heard| {

@@ -19,10 +19,13 @@ use std::{
 };
 
 use futures::future::{FutureExt, LocalBoxFuture, OptionFuture};
-use pgkeel_common::agent::{Correction, Problem};
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{Correction, Problem},
+    reason::Reason,
+};
 use pgkeel_protocol::{
-    Age, Decision, Health, InstanceId, Machine, Outcome, Progress, Server, Stance, Step, Wait,
+    InstanceId, Stance,
+    ha::{Age, Decision, Health, Machine, Outcome, Progress, Server, Step, Wait},
 };
 pub use report::blank_report;
 pub use senses::LEAVE;
@@ -33,21 +36,22 @@ use self::{
     backoff::Backoff,
     clock::Clock,
     elections::Elections,
-    helpers::{Helpers, Turn, tell},
+    helpers::{Helpers, Turn},
     report::Standing,
     senses::{Inputs, Sensed, Senses},
     steps::Order,
 };
 use crate::{
+    channel::send_if_changed,
     k8s::{
         Cluster,
-        pod::Notice,
+        pod::{Notice, Pulse},
         record::{RecordStore, Snapshot},
         secret::SetupSource,
     },
     peers::Peers,
-    postgres::Postgres,
-    probes::Pulse,
+    postgres::{Postgres, logical_slots},
+    restore::Attempts,
 };
 
 /// How closely time-outs are kept while one may be running.
@@ -59,6 +63,7 @@ pub struct Parts {
     pub setups: SetupSource,
     pub peers: Arc<Peers>,
     pub postgres: Arc<Postgres>,
+    pub restore: Arc<Attempts>,
     pub notices: watch::Sender<Notice>,
     pub pulse: watch::Sender<Pulse>,
 }
@@ -215,7 +220,7 @@ impl Driver {
         let mut sensed = self.senses.sense(&self.machine, inputs);
         postgres.logical_slots.observe(&self.machine, &sensed.view);
         self.hold_back_requests(&mut sensed.view);
-        postgres.adjust_for_slots(&self.machine, &mut sensed.view);
+        logical_slots::adjust_for_slots(&postgres, &self.machine, &mut sensed.view);
         sensed
     }
 
@@ -247,7 +252,14 @@ impl Driver {
         }
         self.machine.begin(&step);
         let Parts { postgres, records, cluster, .. } = &self.parts;
-        let work = steps::perform(order, postgres.clone(), records.clone(), cluster.clone()).boxed_local();
+        let work = steps::perform(
+            order,
+            postgres.clone(),
+            records.clone(),
+            cluster.clone(),
+            self.parts.restore.clone(),
+        )
+        .boxed_local();
         self.running = Some(Running { step, began: Instant::now(), work });
     }
 
@@ -313,12 +325,12 @@ impl Driver {
         notice.report.cloned = self.cloned;
         notice.report.progress = parts.postgres.progress.get();
         Correction::append(&mut notice.report.corrections, parts.postgres.events.borrow().clone());
-        notice.report.slots = parts.postgres.slots_report();
+        notice.report.slots = logical_slots::slots_report(&parts.postgres);
         notice.report.job = self.helpers.job.borrow().clone();
         let backups = self.helpers.backups.borrow().clone();
         (notice.report.backup, notice.report.archive) = (backups.order, backups.archive);
         notice.report.archive.iter_mut().for_each(|archive| standing.doubt(archive));
-        parts.postgres.restore.tell(&mut notice.report);
-        tell(&parts.notices, notice);
+        parts.restore.tell(&mut notice.report);
+        send_if_changed(&parts.notices, notice);
     }
 }

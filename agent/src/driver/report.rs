@@ -1,11 +1,14 @@
 //! What the agent tells Kubernetes of itself, as a pure function of one turn.
 
-use pgkeel_common::reason::Reason;
 use pgkeel_common::{
     agent::{ElectionSummary, FORMAT, Problem, Report, State, backup::ArchiveReport},
     names::{Names, ROLE_PRIMARY, ROLE_REPLICA},
+    reason::Reason,
 };
-use pgkeel_protocol::{Heartbeat, Ordinal, Record, Stance, Step, Wait};
+use pgkeel_protocol::{
+    Heartbeat, Ordinal, Record, Stance,
+    ha::{Step, Wait},
+};
 
 use super::{senses::Sensed, streams::Plight};
 use crate::{k8s::pod::Notice, postgres::chores::Findings};

@@ -3,13 +3,19 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use pgkeel_protocol::{Record, Request, Server, View};
+use pgkeel_protocol::{
+    Record, Request,
+    ha::{Server, View},
+};
 use tokio::{sync::watch, time::timeout};
 
-use super::{Driver, helpers::tell};
-use crate::postgres::{
-    Postgres,
-    rebuild::{self, Stage},
+use super::Driver;
+use crate::{
+    channel::send_if_changed,
+    postgres::{
+        Postgres, handover,
+        rebuild::{self, Stage},
+    },
 };
 
 /// Well within the operation's default deadline. The stop itself then goes on with the checkpoints.
@@ -22,7 +28,7 @@ impl Driver {
         let term = record.map(|record| record.term).unwrap_or_default();
         let leads = self.machine.server() == Server::Primary;
         let switchover = view.policy.switchover.filter(|request| leads && request.term == term);
-        tell(&self.helpers.switchover, switchover);
+        send_if_changed(&self.helpers.switchover, switchover);
         view.policy.switchover = switchover.filter(|_| *self.helpers.prepared.borrow() == switchover);
 
         let rebuild = &self.parts.postgres.rebuild;
@@ -34,7 +40,7 @@ impl Driver {
         };
         let request = rebuild::Request { term, stage };
         let is_prepared = *rebuild.request.borrow() == request && rebuild.is_prepared();
-        tell(&rebuild.request, request);
+        send_if_changed(&rebuild.request, request);
         view.rebuild.take_if(|copy| *copy == me && stage != Stage::Replace && !is_prepared);
     }
 }
@@ -48,7 +54,9 @@ pub async fn prepare_switchovers(
         let request = *requests.borrow_and_update();
         let work = async {
             let Some(request) = request else { return pending().await };
-            if let Ok(Err(error)) = timeout(LONGEST, postgres.prepare_handover(request.target)).await {
+            if let Ok(Err(error)) =
+                timeout(LONGEST, handover::prepare_handover(&postgres, request.target)).await
+            {
                 tracing::warn!(error = format!("{error:#}"), "cannot prepare the switchover");
             }
             prepared.send_replace(Some(request));
@@ -59,6 +67,6 @@ pub async fn prepare_switchovers(
             () = work => {}
         }
         prepared.send_replace(None);
-        postgres.call_off_handover();
+        handover::call_off_handover(&postgres);
     }
 }

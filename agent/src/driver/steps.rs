@@ -3,14 +3,23 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-use pgkeel_protocol::{Cause, Intent, Member, Outcome, Step, Timeline};
+use pgkeel_protocol::{
+    Cause, Member, Timeline,
+    ha::{Intent, Outcome, Step},
+};
 
 use crate::{
     k8s::{
         Cluster, pod,
         record::{RecordStore, Snapshot},
     },
-    postgres::{Postgres, handover::Handover},
+    postgres::{
+        Postgres, build, clone,
+        control::Control,
+        handover::{self, Handover},
+        primary, rewind, standby,
+    },
+    restore::Attempts,
 };
 
 /// A standby that takes longer over its last restartpoint is stopped at once.
@@ -42,6 +51,7 @@ pub async fn perform(
     postgres: Arc<Postgres>,
     records: Arc<RecordStore>,
     cluster: Cluster,
+    restore: Arc<Attempts>,
 ) -> anyhow::Result<Outcome> {
     match order.step {
         Step::Store(stored) => {
@@ -51,22 +61,29 @@ pub async fn perform(
         Step::Write(record) => {
             records.swap(&order.record, &record).await.context("cannot write the leader record")?
         }
-        Step::Initialise => return postgres.initialise().await.map(Outcome::Built),
-        Step::Clone(primary) => return postgres.copy(primary.ordinal).await.map(Outcome::Built),
-        Step::Rewind(primary) => postgres.rewind(order.me.id, primary.ordinal, order.timeline).await?,
+        Step::Initialise => {
+            let is_restore = postgres.setup.borrow().config.restore.is_some();
+            match is_restore {
+                true => restore.run(&postgres).await?,
+                false => build::initialise(&postgres).await?,
+            }
+            return Ok(Outcome::Built(Control::read(&postgres.data).await?.system));
+        }
+        Step::Clone(primary) => return clone::run(&postgres, primary.ordinal).await.map(Outcome::Built),
+        Step::Rewind(primary) => rewind::run(postgres, order.me.id, primary.ordinal, order.timeline).await?,
         Step::Fence => {
-            return postgres.fence().await.map(|(history, end)| Outcome::Measured { history, end });
+            return standby::fence(&postgres).await.map(|(history, end)| Outcome::Measured { history, end });
         }
-        Step::StartFenced => postgres.start_standby(None, order.shut).await?,
-        Step::Fetch { from, goal } => postgres.fetch(from, goal).await?,
-        Step::Follow(primary) => postgres.follow(primary.ordinal, order.me, order.shut).await?,
+        Step::StartFenced => standby::start_standby(&postgres, None, order.shut).await?,
+        Step::Fetch { from, goal } => standby::fetch(&postgres, from, goal).await?,
+        Step::Follow(primary) => standby::follow(&postgres, primary.ordinal, order.me, order.shut).await?,
         Step::Promote { timeline, list } => {
-            return postgres.promote(timeline, list).await.map(Outcome::Leads);
+            return primary::promote(&postgres, timeline, list).await.map(Outcome::Leads);
         }
-        Step::Resume(list) => return postgres.resume(list).await.map(Outcome::Leads),
-        Step::Reload(list) => postgres.reload(list).await?,
-        Step::CloseGate => postgres.close_gate().await?,
-        Step::Barrier(voter) => postgres.barrier(voter).await?,
+        Step::Resume(list) => return primary::resume(&postgres, list).await.map(Outcome::Leads),
+        Step::Reload(list) => primary::reload(&postgres, list).await?,
+        Step::CloseGate => primary::close_gate(&postgres).await?,
+        Step::Barrier(voter) => primary::barrier(&postgres, voter).await?,
         Step::StepDown(intent) => {
             let handover = match intent {
                 Intent::HandOver { cause, target } => Handover {
@@ -76,7 +93,7 @@ pub async fn perform(
                 },
                 Intent::Resume => Handover { notice: Duration::ZERO, has_successor: false, target: None },
             };
-            postgres.step_down(handover, pod::grace_period(&cluster)).await
+            handover::step_down(&postgres, handover, pod::grace_period(&cluster)).await
         }
         Step::Stop if order.urgent => postgres.halt().await,
         Step::Stop => postgres.stop(tokio::time::sleep(STANDBY_SHUTDOWN)).await,

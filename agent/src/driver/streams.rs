@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use pgkeel_protocol::{Lsn, Member, Progress};
+use pgkeel_protocol::{Lsn, Member, ha::Progress};
 
 use super::clock::Since;
 use crate::postgres::{

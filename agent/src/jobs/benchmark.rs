@@ -7,10 +7,10 @@ use pgkeel_common::api::{Benchmark, BenchmarkResult};
 use tokio::time::sleep;
 
 use super::{APPLICATION, Done, session};
-use crate::progress::SHORTEST_INTERVAL;
 use crate::{
     postgres::sql::{Endpoint, Options, Session, identifier},
     process,
+    progress::SHORTEST_INTERVAL,
     volume::Volume,
 };
 

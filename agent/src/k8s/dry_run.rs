@@ -10,10 +10,10 @@ use kube::{
     Resource,
     api::{Patch, PatchParams},
 };
-use pgkeel_common::reason::Reason;
 use pgkeel_common::{
     agent::{Problem, TERM_ANNOTATION, pod::POD_NAME_LABEL, record},
     names::CLUSTER_LABEL,
+    reason::Reason,
 };
 use pgkeel_protocol::Term;
 use serde::de::DeserializeOwned;
@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 
 use super::{Cluster, call};
-use crate::driver::helpers::tell;
+use crate::channel::send_if_changed;
 
 const INTERVAL: Duration = Duration::from_secs(120);
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(5);
@@ -45,7 +45,7 @@ pub async fn run(
                 cluster.me.names().agent()
             ),
         };
-        tell(&problem, refusal.filter(|_| is_lasting).map(describe));
+        send_if_changed(&problem, refusal.filter(|_| is_lasting).map(describe));
         sleep(if was_refused { AFTER_A_REFUSAL } else { INTERVAL }).await;
         while !was_refused && reign.borrow().is_none() {
             sleep(INTERVAL).await;

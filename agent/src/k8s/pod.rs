@@ -11,7 +11,6 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::{Cluster, Follower, Pod, RETRY, call};
-use crate::probes::Pulse;
 
 /// States that pass quicker than this are not worth a write, least of all during an election.
 const GATHER: Duration = Duration::from_millis(100);
@@ -25,6 +24,17 @@ const STALE_AFTER: Duration = Duration::from_secs(15);
 pub struct Notice {
     pub report: Report,
     pub role: Option<&'static str>,
+}
+
+/// What the kubelet's probes are answered from.
+#[derive(Clone, Copy, Default)]
+pub struct Pulse {
+    /// When the driver last turned. Before its first turn the agent waits for things that a restart
+    /// would not bring.
+    pub at: Option<Instant>,
+    pub ready: bool,
+    /// The report on the pod is out of date. The operator believes a report only while its pod is ready.
+    pub report_is_stale: bool,
 }
 
 impl Notice {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Context;
 use k8s_openapi::api::core::v1::ConfigMap;
 use pgkeel_common::agent::{record, standby};
-use pgkeel_protocol::{Api, Record, Seen};
+use pgkeel_protocol::{Record, Seen, ha::Api};
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::timeout};
 

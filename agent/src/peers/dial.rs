@@ -7,29 +7,18 @@ use std::{
     time::Duration,
 };
 
-use pgkeel_common::agent::{PEER_NAME, pod::PEER_PORT};
-use serde::Serialize;
-use tokio::{
-    io::{AsyncWrite, AsyncWriteExt},
-    net::TcpStream,
-    sync::watch,
-    task::JoinHandle,
-    time::{sleep, timeout},
-};
-use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio::{sync::watch, task::JoinHandle, time::sleep};
+use tokio_rustls::TlsConnector;
 
-use super::{Hello, Peers, VERSION};
+use super::Peers;
 use crate::{
     k8s::{Cluster, Pod, call},
+    peer_link::{connect, send},
     setup::Setup,
 };
 
 const LOOK_UP: Duration = Duration::from_secs(1);
-const CONNECT: Duration = Duration::from_secs(1);
-const HANDSHAKE: Duration = Duration::from_secs(3);
 const REDIAL: Duration = Duration::from_millis(250);
-/// TCP's own back-off would keep a healed link silent for as long again as it was cut.
-const UNACKNOWLEDGED_MILLIS: u32 = 2000;
 
 /// A peer that is heard has told its address, so this is idle at rest.
 pub async fn discover(peers: Arc<Peers>, cluster: Cluster) {
@@ -49,7 +38,7 @@ pub async fn discover(peers: Arc<Peers>, cluster: Cluster) {
 
 /// Keeps one speaker running for each wanted address.
 pub async fn supervise(peers: Arc<Peers>, setup: watch::Receiver<Arc<Setup>>) {
-    let (mut wanted, mut addresses) = (peers.wanted.subscribe(), peers.addresses.subscribe());
+    let (mut wanted, mut addresses) = (peers.wanted.subscribe(), peers.topology.addresses.subscribe());
     let mut speakers: HashMap<IpAddr, JoinHandle<()>> = HashMap::new();
     loop {
         let targets: BTreeSet<IpAddr> = {
@@ -84,21 +73,6 @@ async fn keep(address: IpAddr, peers: Arc<Peers>, setup: watch::Receiver<Arc<Set
     }
 }
 
-/// Opens a connection for heartbeats, or for one file.
-pub async fn connect(
-    address: IpAddr,
-    connector: &TlsConnector,
-    file: Option<&str>,
-) -> anyhow::Result<TlsStream<TcpStream>> {
-    let stream = timeout(CONNECT, TcpStream::connect((address, PEER_PORT))).await??;
-    stream.set_nodelay(true)?;
-    rustix::net::sockopt::set_tcp_user_timeout(&stream, UNACKNOWLEDGED_MILLIS)?;
-    let hello = Hello { version: VERSION, address: stream.local_addr()?.ip(), file: file.map(str::to_owned) };
-    let mut stream = timeout(HANDSHAKE, connector.connect(PEER_NAME.try_into()?, stream)).await??;
-    send(&mut stream, &hello).await?;
-    Ok(stream)
-}
-
 async fn speak(address: IpAddr, connector: TlsConnector, peers: &Peers) -> anyhow::Result<()> {
     let mut stream = connect(address, &connector, None).await?;
     let mut outgoing = peers.outgoing.subscribe();
@@ -107,11 +81,4 @@ async fn speak(address: IpAddr, connector: TlsConnector, peers: &Peers) -> anyho
         send(&mut stream, &*message).await?;
         outgoing.changed().await?;
     }
-}
-
-async fn send(stream: &mut (impl AsyncWrite + Unpin), value: &impl Serialize) -> anyhow::Result<()> {
-    let mut line = serde_json::to_vec(value)?;
-    line.push(b'\n');
-    stream.write_all(&line).await?;
-    Ok(stream.flush().await?)
 }

@@ -14,10 +14,13 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::{Heard, Hello, Message, Peers, VERSION, files};
-use crate::setup::Setup;
+use super::{Message, Peers};
+use crate::{
+    peer_link::{HANDSHAKE_TIMEOUT, Hello, VERSION},
+    postgres::file_transfer,
+    setup::Setup,
+};
 
-const HANDSHAKE: Duration = Duration::from_secs(3);
 /// Strangers can use these up, but not the connections that peers already have.
 const HANDSHAKES: usize = 64;
 const IDLE: Duration = Duration::from_secs(60);
@@ -39,7 +42,7 @@ pub async fn accept(
         let Ok(permit) = handshakes.clone().try_acquire_owned() else { continue };
         let (peers, acceptor) = (peers.clone(), TlsAcceptor::from(setup.borrow().accept.clone()));
         tokio::spawn(async move {
-            let stream = timeout(HANDSHAKE, acceptor.accept(stream)).await;
+            let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await;
             drop(permit);
             match stream {
                 Ok(Ok(stream)) => {
@@ -60,8 +63,12 @@ async fn hear(stream: impl AsyncRead + AsyncWrite + Unpin, peers: &Peers, me: Or
     let hello: Hello = serde_json::from_str(&next().await?)?;
     ensure!(hello.version <= VERSION, "the peer speaks version {}", hello.version);
     if let Some(file) = hello.file {
-        return files::send(lines.into_inner(), peers.data.get().context("no files are served")?, &file)
-            .await;
+        return file_transfer::send(
+            lines.into_inner(),
+            peers.topology.served.get().context("no files are served")?,
+            &file,
+        )
+        .await;
     }
     let mut last: Option<Arc<Message>> = None;
     let ended = loop {
@@ -73,15 +80,9 @@ async fn hear(stream: impl AsyncRead + AsyncWrite + Unpin, peers: &Peers, me: Or
         ensure!(ordinal != me, "the peer has this instance's own ordinal");
         peers.locate(ordinal, hello.address);
         last = Some(message.clone());
-        peers.heard.send_modify(|heard| {
-            let count = heard.get(&ordinal).map_or(0, |heard| heard.count).wrapping_add(1);
-            heard.insert(ordinal, Heard { message, count });
-        });
+        peers.receive(message);
     };
-    // One that said that it was leaving has left, and nobody need wait for it.
-    if let Some(last) = last.filter(|last| last.beat.leaving) {
-        peers.heard.send_modify(|heard| heard.retain(|_, heard| !Arc::ptr_eq(&heard.message, &last)));
-    }
+    last.iter().for_each(|last| peers.disconnected(last));
     Err(ended)
 }
 
@@ -100,7 +101,7 @@ mod tests {
         let (_peer, silence) = duplex(1);
         let ended = hear(join(lines.as_bytes().chain(silence), sink()), &peers, Ordinal(0)).now_or_never();
         assert!(ended.is_none(), "{ended:?}");
-        assert_eq!(peers.addresses.borrow()[&Ordinal(1)].to_string(), "192.0.2.1");
+        assert_eq!(peers.topology.addresses.borrow()[&Ordinal(1)].to_string(), "192.0.2.1");
         peers.heard.borrow()[&Ordinal(1)].message.clone()
     }
 
@@ -134,5 +135,16 @@ mod tests {
         assert_eq!(messages["following"].errand.as_ref().unwrap().order, "20261231T200608Z-f4b061e7");
         let note = messages["standby-cluster"].standby.as_ref().unwrap();
         assert_eq!((note.streams, note.replayed, note.role.as_str()), (true, Lsn(0x304_5350), "admin"));
+    }
+
+    #[test]
+    fn heartbeats_of_older_and_newer_agents_are_read() {
+        let mut json = serde_json::to_value(Message::default()).unwrap();
+        assert!(json.get("errand").is_none() && json.get("stock").is_none());
+        assert_eq!(serde_json::from_value::<Message>(json.clone()).unwrap(), Message::default());
+
+        json["errand"] = serde_json::json!({"order": "a", "task": "AddedLater"});
+        let errand = serde_json::from_value::<Message>(json).unwrap().errand;
+        assert_eq!(errand.map(|errand| errand.task), Some(crate::backup::word::Task::Unknown));
     }
 }

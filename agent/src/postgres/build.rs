@@ -8,10 +8,9 @@ use std::{
 
 use anyhow::{Context, ensure};
 use pgkeel_common::agent::{Initdb, SUPERUSER};
-use pgkeel_protocol::SystemId;
 
-use super::{Postgres, control::Control, files::write_private, tablespaces};
-use crate::process;
+use super::{Postgres, first_run, tablespaces};
+use crate::{files::write_private, process};
 
 /// The major of the image's PostgreSQL.
 pub async fn major() -> anyhow::Result<u32> {
@@ -55,39 +54,33 @@ pub fn name_the_user(dir: &Path, command: &mut Command) -> anyhow::Result<()> {
     Ok(())
 }
 
-impl Postgres {
-    pub(super) async fn erase(&self) -> anyhow::Result<()> {
-        ensure!(self.run.borrow().pid.is_none(), "PostgreSQL is still running");
-        self.on_disk(|data, _| {
+pub async fn erase(postgres: &Postgres) -> anyhow::Result<()> {
+    ensure!(postgres.run.borrow().pid.is_none(), "PostgreSQL is still running");
+    postgres
+        .on_disk(|data, _| {
             tablespaces::erase_with(data).with_context(|| format!("cannot empty {}", data.display()))
         })
         .await
-    }
+}
 
-    /// An edit reaches this agent before its pod is replaced. Data of the old major would then block the new pod.
-    pub(super) fn require_major(&self, major: u32) -> anyhow::Result<()> {
-        ensure!(
-            self.data == self.volume.data_dir(major),
-            "spec.image is now of PostgreSQL {major}, so this pod waits to be replaced"
-        );
-        Ok(())
-    }
+/// An edit reaches this agent before its pod is replaced. Data of the old major would then block the new pod.
+pub fn require_major(postgres: &Postgres, major: u32) -> anyhow::Result<()> {
+    ensure!(
+        postgres.data == postgres.volume.data_dir(major),
+        "spec.image is now of PostgreSQL {major}, so this pod waits to be replaced"
+    );
+    Ok(())
+}
 
-    pub async fn initialise(&self) -> anyhow::Result<SystemId> {
-        let setup = self.setup();
-        self.require_major(setup.config.major)?;
-        if setup.config.restore.is_some() {
-            ensure!(self.run.borrow().pid.is_none(), "PostgreSQL is still running");
-            self.restore.run(self.setup.clone(), &self.data, &self.dir.join("restore"), &self.disk).await?;
-        } else {
-            let scripts = self.first_scripts(&setup)?;
-            self.erase().await?;
-            process::run(initdb(&self.data, &self.dir, &setup.config.initdb)?).await?;
-            if let Some(scripts) = scripts {
-                self.first_run(&setup, scripts).await?;
-            }
-        }
-        Ok(Control::read(&self.data).await?.system)
+pub async fn initialise(postgres: &Postgres) -> anyhow::Result<()> {
+    let setup = postgres.setup();
+    require_major(postgres, setup.config.major)?;
+    let scripts = first_run::first_scripts(postgres, &setup)?;
+    erase(postgres).await?;
+    process::run(initdb(&postgres.data, &postgres.dir, &setup.config.initdb)?).await?;
+    match scripts {
+        Some(scripts) => first_run::first_run(postgres, &setup, scripts).await,
+        None => Ok(()),
     }
 }
 
@@ -101,7 +94,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let mut postgres = start(root.path(), &[]);
         postgres.data = root.path().join("99");
-        let error = futures::executor::block_on(postgres.initialise()).unwrap_err().to_string();
+        let error = futures::executor::block_on(super::initialise(&postgres)).unwrap_err().to_string();
         assert!(error.starts_with("spec.image is now of PostgreSQL "), "{error}");
     }
 }

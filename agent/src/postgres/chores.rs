@@ -11,10 +11,18 @@ use pgkeel_protocol::{Lsn, Ordinal, Timeline};
 use tokio::{sync::watch, time::sleep};
 
 use super::{
-    Postgres, checkpoint, conf::Limits, contents::Contents, control::Control, disk, files,
-    held_clients::Misrouted, in_force::InForce, slots, sql::Session, tablespaces,
+    Postgres, checkpoint,
+    conf::{self, Limits},
+    contents::Contents,
+    control::Control,
+    disk,
+    held_clients::Misrouted,
+    in_force::{self, InForce},
+    origin, requirements, screen, slots,
+    sql::Session,
+    stand_in, standby, subscriptions, tablespaces,
 };
-use crate::{peers::Supply, setup::Setup, volume::Space};
+use crate::{channel::modify_if_changed, postgres::topology::Supply, setup::Setup, volume::Space};
 
 const AT_REST: Duration = Duration::from_secs(3);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
@@ -73,7 +81,7 @@ pub async fn run(
 ) {
     tokio::spawn(super::lockout::watch(postgres.clone(), findings.clone()));
     tokio::spawn(super::stat_statements::watch(postgres.clone()));
-    let (mut setups, mut addresses) = (postgres.setup.clone(), postgres.peers.addresses.subscribe());
+    let (mut setups, mut addresses) = (postgres.setup.clone(), postgres.topology.addresses.subscribe());
     let mut until_dropped = tokio::task::JoinSet::new();
     until_dropped.spawn(disk::watch(postgres.clone(), findings.clone()));
     let mut chores = Chores {
@@ -119,11 +127,7 @@ struct Seen {
 
 impl Chores<'_> {
     fn find(&self, change: impl FnOnce(&mut Findings)) {
-        self.findings.send_if_modified(|findings| {
-            let before = findings.clone();
-            change(findings);
-            *findings != before
-        });
+        modify_if_changed(self.findings, change);
     }
 
     async fn round(&mut self, duty: &Duty, setup: &Setup) -> anyhow::Result<()> {
@@ -143,7 +147,7 @@ impl Chores<'_> {
                 let is_new = self.findings.borrow().applied.is_none();
                 let early = if is_new { self.settle(setup, true).await } else { Ok(()) };
                 self.supply(timeline, slots_for, has_stragglers).await?;
-                if let Ok(detached) = self.postgres.detached_subscriptions().await {
+                if let Ok(detached) = subscriptions::detached_subscriptions(&self.postgres).await {
                     self.find(|findings| findings.detached_subscriptions = detached);
                 }
                 early.and(self.settle(setup, true).await)
@@ -156,7 +160,8 @@ impl Chores<'_> {
             Duty::Standby { primary, answers, shut, rerouted, stuck } => {
                 self.postgres.mode.send_modify(|mode| mode.shut = shut);
                 if stuck {
-                    let knock = tokio::time::timeout(3 * AT_REST, self.postgres.knock(primary)).await?;
+                    let knock =
+                        tokio::time::timeout(3 * AT_REST, origin::knock(&self.postgres, primary)).await?;
                     self.find(|findings| findings.knock = Some(knock.map_err(|error| format!("{error:#}"))));
                 }
                 if !answers {
@@ -169,7 +174,7 @@ impl Chores<'_> {
                 }
                 self.lower_floor(setup).await?;
                 self.settle(setup, false).await?;
-                self.postgres.adopt_subscriptions(primary).await?;
+                subscriptions::adopt_subscriptions(&self.postgres, primary).await?;
                 self.mirror_slots(primary).await
             }
         }
@@ -177,16 +182,16 @@ impl Chores<'_> {
 
     /// Brings the files, and on a primary the contents, in line with the setup, and notes what is not in force.
     async fn settle(&mut self, setup: &Setup, primary: bool) -> anyhow::Result<()> {
-        if self.postgres.on_disk(|data, _| Ok(files::undo_alter_system(data)?)).await? {
+        if self.postgres.on_disk(|data, _| Ok(conf::undo_alter_system(data)?)).await? {
             tracing::warn!("undoing ALTER SYSTEM; use spec.parameters instead");
             self.checked = None;
         }
-        self.postgres.dismiss_stand_in().await?;
-        self.postgres.ask_requirements(&setup.config).await?;
+        stand_in::dismiss_stand_in(&self.postgres).await?;
+        requirements::ask_requirements(&self.postgres, &setup.config).await?;
         let epoch = self.postgres.run.borrow().epoch;
         let is_screened = |(seen, _): &(Seen, _)| (seen.epoch, &seen.revision) == (epoch, &setup.revision);
         if !self.checked.as_ref().is_some_and(is_screened) {
-            self.postgres.screen_session_libraries(&setup.config).await;
+            screen::screen_session_libraries(&self.postgres, &setup.config).await;
         }
         let seen =
             Seen { epoch, generation: self.postgres.render()?, revision: setup.revision.clone(), primary };
@@ -194,7 +199,7 @@ impl Chores<'_> {
             Some((before, in_force)) if *before == seen => in_force.clone(),
             _ => self
                 .checked
-                .insert((seen, self.postgres.bring_in_force(&setup.config, primary).await?))
+                .insert((seen, in_force::bring_in_force(&self.postgres, &setup.config, primary).await?))
                 .1
                 .clone(),
         };
@@ -263,10 +268,10 @@ impl Chores<'_> {
     }
 
     async fn mirror_slots(&self, primary: Ordinal) -> anyhow::Result<()> {
-        let heard = self.postgres.peers.heard.borrow().get(&primary).map(|heard| heard.message.clone());
-        let Some(supply) = heard.as_ref().and_then(|message| message.supply.as_ref()) else { return Ok(()) };
+        let heard = self.postgres.topology.heard.borrow().get(&primary).cloned();
+        let Some(supply) = heard.as_ref().and_then(|peer| peer.supply.as_ref()) else { return Ok(()) };
         let session = self.postgres.session().await?;
-        let replayed = self.postgres.replayed().await?;
+        let replayed = standby::replayed(&self.postgres).await?;
         let mut targets: BTreeMap<_, _> =
             supply.slots.iter().map(|(&owner, &lsn)| (owner, lsn.min(replayed))).collect();
         targets.remove(&self.postgres.me.ordinal);

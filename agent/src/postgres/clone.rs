@@ -11,8 +11,13 @@ use pgkeel_protocol::{Ordinal, SystemId};
 use tokio::{sync::Notify, time::sleep};
 
 use super::{
-    Postgres, carry_wal::carry_wal, control::Control, history::WalDir, origin::Origin, progress, swap,
-    tablespaces,
+    Postgres, build,
+    carry_wal::carry_wal,
+    control::Control,
+    disk,
+    history::WalDir,
+    origin::{self, Origin},
+    progress, source, swap, tablespaces,
 };
 use crate::{instance::slot_name, process, volume};
 
@@ -44,166 +49,166 @@ fn reserve(room: Room) -> u64 {
     room.volume / 40 + 3 * room.segment
 }
 
-impl Postgres {
-    pub async fn copy(&self, primary: Ordinal) -> anyhow::Result<SystemId> {
-        let _turn = self.copying.lock().await;
-        let origin = self.origin_of_clone(primary).await?;
-        let prepared = self.rebuild.take();
-        let has_streamed_on = prepared.is_some();
-        let replacement = match prepared {
-            Some(replacement) => replacement,
-            None => self.prepare_replacement(&origin, true).await?,
-        };
-        let mapping = match replacement {
-            Replacement::Copied(mapping) => mapping,
-            Replacement::SourceChecked => {
-                self.erase().await?;
-                self.copy_aside(&origin, true, u64::MAX).await?
-            }
-        };
-        let new = self.volume.own_file(swap::PARTIAL).join("data");
-        if has_streamed_on {
-            let new = new.clone();
-            let carried = self.on_disk(move |_, old| Ok(carry_wal(&old.0, &WalDir::of(&new).0)?)).await;
-            carried.unwrap_or_else(|error| tracing::warn!(%error, "cannot keep the old copy's last WAL"));
+pub async fn run(postgres: &Postgres, primary: Ordinal) -> anyhow::Result<SystemId> {
+    let _turn = postgres.copying.lock().await;
+    let origin = origin::origin_of_clone(postgres, primary).await?;
+    let prepared = postgres.rebuild.take();
+    let has_streamed_on = prepared.is_some();
+    let replacement = match prepared {
+        Some(replacement) => replacement,
+        None => prepare_replacement(postgres, &origin, true).await?,
+    };
+    let mapping = match replacement {
+        Replacement::Copied(mapping) => mapping,
+        Replacement::SourceChecked => {
+            build::erase(postgres).await?;
+            copy_aside(postgres, &origin, true, u64::MAX).await?
         }
-        self.erase().await?;
-        self.on_disk(move |data, _| {
+    };
+    let new = postgres.volume.own_file(swap::PARTIAL).join("data");
+    if has_streamed_on {
+        let new = new.clone();
+        let carried = postgres.on_disk(move |_, old| Ok(carry_wal(&old.0, &WalDir::of(&new).0)?)).await;
+        carried.unwrap_or_else(|error| tracing::warn!(%error, "cannot keep the old copy's last WAL"));
+    }
+    build::erase(postgres).await?;
+    postgres
+        .on_disk(move |data, _| {
             fs::rename(new, data)?;
             data.parent().map_or(Ok(()), volume::sync)?;
             tablespaces::move_into_place(data, &mapping).context("cannot move a tablespace into place")
         })
         .await?;
-        self.remove_partial().await?;
-        Ok(Control::read(&self.data).await?.system)
-    }
+    source::remove_partial(postgres).await?;
+    Ok(Control::read(&postgres.data).await?.system)
+}
 
-    /// It touches nothing of the old copy, which may go on streaming. Then it cannot have `own_slot`.
-    pub(super) async fn prepare_replacement(
-        &self,
-        origin: &Origin,
-        own_slot: bool,
-    ) -> anyhow::Result<Replacement> {
-        if let Some(location) =
-            origin.supply.tablespaces.iter().find(|it| !tablespaces::is_on_volume(it, &self.data))
-        {
-            let location = location.display();
-            return Err(CannotCopy(format!(
-                "the primary has a tablespace at {location}, which is not on the data volume. Move its tables to \
-                 another tablespace, and drop it"
-            ))
-            .into());
-        }
-        self.remove_partial().await?;
-        if !tokio::fs::try_exists(&self.data).await? {
-            return Ok(Replacement::Copied(self.copy_aside(origin, own_slot, u64::MAX).await?));
-        }
-        let room = self.room()?;
-        let copied = tokio::select! {
-            copied = self.copy_aside(origin, own_slot, room_beside(room, self.volume.space()?.free)) => copied,
-            Err(error) = self.keep_room(room) => Err(error),
-        };
-        match copied {
-            Err(error) if error.is::<NoRoom>() => self.remove_partial().await?,
-            copied => return copied.map(Replacement::Copied),
-        }
-        tracing::info!("checking the primary first, since the volume has no room for two copies");
-        self.check_source(origin).await?;
-        Ok(Replacement::SourceChecked)
+/// It touches nothing of the old copy, which may go on streaming. Then it cannot have `own_slot`.
+pub async fn prepare_replacement(
+    postgres: &Postgres,
+    origin: &Origin,
+    own_slot: bool,
+) -> anyhow::Result<Replacement> {
+    if let Some(location) =
+        origin.supply.tablespaces.iter().find(|it| !tablespaces::is_on_volume(it, &postgres.data))
+    {
+        let location = location.display();
+        return Err(CannotCopy(format!(
+            "the primary has a tablespace at {location}, which is not on the data volume. Move its tables to \
+             another tablespace, and drop it"
+        ))
+        .into());
     }
+    source::remove_partial(postgres).await?;
+    if !tokio::fs::try_exists(&postgres.data).await? {
+        return Ok(Replacement::Copied(copy_aside(postgres, origin, own_slot, u64::MAX).await?));
+    }
+    let room = disk::room(postgres)?;
+    let copied = tokio::select! {
+        copied = copy_aside(postgres, origin, own_slot, room_beside(room, postgres.volume.space()?.free)) => copied,
+        Err(error) = keep_room(postgres, room) => Err(error),
+    };
+    match copied {
+        Err(error) if error.is::<NoRoom>() => source::remove_partial(postgres).await?,
+        copied => return copied.map(Replacement::Copied),
+    }
+    tracing::info!("checking the primary first, since the volume has no room for two copies");
+    check_source(postgres, origin).await?;
+    Ok(Replacement::SourceChecked)
+}
 
-    async fn keep_room(&self, room: Room) -> anyhow::Result<Infallible> {
-        loop {
-            sleep(Duration::from_millis(100)).await;
-            ensure!(self.volume.space()?.free >= reserve(room), NoRoom);
-        }
+async fn keep_room(postgres: &Postgres, room: Room) -> anyhow::Result<Infallible> {
+    loop {
+        sleep(Duration::from_millis(100)).await;
+        ensure!(postgres.volume.space()?.free >= reserve(room), NoRoom);
     }
+}
 
-    /// Returns where each tablespace is, and where it belongs.
-    async fn copy_aside(
-        &self,
-        origin: &Origin,
-        own_slot: bool,
-        most_bytes: u64,
-    ) -> anyhow::Result<Vec<(PathBuf, PathBuf)>> {
-        let partial = self.volume.own_file(swap::PARTIAL);
-        let staged = (0..).map(|number| partial.join(format!("tablespace-{number}")));
-        let mapping: Vec<_> = staged.zip(origin.supply.tablespaces.iter().cloned()).collect();
-        let mut command = base_backup(&origin.conninfo);
-        command.arg("-D").arg(partial.join("data")).args(["--wal-method=stream", "--status-interval=1"]);
-        command.args(own_slot.then(|| format!("--slot={}", slot_name(self.me.ordinal))));
-        for (staged, location) in &mapping {
-            let location = location.display().to_string().replace('=', "\\=");
-            command.arg(format!("--tablespace-mapping={location}={}", staged.display()));
-        }
-        if let Err(error) = self.read_primary(command, origin, "copying", most_bytes).await {
-            // The old copy needs its room back.
-            return self.remove_partial().await.and(Err(error));
-        }
-        Ok(mapping)
+/// Returns where each tablespace is, and where it belongs.
+async fn copy_aside(
+    postgres: &Postgres,
+    origin: &Origin,
+    own_slot: bool,
+    most_bytes: u64,
+) -> anyhow::Result<Vec<(PathBuf, PathBuf)>> {
+    let partial = postgres.volume.own_file(swap::PARTIAL);
+    let staged = (0..).map(|number| partial.join(format!("tablespace-{number}")));
+    let mapping: Vec<_> = staged.zip(origin.supply.tablespaces.iter().cloned()).collect();
+    let mut command = base_backup(&origin.conninfo);
+    command.arg("-D").arg(partial.join("data")).args(["--wal-method=stream", "--status-interval=1"]);
+    command.args(own_slot.then(|| format!("--slot={}", slot_name(postgres.me.ordinal))));
+    for (staged, location) in &mapping {
+        let location = location.display().to_string().replace('=', "\\=");
+        command.arg(format!("--tablespace-mapping={location}={}", staged.display()));
     }
+    if let Err(error) = read_primary(postgres, command, origin, "copying", most_bytes).await {
+        // The old copy needs its room back.
+        return source::remove_partial(postgres).await.and(Err(error));
+    }
+    Ok(mapping)
+}
 
-    /// A base backup that goes nowhere. The primary verifies each page's checksum as it reads it.
-    async fn check_source(&self, origin: &Origin) -> anyhow::Result<()> {
-        let mut command = base_backup(&origin.conninfo);
-        command.args(["--target=blackhole", "--wal-method=none"]);
-        if self.setup().config.major < BLACKHOLE {
-            command = Command::new("psql");
-            command.args([
-                "-X",
-                "-w",
-                "-o",
-                "/dev/null",
-                "-v",
-                "VERBOSITY=verbose",
-                "-c",
-                "BASE_BACKUP FAST NOWAIT",
-            ]);
-            command.args(["-d", &format!("{} replication=true", origin.conninfo)]);
-        }
-        self.read_primary(
-            command,
-            origin,
-            "with no room for two copies, it first checks the primary's",
-            u64::MAX,
-        )
-        .await
+/// A base backup that goes nowhere. The primary verifies each page's checksum as it reads it.
+async fn check_source(postgres: &Postgres, origin: &Origin) -> anyhow::Result<()> {
+    let mut command = base_backup(&origin.conninfo);
+    command.args(["--target=blackhole", "--wal-method=none"]);
+    if postgres.setup().config.major < BLACKHOLE {
+        command = Command::new("psql");
+        command.args([
+            "-X",
+            "-w",
+            "-o",
+            "/dev/null",
+            "-v",
+            "VERBOSITY=verbose",
+            "-c",
+            "BASE_BACKUP FAST NOWAIT",
+        ]);
+        command.args(["-d", &format!("{} replication=true", origin.conninfo)]);
     }
+    read_primary(
+        postgres,
+        command,
+        origin,
+        "with no room for two copies, it first checks the primary's",
+        u64::MAX,
+    )
+    .await
+}
 
-    async fn read_primary(
-        &self,
-        command: Command,
-        origin: &Origin,
-        verb: &'static str,
-        most_bytes: u64,
-    ) -> anyhow::Result<()> {
-        let (mut meter, mut is_damaged) = (self.progress.reader(verb), false);
-        let (too_large, mut has_no_room) = (Notify::new(), false);
-        let take = |line: &str| {
-            if progress::parse(line).is_some_and(|(_, kilobytes)| kilobytes > most_bytes / 1024) {
-                too_large.notify_one();
-            }
-            is_damaged |= line.contains("checksum error occurred") || line.contains("XX001");
-            meter.take(line)
-        };
-        let read = tokio::select! {
-            read = process::run_reading(command, take, async {
-                too_large.notified().await;
-                has_no_room = true;
-            }) => read,
-            () = self.moves(origin) => anyhow::bail!("the primary has moved to a new pod"),
-        };
-        ensure!(!has_no_room, NoRoom);
-        read.map_err(|error| match is_damaged {
-            true => CannotCopy(format!(
-                "the data of {} is damaged: {error:#}. Switch over to a standby that has a good copy, and rebuild \
-                 that instance instead",
-                self.me.names().pod(origin.ordinal)
-            ))
-            .into(),
-            false => error,
-        })
-    }
+async fn read_primary(
+    postgres: &Postgres,
+    command: Command,
+    origin: &Origin,
+    verb: &'static str,
+    most_bytes: u64,
+) -> anyhow::Result<()> {
+    let (mut meter, mut is_damaged) = (postgres.progress.reader(verb), false);
+    let (too_large, mut has_no_room) = (Notify::new(), false);
+    let take = |line: &str| {
+        if progress::parse(line).is_some_and(|(_, kilobytes)| kilobytes > most_bytes / 1024) {
+            too_large.notify_one();
+        }
+        is_damaged |= line.contains("checksum error occurred") || line.contains("XX001");
+        meter.take(line)
+    };
+    let read = tokio::select! {
+        read = process::run_reading(command, take, async {
+            too_large.notified().await;
+            has_no_room = true;
+        }) => read,
+        () = origin::moves(postgres, origin) => anyhow::bail!("the primary has moved to a new pod"),
+    };
+    ensure!(!has_no_room, NoRoom);
+    read.map_err(|error| match is_damaged {
+        true => CannotCopy(format!(
+            "the data of {} is damaged: {error:#}. Switch over to a standby that has a good copy, and rebuild \
+             that instance instead",
+            postgres.me.names().pod(origin.ordinal)
+        ))
+        .into(),
+        false => error,
+    })
 }
 
 pub(super) fn base_backup(conninfo: &str) -> Command {

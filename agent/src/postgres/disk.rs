@@ -60,58 +60,56 @@ struct Measurement {
     wal: u64,
 }
 
-impl Postgres {
-    /// It reads the disk only before the first measurement, since failovers wait for it.
-    pub(super) fn room(&self) -> io::Result<Room> {
-        let steady = *self.steady_room.borrow();
-        steady.map_or_else(|| Ok(self.measure(|| Ok(0))?.room), |steady| Ok(steady.room))
-    }
+/// It reads the disk only before the first measurement, since failovers wait for it.
+pub fn room(postgres: &Postgres) -> io::Result<Room> {
+    let steady = *postgres.steady_room.borrow();
+    steady.map_or_else(|| Ok(measure(postgres, || Ok(0))?.room), |steady| Ok(steady.room))
+}
 
-    /// `data` gives the size of all files but WAL. It is called only on a shared file system.
-    fn measure(&self, data: impl FnOnce() -> io::Result<u64>) -> io::Result<Measurement> {
-        // WAL first: a checkpoint that removes segments in between must not look like data that grew.
-        let (wal, segment) = wal_size(&WalDir::of(&self.data).0)?;
-        let space = self.volume.space()?;
-        let room = Room::of_file_system(space, wal, segment);
-        let capacity = self.setup().config.volume_bytes.get(&self.me.ordinal.0).copied();
-        let Some(total) = capacity.filter(|capacity| space.is_shared(*capacity)) else {
-            return Ok(Measurement { space, room, wal });
-        };
-        let data = data()?;
-        let free = total.saturating_sub(data).saturating_sub(wal);
-        Ok(Measurement { space: Space { total, free }, room: room.within(total, data), wal })
-    }
+/// `data` gives the size of all files but WAL. It is called only on a shared file system.
+fn measure(postgres: &Postgres, data: impl FnOnce() -> io::Result<u64>) -> io::Result<Measurement> {
+    // WAL first: a checkpoint that removes segments in between must not look like data that grew.
+    let (wal, segment) = wal_size(&WalDir::of(&postgres.data).0)?;
+    let space = postgres.volume.space()?;
+    let room = Room::of_file_system(space, wal, segment);
+    let capacity = postgres.setup().config.volume_bytes.get(&postgres.me.ordinal.0).copied();
+    let Some(total) = capacity.filter(|capacity| space.is_shared(*capacity)) else {
+        return Ok(Measurement { space, room, wal });
+    };
+    let data = data()?;
+    let free = total.saturating_sub(data).saturating_sub(wal);
+    Ok(Measurement { space: Space { total, free }, room: room.within(total, data), wal })
+}
 
-    /// Takes a measurement in. Says whether the limits have fallen below what `pg_wal` holds.
-    fn note_room(&self, Measurement { room, wal, .. }: &Measurement) -> bool {
-        let before = *self.steady_room.borrow();
-        let after = before.map_or(SteadyRoom::new(*room), |before| before.follow(*room, Instant::now()));
-        self.steady_room.send_replace(Some(after));
-        let Some(before) = before.filter(|before| before.room != after.room) else { return false };
-        let budget = Budget::new(after.room, &self.setup().config.parameters);
-        tracing::info!(settings = ?budget.settings(), "the limits on WAL follow the volume's free space");
-        after.room.for_wal < before.room.for_wal && *wal > budget.wal()
-    }
+/// Takes a measurement in. Says whether the limits have fallen below what `pg_wal` holds.
+fn note_room(postgres: &Postgres, Measurement { room, wal, .. }: &Measurement) -> bool {
+    let before = *postgres.steady_room.borrow();
+    let after = before.map_or(SteadyRoom::new(*room), |before| before.follow(*room, Instant::now()));
+    postgres.steady_room.send_replace(Some(after));
+    let Some(before) = before.filter(|before| before.room != after.room) else { return false };
+    let budget = Budget::new(after.room, &postgres.setup().config.parameters);
+    tracing::info!(settings = ?budget.settings(), "the limits on WAL follow the volume's free space");
+    after.room.for_wal < before.room.for_wal && *wal > budget.wal()
+}
 
-    /// Only a checkpoint applies a lower limit, and the next one may be minutes away.
-    async fn release_wal(self: Arc<Self>) {
-        let released = async {
-            self.loaded().await?;
-            checkpoint::take().await
-        };
-        if let Err(error) = released.await {
-            tracing::debug!(error = format!("{error:#}"), "cannot release WAL with a checkpoint");
-        }
+/// Only a checkpoint applies a lower limit, and the next one may be minutes away.
+async fn release_wal(postgres: Arc<Postgres>) {
+    let released = async {
+        postgres.loaded().await?;
+        checkpoint::take().await
+    };
+    if let Err(error) = released.await {
+        tracing::debug!(error = format!("{error:#}"), "cannot release WAL with a checkpoint");
     }
 }
 
-/// Keeps [`Postgres::room`] and the finding of a low disk current. It never ends.
+/// Keeps [`room`] and the finding of a low disk current. It never ends.
 pub async fn watch(postgres: Arc<Postgres>, findings: watch::Sender<Findings>) {
     let (mut walk, mut checkpoints) = (None, JoinSet::new());
     loop {
         let measuring = postgres.clone();
         let measured = spawn_blocking(move || {
-            let measurement = measuring.measure(|| data_size(&measuring.data, &mut walk))?;
+            let measurement = measure(&measuring, || data_size(&measuring.data, &mut walk))?;
             io::Result::Ok((measurement, walk))
         });
         match measured.await.map_err(io::Error::from).flatten() {
@@ -126,8 +124,8 @@ pub async fn watch(postgres: Arc<Postgres>, findings: watch::Sender<Findings>) {
                 });
                 while checkpoints.try_join_next().is_some() {}
                 // One may have begun under the old limits, so a second can wait behind it.
-                if postgres.note_room(&measurement) && checkpoints.len() < 2 {
-                    checkpoints.spawn(postgres.clone().release_wal());
+                if note_room(&postgres, &measurement) && checkpoints.len() < 2 {
+                    checkpoints.spawn(release_wal(postgres.clone()));
                 }
             }
             Err(error) => tracing::debug!(%error, "cannot measure the volume"),

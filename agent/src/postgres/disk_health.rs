@@ -9,8 +9,7 @@ use std::{
     time::Duration,
 };
 
-use pgkeel_common::agent::Problem;
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{agent::Problem, reason::Reason};
 use rustix::io::Errno;
 use tokio::{
     task::spawn_blocking,
@@ -18,7 +17,7 @@ use tokio::{
 };
 
 use super::Postgres;
-use crate::driver::helpers::tell;
+use crate::channel::send_if_changed;
 
 /// On the volume. What it holds means nothing.
 pub(super) const PROBE_FILE: &str = "probe";
@@ -66,9 +65,12 @@ pub async fn watch(postgres: Arc<Postgres>) {
                 advanced = Instant::now();
             }
             let is_stalled = advanced.elapsed() >= STALLED_AFTER;
-            tell(&postgres.disk_health, if is_stalled { DiskHealth::Stalled } else { DiskHealth::Slow });
+            send_if_changed(
+                &postgres.disk_health,
+                if is_stalled { DiskHealth::Stalled } else { DiskHealth::Slow },
+            );
         };
-        tell(&postgres.disk_health, judge(result.unwrap_or(Ok(()))));
+        send_if_changed(&postgres.disk_health, judge(result.unwrap_or(Ok(()))));
         sleep(INTERVAL).await;
     }
 }

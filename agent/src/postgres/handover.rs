@@ -7,8 +7,14 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{POLL, Postgres, checkpoint, control::Control, sql::Session, titles::Title};
-use crate::{driver::helpers::tell, process};
+use super::{
+    POLL, Postgres, checkpoint,
+    control::Control,
+    logical_slots,
+    sql::Session,
+    titles::{self, Title},
+};
+use crate::{channel::send_if_changed, process};
 
 /// After a round of checkpoint and replay that takes no longer, the shutdown and the promotion will not either.
 const SHORT_ROUND: Duration = Duration::from_millis(400);
@@ -45,104 +51,102 @@ fn is_last_round(took: Duration, before: Option<Duration>) -> bool {
     took <= SHORT_ROUND || before.is_some_and(|before| took > before * 4 / 5)
 }
 
-impl Postgres {
-    /// Repeats checkpoints, and lets the successor replay, until little is left of either.
-    pub async fn prepare_handover(&self, target: Option<Ordinal>) -> anyhow::Result<()> {
-        tell(&self.handover, Phase::Preparing);
-        let (session, mut before) = (Session::open().await?, None);
-        loop {
-            let began = Instant::now();
-            checkpoint::take().await?;
-            self.await_replay(&session, target).await?;
-            let took = began.elapsed();
-            tracing::info!(millis = took.as_millis() as u64, "took a checkpoint for the handover");
-            if is_last_round(took, before.replace(took)) {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Standbys may let readers hold up their replay again.
-    pub fn call_off_handover(&self) {
-        if *self.handover.borrow() == Phase::Preparing {
-            tell(&self.handover, Phase::Serving);
-        }
-    }
-
-    async fn await_replay(&self, session: &Session, target: Option<Ordinal>) -> anyhow::Result<()> {
-        let goal: Lsn = session.value("select pg_current_wal_flush_lsn()").await?;
-        let (mut reached, mut since) = (None, Instant::now());
-        while since.elapsed() < REPLAY_STALLED {
-            let rows = session.rows("select application_name, replay_lsn from pg_stat_replication").await?;
-            let replayed = rows.iter().filter_map(|row| {
-                let standby = self.me.standby_named(&row.get::<String>(0)?)?;
-                row.get::<Lsn>(1).filter(|_| target.is_none_or(|target| target == standby.ordinal))
-            });
-            match replayed.max() {
-                Some(best) if best < goal && Some(best) != reached => {
-                    (reached, since) = (Some(best), Instant::now())
-                }
-                Some(best) if best < goal => {}
-                _ => break,
-            }
-            sleep(4 * POLL).await;
-        }
-        Ok(())
-    }
-
-    /// A fast shutdown, during which the standbys receive the last of the WAL. It ends within the pod's `grace`.
-    pub async fn step_down(&self, handover: Handover, grace: impl Future<Output = Duration>) {
+/// Repeats checkpoints, and lets the successor replay, until little is left of either.
+pub async fn prepare_handover(postgres: &Postgres, target: Option<Ordinal>) -> anyhow::Result<()> {
+    send_if_changed(&postgres.handover, Phase::Preparing);
+    let (session, mut before) = (Session::open().await?, None);
+    loop {
         let began = Instant::now();
-        let prepare = async {
-            self.prepare_handover(handover.target).await?;
-            self.await_slot_copies().await;
-            if self.drains_slots() { self.loaded().await.map(drop) } else { Ok(()) }
-        };
-        let grace = futures::FutureExt::shared(grace);
-        let within = async |share: f32| sleep_until(began + grace.clone().await.mul_f32(share)).await;
+        checkpoint::take().await?;
+        await_replay(postgres, &session, target).await?;
+        let took = began.elapsed();
+        tracing::info!(millis = took.as_millis() as u64, "took a checkpoint for the handover");
+        if is_last_round(took, before.replace(took)) {
+            return Ok(());
+        }
+    }
+}
+
+/// Standbys may let readers hold up their replay again.
+pub fn call_off_handover(postgres: &Postgres) {
+    if *postgres.handover.borrow() == Phase::Preparing {
+        send_if_changed(&postgres.handover, Phase::Serving);
+    }
+}
+
+async fn await_replay(postgres: &Postgres, session: &Session, target: Option<Ordinal>) -> anyhow::Result<()> {
+    let goal: Lsn = session.value("select pg_current_wal_flush_lsn()").await?;
+    let (mut reached, mut since) = (None, Instant::now());
+    while since.elapsed() < REPLAY_STALLED {
+        let rows = session.rows("select application_name, replay_lsn from pg_stat_replication").await?;
+        let replayed = rows.iter().filter_map(|row| {
+            let standby = postgres.me.standby_named(&row.get::<String>(0)?)?;
+            row.get::<Lsn>(1).filter(|_| target.is_none_or(|target| target == standby.ordinal))
+        });
+        match replayed.max() {
+            Some(best) if best < goal && Some(best) != reached => {
+                (reached, since) = (Some(best), Instant::now())
+            }
+            Some(best) if best < goal => {}
+            _ => break,
+        }
+        sleep(4 * POLL).await;
+    }
+    Ok(())
+}
+
+/// A fast shutdown, during which the standbys receive the last of the WAL. It ends within the pod's `grace`.
+pub async fn step_down(postgres: &Postgres, handover: Handover, grace: impl Future<Output = Duration>) {
+    let began = Instant::now();
+    let prepare = async {
+        prepare_handover(postgres, handover.target).await?;
+        logical_slots::await_slot_copies(postgres).await;
+        if logical_slots::drains_slots(postgres) { postgres.loaded().await.map(drop) } else { Ok(()) }
+    };
+    let grace = futures::FutureExt::shared(grace);
+    let within = async |share: f32| sleep_until(began + grace.clone().await.mul_f32(share)).await;
+    tokio::select! {
+        prepared = prepare => if let Err(error) = prepared {
+            tracing::warn!(error = format!("{error:#}"), "stopping without a checkpoint");
+        },
+        () = within(0.65) => tracing::warn!("stopping before the checkpoint has ended"),
+    }
+    sleep_until(began + handover.notice).await;
+    let in_step = timeout(REPLAY_STALLED, senders_in_step()).await.ok().and_then(Result::ok);
+
+    send_if_changed(&postgres.handover, Phase::ShuttingDown);
+    let give_up = async {
         tokio::select! {
-            prepared = prepare => if let Err(error) = prepared {
-                tracing::warn!(error = format!("{error:#}"), "stopping without a checkpoint");
-            },
-            () = within(0.65) => tracing::warn!("stopping before the checkpoint has ended"),
+            () = logical_slots::limit_drain(postgres, only_senders_are_left(postgres)) => {}
+            () = within(0.85) => {}
+            () = sleep(CLEAN_SHUTDOWN), if handover.has_successor => {}
+            never = end_senders(postgres, in_step.as_deref().unwrap_or_default()),
+                if in_step.is_some() && !logical_slots::drains_slots(postgres) => match never {},
         }
-        sleep_until(began + handover.notice).await;
-        let in_step = timeout(REPLAY_STALLED, senders_in_step()).await.ok().and_then(Result::ok);
+    };
+    postgres.stop(give_up).await;
+    logical_slots::note_slots_on_disk(postgres).await;
+}
 
-        tell(&self.handover, Phase::ShuttingDown);
-        let give_up = async {
-            tokio::select! {
-                () = self.limit_drain(self.only_senders_are_left()) => {}
-                () = within(0.85) => {}
-                () = sleep(CLEAN_SHUTDOWN), if handover.has_successor => {}
-                never = self.end_senders(in_step.as_deref().unwrap_or_default()),
-                    if in_step.is_some() && !self.drains_slots() => match never {},
-            }
-        };
-        self.stop(give_up).await;
-        self.note_slots_on_disk().await;
-    }
-
-    /// Once the shutdown checkpoint is written, PostgreSQL waits only for its WAL senders.
-    async fn only_senders_are_left(&self) {
+/// Once the shutdown checkpoint is written, PostgreSQL waits only for its WAL senders.
+async fn only_senders_are_left(postgres: &Postgres) {
+    sleep(FLUSH_STALLED / 2).await;
+    while !Control::read(&postgres.data).await.is_ok_and(|control| control.is_shut_down()) {
         sleep(FLUSH_STALLED / 2).await;
-        while !Control::read(&self.data).await.is_ok_and(|control| control.is_shut_down()) {
-            sleep(FLUSH_STALLED / 2).await;
-        }
-        sleep(FLUSH_STALLED).await;
     }
+    sleep(FLUSH_STALLED).await;
+}
 
-    /// A shutdown waits until every WAL sender has sent all, which for a logical consumer can take hours.
-    pub(super) async fn end_senders(&self, except: &[i32]) -> Infallible {
-        loop {
-            for backend in self.backends().unwrap_or_default() {
-                let sends_wal = matches!(Title::of(&backend), Title::Session(session) if session.sends_wal);
-                if sends_wal && !except.contains(&backend.pid.as_raw_pid()) {
-                    process::send(backend.pid, Signal::TERM);
-                }
+/// A shutdown waits until every WAL sender has sent all, which for a logical consumer can take hours.
+pub async fn end_senders(postgres: &Postgres, except: &[i32]) -> Infallible {
+    loop {
+        for backend in titles::backends(postgres).unwrap_or_default() {
+            let sends_wal = matches!(Title::of(&backend), Title::Session(session) if session.sends_wal);
+            if sends_wal && !except.contains(&backend.pid.as_raw_pid()) {
+                process::send(backend.pid, Signal::TERM);
             }
-            sleep(SIGNAL_INTERVAL).await;
         }
+        sleep(SIGNAL_INTERVAL).await;
     }
 }
 

@@ -9,7 +9,11 @@ use pgkeel_common::agent::REPLICATION_ROLE;
 use rustix::process::Signal;
 use tokio::time::sleep;
 
-use super::{Postgres, sql::Session, titles::Title};
+use super::{
+    Postgres,
+    sql::Session,
+    titles::{self, Title},
+};
 use crate::process;
 
 /// Well within the delay.
@@ -32,7 +36,7 @@ pub async fn run(postgres: Arc<Postgres>) {
     let (mut holds, mut runs) = (postgres.holds_clients.subscribe(), postgres.run.subscribe());
     while holds.wait_for(|holds| *holds).await.is_ok() && runs.wait_for(|run| run.pid.is_some()).await.is_ok()
     {
-        postgres.turn_held_clients_away();
+        turn_held_clients_away(&postgres);
         sleep(INTERVAL).await;
         if !*holds.borrow() {
             // Wakes a client that was still logging in when the others were let in.
@@ -42,21 +46,19 @@ pub async fn run(postgres: Arc<Postgres>) {
     }
 }
 
-impl Postgres {
-    pub(super) fn turn_held_clients_away(&self) {
-        if !*self.holds_clients.borrow() {
-            return;
-        }
-        for backend in self.backends().unwrap_or_default() {
-            if let Title::Session(session) = Title::of(&backend)
-                && session.is_starting
-                && !session.is_local
-                && session.user != REPLICATION_ROLE
-                // One for physical replication has no database. It can do no harm.
-                && session.has_database
-            {
-                process::send(backend.pid, Signal::TERM);
-            }
+pub fn turn_held_clients_away(postgres: &Postgres) {
+    if !*postgres.holds_clients.borrow() {
+        return;
+    }
+    for backend in titles::backends(postgres).unwrap_or_default() {
+        if let Title::Session(session) = Title::of(&backend)
+            && session.is_starting
+            && !session.is_local
+            && session.user != REPLICATION_ROLE
+            // One for physical replication has no database. It can do no harm.
+            && session.has_database
+        {
+            process::send(backend.pid, Signal::TERM);
         }
     }
 }

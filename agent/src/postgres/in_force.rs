@@ -5,6 +5,7 @@ use pgkeel_common::agent::{Config, Problem};
 use super::{
     Postgres,
     conf::{LIMITS, Limits, Mode},
+    rules,
     screen::bad_setting,
     sql::Session,
 };
@@ -19,27 +20,25 @@ pub struct InForce {
     pub held: bool,
 }
 
-impl Postgres {
-    pub(super) async fn bring_in_force(&self, config: &Config, primary: bool) -> anyhow::Result<InForce> {
-        self.configure(|_| ()).await?;
-        let session = self.loaded().await?;
-        let mut problems = problems(&session).await?;
-        problems.extend(self.left_out.borrow().problems(config));
-        problems.extend(self.check_rules(&session, config).await?);
-        // PostgreSQL leaves the flag on a setting that was added to the file and then taken out again.
-        let pending = "select name from pg_settings where pending_restart and (source = 'configuration file' \
-            or lower(name) in (select lower(name) from pg_file_settings)) order by 1";
-        let mut pending = session.texts(pending).await?;
-        let (running, wanted) = (Limits::running(&session).await?, Limits::wanted(&self.effective(config)));
-        // A standby can lower these only after its primary, so a switchover would never get there.
-        let lowered: Vec<_> = running.above(wanted).filter(|_| primary).collect();
-        pending.retain(|name| !lowered.contains(&name.as_str()));
-        let lowers_limits = !lowered.is_empty() && pending.is_empty();
-        // The source of a standby cluster will not lower its own, so nothing waits for that.
-        let Mode { floor, relay, .. } = self.mode.borrow().clone();
-        let held = !primary && relay.is_none() && pending.is_empty() && floor.above(wanted).next().is_some();
-        Ok(InForce { problems, pending_restart: pending, lowers_limits, held })
-    }
+pub async fn bring_in_force(postgres: &Postgres, config: &Config, primary: bool) -> anyhow::Result<InForce> {
+    postgres.configure(|_| ()).await?;
+    let session = postgres.loaded().await?;
+    let mut problems = problems(&session).await?;
+    problems.extend(postgres.left_out.borrow().problems(config));
+    problems.extend(rules::check_rules(postgres, &session, config).await?);
+    // PostgreSQL leaves the flag on a setting that was added to the file and then taken out again.
+    let pending = "select name from pg_settings where pending_restart and (source = 'configuration file' \
+        or lower(name) in (select lower(name) from pg_file_settings)) order by 1";
+    let mut pending = session.texts(pending).await?;
+    let (running, wanted) = (Limits::running(&session).await?, Limits::wanted(&postgres.effective(config)));
+    // A standby can lower these only after its primary, so a switchover would never get there.
+    let lowered: Vec<_> = running.above(wanted).filter(|_| primary).collect();
+    pending.retain(|name| !lowered.contains(&name.as_str()));
+    let lowers_limits = !lowered.is_empty() && pending.is_empty();
+    // The source of a standby cluster will not lower its own, so nothing waits for that.
+    let Mode { floor, relay, .. } = postgres.mode.borrow().clone();
+    let held = !primary && relay.is_none() && pending.is_empty() && floor.above(wanted).next().is_some();
+    Ok(InForce { problems, pending_restart: pending, lowers_limits, held })
 }
 
 impl Limits {

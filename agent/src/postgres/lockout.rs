@@ -3,27 +3,37 @@
 //! A session that is already open outlasts `NOLOGIN`, and another database does for a dropped one, so most lockouts
 //! are undone within seconds. The rest are reported, and undone in single-user mode when a primary next starts.
 
-use std::{fs, io::Write, process::Command, sync::Arc, time::Duration};
+use std::{fs, sync::Arc, time::Duration};
 
-use anyhow::{Context, ensure};
-use pgkeel_common::agent::{Correction, CorrectionKind, Problem, RemovedRole};
-use pgkeel_common::reason::Reason;
-use tokio::{io::AsyncReadExt, sync::watch, task::spawn_blocking, time::sleep};
+use pgkeel_common::{
+    agent::{Correction, CorrectionKind, Problem, RemovedRole},
+    reason::Reason,
+};
+use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 use tokio_postgres::error::{DbError, SqlState};
 
 use super::{
     Postgres,
     chores::Findings,
-    contents, files,
+    contents, screen,
     sql::{Endpoint, MAINTENANCE_DATABASE, Session, explain, identifier, is_about_database, literal},
+    temp_server,
 };
-use crate::process::{self, Farewell};
+use crate::files;
 
 /// On the volume, and empty. It outlasts the pod, so that the next start knows.
 const MARKER: &str = "locked-out";
 const INTERVAL: Duration = Duration::from_secs(2);
 /// A standby is locked out for the moment between a user's statement and the primary's correction.
 const REFUSALS_BEFORE_REPORT: u32 = 4;
+/// Its checkpoint must not remove WAL that standbys need. Nobody could confirm a commit.
+const REPAIR_OPTIONS: [&str; 5] = [
+    "--wal_keep_size=1000TB",
+    "--synchronous_commit=local",
+    "--default_transaction_read_only=off",
+    "--exit_on_error=off",
+    "--statement_timeout=0",
+];
 const SHUTDOWN: Duration = Duration::from_secs(20);
 
 pub async fn watch(postgres: Arc<Postgres>, findings: watch::Sender<Findings>) {
@@ -176,16 +186,7 @@ fn problem(refusal: &DbError, user: &str) -> Problem {
 
 /// Turns a `postgres --single` into the repair, and returns its input. That mode checks no login, and lets us
 /// into `template0`. It goes on after an error, so each line either does what is needed or fails.
-fn single_user(command: &mut Command, user: &str) -> String {
-    // Its checkpoint must not remove WAL that standbys need. Nobody could confirm a commit.
-    let settings = [
-        "wal_keep_size=1000TB",
-        "synchronous_commit=local",
-        "default_transaction_read_only=off",
-        "exit_on_error=off",
-        "statement_timeout=0",
-    ];
-    command.args(settings.iter().flat_map(|setting| ["-c", setting])).arg("template0");
+fn repair_script(user: &str) -> String {
     let role = identifier(user);
     format!(
         "create role {role}\nalter role {role} login superuser\n\
@@ -194,52 +195,46 @@ fn single_user(command: &mut Command, user: &str) -> String {
     )
 }
 
-impl Postgres {
-    /// For a primary that is about to start.
-    pub(super) async fn undo_noted_lockout(&self) -> anyhow::Result<()> {
-        let is_noted = tokio::fs::try_exists(self.volume.own_file(MARKER)).await.unwrap_or(false);
-        if is_noted { self.repair_in_single_user_mode().await } else { Ok(()) }
-    }
+/// For a primary that is about to start.
+pub async fn undo_noted_lockout(postgres: &Postgres) -> anyhow::Result<()> {
+    let is_noted = tokio::fs::try_exists(postgres.volume.own_file(MARKER)).await.unwrap_or(false);
+    if is_noted { repair_in_single_user_mode(postgres).await } else { Ok(()) }
+}
 
-    /// Ends if a promotion is complete, and the agent cannot get in to see that.
-    pub(super) async fn promoted_and_locked_out(&self) {
-        loop {
-            sleep(INTERVAL).await;
-            let is_standby = tokio::fs::try_exists(self.data.join("standby.signal")).await.unwrap_or(true);
-            if !is_standby && self.session().await.is_err_and(|error| is_repairable(&error)) {
-                return;
-            }
+/// Ends if a promotion is complete, and the agent cannot get in to see that.
+pub async fn promoted_and_locked_out(postgres: &Postgres) {
+    loop {
+        sleep(INTERVAL).await;
+        let is_standby = tokio::fs::try_exists(postgres.data.join("standby.signal")).await.unwrap_or(true);
+        if !is_standby && postgres.session().await.is_err_and(|error| is_repairable(&error)) {
+            return;
         }
     }
+}
 
-    pub(super) async fn restart_to_undo_lockout(&self) -> anyhow::Result<()> {
-        self.stop(sleep(SHUTDOWN)).await;
-        self.repair_in_single_user_mode().await?;
-        self.start(false).await
-    }
+pub async fn restart_to_undo_lockout(postgres: &Postgres) -> anyhow::Result<()> {
+    postgres.stop(sleep(SHUTDOWN)).await;
+    repair_in_single_user_mode(postgres).await?;
+    postgres.start(false).await
+}
 
-    /// A failure is only logged: a primary that locks the agent out still serves its clients.
-    async fn repair_in_single_user_mode(&self) -> anyhow::Result<()> {
-        tracing::warn!("undoing the agent's lockout in single-user mode");
-        self.tidy(false).await?;
-        self.screen(false).await?;
-        let repair = async {
-            let mut command = self.single_user()?;
-            let (input, mut pipe) = std::io::pipe()?;
-            pipe.write_all(single_user(&mut command, &Endpoint::local().user).as_bytes())?;
-            drop(pipe);
-            let child = process::spawn_reading(command, input.into())?;
-            let ((mut output, mut running), mut printed) = (child.supervise(Farewell::KillGroup), Vec::new());
-            output.read_to_end(&mut printed).await?;
-            let status = running.exit_status().await?.context("it was killed")?;
-            ensure!(status == 0, "{}", String::from_utf8_lossy(&printed));
-            anyhow::Ok(())
-        };
-        if let Err(error) = repair.await {
-            tracing::warn!(error = format!("{error:#}"), "single-user mode has failed");
-        }
-        Ok(())
+/// A failure is only logged: a primary that locks the agent out still serves its clients.
+async fn repair_in_single_user_mode(postgres: &Postgres) -> anyhow::Result<()> {
+    tracing::warn!("undoing the agent's lockout in single-user mode");
+    postgres.tidy(false).await?;
+    screen::screen(postgres, false).await?;
+    let script = repair_script(&Endpoint::local().user);
+    let repair = temp_server::single_user(
+        &postgres.data,
+        &postgres.dir,
+        &REPAIR_OPTIONS,
+        "template0".as_ref(),
+        &script,
+    );
+    if let Err(error) = repair.await {
+        tracing::warn!(error = format!("{error:#}"), "single-user mode has failed");
     }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -281,9 +276,12 @@ mod tests {
         );
 
         server.stop();
-        let mut command = Command::new("postgres");
-        let input = single_user(command.args(["--single", "--synchronous_standby_names=absent"]), "postgres");
-        server.try_run(&mut command, &input).unwrap();
+        let mut command = std::process::Command::new("postgres");
+        command
+            .args(["--single", "--synchronous_standby_names=absent"])
+            .args(REPAIR_OPTIONS)
+            .args(["--", "template0"]);
+        server.try_run(&mut command, &repair_script("postgres")).unwrap();
         server.start();
         assert_eq!(corrected(endpoint, &endpoint.open().await.unwrap()).await, []);
     }

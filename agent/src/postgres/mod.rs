@@ -14,18 +14,17 @@ pub mod control;
 mod crash;
 mod disk;
 pub mod disk_health;
-pub mod files;
+pub mod file_transfer;
 mod first_run;
 pub mod handover;
 pub mod held_clients;
 pub mod history;
 mod in_force;
-pub mod lineage;
 mod lockout;
 pub mod log;
 pub mod logical_slots;
 pub mod monitor;
-mod origin;
+pub mod origin;
 mod overload;
 mod peer_name;
 pub mod primary;
@@ -34,22 +33,24 @@ pub mod readers;
 pub mod rebuild;
 mod recovery;
 mod requirements;
-mod rewind;
+pub mod rewind;
 mod rules;
 mod screen;
 mod server;
 mod slots;
 pub mod source;
-mod source_wal;
+pub mod source_wal;
 pub mod sql;
 pub mod stand_in;
-mod standby;
+pub mod standby;
 pub mod startup;
 mod stat_statements;
 pub mod subscriptions;
 pub mod swap;
-mod tablespaces;
+pub mod tablespaces;
+pub mod temp_server;
 mod titles;
+pub mod topology;
 mod verifiers;
 mod wal;
 
@@ -75,14 +76,12 @@ pub use server::Run;
 use tokio::sync::watch;
 
 use self::{
-    conf::{Inputs, Mode},
-    files::Files,
+    conf::{Files, Inputs, Mode},
     history::WalDir,
     sql::Session,
+    topology::Topology,
 };
-use crate::{
-    driver::helpers::tell, instance::Instance, peers::Peers, restore::Attempts, setup::Setup, volume::Volume,
-};
+use crate::{channel::send_if_changed, instance::Instance, setup::Setup, volume::Volume};
 
 /// Between looks at something that a failover is waiting for.
 const POLL: Duration = Duration::from_millis(5);
@@ -92,9 +91,9 @@ pub struct Postgres {
     pub volume: Volume,
     pub data: PathBuf,
     /// Where the rendered files are.
-    dir: PathBuf,
-    setup: watch::Receiver<Arc<Setup>>,
-    peers: Arc<Peers>,
+    pub dir: PathBuf,
+    pub setup: watch::Receiver<Arc<Setup>>,
+    topology: Arc<Topology>,
     mode: watch::Sender<Mode>,
     files: Mutex<Files>,
     left_out: watch::Sender<screen::LeftOut>,
@@ -103,7 +102,6 @@ pub struct Postgres {
     pub checks: watch::Sender<startup::Checks>,
     steady_room: watch::Sender<Option<disk::SteadyRoom>>,
     failed_first_run: Mutex<Option<first_run::Failure>>,
-    pub restore: Attempts,
     auth_proxy: auth_proxy::AuthProxy,
     source_match: tokio::sync::Mutex<Option<source_wal::Match>>,
     pub logical_slots: logical_slots::LogicalSlots,
@@ -123,7 +121,7 @@ pub struct Postgres {
     /// For the report, from which the operator makes Events.
     pub events: watch::Sender<Vec<Correction>>,
     /// Held by work on PGDATA that goes on in a thread after its step is abandoned.
-    disk: Arc<tokio::sync::Mutex<()>>,
+    pub disk: Arc<tokio::sync::Mutex<()>>,
     /// For short queries. It stays open, so that clients cannot crowd the agent out.
     session: tokio::sync::Mutex<Option<Session>>,
 }
@@ -134,7 +132,7 @@ impl Postgres {
         volume: Volume,
         dir: PathBuf,
         setup: watch::Receiver<Arc<Setup>>,
-        peers: Arc<Peers>,
+        topology: Arc<Topology>,
     ) -> Self {
         let data = volume.data_dir(setup.borrow().config.major);
         stand_in::load(&volume);
@@ -156,7 +154,7 @@ impl Postgres {
             data,
             dir,
             setup,
-            peers,
+            topology,
             mode: watch::Sender::default(),
             files: Mutex::default(),
             left_out: watch::Sender::default(),
@@ -165,7 +163,6 @@ impl Postgres {
             checks: watch::Sender::default(),
             steady_room: watch::Sender::default(),
             failed_first_run: Mutex::default(),
-            restore: Attempts::default(),
             auth_proxy: Default::default(),
             source_match: Default::default(),
             run: watch::Sender::default(),
@@ -213,13 +210,13 @@ impl Postgres {
     }
 
     fn inputs<'a>(&'a self, config: &'a Config, mode: &'a Mode) -> anyhow::Result<Inputs<'a>> {
-        let address = |source: conf::Source| self.peers.addresses.borrow().get(&source.from).copied();
+        let address = |source: conf::Source| self.topology.addresses.borrow().get(&source.from).copied();
         Ok(Inputs {
             me: &self.me,
             config,
             mode,
             source_address: mode.source.and_then(address),
-            room: self.room()?,
+            room: disk::room(self)?,
             dir: &self.dir,
             role: stand_in::role(),
         })
@@ -242,7 +239,7 @@ impl Postgres {
         let inputs = self.inputs(&config, &mode)?;
         let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
         files.write(&inputs, &setup).context("cannot write PostgreSQL's configuration")?;
-        tell(&self.holds_clients, mode.holds_clients());
+        send_if_changed(&self.holds_clients, mode.holds_clients());
         Ok(files.generation)
     }
 

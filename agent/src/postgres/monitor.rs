@@ -17,7 +17,7 @@ use super::{
     readers::{self, Replay},
     recovery::Recovery,
     sql::Session,
-    titles::Title,
+    titles::{self, Title},
 };
 use crate::process::{Backend, RunState};
 
@@ -185,7 +185,7 @@ impl Monitor<'_> {
 
     /// `None` if it makes no progress.
     fn starting_or_stopping(&mut self) -> Option<State> {
-        let backends = self.postgres.backends().ok()?;
+        let backends = titles::backends(&self.postgres).ok()?;
         let works = |backend: &&Backend| {
             matches!(Title::of(backend), Title::Startup(_) | Title::WalReceiver { .. } | Title::Checkpointer)
         };

@@ -1,6 +1,10 @@
 //! Tells a PostgreSQL that is late because it has too much to do from one that hangs. Another would be just as late.
 
-use super::{Postgres, disk_health::DiskProgress, titles::Title};
+use super::{
+    Postgres,
+    disk_health::DiskProgress,
+    titles::{self, Title},
+};
 use crate::process::{Backend, RunState};
 
 /// So many processes wait for a CPU that any of them may hold a lock that our session needs.
@@ -15,7 +19,7 @@ impl Overload {
             return false;
         }
         let disk_works = self.0.works(postgres);
-        postgres.backends().is_ok_and(|backends| is_overloaded(&backends, disk_works))
+        titles::backends(postgres).is_ok_and(|backends| is_overloaded(&backends, disk_works))
     }
 }
 

@@ -3,7 +3,7 @@
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
-    driver::helpers::tell,
+    channel::send_if_changed,
     progress::{Meter, SHORTEST_INTERVAL},
 };
 
@@ -41,7 +41,7 @@ impl Reader {
             self.show(done, total, now);
         } else {
             // What the page cache has taken in can take the disk much longer.
-            tell(&self.shown, Some("waiting for the disk to take the rest".to_owned()));
+            send_if_changed(&self.shown, Some("waiting for the disk to take the rest".to_owned()));
         }
         true
     }
@@ -54,7 +54,10 @@ impl Reader {
                 megabytes @ ..10_000 => format!("{megabytes} MiB"),
                 megabytes => format!("{} GiB", megabytes >> 10),
             };
-            tell(&self.shown, Some(format!("{} {size}, {}", self.verb, meter.share(done, total, now))));
+            send_if_changed(
+                &self.shown,
+                Some(format!("{} {size}, {}", self.verb, meter.share(done, total, now))),
+            );
         }
     }
 }

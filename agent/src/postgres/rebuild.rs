@@ -5,8 +5,10 @@ use std::{
     time::Duration,
 };
 
-use pgkeel_common::agent::{CorrectionKind, Problem};
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{CorrectionKind, Problem},
+    reason::Reason,
+};
 use pgkeel_protocol::{Ordinal, Term};
 use tokio::{
     sync::watch,
@@ -15,9 +17,10 @@ use tokio::{
 
 use super::{
     Postgres,
-    clone::{CannotCopy, Replacement},
+    clone::{self, CannotCopy, Replacement},
+    origin, source,
 };
-use crate::driver::backoff::pause_after_copy;
+use crate::backoff;
 
 /// The operation fails at once. The cluster's status goes on naming the cause for so long, or until the next term.
 const REFUSAL_SHOWN: Duration = Duration::from_secs(600);
@@ -75,7 +78,7 @@ pub async fn run(postgres: Arc<Postgres>) {
             rebuild.take();
             // A clone that runs clears it by itself.
             if let Ok(_turn) = postgres.copying.try_lock()
-                && let Err(error) = postgres.remove_partial().await
+                && let Err(error) = source::remove_partial(&postgres).await
             {
                 tracing::warn!(%error, "cannot remove the copy of a rebuild that was withdrawn");
             }
@@ -103,7 +106,8 @@ async fn prepare(postgres: &Postgres, primary: Ordinal, term: Term) {
         let began = Instant::now();
         let attempt = async {
             let _turn = postgres.copying.lock().await;
-            postgres.prepare_replacement(&postgres.origin_of_clone(primary).await?, false).await
+            clone::prepare_replacement(postgres, &origin::origin_of_clone(postgres, primary).await?, false)
+                .await
         };
         let error = match attempt.await {
             Ok(replacement) => {
@@ -122,6 +126,6 @@ async fn prepare(postgres: &Postgres, primary: Ordinal, term: Term) {
         }
         rebuild.failure.send_replace(Some((term, Instant::now(), message)));
         let least = if error.is::<CannotCopy>() { Duration::from_secs(60) } else { Duration::from_secs(1) };
-        sleep(pause_after_copy(failures, began.elapsed()).max(least)).await;
+        sleep(backoff::after_copy(failures, began.elapsed()).max(least)).await;
     }
 }

@@ -4,7 +4,12 @@ use std::{fs, path::Path, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Postgres, history::WalDir, progress::Reader, titles::Title};
+use super::{
+    Postgres, disk,
+    history::WalDir,
+    progress::Reader,
+    titles::{self, Title},
+};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -23,7 +28,7 @@ impl Recovery {
             return None;
         }
         self.looked = Some(now);
-        let backends = postgres.backends().ok()?;
+        let backends = titles::backends(postgres).ok()?;
         let segment = backends.iter().find_map(|backend| match Title::of(backend) {
             Title::Startup(segment) => Some(segment?[8..].to_owned()),
             _ => None,
@@ -33,7 +38,7 @@ impl Recovery {
             let left = tokio::task::spawn_blocking(move || segments_from(&wal, &first)).await.ok()?;
             self.backlog = Some((left, postgres.progress.reader("replaying WAL of at most")));
         }
-        let ((left, reader), kilobytes) = (self.backlog.as_mut()?, postgres.room().ok()?.segment / 1024);
+        let ((left, reader), kilobytes) = (self.backlog.as_mut()?, disk::room(postgres).ok()?.segment / 1024);
         let done = left.partition_point(|name| *name < segment) as u64;
         // One that only waits for WAL stays where it was.
         (done > 0).then(|| reader.show(done * kilobytes, left.len() as u64 * kilobytes, now))

@@ -10,7 +10,7 @@ use pgkeel_common::agent::SUPERUSER;
 use pgkeel_protocol::Ordinal;
 use tokio::sync::watch;
 
-use super::{Postgres, stand_in, swap};
+use super::{Postgres, rules, stand_in, swap};
 use crate::{instance::Instance, released::FIRST, setup, volume::Volume};
 
 /// Each start sets the stand-in of the whole process.
@@ -37,7 +37,7 @@ fn released_rules_stand_in_for_refused_ones() {
         let postgres = start(root.path(), &[]);
         fs::write(root.path().join("pgkeel/hba.json"), text).unwrap();
         let mut config = postgres.setup().config.clone();
-        postgres.refuse_rules(&config, String::new());
+        rules::refuse_rules(&postgres, &config, String::new());
         postgres.refused_rules.borrow().as_ref().unwrap().replace_in(&mut config);
         config.hba
     });
@@ -55,11 +55,11 @@ fn a_released_stand_in_is_logged_in_as() {
     assert_eq!(stand_in::role(), "admin");
 
     let path = root.path().join("pgkeel/superuser");
-    postgres.log_in_as(SUPERUSER).unwrap();
+    stand_in::log_in_as(&postgres, SUPERUSER).unwrap();
     assert!(!path.exists());
-    postgres.log_in_as("admin").unwrap();
+    stand_in::log_in_as(&postgres, "admin").unwrap();
     assert_eq!(fs::read_to_string(path).unwrap(), FIRST.text("volume/superuser"));
-    postgres.log_in_as(SUPERUSER).unwrap();
+    stand_in::log_in_as(&postgres, SUPERUSER).unwrap();
 }
 
 #[test]

@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use pgkeel_common::agent::CorrectionKind;
-use pgkeel_protocol::{InstanceId, Ordinal, Rewind, Timeline};
+use pgkeel_protocol::{InstanceId, Ordinal, Timeline, ha::Rewind};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{oneshot, watch},
@@ -28,11 +28,12 @@ use super::{
     conf::Mode,
     control::{self, Control},
     history::WalDir,
-    origin::Origin,
+    origin::{self, Origin},
+    screen, tablespaces, temp_server,
     wal::{Geometry, is_segment},
 };
 use crate::{
-    peers::files::Source,
+    postgres::file_transfer::Source,
     process,
     volume::{self, Volume},
 };
@@ -101,124 +102,127 @@ impl Rewinds {
     }
 }
 
-impl Postgres {
-    pub async fn rewind(
-        self: Arc<Self>,
-        id: InstanceId,
-        primary: Ordinal,
-        timeline: Timeline,
-    ) -> anyhow::Result<()> {
-        let turn = self.copying.clone().lock_owned().await;
-        // An attempt that was abandoned may have come to an end meanwhile.
-        if self.rewinds.of(id) != Rewind::Possible {
-            return Ok(());
-        }
-        let attempt = async {
-            let geometry = self.recover_from_crash().await?;
-            let origin = self.origin(primary, |supply| supply.checkpointed == timeline).await?;
-            self.create_tablespace_directories().await?;
-            // If the step is abandoned, the task still finds out whether PGDATA was changed.
-            let ((_while_wanted, abandoned), postgres) = (oneshot::channel(), self.clone());
-            tokio::spawn(async move {
-                let _turn = turn;
-                postgres.run_pg_rewind(id, &origin, geometry, abandoned).await
-            })
-            .await?
-        };
-        let result = attempt.await;
-        if result.is_err() && matches!(timeout(KNOCK, self.knock(primary)).await, Ok(Ok(()))) {
-            self.rewinds.failed(id);
-        }
-        result.context("cannot rewind")
+pub async fn run(
+    postgres: Arc<Postgres>,
+    id: InstanceId,
+    primary: Ordinal,
+    timeline: Timeline,
+) -> anyhow::Result<()> {
+    let turn = postgres.copying.clone().lock_owned().await;
+    // An attempt that was abandoned may have come to an end meanwhile.
+    if postgres.rewinds.of(id) != Rewind::Possible {
+        return Ok(());
     }
+    let attempt = async {
+        let geometry = recover_from_crash(&postgres).await?;
+        let origin = origin::origin(&postgres, primary, |supply| supply.checkpointed == timeline).await?;
+        tablespaces::create_tablespace_directories(&postgres).await?;
+        // If the step is abandoned, the task still finds out whether PGDATA was changed.
+        let ((_while_wanted, abandoned), postgres) = (oneshot::channel(), postgres.clone());
+        tokio::spawn(async move {
+            let _turn = turn;
+            run_pg_rewind(&postgres, id, &origin, geometry, abandoned).await
+        })
+        .await?
+    };
+    let result = attempt.await;
+    if result.is_err() && matches!(timeout(KNOCK, origin::knock(&postgres, primary)).await, Ok(Ok(()))) {
+        postgres.rewinds.failed(id);
+    }
+    result.context("cannot rewind")
+}
 
-    /// `pg_rewind` would do this itself, but its checkpoint would remove the WAL that it then needs. And of a standby
-    /// that was shut down, it would see only the WAL that was replayed.
-    async fn recover_from_crash(&self) -> anyhow::Result<Geometry> {
-        let control = Control::read(&self.data).await?;
-        if control.state != SHUT_DOWN {
-            self.mode.send_replace(Mode { floor: control.limits, ..Mode::default() });
-            self.tidy(false).await?;
-            self.screen(true).await?;
-            let mut recover = self.single_user()?;
-            recover.args(["-c", "wal_keep_size=1000TB", "-c", "session_preload_libraries=", "template0"]);
-            let recovered = process::run(recover).await;
-            // The session that follows the recovery is of no use, and may fail.
-            if Control::read(&self.data).await?.state != SHUT_DOWN {
-                recovered?;
-            }
+/// `pg_rewind` would do this itself, but its checkpoint would remove the WAL that it then needs. And of a standby
+/// that was shut down, it would see only the WAL that was replayed.
+async fn recover_from_crash(postgres: &Postgres) -> anyhow::Result<Geometry> {
+    let control = Control::read(&postgres.data).await?;
+    if control.state != SHUT_DOWN {
+        postgres.mode.send_replace(Mode { floor: control.limits, ..Mode::default() });
+        postgres.tidy(false).await?;
+        screen::screen(postgres, true).await?;
+        let options = ["--wal_keep_size=1000TB", "--session_preload_libraries="];
+        let recovered =
+            temp_server::single_user(&postgres.data, &postgres.dir, &options, "template0".as_ref(), "").await;
+        // The session that follows the recovery is of no use, and may fail.
+        if Control::read(&postgres.data).await?.state != SHUT_DOWN {
+            recovered?;
         }
-        Ok(control.geometry)
     }
+    Ok(control.geometry)
+}
 
-    async fn run_pg_rewind(
-        &self,
-        id: InstanceId,
-        origin: &Origin,
-        geometry: Geometry,
-        abandoned: oneshot::Receiver<()>,
-    ) -> anyhow::Result<()> {
-        let mut command = Command::new("pg_rewind");
-        command.env("LC_ALL", "C").arg("-D").arg(&self.data);
-        command.args(["--no-ensure-shutdown", "--progress", "--source-server", &origin.conninfo]);
-        let (mut meter, mut printed) = (self.progress.reader("copying"), Printed::default());
-        let unwanted = async {
-            tokio::select! {
-                _ = abandoned => {}
-                () = self.moves(origin) => {}
-            }
-        };
-        self.rewinds.store(id, Rewind::Impossible).await?;
-        let take = |line: &str| {
-            printed.take(line);
-            meter.take(line)
-        };
-        let ran = process::run_reading(command, take, unwanted).await;
-        if ran.is_err() && !printed.has_begun {
-            self.rewinds.store(id, Rewind::Possible).await?;
-            if let Some(missing) = printed.missing_segment {
-                self.download_wal(origin, geometry, &missing).await?;
-            }
-            return ran;
+async fn run_pg_rewind(
+    postgres: &Postgres,
+    id: InstanceId,
+    origin: &Origin,
+    geometry: Geometry,
+    abandoned: oneshot::Receiver<()>,
+) -> anyhow::Result<()> {
+    let mut command = Command::new("pg_rewind");
+    command.env("LC_ALL", "C").arg("-D").arg(&postgres.data);
+    command.args(["--no-ensure-shutdown", "--progress", "--source-server", &origin.conninfo]);
+    let (mut meter, mut printed) = (postgres.progress.reader("copying"), Printed::default());
+    let unwanted = async {
+        tokio::select! {
+            _ = abandoned => {}
+            () = origin::moves(postgres, origin) => {}
         }
-        let end = async {
-            ran?;
-            // The histories say that it has diverged, so a rewind that did nothing has not helped.
-            ensure!(printed.has_begun, "pg_rewind found nothing to rewind");
-            let end = control::consistent_at(&self.data).await?;
-            self.rewinds.store(id, Rewind::Done(end)).await.map(|()| end)
-        };
-        let end = end.await.inspect_err(|_| self.rewinds.set(id, Rewind::Impossible))?;
-        self.rewinds.set(id, Rewind::Done(end));
-        let (pod, primary) = (self.me.pod(), self.me.names().pod(origin.ordinal));
-        let fork = printed.fork.map(|fork| format!(" after {fork}")).unwrap_or_default();
-        let message = format!("{pod} had WAL{fork} that {primary} lacks, and was rewound to follow it.");
-        tracing::info!("{message}");
-        self.note_event(CorrectionKind::Rewound, &message);
-        Ok(())
+    };
+    postgres.rewinds.store(id, Rewind::Impossible).await?;
+    let take = |line: &str| {
+        printed.take(line);
+        meter.take(line)
+    };
+    let ran = process::run_reading(command, take, unwanted).await;
+    if ran.is_err() && !printed.has_begun {
+        postgres.rewinds.store(id, Rewind::Possible).await?;
+        if let Some(missing) = printed.missing_segment {
+            download_wal(postgres, origin, geometry, &missing).await?;
+        }
+        return ran;
     }
+    let end = async {
+        ran?;
+        // The histories say that it has diverged, so a rewind that did nothing has not helped.
+        ensure!(printed.has_begun, "pg_rewind found nothing to rewind");
+        let end = control::consistent_at(&postgres.data).await?;
+        postgres.rewinds.store(id, Rewind::Done(end)).await.map(|()| end)
+    };
+    let end = end.await.inspect_err(|_| postgres.rewinds.set(id, Rewind::Impossible))?;
+    postgres.rewinds.set(id, Rewind::Done(end));
+    let (pod, primary) = (postgres.me.pod(), postgres.me.names().pod(origin.ordinal));
+    let fork = printed.fork.map(|fork| format!(" after {fork}")).unwrap_or_default();
+    let message = format!("{pod} had WAL{fork} that {primary} lacks, and was rewound to follow it.");
+    tracing::info!("{message}");
+    postgres.note_event(CorrectionKind::Rewound, &message);
+    Ok(())
+}
 
-    /// `pg_rewind` reads back to the last checkpoint before the fork, which a later one may have removed here. The
-    /// primary keeps that WAL in this instance's slot.
-    async fn download_wal(&self, origin: &Origin, geometry: Geometry, last: &str) -> anyhow::Result<()> {
-        let primary = self.files_of(origin);
-        let kept_from = origin.supply.slots.get(&self.me.ordinal).copied().unwrap_or_default();
-        let first = geometry.file_name(Timeline(0), kept_from.0 / geometry.segment);
-        let (wal, mut names) = (WalDir::of(&self.data).0, Vec::new());
-        primary.download("pg_wal/", &mut names).await?;
-        let is_needed = |name: &&str| is_segment(name) && name[8..] >= first[8..] && *name <= last;
-        for name in String::from_utf8_lossy(&names).lines().filter(is_needed) {
-            let partial = self.volume.own_file("segment.partial");
-            if !tokio::fs::try_exists(wal.join(name)).await? {
-                let mut file = tokio::fs::File::create(&partial).await?;
-                if primary.download(&format!("pg_wal/{name}"), &mut file).await? {
-                    file.sync_all().await?;
-                    tokio::fs::rename(partial, wal.join(name)).await?;
-                }
+/// `pg_rewind` reads back to the last checkpoint before the fork, which a later one may have removed here. The
+/// primary keeps that WAL in this instance's slot.
+async fn download_wal(
+    postgres: &Postgres,
+    origin: &Origin,
+    geometry: Geometry,
+    last: &str,
+) -> anyhow::Result<()> {
+    let primary = origin::files_of(postgres, origin);
+    let kept_from = origin.supply.slots.get(&postgres.me.ordinal).copied().unwrap_or_default();
+    let first = geometry.file_name(Timeline(0), kept_from.0 / geometry.segment);
+    let (wal, mut names) = (WalDir::of(&postgres.data).0, Vec::new());
+    primary.download("pg_wal/", &mut names).await?;
+    let is_needed = |name: &&str| is_segment(name) && name[8..] >= first[8..] && *name <= last;
+    for name in String::from_utf8_lossy(&names).lines().filter(is_needed) {
+        let partial = postgres.volume.own_file("segment.partial");
+        if !tokio::fs::try_exists(wal.join(name)).await? {
+            let mut file = tokio::fs::File::create(&partial).await?;
+            if primary.download(&format!("pg_wal/{name}"), &mut file).await? {
+                file.sync_all().await?;
+                tokio::fs::rename(partial, wal.join(name)).await?;
             }
         }
-        Ok(())
     }
+    Ok(())
 }
 
 /// What `pg_rewind --progress` has said so far.

@@ -5,15 +5,16 @@
 
 use std::collections::BTreeMap;
 
-use pgkeel_common::agent::{Config, Problem};
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{Config, Problem},
+    reason::Reason,
+};
 
 use super::{
-    Postgres,
-    files::write_private,
+    Postgres, requirements,
     sql::{Endpoint, is_about_library},
 };
-use crate::process;
+use crate::{files::write_private, process};
 
 const TRIAL_FILE: &str = "trial.conf";
 /// A postmaster gives up on a file without rules. It reads that last, just before it would touch the data.
@@ -81,57 +82,55 @@ async fn culprits(all: &Parameters, starts: impl AsyncFn(Parameters) -> bool) ->
     }
 }
 
-impl Postgres {
-    /// Renders the files without the settings that PostgreSQL will not load. The start reports any other fault.
-    ///
-    /// `in_doubt` adds trial starts, which also find a missing library, or more memory than there is.
-    pub(super) async fn screen(&self, in_doubt: bool) -> anyhow::Result<()> {
-        self.read_requirements().await?;
-        let setup = self.setup();
-        loop {
-            self.render()?;
-            if setup.config.parameters.is_empty() {
-                return Ok(());
-            }
-            let Err(error) = process::run(self.command(&["-C", "port"])).await else { break };
-            if !self.left_out.send_if_modified(|left_out| left_out.note(&setup.config, &error.to_string())) {
-                break;
-            }
+/// Renders the files without the settings that PostgreSQL will not load. The start reports any other fault.
+///
+/// `in_doubt` adds trial starts, which also find a missing library, or more memory than there is.
+pub async fn screen(postgres: &Postgres, in_doubt: bool) -> anyhow::Result<()> {
+    requirements::read_requirements(postgres).await?;
+    let setup = postgres.setup();
+    loop {
+        postgres.render()?;
+        if setup.config.parameters.is_empty() {
+            return Ok(());
         }
-        if in_doubt {
-            let config = self.left_out.borrow().strip(&setup.config);
-            let starts = async |parameters| self.would_start(&Config { parameters, ..config.clone() }).await;
-            let culprits = culprits(&config.parameters, starts).await;
-            self.left_out.send_modify(|left_out| left_out.0.extend(culprits));
-            self.render()?;
+        let Err(error) = process::run(postgres.command(&["-C", "port"])).await else { break };
+        if !postgres.left_out.send_if_modified(|left_out| left_out.note(&setup.config, &error.to_string())) {
+            break;
         }
-        Ok(())
     }
-
-    async fn would_start(&self, config: &Config) -> bool {
-        let (file, mode) = (self.dir.join(TRIAL_FILE), self.mode.borrow().clone());
-        let write = || anyhow::Ok(write_private(&file, self.inputs(config, &mode)?.settings().as_bytes())?);
-        if write().is_err() {
-            return false;
-        }
-        let mut trial = self.command(&[]);
-        trial.arg(format!("--config-file={}", file.display())).arg(format!("--hba_file={NO_RULES}"));
-        trial.args(["--listen_addresses=", "--log_min_messages=warning", "--log_error_verbosity=terse"]);
-        process::run(trial).await.is_err_and(|error| error.to_string().contains(NO_RULES))
+    if in_doubt {
+        let config = postgres.left_out.borrow().strip(&setup.config);
+        let starts = async |parameters| would_start(postgres, &Config { parameters, ..config.clone() }).await;
+        let culprits = culprits(&config.parameters, starts).await;
+        postgres.left_out.send_modify(|left_out| left_out.0.extend(culprits));
+        postgres.render()?;
     }
+    Ok(())
+}
 
-    /// A running server takes these at a reload, and then turns every new session away, standbys' too.
-    pub(super) async fn screen_session_libraries(&self, config: &Config) {
-        // A value that is taken back and given again gets another chance.
-        self.left_out.send_modify(|left_out| {
-            left_out.0.retain(|name, value| config.parameters.get(name) == Some(value))
-        });
-        for name in ["session_preload_libraries", "local_preload_libraries"] {
-            let Some(value) = config.parameters.get(name) else { continue };
-            let Err(error) = Endpoint::local().open_setting(name, value).await else { continue };
-            if is_about_library(&error) {
-                self.left_out.send_modify(|left_out| drop(left_out.0.insert(name.into(), value.clone())));
-            }
+async fn would_start(postgres: &Postgres, config: &Config) -> bool {
+    let (file, mode) = (postgres.dir.join(TRIAL_FILE), postgres.mode.borrow().clone());
+    let write = || anyhow::Ok(write_private(&file, postgres.inputs(config, &mode)?.settings().as_bytes())?);
+    if write().is_err() {
+        return false;
+    }
+    let mut trial = postgres.command(&[]);
+    trial.arg(format!("--config-file={}", file.display())).arg(format!("--hba_file={NO_RULES}"));
+    trial.args(["--listen_addresses=", "--log_min_messages=warning", "--log_error_verbosity=terse"]);
+    process::run(trial).await.is_err_and(|error| error.to_string().contains(NO_RULES))
+}
+
+/// A running server takes these at a reload, and then turns every new session away, standbys' too.
+pub async fn screen_session_libraries(postgres: &Postgres, config: &Config) {
+    // A value that is taken back and given again gets another chance.
+    postgres
+        .left_out
+        .send_modify(|left_out| left_out.0.retain(|name, value| config.parameters.get(name) == Some(value)));
+    for name in ["session_preload_libraries", "local_preload_libraries"] {
+        let Some(value) = config.parameters.get(name) else { continue };
+        let Err(error) = Endpoint::local().open_setting(name, value).await else { continue };
+        if is_about_library(&error) {
+            postgres.left_out.send_modify(|left_out| drop(left_out.0.insert(name.into(), value.clone())));
         }
     }
 }

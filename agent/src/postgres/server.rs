@@ -18,10 +18,16 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{POLL, Postgres, build, conf, crash::Evidence, files, log, startup::Checks};
-use crate::process::{self, Child};
+use super::{
+    POLL, Postgres, conf, crash::Evidence, held_clients, log, logical_slots, rules, screen, startup::Checks,
+    temp_server,
+};
+use crate::{
+    files,
+    process::{self, Child},
+};
 
-pub const PID_FILE: &str = "postmaster.pid";
+const PID_FILE: &str = "postmaster.pid";
 /// An immediate shutdown takes milliseconds, unless a process is frozen.
 const QUIT: Duration = Duration::from_millis(500);
 
@@ -42,18 +48,7 @@ pub struct Run {
 
 impl Postgres {
     pub(super) fn command(&self, mode: &[&str]) -> Command {
-        let mut command = Command::new("postgres");
-        command.args(mode).arg("-D").arg(&self.data);
-        command.arg(format!("--config-file={}", self.dir.join(conf::SETTINGS_FILE).display()));
-        command
-    }
-
-    /// Unlike the postmaster, this mode needs a name for its uid.
-    pub(super) fn single_user(&self) -> anyhow::Result<Command> {
-        let mut command = self.command(&["--single"]);
-        command.args(["-c", "post_auth_delay=0"]);
-        build::name_the_user(&self.dir, &mut command)?;
-        Ok(command)
+        temp_server::command(&self.data, &self.dir, mode)
     }
 
     /// Clears what a killed server or a mount leaves behind. The volume's lock proves that none runs.
@@ -66,7 +61,7 @@ impl Postgres {
             for name in [PID_FILE, "recovery.signal"] {
                 files::remove(&data.join(name))?;
             }
-            files::undo_alter_system(data)?;
+            conf::undo_alter_system(data)?;
             super::stat_statements::mask_saved(data);
             let signal = data.join("standby.signal");
             Ok(if standby { fs::write(signal, "") } else { files::remove(&signal) }?)
@@ -79,13 +74,13 @@ impl Postgres {
         let sync_unproven = !standby && self.mode.borrow().list != SyncList::Off;
         self.checks.send_replace(Checks {
             sync_unproven,
-            rules_untried: self.are_rules_untried(),
+            rules_untried: rules::are_rules_untried(self),
             ..Checks::default()
         });
         self.handover.send_replace(Default::default());
-        self.install_staged_slots().await;
+        logical_slots::install_staged_slots(self).await;
         let crashed = self.run.borrow().crashed;
-        self.screen(crashed).await?;
+        screen::screen(self, crashed).await?;
         let Child { pid, output, exit } = process::spawn(self.command(&[]))?;
         self.run.send_modify(|run| *run = Run { pid: Some(pid), epoch: run.epoch + 1, ..Run::default() });
         let (run, evidence) = (self.run.clone(), watch::Sender::new(Evidence::from_now()));
@@ -112,7 +107,7 @@ impl Postgres {
             let Some(pid) = self.run.borrow().pid else { return };
             if tokio::fs::try_exists(self.data.join(PID_FILE)).await.unwrap_or(true) {
                 // Every process gets the signal, and it ends a held client's delay.
-                self.turn_held_clients_away();
+                held_clients::turn_held_clients_away(self);
                 return process::send(pid, signal);
             }
             sleep(POLL).await;

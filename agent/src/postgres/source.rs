@@ -11,14 +11,13 @@ use tokio::time::{sleep, timeout};
 use super::{
     Postgres,
     auth_proxy::{AuthProxy, Target},
-    clone,
+    build, clone,
     conf::{self, Link},
     control::Control,
-    files,
-    lineage::{Relation, WalEnd, relate},
-    swap,
+    source_wal, swap,
 };
-use crate::process;
+use crate::{files, process};
+use pgkeel_protocol::{Relation, WalEnd, relate};
 
 const PASSWORD_FILE: &str = "source.pgpass";
 const AUTHORITIES_FILE: &str = "source-ca.crt";
@@ -89,142 +88,150 @@ fn write_credentials(dir: &Path, source: &Source) -> io::Result<()> {
     files::write_private(&dir.join(AUTHORITIES_FILE), authorities.as_bytes()).map(drop)
 }
 
-impl Postgres {
-    pub fn upstream(&self, source: &Source) -> io::Result<conf::Upstream> {
-        let conninfo =
-            conninfo(&self.dir, source, &self.me.pod(), self.setup().config.major, &self.auth_proxy)?;
-        Ok(conf::Upstream { conninfo, slot: source.slot.clone() })
-    }
+pub fn upstream(postgres: &Postgres, source: &Source) -> io::Result<conf::Upstream> {
+    let conninfo = conninfo(
+        &postgres.dir,
+        source,
+        &postgres.me.pod(),
+        postgres.setup().config.major,
+        &postgres.auth_proxy,
+    )?;
+    Ok(conf::Upstream { conninfo, slot: source.slot.clone() })
+}
 
-    /// Writes the files that [`Self::upstream`] names.
-    pub fn trust(&self, source: &Source) -> io::Result<()> {
-        write_credentials(&self.dir, source)
-    }
+/// Writes the files that [`upstream`] names.
+pub fn trust(postgres: &Postgres, source: &Source) -> io::Result<()> {
+    write_credentials(&postgres.dir, source)
+}
 
-    pub(super) fn client(&self, program: &str, source: &Source) -> io::Result<Command> {
-        self.trust(source)?;
-        let mut command = process::without_pg_variables(program);
-        let way = format!("{} replication=true", self.upstream(source)?.conninfo);
-        command.env("LC_ALL", "C").args(["-w", "-d", &way]);
-        Ok(command)
-    }
+pub fn client(postgres: &Postgres, program: &str, source: &Source) -> io::Result<Command> {
+    trust(postgres, source)?;
+    let mut command = process::without_pg_variables(program);
+    let way = format!("{} replication=true", upstream(postgres, source)?.conninfo);
+    command.env("LC_ALL", "C").args(["-w", "-d", &way]);
+    Ok(command)
+}
 
-    async fn ask(&self, source: &Source, commands: &[&str]) -> anyhow::Result<String> {
-        let mut psql = self.client("psql", source)?;
-        psql.args(["-X", "-A", "-t"]).args(commands.iter().flat_map(|command| ["-c", *command]));
-        timeout(ANSWER, process::run(psql)).await.context("it does not answer")?
-    }
+async fn ask(postgres: &Postgres, source: &Source, commands: &[&str]) -> anyhow::Result<String> {
+    let mut psql = client(postgres, "psql", source)?;
+    psql.args(["-X", "-A", "-t"]).args(commands.iter().flat_map(|command| ["-c", *command]));
+    timeout(ANSWER, process::run(psql)).await.context("it does not answer")?
+}
 
-    pub async fn identify(&self, source: &Source) -> anyhow::Result<Identity> {
-        const STRANGE: &str = "it does not answer as a PostgreSQL does";
-        let questions = ["\\echo :SERVER_VERSION_NUM", "SHOW in_hot_standby", "IDENTIFY_SYSTEM"];
-        let mut identity = Identity::parse(&self.ask(source, &questions).await?).context(STRANGE)?;
-        let current = identity.wal.history.current;
-        if current > Timeline(1) {
-            let printed = self.ask(source, &[&format!("TIMELINE_HISTORY {current}")]).await?;
-            let history = printed.split_once(".history|").and_then(|(_, text)| parse_history(current, text));
-            identity.wal.history = history.context(STRANGE)?;
-        }
-        Ok(identity)
+pub async fn identify(postgres: &Postgres, source: &Source) -> anyhow::Result<Identity> {
+    const STRANGE: &str = "it does not answer as a PostgreSQL does";
+    let questions = ["\\echo :SERVER_VERSION_NUM", "SHOW in_hot_standby", "IDENTIFY_SYSTEM"];
+    let mut identity = Identity::parse(&ask(postgres, source, &questions).await?).context(STRANGE)?;
+    let current = identity.wal.history.current;
+    if current > Timeline(1) {
+        let printed = ask(postgres, source, &[&format!("TIMELINE_HISTORY {current}")]).await?;
+        let history = printed.split_once(".history|").and_then(|(_, text)| parse_history(current, text));
+        identity.wal.history = history.context(STRANGE)?;
     }
+    Ok(identity)
+}
 
-    /// Asks the source, and says how its WAL relates to `copy`, which the caller has read before.
-    pub async fn compare(&self, source: &Source, copy: &WalEnd) -> anyhow::Result<(Identity, Relation)> {
-        let ours = Control::read(&self.data).await?.system;
-        let is_comparable =
-            |identity: &Identity| identity.system == ours && identity.major == self.setup().config.major;
-        let look = async || {
-            let identity = self.identify(source).await?;
-            let relation = match relate(copy, &identity.wal, identity.is_standby) {
-                Relation::Includes
-                    if is_comparable(&identity) && self.differs_from(source, copy.position()).await =>
-                {
-                    Relation::RolledBack
-                }
-                relation => relation,
-            };
-            anyhow::Ok((identity, relation))
-        };
-        match look().await? {
-            // A WAL switch can arrive before the source has filled the rest of its segment.
-            (_, Relation::RolledBack) if copy.lsn.0.is_multiple_of(SMALLEST_SEGMENT) => {
-                sleep(Duration::from_secs(1)).await;
-                look().await
+/// Asks the source, and says how its WAL relates to `copy`, which the caller has read before.
+pub async fn compare(
+    postgres: &Postgres,
+    source: &Source,
+    copy: &WalEnd,
+) -> anyhow::Result<(Identity, Relation)> {
+    let ours = Control::read(&postgres.data).await?.system;
+    let is_comparable =
+        |identity: &Identity| identity.system == ours && identity.major == postgres.setup().config.major;
+    let look = async || {
+        let identity = identify(postgres, source).await?;
+        let relation = match relate(copy, &identity.wal, identity.is_standby) {
+            Relation::Includes
+                if is_comparable(&identity)
+                    && source_wal::differs_from(postgres, source, copy.position()).await =>
+            {
+                Relation::RolledBack
             }
-            found => Ok(found),
-        }
-    }
-
-    /// One that exists is left alone. Any other failure shows when the slot is used.
-    pub async fn create_slot(&self, source: &Source) {
-        self.change_slot(source, "CREATE", "PHYSICAL RESERVE_WAL").await;
-    }
-
-    /// It waits for a stream that has just been cut to let go.
-    pub async fn drop_slot(&self, source: &Source) {
-        self.change_slot(source, "DROP", "WAIT").await;
-    }
-
-    async fn change_slot(&self, source: &Source, verb: &str, options: &str) {
-        let Some(slot) = &source.slot else { return };
-        let command = format!("{verb}_REPLICATION_SLOT {} {options}", super::sql::identifier(slot));
-        match self.ask(source, &[&command]).await {
-            Ok(_) => tracing::info!(command, "changed the slot on the source"),
-            Err(error) => tracing::debug!(command, error = format!("{error:#}"), "the slot stays as it is"),
-        }
-    }
-
-    /// Replaces PGDATA with a copy of the source. Until that is whole, PostgreSQL serves what it has.
-    pub async fn copy_source(&self, source: &Source, system: SystemId) -> anyhow::Result<()> {
-        self.require_major(self.setup().config.major)?;
-        let partial = self.volume.own_file(swap::PARTIAL);
-        let copy = async {
-            self.remove_partial().await?;
-            self.base_backup(source, &partial).await?;
-            ensure!(Control::read(&partial).await?.system == system, "the copy is of another database");
-            self.stop(sleep(SHUTDOWN)).await;
-            let volume = self.volume.clone();
-            self.on_disk(move |data, _| Ok(swap::install(&volume, data)?)).await
+            relation => relation,
         };
-        let copied = copy.await;
-        copied.and(self.remove_partial().await)
-    }
-
-    async fn base_backup(&self, source: &Source, to: &Path) -> anyhow::Result<()> {
-        let attempt = async |slot: Option<String>| {
-            self.trust(source)?;
-            // Of two values for one keyword, the later counts.
-            let (timeouts, options) = (Link::Copy.timeouts(), Link::Copy.options());
-            let conninfo = format!("{} {timeouts} options='{options}'", self.upstream(source)?.conninfo);
-            let (mut command, mut meter) = (clone::base_backup(&conninfo), self.progress.reader("copying"));
-            command.arg("-D").arg(to).arg("--wal-method=stream").args(slot);
-            process::run_reading(command, |line| meter.take(line), std::future::pending()).await
-        };
-        // A slot that has lost its WAL is of no more use.
-        self.drop_slot(source).await;
-        self.create_slot(source).await;
-        match attempt(source.slot.as_ref().map(|slot| format!("--slot={slot}"))).await {
-            // The source has no slot to spare, even for the time of the copy.
-            Err(error) if source.slot.is_none() && error.to_string().contains("slot") => {
-                self.remove_partial().await?;
-                attempt(Some("--no-slot".to_owned())).await
-            }
-            result => result,
+        anyhow::Ok((identity, relation))
+    };
+    match look().await? {
+        // A WAL switch can arrive before the source has filled the rest of its segment.
+        (_, Relation::RolledBack) if copy.lsn.0.is_multiple_of(SMALLEST_SEGMENT) => {
+            sleep(Duration::from_secs(1)).await;
+            look().await
         }
+        found => Ok(found),
     }
+}
 
-    pub async fn remove_partial(&self) -> anyhow::Result<()> {
-        let volume = self.volume.clone();
-        self.on_disk(move |_, _| Ok(swap::remove_partial(&volume)?)).await
-    }
+/// One that exists is left alone. Any other failure shows when the slot is used.
+pub async fn create_slot(postgres: &Postgres, source: &Source) {
+    change_slot(postgres, source, "CREATE", "PHYSICAL RESERVE_WAL").await;
+}
 
-    /// Leaves nothing of the source, and the mode as the protocol expects to find it.
-    pub async fn forget_source(&self) -> anyhow::Result<()> {
-        self.mode.send_replace(conf::Mode::default());
-        self.auth_proxy.close();
-        files::remove(&self.dir.join(PASSWORD_FILE))?;
-        self.remove_partial().await
+/// It waits for a stream that has just been cut to let go.
+pub async fn drop_slot(postgres: &Postgres, source: &Source) {
+    change_slot(postgres, source, "DROP", "WAIT").await;
+}
+
+async fn change_slot(postgres: &Postgres, source: &Source, verb: &str, options: &str) {
+    let Some(slot) = &source.slot else { return };
+    let command = format!("{verb}_REPLICATION_SLOT {} {options}", super::sql::identifier(slot));
+    match ask(postgres, source, &[&command]).await {
+        Ok(_) => tracing::info!(command, "changed the slot on the source"),
+        Err(error) => tracing::debug!(command, error = format!("{error:#}"), "the slot stays as it is"),
     }
+}
+
+/// Replaces PGDATA with a copy of the source. Until that is whole, PostgreSQL serves what it has.
+pub async fn copy_source(postgres: &Postgres, source: &Source, system: SystemId) -> anyhow::Result<()> {
+    build::require_major(postgres, postgres.setup().config.major)?;
+    let partial = postgres.volume.own_file(swap::PARTIAL);
+    let copy = async {
+        remove_partial(postgres).await?;
+        base_backup(postgres, source, &partial).await?;
+        ensure!(Control::read(&partial).await?.system == system, "the copy is of another database");
+        postgres.stop(sleep(SHUTDOWN)).await;
+        let volume = postgres.volume.clone();
+        postgres.on_disk(move |data, _| Ok(swap::install(&volume, data)?)).await
+    };
+    let copied = copy.await;
+    copied.and(remove_partial(postgres).await)
+}
+
+async fn base_backup(postgres: &Postgres, source: &Source, to: &Path) -> anyhow::Result<()> {
+    let attempt = async |slot: Option<String>| {
+        trust(postgres, source)?;
+        // Of two values for one keyword, the later counts.
+        let (timeouts, options) = (Link::Copy.timeouts(), Link::Copy.options());
+        let conninfo = format!("{} {timeouts} options='{options}'", upstream(postgres, source)?.conninfo);
+        let (mut command, mut meter) = (clone::base_backup(&conninfo), postgres.progress.reader("copying"));
+        command.arg("-D").arg(to).arg("--wal-method=stream").args(slot);
+        process::run_reading(command, |line| meter.take(line), std::future::pending()).await
+    };
+    // A slot that has lost its WAL is of no more use.
+    drop_slot(postgres, source).await;
+    create_slot(postgres, source).await;
+    match attempt(source.slot.as_ref().map(|slot| format!("--slot={slot}"))).await {
+        // The source has no slot to spare, even for the time of the copy.
+        Err(error) if source.slot.is_none() && error.to_string().contains("slot") => {
+            remove_partial(postgres).await?;
+            attempt(Some("--no-slot".to_owned())).await
+        }
+        result => result,
+    }
+}
+
+pub async fn remove_partial(postgres: &Postgres) -> anyhow::Result<()> {
+    let volume = postgres.volume.clone();
+    postgres.on_disk(move |_, _| Ok(swap::remove_partial(&volume)?)).await
+}
+
+/// Leaves nothing of the source, and the mode as the protocol expects to find it.
+pub async fn forget_source(postgres: &Postgres) -> anyhow::Result<()> {
+    postgres.mode.send_replace(conf::Mode::default());
+    postgres.auth_proxy.close();
+    files::remove(&postgres.dir.join(PASSWORD_FILE))?;
+    remove_partial(postgres).await
 }
 
 #[cfg(test)]

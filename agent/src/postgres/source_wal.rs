@@ -14,7 +14,7 @@ use pgkeel_common::agent::standby::Source;
 use pgkeel_protocol::{Lsn, Position};
 use tokio::time::timeout;
 
-use super::{Postgres, control::Control, history::WalDir};
+use super::{Postgres, aim, control::Control, history::WalDir, source};
 use crate::process;
 
 /// A source that does not stream is asked every few seconds, and each comparison moves up to a segment.
@@ -29,60 +29,55 @@ pub struct Match {
     at: Instant,
 }
 
-impl Postgres {
-    /// Only a difference counts. A source that has removed that WAL sends none, and one that streams was compared.
-    pub(super) async fn differs_from(&self, source: &Source, end: Position) -> bool {
-        let upstream = self.mode.borrow().relay.as_ref().and_then(|relay| relay.upstream.clone());
-        if upstream == self.upstream(source).ok()
-            && self.received().await.is_ok_and(|(_, live)| live.is_some())
-        {
-            return false;
-        }
-        let compared = timeout(TRANSFER, self.compare_wal(source, end)).await.map_err(anyhow::Error::from);
-        compared.flatten().unwrap_or_else(|error| {
-            tracing::warn!(error = format!("{error:#}"), "cannot compare the last WAL with the source's");
-            false
-        })
+/// Only a difference counts. A source that has removed that WAL sends none, and one that streams was compared.
+pub async fn differs_from(postgres: &Postgres, source: &Source, end: Position) -> bool {
+    let upstream = postgres.mode.borrow().relay.as_ref().and_then(|relay| relay.upstream.clone());
+    if upstream == source::upstream(postgres, source).ok()
+        && aim::received(postgres).await.is_ok_and(|(_, live)| live.is_some())
+    {
+        return false;
     }
+    let compared = timeout(TRANSFER, compare_wal(postgres, source, end)).await.map_err(anyhow::Error::from);
+    compared.flatten().unwrap_or_else(|error| {
+        tracing::warn!(error = format!("{error:#}"), "cannot compare the last WAL with the source's");
+        false
+    })
+}
 
-    async fn compare_wal(&self, source: &Source, end: Position) -> anyhow::Result<bool> {
-        let mut last = self.source_match.lock().await;
-        let geometry = Control::read(&self.data).await?.geometry;
-        let (segment, length) = (end.lsn.0 / geometry.segment, end.lsn.0 % geometry.segment);
-        let is_known =
-            |it: &Match| it.address == source.address() && it.end == end && it.at.elapsed() < VALID_FOR;
-        if length == 0 || last.as_ref().is_some_and(is_known) {
-            return Ok(false);
-        }
-        let (scratch, name) = (self.dir.join("source-wal"), geometry.file_name(end.timeline, segment));
-        let _usually_absent = fs::remove_dir_all(&scratch);
-        fs::create_dir(&scratch)?;
-        // `pg_receivewal` begins after the last segment that it finds.
-        File::create(scratch.join(geometry.file_name(end.timeline, segment.saturating_sub(1))))?
-            .set_len(geometry.segment)?;
-        let mut receive = self.client("pg_receivewal", source)?;
-        receive.arg("-D").arg(&scratch).args([
-            "--no-loop",
-            "--no-sync",
-            &format!("--endpos={}", Lsn(end.lsn.0 - 1)),
-        ]);
-        let differs = match process::run(receive).await {
-            Err(error) if error.to_string().contains(&name[8..]) => Ok(false),
-            Err(error) => Err(error),
-            Ok(_) => {
-                let (ours, whole) = (WalDir::of(&self.data).0.join(&name), scratch.join(&name));
-                let theirs = if whole.exists() { whole } else { whole.with_extension("partial") };
-                Ok(tokio::task::spawn_blocking(move || differ(&ours, &theirs, length)).await??)
-            }
-        };
-        fs::remove_dir_all(&scratch)?;
-        *last = matches!(differs, Ok(false)).then(|| Match {
-            address: source.address(),
-            end,
-            at: Instant::now(),
-        });
-        differs
+async fn compare_wal(postgres: &Postgres, source: &Source, end: Position) -> anyhow::Result<bool> {
+    let mut last = postgres.source_match.lock().await;
+    let geometry = Control::read(&postgres.data).await?.geometry;
+    let (segment, length) = (end.lsn.0 / geometry.segment, end.lsn.0 % geometry.segment);
+    let is_known =
+        |it: &Match| it.address == source.address() && it.end == end && it.at.elapsed() < VALID_FOR;
+    if length == 0 || last.as_ref().is_some_and(is_known) {
+        return Ok(false);
     }
+    let (scratch, name) = (postgres.dir.join("source-wal"), geometry.file_name(end.timeline, segment));
+    let _usually_absent = fs::remove_dir_all(&scratch);
+    fs::create_dir(&scratch)?;
+    // `pg_receivewal` begins after the last segment that it finds.
+    File::create(scratch.join(geometry.file_name(end.timeline, segment.saturating_sub(1))))?
+        .set_len(geometry.segment)?;
+    let mut receive = source::client(postgres, "pg_receivewal", source)?;
+    receive.arg("-D").arg(&scratch).args([
+        "--no-loop",
+        "--no-sync",
+        &format!("--endpos={}", Lsn(end.lsn.0 - 1)),
+    ]);
+    let differs = match process::run(receive).await {
+        Err(error) if error.to_string().contains(&name[8..]) => Ok(false),
+        Err(error) => Err(error),
+        Ok(_) => {
+            let (ours, whole) = (WalDir::of(&postgres.data).0.join(&name), scratch.join(&name));
+            let theirs = if whole.exists() { whole } else { whole.with_extension("partial") };
+            Ok(tokio::task::spawn_blocking(move || differ(&ours, &theirs, length)).await??)
+        }
+    };
+    fs::remove_dir_all(&scratch)?;
+    *last =
+        matches!(differs, Ok(false)).then(|| Match { address: source.address(), end, at: Instant::now() });
+    differs
 }
 
 fn differ(one: &Path, other: &Path, length: u64) -> io::Result<bool> {

@@ -10,10 +10,13 @@ use anyhow::Context;
 use pgkeel_common::agent::{SUPERUSER, standby::is_plain_role};
 
 use super::{
-    Postgres, files,
+    Postgres,
     sql::{Endpoint, explain},
 };
-use crate::volume::{self, Volume};
+use crate::{
+    files,
+    volume::{self, Volume},
+};
 
 /// On the volume, as the role's bare name.
 const FILE: &str = "superuser";
@@ -34,33 +37,31 @@ pub(super) fn load(volume: &Volume) {
     set(fs::read_to_string(volume.own_file(FILE)).ok().filter(|name| is_plain_role(name)));
 }
 
-impl Postgres {
-    pub fn log_in_as(&self, name: &str) -> io::Result<()> {
-        let path = self.volume.own_file(FILE);
-        if name == role() || !is_plain_role(name) {
-            return Ok(());
-        } else if name == SUPERUSER {
-            files::remove(&path)?;
-        } else {
-            volume::replace_durably(&path, name.as_bytes())?;
-        }
-        set(Some(name.to_owned()));
-        Ok(())
+pub fn log_in_as(postgres: &Postgres, name: &str) -> io::Result<()> {
+    let path = postgres.volume.own_file(FILE);
+    if name == role() || !is_plain_role(name) {
+        return Ok(());
+    } else if name == SUPERUSER {
+        files::remove(&path)?;
+    } else {
+        volume::replace_durably(&path, name.as_bytes())?;
     }
+    set(Some(name.to_owned()));
+    Ok(())
+}
 
-    /// Asks the local copy, as the one role that is known to exist in it.
-    pub async fn find_superuser(&self, user: &str) -> anyhow::Result<()> {
-        let session =
-            Endpoint { user: user.into(), ..Endpoint::local() }.open_unprivileged().await.map_err(explain)?;
-        let names = session.texts(&format!("{SUPERUSERS} order by rolname <> '{SUPERUSER}', oid")).await?;
-        Ok(self.log_in_as(names.first().context("no superuser may log in")?)?)
-    }
+/// Asks the local copy, as the one role that is known to exist in it.
+pub async fn find_superuser(postgres: &Postgres, user: &str) -> anyhow::Result<()> {
+    let session =
+        Endpoint { user: user.into(), ..Endpoint::local() }.open_unprivileged().await.map_err(explain)?;
+    let names = session.texts(&format!("{SUPERUSERS} order by rolname <> '{SUPERUSER}', oid")).await?;
+    Ok(log_in_as(postgres, names.first().context("no superuser may log in")?)?)
+}
 
-    pub(super) async fn dismiss_stand_in(&self) -> anyhow::Result<()> {
-        let is_due = role() != SUPERUSER && self.mode.borrow().relay.is_none();
-        if is_due && self.session().await?.any(&format!("{SUPERUSERS} and rolname = '{SUPERUSER}'")).await? {
-            self.log_in_as(SUPERUSER)?;
-        }
-        Ok(())
+pub async fn dismiss_stand_in(postgres: &Postgres) -> anyhow::Result<()> {
+    let is_due = role() != SUPERUSER && postgres.mode.borrow().relay.is_none();
+    if is_due && postgres.session().await?.any(&format!("{SUPERUSERS} and rolname = '{SUPERUSER}'")).await? {
+        log_in_as(postgres, SUPERUSER)?;
     }
+    Ok(())
 }

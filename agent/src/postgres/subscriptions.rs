@@ -9,10 +9,10 @@ use pgkeel_common::api::DetachedSubscription;
 use tokio::time::timeout;
 
 use super::{
-    Postgres, files,
+    Postgres, aim,
     sql::{Session, explain},
 };
-use crate::volume;
+use crate::{files, volume};
 
 /// Works from any database. Without a slot's name, `DROP SUBSCRIPTION` leaves the publisher alone too.
 pub const DETACH: &str = "update pg_subscription set subenabled = false, subslotname = null \
@@ -34,81 +34,82 @@ const MARKER: &str = "source-subscriptions";
 const LISTED: usize = 32;
 const ANSWER: Duration = Duration::from_secs(1);
 
-impl Postgres {
-    /// Notes whether the next promotion of this data must detach its subscriptions.
-    pub fn mark_source_subscriptions(&self, detach: bool) -> io::Result<()> {
-        let path = self.volume.own_file(MARKER);
-        if detach {
-            return volume::replace_durably(&path, b"");
-        }
-        files::remove(&path)?;
-        volume::sync(&self.volume.own_file("."))
+/// Notes whether the next promotion of this data must detach its subscriptions.
+pub fn mark_source_subscriptions(postgres: &Postgres, detach: bool) -> io::Result<()> {
+    let path = postgres.volume.own_file(MARKER);
+    if detach {
+        return volume::replace_durably(&path, b"");
     }
+    files::remove(&path)?;
+    volume::sync(&postgres.volume.own_file("."))
+}
 
-    fn has_source_subscriptions(&self) -> io::Result<bool> {
-        self.volume.own_file(MARKER).try_exists()
-    }
+fn has_source_subscriptions(postgres: &Postgres) -> io::Result<bool> {
+    postgres.volume.own_file(MARKER).try_exists()
+}
 
-    /// Before a promotion: keeps apply workers from connecting until [`Self::detach_source_subscriptions`].
-    pub(super) async fn hold_source_subscriptions(&self) -> anyhow::Result<()> {
-        // The hold also delays extensions' workers, so it is left out when all WAL is replayed and shows no need.
-        const NEEDLESS: &str = "select from pg_stat_activity where backend_type = 'startup' \
-            and wait_event in ('RecoveryRetrieveRetryInterval', 'RecoveryWalStream') \
-            and not exists (select from pg_subscription where subenabled)";
-        if self.has_source_subscriptions()? {
-            let needless = timeout(ANSWER, async { self.session().await?.any(NEEDLESS).await }).await;
-            self.mode.send_modify(|mode| mode.holds_subscriptions = !matches!(needless, Ok(Ok(true))));
-        }
-        Ok(())
+/// Before a promotion: keeps apply workers from connecting until [`detach_source_subscriptions`].
+pub async fn hold_source_subscriptions(postgres: &Postgres) -> anyhow::Result<()> {
+    // The hold also delays extensions' workers, so it is left out when all WAL is replayed and shows no need.
+    const NEEDLESS: &str = "select from pg_stat_activity where backend_type = 'startup' \
+        and wait_event in ('RecoveryRetrieveRetryInterval', 'RecoveryWalStream') \
+        and not exists (select from pg_subscription where subenabled)";
+    if has_source_subscriptions(postgres)? {
+        let needless = timeout(ANSWER, async { postgres.session().await?.any(NEEDLESS).await }).await;
+        postgres.mode.send_modify(|mode| mode.holds_subscriptions = !matches!(needless, Ok(Ok(true))));
     }
+    Ok(())
+}
 
-    /// Right after a promotion.
-    pub(super) async fn detach_source_subscriptions(&self) -> anyhow::Result<()> {
-        if !self.has_source_subscriptions()? {
-            return Ok(());
-        }
-        let session = self.session().await?;
-        session.run(DETACH).await?;
-        self.configure(|mode| mode.holds_subscriptions = false).await?;
-        let databases = format!("select datname {SUBSCRIBING_DATABASES} and datallowconn");
-        // No worker runs any more, so a failure here is no reason to leave the cluster without a primary.
-        for database in session.texts(&databases).await.unwrap_or_default() {
-            let forget = async {
-                let session = Session::open_in(&database).await.map_err(explain)?;
-                session.run(&format!("set lock_timeout = '1s'; {FORGET_TABLESYNCS}")).await
-            };
-            if let Err(error) = forget.await {
-                tracing::warn!(database, error = format!("{error:#}"), "cannot detach the tablesync slots");
-            }
-        }
-        Ok(self.mark_source_subscriptions(false)?)
+/// Right after a promotion.
+pub async fn detach_source_subscriptions(postgres: &Postgres) -> anyhow::Result<()> {
+    if !has_source_subscriptions(postgres)? {
+        return Ok(());
     }
+    let session = postgres.session().await?;
+    session.run(DETACH).await?;
+    postgres.configure(|mode| mode.holds_subscriptions = false).await?;
+    let databases = format!("select datname {SUBSCRIBING_DATABASES} and datallowconn");
+    // No worker runs any more, so a failure here is no reason to leave the cluster without a primary.
+    for database in session.texts(&databases).await.unwrap_or_default() {
+        let forget = async {
+            let session = Session::open_in(&database).await.map_err(explain)?;
+            session.run(&format!("set lock_timeout = '1s'; {FORGET_TABLESYNCS}")).await
+        };
+        if let Err(error) = forget.await {
+            tracing::warn!(database, error = format!("{error:#}"), "cannot detach the tablesync slots");
+        }
+    }
+    Ok(mark_source_subscriptions(postgres, false)?)
+}
 
-    /// On a standby. Once it has the WAL in which its primary detached them, the subscriptions are the cluster's
-    /// own, and a failover must leave them alone.
-    pub(super) async fn adopt_subscriptions(&self, primary: pgkeel_protocol::Ordinal) -> anyhow::Result<()> {
-        let is_promoted = (self.peers.heard.borrow().get(&primary))
-            .is_some_and(|heard| heard.message.standby.is_none() && heard.message.supply.is_some());
-        if is_promoted && self.has_source_subscriptions()? {
-            let (received, announced) = self.received().await?;
-            if announced.is_some_and(|announced| received >= announced) {
-                self.mark_source_subscriptions(false)?;
-            }
+/// On a standby. Once it has the WAL in which its primary detached them, the subscriptions are the cluster's
+/// own, and a failover must leave them alone.
+pub async fn adopt_subscriptions(
+    postgres: &Postgres,
+    primary: pgkeel_protocol::Ordinal,
+) -> anyhow::Result<()> {
+    let is_promoted = (postgres.topology.heard.borrow().get(&primary))
+        .is_some_and(|heard| !heard.in_standby_cluster && heard.supply.is_some());
+    if is_promoted && has_source_subscriptions(postgres)? {
+        let (received, announced) = aim::received(postgres).await?;
+        if announced.is_some_and(|announced| received >= announced) {
+            mark_source_subscriptions(postgres, false)?;
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// The first few, for status.
-    pub(super) async fn detached_subscriptions(&self) -> anyhow::Result<Vec<DetachedSubscription>> {
-        let select = format!(
-            "select subname, datname from pg_subscription join pg_database on pg_database.oid = subdbid \
-             where subslotname is null order by 2, 1 limit {LISTED}"
-        );
-        let rows = self.session().await?.rows(&select).await?;
-        let read =
-            |row: &super::sql::Row| Some(DetachedSubscription { name: row.get(0)?, database: row.get(1)? });
-        Ok(rows.iter().filter_map(read).collect())
-    }
+/// The first few, for status.
+pub async fn detached_subscriptions(postgres: &Postgres) -> anyhow::Result<Vec<DetachedSubscription>> {
+    let select = format!(
+        "select subname, datname from pg_subscription join pg_database on pg_database.oid = subdbid \
+         where subslotname is null order by 2, 1 limit {LISTED}"
+    );
+    let rows = postgres.session().await?.rows(&select).await?;
+    let read =
+        |row: &super::sql::Row| Some(DetachedSubscription { name: row.get(0)?, database: row.get(1)? });
+    Ok(rows.iter().filter_map(read).collect())
 }
 
 #[cfg(test)]

@@ -75,23 +75,22 @@ pub fn move_into_place(data: &Path, mapping: &[(PathBuf, PathBuf)]) -> io::Resul
     volume::sync(&data.join(LINKS))
 }
 
-impl Postgres {
-    /// Replay and `pg_rewind` fail at a tablespace whose directory only the primary has.
-    pub(super) async fn create_tablespace_directories(&self) -> anyhow::Result<()> {
-        let wanted: Vec<_> = (self.peers.heard.borrow().values())
-            .flat_map(|heard| heard.message.supply.iter().flat_map(|supply| supply.tablespaces.clone()))
-            .filter(|location| is_on_volume(location, &self.data))
-            .collect();
-        if wanted.is_empty() {
-            return Ok(());
-        }
-        self.on_disk(move |_, _| {
+/// Replay and `pg_rewind` fail at a tablespace whose directory only the primary has.
+pub async fn create_tablespace_directories(postgres: &Postgres) -> anyhow::Result<()> {
+    let wanted: Vec<_> = (postgres.topology.heard.borrow().values())
+        .flat_map(|heard| heard.supply.iter().flat_map(|supply| supply.tablespaces.clone()))
+        .filter(|location| is_on_volume(location, &postgres.data))
+        .collect();
+    if wanted.is_empty() {
+        return Ok(());
+    }
+    postgres
+        .on_disk(move |_, _| {
             wanted
                 .iter()
                 .try_for_each(|it| create(it).with_context(|| format!("cannot create {}", it.display())))
         })
         .await
-    }
 }
 
 #[cfg(test)]

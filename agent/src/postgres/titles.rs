@@ -63,10 +63,8 @@ impl<'a> Title<'a> {
     }
 }
 
-impl Postgres {
-    pub(super) fn backends(&self) -> anyhow::Result<Vec<Backend>> {
-        process::backends(self.run.borrow().pid)
-    }
+pub fn backends(postgres: &Postgres) -> anyhow::Result<Vec<Backend>> {
+    process::backends(postgres.run.borrow().pid)
 }
 
 #[cfg(test)]

@@ -10,7 +10,8 @@ use std::{
 
 use pgkeel_platform::pki::{Identity, Leaf, Usage};
 
-use super::{files::write_private, test_data::TestData};
+use super::test_data::TestData;
+use crate::files::write_private;
 
 const HOUR: Duration = Duration::from_secs(3600);
 

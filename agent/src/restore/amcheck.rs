@@ -3,7 +3,6 @@
 use std::process::Stdio;
 
 use anyhow::bail;
-use rustix::process::Signal;
 use tokio::time::Instant;
 
 use super::{
@@ -37,7 +36,7 @@ async fn run(workspace: &Workspace, flags: &[&str]) -> anyhow::Result<Option<Com
     let mut command = tool::endpoint(workspace).client("pg_amcheck", &options);
     // Only a verbose one prints errors' codes.
     command.args(["--all", "--install-missing", "--verbose", "--progress"]).args(flags);
-    let (mut running, mut lines) = tool::start(command, Stdio::null(), Signal::KILL)?;
+    let (mut running, mut lines) = tool::start(command, Stdio::null())?;
     let (mut reader, mut meter) = (Reader::default(), Meter::new(Instant::now()));
     while let Some(line) = lines.next().await {
         match pages(&line) {

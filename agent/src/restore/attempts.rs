@@ -1,15 +1,18 @@
 //! A restore as a cluster's bootstrap: it is tried until it works, and the report says how it goes.
 
 use std::{
-    path::Path,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
-use anyhow::Context;
-use pgkeel_common::agent::backup::{Location, Restore};
-use pgkeel_common::agent::{Config, Problem, Report, State};
-use pgkeel_common::reason::Reason;
+use anyhow::{Context, ensure};
+use pgkeel_common::{
+    agent::{
+        Config, Problem, Report, State,
+        backup::{Location, Restore},
+    },
+    reason::Reason,
+};
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -19,10 +22,15 @@ use super::{
     Source, Workspace, restore, retry_recent_point,
     workspace::{Progress, remove_folder},
 };
-use crate::setup::Setup;
+use crate::{
+    backoff::Backoff,
+    postgres::{Postgres, build},
+    setup::Setup,
+};
 
 /// Each change of the report is a write to the API server.
 const PROGRESS_EVERY: Duration = Duration::from_secs(3);
+const RETRY: Backoff = Backoff::quadrupling(Duration::from_secs(30), Duration::from_mins(512));
 const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -39,14 +47,11 @@ struct Failure {
 }
 
 impl Attempts {
-    /// Fails only if the restore is no longer asked for. The protocol has marked `data` as worthless.
-    pub async fn run(
-        &self,
-        mut setups: watch::Receiver<Arc<Setup>>,
-        data: &Path,
-        run: &Path,
-        disk: &Arc<tokio::sync::Mutex<()>>,
-    ) -> anyhow::Result<()> {
+    /// Fails only if the restore is no longer asked for. The protocol has marked PGDATA as worthless.
+    pub async fn run(&self, postgres: &Postgres) -> anyhow::Result<()> {
+        ensure!(postgres.run.borrow().pid.is_none(), "PostgreSQL is still running");
+        let mut setups = postgres.setup.clone();
+        build::require_major(postgres, setups.borrow().config.major)?;
         let mut failures = 0;
         loop {
             let setup = setups.borrow().clone();
@@ -60,7 +65,7 @@ impl Attempts {
             self.progress.send_replace(None);
             let attempt = async || {
                 let source = Source::find(request, config.major, &self.progress).await?;
-                let workspace = self.clear(config, data, run, disk).await?;
+                let workspace = self.clear(config, postgres).await?;
                 workspace.prepare().await?;
                 restore(&workspace, source, &request.target, config.resume_subscriptions).await
             };
@@ -80,7 +85,7 @@ impl Attempts {
             tracing::warn!(error = message, retry_seconds = pause.as_secs(), "the restore has failed");
             self.failure.send_replace(Some(Failure { fingerprint, message }));
             // What it left may fill the volume.
-            if has_written && let Err(error) = self.clear(config, data, run, disk).await {
+            if has_written && let Err(error) = self.clear(config, postgres).await {
                 tracing::warn!(error = format!("{error:#}"), "cannot remove what the restore left");
             }
             let cured = |now: &Config| now.restore != config.restore || now.parameters != config.parameters;
@@ -89,20 +94,14 @@ impl Attempts {
     }
 
     /// Waits until an earlier attempt has come to rest, and removes its data.
-    async fn clear(
-        &self,
-        config: &Config,
-        data: &Path,
-        run: &Path,
-        disk: &Arc<tokio::sync::Mutex<()>>,
-    ) -> anyhow::Result<Workspace> {
+    async fn clear(&self, config: &Config, postgres: &Postgres) -> anyhow::Result<Workspace> {
         let workspace = Workspace {
-            data: data.to_owned(),
-            run: run.to_owned(),
+            data: postgres.data.clone(),
+            run: postgres.dir.join("restore"),
             major: config.major,
             parameters: config.parameters.clone(),
             progress: self.progress.clone(),
-            turn: Arc::new(disk.clone().lock_owned().await),
+            turn: Arc::new(postgres.disk.clone().lock_owned().await),
         };
         workspace.on_disk(|workspace| remove_folder(&workspace.data)).await?;
         Ok(workspace)
@@ -139,8 +138,7 @@ fn supersedes(now: Option<&Restore>, running: &Restore) -> bool {
 
 /// A cheap attempt is soon repeated. One that downloads gets ever rarer, until it takes a twentieth of the time.
 fn pause(took: Duration, failures: u32) -> Duration {
-    let rising = Duration::from_secs(30) * 4_u32.pow(failures.clamp(1, 6) - 1);
-    rising.min(took.saturating_mul(20)).max(SHORTEST_PAUSE)
+    RETRY.delay(failures).min(took.saturating_mul(20)).max(SHORTEST_PAUSE)
 }
 
 #[cfg(test)]

@@ -9,20 +9,22 @@ use pgkeel_repository::Download;
 use super::{
     Workspace,
     damage::{Damage, blame},
-    script,
-    server::Server,
+    script, server,
     settings::Purpose,
     tool,
 };
-use crate::{postgres::build, process};
+use crate::{
+    postgres::{build, temp_server::TempServer},
+    process,
+};
 
 /// Returns the server, which still runs.
-pub async fn load(workspace: &Workspace, object: &str, download: Download) -> anyhow::Result<Server> {
+pub async fn load(workspace: &Workspace, object: &str, download: Download) -> anyhow::Result<TempServer> {
     workspace.tell("preparing to load a dump");
     let mut initdb = build::initdb(&workspace.data, &workspace.run, &Initdb::default())?;
     initdb.arg("--no-sync");
     process::run(initdb).await?;
-    let started = Server::start(workspace, Purpose::Work).await?;
+    let started = server::start(workspace, Purpose::Work).await?;
     let server = started.map_err(|account| anyhow!("PostgreSQL does not start: {}", account.cause()))?;
 
     let mut psql = tool::client(workspace, "psql");

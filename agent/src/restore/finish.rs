@@ -8,17 +8,16 @@ use pgkeel_protocol::{Position, Timeline};
 use pgkeel_repository::WalFile;
 
 use super::{
-    Workspace,
-    server::Server,
+    Workspace, server,
     settings::{Purpose, raised},
     supplier::SPOOL,
     workspace::{cannot_write, create_file, remove_folder},
 };
 use crate::{
     backup::ORIGIN,
+    files,
     postgres::{
         control::Control,
-        files,
         history::{self, WalDir},
     },
     volume,
@@ -67,7 +66,7 @@ async fn lower_limits(workspace: &Workspace) -> anyhow::Result<()> {
     if inherited.is_empty() {
         return Ok(());
     }
-    match Server::start(workspace, Purpose::Work).await? {
+    match server::start(workspace, Purpose::Work).await? {
         Ok(server) => server.stop().await,
         Err(account) if account.lacks_room() => {
             let needed: Vec<_> = inherited.iter().map(|(name, value)| format!("{name} to {value}")).collect();

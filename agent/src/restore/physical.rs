@@ -10,17 +10,20 @@ use pgkeel_repository::{Archive, ArchiveInfo, BackupInfo, Plan, Replay, WalFile}
 use super::{
     Workspace,
     damage::{Damage, blame},
-    server::{Account, Server},
+    server,
     settings::{Purpose, raised},
     shortfall,
     supplier::Supplier,
     unpack::unpack,
     workspace::{create_file, create_folder, remove_folder},
 };
-use crate::postgres::{
-    control::Control,
+use crate::{
     files,
-    history::{self, WalDir},
+    postgres::{
+        control::Control,
+        history::{self, WalDir},
+        temp_server::{Account, TempServer},
+    },
 };
 
 pub struct Recovery<'a> {
@@ -49,7 +52,7 @@ impl Recovery<'_> {
     }
 
     /// Recovers to the target, and not short of it.
-    pub async fn reach(&self, target: &Target, plan: &Plan) -> anyhow::Result<Server> {
+    pub async fn reach(&self, target: &Target, plan: &Plan) -> anyhow::Result<TempServer> {
         let mut supplier = self.prepare().await?;
         let outcome = self.recover(&mut supplier, target).await?;
         let unread = shortfall::unread(
@@ -83,7 +86,7 @@ impl Recovery<'_> {
     }
 
     /// Replays what the plan holds. PostgreSQL itself refuses to end before the backup is consistent.
-    pub async fn become_consistent(&self) -> anyhow::Result<Server> {
+    pub async fn become_consistent(&self) -> anyhow::Result<TempServer> {
         let mut supplier = self.prepare().await?;
         self.recover(&mut supplier, &Target::Latest).await?.map_err(|account| self.failure(&account))
     }
@@ -112,18 +115,18 @@ impl Recovery<'_> {
         &self,
         supplier: &mut Supplier<'_>,
         target: &Target,
-    ) -> anyhow::Result<Result<Server, Account>> {
+    ) -> anyhow::Result<Result<TempServer, Account>> {
         tokio::select! {
             Err(error) = supplier.serve() => Err(error),
             outcome = self.promote(target) => outcome,
         }
     }
 
-    async fn promote(&self, target: &Target) -> anyhow::Result<Result<Server, Account>> {
+    async fn promote(&self, target: &Target) -> anyhow::Result<Result<TempServer, Account>> {
         let Workspace { data, parameters, .. } = self.workspace;
         let (timeline, mut floor) = (self.replay.history.current, Control::read(data).await?.limits);
         loop {
-            let outcome = Server::start(self.workspace, Purpose::Recover { timeline, target, floor }).await?;
+            let outcome = server::start(self.workspace, Purpose::Recover { timeline, target, floor }).await?;
             // The source may have raised a limit on the way. Recovery notes that, and fails when it matters.
             let Err(account) = &outcome else { return Ok(outcome) };
             let (before, now) = (floor, Control::read(data).await?.limits);

@@ -9,7 +9,10 @@ use pgkeel_common::{
 use pgkeel_protocol::Timeline;
 
 use super::supplier::RESTORE_COMMAND;
-use crate::postgres::conf::{HBA_FILE, IDENT_FILE, LIMITS, Limits, is_name, setting};
+use crate::postgres::{
+    conf::{HBA_FILE, IDENT_FILE, LIMITS, Limits, is_name, setting},
+    temp_server::LOG_LINE_PREFIX,
+};
 
 pub type Parameters = BTreeMap<String, String>;
 
@@ -36,7 +39,7 @@ const FIXED: [(&str, &str); 17] = [
     ("listen_addresses", ""),
     // The log is read, and its end may reach status, so it must quote no statement.
     ("lc_messages", "C"),
-    ("log_line_prefix", "%q%u@%d "),
+    ("log_line_prefix", LOG_LINE_PREFIX),
     ("log_min_error_statement", "panic"),
     ("log_min_messages", "log"),
     ("log_timezone", "UTC"),

@@ -6,7 +6,7 @@ use pgkeel_common::agent::backup::Target;
 use pgkeel_protocol::Lsn;
 use pgkeel_repository::{BackupInfo, Replay, Segment, SegmentSize};
 
-use super::server::Account;
+use crate::postgres::temp_server::Account;
 
 /// Recovery did not come to its target.
 #[derive(Debug)]

@@ -1,15 +1,14 @@
 //! Detaches the subscriptions of restored data, before any server that could run an apply worker has started on it.
 
-use std::{ffi::OsStr, fs, io, io::Write, os::unix::ffi::OsStrExt, process::Command};
+use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 
-use super::{Workspace, tool};
+use super::Workspace;
 use crate::postgres::{
-    build::name_the_user,
-    conf::SETTINGS_FILE,
     sql::literal,
     subscriptions::{DETACH, FORGET_TABLESYNCS, SUBSCRIBING_DATABASES},
+    temp_server,
 };
 
 /// For data that the private server has shut down.
@@ -30,19 +29,10 @@ pub async fn detach(workspace: &Workspace) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Single-user mode needs no login, enters any database, and applies no role's or database's settings.
 async fn single_user(workspace: &Workspace, database: &OsStr, sql: &str) -> anyhow::Result<()> {
-    const SETTINGS: [&str; 3] = ["exit_on_error=on", "search_path=pg_catalog", "lock_timeout=10s"];
-    let mut postgres = Command::new("postgres");
-    postgres.args(["--single", "-j", "-D"]).arg(&workspace.data);
-    postgres.arg(format!("--config-file={}", workspace.run.join(SETTINGS_FILE).display()));
-    postgres.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).arg("--").arg(database);
-    name_the_user(&workspace.run, &mut postgres)?;
-    let (input, mut pipe) = io::pipe()?;
-    writeln!(pipe, "{sql}").context("cannot pass a statement to PostgreSQL")?;
-    drop(pipe);
-    match tool::complaint(postgres, input.into()).await? {
-        Some(complaint) => bail!("cannot detach the subscriptions in {}: {complaint}", database.display()),
-        None => Ok(()),
-    }
+    let options = ["-j", "--exit_on_error=on", "--search_path=pg_catalog", "--lock_timeout=10s"];
+    let ran =
+        temp_server::single_user(&workspace.data, &workspace.run, &options, database, &format!("{sql}\n"))
+            .await;
+    ran.with_context(|| format!("cannot detach the subscriptions in {}", database.display()))
 }

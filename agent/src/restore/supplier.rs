@@ -25,10 +25,9 @@ use tokio::{
 use super::{
     Workspace,
     damage::Damage,
-    tool::Lines,
     workspace::{GLANCE, cannot_write, create_file, create_folder},
 };
-use crate::progress::Meter;
+use crate::{lines::Lines, progress::Meter};
 
 /// Holds the folder of the pipes, so that no path needs quoting.
 pub const FOLDER_VARIABLE: &str = "PGKEEL_RESTORE";

@@ -7,23 +7,16 @@ use std::{
 };
 
 use pgkeel_common::agent::SUPERUSER;
-use pgkeel_common::conditions::shortened;
 use rustix::process::Signal;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
-    net::unix::pipe,
-};
 
 use super::Workspace;
 use crate::{
-    postgres::{
-        files,
-        sql::{Endpoint, Options, explain},
-    },
+    files,
+    lines::Lines,
+    postgres::sql::{Endpoint, Options, explain},
     process::{self, Farewell, Running},
 };
 
-const LINE_BYTES: usize = 800;
 const LINES_KEPT: usize = 3;
 /// Beside the socket.
 const OPTIONS_FILE: &str = "options";
@@ -69,7 +62,7 @@ pub async fn complaint_without(
 ) -> anyhow::Result<Option<String>> {
     let program = command.get_program().display().to_string();
     command.env("LC_ALL", "C");
-    let (mut running, mut lines) = start(command, input, Signal::KILL)?;
+    let (mut running, mut lines) = start(command, input)?;
     let (mut cause, mut last) = (None, VecDeque::new());
     while let Some(line) = lines.next().await {
         if !line.is_empty() && !line.contains("WARNING:  ") && !is_progress(&line) {
@@ -88,56 +81,8 @@ pub async fn complaint_without(
     }
 }
 
-/// Starts a program that gets `farewell` if it is abandoned.
-pub fn start(command: Command, input: Stdio, farewell: Signal) -> anyhow::Result<(Running, Lines)> {
-    let (output, running) = process::spawn_reading(command, input)?.supervise(Farewell::Signal(farewell));
+/// The program is killed if it is abandoned.
+pub fn start(command: Command, input: Stdio) -> anyhow::Result<(Running, Lines)> {
+    let (output, running) = process::spawn_reading(command, input)?.supervise(Farewell::Signal(Signal::KILL));
     Ok((running, Lines::of(output)))
-}
-
-/// Both ends of each line.
-pub struct Lines(BufReader<pipe::Receiver>);
-
-impl Lines {
-    pub fn of(output: pipe::Receiver) -> Self {
-        Self(BufReader::new(output))
-    }
-
-    pub async fn next(&mut self) -> Option<String> {
-        let mut line = Vec::new();
-        while line.last() != Some(&b'\n')
-            && (&mut self.0)
-                .take(LINE_BYTES as u64)
-                .read_until(b'\n', &mut line)
-                .await
-                .is_ok_and(|bytes| bytes > 0)
-        {
-            if line.len() > 2 * LINE_BYTES {
-                line.drain(LINE_BYTES..line.len() - LINE_BYTES);
-            }
-        }
-        (!line.is_empty()).then(|| shortened(String::from_utf8_lossy(&line).trim(), LINE_BYTES))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tokio::io::AsyncWriteExt;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_long_line_keeps_its_cause() {
-        let (mut program, output) = pipe::pipe().unwrap();
-        let printed =
-            format!("ERROR:  could not open \"{}\": No space left on device\nnext", "x".repeat(9000));
-        program.write_all(printed.as_bytes()).await.unwrap();
-        drop(program);
-        let mut lines = Lines::of(output);
-        let line = lines.next().await.unwrap();
-        assert!(
-            line.len() <= LINE_BYTES && line.starts_with("ERROR:") && line.ends_with("on device"),
-            "{line}"
-        );
-        assert_eq!((lines.next().await.as_deref(), lines.next().await), (Some("next"), None));
-    }
 }

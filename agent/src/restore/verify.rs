@@ -8,11 +8,13 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::agent::{
-    backup::{Finding, Location, Outcome},
-    pod::{DATA_DIR, RUN_DIR},
+use pgkeel_common::{
+    agent::{
+        backup::{Finding, Location, Outcome},
+        pod::{DATA_DIR, RUN_DIR},
+    },
+    conditions::shortened,
 };
-use pgkeel_common::conditions::shortened;
 use pgkeel_protocol::{History, Timeline};
 use pgkeel_repository::{
     Archive, ArchiveName, BackupId, Replay, Repository, SegmentSize, Span, Verified, WalFile, parse_history,

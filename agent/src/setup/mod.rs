@@ -11,7 +11,7 @@ use pgkeel_common::agent::{Config, FORMAT, keys};
 use pgkeel_platform::{pki::Identity, tls};
 use rustls::{ClientConfig, ServerConfig};
 
-use crate::postgres::files::write_private;
+use crate::files::write_private;
 
 const CACHE: &str = "secret.json";
 

@@ -2,17 +2,25 @@
 
 use std::{sync::Arc, time::Duration};
 
-use pgkeel_common::agent::{Problem, standby::Source};
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{Problem, standby::Source},
+    reason::Reason,
+};
 use pgkeel_protocol::SystemId;
 use tokio::{sync::watch, time::sleep};
 use tokio_postgres::error::SqlState;
 
 use super::report::problem;
 use crate::{
-    driver::helpers::tell,
-    postgres::{Postgres, auth_proxy::CLEARTEXT, lineage::Relation, source::Identity},
+    channel::send_if_changed,
+    postgres::{
+        Postgres, aim,
+        auth_proxy::CLEARTEXT,
+        source::{self, Identity},
+        stand_in,
+    },
 };
+use pgkeel_protocol::Relation;
 
 const PAUSE: Duration = Duration::from_secs(2);
 
@@ -62,16 +70,16 @@ pub async fn of_source(
             .as_ref()
             .is_some_and(|it| it.system.is_ok() && Some(&it.asked) == source.as_ref());
         match source.filter(|source| !source.user.is_empty()) {
-            None => tell(&verdicts, None),
+            None => send_if_changed(&verdicts, None),
             Some(_) if is_known && streams => {}
             Some(source) => {
                 let verdict = ask(&postgres, source, major, system).await;
                 let follows = questions.borrow().source.as_ref().is_some_and(|source| !source.promote);
                 // After a failover of the source, its new primary may lack the slot.
                 if verdict.system.is_ok() && system.is_some() && follows {
-                    postgres.create_slot(&verdict.asked).await;
+                    source::create_slot(&postgres, &verdict.asked).await;
                 }
-                tell(&verdicts, Some(verdict));
+                send_if_changed(&verdicts, Some(verdict));
             }
         }
         tokio::select! {
@@ -85,13 +93,13 @@ pub async fn of_source(
 async fn ask(postgres: &Postgres, source: Source, major: u32, ours: Option<SystemId>) -> Verdict {
     let run = postgres.run.borrow().clone();
     // The data can be replaced only while PostgreSQL is stopped.
-    let copy = if run.pid.is_some() { postgres.wal_end().await.ok() } else { None };
+    let copy = if run.pid.is_some() { aim::wal_end(postgres).await.ok() } else { None };
     let (answer, relation) = match copy {
-        Some(copy) => match postgres.compare(&source, &copy).await {
+        Some(copy) => match source::compare(postgres, &source, &copy).await {
             Ok((identity, relation)) => (Ok(identity), Some((run.epoch, relation))),
             Err(error) => (Err(error), None),
         },
-        None => (postgres.identify(&source).await, None),
+        None => (source::identify(postgres, &source).await, None),
     };
     let system = judge(answer, major, ours, &postgres.me.names().leader_record());
     let has_diverged = matches!(relation, Some((_, Relation::Forked | Relation::RolledBack)));
@@ -164,7 +172,7 @@ pub async fn of_copy(
         {
             tracing::debug!(error = format!("{error:#}"), "cannot examine PostgreSQL");
         }
-        tell(&found, checkup);
+        send_if_changed(&found, checkup);
         sleep(PAUSE).await;
     }
 }
@@ -177,12 +185,12 @@ async fn examine(postgres: &Postgres, question: &Question, checkup: &mut Checkup
         };
         checkup.locked_out = Some(refusal.message().to_owned());
         if let Some(source) = &question.source {
-            postgres.find_superuser(&source.user).await?;
+            stand_in::find_superuser(postgres, &source.user).await?;
             checkup.locked_out = None;
         }
         return Ok(());
     }
-    checkup.outgrown = postgres.is_outgrown().await?;
-    checkup.diverged = !question.streams && postgres.has_diverged().await?;
+    checkup.outgrown = aim::is_outgrown(postgres).await?;
+    checkup.diverged = !question.streams && aim::has_diverged(postgres).await?;
     Ok(())
 }

@@ -6,15 +6,10 @@ use pgkeel_protocol::{Claim, Ordinal, Term};
 use tokio::{sync::watch, task::JoinSet};
 use tracing::Instrument;
 
-use super::{
-    checkup::{self, Checkup, Question, Verdict},
-    decide::{Server, View},
-};
+use super::checkup::{self, Checkup, Question, Verdict};
 use crate::{
-    driver::{
-        Parts,
-        helpers::{HEARTBEAT, tell},
-    },
+    channel::send_if_changed,
+    driver::{Parts, helpers::HEARTBEAT},
     k8s::{claims, is_newer, routing},
     peers::{Message, Wanted},
     postgres::{
@@ -23,6 +18,7 @@ use crate::{
     },
     setup::Setup,
 };
+use pgkeel_protocol::replica_cluster::{Server, View};
 
 /// They all end when this is dropped, since the protocol brings its own.
 #[derive(Default)]
@@ -66,7 +62,7 @@ impl Helpers {
             (0..view.policy.instances).map(Ordinal).chain(view.leader()).chain(heard.iter().copied());
         let others: BTreeSet<_> = others.filter(|&ordinal| ordinal != own.beat.member.ordinal).collect();
         let missing = &others - &heard;
-        let duty = match view.leader().filter(|_| view.server == Server::Aimed) {
+        let duty = match view.leader().filter(|_| view.server == Server::Running) {
             Some(_) if leads && own.beat.answers => Duty::Relay { slots_for: others },
             Some(primary) if !leads => Duty::Standby {
                 primary,
@@ -77,24 +73,24 @@ impl Helpers {
             },
             _ => Duty::Idle,
         };
-        tell(&self.duty, duty);
-        tell(&self.claims_wanted, view.needs_every_volume().then_some(view.policy.instances));
+        send_if_changed(&self.duty, duty);
+        send_if_changed(&self.claims_wanted, view.needs_every_pvc().then_some(view.policy.instances));
         let source = setup.config.standby.clone().filter(|_| leads);
-        let (major, streams) = (setup.config.major, own.note.streams);
-        tell(&self.question, Question { source, major, system: view.system(), streams });
-        tell(&self.reign, leads.then_some(own.beat.term));
-        tell(
+        let (major, streams) = (setup.config.major, own.status.streams);
+        send_if_changed(&self.question, Question { source, major, system: view.system(), streams });
+        send_if_changed(&self.reign, leads.then_some(own.beat.term));
+        send_if_changed(
             &self.lost,
             if leads && now >= setup.config.timeout() { missing.clone() } else { BTreeSet::new() },
         );
-        tell(&parts.peers.wanted, Wanted { heard, missing });
+        send_if_changed(&parts.peers.wanted, Wanted { heard, missing });
 
         let message = Message {
             beat: own.beat.clone(),
             node: parts.cluster.me.node.clone(),
             revision: setup.revision.clone(),
             supply: self.findings.borrow().supply.clone().filter(|_| leads),
-            standby: Some(own.note.clone()),
+            standby: Some(own.status.clone()),
             ..Message::default()
         };
         if **parts.peers.outgoing.borrow() != message || now - self.spoke_at >= HEARTBEAT {

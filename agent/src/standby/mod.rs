@@ -5,7 +5,6 @@
 mod catch_up;
 mod checkup;
 mod copy_state;
-mod decide;
 mod helpers;
 mod promotion;
 mod recovery;
@@ -22,36 +21,37 @@ use std::{
 };
 
 use futures::future::{FutureExt, LocalBoxFuture, OptionFuture};
-use pgkeel_common::agent::Problem;
-use pgkeel_common::agent::standby::Source;
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{Problem, standby::Source},
+    reason::Reason,
+};
 use pgkeel_protocol::{Member, Seen, Stored};
 
-pub use self::copy_state::CopyState;
 use self::{
-    decide::{Step, View, decide},
     helpers::Helpers,
     report::{Standing, problem},
     senses::{Inputs, Sensed, Senses},
     steps::Order,
 };
 use crate::{
+    backoff,
+    channel::send_if_changed,
     driver::{
         Parts,
-        backoff::pause_after_copy,
         clock::Clock,
-        helpers::{HEARTBEAT, HURRY, tell},
+        helpers::{HEARTBEAT, HURRY},
     },
     k8s::{
         RETRY,
         record::{Polling, Snapshot},
     },
     postgres::{
-        aim::Aim,
+        aim::{self, Aim},
         conf::{self, Relay},
-        stand_in,
+        source, stand_in, subscriptions,
     },
 };
+use pgkeel_protocol::replica_cluster::{CopyState, Step, View, decide};
 
 /// Between starts of a PostgreSQL that keeps stopping.
 const RESTART: Duration = Duration::from_secs(2);
@@ -73,7 +73,7 @@ pub async fn run(stored: Stored, parts: &Parts, stop: Pin<&mut impl Future<Outpu
         senses: Senses::default(),
         record: Snapshot::default(),
         source: None,
-        copy: CopyState::load(&parts.postgres.volume),
+        copy: copy_state::load(&parts.postgres.volume),
         noted: None,
         streams_from: None,
         running: None,
@@ -132,7 +132,8 @@ impl Failure {
     /// Each attempt at a copy may cost its source a lot.
     fn holds_back(&self, step: &Step) -> bool {
         let longest = Duration::from_secs(if self.copies() { 60 } else { 2 });
-        let for_load = if self.copies() { pause_after_copy(self.count, self.took) } else { Duration::ZERO };
+        let for_load =
+            if self.copies() { backoff::after_copy(self.count, self.took) } else { Duration::ZERO };
         self.is_of(step) && self.at.elapsed() < (RETRY * (1 << self.count.min(8))).min(longest).max(for_load)
     }
 
@@ -162,7 +163,7 @@ impl Driver<'_> {
             tokio::select! {
                 Some(result) = OptionFuture::from(self.running.as_mut().map(|(_, work)| work)) => {
                     match self.finish(result) {
-                        Some(Step::Enter) if !self.asked_to_stop => return Some(self.stored),
+                        Some(Step::EnterHa) if !self.asked_to_stop => return Some(self.stored),
                         Some(Step::Exit) => return None,
                         _ => {}
                     }
@@ -194,7 +195,7 @@ impl Driver<'_> {
             record: &self.record,
             heard: &parts.peers.heard.borrow(),
             run: &parts.postgres.run.borrow(),
-            aimed: parts.postgres.is_aimed(&aim),
+            aimed: aim::is_aimed(&parts.postgres, &aim),
             starting: self
                 .running
                 .as_ref()
@@ -207,14 +208,14 @@ impl Driver<'_> {
             asked_to_stop: self.asked_to_stop,
         });
         if let Some(leader) = view.leading_peer().filter(|leader| leader.beat.answers)
-            && let Err(error) = parts.postgres.log_in_as(&leader.note.role)
+            && let Err(error) = stand_in::log_in_as(&parts.postgres, &leader.status.role)
         {
             troubles
                 .push(problem(Reason::VolumeUnusable, format!("cannot note the superuser's name: {error}")));
         }
-        self.copy.clone_from(&view.own.note.copy);
+        self.copy.clone_from(&view.own.status.copy);
         self.streams_from =
-            self.source.as_ref().filter(|_| view.leads() && view.own.note.streams).map(Source::address);
+            self.source.as_ref().filter(|_| view.leads() && view.own.status.streams).map(Source::address);
         if !view.promoted
             && let Err(error) = self.note()
         {
@@ -232,9 +233,9 @@ impl Driver<'_> {
         self.advance(&view, aim);
 
         self.helpers.direct(parts, &setup, &view, now);
-        tell(&self.helpers.hurry, self.stepped.elapsed() < HURRY && !view.own.note.streams);
+        send_if_changed(&self.helpers.hurry, self.stepped.elapsed() < HURRY && !view.own.status.streams);
         parts.records.poll(if silence >= RETRY && !view.promoted { Polling::Often } else { Polling::Never });
-        tell(&parts.postgres.ends_readers, !view.follows);
+        send_if_changed(&parts.postgres.ends_readers, !view.has_source);
         let claim = parts.cluster.me.names().claim(parts.cluster.me.ordinal);
         troubles.splice(..0, parts.postgres.disk_health.borrow().problem(&claim));
         troubles.extend(self.failure.as_ref().filter(|it| !it.is_blocked).and_then(Failure::problem));
@@ -247,15 +248,15 @@ impl Driver<'_> {
         notice.report.progress = parts.postgres.progress.get();
         let ready = notice.restrict(parts.postgres.checks.borrow().problem(), false);
         parts.pulse.send_modify(|pulse| (pulse.at, pulse.ready) = (Some(Instant::now()), ready));
-        tell(&parts.notices, notice);
+        send_if_changed(&parts.notices, notice);
     }
 
     fn note(&mut self) -> std::io::Result<()> {
         let Some(source) = &self.source else { return Ok(()) };
         let (postgres, wanted) = (&self.parts.postgres, (self.copy.clone(), !source.resume_subscriptions));
         if self.noted.as_ref() != Some(&wanted) {
-            wanted.0.store(&postgres.volume)?;
-            postgres.mark_source_subscriptions(wanted.1)?;
+            copy_state::store(&postgres.volume, &wanted.0)?;
+            subscriptions::mark_source_subscriptions(&postgres, wanted.1)?;
             self.noted = Some(wanted);
         }
         Ok(())
@@ -278,7 +279,8 @@ impl Driver<'_> {
             },
             None => {
                 let followed = source.filter(|source| self.may_stream(&source.address()));
-                let upstream = followed.and_then(|source| self.parts.postgres.upstream(source).ok());
+                let upstream =
+                    followed.and_then(|source| source::upstream(&self.parts.postgres, source).ok());
                 Aim { peer: None, relay: Relay { upstream, user: source.map(|source| source.user.clone()) } }
             }
         }
@@ -293,7 +295,8 @@ impl Driver<'_> {
         }
         let Some(step) = decide(view) else {
             // It no longer matters, unless a copy only waits until the source has been asked again.
-            self.failure.take_if(|it| !it.copies() || view.own.note.streams || view.offered.is_none());
+            self.failure
+                .take_if(|it| !it.copies() || view.own.status.streams || view.source_system.is_none());
             return;
         };
         let crashed = self.parts.postgres.run.borrow().crashed;
@@ -319,7 +322,7 @@ impl Driver<'_> {
                 tracing::info!(?step, "done");
                 self.stored = stored;
                 if step.copies_source() {
-                    self.copy = CopyState::load(&self.parts.postgres.volume);
+                    self.copy = copy_state::load(&self.parts.postgres.volume);
                     self.failure = None;
                 }
                 Some(step)

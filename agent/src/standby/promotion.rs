@@ -3,15 +3,22 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use pgkeel_common::agent::standby::Source;
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{agent::standby::Source, reason::Reason};
 use pgkeel_protocol::SystemId;
 use tokio::time::{Instant, sleep};
 
-use super::catch_up::{CatchUp, End, Look};
-use super::checkup::refusal;
-use super::report::promote_anyway;
-use crate::postgres::{Postgres, aim::Aim, conf::Relay, lineage::Relation};
+use super::{
+    catch_up::{CatchUp, End, Look},
+    checkup::refusal,
+    report::promote_anyway,
+};
+use crate::postgres::{
+    Postgres,
+    aim::{self, Aim},
+    conf::Relay,
+    source,
+};
+use pgkeel_protocol::Relation;
 
 /// Between looks at the source.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -34,8 +41,8 @@ pub async fn catch_up(
     };
     let (mut catch_up, began) = (CatchUp::default(), Instant::now());
     loop {
-        let copy = postgres.wal_end().await?;
-        let (flushed, refused) = match postgres.compare(&source, &copy).await {
+        let copy = aim::wal_end(postgres).await?;
+        let (flushed, refused) = match source::compare(postgres, &source, &copy).await {
             Ok((identity, _)) if Some(identity.system) != ours => (None, None),
             Ok((identity, Relation::Includes | Relation::Lags)) => (Some(identity.wal.lsn), None),
             Ok((_, Relation::Forked | Relation::RolledBack)) => {
@@ -47,12 +54,13 @@ pub async fn catch_up(
             ),
         };
         // The stream is off if the source was away, or had not been compared yet.
-        let relay = Relay { upstream: Some(postgres.upstream(&source)?), user: Some(source.user.clone()) };
+        let relay =
+            Relay { upstream: Some(source::upstream(postgres, &source)?), user: Some(source.user.clone()) };
         let aim = Aim { peer: None, relay };
-        if flushed.is_some() && !postgres.is_aimed(&aim) {
-            postgres.aim(aim).await?;
+        if flushed.is_some() && !aim::is_aimed(postgres, &aim) {
+            aim::aim(postgres, aim).await?;
         }
-        let look = Look { flushed, announced: postgres.received().await?.1, received: copy.lsn };
+        let look = Look { flushed, announced: aim::received(postgres).await?.1, received: copy.lsn };
         match (catch_up.judge(look, began.elapsed()), refused) {
             (None, _) => sleep(PAUSE).await,
             (Some(End::CaughtUp), _) => return Ok(catch_up.was_answered().then_some(source)),

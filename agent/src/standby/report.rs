@@ -1,11 +1,13 @@
 //! What an instance of a standby cluster tells Kubernetes of itself. Pure.
 
-use pgkeel_common::agent::{Problem, Report, State};
-use pgkeel_common::names::{ROLE_PRIMARY, ROLE_REPLICA};
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{Problem, Report, State},
+    names::{ROLE_PRIMARY, ROLE_REPLICA},
+    reason::Reason,
+};
 
-use super::decide::{Step, View};
 use crate::{driver::blank_report, instance::Instance, k8s::pod::Notice, postgres::chores::Findings};
+use pgkeel_protocol::replica_cluster::{Step, View};
 
 pub fn problem(reason: Reason, message: impl Into<String>) -> Problem {
     Problem { reason, message: message.into() }
@@ -61,8 +63,8 @@ impl Standing<'_> {
             _ if view.is_foreign(&view.own) => State::Blocked,
             _ if view.promoted => State::Starting,
             _ if view.leads() && own.beat.answers => State::Primary,
-            Some(Step::Copy(_) | Step::Rebuild(_) | Step::Clone(_)) => State::Cloning,
-            _ if own.note.streams => State::Streaming,
+            Some(Step::CopySource(_) | Step::Rebuild(_) | Step::Clone(_)) => State::Cloning,
+            _ if own.status.streams => State::Streaming,
             _ if own.beat.answers => State::Disconnected,
             _ if self.troubles.iter().any(|it| it.reason == Reason::SourceWrongMajor) => State::Blocked,
             _ => State::Starting,
@@ -78,8 +80,7 @@ impl Standing<'_> {
             );
             return Some(problem(Reason::ForeignData, message));
         }
-        let awaited =
-            view.awaited().filter(|_| view.needs_every_volume() && (view.leads() || own.lost_primary));
+        let awaited = view.awaited().filter(|_| view.needs_every_pvc() && (view.leads() || own.lost_primary));
         if let Some(&other) = awaited.unwrap_or_default().first() {
             let message = format!(
                 "it does not follow the source yet, because PVC {} may hold commits that the source lacks. Start {}, \
@@ -89,7 +90,7 @@ impl Standing<'_> {
             );
             return Some(problem(Reason::AwaitingCopies, message));
         }
-        if view.leads() && !view.follows && !own.data.is_whole() && self.step.is_none() {
+        if view.leads() && !view.has_source && !own.data.is_whole() && self.step.is_none() {
             let message = format!(
                 "spec.standby is gone, and no running instance has a copy of the source. Create the cluster anew \
                  with that field. For an empty database, delete ConfigMap {} too, and leave the field out",
@@ -98,7 +99,7 @@ impl Standing<'_> {
             return Some(problem(Reason::NothingToPromote, message));
         }
         let is_barred =
-            own.lost_primary && view.follows && view.leader().is_some() && !view.policy.failover_enabled;
+            own.lost_primary && view.has_source && view.leader().is_some() && !view.policy.failover_enabled;
         let message = "the instance that streamed from the source is gone, and spec.failover.enabled is false. \
             Enable it, or force a failover";
         is_barred.then(|| problem(Reason::FailoverDisabled, message))

@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use pgkeel_common::agent::{Config, Problem};
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{Config, Problem},
+    reason::Reason,
+};
 use pgkeel_protocol::{Claim, Heartbeat, Lsn, Member, Ordinal, Seen, Stored, Term};
 
 use super::{
     checkup::{Checkup, Verdict, says_wal_is_gone},
-    copy_state::{CopyState, Evidence, Fault},
-    decide::{Peer, Server, View},
     recovery::Recovery,
     report::{problem, promote_anyway},
 };
@@ -17,13 +17,16 @@ use crate::{
     driver::{LEAVE, clock::Since},
     instance::Instance,
     k8s::record::Snapshot,
-    peers::{Heard, Note},
+    peers::Heard,
     postgres::{
         Run,
-        lineage::Relation,
         monitor::{Sample, State},
         readers::Replay,
     },
+};
+use pgkeel_protocol::{
+    Relation,
+    replica_cluster::{CopyState, Fault, Peer, ReplicaStatus, Server, SourceCheck, View},
 };
 
 /// A PostgreSQL that is silent for this long does not serve, and after the longer time it is restarted.
@@ -88,7 +91,7 @@ impl Senses {
     pub fn sense(&mut self, inputs: &Inputs) -> Sensed {
         let Inputs { now, config, run, record, .. } = *inputs;
         let (own, lifeless) = self.own(inputs);
-        let hungry = self.streams.note((own.note.streams, run.epoch), now) >= HUNGRY && !own.note.streams;
+        let hungry = self.streams.note((own.status.streams, run.epoch), now) >= HUNGRY && !own.status.streams;
         let checkup = (inputs.checkup.epoch == run.epoch).then_some(inputs.checkup);
         let verdict = inputs.verdict.filter(|verdict| Some(&verdict.asked) == config.standby.as_ref());
         let relation =
@@ -101,34 +104,30 @@ impl Senses {
             peers: self.peers(inputs),
             policy: config.policy(),
             lead: record.lead.clone(),
-            follows: config.followed().is_some(),
-            promotes: config.standby.as_ref().is_some_and(|source| source.promote),
+            has_source: config.followed().is_some(),
+            promotion_requested: config.standby.as_ref().is_some_and(|source| source.promote),
             promoted: matches!(record.seen, Seen::Holds(_)),
             server: match run.pid {
                 None => Server::Stopped,
-                Some(_) if lifeless >= HUNG || checkup.is_some_and(|it| it.outgrown) => Server::Spent,
-                Some(_) if inputs.aimed => Server::Aimed,
-                Some(_) => Server::Astray,
+                Some(_) if lifeless >= HUNG || checkup.is_some_and(|it| it.outgrown) => Server::NeedsRestart,
+                Some(_) if inputs.aimed => Server::Running,
+                Some(_) => Server::WrongUpstream,
             },
-            offered: verdict.and_then(|verdict| verdict.system.as_ref().ok().copied()),
-            is_superseded: relation == Some(Relation::Includes),
+            source_system: verdict.and_then(|verdict| verdict.system.as_ref().ok().copied()),
+            source_includes_copy: relation == Some(Relation::Includes),
             fault: None,
-            volumes: inputs.claims.map(|claims| claims.iter().map(|claim| claim.ordinal).collect()),
-            overdue: self.leaving.note(inputs.asked_to_stop, now) >= LEAVE,
+            pvcs: inputs.claims.map(|claims| claims.iter().map(|claim| claim.ordinal).collect()),
+            handover_timed_out: self.leaving.note(inputs.asked_to_stop, now) >= LEAVE,
         };
-        view.offered = view.offered.filter(|offered| view.system().is_none_or(|ours| ours == *offered));
+        view.source_system =
+            view.source_system.filter(|offered| view.system().is_none_or(|ours| ours == *offered));
         if let Some(source) = &config.standby {
-            let evidence = Evidence { source: &source.address(), relation, wal_is_gone, wal_is_invalid };
-            view.own.note.copy = inputs.copy.next(&view, evidence);
+            let evidence = SourceCheck { source: &source.address(), relation, wal_is_gone, wal_is_invalid };
+            view.own.status.copy = inputs.copy.next(&view, evidence);
         }
         // The source's own answer is better than the timelines that this copy has learned of.
-        let forked =
-            (hungry && relation.is_none() && checkup.is_some_and(|it| it.diverged)).then_some(Fault::Forked);
-        view.fault = match view.leads() {
-            true => view.own.note.copy.fault.or(forked),
-            false if wal_is_gone && view.own.note.copy.has_diverged() => view.own.note.copy.fault,
-            false => forked.or(wal_is_gone.then_some(Fault::WalGone)),
-        };
+        let has_forked = hungry && relation.is_none() && checkup.is_some_and(|it| it.diverged);
+        view.fault = view.current_fault(wal_is_gone, has_forked);
         self.term = view.record().map_or(self.term, |record| record.term);
         let silence = self.silence(&view, now);
         let patience =
@@ -142,10 +141,12 @@ impl Senses {
         let troubles = [
             record.error.as_deref().map(|error| problem(Reason::RecordUnreadable, error)),
             fault_problem(&view, inputs.me),
-            (view.leads() && !view.follows && view.fault.is_some() && !inputs.starting)
+            (view.leads() && !view.has_source && view.fault.is_some() && !inputs.starting)
                 .then(|| problem(Reason::PromotionBlocked, promote_anyway(inputs.me))),
             secret.filter(|_| view.leads()).map(|fault| problem(Reason::SourceSecretUnusable, fault)),
-            verdict.and_then(|verdict| verdict.system.clone().err()).filter(|_| view.leads() && view.follows),
+            verdict
+                .and_then(|verdict| verdict.system.clone().err())
+                .filter(|_| view.leads() && view.has_source),
             self.crash
                 .as_ref()
                 .map(|why| problem(Reason::PostgresFailing, format!("PostgreSQL has stopped: {why}"))),
@@ -192,8 +193,14 @@ impl Senses {
         let failing = self.crash.is_some() || locked_out || run.pid.is_some() && lifeless >= LATE;
         let advances = self.recovery.advances(run.pid, &sample.state, inputs.starting, now);
         let recovers = advances && stored.data.is_whole() && !answers && !failing;
-        let note = Note { streams, recovers, replayed, role: inputs.role.clone(), copy: inputs.copy.clone() };
-        (Peer { beat, note }, lifeless)
+        let status = ReplicaStatus {
+            streams,
+            recovers,
+            replayed,
+            role: inputs.role.clone(),
+            copy: inputs.copy.clone(),
+        };
+        (Peer { beat, status }, lifeless)
     }
 
     /// A copy that ends with its segment has no WAL to compare, so a source that went back may show only in this.
@@ -214,8 +221,8 @@ impl Senses {
         self.heard.retain(|ordinal, _| inputs.heard.contains_key(ordinal));
         let fresh = inputs.heard.iter().filter_map(|(&ordinal, Heard { message, count })| {
             let quiet = self.heard.entry(ordinal).or_default().note(*count, inputs.now);
-            let note = message.standby.clone().filter(|_| quiet < inputs.config.timeout())?;
-            Some(Peer { beat: message.beat.clone(), note })
+            let status = message.standby.clone().filter(|_| quiet < inputs.config.timeout())?;
+            Some(Peer { beat: message.beat.clone(), status })
         });
         fresh.collect()
     }
@@ -249,7 +256,7 @@ fn fault_problem(view: &View, me: &Instance) -> Option<Problem> {
     const GONE: &str = "the source no longer has the WAL that comes next";
     let rebuild = format!("run `kubectl pgkeel rebuild {} {}`", me.cluster, me.pod());
     let blocked = |cause: &str| format!("it is not promoted, because {cause}. {}", promote_anyway(me));
-    Some(match (view.fault?, view.leads(), view.follows) {
+    Some(match (view.fault?, view.leads(), view.has_source) {
         (Fault::WalGone, true, false) => problem(Reason::SourceWalGone, blocked(GONE)),
         (Fault::WalGone, true, true) => problem(
             Reason::SourceWalGone,
@@ -268,7 +275,7 @@ fn fault_problem(view: &View, me: &Instance) -> Option<Problem> {
             ),
         ),
         // The leader's own problem says more, and its rebuild replaces this copy too.
-        (_, false, _) if !view.leading_peer()?.note.streams => return None,
+        (_, false, _) if !view.leading_peer()?.status.streams => return None,
         (_, false, _) => problem(
             Reason::SourceDiverged,
             format!("{DIVERGED}, and the other instances lack it too. To give up those commits, {rebuild}"),
@@ -278,7 +285,7 @@ fn fault_problem(view: &View, me: &Instance) -> Option<Problem> {
 
 /// Why no WAL comes. A leader that does not stream always says so, since it is ready all the same.
 fn hunger(view: &View, fatal: Option<&str>) -> Option<Problem> {
-    if view.own.note.streams || !view.own.beat.answers || !view.follows {
+    if view.own.status.streams || !view.own.beat.answers || !view.has_source {
         return None;
     }
     Some(match (view.leads(), view.fault, fatal) {

@@ -8,15 +8,19 @@ use pgkeel_platform::random;
 use pgkeel_protocol::{Data, Stored};
 use tokio::time::sleep;
 
-use super::{
-    CopyState,
-    decide::{Step, is_forced},
-    promotion,
-};
+use super::{copy_state, promotion};
 use crate::{
     driver::STANDBY_SHUTDOWN,
     k8s::record::{RecordStore, Snapshot},
-    postgres::{Postgres, aim::Aim, lineage::Relation},
+    postgres::{
+        Postgres,
+        aim::{self, Aim},
+        clone, source,
+    },
+};
+use pgkeel_protocol::{
+    Relation,
+    replica_cluster::{CopyState, Step, is_forced},
 };
 
 /// Lets the last heartbeat out.
@@ -44,28 +48,29 @@ pub async fn perform(
     let Order { step, stored: before, record, aim, source, rebuilds, was_blocked } = order;
     let mut stored = before.clone();
     // A copy that was abandoned, or died with its agent, may hold most of the volume.
-    if matches!(step, Step::Start | Step::Aim | Step::Clone(_)) {
-        postgres.remove_partial().await?;
+    if matches!(step, Step::Start | Step::SetUpstream | Step::Clone(_)) {
+        source::remove_partial(&postgres).await?;
     }
     match step {
-        Step::Name(lead) => {
+        Step::WriteLead(lead) => {
             records.swap_lead(&record, &lead).await.context("cannot write the leader record")?
         }
-        Step::Copy(system) | Step::Rebuild(system) => {
+        Step::CopySource(system) | Step::Rebuild(system) => {
             let (source, is_rebuild) =
                 (source.context("there is no source")?, matches!(step, Step::Rebuild(_)));
             if before.data.is_whole() && !is_rebuild {
-                let (_, relation) = postgres.compare(&source, &postgres.wal_end().await?).await?;
+                let (_, relation) =
+                    source::compare(&postgres, &source, &aim::wal_end(&postgres).await?).await?;
                 ensure!(
                     relation == Relation::Includes,
                     "the source lacks WAL of this copy, which is therefore kept"
                 );
             }
             // The copy needs the source's slot.
-            postgres.aim(Aim::default()).await?;
-            postgres.copy_source(&source, system).await.context("cannot copy the source")?;
+            aim::aim(&postgres, Aim::default()).await?;
+            source::copy_source(&postgres, &source, system).await.context("cannot copy the source")?;
             let rebuilds = rebuilds.saturating_add(is_rebuild.into());
-            CopyState { rebuilds, ..CopyState::default() }.store(&postgres.volume)?;
+            copy_state::store(&postgres.volume, &CopyState { rebuilds, ..CopyState::default() })?;
             stored.data = Data::Whole(system);
             if is_rebuild {
                 stored.id.nonce = u32::from_ne_bytes(random::bytes()?);
@@ -75,16 +80,16 @@ pub async fn perform(
             (stored.data, stored.id.nonce) = (Data::Absent, u32::from_ne_bytes(random::bytes()?))
         }
         Step::Clone(leader) => {
-            postgres.aim(aim).await?;
-            stored.data = Data::Whole(postgres.copy(leader).await?);
+            aim::aim(&postgres, aim).await?;
+            stored.data = Data::Whole(clone::run(&postgres, leader).await?);
         }
         Step::Start => {
-            source.iter().try_for_each(|source| postgres.trust(source))?;
-            postgres.start_aimed(aim).await?;
+            source.iter().try_for_each(|source| source::trust(&postgres, source))?;
+            aim::start_aimed(&postgres, aim).await?;
         }
-        Step::Aim => {
-            source.iter().try_for_each(|source| postgres.trust(source))?;
-            postgres.aim(aim).await?;
+        Step::SetUpstream => {
+            source.iter().try_for_each(|source| source::trust(&postgres, source))?;
+            aim::aim(&postgres, aim).await?;
         }
         Step::Stop => postgres.stop(sleep(STANDBY_SHUTDOWN)).await,
         Step::Promote(first) => {
@@ -92,14 +97,14 @@ pub async fn perform(
                 true => source.filter(|source| !source.user.is_empty()),
                 false => promotion::catch_up(&postgres, source, stored.data.system(), was_blocked).await?,
             };
-            postgres.aim(Aim::default()).await?;
-            postgres.pass_on().await?;
+            aim::aim(&postgres, Aim::default()).await?;
+            aim::pass_on(&postgres).await?;
             records.end_lead(&record, &first).await.context("cannot write the leader record")?;
             if let Some(source) = reached {
-                postgres.drop_slot(&source).await;
+                source::drop_slot(&postgres, &source).await;
             }
         }
-        Step::Enter => postgres.forget_source().await?,
+        Step::EnterHa => source::forget_source(&postgres).await?,
         Step::Exit => sleep(FAREWELL).await,
     }
     // With no wait after it, so that a step that is abandoned has stored nothing.

@@ -8,6 +8,7 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{arrival::on_disk, note::Note};
 use crate::{
+    backoff::Backoff,
     k8s::{pod::Notice, record::RecordStore},
     postgres::sql::{Endpoint, Session},
     process,
@@ -16,7 +17,7 @@ use crate::{
 
 const RETRY: Duration = Duration::from_secs(10);
 /// Each try reads a sample of every table.
-const LONGEST_RETRY: Duration = Duration::from_mins(10);
+const ANALYZE_RETRY: Backoff = Backoff::doubling(RETRY, Duration::from_mins(10));
 
 /// A table that fails is named in PostgreSQL's log. Each has its own transaction, so that no lock is kept.
 const EACH_TABLE: &str = "do $$ declare t regclass; begin \
@@ -41,7 +42,7 @@ pub async fn run(
     {
         tracing::warn!(error = format!("{error:#}"), "cannot remove the data from before the upgrade");
     }
-    let mut pause = RETRY;
+    let mut failures = 0;
     while notices.wait_for(|notice| notice.role == Some(ROLE_PRIMARY)).await.is_ok() {
         let Some(map) = records.map.get() else {
             sleep(RETRY).await;
@@ -52,8 +53,8 @@ pub async fn run(
             Ok(()) => return,
             Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot refresh the statistics"),
         }
-        sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_RETRY);
+        failures += 1;
+        sleep(ANALYZE_RETRY.delay(failures)).await;
     }
 }
 

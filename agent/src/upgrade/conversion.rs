@@ -21,7 +21,8 @@ use super::{
     workshop::{EXTENSIONS_SCRIPT, Workshop, printed},
 };
 use crate::{
-    postgres::{control::Control, files},
+    files,
+    postgres::{conf, control::Control},
     volume::{self, Volume},
 };
 
@@ -92,7 +93,7 @@ async fn convert(shop: &Workshop, volume: &Volume, note: Note, shape: &Shape) ->
     // `fsGroup` may have opened it up, and the locks prove that no server runs.
     fs::set_permissions(&shop.old.data, Permissions::from_mode(0o700))?;
     files::remove(&shop.old.data.join("postmaster.pid"))?;
-    files::undo_alter_system(&shop.old.data)?;
+    conf::undo_alter_system(&shop.old.data)?;
     if control(shop).await?.state != "shut down" {
         shop.old.recover().await.context("cannot recover from the last try")?;
     }

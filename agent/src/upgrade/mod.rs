@@ -17,11 +17,13 @@ mod workshop;
 use std::{fs, path::PathBuf};
 
 use anyhow::Context;
-use pgkeel_common::agent::{
-    pod::{DATA_DIR, RUN_DIR},
-    upgrade::{Finding, Order, Shape},
+use pgkeel_common::{
+    agent::{
+        pod::{DATA_DIR, RUN_DIR},
+        upgrade::{Finding, Order, Shape},
+    },
+    conditions::shortened,
 };
-use pgkeel_common::conditions::shortened;
 use pgkeel_protocol::InstanceId;
 use serde::de::DeserializeOwned;
 

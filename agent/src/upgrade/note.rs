@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::workshop::EXTENSIONS_SCRIPT;
 use crate::{
-    postgres::files,
+    files,
     volume::{self, Volume},
 };
 

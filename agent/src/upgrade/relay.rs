@@ -21,10 +21,7 @@ use tokio::{
 };
 
 use super::{Folders, note};
-use crate::{
-    postgres::{build, files},
-    process,
-};
+use crate::{files, postgres::build, process};
 
 const PROGRAMS: [&str; 7] =
     ["initdb", "pg_controldata", "pg_ctl", "pg_dumpall", "pg_resetwal", "postgres", "psql"];

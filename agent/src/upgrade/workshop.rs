@@ -21,7 +21,8 @@ use tokio::{net::UnixStream, time::timeout};
 
 use super::{Folders, relay};
 use crate::{
-    postgres::{build, conf, files, sql::Options},
+    files,
+    postgres::{build, conf, sql::Options},
     restore::room,
 };
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use pgkeel_protocol::{
-    Age, Api, Claim, Decision, Distance, Health, Heartbeat, Member, Outcome, Peer, Progress, Seen, Step,
-    View, Wait,
+    Claim, Heartbeat, Member, Seen,
+    ha::{Age, Api, Decision, Distance, Health, Outcome, Peer, Progress, Step, View, Wait},
 };
 
 use crate::{

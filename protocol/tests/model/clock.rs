@@ -1,6 +1,6 @@
 //! Time, in half seconds. It passes when no agent can act, and jumps to the next moment that matters.
 
-use pgkeel_protocol::Age;
+use pgkeel_protocol::ha::Age;
 
 use crate::{faults::Trouble, postgres::Postgres, promises::Breach, world::World};
 

@@ -1,6 +1,6 @@
 //! Every volume is empty, and the record says that there was data.
 
-use pgkeel_protocol::{Durability::Preferred, Term, Wait};
+use pgkeel_protocol::{Durability::Preferred, Term, ha::Wait};
 
 use crate::{
     at_rest,

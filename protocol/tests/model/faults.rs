@@ -1,6 +1,9 @@
 //! Everything that can go wrong, and what users can ask for. Each costs one from the budget.
 
-use pgkeel_protocol::{ClaimId, Durability, InstanceId, Outcome, Request, Seen, Step, Stored};
+use pgkeel_protocol::{
+    ClaimId, Durability, InstanceId, Request, Seen, Stored,
+    ha::{Outcome, Step},
+};
 
 use crate::{
     postgres::{Files, Postgres},

@@ -15,6 +15,7 @@ mod promises;
 mod races;
 mod rebuilds;
 mod removed;
+mod replica_cluster;
 mod returns;
 mod rewinds;
 mod rules;

@@ -1,6 +1,6 @@
 //! What must hold in every state, and at rest. It is judged from the real logs, not from what agents say.
 
-use pgkeel_protocol::{Cause, Durability, MAX_VOTERS, Member, Record, Wait};
+use pgkeel_protocol::{Cause, Durability, MAX_VOTERS, Member, Record, ha::Wait};
 
 use crate::{
     faults::Trouble,

@@ -2,11 +2,14 @@
 //!
 //! The search counts a delay as a second fault, after which the protocol may choose to wait.
 
-use pgkeel_protocol::{Decision, Durability, Seen};
+use pgkeel_protocol::{Durability, Seen, ha::Decision};
 
 use crate::{
     at_rest,
-    faults::{Fault, MODES, Trouble, Trouble::*},
+    faults::{
+        Fault, MODES,
+        Trouble::{self, *},
+    },
     world::World,
 };
 

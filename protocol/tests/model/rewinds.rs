@@ -1,6 +1,9 @@
 //! A copy that has diverged is rewound. The searches count a clone in its place as a breach.
 
-use pgkeel_protocol::{Durability::Preferred, Rewind, Step};
+use pgkeel_protocol::{
+    Durability::Preferred,
+    ha::{Rewind, Step},
+};
 
 use crate::{
     at_rest,

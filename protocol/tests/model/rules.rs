@@ -1,7 +1,8 @@
 //! Rules that a test can take away, by falsifying what the machine sees or what its steps do.
 
 use pgkeel_protocol::{
-    Api, Distance, Heartbeat, Lsn, Outcome, Peer, Position, Progress, Record, Stance, Step, Timeline, View,
+    Heartbeat, Lsn, Position, Record, Stance, Timeline,
+    ha::{Api, Distance, Outcome, Peer, Progress, Step, View},
 };
 
 use crate::world::{World, ordinal};

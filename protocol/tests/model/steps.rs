@@ -1,6 +1,9 @@
 //! What each step does. The long ones take several turns, so that a fault can come half way.
 
-use pgkeel_protocol::{Decision, Member, Outcome, Rewind, Seen, Step, Stored, SystemId};
+use pgkeel_protocol::{
+    Member, Seen, Stored, SystemId,
+    ha::{Decision, Outcome, Rewind, Step},
+};
 
 use crate::{
     faults::{Mishap, Trouble},

@@ -1,15 +1,20 @@
 //! Single runs, for what a search does not ask: who wins, how soon, and what a wait names.
 
 use pgkeel_protocol::{
-    Age, Api, ClaimId, Data,
+    ClaimId, Data,
     Durability::{Asynchronous, Preferred},
-    Machine, Ordinal, Seen, SyncList, SystemId, View, Wait,
+    Ordinal, Seen, SyncList, SystemId,
+    ha::{Age, Api, Machine, View, Wait},
 };
 
 use crate::{
     at_rest,
     clock::TIMEOUT,
-    faults::{Fault, Fault::*, MODES, Trouble::*},
+    faults::{
+        Fault::{self, *},
+        MODES,
+        Trouble::*,
+    },
     world::World,
 };
 
@@ -128,7 +133,7 @@ fn a_primary_that_stopped_itself_does_not_resume_only_to_stop_again() {
     let view = View { silence: Age::Overdue, api: Api::Unreachable, ..world.view(0) };
     assert_eq!(machine.decide(&view), Wait::Isolated.into());
     let heard_again = View { silence: Age::Fresh, ..view };
-    assert_eq!(machine.decide(&heard_again), pgkeel_protocol::Step::Resume(SyncList::Off).into());
+    assert_eq!(machine.decide(&heard_again), pgkeel_protocol::ha::Step::Resume(SyncList::Off).into());
 }
 
 #[test]

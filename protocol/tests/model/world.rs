@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use pgkeel_protocol::{
-    Claim, ClaimId, Durability, Heartbeat, InstanceId, Machine, Member, Ordinal, Policy, Record, Rewind,
-    Seen, Step, Stored, Term, Wait,
+    Claim, ClaimId, Durability, Heartbeat, InstanceId, Member, Ordinal, Policy, Record, Seen, Stored, Term,
+    ha::{Machine, Rewind, Step, Wait},
 };
 
 use crate::{

@@ -7,8 +7,8 @@ use std::{
 
 use pgkeel_common::agent::Config;
 use pgkeel_protocol::{
-    Age, Api, Claim, Distance, Health, Machine, Member, Ordinal, Peer, Progress, Record, Rewind, Seen,
-    Server, Stance, Term, View,
+    Claim, Member, Ordinal, Record, Seen, Stance, Term,
+    ha::{Age, Api, Distance, Health, Machine, Peer, Progress, Rewind, Server, View},
 };
 
 use super::{

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use pgkeel_protocol::{Durability, Heartbeat, Lead, Serial, Step, Stored, SyncList, Timeline};
+use pgkeel_protocol::{Durability, Heartbeat, Lead, Serial, Stored, SyncList, Timeline, ha::Step};
 use rustix::process::Pid;
 
 use super::*;
@@ -50,7 +50,7 @@ impl Scene {
             voters: voters.iter().copied().map(member).collect(),
         };
         let step = Step::Store(Stored { record: Some(record), ..Stored::default() });
-        self.machine.finish(&step, pgkeel_protocol::Outcome::Done);
+        self.machine.finish(&step, pgkeel_protocol::ha::Outcome::Done);
     }
 
     fn hear(&mut self, stance: Stance, healthy: bool) -> &mut Self {

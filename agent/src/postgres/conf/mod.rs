@@ -1,6 +1,7 @@
 //! Renders PostgreSQL's configuration files. They live outside PGDATA, so no clone or rewind copies them.
 
 mod access;
+mod files;
 mod limits;
 
 use std::{collections::BTreeMap, net::IpAddr, path::Path};
@@ -15,7 +16,10 @@ use pgkeel_common::{
 };
 use pgkeel_protocol::{Member, Ordinal, SyncList};
 
-pub use self::limits::{LIMITS, Limits};
+pub use self::{
+    files::{Files, undo_alter_system},
+    limits::{LIMITS, Limits},
+};
 use crate::instance::{Instance, slot_name};
 
 pub const SETTINGS_FILE: &str = "postgresql.conf";

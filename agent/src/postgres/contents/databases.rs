@@ -7,9 +7,11 @@ use std::{
 
 use anyhow::{anyhow, ensure};
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::agent::{APP, Correction, CorrectionKind};
-use pgkeel_common::api::Database;
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{APP, Correction, CorrectionKind},
+    api::Database,
+    reason::Reason,
+};
 use tokio::time::Instant;
 
 use super::{Outcome, extensions, failure, notes::Table, open_maintenance, prepare, schedule::INTERVAL};

@@ -1,8 +1,10 @@
 //! A library in `ALTER ROLE ... SET` or `ALTER DATABASE ... SET` that cannot be loaded turns every login away. Our own
 //! sessions take no such default, so nothing else would notice.
 
-use pgkeel_common::agent::{Problem, Role};
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{Problem, Role},
+    reason::Reason,
+};
 
 use crate::postgres::sql::{Endpoint, Session, is_about_library};
 

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::anyhow;
-use pgkeel_common::agent::{Problem, Role};
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{Problem, Role},
+    reason::Reason,
+};
 
 use super::{failure, notes::Table};
 use crate::postgres::sql::{Row, Session, identifier, literal};

@@ -19,9 +19,11 @@ mod tests;
 
 use std::mem;
 
-use pgkeel_common::agent::{Config, Correction, Defaults, Problem, REPLICATION_ROLE, RemovedRole, Role};
-use pgkeel_common::api::Database;
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{Config, Correction, Defaults, Problem, REPLICATION_ROLE, RemovedRole, Role},
+    api::Database,
+    reason::Reason,
+};
 use tokio::{task::JoinHandle, time::Instant};
 
 use self::{databases::Databases, roles::Roles, schedule::Schedule};

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use pgkeel_common::agent::{Correction, CorrectionKind, RemovedRole};
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{Correction, CorrectionKind, RemovedRole},
+    reason::Reason,
+};
 
 use super::{Outcome, failure, notes::Table};
 use crate::postgres::sql::{Session, identifier, literal};

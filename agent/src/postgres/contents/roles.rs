@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use pgkeel_common::agent::{Correction, CorrectionKind, Role, SUPERUSER};
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{Correction, CorrectionKind, Role, SUPERUSER},
+    reason::Reason,
+};
 use postgres_protocol::password::scram_sha_256;
 use tokio::task::spawn_blocking;
 

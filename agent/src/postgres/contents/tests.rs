@@ -1,7 +1,7 @@
-use pgkeel_common::reason::Reason;
 use pgkeel_common::{
     agent::{APP, CorrectionKind, SUPERUSER},
     api::{Extension, Privileges},
+    reason::Reason,
 };
 
 use super::{databases::GRACE, schedule::INTERVAL, *};

@@ -7,27 +7,25 @@ use std::{convert::Infallible, time::Duration};
 
 use tokio::time::sleep;
 
-use crate::postgres::Postgres;
+use crate::postgres::{Postgres, handover};
 
 /// Leaves time for a clean shutdown, without which the old major could not tell whether the slots are drained.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
 
-impl Postgres {
-    pub(in crate::postgres) fn drains_slots(&self) -> bool {
-        self.setup().config.upgrading && self.logical_slots.known.borrow().list.valid().next().is_some()
-    }
+pub fn drains_slots(postgres: &Postgres) -> bool {
+    postgres.setup().config.upgrading && postgres.logical_slots.known.borrow().list.valid().next().is_some()
+}
 
-    /// Runs beside a shutdown, and ends the WAL senders of a drain that takes too long.
-    pub(in crate::postgres) async fn limit_drain(&self, shutdown: impl Future<Output = ()>) {
-        tokio::select! {
-            () = shutdown => {}
-            never = self.end_drain(), if self.drains_slots() => match never {},
-        }
+/// Runs beside a shutdown, and ends the WAL senders of a drain that takes too long.
+pub async fn limit_drain(postgres: &Postgres, shutdown: impl Future<Output = ()>) {
+    tokio::select! {
+        () = shutdown => {}
+        never = end_drain(postgres), if drains_slots(postgres) => match never {},
     }
+}
 
-    async fn end_drain(&self) -> Infallible {
-        sleep(DRAIN_TIMEOUT).await;
-        tracing::warn!("ending the WAL senders that are still waiting for their clients");
-        self.end_senders(&[]).await
-    }
+async fn end_drain(postgres: &Postgres) -> Infallible {
+    sleep(DRAIN_TIMEOUT).await;
+    tracing::warn!("ending the WAL senders that are still waiting for their clients");
+    handover::end_senders(postgres, &[]).await
 }

@@ -29,17 +29,27 @@ use std::{
 };
 
 use pgkeel_common::agent::{Config, slots::LostSlot};
-use pgkeel_protocol::{Machine, Member, Ordinal, Progress, Server, Stance, Term, View};
+use pgkeel_protocol::{
+    Member, Ordinal, Stance, SystemId, Term,
+    ha::{Machine, Progress, Server, View},
+};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::sleep};
 
+pub use self::{
+    drain::{drains_slots, limit_drain},
+    primary::{await_slot_copies, note_slots_on_disk},
+    promotion::{prepare_slots_for_promotion, skip_overrun},
+    report::slots_report,
+    staging::install_staged_slots,
+};
 use self::{
     known::Known,
     list::{Moment, SlotList},
     staging::Staging,
 };
 use super::Postgres;
-use crate::{driver::helpers::tell, volume::Volume};
+use crate::{channel::send_if_changed, volume::Volume};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -60,6 +70,7 @@ pub struct LogicalSlots {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Role {
     me: Member,
+    system: Option<SystemId>,
     term: Term,
     work: Work,
 }
@@ -139,16 +150,16 @@ impl LogicalSlots {
         } else if let Some(copies) = self.copies.borrow().as_ref() {
             let known = self.known.borrow();
             let held = known.list.valid().filter(|slot| copies.have(slot, CopyState::Staged));
-            tell(&self.held, held.map(|slot| slot.name.clone()).collect());
+            send_if_changed(&self.held, held.map(|slot| slot.name.clone()).collect());
         }
         if (before.me, before.term) != (own.member, own.term) {
             self.copies.send_replace(None);
         }
         if work != Work::Standby {
-            tell(&self.restart, false);
+            send_if_changed(&self.restart, false);
             self.resets_feedback.store(false, Ordering::Relaxed);
         }
-        tell(&self.role, Role { me: own.member, term: own.term, work });
+        send_if_changed(&self.role, Role { me: own.member, system: own.system, term: own.term, work });
 
         let voters = record.map_or(&[][..], |record| &record.voters);
         let silent = voters.iter().map(|it| Standby { ordinal: it.ordinal, voter: true, streams: false });
@@ -161,7 +172,7 @@ impl LogicalSlots {
                     && it.progress == Progress::InStep,
             });
         let standbys: BTreeMap<_, _> = silent.chain(heard).map(|it| (it.ordinal, it)).collect();
-        tell(&self.standbys, standbys.into_values().collect());
+        send_if_changed(&self.standbys, standbys.into_values().collect());
     }
 
     fn lacks_any(&self) -> bool {
@@ -187,20 +198,21 @@ impl LogicalSlots {
     }
 }
 
-impl Postgres {
-    /// Has the protocol restart a standby that has the turn, and make no change of primary that loses a slot needlessly.
-    pub fn adjust_for_slots(&self, machine: &Machine, view: &mut View) {
-        view.lacks_slots = self.logical_slots.lacks_any();
-        match machine.server() {
-            Server::Standby => view.restart = *self.logical_slots.restart.borrow(),
-            _ => view.policy.switchover = view.policy.switchover.filter(|it| self.may_hand_over(it.target)),
+/// Has the protocol restart a standby that has the turn, and make no change of primary that loses a slot needlessly.
+pub fn adjust_for_slots(postgres: &Postgres, machine: &Machine, view: &mut View) {
+    view.lacks_slots = postgres.logical_slots.lacks_any();
+    match machine.server() {
+        Server::Standby => view.restart = *postgres.logical_slots.restart.borrow(),
+        _ => {
+            view.policy.switchover =
+                view.policy.switchover.filter(|it| report::may_hand_over(postgres, it.target))
         }
     }
 }
 
 pub async fn run(postgres: Arc<Postgres>) {
-    postgres.peers.serve_files(postgres.data.clone());
-    postgres.note_slots_on_disk().await;
+    postgres.topology.served.get_or_init(|| postgres.data.clone());
+    primary::note_slots_on_disk(&postgres).await;
     tokio::join!(work(&postgres), listen(&postgres), store(&postgres));
 }
 
@@ -222,27 +234,27 @@ async fn work(postgres: &Postgres) {
             () = work => {}
         }
         if role.work == Work::Primary {
-            postgres.note_slots_on_disk().await;
+            primary::note_slots_on_disk(postgres).await;
         }
     }
 }
 
 /// Keeps the last list that was heard, since a primary that has failed tells no more.
 async fn listen(postgres: &Postgres) {
-    let (slots, mut heard) = (&postgres.logical_slots, postgres.peers.heard.subscribe());
+    let (slots, mut heard) = (&postgres.logical_slots, postgres.topology.heard.subscribe());
     while heard.changed().await.is_ok() {
-        let (role, system) = (*slots.role.borrow(), postgres.peers.outgoing.borrow().beat.system);
+        let role = *slots.role.borrow();
         let heard = heard.borrow_and_update();
-        let peers = heard.values().map(|it| &it.message).filter(|it| it.beat.system == system);
+        let peers = heard.values().filter(|it| it.beat.system == role.system);
         let mut known = slots.known.borrow().clone();
         let now = k8s_openapi::jiff::Timestamp::now();
-        for announcement in peers.filter_map(|message| message.logical_slots.as_ref()) {
+        for announcement in peers.filter_map(|peer| peer.logical_slots.as_ref()) {
             known.merge_losses(&announcement.lost, now);
             if let Some(list) = announcement.list.as_ref().filter(|_| role.work != Work::Primary) {
                 known.hear(list, role.term, now);
             }
         }
-        tell(&slots.known, known);
+        send_if_changed(&slots.known, known);
     }
 }
 

@@ -9,10 +9,10 @@ use super::{
     known::Known,
     list::{Slot, SlotList},
 };
+use crate::backoff::Backoff;
 
 /// Slots that are created together, or dropped at once, then cost one restart or none.
-const RESTART_DELAY: Duration = Duration::from_secs(2);
-const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(600);
+const RESTART_DELAY: Backoff = Backoff::quadrupling(Duration::from_secs(2), Duration::from_mins(10));
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -70,7 +70,7 @@ pub fn must_reset_feedback(list: &SlotList, local: &Catalog, feedback: Option<u3
 
 /// A copy that PostgreSQL keeps invalidating must not keep the standby restarting.
 pub fn restart_delay(earlier_restarts: u32) -> Duration {
-    RESTART_DELAY.saturating_mul(4_u32.saturating_pow(earlier_restarts)).min(LONGEST_RESTART_DELAY)
+    RESTART_DELAY.delay(earlier_restarts.saturating_add(1))
 }
 
 #[cfg(test)]

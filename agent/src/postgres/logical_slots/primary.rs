@@ -10,10 +10,10 @@ use super::{
     CopyState, RETRY_PAUSE, Standby, Work,
     catalog::{self, Catalog, StagingSlot},
     list::{Moment, RestartTurn, SlotList},
-    state_file,
+    report, state_file,
 };
 use crate::{
-    driver::helpers::tell,
+    channel::send_if_changed,
     postgres::{Postgres, checkpoint},
 };
 
@@ -32,7 +32,7 @@ async fn keep_list(postgres: &Postgres, term: Term) {
     let (mut runs, mut failing) = (postgres.run.subscribe(), false);
     loop {
         runs.mark_unchanged();
-        let result = postgres.list_slots(term).await;
+        let result = list_slots(postgres, term).await;
         match &result {
             Ok(true) => sleep(LIST_INTERVAL).await,
             // Only a restart changes `wal_level`.
@@ -49,10 +49,10 @@ async fn keep_list(postgres: &Postgres, term: Term) {
 
 async fn give_turns(postgres: &Postgres) {
     let slots = &postgres.logical_slots;
-    let wants = |ordinal| postgres.copies_on(ordinal).is_some_and(|copies| copies.wants_restart);
+    let wants = |ordinal| report::copies_on(postgres, ordinal).is_some_and(|copies| copies.wants_restart);
     let next = || next_turn(&slots.standbys.borrow(), wants);
     let give = |turn| slots.known.send_modify(|known| known.list.restart_turn = turn);
-    let mut heard = postgres.peers.heard.subscribe();
+    let mut heard = postgres.topology.heard.subscribe();
     loop {
         give(None);
         while next().is_none() && heard.changed().await.is_ok() {}
@@ -83,54 +83,51 @@ fn next_turn(standbys: &[Standby], wants: impl Fn(Ordinal) -> bool) -> Option<Or
     due.min_by_key(|standby| !standby.voter).map(|standby| standby.ordinal)
 }
 
-impl Postgres {
-    /// Says whether there can be logical slots at all.
-    async fn list_slots(&self, term: Term) -> anyhow::Result<bool> {
-        let (slots, session) = (&self.logical_slots, self.session().await?);
-        let found = Catalog::read(&session).await?;
-        let row = session
-            .row("select pg_current_wal_flush_lsn(), current_setting('wal_level') = 'logical'")
-            .await?;
-        let list = SlotList {
-            primary: self.me.ordinal,
-            at: Moment { term, lsn: row.get(0).unwrap_or_default() },
-            slots: found.logical.into_iter().map(|local| local.slot).collect(),
-            feedback: found.feedback,
-            ..SlotList::default()
-        };
-        let mut known = slots.known.borrow().clone();
-        known.lead(list, Timestamp::now());
-        tell(&slots.known, known);
-        if found.staging_slot != StagingSlot::Absent {
-            slots.staging.clear();
-            slots.staging.remove_files().await?;
-            catalog::release_wal(&session, None).await?;
-        }
-        Ok(row.is(1))
+/// Says whether there can be logical slots at all.
+async fn list_slots(postgres: &Postgres, term: Term) -> anyhow::Result<bool> {
+    let (slots, session) = (&postgres.logical_slots, postgres.session().await?);
+    let found = Catalog::read(&session).await?;
+    let row =
+        session.row("select pg_current_wal_flush_lsn(), current_setting('wal_level') = 'logical'").await?;
+    let list = SlotList {
+        primary: postgres.me.ordinal,
+        at: Moment { term, lsn: row.get(0).unwrap_or_default() },
+        slots: found.logical.into_iter().map(|local| local.slot).collect(),
+        feedback: found.feedback,
+        ..SlotList::default()
+    };
+    let mut known = slots.known.borrow().clone();
+    known.lead(list, Timestamp::now());
+    send_if_changed(&slots.known, known);
+    if found.staging_slot != StagingSlot::Absent {
+        slots.staging.clear();
+        slots.staging.remove_files().await?;
+        catalog::release_wal(&session, None).await?;
     }
+    Ok(row.is(1))
+}
 
-    /// A slot may have been created or dropped between a primary's last list and its end.
-    pub(in crate::postgres) async fn note_slots_on_disk(&self) {
-        if self.logical_slots.known.borrow().own
-            && let Ok(files) = self.on_disk(|data, _| state_file::read_all(data)).await
-        {
-            self.logical_slots.known.send_modify(|known| known.note_files(files));
-        }
+/// A slot may have been created or dropped between a primary's last list and its end.
+pub async fn note_slots_on_disk(postgres: &Postgres) {
+    if postgres.logical_slots.known.borrow().own
+        && let Ok(files) = postgres.on_disk(|data, _| state_file::read_all(data)).await
+    {
+        postgres.logical_slots.known.send_modify(|known| known.note_files(files));
     }
+}
 
-    /// Lets a primary that must stop serve on until each standby could take over with every slot.
-    pub(in crate::postgres) async fn await_slot_copies(&self) {
-        let role = *self.logical_slots.role.borrow();
-        let copied = async {
-            if role.work == Work::Primary && self.list_slots(role.term).await.unwrap_or_default() {
-                while self.lacks_copies(CopyState::Staged, |standby| standby.streams) {
-                    sleep(HANDOVER_POLL).await;
-                }
+/// Lets a primary that must stop serve on until each standby could take over with every slot.
+pub async fn await_slot_copies(postgres: &Postgres) {
+    let role = *postgres.logical_slots.role.borrow();
+    let copied = async {
+        if role.work == Work::Primary && list_slots(postgres, role.term).await.unwrap_or_default() {
+            while report::lacks_copies(postgres, CopyState::Staged, |standby| standby.streams) {
+                sleep(HANDOVER_POLL).await;
             }
-        };
-        if timeout(HANDOVER_TIMEOUT, copied).await.is_err() {
-            tracing::warn!("stopping before every standby has every logical slot");
         }
+    };
+    if timeout(HANDOVER_TIMEOUT, copied).await.is_err() {
+        tracing::warn!("stopping before every standby has every logical slot");
     }
 }
 

@@ -12,6 +12,7 @@ use super::{
 use crate::postgres::{
     POLL, Postgres,
     sql::{Session, literal},
+    standby::start_standby,
 };
 
 /// After this the server is stopped at once, and replays more when it starts.
@@ -46,82 +47,80 @@ impl Overrun {
     }
 }
 
-impl Postgres {
-    /// If it returns an overrun, clients must stay out until [`Self::skip_overrun`] has ended.
-    pub(in crate::postgres) async fn prepare_slots_for_promotion(&self) -> anyhow::Result<Option<Overrun>> {
-        let slots = &self.logical_slots;
-        let known = slots.known.borrow().clone();
-        if known.list.slots.is_empty() && known.dropped.is_empty() {
-            slots.staging.clear();
-            return Ok(None);
-        }
-        let overrun = self.overrun().await;
-        slots.staging.changes().slots.retain(|name, _| known.list.valid().any(|slot| slot.name == *name));
-        if !slots.staging.changes().is_empty() {
-            self.stop(sleep(SHUTDOWN_TIMEOUT)).await;
-            self.start_standby(None, true).await?;
-            // It must have chosen its timeline before the new one is reserved.
-            let answers = async {
-                while self.session().await.is_err() && self.run.borrow().pid.is_some() {
-                    sleep(POLL).await;
-                }
-            };
-            timeout(STARTUP_TIMEOUT, answers).await.unwrap_or_default();
-        }
-        let advance = async {
-            let session = self.session().await?;
-            self.release_copies(&session).await?;
-            let (local, replayed) = (Catalog::read(&session).await?, catalog::replayed(&session).await?);
-            let known = slots.known.borrow().clone();
-            let changes = plan::changes(&known, &local, replayed);
-            for change in &changes {
-                standby::apply(&session, change).await?;
+/// If it returns an overrun, clients must stay out until [`skip_overrun`] has ended.
+pub async fn prepare_slots_for_promotion(postgres: &Postgres) -> anyhow::Result<Option<Overrun>> {
+    let slots = &postgres.logical_slots;
+    let known = slots.known.borrow().clone();
+    if known.list.slots.is_empty() && known.dropped.is_empty() {
+        slots.staging.clear();
+        return Ok(None);
+    }
+    let overrun = overrun(postgres).await;
+    slots.staging.changes().slots.retain(|name, _| known.list.valid().any(|slot| slot.name == *name));
+    if !slots.staging.changes().is_empty() {
+        postgres.stop(sleep(SHUTDOWN_TIMEOUT)).await;
+        start_standby(postgres, None, true).await?;
+        // It must have chosen its timeline before the new one is reserved.
+        let answers = async {
+            while postgres.session().await.is_err() && postgres.run.borrow().pid.is_some() {
+                sleep(POLL).await;
             }
-            anyhow::Ok(())
         };
-        if !matches!(timeout(ADVANCE_TIMEOUT, advance).await, Ok(Ok(()))) {
-            tracing::warn!("not every logical slot was advanced, so its consumer may get changes again");
-            let release = async { self.release_copies(&self.session().await?).await };
-            let _promotes_anyway = timeout(ADVANCE_TIMEOUT, release).await;
-        }
-        Ok(overrun)
+        timeout(STARTUP_TIMEOUT, answers).await.unwrap_or_default();
     }
+    let advance = async {
+        let session = postgres.session().await?;
+        release_copies(postgres, &session).await?;
+        let (local, replayed) = (Catalog::read(&session).await?, catalog::replayed(&session).await?);
+        let known = slots.known.borrow().clone();
+        let changes = plan::changes(&known, &local, replayed);
+        for change in &changes {
+            standby::apply(&session, change).await?;
+        }
+        anyhow::Ok(())
+    };
+    if !matches!(timeout(ADVANCE_TIMEOUT, advance).await, Ok(Ok(()))) {
+        tracing::warn!("not every logical slot was advanced, so its consumer may get changes again");
+        let release = async { release_copies(postgres, &postgres.session().await?).await };
+        let _promotes_anyway = timeout(ADVANCE_TIMEOUT, release).await;
+    }
+    Ok(overrun)
+}
 
-    /// An advance that is still running would keep the consumer from its slot.
-    async fn release_copies(&self, session: &Session) -> anyhow::Result<()> {
-        let names: Vec<_> =
-            self.logical_slots.known.borrow().list.slots.iter().map(|slot| literal(&slot.name)).collect();
-        let active = format!(
-            "from pg_replication_slots where active and slot_name = any (array[{}]::name[])",
-            names.join(", ")
-        );
-        while session.any(&format!("select pg_terminate_backend(active_pid) {active}")).await? {
-            sleep(POLL).await;
-        }
-        Ok(())
+/// An advance that is still running would keep the consumer from its slot.
+async fn release_copies(postgres: &Postgres, session: &Session) -> anyhow::Result<()> {
+    let names: Vec<_> =
+        postgres.logical_slots.known.borrow().list.slots.iter().map(|slot| literal(&slot.name)).collect();
+    let active = format!(
+        "from pg_replication_slots where active and slot_name = any (array[{}]::name[])",
+        names.join(", ")
+    );
+    while session.any(&format!("select pg_terminate_backend(active_pid) {active}")).await? {
+        sleep(POLL).await;
     }
+    Ok(())
+}
 
-    async fn overrun(&self) -> Option<Overrun> {
-        let known = self.logical_slots.known.borrow().clone();
-        if known.own || known.list.valid().next().is_none() {
-            return None;
-        }
-        let last = self.peers.heard.borrow().get(&known.list.primary).map(|heard| heard.message.beat.clone());
-        let Some(end) = last.and_then(|beat| beat.fenced_at()) else {
-            return Some(Overrun::LastHeardAt(known.list.at.lsn));
-        };
-        let ask = "select greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn())";
-        let received = async { self.session().await?.value::<Lsn>(ask).await };
-        let has_all = matches!(timeout(ADVANCE_TIMEOUT, received).await, Ok(Ok(lsn)) if lsn >= end.lsn);
-        (!has_all).then_some(Overrun::EndsAt(end.lsn))
+async fn overrun(postgres: &Postgres) -> Option<Overrun> {
+    let known = postgres.logical_slots.known.borrow().clone();
+    if known.own || known.list.valid().next().is_none() {
+        return None;
     }
+    let last = postgres.topology.heard.borrow().get(&known.list.primary).map(|heard| heard.beat.clone());
+    let Some(end) = last.and_then(|beat| beat.fenced_at()) else {
+        return Some(Overrun::LastHeardAt(known.list.at.lsn));
+    };
+    let ask = "select greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn())";
+    let received = async { postgres.session().await?.value::<Lsn>(ask).await };
+    let has_all = matches!(timeout(ADVANCE_TIMEOUT, received).await, Ok(Ok(lsn)) if lsn >= end.lsn);
+    (!has_all).then_some(Overrun::EndsAt(end.lsn))
+}
 
-    pub(in crate::postgres) async fn skip_overrun(&self, overrun: Option<Overrun>) -> anyhow::Result<()> {
-        if let Some(overrun) = overrun {
-            skip(&self.session().await?, overrun).await?;
-        }
-        Ok(())
+pub async fn skip_overrun(postgres: &Postgres, overrun: Option<Overrun>) -> anyhow::Result<()> {
+    if let Some(overrun) = overrun {
+        skip(&postgres.session().await?, overrun).await?;
     }
+    Ok(())
 }
 
 pub async fn skip(session: &Session, overrun: Overrun) -> anyhow::Result<()> {

@@ -6,64 +6,56 @@ use pgkeel_protocol::Ordinal;
 use super::{Copies, CopyState, Standby, Work, list::Slot};
 use crate::postgres::Postgres;
 
-impl Postgres {
-    pub(super) fn copies_on(&self, ordinal: Ordinal) -> Option<Copies> {
-        let (heard, term) = (self.peers.heard.borrow(), self.logical_slots.role.borrow().term);
-        heard
-            .get(&ordinal)?
-            .message
-            .logical_slots
-            .as_ref()?
-            .copies
-            .clone()
-            .filter(|copies| copies.term == term)
-    }
+pub fn copies_on(postgres: &Postgres, ordinal: Ordinal) -> Option<Copies> {
+    let (heard, term) = (postgres.topology.heard.borrow(), postgres.logical_slots.role.borrow().term);
+    heard.get(&ordinal)?.logical_slots.as_ref()?.copies.clone().filter(|copies| copies.term == term)
+}
 
-    fn standbys_and_copies(&self) -> Vec<(Standby, Copies)> {
-        let with_copies = |&standby: &Standby| (standby, self.copies_on(standby.ordinal).unwrap_or_default());
-        self.logical_slots.standbys.borrow().iter().map(with_copies).collect()
-    }
+fn standbys_and_copies(postgres: &Postgres) -> Vec<(Standby, Copies)> {
+    let with_copies =
+        |&standby: &Standby| (standby, copies_on(postgres, standby.ordinal).unwrap_or_default());
+    postgres.logical_slots.standbys.borrow().iter().map(with_copies).collect()
+}
 
-    pub(super) fn lacks_copies(&self, least: CopyState, counts: impl Fn(&Standby) -> bool) -> bool {
-        let (known, standbys) = (self.logical_slots.known.borrow(), self.standbys_and_copies());
-        let mut counted = standbys.iter().filter(|(standby, _)| counts(standby));
-        counted.any(|(_, copies)| known.list.valid().any(|slot| !copies.have(slot, least)))
-    }
+pub fn lacks_copies(postgres: &Postgres, least: CopyState, counts: impl Fn(&Standby) -> bool) -> bool {
+    let (known, standbys) = (postgres.logical_slots.known.borrow(), standbys_and_copies(postgres));
+    let mut counted = standbys.iter().filter(|(standby, _)| counts(standby));
+    counted.any(|(_, copies)| known.list.valid().any(|slot| !copies.have(slot, least)))
+}
 
-    /// A standby that does not stream cannot take over, and so holds nothing up.
-    pub(super) fn may_hand_over(&self, target: Option<Ordinal>) -> bool {
-        let may_win = |standby: &Standby| target.map_or(standby.streams, |target| target == standby.ordinal);
-        !self.lacks_copies(CopyState::Ready, may_win)
-    }
+/// A standby that does not stream cannot take over, and so holds nothing up.
+pub fn may_hand_over(postgres: &Postgres, target: Option<Ordinal>) -> bool {
+    let may_win = |standby: &Standby| target.map_or(standby.streams, |target| target == standby.ordinal);
+    !lacks_copies(postgres, CopyState::Ready, may_win)
+}
 
-    /// Only a primary reports, and only if there are or were logical slots.
-    pub fn slots_report(&self) -> Option<SlotsReport> {
-        let (role, known) = (*self.logical_slots.role.borrow(), self.logical_slots.known.borrow());
-        if role.work != Work::Primary || known.list.slots.is_empty() && known.lost.is_empty() {
-            return None;
+/// Only a primary reports, and only if there are or were logical slots.
+pub fn slots_report(postgres: &Postgres) -> Option<SlotsReport> {
+    let (role, known) = (*postgres.logical_slots.role.borrow(), postgres.logical_slots.known.borrow());
+    if role.work != Work::Primary || known.list.slots.is_empty() && known.lost.is_empty() {
+        return None;
+    }
+    let (standbys, names) = (standbys_and_copies(postgres), postgres.me.names());
+    let describe = |slot: &Slot| {
+        let lacking = standbys.iter().filter(|(_, copies)| !copies.have(slot, CopyState::Ready));
+        let missing_on: Vec<_> =
+            lacking.filter(|_| slot.invalid.is_none()).map(|(it, _)| names.pod(it.ordinal)).collect();
+        SlotReport {
+            name: slot.name.clone(),
+            database: slot.database.clone(),
+            survives_failover: slot.invalid.is_none()
+                && missing_on.is_empty()
+                && standbys.iter().any(|(standby, _)| standby.voter),
+            missing_on,
         }
-        let (standbys, names) = (self.standbys_and_copies(), self.me.names());
-        let describe = |slot: &Slot| {
-            let lacking = standbys.iter().filter(|(_, copies)| !copies.have(slot, CopyState::Ready));
-            let missing_on: Vec<_> =
-                lacking.filter(|_| slot.invalid.is_none()).map(|(it, _)| names.pod(it.ordinal)).collect();
-            SlotReport {
-                name: slot.name.clone(),
-                database: slot.database.clone(),
-                survives_failover: slot.invalid.is_none()
-                    && missing_on.is_empty()
-                    && standbys.iter().any(|(standby, _)| standby.voter),
-                missing_on,
-            }
-        };
-        let mut slots: Vec<_> =
-            known.list.slots.iter().filter(|it| !it.is_for_table_sync()).map(describe).collect();
-        slots.sort_by(|a, b| a.name.cmp(&b.name));
-        let error = (standbys.iter())
-            .find_map(|(it, copies)| Some(format!("{}: {}", names.pod(it.ordinal), copies.error.as_ref()?)))
-            .filter(|_| slots.iter().any(|slot| !slot.missing_on.is_empty()));
-        Some(SlotsReport { slots, omitted: known.list.omitted, lost: known.lost.clone(), error })
-    }
+    };
+    let mut slots: Vec<_> =
+        known.list.slots.iter().filter(|it| !it.is_for_table_sync()).map(describe).collect();
+    slots.sort_by(|a, b| a.name.cmp(&b.name));
+    let error = (standbys.iter())
+        .find_map(|(it, copies)| Some(format!("{}: {}", names.pod(it.ordinal), copies.error.as_ref()?)))
+        .filter(|_| slots.iter().any(|slot| !slot.missing_on.is_empty()));
+    Some(SlotsReport { slots, omitted: known.list.omitted, lost: known.lost.clone(), error })
 }
 
 impl Copies {

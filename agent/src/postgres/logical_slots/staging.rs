@@ -18,8 +18,7 @@ use super::{
     state_file::{self, StateFile, unless_absent},
 };
 use crate::{
-    peers::files::Source,
-    postgres::{Postgres, sql::Session},
+    postgres::{Postgres, file_transfer::Source, sql::Session},
     volume,
 };
 
@@ -202,17 +201,15 @@ async fn list(primary: &impl Source, folder: &str) -> anyhow::Result<Vec<String>
     Ok(String::from_utf8_lossy(&names).lines().filter(is_file_name).map(str::to_owned).collect())
 }
 
-impl Postgres {
-    /// Call before each start. A failure leaves the slots to be staged again, and never stops the start.
-    pub(in crate::postgres) async fn install_staged_slots(&self) {
-        let slots = &self.logical_slots;
-        slots.restart.send_replace(false);
-        let names: Vec<_> = slots.staging.changes().slots.keys().cloned().collect();
-        let Some(install) = slots.staging.take() else { return };
-        tracing::info!(?names, "installing logical slots");
-        let installed = self.on_disk(move |data, _| install(data));
-        if let Err(error) = installed.await.context("cannot install logical slots") {
-            tracing::warn!("{error:#}");
-        }
+/// Call before each start. A failure leaves the slots to be staged again, and never stops the start.
+pub async fn install_staged_slots(postgres: &Postgres) {
+    let slots = &postgres.logical_slots;
+    slots.restart.send_replace(false);
+    let names: Vec<_> = slots.staging.changes().slots.keys().cloned().collect();
+    let Some(install) = slots.staging.take() else { return };
+    tracing::info!(?names, "installing logical slots");
+    let installed = postgres.on_disk(move |data, _| install(data));
+    if let Err(error) = installed.await.context("cannot install logical slots") {
+        tracing::warn!("{error:#}");
     }
 }

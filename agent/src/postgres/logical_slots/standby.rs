@@ -14,9 +14,8 @@ use super::{
     plan::{self, Change, goal, restart_delay},
 };
 use crate::{
-    driver::helpers::tell,
-    peers::files::Remote,
-    postgres::{Postgres, checkpoint, sql::Session},
+    channel::send_if_changed,
+    postgres::{Postgres, checkpoint, file_transfer::Remote, sql::Session},
 };
 
 const SHORT_INTERVAL: Duration = Duration::from_millis(200);
@@ -176,7 +175,7 @@ impl Follower<'_> {
         let staging = &postgres.logical_slots.staging;
         let work = async {
             catalog::keep_wal(session).await?;
-            let address = postgres.peers.addresses.borrow().get(&known.list.primary).copied();
+            let address = postgres.topology.addresses.borrow().get(&known.list.primary).copied();
             let primary = Remote {
                 address: address.context("the primary has no address")?,
                 connector: setup.dial.clone().into(),
@@ -214,7 +213,7 @@ impl Follower<'_> {
             };
             copies.slots.insert(slot.name.clone(), (slot.since, state));
         }
-        tell(&slots.copies, Some(copies.clone()));
+        send_if_changed(&slots.copies, Some(copies.clone()));
         copies
     }
 

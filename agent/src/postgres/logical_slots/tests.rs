@@ -9,13 +9,11 @@ use super::{
     staging::Staging,
     state_file,
 };
-use crate::{
-    peers::files::{self, Source},
-    postgres::{
-        POLL,
-        sql::{Session, testing::TestServer},
-        test_data::TestData,
-    },
+use crate::postgres::{
+    POLL,
+    file_transfer::{self, Source},
+    sql::{Session, testing::TestServer},
+    test_data::TestData,
 };
 
 const SETTINGS: &str = "wal_level = logical\nshared_buffers = 4MB";
@@ -26,8 +24,8 @@ const CHANGES: &str = "select substring(data from ']:([0-9]+)') from pg_logical_
 impl Source for TestServer {
     async fn download(&self, path: &str, to: &mut (impl AsyncWrite + Unpin + Send)) -> anyhow::Result<bool> {
         let mut sent = Vec::new();
-        files::send(&mut sent, &self.data(), path).await?;
-        files::receive(&sent[..], to).await
+        file_transfer::send(&mut sent, &self.data(), path).await?;
+        file_transfer::receive(&sent[..], to).await
     }
 }
 

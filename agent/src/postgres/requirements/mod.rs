@@ -7,8 +7,10 @@
 use std::{fs, io, path::Path, time::Duration};
 
 use anyhow::Context;
-use pgkeel_common::agent::{Config, Problem};
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{Config, Problem},
+    reason::Reason,
+};
 use tokio::time::Instant;
 
 use super::{
@@ -182,29 +184,27 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-impl Postgres {
-    pub(super) async fn read_requirements(&self) -> anyhow::Result<()> {
-        let control = Control::read(&self.data).await?;
-        let read =
-            move |data: &Path, _| Usage::of_files(data, &control).context("cannot read what the data needs");
-        let mut usage = self.on_disk(read).await?;
-        // A standby runs at its primary's limits anyway.
-        if tokio::fs::try_exists(self.data.join("standby.signal")).await? {
-            usage.limits = Limits::default();
-        }
-        self.note_requirements(&usage, &self.setup().config);
-        Ok(())
+pub async fn read_requirements(postgres: &Postgres) -> anyhow::Result<()> {
+    let control = Control::read(&postgres.data).await?;
+    let read =
+        move |data: &Path, _| Usage::of_files(data, &control).context("cannot read what the data needs");
+    let mut usage = postgres.on_disk(read).await?;
+    // A standby runs at its primary's limits anyway.
+    if tokio::fs::try_exists(postgres.data.join("standby.signal")).await? {
+        usage.limits = Limits::default();
     }
+    note_requirements(postgres, &usage, &postgres.setup().config);
+    Ok(())
+}
 
-    pub(super) async fn ask_requirements(&self, config: &Config) -> anyhow::Result<()> {
-        self.note_requirements(&Usage::of_server(&self.session().await?, config.major).await?, config);
-        Ok(())
-    }
+pub async fn ask_requirements(postgres: &Postgres, config: &Config) -> anyhow::Result<()> {
+    note_requirements(postgres, &Usage::of_server(&postgres.session().await?, config.major).await?, config);
+    Ok(())
+}
 
-    fn note_requirements(&self, usage: &Usage, config: &Config) {
-        let seen = usage.requirements(&self.left_out.borrow().strip(config));
-        self.requirements.send_modify(|requirements| requirements.note(seen, Instant::now()));
-    }
+fn note_requirements(postgres: &Postgres, usage: &Usage, config: &Config) {
+    let seen = usage.requirements(&postgres.left_out.borrow().strip(config));
+    postgres.requirements.send_modify(|requirements| requirements.note(seen, Instant::now()));
 }
 
 #[cfg(test)]

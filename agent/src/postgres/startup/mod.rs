@@ -2,16 +2,16 @@
 
 mod reindex;
 mod sorting;
-mod sync;
+pub mod sync;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use pgkeel_common::agent::Problem;
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{agent::Problem, reason::Reason};
 use pgkeel_protocol::SyncList;
 use tokio::time::{Instant, sleep};
 
 use super::{POLL, Postgres, conf::Mode};
+use crate::channel::modify_if_changed;
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -85,43 +85,37 @@ pub async fn run(postgres: Arc<Postgres>) {
         tokio::select! {
             biased;
             _ = runs.wait_for(|run| run.pid != pid) => {}
-            never = postgres.retrying(|| postgres.prove_sync()) => match never {},
-            never = postgres.retrying(|| postgres.watch_collations()) => match never {},
+            never = retrying(&postgres, || sync::prove_sync(&postgres)) => match never {},
+            never = retrying(&postgres, || sorting::watch_collations(&postgres)) => match never {},
         }
     }
 }
 
-impl Postgres {
-    async fn retrying<F: Future<Output = anyhow::Result<Infallible>>>(
-        &self,
-        check: impl Fn() -> F,
-    ) -> Infallible {
-        loop {
-            // Each attempt leaves a line in the log, and recovery can take hours.
-            let began = Instant::now();
-            while self.session().await.is_err() {
-                sleep((began.elapsed() / 10).clamp(4 * POLL, RETRY)).await;
-            }
-            let Err(error) = check().await;
-            tracing::warn!(error = format!("{error:#}"), "a check of the running PostgreSQL failed");
-            sleep(RETRY).await;
+async fn retrying<F: Future<Output = anyhow::Result<Infallible>>>(
+    postgres: &Postgres,
+    check: impl Fn() -> F,
+) -> Infallible {
+    loop {
+        // Each attempt leaves a line in the log, and recovery can take hours.
+        let began = Instant::now();
+        while postgres.session().await.is_err() {
+            sleep((began.elapsed() / 10).clamp(4 * POLL, RETRY)).await;
         }
+        let Err(error) = check().await;
+        tracing::warn!(error = format!("{error:#}"), "a check of the running PostgreSQL failed");
+        sleep(RETRY).await;
     }
+}
 
-    async fn note_check(&self, change: impl FnOnce(&mut Checks)) -> anyhow::Result<()> {
-        let before = self.checks.borrow().clone();
-        self.checks.send_if_modified(|checks| {
-            change(checks);
-            *checks != before
-        });
-        self.configure(|_| ()).await?;
-        if self.checks.borrow().admit_clients() {
-            self.loaded().await?;
-        }
-        // Wakes those that wait for it to answer.
-        self.run.send_modify(|_| ());
-        Ok(())
+async fn note_check(postgres: &Postgres, change: impl FnOnce(&mut Checks)) -> anyhow::Result<()> {
+    modify_if_changed(&postgres.checks, change);
+    postgres.configure(|_| ()).await?;
+    if postgres.checks.borrow().admit_clients() {
+        postgres.loaded().await?;
     }
+    // Wakes those that wait for it to answer.
+    postgres.run.send_modify(|_| ());
+    Ok(())
 }
 
 #[cfg(test)]

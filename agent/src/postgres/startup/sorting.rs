@@ -4,7 +4,7 @@ use std::{convert::Infallible, future::pending, time::Duration};
 
 use tokio::time::{Instant, timeout};
 
-use super::Sorting;
+use super::{Sorting, note_check, reindex};
 use crate::postgres::{
     Postgres,
     collations::{Collations, Comparison},
@@ -16,74 +16,68 @@ const LOOK_AGAIN: Duration = Duration::from_secs(5);
 /// While some version differs, a new index may come to depend on it.
 const COMPARE_AGAIN: Duration = Duration::from_secs(60);
 
-impl Postgres {
-    pub(super) async fn watch_collations(&self) -> anyhow::Result<Infallible> {
-        let (mut runs, mut last) = (self.run.subscribe(), None);
-        loop {
-            let epoch = runs.borrow_and_update().epoch;
-            let session = self.session().await?;
-            if !session.row("select pg_is_in_recovery()").await?.is(0) {
-                self.fit_indexes_to_image().await?;
-                return pending().await;
-            }
-            let versions =
-                Collations::new(session.clone(), self.setup().config.major).stored_versions().await?;
-            let is_known = |(seen, until): &(_, Option<Instant>)| {
-                *seen == versions && until.is_none_or(|until| Instant::now() < until)
-            };
-            if !last.as_ref().is_some_and(is_known) {
-                let databases = self.compare_collations().await?;
-                let change = databases.iter().find_map(|(name, found)| describe(name, found));
-                let is_stale = databases.iter().any(|(_, found)| found.as_ref().is_ok_and(|it| it.is_stale));
-                let sorting = change.map_or(Sorting::Same, Sorting::Changed);
-                self.note_sorting(sorting).await?;
-                last = Some((versions, is_stale.then(|| Instant::now() + COMPARE_AGAIN)));
-            }
-            let _or_it_is_time = timeout(LOOK_AGAIN, runs.wait_for(|run| run.epoch != epoch)).await.is_ok();
+pub async fn watch_collations(postgres: &Postgres) -> anyhow::Result<Infallible> {
+    let (mut runs, mut last) = (postgres.run.subscribe(), None);
+    loop {
+        let epoch = runs.borrow_and_update().epoch;
+        let session = postgres.session().await?;
+        if !session.row("select pg_is_in_recovery()").await?.is(0) {
+            reindex::fit_indexes_to_image(postgres).await?;
+            return pending().await;
         }
-    }
-
-    pub(super) async fn note_sorting(&self, sorting: Sorting) -> anyhow::Result<()> {
-        let closes = self.checks.borrow().collations == Sorting::Same && sorting != Sorting::Same;
-        self.note_check(|checks| checks.collations = sorting).await?;
-        if closes {
-            let clients =
-                "from pg_stat_activity where backend_type = 'client backend' and client_addr is not null";
-            self.loaded().await?.run(&format!("select pg_terminate_backend(pid) {clients}")).await?;
+        let versions =
+            Collations::new(session.clone(), postgres.setup().config.major).stored_versions().await?;
+        let is_known = |(seen, until): &(_, Option<Instant>)| {
+            *seen == versions && until.is_none_or(|until| Instant::now() < until)
+        };
+        if !last.as_ref().is_some_and(is_known) {
+            let databases = compare_collations(postgres).await?;
+            let change = databases.iter().find_map(|(name, found)| describe(name, found));
+            let is_stale = databases.iter().any(|(_, found)| found.as_ref().is_ok_and(|it| it.is_stale));
+            let sorting = change.map_or(Sorting::Same, Sorting::Changed);
+            note_sorting(postgres, sorting).await?;
+            last = Some((versions, is_stale.then(|| Instant::now() + COMPARE_AGAIN)));
         }
-        Ok(())
+        let _or_it_is_time = timeout(LOOK_AGAIN, runs.wait_for(|run| run.epoch != epoch)).await.is_ok();
     }
+}
 
-    pub(super) async fn collations(&self, database: &str) -> anyhow::Result<Collations> {
-        Ok(Collations::new(Session::open_in(database).await.map_err(explain)?, self.setup().config.major))
+pub async fn note_sorting(postgres: &Postgres, sorting: Sorting) -> anyhow::Result<()> {
+    let closes = postgres.checks.borrow().collations == Sorting::Same && sorting != Sorting::Same;
+    note_check(postgres, |checks| checks.collations = sorting).await?;
+    if closes {
+        let clients =
+            "from pg_stat_activity where backend_type = 'client backend' and client_addr is not null";
+        postgres.loaded().await?.run(&format!("select pg_terminate_backend(pid) {clients}")).await?;
     }
+    Ok(())
+}
 
-    /// A database that cannot be opened must not keep clients out of the others.
-    pub(super) async fn compare_collations(
-        &self,
-    ) -> anyhow::Result<Vec<(String, anyhow::Result<Comparison>)>> {
-        let session = self.session().await?;
-        let names = "select datname from pg_database where datallowconn and datconnlimit <> -2 order by oid";
-        let mut databases = Vec::new();
-        for name in session.texts(names).await? {
-            let compare = async || self.collations(&name).await?.compare().await;
-            // Replay may cancel a query.
-            let found = match compare().await {
-                Err(_) => compare().await,
-                found => found,
-            };
-            if let Err(error) = &found {
-                session.run("select").await?;
-                tracing::warn!(
-                    database = name,
-                    error = format!("{error:#}"),
-                    "cannot compare its collations"
-                );
-            }
-            databases.push((name, found));
+pub async fn collations(postgres: &Postgres, database: &str) -> anyhow::Result<Collations> {
+    Ok(Collations::new(Session::open_in(database).await.map_err(explain)?, postgres.setup().config.major))
+}
+
+/// A database that cannot be opened must not keep clients out of the others.
+pub async fn compare_collations(
+    postgres: &Postgres,
+) -> anyhow::Result<Vec<(String, anyhow::Result<Comparison>)>> {
+    let session = postgres.session().await?;
+    let names = "select datname from pg_database where datallowconn and datconnlimit <> -2 order by oid";
+    let mut databases = Vec::new();
+    for name in session.texts(names).await? {
+        let compare = async || collations(postgres, &name).await?.compare().await;
+        // Replay may cancel a query.
+        let found = match compare().await {
+            Err(_) => compare().await,
+            found => found,
+        };
+        if let Err(error) = &found {
+            session.run("select").await?;
+            tracing::warn!(database = name, error = format!("{error:#}"), "cannot compare its collations");
         }
-        Ok(databases)
+        databases.push((name, found));
     }
+    Ok(databases)
 }
 
 /// Why a standby must not serve this database.

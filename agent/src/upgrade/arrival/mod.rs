@@ -9,10 +9,10 @@ use std::{io, path::Path};
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
-use pgkeel_common::reason::Reason;
 use pgkeel_common::{
     agent::{Config, FORMAT, Problem, pod::DATA_DIR, record, upgrade::Lineage},
     names::{ROLE_LABEL, ROLE_PRIMARY},
+    reason::Reason,
 };
 use pgkeel_protocol::{
     Cause, ClaimId, Data, Election, InstanceId, Lead, Member, Record, Stored, SystemId, Timeline,

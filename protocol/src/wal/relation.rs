@@ -1,6 +1,6 @@
-//! Whether a source still has every commit that its copy holds. Pure.
+//! Whether a source still has every commit that its copy holds.
 
-use pgkeel_protocol::{History, Lsn, Position};
+use crate::{History, Lsn, Position};
 
 /// Where a server's WAL ends, and the timelines that lead there.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,7 +51,7 @@ pub fn relate(copy: &WalEnd, source: &WalEnd, source_is_standby: bool) -> Relati
 
 #[cfg(test)]
 mod tests {
-    use pgkeel_protocol::Timeline;
+    use crate::Timeline;
 
     use super::{Relation::*, *};
 

@@ -2,8 +2,8 @@
 
 use super::{Instance, lost};
 use crate::{
-    Age, Cause, Data, Decision, Durability, Health, Heartbeat, Machine, Member, Record, Rewind, Server,
-    Stance, Step, View, Wait, machine::Wal,
+    Cause, Data, Durability, Heartbeat, Member, Record, Stance,
+    ha::{Age, Decision, Health, Machine, Rewind, Server, Step, View, Wait, machine::Wal},
 };
 
 pub(super) fn decide(instance: Instance, record: &Record, primary: Member) -> Decision {

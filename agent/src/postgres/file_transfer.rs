@@ -1,7 +1,7 @@
 //! Lets a standby download the files that a logical slot, a rewind or a clone needs. It takes no SQL session, so no privilege or rule
 //! that a user can change is in its way.
 //!
-//! The request is a [`Hello`] that names a file. The answer is its length, its bytes, and one byte that confirms them.
+//! The request is a [`peer_link::Hello`] that names a file. The answer is its length, its bytes, and one byte that confirms them.
 
 use std::{io, net::IpAddr, path::Path, time::Duration};
 
@@ -13,7 +13,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use super::dial;
+use crate::peer_link;
 
 /// In place of a length.
 const ABSENT: u64 = u64::MAX;
@@ -41,7 +41,7 @@ pub struct Remote {
 impl Source for Remote {
     async fn download(&self, path: &str, to: &mut (impl AsyncWrite + Unpin + Send)) -> anyhow::Result<bool> {
         let transfer =
-            async { receive(dial::connect(self.address, &self.connector, Some(path)).await?, to).await };
+            async { receive(peer_link::connect(self.address, &self.connector, Some(path)).await?, to).await };
         transfer.await.with_context(|| format!("cannot download {path} from the primary"))
     }
 }

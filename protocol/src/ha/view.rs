@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClaimId, Durability, Heartbeat, Member, Ordinal, Position, Record, Term};
+use crate::{Claim, Heartbeat, Member, Ordinal, Policy, Position, Seen};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct View {
@@ -14,7 +14,7 @@ pub struct View {
     pub cut_off: bool,
     /// The other instances that were heard within the time-out.
     pub peers: Vec<Peer>,
-    /// Every claim that may hold data. It is read only after a [`Wait`](crate::Wait) that asks for it.
+    /// Every claim that may hold data. It is read only after a [`Wait`](crate::ha::Wait) that asks for it.
     pub claims: Option<Vec<Claim>>,
     /// On a primary, since any voter was heard. Elsewhere, since the primary was heard and healthy.
     pub silence: Age,
@@ -50,37 +50,6 @@ impl View {
     pub(crate) fn peer_at(&self, ordinal: Ordinal) -> Option<&Peer> {
         self.peers.iter().find(|peer| peer.beat.member.ordinal == ordinal)
     }
-}
-
-/// What the spec and operations ask for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Policy {
-    pub instances: u16,
-    pub durability: Durability,
-    pub failover_enabled: bool,
-    pub switchover: Option<Request>,
-    pub forced_failover: Option<Request>,
-    /// A restore may replace the data of this term's record, if no volume holds any.
-    pub start_over: Option<Term>,
-}
-
-/// It holds for one term, and carrying it out raises the term, so it runs at most once.
-/// It has ended when the record names a primary in a later term, which need not be the target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Request {
-    pub term: Term,
-    /// A switchover without one takes any standby that streams.
-    pub target: Option<Ordinal>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Seen {
-    /// Not read yet, unreadable, or without its ConfigMap, which only the operator can create.
-    #[default]
-    Unknown,
-    Empty,
-    Holds(Record),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -151,10 +120,4 @@ pub enum Progress {
     Behind,
     /// It has not streamed, or not advanced, for too long.
     Stalled,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Claim {
-    pub ordinal: Ordinal,
-    pub id: ClaimId,
 }

@@ -2,8 +2,10 @@
 
 use super::{Instance, voters};
 use crate::{
-    Age, Api, Cause, Data, Decision, Durability, Health, Intent, Machine, Peer, Progress, Record, Server,
-    Stance, Step, SyncList, View, Wait, machine::Wal,
+    Cause, Data, Durability, Record, Stance, SyncList,
+    ha::{
+        Age, Api, Decision, Health, Intent, Machine, Peer, Progress, Server, Step, View, Wait, machine::Wal,
+    },
 };
 
 pub(super) fn decide(instance: Instance, record: &Record) -> Decision {

@@ -1,8 +1,9 @@
 //! An instance's memory, and how steps change it.
 
+use super::decide;
 use crate::{
-    Age, Data, Decision, Health, Heartbeat, History, Intent, Member, Ordinal, Outcome, Position, Record,
-    Serial, Stance, Step, Stored, SyncList, Term, View, decide,
+    Data, Heartbeat, History, Member, Ordinal, Position, Record, Serial, Stance, Stored, SyncList, Term,
+    ha::{Age, Decision, Health, Intent, Outcome, Step, View},
 };
 
 /// Only `stored` outlives a crash.

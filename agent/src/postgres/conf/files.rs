@@ -1,17 +1,15 @@
 //! Writes the rendered files, in the pod's `emptyDir`.
 
-use std::{
-    fs::{self, OpenOptions},
-    io::{self, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
-    path::Path,
-    time::SystemTime,
-};
+use std::{fs, io, path::Path, time::SystemTime};
 
 use pgkeel_common::agent::keys;
 
-use super::conf::{self, Inputs};
-use crate::setup::Setup;
+use super::Inputs;
+use crate::{
+    files::{remove, write_private},
+    postgres::conf,
+    setup::Setup,
+};
 
 #[derive(Default)]
 pub struct Files {
@@ -61,29 +59,10 @@ impl Files {
     }
 }
 
-/// Replaces a file unless it is already right, and says whether it did.
-pub fn write_private(path: &Path, content: &[u8]) -> io::Result<bool> {
-    // `fsGroup` opens files up at each mount, and PostgreSQL refuses a key that its group can read.
-    let private = fs::metadata(path).is_ok_and(|file| file.permissions().mode() & 0o077 == 0);
-    if private && fs::read(path).is_ok_and(|held| held == content) {
-        return Ok(false);
-    }
-    let partial = path.with_extension("partial");
-    remove(&partial)?;
-    OpenOptions::new().write(true).create_new(true).mode(0o600).open(&partial)?.write_all(content)?;
-    fs::rename(&partial, path)?;
-    Ok(true)
-}
-
 /// Its settings would override ours, the list included, and it can only be turned off from version 17.
 /// Says whether there were any.
 pub fn undo_alter_system(data: &Path) -> io::Result<bool> {
     let path = data.join("postgresql.auto.conf");
     let is_empty = fs::metadata(&path).is_ok_and(|file| file.len() == 0);
     if is_empty { Ok(false) } else { fs::write(path, "").map(|()| true) }
-}
-
-pub fn remove(path: &Path) -> io::Result<()> {
-    fs::remove_file(path)
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

@@ -3,7 +3,10 @@
 use std::cmp::Reverse;
 
 use super::Instance;
-use crate::{Age, Durability, Election, Heartbeat, Member, Ordinal, Position, Record, Stance, Wait};
+use crate::{
+    Durability, Election, Heartbeat, Member, Ordinal, Position, Record, Stance,
+    ha::{Age, Wait},
+};
 
 pub(super) struct Tally<'a> {
     instance: Instance<'a>,
@@ -39,7 +42,8 @@ impl<'a> Tally<'a> {
         self.beats.iter().find(|beat| beat.member == member)?.fenced_at()
     }
 
-    /// Once every voter is fenced, no primary can acknowledge another commit, and one of them holds each.
+    /// The quorum rule: a commit waits for any one of the voters, so an election needs the positions of all of them.
+    /// Once all are fenced, no primary can acknowledge another commit, and the highest position covers every one.
     fn proof_of_members(&self, last: Member) -> Proof {
         let voters = &self.record.voters;
         let of_last = self.election.final_position.or_else(|| self.fenced_at(last));
@@ -104,9 +108,8 @@ impl<'a> Tally<'a> {
     /// The instances whose WAL is at rest at or beyond `proof`, and that can serve it, best first.
     ///
     /// The one with the most WAL leaves the others nothing to rewind, but a lost logical slot costs more than a rewind.
-    /// The last primary comes after the
-    /// standbys, since the election is meant to replace it, and those that would have to rebuild indexes
-    /// after it. Those that are stopping come last. Among equals, a promotion is quickest where replay is furthest.
+    /// The last primary comes after the standbys, since the election is meant to replace it. Those that would have to
+    /// rebuild indexes come after it. Those that are stopping come last. Among equals, a promotion is quickest where replay is furthest.
     pub fn ranked(&self, proof: Position) -> Vec<(&'a Heartbeat, Position)> {
         let mut ranked: Vec<_> = (self.beats.iter())
             .filter(|beat| beat.answers && beat.data.is_whole())

@@ -7,10 +7,15 @@ mod standby;
 mod tally;
 mod voters;
 
-pub(crate) use primary::has_resigned;
-pub(crate) use standby::{has_lost_primary, must_rebuild};
+pub(crate) use self::{
+    primary::has_resigned,
+    standby::{has_lost_primary, must_rebuild},
+};
 
-use crate::{Cause, Data, Decision, Health, Lead, Machine, Record, Seen, Server, Step, Stored, View, Wait};
+use crate::{
+    Cause, Data, Lead, Record, Seen, Stored,
+    ha::{Decision, Health, Machine, Server, Step, View, Wait},
+};
 
 pub(crate) fn decide(machine: &Machine, view: &View) -> Decision {
     let instance = Instance { machine, view };

@@ -1,4 +1,4 @@
-//! What the machine asks of its driver.
+//! What the machine asks of the agent.
 
 use crate::{Cause, History, Lsn, Member, Ordinal, Position, Record, Stored, SyncList, SystemId, Timeline};
 
@@ -8,7 +8,7 @@ pub enum Decision {
     Wait(Wait),
 }
 
-/// One step runs at a time. The driver keeps deciding meanwhile, and abandons the step when
+/// One step runs at a time. The agent keeps deciding meanwhile, and abandons the step when
 /// [`Step::yields_to`] says so. An abandoned step has failed, and may have had any part of its effect.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {

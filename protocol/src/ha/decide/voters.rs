@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 
 use super::Instance;
 use crate::{
-    Age, Decision, Durability, Health, MAX_VOTERS, Member, Peer, Progress, Record, Stance, Step, SyncList,
-    Wait,
+    Durability, MAX_VOTERS, Member, Record, Stance, SyncList,
+    ha::{Age, Decision, Health, Peer, Progress, Step, Wait},
 };
 
 pub(super) fn decide(instance: Instance, record: &Record) -> Decision {

@@ -7,8 +7,8 @@ use super::{
     tally::{Proof, Tally},
 };
 use crate::{
-    Age, Cause, Data, Decision, Durability, Election, Health, Heartbeat, Lead, MAX_VOTERS, Member, Position,
-    Record, Server, Stance, Step, Wait, machine::Wal,
+    Cause, Data, Durability, Election, Heartbeat, Lead, MAX_VOTERS, Member, Position, Record, Stance,
+    ha::{Age, Decision, Health, Server, Step, Wait, machine::Wal},
 };
 
 /// How far a winner leaps ahead when it is forced over a lost record. An absent instance may have seen
@@ -112,8 +112,8 @@ impl Contest<'_> {
         }
     }
 
-    /// The last primary is its own proof. Cut off from its voters, it would win ahead of them, and have no
-    /// standby for its commits. So it waits until every reason for them to wait has run out.
+    /// The last primary holds every commit, so it needs no other report to win. If it is cut off from its voters, it
+    /// would win before them and then have no standby for its commits. So it waits for three timeouts.
     fn gives_way(&self) -> bool {
         let voters = self.record.guarantors();
         self.election.last == Some(self.me())

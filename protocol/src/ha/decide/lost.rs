@@ -5,8 +5,8 @@
 
 use super::Instance;
 use crate::{
-    Age, Cause, Claim, Data, Decision, Election, Heartbeat, Lead, Member, Ordinal, Record, Seen, Server,
-    Stance, Step, Wait,
+    Cause, Claim, Data, Election, Heartbeat, Lead, Member, Ordinal, Record, Seen, Stance,
+    ha::{Age, Decision, Server, Step, Wait},
 };
 
 /// Replaces a record that is behind this instance's. A primary that still serves is left alone until

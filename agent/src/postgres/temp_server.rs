@@ -1,0 +1,181 @@
+//! A PostgreSQL that no client can reach: for init scripts, restores and repairs.
+
+use std::{
+    ffi::OsStr,
+    io::{self, Write},
+    path::Path,
+    process::Command,
+};
+
+use anyhow::{Context, ensure};
+use rustix::process::Signal;
+use tokio::sync::watch;
+
+use super::{build::name_the_user, conf::SETTINGS_FILE, log::Forwarder};
+use crate::{
+    lines::Lines,
+    process::{self, Farewell, Running},
+};
+
+/// Starts the lines of sessions with their user's name, so that none is taken for the server's.
+pub const LOG_LINE_PREFIX: &str = "%q%u@%d ";
+
+/// `dir` holds its configuration. A `mode` such as `--single` must come first.
+pub fn command(data: &Path, dir: &Path, mode: &[&str]) -> Command {
+    let mut command = Command::new("postgres");
+    command
+        .args(mode)
+        .arg("-D")
+        .arg(data)
+        .arg(format!("--config-file={}", dir.join(SETTINGS_FILE).display()));
+    command
+}
+
+/// Single-user mode needs no login, enters any database, and applies no role's or database's settings.
+pub async fn single_user(
+    data: &Path,
+    dir: &Path,
+    options: &[&str],
+    database: &OsStr,
+    sql: &str,
+) -> anyhow::Result<()> {
+    let mut command = command(data, dir, &["--single"]);
+    command.arg("--post_auth_delay=0").args(options).arg("--").arg(database).env("LC_MESSAGES", "C");
+    name_the_user(dir, &mut command)?;
+    let (input, mut pipe) = io::pipe()?;
+    pipe.write_all(sql.as_bytes()).context("cannot pass a statement to PostgreSQL")?;
+    drop(pipe);
+    process::run_with_input(command, input.into()).await.map(drop)
+}
+
+/// Dropping it is an immediate shutdown, which unlike a kill also ends a waiting `restore_command`.
+pub struct TempServer {
+    postmaster: Running,
+    /// Closed when the last process that could write to the log is gone.
+    account: watch::Receiver<Account>,
+}
+
+impl TempServer {
+    /// `lock` is held until its last process is gone.
+    pub fn spawn(mut command: Command, lock: impl Send + 'static) -> anyhow::Result<Self> {
+        command.env("LC_MESSAGES", "C");
+        let (output, postmaster) = process::spawn(command)?.supervise(Farewell::Signal(Signal::QUIT));
+        let (sender, account) = watch::channel(Account::default());
+        tokio::spawn(async move {
+            let (mut lines, mut forwarder) = (Lines::of(output), Forwarder::default());
+            while let Some(line) = lines.next().await {
+                if !line.starts_with("LOG:  restored log file") {
+                    forwarder.pass_on(&line);
+                }
+                sender.send_modify(|account| account.note(&line));
+            }
+            drop(lock);
+        });
+        Ok(Self { postmaster, account })
+    }
+
+    /// Waits until it takes writes. The error is the log of one that has stopped instead.
+    pub async fn ready(mut self) -> Result<Self, Account> {
+        let is_ready = self.account.wait_for(|account| account.ready).await.is_ok();
+        if is_ready { Ok(self) } else { Err(self.exited().await) }
+    }
+
+    pub async fn exited(&mut self) -> Account {
+        while self.account.changed().await.is_ok() {}
+        self.account.borrow().clone()
+    }
+
+    /// A clean shutdown.
+    pub async fn stop(mut self) -> anyhow::Result<()> {
+        self.postmaster.signal(Signal::INT);
+        let account = self.exited().await;
+        let status = self.postmaster.exit_status().await?;
+        ensure!(status == Some(0), "PostgreSQL did not stop cleanly: {}", account.cause());
+        Ok(())
+    }
+}
+
+/// What the log has said so far.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Account {
+    /// It has got as far as reading the data.
+    pub began: bool,
+    pub ready: bool,
+    /// Where the last replayed record starts.
+    pub last_record: Option<String>,
+    pub last_commit: Option<String>,
+    fatal: Option<String>,
+    last_line: String,
+}
+
+impl Account {
+    pub fn note(&mut self, line: &str) {
+        if let Some(news) = line.strip_prefix("LOG:  ") {
+            self.began |= news.starts_with("database system was ");
+            self.ready |= news == "database system is ready to accept connections";
+            if let Some(rest) = news.strip_prefix("redo done at ") {
+                self.last_record = rest.split(' ').next().map(str::to_owned);
+            } else if let Some(time) = news.strip_prefix("last completed transaction was at log time ") {
+                self.last_commit = Some(time.to_owned());
+            } else if news.contains("was terminated by signal") {
+                self.fatal.get_or_insert_with(|| news.to_owned());
+            }
+        } else if line.starts_with("FATAL:") && line.ends_with("contains errors") {
+            self.fatal.get_or_insert_with(|| self.last_line.clone());
+        } else if line.starts_with("FATAL:") || line.starts_with("PANIC:") {
+            self.fatal.get_or_insert_with(|| line.to_owned());
+        }
+        line.clone_into(&mut self.last_line);
+    }
+
+    /// Whether it stopped at a prepared transaction that its limits had no room for.
+    pub fn lacks_room(&self) -> bool {
+        ["maximum number of prepared transactions", "out of shared memory"]
+            .iter()
+            .any(|it| self.cause().contains(it))
+    }
+
+    pub fn lacks_tablespace(&self) -> bool {
+        self.cause().starts_with("FATAL:  directory \"") && self.cause().ends_with("does not exist")
+    }
+
+    /// Why it stopped.
+    pub fn cause(&self) -> &str {
+        self.fatal.as_ref().unwrap_or(&self.last_line)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn account(log: &str) -> Account {
+        let mut account = Account::default();
+        log.lines().for_each(|line| account.note(line.trim()));
+        account
+    }
+
+    #[test]
+    fn the_servers_first_fatal_error_is_the_cause_and_no_sessions() {
+        let account = account(
+            "LOG:  database system was interrupted; last known up at 2026-01-02 03:00:00 UTC
+             postgres@app FATAL:  the database system is starting up
+             LOG:  redo done at 0/1004C98 system usage: CPU: user: 0.00 s, system: 0.00 s, elapsed: 0.11 s
+             LOG:  last completed transaction was at log time 2026-01-02 03:04:05.366978+00
+             FATAL:  recovery ended before configured recovery target was reached
+             LOG:  database system is shut down",
+        );
+        assert!(account.began && !account.ready && account.cause().contains("recovery ended before"));
+        assert_eq!(account.last_record.as_deref(), Some("0/1004C98"));
+        assert_eq!(account.last_commit.as_deref(), Some("2026-01-02 03:04:05.366978+00"));
+    }
+
+    #[test]
+    fn a_refused_setting_is_named() {
+        let account = account(
+            "LOG:  invalid value for parameter \"shared_buffers\": \"x\"
+             FATAL:  configuration file \"/run/postgresql.conf\" contains errors",
+        );
+        assert!(!account.began && account.cause().contains("shared_buffers"));
+    }
+}
