@@ -14,13 +14,13 @@ use serde_json::{Value, json};
 /// Where a repository is. Keys come from the environment, since a command line is public.
 #[derive(clap::Args)]
 pub struct LocationFlags {
-    /// A repository in a folder.
+    /// A repository in a directory.
     #[arg(long, required_unless_present = "bucket", conflicts_with_all = ["bucket", "prefix", "ca_file"])]
     folder: Option<String>,
     /// A repository in a bucket. The key is read from AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
     #[arg(long)]
     bucket: Option<String>,
-    /// The repository's folder in the bucket.
+    /// The repository's directory in the bucket.
     #[arg(long)]
     prefix: Option<String>,
     /// The server's URL. The default is Amazon's.

@@ -3,13 +3,14 @@
 mod backoff;
 mod backup;
 mod channel;
-mod driver;
+mod error_summary;
 mod files;
 mod instance;
 mod jobs;
-mod k8s;
+mod kube;
 mod lines;
 mod listing;
+mod manager;
 mod metrics;
 mod peer_link;
 mod peers;
@@ -22,9 +23,7 @@ mod progress;
 mod released;
 mod restore;
 mod setup;
-mod standby;
 mod start;
-mod transcript;
 mod upgrade;
 mod volume;
 
@@ -41,10 +40,10 @@ enum Command {
     /// Copy this program to where a database container can run it.
     Install { to: PathBuf },
     /// Run PostgreSQL as an instance of a cluster.
-    Run(instance::Flags),
+    Postmaster(instance::Flags),
     /// Show what a backup repository holds.
     List(listing::Flags),
-    /// Restore a backup or a dump into an empty folder.
+    /// Restore a backup or a dump into an empty directory.
     Restore(restore::offline::Flags),
     /// Restore a backup into scratch space, check it, and note the finding in the repository.
     Verify(restore::verify::Flags),
@@ -64,7 +63,7 @@ fn main() -> anyhow::Result<()> {
                 .and_then(|_| fs::rename(&partial, &to))
                 .with_context(|| format!("cannot install the agent as {}", to.display()))
         }
-        Command::Run(flags) => {
+        Command::Postmaster(flags) => {
             block_on(async { start::run(flags.try_into()?).await }).or_else(|error| logging::exit(error))
         }
         Command::List(flags) => block_on(listing::run(flags)),

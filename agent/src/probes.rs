@@ -10,24 +10,24 @@ use axum::{Router, extract::State, http::StatusCode, routing::get};
 use pgkeel_common::agent::pod::{LIVENESS_PATH, PROBE_PORT, READINESS_PATH};
 use tokio::{net::TcpListener, sync::watch};
 
-use crate::k8s::pod::Pulse;
+use crate::kube::pod::ProbeState;
 
-/// The driver turns several times a second, whatever its steps wait for.
+/// The manager runs several times a second, whatever its steps wait for.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
 
-pub async fn serve() -> anyhow::Result<watch::Sender<Pulse>> {
-    let (sender, pulse) = watch::channel(Pulse::default());
+pub async fn serve() -> anyhow::Result<watch::Sender<ProbeState>> {
+    let (sender, probe_state) = watch::channel(ProbeState::default());
     let listener = listen(PROBE_PORT).await?;
-    let check = |passes: fn(Pulse) -> bool| {
-        get(move |State(pulse): State<watch::Receiver<Pulse>>| async move {
-            if passes(*pulse.borrow()) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+    let check = |passes: fn(ProbeState) -> bool| {
+        get(move |State(probe_state): State<watch::Receiver<ProbeState>>| async move {
+            if passes(*probe_state.borrow()) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
         })
     };
     let routes = Router::new()
-        .route(LIVENESS_PATH, check(|pulse| pulse.at.is_none_or(|at| at.elapsed() < STUCK_AFTER)))
-        .route(READINESS_PATH, check(|pulse| pulse.ready && !pulse.report_is_stale))
+        .route(LIVENESS_PATH, check(|probe_state| probe_state.at.is_none_or(|at| at.elapsed() < STUCK_AFTER)))
+        .route(READINESS_PATH, check(|probe_state| probe_state.ready && !probe_state.report_is_stale))
         .route(pgkeel_common::metrics::PATH, crate::metrics::route())
-        .with_state(pulse);
+        .with_state(probe_state);
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(sender)
 }

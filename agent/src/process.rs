@@ -20,7 +20,7 @@ use tokio::{
     sync::oneshot,
 };
 
-use crate::transcript::Transcript;
+use crate::error_summary::ErrorSummary;
 
 /// It counts only inside the container. Under a CPU limit, the agent's heartbeats then go before any query.
 const NICE: i32 = 19;
@@ -57,15 +57,15 @@ pub struct Child {
 
 impl Child {
     /// Returns its output, and a handle that ends it when it is dropped.
-    pub fn supervise(self, farewell: Farewell) -> (pipe::Receiver, Running) {
+    pub fn supervise(self, on_drop: OnDrop) -> (pipe::Receiver, Running) {
         let Self { pid, output, exit } = self;
-        (output, Running { pid, exit, farewell })
+        (output, Running { pid, exit, on_drop })
     }
 }
 
 /// What becomes of a child that is abandoned.
 #[derive(Clone, Copy)]
-pub enum Farewell {
+pub enum OnDrop {
     /// It alone gets this signal.
     Signal(Signal),
     /// It is killed with its children, which may have outlived it.
@@ -75,7 +75,7 @@ pub enum Farewell {
 pub struct Running {
     pid: Pid,
     exit: oneshot::Receiver<WaitStatus>,
-    farewell: Farewell,
+    on_drop: OnDrop,
 }
 
 impl Running {
@@ -94,10 +94,10 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        match self.farewell {
-            Farewell::Signal(signal) => self.signal(signal),
-            Farewell::KillGroup if self.exit.is_terminated() => {}
-            Farewell::KillGroup => {
+        match self.on_drop {
+            OnDrop::Signal(signal) => self.signal(signal),
+            OnDrop::KillGroup if self.exit.is_terminated() => {}
+            OnDrop::KillGroup => {
                 let _already_gone = kill_process_group(self.pid, Signal::KILL);
             }
         }
@@ -154,7 +154,7 @@ pub fn pipe_from(
     let ((data, stdout), (errors, stderr)) = (std::io::pipe()?, std::io::pipe()?);
     let data = pipe::Receiver::from_owned_fd(data.into())?;
     command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-    let (mut output, mut running) = launch(command, errors)?.supervise(Farewell::KillGroup);
+    let (mut output, mut running) = launch(command, errors)?.supervise(OnDrop::KillGroup);
     let end = async move {
         let mut printed = Vec::new();
         while output.read_buf(&mut printed).await? > 0 {
@@ -173,15 +173,15 @@ pub async fn run(command: Command) -> anyhow::Result<String> {
 
 pub async fn run_with_input(command: Command, input: Stdio) -> anyhow::Result<String> {
     let program = command.get_program().display().to_string();
-    let (mut output, mut running) = spawn_reading(command, input)?.supervise(Farewell::KillGroup);
+    let (mut output, mut running) = spawn_reading(command, input)?.supervise(OnDrop::KillGroup);
     let mut printed = Vec::new();
     output.read_to_end(&mut printed).await?;
     let status = running.exit_status().await?;
     let printed = String::from_utf8_lossy(&printed);
     if status != Some(0) {
-        let mut transcript = Transcript::default();
-        printed.lines().for_each(|line| transcript.push(line));
-        bail!("{program} failed: {transcript}");
+        let mut summary = ErrorSummary::default();
+        printed.lines().for_each(|line| summary.push(line));
+        bail!("{program} failed: {summary}");
     }
     Ok(printed.into_owned())
 }
@@ -195,13 +195,13 @@ pub async fn run_reading(
     kill: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let program = command.get_program().display().to_string();
-    let (output, mut running) = spawn(command)?.supervise(Farewell::KillGroup);
-    let (mut lines, mut transcript) = (BufReader::new(output).split(b'\n'), Transcript::default());
+    let (output, mut running) = spawn(command)?.supervise(OnDrop::KillGroup);
+    let (mut lines, mut summary) = (BufReader::new(output).split(b'\n'), ErrorSummary::default());
     let read = async {
         while let Some(line) = lines.next_segment().await? {
             let line = String::from_utf8_lossy(&line);
             if !take(&line) {
-                transcript.push(&line);
+                summary.push(&line);
             }
         }
         anyhow::Ok(())
@@ -216,7 +216,7 @@ pub async fn run_reading(
         () = kill => {}
     }
     if running.exit_status().await? != Some(0) {
-        bail!("{program} failed: {transcript}");
+        bail!("{program} failed: {summary}");
     }
     Ok(())
 }

@@ -16,18 +16,26 @@ use tokio::{sync::watch, time::sleep};
 use tracing::Instrument;
 
 use crate::{
-    driver::{self, Driver, Parts},
     instance::Instance,
-    k8s::{
-        Cluster, RETRY, claims,
-        pod::{self, Notice},
-        record::{RecordStore, Snapshot},
+    kube::{
+        Cluster, RETRY,
+        pod::{self, PodReport},
+        pvcs,
+        record::{RecordSnapshot, RecordStore},
         secret::SetupSource,
     },
+    manager::ha::{self, AgentContext, Driver},
     peers::Peers,
-    postgres::{Postgres, build, control::Control, disk_health, held_clients, startup, swap},
+    postgres::{
+        Postgres,
+        bootstrap::{self, swap},
+        health::disk_health,
+        held_clients,
+        layout::control::Control,
+        startup,
+    },
     probes, process,
-    upgrade::{aftercare, arrival::Arrival},
+    upgrade::{commit::UpgradeGate, post_upgrade},
     volume::{self, Volume},
 };
 
@@ -36,24 +44,26 @@ const RECHECK: Duration = Duration::from_secs(2);
 pub async fn run(me: Instance) -> anyhow::Result<()> {
     let span = tracing::info_span!("agent", cluster = me.cluster, pod = me.pod());
     let mut asked_to_stop = pin!(pgkeel_platform::signal::shutdown()?);
-    let (stored, parts) = tokio::select! {
+    let (stored, context) = tokio::select! {
         prepared = prepare(me).instrument(span.clone()) => prepared?,
         () = &mut asked_to_stop => return Ok(()),
     };
-    let followed = crate::standby::run(stored, &parts, asked_to_stop.as_mut()).instrument(span.clone()).await;
+    let followed = crate::manager::replica_cluster::run(stored, &context, asked_to_stop.as_mut())
+        .instrument(span.clone())
+        .await;
     let Some(stored) = followed else { return Ok(()) };
-    let driver = Driver::new(Machine::new(parts.cluster.me.ordinal, stored), parts);
+    let driver = Driver::new(Machine::new(context.cluster.me.ordinal, stored), context);
     driver.run(asked_to_stop).instrument(span).await;
     Ok(())
 }
 
-async fn prepare(me: Instance) -> anyhow::Result<(Stored, Parts)> {
+async fn prepare(me: Instance) -> anyhow::Result<(Stored, AgentContext)> {
     process::start_reaping()?;
-    let pulse = probes::serve().await?;
+    let probe_state = probes::serve().await?;
     let cluster = Cluster { client: pgkeel_platform::client::from_pod()?, me: me.clone() };
-    let notices = watch::Sender::new(Notice { report: driver::blank_report(), role: None });
-    tokio::spawn(pod::publish(cluster.clone(), notices.subscribe(), pulse.clone()));
-    crate::metrics::follow_reports(notices.subscribe());
+    let pod_reports = watch::Sender::new(PodReport { report: ha::blank_report(), role: None });
+    tokio::spawn(pod::publish(cluster.clone(), pod_reports.subscribe(), probe_state.clone()));
+    crate::metrics::follow_reports(pod_reports.subscribe());
     let records = Arc::new(RecordStore::new(&cluster));
     tokio::spawn({
         let records = records.clone();
@@ -67,9 +77,9 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, Parts)> {
     crate::metrics::follow_setups(setups.current.clone());
     let (volume, stored) = loop {
         let setup = setups.current.borrow().clone();
-        let record = Snapshot::of(records.map.get()).seen;
+        let record = RecordSnapshot::of(records.map.get()).seen;
         let given_up = |stored: &Stored| is_given_up(&me, stored, setup.config.rebuild, &record);
-        let arrival = Arrival { cluster: &cluster, records: &records, config: &setup.config, claim };
+        let arrival = UpgradeGate { cluster: &cluster, records: &records, config: &setup.config, claim };
         match inspect(&arrival, given_up).await {
             Ok(found) => break found,
             Err(problem) => {
@@ -77,10 +87,10 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, Parts)> {
                 let id = if problem.reason == Reason::VolumeUnusable { stored_id() } else { None };
                 let state =
                     if problem.reason == Reason::Upgrading { State::Starting } else { State::Blocked };
-                let report = Report { id, state, problems: vec![problem], ..driver::blank_report() };
-                if notices.borrow().report != report {
+                let report = Report { id, state, problems: vec![problem], ..ha::blank_report() };
+                if pod_reports.borrow().report != report {
                     tracing::error!(problems = ?report.problems, "cannot run PostgreSQL");
-                    notices.send_replace(Notice { report, role: None });
+                    pod_reports.send_replace(PodReport { report, role: None });
                 }
                 sleep(RECHECK).await;
             }
@@ -89,7 +99,7 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, Parts)> {
 
     let major = setups.current.borrow().config.major;
     tokio::spawn(
-        aftercare::run(volume.clone(), major, records.clone(), notices.subscribe()).in_current_span(),
+        post_upgrade::run(volume.clone(), major, records.clone(), pod_reports.subscribe()).in_current_span(),
     );
     let peers = Peers::start(&cluster, &setups.current).await?;
     let postgres =
@@ -97,17 +107,26 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, Parts)> {
     tokio::spawn(startup::run(postgres.clone()).in_current_span());
     tokio::spawn(disk_health::watch(postgres.clone()));
     tokio::spawn(held_clients::run(postgres.clone()));
-    let parts = Parts { cluster, records, setups, peers, postgres, restore: Arc::default(), notices, pulse };
-    Ok((stored, parts))
+    let context = AgentContext {
+        cluster,
+        records,
+        setups,
+        peers,
+        postgres,
+        restore: Arc::default(),
+        pod_reports,
+        probe_state,
+    };
+    Ok((stored, context))
 }
 
-/// A pod's claim never changes, so a container that restarts needs no API server. A new pod does: it
+/// A pod's PVC never changes, so a container that restarts needs no API server. A new pod does: it
 /// also reads the record, so that it never acts on the volume's word alone.
 async fn own_claim(cluster: &Cluster, records: &RecordStore, dir: &Path) -> ClaimId {
     let cache = dir.join("claim");
     let cached = fs::read_to_string(&cache).ok().and_then(|text| text.parse().ok()).map(ClaimId);
     loop {
-        match (tokio::try_join!(claims::own(cluster), records.read()), cached) {
+        match (tokio::try_join!(pvcs::own(cluster), records.read()), cached) {
             (_, Some(claim)) => return claim,
             (Ok((claim, _)), None) => {
                 if let Err(error) = fs::write(&cache, claim.0.to_string()) {
@@ -134,7 +153,7 @@ fn is_given_up(me: &Instance, stored: &Stored, rebuild: Option<Member>, record: 
 }
 
 async fn inspect(
-    arrival: &Arrival<'_>,
+    arrival: &UpgradeGate<'_>,
     given_up: impl Fn(&Stored) -> bool,
 ) -> Result<(Volume, Stored), Problem> {
     let (major, claim) = (arrival.config.major, arrival.claim);
@@ -163,7 +182,7 @@ async fn tidy(volume: &Volume, major: u32) -> anyhow::Result<()> {
 }
 
 async fn check_major(volume: &Volume, major: u32) -> anyhow::Result<()> {
-    let of_image = build::major().await?;
+    let of_image = bootstrap::major().await?;
     ensure!(
         of_image == major,
         "spec.image holds PostgreSQL {of_image}, but the cluster is on {major}. Go back to an image of {major}"

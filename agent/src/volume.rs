@@ -1,4 +1,4 @@
-//! The claim: the protocol's stored state beside PGDATA, and the lock that keeps a second agent out.
+//! The PVC: the protocol's stored state beside PGDATA, and the lock that keeps a second agent out.
 
 use std::{
     fs::{self, File},
@@ -8,12 +8,13 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-pub use pgkeel_common::budget::Space;
 use pgkeel_protocol::{ClaimId, Data, InstanceId, Stored, SystemId};
 use serde_json::{Map, Value};
 
+pub use pgkeel_common::budget::Space;
+
 const FORMAT: u64 = 1;
-/// The agent's own folder.
+/// The agent's own directory.
 pub const OWN: &str = "pgkeel";
 const STATE: &str = "state.json";
 /// Given up when the volume is full, so that a new term can still be stored.
@@ -116,18 +117,18 @@ pub fn replace_durably(path: &Path, content: &[u8]) -> io::Result<()> {
     path.parent().map_or(Ok(()), sync)
 }
 
-/// Syncs a file or a folder.
+/// Syncs a file or a directory.
 pub fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-/// Squares the stored state with what is really on the volume, and with the claim that it came under.
+/// Squares the stored state with what is really on the volume, and with the PVC that it came under.
 pub fn reconcile(stored: Option<Stored>, found: Option<SystemId>, claim: ClaimId, nonce: u32) -> Stored {
     match stored {
         Some(stored) if stored.data == Data::Absent || stored.data.system() == found => {
-            // Under another claim it may be an older snapshot, so it is another member.
-            let reign = stored.reign.filter(|_| stored.id.claim == claim);
-            Stored { id: InstanceId { claim, ..stored.id }, reign, ..stored }
+            // Under another PVC it may be an older snapshot, so it is another member.
+            let primary_term = stored.primary_term.filter(|_| stored.id.claim == claim);
+            Stored { id: InstanceId { claim, ..stored.id }, primary_term, ..stored }
         }
         stored => Stored {
             id: InstanceId { nonce, claim },
@@ -170,7 +171,7 @@ mod tests {
         let states = FIRST.open_with("state", |text| holding(text).1.load().unwrap().unwrap(), write);
         let (stored, record) = (&states["primary"], states["primary"].record.clone().unwrap());
         assert_eq!(stored.id, InstanceId { nonce: 0x62ef_ece9, claim: CLAIM });
-        assert_eq!((stored.data, stored.reign), (Data::Whole(SYSTEM), Some(Term(3))));
+        assert_eq!((stored.data, stored.primary_term), (Data::Whole(SYSTEM), Some(Term(3))));
         assert_eq!((record.primary().unwrap().id, record.voters.len()), (stored.id, 2));
         assert_eq!(stored.list, SyncList::Of(record.voters));
         assert_eq!((&states["alone"].list, &states["standby"].list), (&SyncList::Off, &SyncList::Nobody));
@@ -210,7 +211,7 @@ mod tests {
         for (found, claim) in [(None, CLAIM), (Some(SystemId(78)), CLAIM), (Some(SYSTEM), ClaimId(3))] {
             let stored = reconcile(primary(), found, claim, 9);
             assert_ne!(stored.id, primary().unwrap().id);
-            assert_eq!((stored.data.system(), stored.reign), (found, None));
+            assert_eq!((stored.data.system(), stored.primary_term), (found, None));
         }
     }
 

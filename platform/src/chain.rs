@@ -40,7 +40,7 @@ pub enum Error {
 pub struct Verified {
     /// The certificate, and the intermediates that lead to its root.
     pub chain: String,
-    /// The given authorities, and the root if it was only in the chain.
+    /// The given CAs, and the root if it was only in the chain.
     pub authorities: String,
     /// When the first certificate on the way to the root expires.
     pub expires: SystemTime,

@@ -29,7 +29,7 @@ fn tuned(mut config: Config) -> Config {
 
 /// A client that sends each request once, to the cluster in `KUBECONFIG` or else the pod's own.
 ///
-/// It has no read time-out, which would end idle watches: give each call a deadline.
+/// It has no read timeout, which would end idle watches: give each call a deadline.
 pub async fn connect() -> Result<Client, Error> {
     build(config().await?)
 }

@@ -1,4 +1,4 @@
-//! The answer to one scrape. It is made anew each time, so a series ends with what it describes.
+//! The answer to one scrape. It is made again each time, so a series ends with what it describes.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -22,7 +22,7 @@ pub struct Heartbeat {
     /// Its PostgreSQL takes connections.
     pub answers: bool,
     pub leaving: bool,
-    /// It has not heard a healthy primary for the time-out.
+    /// It has not heard a healthy primary for the timeout.
     pub lost_primary: bool,
     /// It would have to rebuild indexes before it could serve.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

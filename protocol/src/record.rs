@@ -27,7 +27,7 @@ pub struct Record {
     pub term: Term,
     /// The highest timeline that any winner has reserved.
     pub timeline: Timeline,
-    /// The durability in force, which trails the spec while a change is under way.
+    /// The durability applied, which trails the spec while a change is under way.
     pub durability: Durability,
     pub lead: Lead,
     /// Sorted. Unless `Asynchronous`, every acknowledged commit is on one of them.
@@ -45,7 +45,7 @@ pub enum Lead {
 #[serde(rename_all = "camelCase")]
 pub struct Election {
     pub cause: Cause,
-    /// Absent when the record was new or lost. Then every claim must report.
+    /// Absent when the record was new or lost. Then every PVC must report.
     pub last: Option<Member>,
     /// Where the last primary's WAL ends, if it stopped for good before the election opened.
     pub final_position: Option<Position>,
@@ -56,9 +56,9 @@ pub struct Election {
 pub enum Cause {
     /// No instance remembers a record.
     NewCluster,
-    /// The record was missing or rolled back, or all its members have new claims.
+    /// The record was missing or rolled back, or all its members have new PVCs.
     RecordLost,
-    /// Every voter lost the primary for the time-out.
+    /// Every voter lost the primary for the timeout.
     PrimaryUnreachable,
     /// The primary's agent found its PostgreSQL dead or hung.
     PostgresFailed,
@@ -101,10 +101,10 @@ impl Record {
 
     /// Whether writes can have led from `earlier` to this record. If not, it was rolled back or replaced.
     pub fn follows(&self, earlier: &Self) -> bool {
-        let same_reign = earlier.primary().is_none_or(|primary| self.primary() == Some(primary));
+        let same_primary = earlier.primary().is_none_or(|primary| self.primary() == Some(primary));
         self.serial > earlier.serial
             && self.timeline >= earlier.timeline
-            && (self.term > earlier.term || self.term == earlier.term && same_reign)
+            && (self.term > earlier.term || self.term == earlier.term && same_primary)
     }
 
     /// The same record, ready to be written again.

@@ -12,7 +12,8 @@ pub struct Stored {
     /// The newest record seen. The instance acts on no other.
     pub record: Option<Record>,
     /// The term that this instance may resume as primary: it was promoted, and gave no final position.
-    pub reign: Option<Term>,
+    #[serde(rename = "reign")]
+    pub primary_term: Option<Term>,
     /// The list that it resumes with.
     pub list: SyncList,
     /// A write that names the first voter in `Asynchronous` may have landed on top of `record`.

@@ -90,12 +90,12 @@ impl FromStr for SystemId {
     }
 }
 
-/// A digest of a claim's UID.
+/// A digest of a PVC's UID.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClaimId(pub u32);
 
 /// One copy of the data. It changes whenever that copy may have lost WAL: at a clone, at a rewind,
-/// and when the volume turns up under another claim.
+/// and when the volume turns up under another PVC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InstanceId {
     pub nonce: u32,

@@ -1,4 +1,4 @@
-//! One database's folder: writing and reading its WAL and its backups.
+//! One database's directory: writing and reading its WAL and its backups.
 
 use std::io::{Cursor, Read};
 
@@ -52,7 +52,7 @@ impl Archive {
 
     /// Stores a file durably, and never replaces one. Storing the same content again succeeds.
     ///
-    /// Store segments in their order: one that overtakes another makes a hole for as long as it is ahead.
+    /// Store segments in their order: one that overtakes another makes a gap for as long as it is ahead.
     pub async fn put_packed(&self, packed: PackedWal) -> Result<std::result::Result<(), Rival>> {
         let object = self.name.wal(packed.file);
         let Some(bytes) = self.store.create(&object, packed.bytes.clone()).await? else { return Ok(Ok(())) };

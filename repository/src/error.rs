@@ -9,7 +9,7 @@ use crate::{Segment, VERSION};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// A `place` is a bucket or a folder, in words. An `object` is a path in it.
+/// A `place` is a bucket or a directory, in words. An `object` is a path in it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]

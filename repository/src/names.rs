@@ -1,4 +1,4 @@
-//! The names of archives and backups, and the path of each object. No name can leave its folder.
+//! The names of archives and backups, and the path of each object. No name can leave its directory.
 
 use std::{fmt, str::FromStr};
 
@@ -51,11 +51,11 @@ macro_rules! name {
 }
 
 name! {
-    /// `<namespace>.<cluster>.<system id>[.<origin>]`: the folder of one database.
+    /// `<namespace>.<cluster>.<system id>[.<origin>]`: the directory of one database.
     ArchiveName, "the archive name"
 }
 name! {
-    /// The folder of one attempt at a backup.
+    /// The directory of one attempt at a backup.
     BackupId, "the backup id"
 }
 

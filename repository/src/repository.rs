@@ -1,4 +1,4 @@
-//! A bucket or a folder, and the archives in it.
+//! A bucket or a directory, and the archives in it.
 
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::agent::backup::{Location, Restore};
@@ -13,7 +13,7 @@ pub struct Repository {
 }
 
 impl Repository {
-    /// A folder must exist. A bucket is not asked yet.
+    /// A directory must exist. A bucket is not asked yet.
     pub async fn open(location: &Location) -> Result<Self> {
         Ok(Self { store: Store::open(location).await? })
     }
@@ -32,7 +32,7 @@ impl Repository {
     pub async fn archives(&self) -> Result<Vec<ArchiveName>> {
         let mut names = Vec::new();
         for folder in self.store.folders().await? {
-            // Other tools' folders may lie beside ours, and we may have no right to read them.
+            // Other tools' directories may lie beside ours, and we may have no right to read them.
             let is_ours = folder.split('.').nth(2).is_some_and(|system_id| system_id.parse::<u64>().is_ok());
             let Some(name) = folder.parse::<ArchiveName>().ok().filter(|_| is_ours) else { continue };
             if if_present(self.store.size(&name.descriptor()).await)?.is_some() {
@@ -75,7 +75,7 @@ impl Repository {
         Ok(None)
     }
 
-    /// Any file below the prefix or the folder, as it is.
+    /// Any file below the prefix or the directory, as it is.
     pub async fn read_file(&self, path: &str) -> Result<Download> {
         Download::raw(&self.store, path).await
     }

@@ -7,7 +7,7 @@ use pgkeel_protocol::Lsn;
 use pgkeel_repository::SegmentSize;
 use tokio::time::Instant;
 
-use super::switch::{LONG_PAGE_HEADER, PAGE, SHORT_PAGE_HEADER};
+use super::wal_switch::{LONG_PAGE_HEADER, PAGE, SHORT_PAGE_HEADER};
 
 /// A commit takes its time from the clock just before it writes its record.
 const COMMIT_MARGIN: SignedDuration = SignedDuration::from_secs(1);

@@ -1,25 +1,25 @@
 //! Archives WAL, takes backups, and keeps the repository tidy.
 //!
 //! It runs on a thread of its own, so no repository can hold up the protocol. Only the exit of the last instance
-//! waits a few seconds for it. The driver hands over a [`Brief`] in each turn, and reads the [`News`].
+//! waits a few seconds for it. The manager hands over a [`BackupInput`] in each turn, and reads the [`BackupStatus`].
 
-mod backlog;
+mod archiver;
+mod base_backup;
+mod commands;
+mod counting_reader;
+mod failure;
 mod lag;
-mod orders;
-mod reign;
+pub mod messages;
 mod report;
+mod requests;
+mod scan;
 mod segment;
-mod ship;
 mod shutdown;
 mod slot;
-mod survey;
-mod switch;
-mod take;
-mod tap;
-mod tools;
-mod trouble;
+mod standby_archiver;
+mod upload_wal;
+mod wal_switch;
 mod watermark;
-pub mod word;
 
 use std::{convert::Infallible, fs, io, path::Path, sync::Arc, thread};
 
@@ -30,15 +30,15 @@ use pgkeel_repository::{Archive, ArchiveInfo, ArchiveName, Repository, SegmentSi
 use tokio::{runtime, sync::watch};
 use tracing::Instrument;
 
-use self::trouble::Trouble;
+use self::failure::ArchiveError;
 pub use self::{
+    messages::{ArchiveProgress, PrimaryRequest},
     shutdown::archive_last_wal,
-    word::{Errand, Stock},
 };
 use crate::{
     channel::modify_if_changed,
-    k8s::record::RecordStore,
-    postgres::{Postgres, history::WalDir, sql::Session},
+    kube::record::RecordStore,
+    postgres::{Postgres, layout::history::WalDir, session::Session},
 };
 
 /// In PGDATA. A restore writes it, since a restored copy keeps its system identifier.
@@ -47,36 +47,36 @@ pub const ORIGIN: &str = "pgkeel.origin";
 const NICENESS: i32 = 19;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Brief {
+pub struct BackupInput {
     pub archiving: Option<Archiving>,
-    pub post: Option<Post>,
+    pub role: Option<PostgresRole>,
     /// PostgreSQL is about to stop.
     pub stopping: bool,
     /// No other instance stays to archive what this one leaves behind.
     pub last_to_leave: bool,
     /// What the instance that has the order asks of the primary.
-    pub errand: Option<Errand>,
+    pub primary_request: Option<PrimaryRequest>,
     /// The primary's, which may be this instance.
-    pub stock: Option<Stock>,
+    pub archive_progress: Option<ArchiveProgress>,
 }
 
 /// PostgreSQL runs as the primary of a term, or follows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Post {
+pub struct PostgresRole {
     pub term: Term,
     pub primary: Ordinal,
     pub leads: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct News {
-    pub errand: Option<Errand>,
-    pub stock: Option<Stock>,
+pub struct BackupStatus {
+    pub primary_request: Option<PrimaryRequest>,
+    pub archive_progress: Option<ArchiveProgress>,
     pub order: Option<OrderReport>,
     pub archive: Option<ArchiveReport>,
 }
 
-impl Brief {
+impl BackupInput {
     fn location(&self) -> Option<&Location> {
         self.archiving.as_ref().map(|archiving| &archiving.location)
     }
@@ -89,18 +89,20 @@ impl Brief {
 pub fn start(
     postgres: Arc<Postgres>,
     records: Arc<RecordStore>,
-    briefs: watch::Receiver<Brief>,
-    news: watch::Sender<News>,
+    backup_inputs: watch::Receiver<BackupInput>,
+    backup_status: watch::Sender<BackupStatus>,
 ) {
-    tokio::spawn(shutdown::remove_note(records, briefs.clone()));
-    let (desk, span) =
-        (Desk { postgres, main: runtime::Handle::current(), briefs, news }, tracing::Span::current());
+    tokio::spawn(shutdown::remove_note(records, backup_inputs.clone()));
+    let (context, span) = (
+        BackupContext { postgres, main: runtime::Handle::current(), backup_inputs, backup_status },
+        tracing::Span::current(),
+    );
     let started = thread::Builder::new().name("backup".into()).spawn(move || {
         // On Linux this is for the calling thread, and for those that it starts to compress.
         if let Err(error) = rustix::process::setpriority_process(None, NICENESS) {
             tracing::warn!(%error, "cannot lower the priority of backups");
         }
-        let work = async { tokio::join!(desk.archive(), orders::run(&desk)) };
+        let work = async { tokio::join!(context.archive(), requests::run(&context)) };
         match runtime::Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => drop(runtime.block_on(work.instrument(span))),
             Err(error) => tracing::error!(%error, "cannot run backups"),
@@ -111,11 +113,11 @@ pub fn start(
     }
 }
 
-struct Desk {
+struct BackupContext {
     postgres: Arc<Postgres>,
     main: runtime::Handle,
-    briefs: watch::Receiver<Brief>,
-    news: watch::Sender<News>,
+    backup_inputs: watch::Receiver<BackupInput>,
+    backup_status: watch::Sender<BackupStatus>,
 }
 
 /// Which database this is, to a repository.
@@ -124,43 +126,49 @@ struct Identity {
     info: ArchiveInfo,
 }
 
-impl Desk {
+impl BackupContext {
     async fn archive(&self) -> Infallible {
-        let key = |brief: &Brief| (brief.post, brief.location().cloned());
+        let key = |backup_input: &BackupInput| (backup_input.role, backup_input.location().cloned());
         loop {
-            let held = key(&self.briefs.borrow());
+            let held = key(&self.backup_inputs.borrow());
             let work = async {
                 match &held {
                     (None, _) => {}
                     (Some(_), None) => slot::remove(self).await,
-                    (Some(Post { leads: true, .. }), Some(location)) => {
-                        match reign::run(self, location).await {}
+                    (Some(PostgresRole { leads: true, .. }), Some(location)) => {
+                        match archiver::run(self, location).await {}
                     }
-                    (Some(_), Some(location)) => match backlog::follow(self, location).await {},
+                    (Some(_), Some(location)) => match standby_archiver::follow(self, location).await {},
                 }
                 std::future::pending::<Infallible>().await
             };
-            self.unless(|brief| key(brief) != held, work).await;
-            self.tell(|news| (news.stock, news.archive) = (None, None));
+            self.unless(|backup_input| key(backup_input) != held, work).await;
+            self.report_status(|backup_status| {
+                (backup_status.archive_progress, backup_status.archive) = (None, None)
+            });
         }
     }
 
     /// Waits for a brief in which `find` finds something.
-    async fn until<T>(&self, find: impl Fn(&Brief) -> Option<T>) -> T {
-        until(self.briefs.clone(), find).await
+    async fn until<T>(&self, find: impl Fn(&BackupInput) -> Option<T>) -> T {
+        until(self.backup_inputs.clone(), find).await
     }
 
     /// Drops `work` as soon as a brief `ends` it.
-    async fn unless<T>(&self, ends: impl Fn(&Brief) -> bool, work: impl Future<Output = T>) -> Option<T> {
+    async fn unless<T>(
+        &self,
+        ends: impl Fn(&BackupInput) -> bool,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
         tokio::select! {
             biased;
-            () = self.until(|brief| ends(brief).then_some(())) => None,
+            () = self.until(|backup_input| ends(backup_input).then_some(())) => None,
             done = work => Some(done),
         }
     }
 
-    fn tell(&self, change: impl FnOnce(&mut News)) {
-        modify_if_changed(&self.news, change);
+    fn report_status(&self, change: impl FnOnce(&mut BackupStatus)) {
+        modify_if_changed(&self.backup_status, change);
     }
 
     /// The session for short queries. It is opened on the main thread, since failover relies on it too.
@@ -211,13 +219,13 @@ async fn archive_name(data: &Path, info: &ArchiveInfo) -> anyhow::Result<Archive
 
 impl Identity {
     /// It refuses an archive that another database has made.
-    async fn open(&self, location: &Location) -> Result<Archive, Trouble> {
+    async fn open(&self, location: &Location) -> Result<Archive, ArchiveError> {
         let archive = self.archive(location).await?;
         archive.create(&self.info).await?;
         Ok(archive)
     }
 
-    async fn archive(&self, location: &Location) -> Result<Archive, Trouble> {
+    async fn archive(&self, location: &Location) -> Result<Archive, ArchiveError> {
         Ok(Repository::open(location).await?.archive(self.name.clone()))
     }
 }

@@ -13,7 +13,7 @@ use pgkeel_common::{
 };
 use tokio::time::Instant;
 
-use super::reign::State;
+use super::archiver::State;
 
 /// Ends of bursts are reported this often on average, and this many in a row.
 const BURST_INTERVAL: Duration = Duration::from_secs(600);
@@ -60,14 +60,15 @@ impl Reporter {
 
 /// A new primary cannot know how long the WAL that it inherits has waited, so it says nothing until that is stored.
 fn without_latest(state: &State, location: &Location) -> Option<ArchiveReport> {
-    let failures = [&state.keeping, &state.shipping, &state.surveying, &state.marking];
-    let trouble = failures.into_iter().find_map(|streak| streak.told()).or(state.lagging.as_ref());
-    let surveyed = state.surveyed.as_ref();
-    (trouble.is_some() || surveyed.is_some() && state.watermark.is_some()).then(|| ArchiveReport {
+    let failures =
+        [&state.slot_failures, &state.upload_failures, &state.scan_failures, &state.watermark_failures];
+    let archive_error = failures.into_iter().find_map(|streak| streak.reported()).or(state.lagging.as_ref());
+    let scanned = state.scanned.as_ref();
+    (archive_error.is_some() || scanned.is_some() && state.watermark.is_some()).then(|| ArchiveReport {
         location: Some(location.fingerprint()),
-        problem: trouble.map(|trouble| trouble.problem.clone()),
-        broken: surveyed.is_some_and(|&(_, broken)| broken),
-        contents: surveyed
+        problem: archive_error.map(|archive_error| archive_error.problem.clone()),
+        broken: scanned.is_some_and(|&(_, broken)| broken),
+        contents: scanned
             .map(|(contents, _)| ArchiveStatus { latest_restore_time: None, ..contents.clone() }),
     })
 }
@@ -76,10 +77,8 @@ fn without_latest(state: &State, location: &Location) -> Option<ArchiveReport> {
 mod tests {
     use pgkeel_protocol::{Lsn, Position, Timeline};
 
-    use super::{
-        super::{trouble::Trouble, watermark::Stored},
-        *,
-    };
+    use super::{super::watermark::StoredWatermark, *};
+    use crate::backup::failure::ArchiveError;
 
     struct Primary {
         state: State,
@@ -96,7 +95,7 @@ mod tests {
         fn new() -> Self {
             let earliest_restore_time = Some(conditions::time(at(100)));
             let contents = ArchiveStatus { earliest_restore_time, ..ArchiveStatus::default() };
-            let state = State { surveyed: Some((contents, false)), ..State::default() };
+            let state = State { scanned: Some((contents, false)), ..State::default() };
             Self { state, reporter: Reporter::default(), began: Instant::now() }
         }
 
@@ -109,7 +108,7 @@ mod tests {
         fn stores(&mut self, second: i64, idle_since: Option<i64>) -> Option<i64> {
             let position = Position { timeline: Timeline(1), lsn: Lsn(second as u64) };
             self.state.watermark =
-                Some(Stored { time: at(second), position, idle_since: idle_since.map(at) });
+                Some(StoredWatermark { time: at(second), position, idle_since: idle_since.map(at) });
             Some(self.report(second)?.contents?.latest_restore_time?.0.as_second())
         }
     }
@@ -118,12 +117,12 @@ mod tests {
     fn nothing_is_reported_before_wal_has_arrived_or_failed_to() {
         let mut primary = Primary::new();
         assert_eq!(primary.report(0), None);
-        primary.state.lagging = Some(Trouble::passing("late"));
+        primary.state.lagging = Some(ArchiveError::passing("late"));
         assert_eq!(primary.report(0).unwrap().problem.unwrap().message, "late");
 
-        primary.state.surveying.extend(Trouble::lasting("may not delete"));
+        primary.state.scan_failures.extend(ArchiveError::lasting("may not delete"));
         assert_eq!(primary.report(0).unwrap().problem.unwrap().message, "may not delete");
-        assert_eq!(primary.state.stock().trouble, None, "neither fails a backup");
+        assert_eq!(primary.state.archive_progress().archive_error, None, "neither fails a backup");
     }
 
     #[test]
@@ -139,19 +138,19 @@ mod tests {
     #[test]
     fn frequent_bursts_are_not_each_reported() {
         let mut primary = Primary::new();
-        let mut told: Vec<_> =
+        let mut reported: Vec<_> =
             (2..62).map(|minute| primary.stores(minute * 60, Some(minute * 60 - 5))).collect();
-        told.dedup();
-        assert!((6..=12).contains(&told.len()), "{told:?}");
+        reported.dedup();
+        assert!((6..=12).contains(&reported.len()), "{reported:?}");
     }
 
     #[test]
     fn the_latest_time_follows_the_archive_while_it_lags_and_needs_a_base_backup() {
         let mut primary = Primary::new();
         primary.stores(101, None);
-        primary.state.lagging = Some(Trouble::passing("late"));
+        primary.state.lagging = Some(ArchiveError::passing("late"));
         assert_eq!([200, 300].map(|it| primary.stores(it, None)), [Some(200), Some(300)]);
-        primary.state.surveyed = Some((ArchiveStatus::default(), true));
+        primary.state.scanned = Some((ArchiveStatus::default(), true));
         assert_eq!(primary.stores(400, None), None);
     }
 }

@@ -15,14 +15,14 @@ const PAGE_ADDRESS: u64 = 8;
 const BLOCK_BYTES: u64 = 128 << 10;
 
 /// It fails at the end unless all that it gave was this segment.
-pub struct Source {
+pub struct SegmentReader {
     file: File,
     segment: Segment,
     start: Lsn,
     left: u64,
 }
 
-impl Source {
+impl SegmentReader {
     /// `None` if `dir` does not hold the segment. A file of its name may be an older one, put by for reuse.
     pub fn open(dir: &Path, segment: Segment, size: SegmentSize) -> io::Result<Option<Self>> {
         let file = match File::open(dir.join(segment.to_string())) {
@@ -42,7 +42,7 @@ impl Source {
     }
 }
 
-impl Read for Source {
+impl Read for SegmentReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = (&self.file).take(self.left).read(buffer)?;
         self.left -= length as u64;
@@ -106,7 +106,7 @@ mod tests {
     #[test]
     fn only_a_whole_file_with_the_right_address_is_the_segment() {
         let (dir, file) = holding(3 * BYTES);
-        let open = |dir: &Path| Source::open(dir, third(), size()).unwrap();
+        let open = |dir: &Path| SegmentReader::open(dir, third(), size()).unwrap();
         assert_eq!(io::copy(&mut open(dir.path()).unwrap(), &mut io::sink()).unwrap(), BYTES);
         assert!(open(holding(BYTES).0.path()).is_none() && open(&dir.path().join("none")).is_none());
         file.set_len(BYTES / 2).unwrap();
@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn a_segment_that_is_recycled_while_it_is_read_fails() {
         let (dir, file) = holding(3 * BYTES);
-        let mut source = Source::open(dir.path(), third(), size()).unwrap().unwrap();
+        let mut source = SegmentReader::open(dir.path(), third(), size()).unwrap().unwrap();
         source.read_exact(&mut [0; 8192]).unwrap();
         file.write_all_at(&(9 * BYTES).to_ne_bytes(), PAGE_ADDRESS).unwrap();
         assert!(io::copy(&mut source, &mut io::sink()).unwrap_err().to_string().contains("reused"));

@@ -25,10 +25,16 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Brief, Identity, archive_name, segment::Source, ship, switch, trouble::Trouble, until};
+use super::{
+    BackupInput, Identity, archive_name, failure::ArchiveError, segment::SegmentReader, until, upload_wal,
+    wal_switch,
+};
 use crate::{
-    k8s::record::RecordStore,
-    postgres::{Postgres, control::Control, history::WalDir},
+    kube::record::RecordStore,
+    postgres::{
+        Postgres,
+        layout::{control::Control, history::WalDir},
+    },
 };
 
 /// Together with PostgreSQL's shutdown, these stay inside the pod's grace period.
@@ -41,24 +47,24 @@ const RETRY: Duration = Duration::from_secs(5);
 pub async fn archive_last_wal(
     postgres: &Postgres,
     records: &RecordStore,
-    brief: Brief,
+    backup_input: BackupInput,
     record: Option<&Record>,
     me: Member,
 ) {
-    let led_last = record.filter(|record| brief.last_to_leave && record.last_primary() == Some(me));
-    let Some((record, location)) = led_last.zip(brief.location()) else { return };
+    let led_last = record.filter(|record| backup_input.last_to_leave && record.last_primary() == Some(me));
+    let Some((record, location)) = led_last.zip(backup_input.location()) else { return };
     let Some(system) = record.system else { return };
 
     let late = format!("the repository did not take it within {} s", UPLOAD_TIMEOUT.as_secs());
     let stored = timeout(UPLOAD_TIMEOUT, upload(postgres, location)).await;
     let mut report = ArchiveReport { location: Some(location.fingerprint()), ..ArchiveReport::default() };
-    match stored.unwrap_or_else(|_| Err(Trouble::passing(&late))) {
+    match stored.unwrap_or_else(|_| Err(ArchiveError::passing(&late))) {
         Ok(archive) => {
             let catalogue = timeout(LIST_TIMEOUT, archive.catalogue()).await.ok().and_then(Result::ok);
             report.contents = catalogue.map(|catalogue| catalogue.status());
             tracing::info!("the last WAL is archived");
         }
-        Err(Trouble { problem, .. }) => {
+        Err(ArchiveError { problem, .. }) => {
             tracing::warn!(error = problem.message, "the last WAL is not archived");
             report.problem = Some(problem);
         }
@@ -73,8 +79,8 @@ pub async fn archive_last_wal(
 }
 
 /// The note no longer holds once this instance takes writes.
-pub async fn remove_note(records: Arc<RecordStore>, briefs: watch::Receiver<Brief>) {
-    until(briefs, |brief| brief.post.filter(|post| post.leads)).await;
+pub async fn remove_note(records: Arc<RecordStore>, backup_inputs: watch::Receiver<BackupInput>) {
+    until(backup_inputs, |backup_input| backup_input.role.filter(|role| role.leads)).await;
     let maps = records.map.subscribe();
     let is_there =
         || maps.borrow().iter().flat_map(|map| &map.data).any(|it| it.contains_key(FinalArchive::KEY));
@@ -83,10 +89,10 @@ pub async fn remove_note(records: Arc<RecordStore>, briefs: watch::Receiver<Brie
     }
 }
 
-async fn upload(postgres: &Postgres, location: &Location) -> Result<Archive, Trouble> {
+async fn upload(postgres: &Postgres, location: &Location) -> Result<Archive, ArchiveError> {
     let control = Control::read(&postgres.data).await?;
     if control.state != "shut down" {
-        return Err(Trouble::passing("PostgreSQL did not shut down cleanly"));
+        return Err(ArchiveError::passing("PostgreSQL did not shut down cleanly"));
     }
     let (me, wal) = (&postgres.me, WalDir::of(&postgres.data));
     let info = ArchiveInfo {
@@ -115,9 +121,9 @@ async fn store_rest(
     history: &History,
     end: Lsn,
     size: SegmentSize,
-) -> Result<(), Trouble> {
+) -> Result<(), ArchiveError> {
     let open = Segment::containing(history.current, end, size);
-    let is_local = |segment| Source::open(&wal.0, segment, size).is_ok_and(|source| source.is_some());
+    let is_local = |segment| SegmentReader::open(&wal.0, segment, size).is_ok_and(|source| source.is_some());
     let (mut lacking, mut from) = (Vec::new(), open.start(size));
     while let Some(segment) =
         segments_between(history, Lsn(from.0.saturating_sub(size.bytes())), from, size).pop()
@@ -127,17 +133,18 @@ async fn store_rest(
         lacking.push(segment);
         from = segment.start(size);
     }
-    ship::store_history(archive, history).await?;
+    upload_wal::store_history(archive, history).await?;
     for segment in lacking.into_iter().rev() {
-        let packed =
-            ship::pack(WalDir(wal.0.clone()), segment, size).await?.context("a segment has left pg_wal")?;
-        ship::put(archive, wal, segment, size, packed).await?;
+        let packed = upload_wal::pack(WalDir(wal.0.clone()), segment, size)
+            .await?
+            .context("a segment has left pg_wal")?;
+        upload_wal::put(archive, wal, segment, size, packed).await?;
     }
 
     let mut lsn = open.start(size);
-    if switch::has_work(&wal.0, open, size, end).context("cannot read the last segment")? {
+    if wal_switch::has_work(&wal.0, open, size, end).context("cannot read the last segment")? {
         let source =
-            Source::open(&wal.0, open, size).ok().flatten().context("cannot read the last segment")?;
+            SegmentReader::open(&wal.0, open, size).ok().flatten().context("cannot read the last segment")?;
         // What follows in a recycled file is old WAL, which compresses badly.
         let content = source.take(end.0 - lsn.0).chain(io::repeat(0)).take(size.bytes());
         archive.put_partial(PackedWal::new(WalFile::Segment(open), content).await?).await?;

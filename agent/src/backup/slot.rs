@@ -7,8 +7,8 @@ use anyhow::Context;
 use pgkeel_protocol::Lsn;
 use tokio::time::sleep;
 
-use super::Desk;
-use crate::postgres::sql::Session;
+use super::BackupContext;
+use crate::postgres::session::Session;
 
 const NAME: &str = "pgkeel_archive";
 const PAUSE: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ enum Change {
     Advance(Lsn),
 }
 
-pub struct Kept {
+pub struct SlotRange {
     /// Where the slot held WAL from, unless it has only just been made.
     pub from: Option<Lsn>,
     /// What a primary has flushed, or a standby has replayed.
@@ -46,7 +46,7 @@ fn plan(slot: Slot, archived: Option<Lsn>, reached: Lsn) -> Vec<Change> {
 }
 
 /// Makes sure of the slot, and lets go of the WAL before `archived`.
-pub async fn keep(session: &Session, archived: Option<Lsn>) -> anyhow::Result<Kept> {
+pub async fn keep(session: &Session, archived: Option<Lsn>) -> anyhow::Result<SlotRange> {
     let ask = format!(
         "select slot_name is not null, case when wal_status <> 'lost' then restart_lsn end, \
          case when pg_is_in_recovery() then pg_last_wal_replay_lsn() else pg_current_wal_flush_lsn() end \
@@ -69,18 +69,18 @@ pub async fn keep(session: &Session, archived: Option<Lsn>) -> anyhow::Result<Ke
             .await
             .with_context(|| format!("cannot keep the slot {NAME}"))?;
     }
-    Ok(Kept { from, reached })
+    Ok(SlotRange { from, reached })
 }
 
 /// Ends once there is no slot.
-pub async fn remove(desk: &Desk) {
+pub async fn remove(context: &BackupContext) {
     let drop = format!(
         "select pg_drop_replication_slot(slot_name) from pg_replication_slots where slot_name = '{NAME}'"
     );
     loop {
         // First, so that a failover goes on undisturbed.
         sleep(PAUSE).await;
-        if async { desk.session().await?.run(&drop).await }.await.is_ok() {
+        if async { context.session().await?.run(&drop).await }.await.is_ok() {
             return;
         }
     }

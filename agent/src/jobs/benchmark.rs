@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::{APPLICATION, Done, session};
 use crate::{
-    postgres::sql::{Endpoint, Options, Session, identifier},
+    postgres::session::{Endpoint, Options, Session, identifier},
     process,
     progress::SHORTEST_INTERVAL,
     volume::Volume,

@@ -3,7 +3,7 @@
 //! A job is noted on the volume before it begins, so that nothing makes it begin twice.
 
 mod benchmark;
-pub mod note;
+pub mod last_report;
 mod vacuum;
 
 use std::time::Duration;
@@ -17,7 +17,7 @@ use pgkeel_protocol::Term;
 use tokio::{sync::watch, time::sleep};
 
 use crate::{
-    postgres::sql::{Session, explain},
+    postgres::session::{Session, explain},
     volume::Volume,
 };
 
@@ -28,37 +28,37 @@ const RETRY: Duration = Duration::from_secs(1);
 
 /// This instance is the primary.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Office {
+pub struct PrimaryJob {
     pub term: Term,
     pub job: Option<Job>,
 }
 
-type Offices = watch::Receiver<Option<Office>>;
+type PrimaryJobs = watch::Receiver<Option<PrimaryJob>>;
 
 struct Done {
     message: String,
     benchmark: Option<BenchmarkResult>,
 }
 
-pub async fn run(volume: Volume, mut offices: Offices, reports: watch::Sender<Option<JobReport>>) {
-    reports.send_replace(note::read(&volume, NOTE));
+pub async fn run(volume: Volume, mut primary_jobs: PrimaryJobs, reports: watch::Sender<Option<JobReport>>) {
+    reports.send_replace(last_report::read(&volume, NOTE));
     loop {
-        let office = offices.borrow_and_update().clone();
+        let primary_job = primary_jobs.borrow_and_update().clone();
         // An earlier primary, or this one before a crash, may have left something behind.
-        if let Some(office) = office
-            && unless_changed(&offices, tidy()).await.is_some()
+        if let Some(primary_job) = primary_job
+            && unless_changed(&primary_jobs, tidy()).await.is_some()
         {
             let last = reports.borrow().as_ref().map(|last| last.uid.clone());
-            if let Some(job) = office.job.filter(|job| Some(&job.uid) != last.as_ref()) {
-                let end = attempt(&job, &volume, &offices, &reports).await;
+            if let Some(job) = primary_job.job.filter(|job| Some(&job.uid) != last.as_ref()) {
+                let end = attempt(&job, &volume, &primary_jobs, &reports).await;
                 tracing::info!(uid = job.uid, state = ?end.state, end.message, "a job has ended");
-                if let Err(error) = note::write(&volume, NOTE, &end).await {
+                if let Err(error) = last_report::write(&volume, NOTE, &end).await {
                     tracing::warn!(error = format!("{error:#}"), "cannot note the end of a job");
                 }
                 reports.send_replace(Some(end));
             }
         }
-        if offices.changed().await.is_err() {
+        if primary_jobs.changed().await.is_err() {
             return;
         }
     }
@@ -67,7 +67,7 @@ pub async fn run(volume: Volume, mut offices: Offices, reports: watch::Sender<Op
 async fn attempt(
     job: &Job,
     volume: &Volume,
-    offices: &Offices,
+    primary_jobs: &PrimaryJobs,
     reports: &watch::Sender<Option<JobReport>>,
 ) -> JobReport {
     let report = |state, message: &str| JobReport {
@@ -78,7 +78,7 @@ async fn attempt(
     };
     let failed = |error: anyhow::Error| report(JobState::Failed, &format!("{error:#}"));
     let interrupted = report(JobState::Interrupted, "It was withdrawn, or PostgreSQL stopped.");
-    if let Err(error) = note::write(volume, NOTE, &interrupted).await {
+    if let Err(error) = last_report::write(volume, NOTE, &interrupted).await {
         return failed(error);
     }
     let tell = |news: String| drop(reports.send_replace(Some(report(JobState::Running, &news))));
@@ -87,7 +87,7 @@ async fn attempt(
         tidy().await;
         result
     };
-    match unless_changed(offices, work).await {
+    match unless_changed(primary_jobs, work).await {
         Some(Ok(Done { message, benchmark })) => JobReport { benchmark, ..report(JobState::Done, &message) },
         Some(Err(error)) => failed(error),
         None => interrupted,
@@ -103,11 +103,11 @@ async fn perform(job: &Job, volume: &Volume, tell: &impl Fn(String)) -> anyhow::
 }
 
 /// It leaves the change for the caller to see.
-async fn unless_changed<T>(offices: &Offices, work: impl Future<Output = T>) -> Option<T> {
-    let mut offices = offices.clone();
+async fn unless_changed<T>(primary_jobs: &PrimaryJobs, work: impl Future<Output = T>) -> Option<T> {
+    let mut primary_jobs = primary_jobs.clone();
     tokio::select! {
         biased;
-        _ = offices.changed() => None,
+        _ = primary_jobs.changed() => None,
         done = work => Some(done),
     }
 }
@@ -150,7 +150,7 @@ mod tests {
 
     #[test]
     fn released_notes_of_jobs_open_whole() {
-        let notes = note::released::<JobReport>("job", "pgkeel/job.json", NOTE);
+        let notes = last_report::released::<JobReport>("job", "pgkeel/job.json", NOTE);
         let done = &notes["done"];
         assert_eq!((done.uid.as_str(), done.state), ("1579d516-533c-4b5f-bd59-9b537865998e", JobState::Done));
         assert_eq!(

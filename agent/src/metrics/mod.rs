@@ -1,9 +1,9 @@
 //! This instance's metrics. Nothing is measured until someone asks, and a scrape is answered whatever PostgreSQL
-//! and the driver are doing.
+//! and the manager are doing.
 
+mod agent_state;
 mod queries;
 mod sampler;
-mod standing;
 
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
@@ -12,8 +12,8 @@ use pgkeel_common::{agent::pod::DATA_DIR, metrics as names};
 use pgkeel_platform::metrics::{HEADERS, Metric, Page};
 use tokio::sync::watch;
 
-use self::{sampler::Sampler, standing::Elections};
-use crate::{k8s::pod::Notice, setup::Setup};
+use self::{agent_state::Elections, sampler::Sampler};
+use crate::{kube::pod::PodReport, setup::Setup};
 
 const UP: Metric = Metric(names::UP, "Whether PostgreSQL answered.");
 const DISK_SIZE: Metric = Metric(names::DISK_SIZE_BYTES, "The size of the volume's file system.");
@@ -21,19 +21,19 @@ const DISK_USED: Metric = Metric(names::DISK_USED_BYTES, "What PostgreSQL cannot
 
 /// The port is open before the agent has either channel.
 #[derive(Default)]
-struct Known {
-    notices: Option<watch::Receiver<Notice>>,
+struct AgentState {
+    pod_reports: Option<watch::Receiver<PodReport>>,
     setups: Option<watch::Receiver<Arc<Setup>>>,
     elections: Elections,
 }
 
-fn known() -> MutexGuard<'static, Known> {
-    static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
+fn known() -> MutexGuard<'static, AgentState> {
+    static KNOWN: LazyLock<Mutex<AgentState>> = LazyLock::new(Mutex::default);
     KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn follow_reports(notices: watch::Receiver<Notice>) {
-    known().notices = Some(notices);
+pub fn follow_reports(pod_reports: watch::Receiver<PodReport>) {
+    known().pod_reports = Some(pod_reports);
 }
 
 pub fn follow_setups(setups: watch::Receiver<Arc<Setup>>) {
@@ -41,7 +41,7 @@ pub fn follow_setups(setups: watch::Receiver<Arc<Setup>>) {
 }
 
 pub fn route<S: Clone + Send + Sync + 'static>() -> MethodRouter<S> {
-    let sampler = Sampler::start(queries::Local::default());
+    let sampler = Sampler::start(queries::LocalCollector::default());
     get(move || async move { (HEADERS, complete(sampler.sample().await).render(None)) })
 }
 
@@ -56,12 +56,12 @@ fn complete(sample: Option<Page>) -> Page {
         page.add(DISK_USED, &[], bytes(disk.f_blocks.saturating_sub(disk.f_bavail)));
     }
     let mut known = known();
-    if let Some(report) = known.notices.as_ref().map(|notices| notices.borrow().report.clone()) {
-        standing::of_report(&mut page, &report);
+    if let Some(report) = known.pod_reports.as_ref().map(|pod_reports| pod_reports.borrow().report.clone()) {
+        agent_state::of_report(&mut page, &report);
         known.elections.tell(&mut page, &report.elections);
     }
     if let Some(setup) = known.setups.as_ref().map(|setups| setups.borrow().clone()) {
-        standing::of_setup(&mut page, &setup);
+        agent_state::of_setup(&mut page, &setup);
     }
     page
 }

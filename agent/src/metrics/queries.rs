@@ -3,8 +3,8 @@
 use pgkeel_common::metrics as names;
 use pgkeel_platform::metrics::{Metric, Page};
 
-use super::sampler::Source;
-use crate::postgres::sql::{Endpoint, Session, explain};
+use super::sampler::Collector;
+use crate::postgres::session::{Endpoint, Session, explain};
 
 /// Each row holds the label's value, if there is a label, and then one value for each metric. NULL is no series.
 struct Query {
@@ -120,9 +120,9 @@ const QUERIES: [Query; 6] = [SERVER, CONNECTIONS, DATABASES, STANDBYS, RECEIVER,
 /// A session of its own, so that no step of a failover queues behind a scrape. It stays open between scrapes, so that
 /// clients cannot crowd it out.
 #[derive(Default)]
-pub struct Local(Option<Session>);
+pub struct LocalCollector(Option<Session>);
 
-impl Source for Local {
+impl Collector for LocalCollector {
     async fn sample(&mut self) -> anyhow::Result<Page> {
         let session = match self.0.take().filter(|session| !session.is_closed()) {
             Some(session) => session,

@@ -8,37 +8,37 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-const FRESH: Duration = Duration::from_secs(1);
+const CACHE_TTL: Duration = Duration::from_secs(1);
 /// Well within a scrape's usual ten seconds, so that a hung PostgreSQL is told from a hung agent.
-const PATIENCE: Duration = Duration::from_secs(3);
+const SAMPLE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than any sensible interval between scrapes.
-const FORGOTTEN: Duration = Duration::from_secs(150);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(150);
 
-pub trait Source: Default + Send + 'static {
+pub trait Collector: Default + Send + 'static {
     fn sample(&mut self) -> impl Future<Output = anyhow::Result<Page>> + Send;
 }
 
 /// When the last attempt ended, and what it found.
-type Last = Option<(Instant, Option<Page>)>;
+type LastSample = Option<(Instant, Option<Page>)>;
 
-fn is_fresh(last: &Last) -> bool {
-    last.as_ref().is_some_and(|(at, _)| at.elapsed() < FRESH)
+fn is_fresh(last: &LastSample) -> bool {
+    last.as_ref().is_some_and(|(at, _)| at.elapsed() < CACHE_TTL)
 }
 
 #[derive(Clone)]
 pub struct Sampler {
     wanted: Arc<Notify>,
-    last: watch::Receiver<Last>,
+    last: watch::Receiver<LastSample>,
 }
 
 impl Sampler {
     /// A sample that hangs is waited for and not replaced, or each scrape would take one more connection.
-    pub fn start<S: Source>(mut source: S) -> Self {
+    pub fn start<S: Collector>(mut source: S) -> Self {
         let (wanted, (sender, last)) = (Arc::new(Notify::new()), watch::channel(None));
         let sampler = Self { wanted: wanted.clone(), last };
         tokio::spawn(async move {
             loop {
-                if timeout(FORGOTTEN, wanted.notified()).await.is_err() {
+                if timeout(IDLE_TIMEOUT, wanted.notified()).await.is_err() {
                     source = S::default();
                     wanted.notified().await;
                 }
@@ -60,7 +60,7 @@ impl Sampler {
         if !is_fresh(&self.last.borrow()) {
             self.wanted.notify_one();
         }
-        let last = timeout(PATIENCE, self.last.wait_for(is_fresh)).await.ok()?.ok()?;
+        let last = timeout(SAMPLE_TIMEOUT, self.last.wait_for(is_fresh)).await.ok()?.ok()?;
         last.as_ref()?.1.clone()
     }
 }
@@ -75,7 +75,7 @@ mod tests {
     #[derive(Default)]
     struct Once(bool);
 
-    impl Source for Once {
+    impl Collector for Once {
         async fn sample(&mut self) -> anyhow::Result<Page> {
             if std::mem::replace(&mut self.0, true) {
                 std::future::pending::<()>().await;

@@ -12,13 +12,13 @@ use tokio_rustls::TlsConnector;
 
 use super::Peers;
 use crate::{
-    k8s::{Cluster, Pod, call},
+    kube::{Cluster, Pod, call},
     peer_link::{connect, send},
     setup::Setup,
 };
 
-const LOOK_UP: Duration = Duration::from_secs(1);
-const REDIAL: Duration = Duration::from_millis(250);
+const LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
+const RECONNECT_DELAY: Duration = Duration::from_millis(250);
 
 /// A peer that is heard has told its address, so this is idle at rest.
 pub async fn discover(peers: Arc<Peers>, cluster: Cluster) {
@@ -32,14 +32,14 @@ pub async fn discover(peers: Arc<Peers>, cluster: Cluster) {
                 peers.locate(ordinal, address);
             }
         }
-        sleep(LOOK_UP).await;
+        sleep(LOOKUP_INTERVAL).await;
     }
 }
 
 /// Keeps one speaker running for each wanted address.
 pub async fn supervise(peers: Arc<Peers>, setup: watch::Receiver<Arc<Setup>>) {
     let (mut wanted, mut addresses) = (peers.wanted.subscribe(), peers.topology.addresses.subscribe());
-    let mut speakers: HashMap<IpAddr, JoinHandle<()>> = HashMap::new();
+    let mut senders: HashMap<IpAddr, JoinHandle<()>> = HashMap::new();
     loop {
         let targets: BTreeSet<IpAddr> = {
             let (wanted, addresses) = (wanted.borrow_and_update(), addresses.borrow_and_update());
@@ -49,9 +49,9 @@ pub async fn supervise(peers: Arc<Peers>, setup: watch::Receiver<Arc<Setup>>) {
                 .filter_map(|ordinal| addresses.get(ordinal).copied())
                 .collect()
         };
-        speakers.extract_if(|address, _| !targets.contains(address)).for_each(|(_, speaker)| speaker.abort());
+        senders.extract_if(|address, _| !targets.contains(address)).for_each(|(_, sender)| sender.abort());
         for address in targets {
-            speakers
+            senders
                 .entry(address)
                 .or_insert_with(|| tokio::spawn(keep(address, peers.clone(), setup.clone())));
         }
@@ -66,14 +66,14 @@ pub async fn supervise(peers: Arc<Peers>, setup: watch::Receiver<Arc<Setup>>) {
 async fn keep(address: IpAddr, peers: Arc<Peers>, setup: watch::Receiver<Arc<Setup>>) {
     loop {
         let connector = TlsConnector::from(setup.borrow().dial.clone());
-        if let Err(error) = speak(address, connector, &peers).await {
+        if let Err(error) = send_heartbeats(address, connector, &peers).await {
             tracing::debug!(%address, error = format!("{error:#}"), "cannot reach a peer");
         }
-        sleep(REDIAL).await;
+        sleep(RECONNECT_DELAY).await;
     }
 }
 
-async fn speak(address: IpAddr, connector: TlsConnector, peers: &Peers) -> anyhow::Result<()> {
+async fn send_heartbeats(address: IpAddr, connector: TlsConnector, peers: &Peers) -> anyhow::Result<()> {
     let mut stream = connect(address, &connector, None).await?;
     let mut outgoing = peers.outgoing.subscribe();
     loop {

@@ -17,13 +17,13 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use super::{Message, Peers};
 use crate::{
     peer_link::{HANDSHAKE_TIMEOUT, Hello, VERSION},
-    postgres::file_transfer,
+    postgres::replication::file_transfer,
     setup::Setup,
 };
 
 /// Strangers can use these up, but not the connections that peers already have.
-const HANDSHAKES: usize = 64;
-const IDLE: Duration = Duration::from_secs(60);
+const MAX_HANDSHAKES: usize = 64;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const LINE_BYTES: usize = 64 * 1024;
 
 pub async fn accept(
@@ -32,7 +32,7 @@ pub async fn accept(
     setup: watch::Receiver<Arc<Setup>>,
     me: Ordinal,
 ) {
-    let handshakes = Arc::new(Semaphore::new(HANDSHAKES));
+    let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
     loop {
         let Ok((stream, from)) = listener.accept().await else {
             // Out of file descriptors, most likely.
@@ -46,7 +46,7 @@ pub async fn accept(
             drop(permit);
             match stream {
                 Ok(Ok(stream)) => {
-                    if let Err(error) = hear(stream, &peers, me).await {
+                    if let Err(error) = receive_heartbeats(stream, &peers, me).await {
                         tracing::debug!(%from, error = format!("{error:#}"), "lost a peer's connection");
                     }
                 }
@@ -57,9 +57,14 @@ pub async fn accept(
     }
 }
 
-async fn hear(stream: impl AsyncRead + AsyncWrite + Unpin, peers: &Peers, me: Ordinal) -> anyhow::Result<()> {
+async fn receive_heartbeats(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    peers: &Peers,
+    me: Ordinal,
+) -> anyhow::Result<()> {
     let mut lines = FramedRead::new(stream, LinesCodec::new_with_max_length(LINE_BYTES));
-    let mut next = async || anyhow::Ok(timeout(IDLE, lines.next()).await?.context("the peer hung up")??);
+    let mut next =
+        async || anyhow::Ok(timeout(IDLE_TIMEOUT, lines.next()).await?.context("the peer hung up")??);
     let hello: Hello = serde_json::from_str(&next().await?)?;
     ensure!(hello.version <= VERSION, "the peer speaks version {}", hello.version);
     if let Some(file) = hello.file {
@@ -99,7 +104,8 @@ mod tests {
     fn heard(line: &str) -> Arc<Message> {
         let (peers, lines) = (Peers::default(), format!("{}\n{line}\n", FIRST.text("hello/hello.json")));
         let (_peer, silence) = duplex(1);
-        let ended = hear(join(lines.as_bytes().chain(silence), sink()), &peers, Ordinal(0)).now_or_never();
+        let ended = receive_heartbeats(join(lines.as_bytes().chain(silence), sink()), &peers, Ordinal(0))
+            .now_or_never();
         assert!(ended.is_none(), "{ended:?}");
         assert_eq!(peers.topology.addresses.borrow()[&Ordinal(1)].to_string(), "192.0.2.1");
         peers.heard.borrow()[&Ordinal(1)].message.clone()
@@ -120,19 +126,29 @@ mod tests {
         ] {
             assert_eq!(messages[name].beat.stance, stance);
         }
-        let Message { beat, node, revision, supply, stock, .. } = (*messages["primary"]).clone();
+        let Message { beat, node, revision, upstream_info, archive_progress, .. } =
+            (*messages["primary"]).clone();
         assert_eq!((beat.term, beat.serial, beat.timeline), (Term(3), Serial(15), Timeline(4)));
         assert_eq!((beat.data, beat.history.forks.len()), (Data::Whole(SystemId(7725561645155262483)), 1));
         assert_eq!((node.as_str(), revision.as_str()), ("n2", "4355"));
-        let (supply, stock) = (supply.unwrap(), stock.unwrap());
-        assert_eq!((supply.slots[&Ordinal(2)], supply.stalled), (Lsn(0x800_0000), vec![Ordinal(2)]));
-        assert_eq!((stock.archived, stock.answer.unwrap().position), (Some(Lsn(0x600_0000)), at(0x901_3570)));
+        let (upstream_info, archive_progress) = (upstream_info.unwrap(), archive_progress.unwrap());
+        assert_eq!(
+            (upstream_info.slots[&Ordinal(2)], upstream_info.stalled),
+            (Lsn(0x800_0000), vec![Ordinal(2)])
+        );
+        assert_eq!(
+            (archive_progress.archived, archive_progress.answer.unwrap().position),
+            (Some(Lsn(0x600_0000)), at(0x901_3570))
+        );
 
         let fenced = &messages["fenced"].beat;
         assert!(
             fenced.healthy && !fenced.answers && fenced.lost_primary && messages["diverged"].beat.leaving
         );
-        assert_eq!(messages["following"].errand.as_ref().unwrap().order, "20261231T200608Z-f4b061e7");
+        assert_eq!(
+            messages["following"].primary_request.as_ref().unwrap().order,
+            "20261231T200608Z-f4b061e7"
+        );
         let note = messages["standby-cluster"].standby.as_ref().unwrap();
         assert_eq!((note.streams, note.replayed, note.role.as_str()), (true, Lsn(0x304_5350), "admin"));
     }
@@ -144,7 +160,10 @@ mod tests {
         assert_eq!(serde_json::from_value::<Message>(json.clone()).unwrap(), Message::default());
 
         json["errand"] = serde_json::json!({"order": "a", "task": "AddedLater"});
-        let errand = serde_json::from_value::<Message>(json).unwrap().errand;
-        assert_eq!(errand.map(|errand| errand.task), Some(crate::backup::word::Task::Unknown));
+        let primary_request = serde_json::from_value::<Message>(json).unwrap().primary_request;
+        assert_eq!(
+            primary_request.map(|primary_request| primary_request.task),
+            Some(crate::backup::messages::Task::Unknown)
+        );
     }
 }

@@ -19,12 +19,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::{
-    backup::{Errand, Stock},
-    k8s::Cluster,
-    postgres::{
-        handover::Phase,
+    backup::{ArchiveProgress, PrimaryRequest},
+    kube::Cluster,
+    postgres::replication::{
+        handover::HandoverPhase,
         logical_slots::Announcement,
-        topology::{PeerInfo, Supply, Topology},
+        topology::{PeerInfo, Topology, UpstreamInfo},
     },
     setup::Setup,
 };
@@ -36,20 +36,23 @@ pub struct Message {
     pub node: String,
     /// The resourceVersion of the Secret that the sender holds.
     pub revision: String,
-    pub supply: Option<Supply>,
+    #[serde(rename = "supply")]
+    pub upstream_info: Option<UpstreamInfo>,
     /// From a primary that archives.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stock: Option<Stock>,
+    #[serde(rename = "stock")]
+    pub archive_progress: Option<ArchiveProgress>,
     /// From an instance that takes a backup.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub errand: Option<Errand>,
+    #[serde(rename = "errand")]
+    pub primary_request: Option<PrimaryRequest>,
     /// From an instance of a standby cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standby: Option<ReplicaStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logical_slots: Option<Announcement>,
     #[serde(default)]
-    pub handover: Phase,
+    pub handover: HandoverPhase,
     /// Whether it reaches the API server, if it has asked lately.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reaches_api: Option<bool>,
@@ -98,7 +101,7 @@ impl Peers {
         let ordinal = message.beat.member.ordinal;
         let info = PeerInfo {
             beat: message.beat.clone(),
-            supply: message.supply.clone(),
+            upstream_info: message.upstream_info.clone(),
             logical_slots: message.logical_slots.clone(),
             in_standby_cluster: message.standby.is_some(),
         };

@@ -15,8 +15,8 @@ use tokio::{
 };
 
 use super::{
-    disk_health::{PROBE_FILE, probe},
-    sql::Session,
+    health::disk_health::{PROBE_FILE, probe},
+    session::Session,
 };
 use crate::{process, volume};
 

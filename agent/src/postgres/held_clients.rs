@@ -11,8 +11,8 @@ use tokio::time::sleep;
 
 use super::{
     Postgres,
-    sql::Session,
-    titles::{self, Title},
+    health::process_titles::{self, Title},
+    session::Session,
 };
 use crate::process;
 
@@ -33,7 +33,7 @@ pub fn settings(major: u32) -> [(&'static str, &'static str); 4] {
 }
 
 pub async fn run(postgres: Arc<Postgres>) {
-    let (mut holds, mut runs) = (postgres.holds_clients.subscribe(), postgres.run.subscribe());
+    let (mut holds, mut runs) = (postgres.holds_clients.subscribe(), postgres.postmaster.subscribe());
     while holds.wait_for(|holds| *holds).await.is_ok() && runs.wait_for(|run| run.pid.is_some()).await.is_ok()
     {
         turn_held_clients_away(&postgres);
@@ -50,7 +50,7 @@ pub fn turn_held_clients_away(postgres: &Postgres) {
     if !*postgres.holds_clients.borrow() {
         return;
     }
-    for backend in titles::backends(postgres).unwrap_or_default() {
+    for backend in process_titles::backends(postgres).unwrap_or_default() {
         if let Title::Session(session) = Title::of(&backend)
             && session.is_starting
             && !session.is_local
@@ -96,7 +96,7 @@ impl Misrouted {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::postgres::{conf::setting, sql::testing::TestServer};
+    use crate::postgres::{config::setting, session::testing::TestServer};
 
     #[tokio::test]
     async fn a_held_client_is_turned_away_before_it_is_in_and_our_own_session_is_not_held() {

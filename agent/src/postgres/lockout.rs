@@ -14,9 +14,10 @@ use tokio_postgres::error::{DbError, SqlState};
 
 use super::{
     Postgres,
-    chores::Findings,
-    contents, screen,
-    sql::{Endpoint, MAINTENANCE_DATABASE, Session, explain, identifier, is_about_database, literal},
+    config::validate_settings,
+    maintenance::MaintenanceStatus,
+    managed,
+    session::{Endpoint, MAINTENANCE_DATABASE, Session, explain, identifier, is_about_database, literal},
     temp_server,
 };
 use crate::files;
@@ -34,15 +35,15 @@ const REPAIR_OPTIONS: [&str; 5] = [
     "--exit_on_error=off",
     "--statement_timeout=0",
 ];
-const SHUTDOWN: Duration = Duration::from_secs(20);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub async fn watch(postgres: Arc<Postgres>, findings: watch::Sender<Findings>) {
+pub async fn watch(postgres: Arc<Postgres>, maintenance: watch::Sender<MaintenanceStatus>) {
     let (mut refusals, mut is_marked) = (0, None);
     loop {
         sleep(INTERVAL).await;
-        if postgres.run.borrow().pid.is_none() {
+        if postgres.postmaster.borrow().pid.is_none() {
             refusals = 0;
-            findings.send_if_modified(|findings| findings.locked_out.take().is_some());
+            maintenance.send_if_modified(|maintenance| maintenance.locked_out.take().is_some());
             continue;
         }
         let (endpoint, mut corrections) = (Endpoint::local(), Vec::new());
@@ -69,10 +70,10 @@ pub async fn watch(postgres: Arc<Postgres>, findings: watch::Sender<Findings>) {
                 spawn_blocking(move || if mark { fs::write(path, "") } else { files::remove(&path) });
             is_marked = matches!(written.await, Ok(Ok(_))).then_some(mark);
         }
-        findings.send_if_modified(|findings| {
-            let changed = findings.locked_out != problem || !corrections.is_empty();
-            findings.locked_out = problem;
-            Correction::append(&mut findings.corrections, corrections);
+        maintenance.send_if_modified(|maintenance| {
+            let changed = maintenance.locked_out != problem || !corrections.is_empty();
+            maintenance.locked_out = problem;
+            Correction::append(&mut maintenance.corrections, corrections);
             changed
         });
     }
@@ -86,7 +87,7 @@ async fn look(
     corrections: &mut Vec<Correction>,
 ) -> Result<(), tokio_postgres::Error> {
     let in_order = async {
-        contents::end_sessions_of(held, removed).await?;
+        managed::end_sessions_of(held, removed).await?;
         repair(endpoint, held, corrections).await
     };
     match in_order.await {
@@ -142,7 +143,7 @@ async fn repair(
     }
     // We are in `template1` ourselves.
     session.run(&format!("create database {MAINTENANCE_DATABASE} template template0")).await?;
-    corrections.push(contents::recreated(&session, MAINTENANCE_DATABASE).await);
+    corrections.push(managed::recreated(&session, MAINTENANCE_DATABASE).await);
     Ok(false)
 }
 
@@ -213,7 +214,7 @@ pub async fn promoted_and_locked_out(postgres: &Postgres) {
 }
 
 pub async fn restart_to_undo_lockout(postgres: &Postgres) -> anyhow::Result<()> {
-    postgres.stop(sleep(SHUTDOWN)).await;
+    postgres.stop(sleep(SHUTDOWN_TIMEOUT)).await;
     repair_in_single_user_mode(postgres).await?;
     postgres.start(false).await
 }
@@ -222,7 +223,7 @@ pub async fn restart_to_undo_lockout(postgres: &Postgres) -> anyhow::Result<()> 
 async fn repair_in_single_user_mode(postgres: &Postgres) -> anyhow::Result<()> {
     tracing::warn!("undoing the agent's lockout in single-user mode");
     postgres.tidy(false).await?;
-    screen::screen(postgres, false).await?;
+    validate_settings::validate(postgres, false).await?;
     let script = repair_script(&Endpoint::local().user);
     let repair = temp_server::single_user(
         &postgres.data,
@@ -240,7 +241,7 @@ async fn repair_in_single_user_mode(postgres: &Postgres) -> anyhow::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::postgres::sql::testing::TestServer;
+    use crate::postgres::session::testing::TestServer;
 
     async fn corrected(endpoint: &Endpoint, held: &Session) -> Vec<CorrectionKind> {
         let mut corrections = Vec::new();

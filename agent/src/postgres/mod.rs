@@ -1,58 +1,25 @@
 //! PostgreSQL: its process, its files, and the ways to change its role. Nothing here chooses.
 
-pub mod aim;
-pub mod auth_proxy;
-pub mod build;
-mod carry_wal;
+pub mod bootstrap;
 pub mod checkpoint;
-pub mod chores;
-pub mod clone;
 mod collations;
-pub mod conf;
-mod contents;
-pub mod control;
-mod crash;
-mod disk;
-pub mod disk_health;
-pub mod file_transfer;
-mod first_run;
-pub mod handover;
+pub mod config;
+mod copy_progress;
+pub mod health;
 pub mod held_clients;
-pub mod history;
-mod in_force;
+pub mod layout;
 mod lockout;
 pub mod log;
-pub mod logical_slots;
-pub mod monitor;
-pub mod origin;
-mod overload;
-mod peer_name;
-pub mod primary;
-mod progress;
-pub mod readers;
-pub mod rebuild;
-mod recovery;
-mod requirements;
-pub mod rewind;
-mod rules;
-mod screen;
+pub mod maintenance;
+mod managed;
+pub mod replication;
 mod server;
-mod slots;
-pub mod source;
-pub mod source_wal;
-pub mod sql;
-pub mod stand_in;
-pub mod standby;
+pub mod session;
 pub mod startup;
 mod stat_statements;
-pub mod subscriptions;
-pub mod swap;
-pub mod tablespaces;
+pub mod superuser;
 pub mod temp_server;
-mod titles;
-pub mod topology;
 mod verifiers;
-mod wal;
 
 #[cfg(test)]
 mod released;
@@ -72,16 +39,18 @@ use std::{
 use anyhow::Context;
 use pgkeel_common::agent::{Config, Correction, CorrectionKind};
 use rustix::process::Signal;
-pub use server::Run;
 use tokio::sync::watch;
 
 use self::{
-    conf::{Files, Inputs, Mode},
-    history::WalDir,
-    sql::Session,
-    topology::Topology,
+    bootstrap::{init_scripts, rebuild, rewind},
+    config::{Files, Inputs, Mode, hba_fallback, requirements, validate_settings},
+    health::disk_health,
+    layout::{disk_usage, history::WalDir},
+    replication::{auth_proxy, handover, logical_slots, source_wal, topology::Topology},
+    session::Session,
 };
 use crate::{channel::send_if_changed, instance::Instance, setup::Setup, volume::Volume};
+pub use server::Postmaster;
 
 /// Between looks at something that a failover is waiting for.
 const POLL: Duration = Duration::from_millis(5);
@@ -96,26 +65,26 @@ pub struct Postgres {
     topology: Arc<Topology>,
     mode: watch::Sender<Mode>,
     files: Mutex<Files>,
-    left_out: watch::Sender<screen::LeftOut>,
-    refused_rules: watch::Sender<Option<rules::Refused>>,
+    rejected_settings: watch::Sender<validate_settings::RejectedSettings>,
+    refused_rules: watch::Sender<Option<hba_fallback::Refused>>,
     requirements: watch::Sender<requirements::Requirements>,
     pub checks: watch::Sender<startup::Checks>,
-    steady_room: watch::Sender<Option<disk::SteadyRoom>>,
-    failed_first_run: Mutex<Option<first_run::Failure>>,
+    steady_room: watch::Sender<Option<disk_usage::SteadyRoom>>,
+    failed_init_scripts: Mutex<Option<init_scripts::Failure>>,
     auth_proxy: auth_proxy::AuthProxy,
     source_match: tokio::sync::Mutex<Option<source_wal::Match>>,
     pub logical_slots: logical_slots::LogicalSlots,
-    pub run: watch::Sender<Run>,
+    pub postmaster: watch::Sender<Postmaster>,
     /// The device that holds the volume.
     device: u64,
     pub disk_health: watch::Sender<disk_health::DiskHealth>,
     /// Writes wait for this standby's replay, or soon will.
     pub ends_readers: watch::Sender<bool>,
     holds_clients: watch::Sender<bool>,
-    pub handover: watch::Sender<handover::Phase>,
+    pub handover: watch::Sender<handover::HandoverPhase>,
     pub rewinds: rewind::Rewinds,
     pub rebuild: rebuild::Rebuild,
-    pub progress: progress::Progress,
+    pub progress: copy_progress::CopyProgress,
     /// Held by whatever copies the primary.
     copying: Arc<tokio::sync::Mutex<()>>,
     /// For the report, from which the operator makes Events.
@@ -135,8 +104,8 @@ impl Postgres {
         topology: Arc<Topology>,
     ) -> Self {
         let data = volume.data_dir(setup.borrow().config.major);
-        stand_in::load(&volume);
-        sql::set_major(setup.borrow().config.major);
+        superuser::load(&volume);
+        session::set_major(setup.borrow().config.major);
         Self {
             logical_slots: logical_slots::LogicalSlots::new(&volume),
             device: disk_health::device_of(&volume.own_file(".")),
@@ -157,15 +126,15 @@ impl Postgres {
             topology,
             mode: watch::Sender::default(),
             files: Mutex::default(),
-            left_out: watch::Sender::default(),
+            rejected_settings: watch::Sender::default(),
             refused_rules: watch::Sender::default(),
             requirements: watch::Sender::default(),
             checks: watch::Sender::default(),
             steady_room: watch::Sender::default(),
-            failed_first_run: Mutex::default(),
+            failed_init_scripts: Mutex::default(),
             auth_proxy: Default::default(),
             source_match: Default::default(),
-            run: watch::Sender::default(),
+            postmaster: watch::Sender::default(),
             disk: Arc::default(),
             session: tokio::sync::Mutex::default(),
         }
@@ -210,21 +179,22 @@ impl Postgres {
     }
 
     fn inputs<'a>(&'a self, config: &'a Config, mode: &'a Mode) -> anyhow::Result<Inputs<'a>> {
-        let address = |source: conf::Source| self.topology.addresses.borrow().get(&source.from).copied();
+        let address =
+            |source: config::PeerUpstream| self.topology.addresses.borrow().get(&source.from).copied();
         Ok(Inputs {
             me: &self.me,
             config,
             mode,
             source_address: mode.source.and_then(address),
-            room: disk::room(self)?,
+            room: disk_usage::room(self)?,
             dir: &self.dir,
-            role: stand_in::role(),
+            role: superuser::role(),
         })
     }
 
     /// Without the settings that PostgreSQL refuses, and with those that the data needs.
     fn effective(&self, config: &Config) -> Config {
-        let mut config = self.left_out.borrow().strip(config);
+        let mut config = self.rejected_settings.borrow().strip(config);
         self.requirements.borrow().apply(&mut config);
         config
     }
@@ -255,7 +225,7 @@ impl Postgres {
     async fn loaded(&self) -> anyhow::Result<Session> {
         let generation = self.render()?;
         let session = self.session().await?;
-        let ask = format!("select current_setting('{}')", conf::GENERATION);
+        let ask = format!("select current_setting('{}')", config::GENERATION);
         for attempt in 0..400 {
             if session.value::<u64>(&ask).await? >= generation {
                 return Ok(session);

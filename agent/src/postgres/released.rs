@@ -10,13 +10,13 @@ use pgkeel_common::agent::SUPERUSER;
 use pgkeel_protocol::Ordinal;
 use tokio::sync::watch;
 
-use super::{Postgres, rules, stand_in, swap};
+use super::{Postgres, bootstrap::swap, config::hba_fallback, superuser};
 use crate::{instance::Instance, released::FIRST, setup, volume::Volume};
 
 /// Each start sets the stand-in of the whole process.
 pub static ONE_AGENT: Mutex<()> = Mutex::new(());
 
-/// An agent that starts on a volume with these samples, each under its name in the agent's folder.
+/// An agent that starts on a volume with these samples, each under its name in the agent's directory.
 pub fn start(root: &Path, samples: &[(&str, &str)]) -> Postgres {
     for (name, sample) in samples {
         let path = root.join("pgkeel").join(name);
@@ -37,7 +37,7 @@ fn released_rules_stand_in_for_refused_ones() {
         let postgres = start(root.path(), &[]);
         fs::write(root.path().join("pgkeel/hba.json"), text).unwrap();
         let mut config = postgres.setup().config.clone();
-        rules::refuse_rules(&postgres, &config, String::new());
+        hba_fallback::refuse_rules(&postgres, &config, String::new());
         postgres.refused_rules.borrow().as_ref().unwrap().replace_in(&mut config);
         config.hba
     });
@@ -52,14 +52,14 @@ fn released_rules_stand_in_for_refused_ones() {
 fn a_released_stand_in_is_logged_in_as() {
     let (_alone, root) = (ONE_AGENT.lock(), tempfile::tempdir().unwrap());
     let postgres = start(root.path(), &[("superuser", "volume/superuser")]);
-    assert_eq!(stand_in::role(), "admin");
+    assert_eq!(superuser::role(), "admin");
 
     let path = root.path().join("pgkeel/superuser");
-    stand_in::log_in_as(&postgres, SUPERUSER).unwrap();
+    superuser::log_in_as(&postgres, SUPERUSER).unwrap();
     assert!(!path.exists());
-    stand_in::log_in_as(&postgres, "admin").unwrap();
+    superuser::log_in_as(&postgres, "admin").unwrap();
     assert_eq!(fs::read_to_string(path).unwrap(), FIRST.text("volume/superuser"));
-    stand_in::log_in_as(&postgres, SUPERUSER).unwrap();
+    superuser::log_in_as(&postgres, SUPERUSER).unwrap();
 }
 
 #[test]

@@ -19,7 +19,12 @@ use tokio::{
 };
 
 use super::{
-    POLL, Postgres, conf, crash::Evidence, held_clients, log, logical_slots, rules, screen, startup::Checks,
+    POLL, Postgres,
+    config::{self, hba_fallback, validate_settings},
+    health::crash::Evidence,
+    held_clients, log,
+    replication::logical_slots,
+    startup::Checks,
     temp_server,
 };
 use crate::{
@@ -32,7 +37,7 @@ const PID_FILE: &str = "postmaster.pid";
 const QUIT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Default)]
-pub struct Run {
+pub struct Postmaster {
     /// Set until the postmaster and all its children are gone.
     pub pid: Option<Pid>,
     /// Counts starts and changes of source, so that a sample from before one is not believed.
@@ -53,7 +58,7 @@ impl Postgres {
 
     /// Clears what a killed server or a mount leaves behind. The volume's lock proves that none runs.
     pub(super) async fn tidy(&self, standby: bool) -> anyhow::Result<()> {
-        ensure!(self.run.borrow().pid.is_none(), "PostgreSQL is already running");
+        ensure!(self.postmaster.borrow().pid.is_none(), "PostgreSQL is already running");
         files::remove(format!("{RUN_DIR}/.s.PGSQL.{POSTGRES_PORT}.lock").as_ref())?;
         self.on_disk(move |data, _| {
             // `fsGroup` makes it group-writable at each mount, which PostgreSQL refuses.
@@ -61,7 +66,7 @@ impl Postgres {
             for name in [PID_FILE, "recovery.signal"] {
                 files::remove(&data.join(name))?;
             }
-            conf::undo_alter_system(data)?;
+            config::undo_alter_system(data)?;
             super::stat_statements::mask_saved(data);
             let signal = data.join("standby.signal");
             Ok(if standby { fs::write(signal, "") } else { files::remove(&signal) }?)
@@ -74,16 +79,18 @@ impl Postgres {
         let sync_unproven = !standby && self.mode.borrow().list != SyncList::Off;
         self.checks.send_replace(Checks {
             sync_unproven,
-            rules_untried: rules::are_rules_untried(self),
+            rules_untried: hba_fallback::are_rules_untried(self),
             ..Checks::default()
         });
         self.handover.send_replace(Default::default());
         logical_slots::install_staged_slots(self).await;
-        let crashed = self.run.borrow().crashed;
-        screen::screen(self, crashed).await?;
+        let crashed = self.postmaster.borrow().crashed;
+        validate_settings::validate(self, crashed).await?;
         let Child { pid, output, exit } = process::spawn(self.command(&[]))?;
-        self.run.send_modify(|run| *run = Run { pid: Some(pid), epoch: run.epoch + 1, ..Run::default() });
-        let (run, evidence) = (self.run.clone(), watch::Sender::new(Evidence::from_now()));
+        self.postmaster.send_modify(|run| {
+            *run = Postmaster { pid: Some(pid), epoch: run.epoch + 1, ..Postmaster::default() }
+        });
+        let (run, evidence) = (self.postmaster.clone(), watch::Sender::new(Evidence::from_now()));
         let log = tokio::spawn(forward(output, run.clone(), evidence.clone()));
         tokio::spawn(async move {
             let status = exit.await.ok();
@@ -104,7 +111,7 @@ impl Postgres {
     pub(super) async fn signal(&self, signal: Signal) {
         // Until it has written its PID file it has no handlers, and a signal would kill it.
         for _ in 0..400 {
-            let Some(pid) = self.run.borrow().pid else { return };
+            let Some(pid) = self.postmaster.borrow().pid else { return };
             if tokio::fs::try_exists(self.data.join(PID_FILE)).await.unwrap_or(true) {
                 // Every process gets the signal, and it ends a held client's delay.
                 held_clients::turn_held_clients_away(self);
@@ -115,12 +122,12 @@ impl Postgres {
     }
 
     pub(super) async fn gone(&self) {
-        let _never_closed = self.run.subscribe().wait_for(|run| run.pid.is_none()).await.is_ok();
+        let _never_closed = self.postmaster.subscribe().wait_for(|run| run.pid.is_none()).await.is_ok();
     }
 
     fn ask_to_stop(&self, signal: Signal) {
-        self.run.send_modify(|run| run.stopping = true);
-        if let Some(pid) = self.run.borrow().pid {
+        self.postmaster.send_modify(|run| run.stopping = true);
+        if let Some(pid) = self.postmaster.borrow().pid {
             process::send(pid, signal);
         }
     }
@@ -138,7 +145,7 @@ impl Postgres {
     pub async fn halt(&self) {
         self.ask_to_stop(Signal::QUIT);
         if timeout(QUIT, self.gone()).await.is_err() {
-            kill_backends(self.run.borrow().pid);
+            kill_backends(self.postmaster.borrow().pid);
             self.gone().await;
         }
     }
@@ -151,7 +158,7 @@ fn kill_backends(postmaster: Option<Pid>) -> bool {
     !backends.is_empty()
 }
 
-async fn forward(output: pipe::Receiver, run: watch::Sender<Run>, evidence: watch::Sender<Evidence>) {
+async fn forward(output: pipe::Receiver, run: watch::Sender<Postmaster>, evidence: watch::Sender<Evidence>) {
     let (mut output, mut line) = (BufReader::new(output), Vec::new());
     let mut forwarder = log::Forwarder::default();
     let mut was_cut = false;

@@ -74,7 +74,7 @@ mod tests {
     use postgres_protocol::password::{md5, scram_sha_256};
 
     use super::*;
-    use crate::postgres::sql::testing::TestServer;
+    use crate::postgres::session::testing::TestServer;
 
     #[tokio::test]
     async fn recorded_verifiers_are_masked_and_the_statistics_stay() {

@@ -11,10 +11,10 @@ use anyhow::{Context, ensure};
 use rustix::process::Signal;
 use tokio::sync::watch;
 
-use super::{build::name_the_user, conf::SETTINGS_FILE, log::Forwarder};
+use super::{bootstrap::provide_user_name, config::SETTINGS_FILE, log::Forwarder};
 use crate::{
     lines::Lines,
-    process::{self, Farewell, Running},
+    process::{self, OnDrop, Running},
 };
 
 /// Starts the lines of sessions with their user's name, so that none is taken for the server's.
@@ -41,7 +41,7 @@ pub async fn single_user(
 ) -> anyhow::Result<()> {
     let mut command = command(data, dir, &["--single"]);
     command.arg("--post_auth_delay=0").args(options).arg("--").arg(database).env("LC_MESSAGES", "C");
-    name_the_user(dir, &mut command)?;
+    provide_user_name(dir, &mut command)?;
     let (input, mut pipe) = io::pipe()?;
     pipe.write_all(sql.as_bytes()).context("cannot pass a statement to PostgreSQL")?;
     drop(pipe);
@@ -52,52 +52,52 @@ pub async fn single_user(
 pub struct TempServer {
     postmaster: Running,
     /// Closed when the last process that could write to the log is gone.
-    account: watch::Receiver<Account>,
+    log: watch::Receiver<ServerLog>,
 }
 
 impl TempServer {
     /// `lock` is held until its last process is gone.
     pub fn spawn(mut command: Command, lock: impl Send + 'static) -> anyhow::Result<Self> {
         command.env("LC_MESSAGES", "C");
-        let (output, postmaster) = process::spawn(command)?.supervise(Farewell::Signal(Signal::QUIT));
-        let (sender, account) = watch::channel(Account::default());
+        let (output, postmaster) = process::spawn(command)?.supervise(OnDrop::Signal(Signal::QUIT));
+        let (sender, log) = watch::channel(ServerLog::default());
         tokio::spawn(async move {
             let (mut lines, mut forwarder) = (Lines::of(output), Forwarder::default());
             while let Some(line) = lines.next().await {
                 if !line.starts_with("LOG:  restored log file") {
                     forwarder.pass_on(&line);
                 }
-                sender.send_modify(|account| account.note(&line));
+                sender.send_modify(|log| log.note(&line));
             }
             drop(lock);
         });
-        Ok(Self { postmaster, account })
+        Ok(Self { postmaster, log })
     }
 
     /// Waits until it takes writes. The error is the log of one that has stopped instead.
-    pub async fn ready(mut self) -> Result<Self, Account> {
-        let is_ready = self.account.wait_for(|account| account.ready).await.is_ok();
+    pub async fn ready(mut self) -> Result<Self, ServerLog> {
+        let is_ready = self.log.wait_for(|log| log.ready).await.is_ok();
         if is_ready { Ok(self) } else { Err(self.exited().await) }
     }
 
-    pub async fn exited(&mut self) -> Account {
-        while self.account.changed().await.is_ok() {}
-        self.account.borrow().clone()
+    pub async fn exited(&mut self) -> ServerLog {
+        while self.log.changed().await.is_ok() {}
+        self.log.borrow().clone()
     }
 
     /// A clean shutdown.
     pub async fn stop(mut self) -> anyhow::Result<()> {
         self.postmaster.signal(Signal::INT);
-        let account = self.exited().await;
+        let log = self.exited().await;
         let status = self.postmaster.exit_status().await?;
-        ensure!(status == Some(0), "PostgreSQL did not stop cleanly: {}", account.cause());
+        ensure!(status == Some(0), "PostgreSQL did not stop cleanly: {}", log.cause());
         Ok(())
     }
 }
 
 /// What the log has said so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Account {
+pub struct ServerLog {
     /// It has got as far as reading the data.
     pub began: bool,
     pub ready: bool,
@@ -108,7 +108,7 @@ pub struct Account {
     last_line: String,
 }
 
-impl Account {
+impl ServerLog {
     pub fn note(&mut self, line: &str) {
         if let Some(news) = line.strip_prefix("LOG:  ") {
             self.began |= news.starts_with("database system was ");
@@ -149,15 +149,15 @@ impl Account {
 mod tests {
     use super::*;
 
-    fn account(log: &str) -> Account {
-        let mut account = Account::default();
-        log.lines().for_each(|line| account.note(line.trim()));
-        account
+    fn read(text: &str) -> ServerLog {
+        let mut log = ServerLog::default();
+        text.lines().for_each(|line| log.note(line.trim()));
+        log
     }
 
     #[test]
     fn the_servers_first_fatal_error_is_the_cause_and_no_sessions() {
-        let account = account(
+        let log = read(
             "LOG:  database system was interrupted; last known up at 2026-01-02 03:00:00 UTC
              postgres@app FATAL:  the database system is starting up
              LOG:  redo done at 0/1004C98 system usage: CPU: user: 0.00 s, system: 0.00 s, elapsed: 0.11 s
@@ -165,17 +165,17 @@ mod tests {
              FATAL:  recovery ended before configured recovery target was reached
              LOG:  database system is shut down",
         );
-        assert!(account.began && !account.ready && account.cause().contains("recovery ended before"));
-        assert_eq!(account.last_record.as_deref(), Some("0/1004C98"));
-        assert_eq!(account.last_commit.as_deref(), Some("2026-01-02 03:04:05.366978+00"));
+        assert!(log.began && !log.ready && log.cause().contains("recovery ended before"));
+        assert_eq!(log.last_record.as_deref(), Some("0/1004C98"));
+        assert_eq!(log.last_commit.as_deref(), Some("2026-01-02 03:04:05.366978+00"));
     }
 
     #[test]
     fn a_refused_setting_is_named() {
-        let account = account(
+        let log = read(
             "LOG:  invalid value for parameter \"shared_buffers\": \"x\"
              FATAL:  configuration file \"/run/postgresql.conf\" contains errors",
         );
-        assert!(!account.began && account.cause().contains("shared_buffers"));
+        assert!(!log.began && log.cause().contains("shared_buffers"));
     }
 }

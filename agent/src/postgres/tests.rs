@@ -4,7 +4,10 @@ use std::{fs, os::unix::fs::FileExt, process::Command};
 
 use pgkeel_protocol::{History, Lsn, Position, Timeline};
 
-use super::{control::Control, history::WalDir, test_data::TestData};
+use super::{
+    layout::{control::Control, history::WalDir},
+    test_data::TestData,
+};
 
 const SEGMENT: u64 = 1 << 20;
 

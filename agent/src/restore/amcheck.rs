@@ -6,23 +6,22 @@ use anyhow::bail;
 use tokio::time::Instant;
 
 use super::{
-    Workspace,
+    Workspace, clients,
     damage::{Damage, is_evidence},
-    tool,
 };
 use crate::progress::Meter;
 
 /// Returns what it had to leave out, in words that continue a sentence.
 pub async fn check(workspace: &Workspace, object: &str) -> anyhow::Result<String> {
-    let (complaint, left_out) = match run(workspace, &["--heapallindexed"]).await? {
+    let (errors, rejected_settings) = match run(workspace, &["--heapallindexed"]).await? {
         // That runs the functions of index expressions with no search path, which sound ones may need.
         Some(Complaint { damage: None, error, in_function: true }) => {
             (run(workspace, &[]).await?, format!(", but not its indexes against their tables: {error}"))
         }
-        complaint => (complaint, String::new()),
+        errors => (errors, String::new()),
     };
-    match complaint {
-        None => Ok(left_out),
+    match errors {
+        None => Ok(rejected_settings),
         Some(Complaint { damage: Some(damage), .. }) => {
             bail!(Damage(format!("{object} fails pg_amcheck: {damage}")))
         }
@@ -32,11 +31,11 @@ pub async fn check(workspace: &Workspace, object: &str) -> anyhow::Result<String
 
 async fn run(workspace: &Workspace, flags: &[&str]) -> anyhow::Result<Option<Complaint>> {
     // Before 17, only this keeps users' event triggers from refusing the extension.
-    let options = tool::options(workspace).with("session_replication_role", "replica");
-    let mut command = tool::endpoint(workspace).client("pg_amcheck", &options);
+    let options = clients::options(workspace).with("session_replication_role", "replica");
+    let mut command = clients::endpoint(workspace).client("pg_amcheck", &options);
     // Only a verbose one prints errors' codes.
     command.args(["--all", "--install-missing", "--verbose", "--progress"]).args(flags);
-    let (mut running, mut lines) = tool::start(command, Stdio::null())?;
+    let (mut running, mut lines) = clients::start(command, Stdio::null())?;
     let (mut reader, mut meter) = (Reader::default(), Meter::new(Instant::now()));
     while let Some(line) = lines.next().await {
         match pages(&line) {
@@ -52,7 +51,7 @@ async fn run(workspace: &Workspace, flags: &[&str]) -> anyhow::Result<Option<Com
     }
     match running.exit_status().await? {
         Some(0) => Ok(None),
-        Some(_) => Ok(Some(reader.complaint)),
+        Some(_) => Ok(Some(reader.errors)),
         None => bail!("pg_amcheck was killed. Check the memory limit"),
     }
 }
@@ -75,14 +74,14 @@ struct Complaint {
 
 #[derive(Default)]
 struct Reader {
-    complaint: Complaint,
+    errors: Complaint,
     /// The table or index that the next line is about.
     heading: String,
 }
 
 impl Reader {
     fn note(&mut self, line: &str) {
-        let Complaint { damage, error, in_function } = &mut self.complaint;
+        let Complaint { damage, error, in_function } = &mut self.errors;
         if line.starts_with("heap table \"") || line.starts_with("btree index \"") {
             line.clone_into(&mut self.heading);
             return;
@@ -110,7 +109,7 @@ mod tests {
     fn read(output: &str) -> Complaint {
         let mut reader = Reader::default();
         output.lines().for_each(|line| reader.note(line.trim()));
-        reader.complaint
+        reader.errors
     }
 
     #[test]

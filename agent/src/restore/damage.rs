@@ -40,17 +40,17 @@ const EVIDENCE: [&[&str]; 28] = [
 #[error("{0}")]
 pub struct Damage(pub String);
 
-pub fn is_evidence(complaint: &str) -> bool {
+pub fn is_evidence(errors: &str) -> bool {
     // A client that cannot log in has seen no data.
-    !complaint.contains("connection to server")
-        && EVIDENCE.iter().any(|parts| parts.iter().all(|part| complaint.contains(part)))
+    !errors.contains("connection to server")
+        && EVIDENCE.iter().any(|parts| parts.iter().all(|part| errors.contains(part)))
 }
 
 /// The error for a complaint about `what`. It is [`Damage`] only with evidence, since a backup that is called
 /// damaged is never restored again.
-pub fn blame(what: &str, complaint: &str) -> anyhow::Error {
-    let message = format!("{what}: {complaint}");
-    if is_evidence(complaint) { Damage(message).into() } else { anyhow::anyhow!(message) }
+pub fn blame(what: &str, errors: &str) -> anyhow::Error {
+    let message = format!("{what}: {errors}");
+    if is_evidence(errors) { Damage(message).into() } else { anyhow::anyhow!(message) }
 }
 
 pub fn is_damage(error: &anyhow::Error) -> bool {
@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_full_volume_a_missing_library_or_an_unknown_error_is_no_damage() {
-        let judge = |complaint| is_damage(&blame("base.tar.zst", complaint).context("while verifying"));
+        let judge = |errors| is_damage(&blame("base.tar.zst", errors).context("while verifying"));
         assert!(judge("ERROR:  invalid page in block 3 of relation base/5/16384"));
         assert!(!judge("FATAL:  terminating connection due to transaction timeout"));
         assert!(!judge("ERROR:  words that a later PostgreSQL has"));

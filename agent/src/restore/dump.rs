@@ -7,61 +7,64 @@ use pgkeel_common::agent::Initdb;
 use pgkeel_repository::Download;
 
 use super::{
-    Workspace,
+    Workspace, clients,
     damage::{Damage, blame},
-    script, server,
+    dump_filter, server,
     settings::Purpose,
-    tool,
 };
 use crate::{
-    postgres::{build, temp_server::TempServer},
+    postgres::{bootstrap, temp_server::TempServer},
     process,
 };
 
 /// Returns the server, which still runs.
 pub async fn load(workspace: &Workspace, object: &str, download: Download) -> anyhow::Result<TempServer> {
     workspace.tell("preparing to load a dump");
-    let mut initdb = build::initdb(&workspace.data, &workspace.run, &Initdb::default())?;
+    let mut initdb = bootstrap::initdb(&workspace.data, &workspace.run, &Initdb::default())?;
     initdb.arg("--no-sync");
     process::run(initdb).await?;
     let started = server::start(workspace, Purpose::Work).await?;
-    let server = started.map_err(|account| anyhow!("PostgreSQL does not start: {}", account.cause()))?;
+    let server =
+        started.map_err(|server_log| anyhow!("PostgreSQL does not start: {}", server_log.cause()))?;
 
-    let mut psql = tool::client(workspace, "psql");
+    let mut psql = clients::client(workspace, "psql");
     psql.args(["-X", "-q", "-o", "/dev/null", "-v", "ON_ERROR_STOP=1", "-v", "VERBOSITY=terse"]);
     psql.args(["-d", "postgres", "-f", "-"]);
     let ((input, mut pipe), doing) = (io::pipe()?, format!("loading {object}"));
-    let feed = workspace.consume(download, Some(&doing), move |_, dump| Ok(script::feed(dump, &mut pipe)));
-    let (complaint, fed) = tokio::try_join!(tool::complaint(psql, input.into()), feed)?;
-    match (fed, complaint) {
+    let feed =
+        workspace.consume(download, Some(&doing), move |_, dump| Ok(dump_filter::feed(dump, &mut pipe)));
+    let (errors, fed) = tokio::try_join!(clients::run_for_errors(psql, input.into()), feed)?;
+    match (fed, errors) {
         (Ok(0), None) => {}
         (Ok(roles), None) => {
             tracing::warn!(roles, "roles have MD5 passwords, which the default rules refuse")
         }
-        (Ok(_) | Err(script::Error::Unheard), Some(complaint)) => return Err(refusal(object, &complaint)),
+        (Ok(_) | Err(dump_filter::Error::Unheard), Some(errors)) => {
+            return Err(refusal(object, &errors));
+        }
         // psql may have stumbled over the place where it is cut, which says less.
         (Err(error), _) => bail!(Damage(format!("{object} {error}"))),
     }
     Ok(server)
 }
 
-fn refusal(object: &str, complaint: &str) -> anyhow::Error {
-    let complaint = complaint.replace("psql:<stdin>:", "line ");
-    if complaint.contains("invalid command \\restrict") {
+fn refusal(object: &str, errors: &str) -> anyhow::Error {
+    let errors = errors.replace("psql:<stdin>:", "line ");
+    if errors.contains("invalid command \\restrict") {
         return anyhow!(
-            "{object} is too new for this psql: {complaint}. Use the latest minor version of PostgreSQL"
+            "{object} is too new for this psql: {errors}. Use the latest minor version of PostgreSQL"
         );
     }
-    blame(&format!("{object} does not load"), &complaint)
+    blame(&format!("{object} does not load"), &errors)
 }
 
 /// A dump need not hold statistics, and the counts that would wake autovacuum do not outlast the next start.
 pub async fn analyse(workspace: &Workspace) -> anyhow::Result<()> {
     workspace.tell("analysing the tables");
-    let mut vacuumdb = tool::client(workspace, "vacuumdb");
+    let mut vacuumdb = clients::client(workspace, "vacuumdb");
     vacuumdb.args(["--all", "--analyze-only", "--quiet"]);
-    if let Some(complaint) = tool::complaint(vacuumdb, Stdio::null()).await? {
-        tracing::warn!(complaint, "not all tables are analysed");
+    if let Some(errors) = clients::run_for_errors(vacuumdb, Stdio::null()).await? {
+        tracing::warn!(errors, "not all tables are analysed");
     }
     Ok(())
 }

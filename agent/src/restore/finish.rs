@@ -1,4 +1,4 @@
-//! Turns what a private server left into data that a cluster can take for its own.
+//! Turns what a temporary server left into data that a cluster can take for its own.
 
 use std::{fs, io::Write, path::Path};
 
@@ -10,13 +10,13 @@ use pgkeel_repository::WalFile;
 use super::{
     Workspace, server,
     settings::{Purpose, raised},
-    supplier::SPOOL,
+    wal_prefetch::SPOOL,
     workspace::{cannot_write, create_file, remove_folder},
 };
 use crate::{
     backup::ORIGIN,
     files,
-    postgres::{
+    postgres::layout::{
         control::Control,
         history::{self, WalDir},
     },
@@ -68,11 +68,11 @@ async fn lower_limits(workspace: &Workspace) -> anyhow::Result<()> {
     }
     match server::start(workspace, Purpose::Work).await? {
         Ok(server) => server.stop().await,
-        Err(account) if account.lacks_room() => {
+        Err(server_log) if server_log.lacks_room() => {
             let needed: Vec<_> = inherited.iter().map(|(name, value)| format!("{name} to {value}")).collect();
             bail!("the restored data holds prepared transactions. Set the parameter {}", needed.join(" and "))
         }
-        Err(account) => bail!("the restored data does not start: {}", account.cause()),
+        Err(server_log) => bail!("the restored data does not start: {}", server_log.cause()),
     }
 }
 

@@ -4,50 +4,52 @@
 //! fit to be served before [`restore`] returns.
 
 mod amcheck;
-mod attempts;
+mod bootstrap;
+mod clients;
 mod damage;
 mod dump;
-mod dump_text;
+mod dump_encoding;
+mod dump_filter;
 mod finish;
 pub mod offline;
 mod physical;
-mod script;
 mod server;
 mod settings;
-mod shortfall;
 mod subscriptions;
-mod supplier;
-mod tool;
+mod target_check;
 mod unpack;
 pub mod verify;
+mod wal_prefetch;
 mod workspace;
 
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-pub use attempts::Attempts;
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::{
     agent::backup::{Restore, Target},
     api::Method,
 };
 use pgkeel_repository::{Archive, Download, Plan, Repository};
-pub use workspace::room;
-use workspace::{Progress, Workspace};
 
-use self::physical::Recovery;
+pub use self::bootstrap::BootstrapRestore;
+use self::{
+    physical::Recovery,
+    workspace::{Activity, Workspace},
+};
+pub use workspace::room;
 
 /// Between looks for WAL that is on its way.
 const WAL_POLL: Duration = Duration::from_secs(1);
 
 /// What a request comes to. Finding it reads the repository, and touches no data.
-enum Source {
+enum RestoreSource {
     Backup(Archive, Box<Plan>),
     File(String, Download),
 }
 
-impl Source {
-    async fn find(request: &Restore, major: u32, progress: &Progress) -> anyhow::Result<Self> {
+impl RestoreSource {
+    async fn find(request: &Restore, major: u32, progress: &Activity) -> anyhow::Result<Self> {
         let repository = Repository::open(&request.location).await?;
         if let Some(path) = &request.dump_file {
             ensure!(request.target == Target::Latest, "{path} holds one moment only. Remove the target");
@@ -70,7 +72,7 @@ async fn await_wal(
     repository: &Repository,
     request: &Restore,
     asked: Timestamp,
-    progress: &Progress,
+    progress: &Activity,
 ) -> anyhow::Result<()> {
     while let Some(archive) = repository.awaited(request, asked).await? {
         let doing = format!("waiting for the WAL up to the target to reach archive {archive}");
@@ -86,7 +88,7 @@ async fn await_wal(
 /// Runs `attempt` once more if it misses a restore point whose WAL may still have been on its way.
 async fn retry_recent_point(
     request: &Restore,
-    progress: &Progress,
+    progress: &Activity,
     attempt: impl AsyncFn() -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     if !matches!(request.target, Target::Name(_)) {
@@ -95,7 +97,7 @@ async fn retry_recent_point(
     let (repository, asked) = (Repository::open(&request.location).await?, Timestamp::now());
     let is_incomplete = repository.awaited(request, asked).await?.is_some();
     match attempt().await {
-        Err(error) if is_incomplete && error.is::<shortfall::Missed>() => {
+        Err(error) if is_incomplete && error.is::<target_check::TargetMissed>() => {
             await_wal(&repository, request, asked, progress).await?;
             attempt().await
         }
@@ -115,13 +117,13 @@ fn check_major(method: Method, taken: u32, ours: u32) -> anyhow::Result<()> {
 /// Fills an empty data directory. Afterwards it is shut down cleanly, and durable.
 async fn restore(
     workspace: &Workspace,
-    source: Source,
+    source: RestoreSource,
     target: &Target,
     resume_subscriptions: bool,
 ) -> anyhow::Result<()> {
     let (object, download) = match source {
-        Source::File(path, download) => (path, download),
-        Source::Backup(archive, plan) => {
+        RestoreSource::File(path, download) => (path, download),
+        RestoreSource::Backup(archive, plan) => {
             tracing::info!(archive = %plan.archive, backup = %plan.backup.id, ?target, "restoring");
             let Plan { info, backup, replay, .. } = &*plan;
             if let Some(replay) = replay {

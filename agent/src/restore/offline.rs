@@ -1,4 +1,4 @@
-//! `pgkeel-agent restore`: into an empty folder, with no Kubernetes.
+//! `pgkeel-agent restore`: into an empty directory, with no Kubernetes.
 
 use std::{
     fs::{self, File},
@@ -15,10 +15,10 @@ use pgkeel_protocol::Lsn;
 use tokio::{sync::Mutex, time::sleep};
 
 use super::{
-    Source, Workspace, restore,
-    workspace::{Progress, create_folder, remove_folder},
+    RestoreSource, Workspace, restore,
+    workspace::{Activity, create_folder, remove_folder},
 };
-use crate::{listing::LocationFlags, postgres::build, process};
+use crate::{listing::LocationFlags, postgres::bootstrap, process};
 
 const LOG_EVERY: Duration = Duration::from_secs(5);
 
@@ -82,10 +82,10 @@ impl ServerFlags {
         let workspace = Workspace {
             data: std::path::absolute(data)?,
             run: std::path::absolute(&run)?,
-            major: build::major().await.context("PostgreSQL's programs must be on the PATH")?,
+            major: bootstrap::major().await.context("PostgreSQL's programs must be on the PATH")?,
             parameters: self.parameters.iter().cloned().collect(),
-            progress: Progress::default(),
-            turn: Arc::new(lock.clone().lock_owned().await),
+            progress: Activity::default(),
+            disk_lock: Arc::new(lock.clone().lock_owned().await),
         };
         let outcome = tokio::select! {
             outcome = work(&workspace) => outcome,
@@ -99,7 +99,7 @@ impl ServerFlags {
     }
 }
 
-async fn log(progress: &Progress) -> std::convert::Infallible {
+async fn log(progress: &Activity) -> std::convert::Infallible {
     loop {
         sleep(LOG_EVERY).await;
         if let Some(doing) = progress.borrow().as_deref() {
@@ -132,7 +132,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     };
     let mut claimed = None;
     let work = async |workspace: &Workspace| {
-        let source = Source::find(&request, workspace.major, &workspace.progress).await?;
+        let source = RestoreSource::find(&request, workspace.major, &workspace.progress).await?;
         claimed = Some(claim(&to)?);
         workspace.prepare().await?;
         restore(workspace, source, &request.target, flags.resume_subscriptions).await
@@ -160,7 +160,7 @@ fn claim(folder: &Path) -> anyhow::Result<File> {
     Ok(lock)
 }
 
-/// The folder itself may be a mount point.
+/// The directory itself may be a mount point.
 fn empty(folder: &Path) -> anyhow::Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;

@@ -12,17 +12,19 @@ use super::{
     damage::{Damage, blame},
     server,
     settings::{Purpose, raised},
-    shortfall,
-    supplier::Supplier,
+    target_check,
     unpack::unpack,
+    wal_prefetch::WalPrefetch,
     workspace::{create_file, create_folder, remove_folder},
 };
 use crate::{
     files,
     postgres::{
-        control::Control,
-        history::{self, WalDir},
-        temp_server::{Account, TempServer},
+        layout::{
+            control::Control,
+            history::{self, WalDir},
+        },
+        temp_server::{ServerLog, TempServer},
     },
 };
 
@@ -53,33 +55,35 @@ impl Recovery<'_> {
 
     /// Recovers to the target, and not short of it.
     pub async fn reach(&self, target: &Target, plan: &Plan) -> anyhow::Result<TempServer> {
-        let mut supplier = self.prepare().await?;
-        let outcome = self.recover(&mut supplier, target).await?;
-        let unread = shortfall::unread(
+        let mut wait_for_upstream = self.prepare().await?;
+        let outcome = self.recover(&mut wait_for_upstream, target).await?;
+        let unread = target_check::unread(
             self.replay,
             plan.partial_segment,
-            supplier.furthest,
+            wait_for_upstream.furthest,
             self.info.wal_segment_size,
         );
         match (outcome, unread) {
             (Ok(_), Some(segment)) if *target == Target::Latest => {
-                bail!(shortfall::stopped_within(&self.archive.name().wal(WalFile::Segment(segment))))
+                bail!(target_check::stopped_within(&self.archive.name().wal(WalFile::Segment(segment))))
             }
             (Ok(server), _) => Ok(server),
             // PostgreSQL sees that a time has passed only at a later commit. There is none, so all is to be kept.
-            (Err(account), None) if plan.covers_target && shortfall::ran_out_of_wal(&account) => {
-                self.recover(&mut supplier, &Target::Latest).await?.map_err(|account| self.failure(&account))
+            (Err(server_log), None) if plan.covers_target && target_check::ran_out_of_wal(&server_log) => {
+                self.recover(&mut wait_for_upstream, &Target::Latest)
+                    .await?
+                    .map_err(|server_log| self.failure(&server_log))
             }
-            (Err(account), unread) => {
-                match shortfall::missed(
+            (Err(server_log), unread) => {
+                match target_check::missed(
                     target,
-                    &account,
+                    &server_log,
                     self.backup,
                     &plan.range,
                     unread.or(self.replay.hole),
                 ) {
-                    Some(message) => bail!(shortfall::Missed(message)),
-                    None => Err(self.failure(&account)),
+                    Some(message) => bail!(target_check::TargetMissed(message)),
+                    None => Err(self.failure(&server_log)),
                 }
             }
         }
@@ -87,51 +91,53 @@ impl Recovery<'_> {
 
     /// Replays what the plan holds. PostgreSQL itself refuses to end before the backup is consistent.
     pub async fn become_consistent(&self) -> anyhow::Result<TempServer> {
-        let mut supplier = self.prepare().await?;
-        self.recover(&mut supplier, &Target::Latest).await?.map_err(|account| self.failure(&account))
+        let mut wait_for_upstream = self.prepare().await?;
+        self.recover(&mut wait_for_upstream, &Target::Latest)
+            .await?
+            .map_err(|server_log| self.failure(&server_log))
     }
 
-    fn failure(&self, account: &Account) -> anyhow::Error {
-        if account.lacks_tablespace() {
+    fn failure(&self, server_log: &ServerLog) -> anyhow::Error {
+        if server_log.lacks_tablespace() {
             anyhow::anyhow!(
                 "the WAL creates a tablespace, which a restore cannot hold: {}. Choose a target before that, a \
                  backup from after it was dropped, or a dump",
-                account.cause()
+                server_log.cause()
             )
-        } else if account.began {
-            blame(&format!("{} does not recover with its WAL", self.object()), account.cause())
+        } else if server_log.began {
+            blame(&format!("{} does not recover with its WAL", self.object()), server_log.cause())
         } else {
-            anyhow::anyhow!("PostgreSQL does not start: {}", account.cause())
+            anyhow::anyhow!("PostgreSQL does not start: {}", server_log.cause())
         }
     }
 
-    async fn prepare(&self) -> anyhow::Result<Supplier<'_>> {
+    async fn prepare(&self) -> anyhow::Result<WalPrefetch<'_>> {
         let (workspace, history) = (self.workspace, self.replay.history.clone());
         workspace.on_disk(move |it| prepare(&it.data, &history)).await.context("cannot prepare recovery")?;
-        Supplier::new(workspace, self.archive, self.info.wal_segment_size, &self.replay.segments).await
+        WalPrefetch::new(workspace, self.archive, self.info.wal_segment_size, &self.replay.segments).await
     }
 
     async fn recover(
         &self,
-        supplier: &mut Supplier<'_>,
+        wait_for_upstream: &mut WalPrefetch<'_>,
         target: &Target,
-    ) -> anyhow::Result<Result<TempServer, Account>> {
+    ) -> anyhow::Result<Result<TempServer, ServerLog>> {
         tokio::select! {
-            Err(error) = supplier.serve() => Err(error),
+            Err(error) = wait_for_upstream.serve() => Err(error),
             outcome = self.promote(target) => outcome,
         }
     }
 
-    async fn promote(&self, target: &Target) -> anyhow::Result<Result<TempServer, Account>> {
+    async fn promote(&self, target: &Target) -> anyhow::Result<Result<TempServer, ServerLog>> {
         let Workspace { data, parameters, .. } = self.workspace;
         let (timeline, mut floor) = (self.replay.history.current, Control::read(data).await?.limits);
         loop {
             let outcome = server::start(self.workspace, Purpose::Recover { timeline, target, floor }).await?;
             // The source may have raised a limit on the way. Recovery notes that, and fails when it matters.
-            let Err(account) = &outcome else { return Ok(outcome) };
+            let Err(server_log) = &outcome else { return Ok(outcome) };
             let (before, now) = (floor, Control::read(data).await?.limits);
             floor.0 = std::array::from_fn(|at| before.0[at].max(now.0[at]));
-            if !account.lacks_room() || raised(parameters, floor) == raised(parameters, before) {
+            if !server_log.lacks_room() || raised(parameters, floor) == raised(parameters, before) {
                 return Ok(outcome);
             }
         }

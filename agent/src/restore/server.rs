@@ -4,18 +4,17 @@ use anyhow::Context;
 use pgkeel_common::agent::SUPERUSER;
 
 use super::{
-    Workspace,
+    Workspace, clients,
     settings::{Inputs, Purpose},
-    supplier::FOLDER_VARIABLE,
-    tool,
+    wal_prefetch::FOLDER_VARIABLE,
     workspace::room,
 };
 use crate::{
     files::write_private,
     postgres::{
-        conf::{HBA_FILE, IDENT_FILE, SETTINGS_FILE},
-        control::Control,
-        temp_server::{self, Account, TempServer},
+        config::{HBA_FILE, IDENT_FILE, SETTINGS_FILE},
+        layout::control::Control,
+        temp_server::{self, ServerLog, TempServer},
     },
 };
 
@@ -23,7 +22,7 @@ use crate::{
 pub async fn start(
     workspace: &Workspace,
     purpose: Purpose<'_>,
-) -> anyhow::Result<Result<TempServer, Account>> {
+) -> anyhow::Result<Result<TempServer, ServerLog>> {
     let Workspace { data, run, major, parameters, .. } = workspace;
     let room = room(data, Control::read(data).await?.geometry.segment)?;
     let settings = Inputs { run, major: *major, parameters, room, purpose }.render();
@@ -34,9 +33,9 @@ pub async fn start(
     }
     let mut command = temp_server::command(data, run, &[]);
     command.env(FOLDER_VARIABLE, run);
-    let started = TempServer::spawn(command, workspace.turn.clone())?.ready().await;
+    let started = TempServer::spawn(command, workspace.disk_lock.clone())?.ready().await;
     if started.is_ok() {
-        tool::ask_options(workspace).await?;
+        clients::ask_options(workspace).await?;
     }
     Ok(started)
 }

@@ -1,4 +1,4 @@
-//! The private server's whole configuration. Nothing is taken from the files in the backup.
+//! The temporary server's whole configuration. Nothing is taken from the files in the backup.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -8,9 +8,9 @@ use pgkeel_common::{
 };
 use pgkeel_protocol::Timeline;
 
-use super::supplier::RESTORE_COMMAND;
+use super::wal_prefetch::RESTORE_COMMAND;
 use crate::postgres::{
-    conf::{HBA_FILE, IDENT_FILE, LIMITS, Limits, is_name, setting},
+    config::{HBA_FILE, IDENT_FILE, LIMITS, Limits, is_name, setting},
     temp_server::LOG_LINE_PREFIX,
 };
 

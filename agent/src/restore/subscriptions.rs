@@ -6,12 +6,12 @@ use anyhow::Context;
 
 use super::Workspace;
 use crate::postgres::{
-    sql::literal,
-    subscriptions::{DETACH, FORGET_TABLESYNCS, SUBSCRIBING_DATABASES},
+    replication::subscriptions::{DETACH, FORGET_TABLESYNCS, SUBSCRIBING_DATABASES},
+    session::literal,
     temp_server,
 };
 
-/// For data that the private server has shut down.
+/// For data that the temporary server has shut down.
 pub async fn detach(workspace: &Workspace) -> anyhow::Result<()> {
     workspace.tell("detaching the subscriptions");
     let list = workspace.run.join("databases");

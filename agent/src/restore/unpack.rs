@@ -1,4 +1,4 @@
-//! Unpacks a base backup. It holds only files and folders, so that no link can lead out of PGDATA.
+//! Unpacks a base backup. It holds only files and directories, so that no link can lead out of PGDATA.
 
 use std::{
     io::{self, Read, Write},

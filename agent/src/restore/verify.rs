@@ -23,12 +23,11 @@ use pgkeel_repository::{
 use tokio::time::Instant;
 
 use super::{
-    Workspace, amcheck, check_major,
+    Workspace, amcheck, check_major, clients,
     damage::{Damage, blame, is_damage},
     dump,
     offline::ServerFlags,
     physical::Recovery,
-    tool,
     workspace::remove_folder,
 };
 use crate::progress::Meter;
@@ -47,10 +46,10 @@ pub struct Flags {
     /// The id of a backup or a dump.
     #[arg(long, value_name = "ID")]
     backup: BackupId,
-    /// A folder with room for the database.
+    /// A directory with room for the database.
     #[arg(long, value_name = "FOLDER", default_value = DATA_DIR)]
     scratch: PathBuf,
-    /// A folder for PostgreSQL's socket.
+    /// A directory for PostgreSQL's socket.
     #[arg(long, value_name = "FOLDER", default_value = RUN_DIR)]
     run_dir: PathBuf,
     /// Where the finding goes, as JSON.
@@ -165,8 +164,8 @@ async fn check_manifest(workspace: &Workspace, object: &str) -> anyhow::Result<(
         workspace.tell_progress(DOING, meter.share(done, total, Instant::now()), None);
         true
     };
-    match tool::complaint_without(command, Stdio::null(), is_progress).await? {
-        Some(complaint) => Err(blame(&format!("{object} does not match its manifest"), &complaint)),
+    match clients::run_for_errors_without(command, Stdio::null(), is_progress).await? {
+        Some(errors) => Err(blame(&format!("{object} does not match its manifest"), &errors)),
         None => Ok(()),
     }
 }

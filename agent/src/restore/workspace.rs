@@ -21,13 +21,13 @@ use tokio::{
 use super::settings::Parameters;
 use crate::progress::Meter;
 
-pub const GLANCE: Duration = Duration::from_millis(250);
+pub const PROGRESS_POLL: Duration = Duration::from_millis(250);
 
 /// Every thread and server keeps a copy for as long as it may write. So whoever takes the lock next finds the
 /// data at rest, even after a restore was abandoned.
-pub type Turn = Arc<OwnedMutexGuard<()>>;
+pub type DiskLock = Arc<OwnedMutexGuard<()>>;
 /// What a restore is doing, in words.
-pub type Progress = watch::Sender<Option<String>>;
+pub type Activity = watch::Sender<Option<String>>;
 
 #[derive(Clone)]
 pub struct Workspace {
@@ -36,8 +36,8 @@ pub struct Workspace {
     pub run: PathBuf,
     pub major: u32,
     pub parameters: Parameters,
-    pub progress: Progress,
-    pub turn: Turn,
+    pub progress: Activity,
+    pub disk_lock: DiskLock,
 }
 
 impl Workspace {
@@ -89,7 +89,7 @@ impl Workspace {
                 let share = meter.share(progress.done(), progress.total(), Instant::now());
                 self.tell_progress(doing, share, progress.outage());
             }
-            if let Ok(outcome) = timeout(GLANCE, &mut work).await {
+            if let Ok(outcome) = timeout(PROGRESS_POLL, &mut work).await {
                 return progress.failure().map_or(outcome, |failure| Err(failure.into()));
             }
         }

@@ -16,44 +16,44 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     failed,
-    note::Note,
+    marker::Marker,
     one_line, relay, replication,
-    workshop::{EXTENSIONS_SCRIPT, Workshop, printed},
+    toolchain::{EXTENSIONS_SCRIPT, Toolchain, printed},
 };
 use crate::{
     files,
-    postgres::{conf, control::Control},
+    postgres::{config, layout::control::Control},
     volume::{self, Volume},
 };
 
 /// The primary may still be stopping, for as long as its grace period.
-const PRIMARY_STOPS: Duration = Duration::from_secs(90);
+const PRIMARY_STOP_TIMEOUT: Duration = Duration::from_secs(90);
 /// A program that fails may only have lost its server.
-const MOST_FAILURES: u32 = 3;
+const MAX_FAILURES: u32 = 3;
 
 /// An error asks for another try, in a pod where nothing is left of this one.
-pub async fn run(shop: &Workshop, copy: InstanceId, shape: &Shape) -> anyhow::Result<Finding> {
+pub async fn run(toolchain: &Toolchain, copy: InstanceId, shape: &Shape) -> anyhow::Result<Finding> {
     let began = Instant::now();
     let volume = loop {
-        match Volume::open(&shop.root) {
+        match Volume::open(&toolchain.root) {
             Ok(volume) => break volume,
-            Err(_) if began.elapsed() < PRIMARY_STOPS => sleep(relay::POLL).await,
+            Err(_) if began.elapsed() < PRIMARY_STOP_TIMEOUT => sleep(relay::POLL).await,
             Err(error) => return Ok(Finding::Unready(format!("{error:#}"))),
         }
     };
-    let note = match begin(shop, &volume, copy).await {
+    let note = match begin(toolchain, &volume, copy).await {
         Ok(note) => note,
         Err(error) => return Ok(Finding::Unready(one_line(&format!("{error:#}")))),
     };
     if note.ready(&volume).is_none()
-        && let Err(error) = convert(shop, &volume, note, shape).await
+        && let Err(error) = convert(toolchain, &volume, note, shape).await
     {
         if replication::is_undrained(&error) {
             return Ok(Finding::Unready(one_line(&format!("{error:#}"))));
         }
         let failures = note.failures + 1;
         let tries_again =
-            failures < MOST_FAILURES && Note { failures, new: None, ..note }.store(&volume).is_ok();
+            failures < MAX_FAILURES && Marker { failures, new: None, ..note }.store(&volume).is_ok();
         return if tries_again { Err(error) } else { Ok(failed(&error)) };
     }
     let script = fs::read_to_string(volume.own_file(EXTENSIONS_SCRIPT)).unwrap_or_default();
@@ -61,13 +61,13 @@ pub async fn run(shop: &Workshop, copy: InstanceId, shape: &Shape) -> anyhow::Re
 }
 
 /// Checks whose data this is, and that it has all its WAL in its files.
-async fn begin(shop: &Workshop, volume: &Volume, copy: InstanceId) -> anyhow::Result<Note> {
+async fn begin(toolchain: &Toolchain, volume: &Volume, copy: InstanceId) -> anyhow::Result<Marker> {
     let data = volume.load()?.filter(|stored| stored.id == copy).map(|stored| stored.data);
     let Some(Data::Whole(old)) = data else {
         anyhow::bail!("the claim does not hold the last primary's data")
     };
-    let (from, to) = (shop.old.major, shop.new.major);
-    match Note::load(volume)? {
+    let (from, to) = (toolchain.old.major, toolchain.new.major);
+    match Marker::load(volume)? {
         Some(note) if note.old == old => {
             ensure!((note.from, note.to) == (from, to), "an upgrade to {} has not been undone yet", note.to);
             return Ok(note);
@@ -75,41 +75,41 @@ async fn begin(shop: &Workshop, volume: &Volume, copy: InstanceId) -> anyhow::Re
         Some(earlier) => earlier.retire(volume, from)?,
         None => {}
     }
-    ensure!(!shop.new.data.try_exists()?, "{} exists already. Remove it", shop.new.data.display());
-    let Control { system, state, .. } = control(shop).await?;
-    ensure!(system == old, "{} holds another database", shop.old.data.display());
+    ensure!(!toolchain.new.data.try_exists()?, "{} exists already. Remove it", toolchain.new.data.display());
+    let Control { system, state, .. } = control(toolchain).await?;
+    ensure!(system == old, "{} holds another database", toolchain.old.data.display());
     ensure!(state == "shut down", "the primary did not stop cleanly: its state is {state:?}");
     // An undo could not remove what `pg_upgrade` would put there.
-    let tablespace = fs::read_dir(shop.old.data.join("pg_tblspc"))?.next();
+    let tablespace = fs::read_dir(toolchain.old.data.join("pg_tblspc"))?.next();
     ensure!(tablespace.is_none(), "a tablespace was created after the check. Move its contents and drop it");
-    let note = Note { version: FORMAT, from, to, old, new: None, failures: 0 };
+    let note = Marker { version: FORMAT, from, to, old, new: None, failures: 0 };
     note.store(volume)?;
     Ok(note)
 }
 
-async fn convert(shop: &Workshop, volume: &Volume, note: Note, shape: &Shape) -> anyhow::Result<()> {
+async fn convert(toolchain: &Toolchain, volume: &Volume, note: Marker, shape: &Shape) -> anyhow::Result<()> {
     note.undo(volume)?;
-    shop.configure(shape)?;
+    toolchain.configure(shape)?;
     // `fsGroup` may have opened it up, and the locks prove that no server runs.
-    fs::set_permissions(&shop.old.data, Permissions::from_mode(0o700))?;
-    files::remove(&shop.old.data.join("postmaster.pid"))?;
-    conf::undo_alter_system(&shop.old.data)?;
-    if control(shop).await?.state != "shut down" {
-        shop.old.recover().await.context("cannot recover from the last try")?;
+    fs::set_permissions(&toolchain.old.data, Permissions::from_mode(0o700))?;
+    files::remove(&toolchain.old.data.join("postmaster.pid"))?;
+    config::undo_alter_system(&toolchain.old.data)?;
+    if control(toolchain).await?.state != "shut down" {
+        toolchain.old.recover().await.context("cannot recover from the last try")?;
     }
-    shop.new.initdb(shape).await?;
-    let script = shop.pg_upgrade().await?;
+    toolchain.new.initdb(shape).await?;
+    let script = toolchain.pg_upgrade().await?;
     if !script.is_empty() {
         volume::replace_durably(&volume.own_file(EXTENSIONS_SCRIPT), script.as_bytes())?;
     }
-    volume::sync(&shop.old.data.join("global"))?;
-    volume::sync(&shop.root)?;
-    Note { new: Some(Control::read(&shop.new.data).await?.system), ..note }.store(volume)
+    volume::sync(&toolchain.old.data.join("global"))?;
+    volume::sync(&toolchain.root)?;
+    Marker { new: Some(Control::read(&toolchain.new.data).await?.system), ..note }.store(volume)
 }
 
 /// The old data's system identifier and state, by the old major's own program.
-async fn control(shop: &Workshop) -> anyhow::Result<Control> {
-    let mut command = shop.old.command("pg_controldata")?;
-    command.arg(&shop.old.data);
+async fn control(toolchain: &Toolchain) -> anyhow::Result<Control> {
+    let mut command = toolchain.old.command("pg_controldata")?;
+    command.arg(&toolchain.old.data);
     Control::parse(&printed(command).await?)
 }

@@ -1,18 +1,18 @@
 //! Major upgrades. See `docs/upgrades.md`.
 //!
-//! Two pods of the operator's do the work, each with a container of either image: one [`rehearsal`] while the
+//! Two pods of the operator's do the work, each with a container of either image: one [`preflight`] while the
 //! cluster serves, and one [`conversion`] of the last primary's volume once it has stopped. Neither decides
-//! anything. The instance that then opens that volume commits the result or undoes it, on its [`arrival`].
+//! anything. The instance that then opens that volume commits the result or undoes it, on its [`commit`].
 
-pub mod aftercare;
-pub mod arrival;
+pub mod commit;
 mod conversion;
 mod downtime;
-mod note;
-mod rehearsal;
+mod marker;
+pub mod post_upgrade;
+mod preflight;
 mod relay;
 mod replication;
-mod workshop;
+mod toolchain;
 
 use std::{fs, path::PathBuf};
 
@@ -27,7 +27,7 @@ use pgkeel_common::{
 use pgkeel_protocol::InstanceId;
 use serde::de::DeserializeOwned;
 
-use self::workshop::Workshop;
+use self::toolchain::Toolchain;
 use crate::process;
 
 /// The kubelet keeps 4096 bytes, and JSON may double these.
@@ -36,7 +36,7 @@ const MESSAGE_BYTES: usize = 1800;
 #[derive(clap::Subcommand)]
 pub enum Task {
     /// In the old image: run its programs for the container of the new one.
-    Serve(Folders),
+    Serve(Directories),
     /// Run one of those programs.
     Relay {
         #[arg(long)]
@@ -67,11 +67,11 @@ pub enum Task {
 
 /// Both containers have them at the same paths.
 #[derive(clap::Args)]
-pub struct Folders {
+pub struct Directories {
     /// The volume, or scratch space for a check.
     #[arg(long, value_name = "FOLDER", default_value = DATA_DIR)]
     data_dir: PathBuf,
-    /// A folder for sockets and small files.
+    /// A directory for sockets and small files.
     #[arg(long, value_name = "FOLDER", default_value = RUN_DIR)]
     run_dir: PathBuf,
 }
@@ -79,7 +79,7 @@ pub struct Folders {
 #[derive(clap::Args)]
 pub struct Flags {
     #[command(flatten)]
-    folders: Folders,
+    directories: Directories,
     /// The two majors and their settings, as JSON.
     #[arg(long, value_parser = json::<Order>)]
     order: Order,
@@ -94,19 +94,21 @@ fn json<T: DeserializeOwned>(text: &str) -> Result<T, serde_json::Error> {
 
 pub async fn run(task: Task) -> anyhow::Result<()> {
     match task {
-        Task::Serve(folders) => relay::serve(&folders).await,
+        Task::Serve(directories) => relay::serve(&directories).await,
         Task::Relay { socket, line } => std::process::exit(relay::call(&socket, line).await?),
         Task::Check { flags, source } => {
             flags
-                .carry_out(async |shop: &Workshop| {
-                    Ok(rehearsal::run(shop, &source)
+                .carry_out(async |toolchain: &Toolchain| {
+                    Ok(preflight::run(toolchain, &source)
                         .await
                         .map_or_else(|error| failed(&error), Finding::Passed))
                 })
                 .await
         }
         Task::Convert { flags, copy, shape } => {
-            flags.carry_out(async |shop: &Workshop| conversion::run(shop, copy, &shape).await).await
+            flags
+                .carry_out(async |toolchain: &Toolchain| conversion::run(toolchain, copy, &shape).await)
+                .await
         }
     }
 }
@@ -115,11 +117,11 @@ impl Flags {
     /// An error leaves no finding, and the operator then starts another pod.
     async fn carry_out(
         self,
-        work: impl AsyncFnOnce(&Workshop) -> anyhow::Result<Finding>,
+        work: impl AsyncFnOnce(&Toolchain) -> anyhow::Result<Finding>,
     ) -> anyhow::Result<()> {
         process::start_reaping()?;
-        let finding = match Workshop::open(self.folders, self.order).await {
-            Ok(shop) => work(&shop).await,
+        let finding = match Toolchain::open(self.directories, self.order).await {
+            Ok(toolchain) => work(&toolchain).await,
             Err(error) => Ok(failed(&error)),
         };
         relay::kill_servers().await;

@@ -20,8 +20,8 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Folders, note};
-use crate::{files, postgres::build, process};
+use super::{Directories, marker};
+use crate::{files, postgres::bootstrap, process};
 
 const PROGRAMS: [&str; 7] =
     ["initdb", "pg_controldata", "pg_ctl", "pg_dumpall", "pg_resetwal", "postgres", "psql"];
@@ -43,7 +43,7 @@ pub struct Reply {
     pub errors: String,
 }
 
-/// The folder of this image's programs. Debian's `/usr/bin` has wrappers for some of them, but not for this one.
+/// The directory of this image's programs. Debian's `/usr/bin` has wrappers for some of them, but not for this one.
 pub fn own_programs() -> anyhow::Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let server = std::env::split_paths(&path).find_map(|folder| folder.join("postgres").canonicalize().ok());
@@ -55,7 +55,7 @@ pub fn own_programs() -> anyhow::Result<PathBuf> {
 pub fn command(program: &Path, dir: &Path) -> anyhow::Result<Command> {
     let mut command = process::without_pg_variables(&program.to_string_lossy());
     command.current_dir(dir).env("LC_ALL", "C").env_remove("LANGUAGE");
-    build::name_the_user(dir, &mut command)?;
+    bootstrap::provide_user_name(dir, &mut command)?;
     Ok(command)
 }
 
@@ -79,12 +79,12 @@ pub async fn kill_servers() {
 }
 
 /// Ends when the first caller hangs up, so that no old server outlives the upgrade.
-pub async fn serve(Folders { data_dir, run_dir }: &Folders) -> anyhow::Result<()> {
+pub async fn serve(Directories { data_dir, run_dir }: &Directories) -> anyhow::Result<()> {
     process::start_reaping()?;
     let (programs, dir, socket) = (own_programs()?, run_dir.join("relay"), run_dir.join(SOCKET));
     fs::create_dir_all(&dir)?;
     let _old_programs_may_run = loop {
-        match note::lock(data_dir)? {
+        match marker::lock(data_dir)? {
             Some(lock) => break lock,
             None => sleep(POLL).await,
         }

@@ -3,7 +3,7 @@
 use super::decide;
 use crate::{
     Data, Heartbeat, History, Member, Ordinal, Position, Record, Serial, Stance, Stored, SyncList, Term,
-    ha::{Age, Decision, Health, Intent, Outcome, Step, View},
+    ha::{Age, Decision, Health, Intent, Step, StepResult, View},
 };
 
 /// Only `stored` outlives a crash.
@@ -165,19 +165,19 @@ impl Machine {
     }
 
     /// Call when a step has ended or was abandoned.
-    pub fn finish(&mut self, step: &Step, outcome: Outcome) {
+    pub fn finish(&mut self, step: &Step, outcome: StepResult) {
         match (step, outcome) {
-            (Step::Store(stored), Outcome::Done) => self.note_stored(stored),
-            (Step::Write(record), Outcome::Done) => self.settled = Some(record.serial),
-            (Step::Initialise, Outcome::Built(system)) => self.built = Some(Data::Fresh(system)),
-            (Step::Clone(_), Outcome::Built(system)) => self.built = Some(Data::Whole(system)),
-            (Step::Fence, Outcome::Measured { history, end }) => {
+            (Step::Store(stored), StepResult::Done) => self.note_stored(stored),
+            (Step::Write(record), StepResult::Done) => self.settled = Some(record.serial),
+            (Step::Initialise, StepResult::Built(system)) => self.built = Some(Data::Fresh(system)),
+            (Step::Clone(_), StepResult::Built(system)) => self.built = Some(Data::Whole(system)),
+            (Step::Fence, StepResult::Measured { history, end }) => {
                 self.wal = Wal::Fenced(Position { timeline: history.current, lsn: end });
                 self.history = history;
             }
             (Step::Fetch { .. }, _) => self.end_fetch(),
-            (Step::Follow(_), Outcome::Failed) => self.wal = Wal::Unmeasured,
-            (Step::Promote { .. } | Step::Resume(_), Outcome::Leads(history)) => {
+            (Step::Follow(_), StepResult::Failed) => self.wal = Wal::Unmeasured,
+            (Step::Promote { .. } | Step::Resume(_), StepResult::Leads(history)) => {
                 if self.server != Server::Stopped {
                     self.server = Server::Primary;
                 }
@@ -185,9 +185,9 @@ impl Machine {
             }
             // It may be half promoted, so it must win again.
             (Step::Promote { .. }, _) => self.settled = None,
-            (Step::Reload(list), Outcome::Done) => self.sync.loaded = Some(list.clone()),
-            (Step::CloseGate, Outcome::Done) => self.sync.gated = true,
-            (Step::Barrier(member), Outcome::Done) => self.sync.proven = Some(*member),
+            (Step::Reload(list), StepResult::Done) => self.sync.loaded = Some(list.clone()),
+            (Step::CloseGate, StepResult::Done) => self.sync.gated = true,
+            (Step::Barrier(member), StepResult::Done) => self.sync.proven = Some(*member),
             _ => {}
         }
     }

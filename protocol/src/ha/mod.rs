@@ -20,5 +20,5 @@ mod step;
 mod view;
 
 pub use machine::{Machine, Server};
-pub use step::{Decision, Intent, Outcome, Step, Wait};
-pub use view::{Age, Api, Distance, Health, Peer, Progress, Rewind, View};
+pub use step::{Decision, Intent, Step, StepResult, Wait};
+pub use view::{Age, Api, Distance, Health, Peer, Rewind, Streaming, View};

@@ -18,14 +18,14 @@ pub enum Step {
     /// until another write succeeds.
     Write(Record),
 
-    /// Erase PGDATA and run `initdb`. Ends in [`Outcome::Built`].
+    /// Erase PGDATA and run `initdb`. Ends in [`StepResult::Built`].
     Initialise,
-    /// Replace PGDATA with a copy of the primary's. Ends in [`Outcome::Built`].
+    /// Replace PGDATA with a copy of the primary's. Ends in [`StepResult::Built`].
     Clone(Member),
     /// Run `pg_rewind` against the primary. The view tells what came of it.
     Rewind(Member),
 
-    /// Cut off any source of WAL, and read where the WAL ends. Ends in [`Outcome::Measured`].
+    /// Cut off any source of WAL, and read where the WAL ends. Ends in [`StepResult::Measured`].
     Fence,
     /// Start PostgreSQL as a standby with no source.
     StartFenced,
@@ -34,9 +34,9 @@ pub enum Step {
     /// Stream from the primary under this instance's id. Starts PostgreSQL if need be.
     Follow(Member),
 
-    /// Promote the running standby to this timeline, with this list. Ends in [`Outcome::Leads`].
+    /// Promote the running standby to this timeline, with this list. Ends in [`StepResult::Leads`].
     Promote { timeline: Timeline, list: SyncList },
-    /// Start PostgreSQL as the primary that it was. Ends in [`Outcome::Leads`].
+    /// Start PostgreSQL as the primary that it was. Ends in [`StepResult::Leads`].
     Resume(SyncList),
     /// Ask PostgreSQL to load this list. Its processes take it up in their own time.
     Reload(SyncList),
@@ -94,7 +94,7 @@ pub enum Intent {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Outcome {
+pub enum StepResult {
     Done,
     Failed,
     Built(SystemId),
@@ -108,10 +108,10 @@ pub enum Wait {
     /// All is as it should be.
     Settled,
     /// For PostgreSQL, or for peers that are heard, to do their part.
-    Progress,
+    Streaming,
     /// The record cannot be read.
     Record,
-    /// The claims must be read.
+    /// The PVCs must be read.
     Claims,
     /// No primary can be chosen without these instances.
     Awaited(Vec<Ordinal>),
@@ -130,9 +130,9 @@ pub enum Wait {
 }
 
 impl Wait {
-    /// Whether the view's claims should be kept fresh.
+    /// Whether the view's PVCs should be kept fresh.
     pub fn needs_claims(&self) -> bool {
-        !matches!(self, Self::Settled | Self::Progress | Self::Isolated)
+        !matches!(self, Self::Settled | Self::Streaming | Self::Isolated)
     }
 }
 

@@ -12,9 +12,9 @@ pub struct View {
     pub api: Api,
     /// This primary has long failed to reach the API server, while each of its voters does.
     pub cut_off: bool,
-    /// The other instances that were heard within the time-out.
+    /// The other instances that were heard within the timeout.
     pub peers: Vec<Peer>,
-    /// Every claim that may hold data. It is read only after a [`Wait`](crate::ha::Wait) that asks for it.
+    /// Every PVC that may hold data. It is read only after a [`Wait`](crate::ha::Wait) that asks for it.
     pub claims: Option<Vec<Claim>>,
     /// On a primary, since any voter was heard. Elsewhere, since the primary was heard and healthy.
     pub silence: Age,
@@ -24,7 +24,7 @@ pub struct View {
     pub leaving: Option<Age>,
     pub postgres: Health,
     /// This standby cannot go on by streaming, although it has not diverged.
-    pub stranded: bool,
+    pub cannot_stream: bool,
     /// How far the rewind of this copy has come, if it has diverged.
     pub rewind: Rewind,
     /// Rises with the time that this standby would need to replay the WAL that it holds.
@@ -54,7 +54,7 @@ impl View {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Api {
-    /// It answered a call that began within the time-out, so the record is at least that fresh.
+    /// It answered a call that began within the timeout, so the record is at least that fresh.
     Confirmed,
     /// Nothing was asked lately.
     #[default]
@@ -69,7 +69,7 @@ pub enum Age {
     Fresh,
     /// Long enough for any healthy instance to have reacted.
     Brief,
-    /// The failover time-out.
+    /// The failover timeout.
     Overdue,
     Twice,
     Thrice,
@@ -81,7 +81,7 @@ pub enum Health {
     #[default]
     Busy,
     Answers,
-    /// It has neither answered nor made progress for a limit well above the time-out.
+    /// It has neither answered nor made progress for a limit well above the timeout.
     Hung,
 }
 
@@ -91,7 +91,7 @@ pub enum Rewind {
     /// No attempt has changed PGDATA.
     #[default]
     Possible,
-    /// The copy is whole once it has replayed WAL up to here.
+    /// The copy is complete once it has replayed WAL up to here.
     Done(Position),
     /// It was interrupted half way, or keeps failing.
     Impossible,
@@ -102,7 +102,7 @@ pub struct Peer {
     pub beat: Heartbeat,
     pub distance: Distance,
     /// How it streams from this instance, if this one is the primary.
-    pub progress: Progress,
+    pub progress: Streaming,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -113,9 +113,9 @@ pub enum Distance {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Progress {
+pub enum Streaming {
     /// It streams, and is close enough behind that commits can wait for it.
-    InStep,
+    InSync,
     /// It is connecting or catching up.
     Behind,
     /// It has not streamed, or not advanced, for too long.

@@ -30,7 +30,7 @@ pub struct Peer {
 #[derive(Clone, Debug, Default)]
 pub struct View {
     pub own: Peer,
-    /// The others that were heard within the time-out, and are still part of a standby cluster.
+    /// The others that were heard within the timeout, and are still part of a standby cluster.
     pub peers: Vec<Peer>,
     pub policy: Policy,
     pub lead: Seen,
@@ -150,7 +150,7 @@ impl View {
             && (self.peers.len() + 1 < self.policy.instances.into() || self.peers.iter().any(is_given_up))
     }
 
-    /// The first leader record. An election without a last primary hears every claim, and picks the most WAL.
+    /// The first leader record. An election without a last primary hears every PVC, and picks the most WAL.
     pub(super) fn promotion(&self, cause: Cause) -> Step {
         let own = self.own.beat.member;
         let election = Election { cause, last: None, final_position: None, target: Some(own.ordinal) };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pgkeel_protocol::{
     Claim, Heartbeat, Member, Seen,
-    ha::{Age, Api, Decision, Distance, Health, Outcome, Peer, Progress, Step, View, Wait},
+    ha::{Age, Api, Decision, Distance, Health, Peer, Step, StepResult, Streaming, View, Wait},
 };
 
 use crate::{
@@ -64,7 +64,7 @@ impl World {
         spoke || acted
     }
 
-    pub fn finish(&mut self, i: usize, step: &Step, outcome: Outcome) {
+    pub fn finish(&mut self, i: usize, step: &Step, outcome: StepResult) {
         self.nodes[i].agent.machine.finish(step, outcome);
     }
 
@@ -148,9 +148,9 @@ impl World {
             let streams = (self.upstream(j))
                 .is_some_and(|source| source.node == i && source.confirms_as == Some(beat.member));
             let progress = match (clocks.stalled[j] >= TIMEOUT, streams) {
-                (true, _) => Progress::Stalled,
-                (false, true) => Progress::InStep,
-                (false, false) => Progress::Behind,
+                (true, _) => Streaming::Stalled,
+                (false, true) => Streaming::InSync,
+                (false, false) => Streaming::Behind,
             };
             let distance = match self.nodes[j].place {
                 place if place == node.place => Distance::SameNode,
@@ -183,7 +183,7 @@ impl World {
                 _ if node.postgres == Postgres::Stopped || node.files.inconsistent => Health::Busy,
                 _ => Health::Answers,
             },
-            stranded: node.files.stranded,
+            cannot_stream: node.files.cannot_stream,
             rewind: node.rewind,
             replay_lag: node.replay_lag,
             lacks_slots: node.lacks_slots,

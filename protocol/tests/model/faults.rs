@@ -2,7 +2,7 @@
 
 use pgkeel_protocol::{
     ClaimId, Durability, InstanceId, Request, Seen, Stored,
-    ha::{Outcome, Step},
+    ha::{Step, StepResult},
 };
 
 use crate::{
@@ -165,12 +165,12 @@ impl World {
             Fault::PostgresCrash(i) => {
                 let running = &mut self.nodes[i].agent.running;
                 if let Some(running) = running.take_if(|running| !matches!(running.step, Step::Write(_))) {
-                    self.finish(i, &running.step, Outcome::Failed);
+                    self.finish(i, &running.step, StepResult::Failed);
                 }
                 self.postgres_exits(i);
             }
             Fault::PostgresHang(i) => self.nodes[i].hung = Some(0),
-            Fault::Strand(i) => self.nodes[i].files.stranded = true,
+            Fault::Strand(i) => self.nodes[i].files.cannot_stream = true,
             Fault::Wipe { node, new_claim } => self.wipe(node, new_claim),
             Fault::DeleteRecord => {
                 self.past.record_deleted = true;

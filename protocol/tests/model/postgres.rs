@@ -19,7 +19,7 @@ pub struct Files {
     /// It was rewound, and has not streamed since.
     pub inconsistent: bool,
     /// The WAL that it needs next is gone.
-    pub stranded: bool,
+    pub cannot_stream: bool,
 }
 
 impl Files {
@@ -120,7 +120,7 @@ impl World {
         let works = self.runs(i)
             && self.runs(source.node)
             && self.linked(i, source.node)
-            && !node.files.stranded
+            && !node.files.cannot_stream
             && self.nodes[source.node].files.continues(&node.files);
         works.then_some(source)
     }

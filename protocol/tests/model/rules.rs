@@ -2,7 +2,7 @@
 
 use pgkeel_protocol::{
     Heartbeat, Lsn, Position, Record, Stance, Timeline,
-    ha::{Api, Distance, Outcome, Peer, Progress, Step, View},
+    ha::{Api, Distance, Peer, Step, StepResult, Streaming, View},
 };
 
 use crate::world::{World, ordinal};
@@ -56,7 +56,7 @@ impl World {
                         view.peers.push(Peer {
                             beat,
                             distance: Distance::OtherZone,
-                            progress: Progress::Behind,
+                            progress: Streaming::Behind,
                         });
                     }
                 }
@@ -72,7 +72,7 @@ impl World {
         match self.without {
             // The write that changes nothing is skipped, so the machine trusts what it has read.
             Some(Rule::OwnWrite) if *next == (Record { serial: next.serial, ..stored.clone() }) => {
-                self.finish(i, &Step::Write(stored.clone()), Outcome::Done);
+                self.finish(i, &Step::Write(stored.clone()), StepResult::Done);
                 None
             }
             Some(Rule::ReservedTimelines) if next.timeline > stored.timeline && next.primary().is_some() => {

@@ -2,7 +2,7 @@
 
 use pgkeel_protocol::{
     Member, Seen, Stored, SystemId,
-    ha::{Decision, Outcome, Rewind, Step},
+    ha::{Decision, Rewind, Step, StepResult},
 };
 
 use crate::{
@@ -32,10 +32,10 @@ impl World {
         let outcome = match &step {
             Step::Store(stored) => {
                 self.store(i, stored);
-                return self.finish(i, &step, Outcome::Done);
+                return self.finish(i, &step, StepResult::Done);
             }
             Step::Stop => {
-                self.finish(i, &step, Outcome::Done);
+                self.finish(i, &step, StepResult::Done);
                 return self.postgres_exits(i);
             }
             Step::Exit => {
@@ -55,11 +55,11 @@ impl World {
                 if node.postgres != Postgres::Stopped && without != Some(Rule::Fencing) {
                     node.postgres = Postgres::Standby(None);
                 }
-                Some(Outcome::Measured { history: node.files.history(), end: node.files.end().lsn })
+                Some(StepResult::Measured { history: node.files.history(), end: node.files.end().lsn })
             }
             Step::StartFenced => {
                 node.postgres = Postgres::Standby(None);
-                Some(Outcome::Done)
+                Some(StepResult::Done)
             }
             Step::Fetch { from, .. } => {
                 node.postgres = Postgres::Standby(Some(Source { node: from.0.into(), confirms_as: None }));
@@ -70,16 +70,16 @@ impl World {
                 node.agent.restart = false;
                 node.postgres =
                     Postgres::Standby(Some(Source { node: primary.ordinal.0.into(), confirms_as }));
-                Some(Outcome::Done)
+                Some(StepResult::Done)
             }
             Step::Resume(list) => {
                 node.postgres = Postgres::Primary(Primary::new(list));
                 node.agent.restart = false;
-                Some(Outcome::Leads(node.files.history()))
+                Some(StepResult::Leads(node.files.history()))
             }
             Step::Reload(list) => {
                 node.primary().reload(list);
-                Some(Outcome::Done)
+                Some(StepResult::Done)
             }
             Step::Barrier(_) => {
                 if without != Some(Rule::BarrierSeesSenders) {
@@ -126,7 +126,7 @@ impl World {
                 // Retries of one write all fail alike, so the model lets the second hang.
                 let retries = self.nodes[i].agent.api_failed && *next == Decision::Do(running.step.clone());
                 self.nodes[i].agent.api_failed = true;
-                (!retries).then_some(Outcome::Failed)
+                (!retries).then_some(StepResult::Failed)
             }
             Step::Write(_) if mishap == Some(Mishap::LateWrite) => {
                 self.abandon(i, running);
@@ -140,33 +140,33 @@ impl World {
                 if mishap.is_none() {
                     self.read_record(i);
                 }
-                Some(if wins { Outcome::Done } else { Outcome::Failed })
+                Some(if wins { StepResult::Done } else { StepResult::Failed })
             }
             Step::Initialise => {
                 self.promotions += 1;
                 let system = SystemId(self.promotions.into());
                 let log = vec![Entry { timeline: 1, promotion: self.promotions }];
                 self.nodes[i].files = Files { system: Some(system), log, ..Files::default() };
-                Some(Outcome::Built(system))
+                Some(StepResult::Built(system))
             }
             Step::Clone(from) => self.files_of(i, *from).and_then(|files| {
                 self.nodes[i].files = files;
-                self.nodes[i].files.system.map(Outcome::Built)
+                self.nodes[i].files.system.map(StepResult::Built)
             }),
             // It fails before it has changed anything.
-            Step::Rewind(_) if mishap.is_some() => Some(Outcome::Failed),
+            Step::Rewind(_) if mishap.is_some() => Some(StepResult::Failed),
             Step::Rewind(from) => self.files_of(i, *from).map(|theirs| {
                 let node = &mut self.nodes[i];
                 if theirs.system != node.files.system || theirs.continues(&node.files) {
                     (node.rewind, self.past.may_clone) = (Rewind::Impossible, true);
-                    return Outcome::Failed;
+                    return StepResult::Failed;
                 }
                 (node.rewind, node.files) =
                     (Rewind::Done(theirs.end()), Files { inconsistent: true, ..theirs });
-                Outcome::Done
+                StepResult::Done
             }),
             _ if !self.runs(i) => None,
-            Step::Fetch { goal, .. } => (self.nodes[i].files.end() >= *goal).then_some(Outcome::Done),
+            Step::Fetch { goal, .. } => (self.nodes[i].files.end() >= *goal).then_some(StepResult::Done),
             Step::Promote { timeline, list } => {
                 let node = &mut self.nodes[i];
                 if matches!(node.postgres, Postgres::Standby(_)) {
@@ -176,13 +176,13 @@ impl World {
                     node.agent.running = Some(running);
                     return true;
                 }
-                Some(Outcome::Leads(node.files.history()))
+                Some(StepResult::Leads(node.files.history()))
             }
-            Step::CloseGate if self.without == Some(Rule::Gate) => Some(Outcome::Done),
+            Step::CloseGate if self.without == Some(Rule::Gate) => Some(StepResult::Done),
             Step::CloseGate => {
                 let primary = self.nodes[i].primary();
                 primary.checkpointer_catches_up();
-                (!primary.gate_open).then_some(Outcome::Done)
+                (!primary.gate_open).then_some(StepResult::Done)
             }
             Step::Barrier(member) => {
                 let j = usize::from(member.ordinal.0);
@@ -191,10 +191,10 @@ impl World {
                 let flushed = streams && self.nodes[j].files.log.len() >= running.mark;
                 let alone = self.nodes[i].primary().releasers.iter().all(|other| other == member);
                 let alone = alone || self.without == Some(Rule::BarrierSeesSenders);
-                (alone && (flushed || self.without == Some(Rule::BarrierWaits))).then_some(Outcome::Done)
+                (alone && (flushed || self.without == Some(Rule::BarrierWaits))).then_some(StepResult::Done)
             }
             Step::StepDown(_) => {
-                self.finish(i, &running.step, Outcome::Done);
+                self.finish(i, &running.step, StepResult::Done);
                 self.postgres_exits(i);
                 return true;
             }
@@ -209,15 +209,15 @@ impl World {
     }
 
     /// After a mishap the step has had its effect, and yet reports a failure.
-    fn end(&mut self, i: usize, step: &Step, outcome: Outcome, mishap: Option<Mishap>) {
-        self.finish(i, step, if mishap.is_some() { Outcome::Failed } else { outcome });
+    fn end(&mut self, i: usize, step: &Step, outcome: StepResult, mishap: Option<Mishap>) {
+        self.finish(i, step, if mishap.is_some() { StepResult::Failed } else { outcome });
         if mishap.is_some() && matches!(step, Step::StartFenced | Step::Resume(_)) {
             self.postgres_exits(i);
         }
     }
 
     pub fn abandon(&mut self, i: usize, running: Running) {
-        self.finish(i, &running.step, Outcome::Failed);
+        self.finish(i, &running.step, StepResult::Failed);
         match running.step {
             Step::Write(record) if running.mark == usize::from(self.version) && self.reaches_api(i) => {
                 self.late.push(record);
@@ -245,7 +245,7 @@ impl World {
         }
         let node = &mut self.nodes[i];
         let lead = |stored: &Stored| stored.record.as_ref().map(|record| (record.term, record.lead));
-        let reign = node.stored.reign;
+        let primary_term = node.stored.primary_term;
         if lead(&node.stored) != lead(stored) {
             (node.agent.clocks.lead, node.agent.clocks.silence) = (0, 0);
             self.troubles.retain(|&trouble| trouble != Trouble::Hasty(i));
@@ -255,7 +255,7 @@ impl World {
         }
         node.stored = stored.clone();
         if self.without == Some(Rule::Retiring) {
-            node.stored.reign = stored.reign.or(reign);
+            node.stored.primary_term = stored.primary_term.or(primary_term);
         }
     }
 
@@ -263,6 +263,6 @@ impl World {
         let j = usize::from(from.ordinal.0);
         let leads = matches!(self.nodes[j].postgres, Postgres::Primary(_));
         (self.linked(i, j) && self.runs(j) && leads)
-            .then(|| Files { stranded: false, ..self.nodes[j].files.clone() })
+            .then(|| Files { cannot_stream: false, ..self.nodes[j].files.clone() })
     }
 }

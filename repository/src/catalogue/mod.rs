@@ -67,14 +67,14 @@ impl Backup {
     }
 }
 
-/// A backup's folder with no `backup.json`: it is being written, or was given up.
+/// A backup's directory with no `backup.json`: it is being written, or was given up.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Partial {
     pub id: BackupId,
     pub modified: Timestamp,
 }
 
-/// An unfinished file in the WAL folder of a volume, or a partial segment that later WAL has replaced.
+/// An unfinished file in the WAL directory of a volume, or a partial segment that later WAL has replaced.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Leftover {
     pub name: String,

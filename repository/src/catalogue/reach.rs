@@ -56,7 +56,7 @@ impl Catalogue {
     }
 
     /// Whether there are physical backups, and the WAL carries none of them to the latest point. Findings do
-    /// not count: a new backup of a damaged database would mend nothing.
+    /// not count: a new backup of a damaged database would fix nothing.
     pub fn is_broken(&self) -> bool {
         self.physical().next().is_some() && self.unbroken().next().is_none()
     }

@@ -27,7 +27,7 @@ pub fn open(root: PathBuf) -> Result<Store> {
 }
 
 pub fn list(folder: &Path) -> io::Result<Vec<Entry>> {
-    // A folder is read in no order, so of two new segments it may show only the later: a false hole.
+    // A directory is read in no order, so of two new segments it may show only the later: a false hole.
     // A first pass finds the last name, and the second leaves out whatever came after it.
     let last = children(folder)?.iter().map(fs::DirEntry::file_name).max();
     let mut entries = Vec::new();
@@ -49,7 +49,7 @@ fn children(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
     unless_gone(fs::read_dir(folder))?.into_iter().flatten().collect()
 }
 
-/// The objects must share a folder.
+/// The objects must share a directory.
 pub fn remove(root: &Path, objects: &[String]) -> io::Result<()> {
     for object in objects {
         unless_gone(fs::remove_file(root.join(object)))?;

@@ -1,4 +1,4 @@
-//! Objects in a bucket or a folder, with our errors. A write that has returned is durable.
+//! Objects in a bucket or a directory, with our errors. A write that has returned is durable.
 
 mod explain;
 mod folder;
@@ -46,7 +46,7 @@ pub struct Store {
 }
 
 pub struct Entry {
-    /// Below the folder that was listed.
+    /// Below the directory that was listed.
     pub path: String,
     pub modified: Timestamp,
 }
@@ -115,7 +115,7 @@ impl Store {
         object: &str,
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T> {
-        // A folder's disk may stall, and is no less there for it.
+        // A directory's disk may stall, and is no less there for it.
         self.within(if self.root.is_some() { SILENCE_TIMEOUT } else { ANSWER_TIMEOUT }, object, request).await
     }
 
@@ -195,7 +195,7 @@ impl Store {
     async fn create_once(&self, object: &str, content: Bytes) -> Result<Option<Bytes>> {
         // Looking first is the only guard on a server that ignores If-None-Match.
         if let Some(existing) = if_present(self.read(object).await)? {
-            // Its writer may have died before it flushed the folder.
+            // Its writer may have died before it flushed the directory.
             self.sync_folder_of(object).await?;
             return Ok(Some(existing));
         }
@@ -217,13 +217,13 @@ impl Store {
         }
     }
 
-    /// The folders at the top.
+    /// The directories at the top.
     pub async fn folders(&self) -> Result<Vec<String>> {
         let listed = self.retry(|| self.more("", self.objects.list_with_delimiter(None))).await?;
         Ok(listed.common_prefixes.iter().filter_map(Path::filename).map(str::to_owned).collect())
     }
 
-    /// Everything below a folder. On a volume that includes the files of unfinished writes.
+    /// Everything below a directory. On a volume that includes the files of unfinished writes.
     pub async fn list(&self, folder: &str) -> Result<Vec<Entry>> {
         if let Some(root) = &self.root {
             let folder = root.join(folder);

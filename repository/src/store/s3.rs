@@ -73,7 +73,7 @@ fn options(bucket: &Bucket) -> Result<ClientOptions> {
         .with_timeout_disabled()
         .with_connect_timeout(Duration::from_secs(5));
     let private = bucket.authorities.as_deref().map(authorities).transpose()?.unwrap_or_default();
-    // Debian's PostgreSQL image has no CA bundle, so the public authorities are built in.
+    // Debian's PostgreSQL image has no CA bundle, so the public CAs are built in.
     let public =
         TLS_SERVER_ROOT_CERTS.iter().filter(|_| needs_tls).flat_map(|root| Certificate::from_der(root));
     Ok(public.chain(private).fold(options, ClientOptions::with_root_certificate))

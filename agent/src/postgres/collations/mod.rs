@@ -5,7 +5,7 @@
 
 use anyhow::Context;
 
-use super::sql::Session;
+use super::session::Session;
 
 const DEFAULT_COLLATION: u32 = 100;
 const STALE: &str =
@@ -74,7 +74,7 @@ impl Collations {
             stale(used)
         );
         let rows = self.session.rows(&ask).await?;
-        let change = |row: &super::sql::Row| {
+        let change = |row: &super::session::Row| {
             Some(Change { oid: row.get(0)?, description: row.get(1).unwrap_or_default() })
         };
         let changed: Vec<_> = rows.iter().filter_map(change).collect();

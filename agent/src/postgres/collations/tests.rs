@@ -1,7 +1,7 @@
 //! A stored version that no library has stands in for an earlier image.
 
 use super::*;
-use crate::postgres::sql::testing::TestServer;
+use crate::postgres::session::testing::TestServer;
 
 const SCHEMA: &str = r#"
     create collation "Old" (locale = 'C'); create collation unused (locale = 'C');

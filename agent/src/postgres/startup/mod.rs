@@ -1,8 +1,8 @@
 //! The checks that a PostgreSQL must pass after each start, before it admits clients.
 
+mod collation_check;
 mod reindex;
-mod sorting;
-pub mod sync;
+pub mod sync_check;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -10,7 +10,7 @@ use pgkeel_common::{agent::Problem, reason::Reason};
 use pgkeel_protocol::SyncList;
 use tokio::time::{Instant, sleep};
 
-use super::{POLL, Postgres, conf::Mode};
+use super::{POLL, Postgres, config::Mode};
 use crate::channel::modify_if_changed;
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -19,13 +19,13 @@ const RETRY: Duration = Duration::from_secs(1);
 pub struct Checks {
     /// No commit has been seen to wait for a standby yet.
     pub sync_unproven: bool,
-    pub collations: Sorting,
+    pub collations: CollationCheck,
     /// PostgreSQL has never accepted the rules of `hba` on this volume, and a bad one would stop its start.
     pub rules_untried: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Sorting {
+pub enum CollationCheck {
     #[default]
     Unchecked,
     Same,
@@ -36,17 +36,17 @@ pub enum Sorting {
 
 impl Checks {
     pub fn admit_clients(&self) -> bool {
-        !self.sync_unproven && self.collations == Sorting::Same
+        !self.sync_unproven && self.collations == CollationCheck::Same
     }
 
     pub fn are_pending(&self) -> bool {
-        self.sync_unproven || self.collations == Sorting::Unchecked
+        self.sync_unproven || self.collations == CollationCheck::Unchecked
     }
 
     pub fn restrict(&self, mode: &mut Mode) {
-        mode.shut |= !self.admit_clients();
+        mode.blocks_clients |= !self.admit_clients();
         // Over hours some held client would get through, and read an index that is wrong.
-        let sorts_differently = !matches!(self.collations, Sorting::Unchecked | Sorting::Same);
+        let sorts_differently = !matches!(self.collations, CollationCheck::Unchecked | CollationCheck::Same);
         mode.rejects_clients |= sorts_differently || self.rules_untried && !self.admit_clients();
         // A standby's answer would end the wait before it could be seen.
         if self.sync_unproven && mode.list != SyncList::Off {
@@ -56,19 +56,19 @@ impl Checks {
 
     pub fn problem(&self) -> Option<Problem> {
         let (reason, message) = match &self.collations {
-            Sorting::Unchecked | Sorting::Same => return None,
-            Sorting::Changed(how) => (
+            CollationCheck::Unchecked | CollationCheck::Same => return None,
+            CollationCheck::Changed(how) => (
                 Reason::CollationChanged,
                 format!(
                     "{how}, so it admits no clients. Go back to the earlier image, or set spec.upgrade.reindex to \
                      have the indexes rebuilt"
                 ),
             ),
-            Sorting::Reindexing(progress) => (
+            CollationCheck::Reindexing(progress) => (
                 Reason::Reindexing,
                 format!("the image sorts text differently, so clients wait while {progress}"),
             ),
-            Sorting::ReindexFailed(error) => (
+            CollationCheck::ReindexFailed(error) => (
                 Reason::ReindexFailed,
                 format!(
                     "clients are kept out: {error}. Fix that with `kubectl pgkeel psql`, and it is tried again"
@@ -80,13 +80,13 @@ impl Checks {
 }
 
 pub async fn run(postgres: Arc<Postgres>) {
-    let mut runs = postgres.run.subscribe();
+    let mut runs = postgres.postmaster.subscribe();
     while let Ok(pid) = runs.wait_for(|run| run.pid.is_some()).await.map(|run| run.pid) {
         tokio::select! {
             biased;
             _ = runs.wait_for(|run| run.pid != pid) => {}
-            never = retrying(&postgres, || sync::prove_sync(&postgres)) => match never {},
-            never = retrying(&postgres, || sorting::watch_collations(&postgres)) => match never {},
+            never = retrying(&postgres, || sync_check::prove_sync(&postgres)) => match never {},
+            never = retrying(&postgres, || collation_check::watch_collations(&postgres)) => match never {},
         }
     }
 }
@@ -114,7 +114,7 @@ async fn note_check(postgres: &Postgres, change: impl FnOnce(&mut Checks)) -> an
         postgres.loaded().await?;
     }
     // Wakes those that wait for it to answer.
-    postgres.run.send_modify(|_| ());
+    postgres.postmaster.send_modify(|_| ());
     Ok(())
 }
 
@@ -130,13 +130,15 @@ mod tests {
         let rendered = |sync_unproven, collations| {
             let mut mode = Mode { list: voters.clone(), ..Mode::default() };
             Checks { sync_unproven, collations, rules_untried: false }.restrict(&mut mode);
-            (mode.shut, mode.list)
+            (mode.blocks_clients, mode.list)
         };
-        assert_eq!(rendered(true, Sorting::Same), (true, SyncList::Nobody));
-        assert_eq!(rendered(false, Sorting::Same), (false, voters.clone()));
-        for sorting in
-            [Sorting::Unchecked, Sorting::Changed(String::new()), Sorting::Reindexing(String::new())]
-        {
+        assert_eq!(rendered(true, CollationCheck::Same), (true, SyncList::Nobody));
+        assert_eq!(rendered(false, CollationCheck::Same), (false, voters.clone()));
+        for sorting in [
+            CollationCheck::Unchecked,
+            CollationCheck::Changed(String::new()),
+            CollationCheck::Reindexing(String::new()),
+        ] {
             assert_eq!(rendered(false, sorting), (true, voters.clone()));
         }
     }
@@ -149,7 +151,10 @@ mod tests {
             assert_ne!(mode.holds_clients(), mode.rejects_clients);
             mode.holds_clients()
         };
-        assert!(holds(Sorting::Unchecked, false) && holds(Sorting::Same, false));
-        assert!(!holds(Sorting::Unchecked, true) && !holds(Sorting::Reindexing(String::new()), false));
+        assert!(holds(CollationCheck::Unchecked, false) && holds(CollationCheck::Same, false));
+        assert!(
+            !holds(CollationCheck::Unchecked, true)
+                && !holds(CollationCheck::Reindexing(String::new()), false)
+        );
     }
 }

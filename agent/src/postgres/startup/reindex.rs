@@ -6,24 +6,32 @@ use anyhow::Context;
 use pgkeel_common::agent::CorrectionKind;
 use tokio::time::{Instant, sleep};
 
-use super::{Sorting, sorting};
-use crate::postgres::{Postgres, collations::Comparison, sql::identifier};
+use super::{CollationCheck, collation_check};
+use crate::postgres::{Postgres, collations::Comparison, session::identifier};
 
 const RETRY_REINDEX: Duration = Duration::from_secs(15);
 /// Each change of the report is a write to the API server.
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 
 pub async fn fit_indexes_to_image(postgres: &Postgres) -> anyhow::Result<()> {
-    let databases = sorting::compare_collations(postgres).await?.into_iter();
+    let databases = collation_check::compare_collations(postgres).await?.into_iter();
     let stale: Vec<_> =
         databases.filter_map(|(name, found)| Some((name, found.ok().filter(|it| it.is_stale)?))).collect();
     if stale.iter().all(|(_, found)| found.changed.is_empty()) {
-        sorting::note_sorting(postgres, Sorting::Same).await?;
+        collation_check::note_collation_check(postgres, CollationCheck::Same).await?;
     } else {
-        sorting::note_sorting(postgres, Sorting::Reindexing("its indexes are listed".to_owned())).await?;
+        collation_check::note_collation_check(
+            postgres,
+            CollationCheck::Reindexing("its indexes are listed".to_owned()),
+        )
+        .await?;
         let mut rebuilt = HashSet::new();
         while let Err(error) = reindex(postgres, &stale, &mut rebuilt).await {
-            sorting::note_sorting(postgres, Sorting::ReindexFailed(format!("{error:#}"))).await?;
+            collation_check::note_collation_check(
+                postgres,
+                CollationCheck::ReindexFailed(format!("{error:#}")),
+            )
+            .await?;
             sleep(RETRY_REINDEX).await;
         }
         let (pod, count) = (postgres.me.pod(), rebuilt.len());
@@ -34,9 +42,9 @@ pub async fn fit_indexes_to_image(postgres: &Postgres) -> anyhow::Result<()> {
         refresh_template0(postgres).await?;
     }
     for (name, _) in &stale {
-        sorting::collations(postgres, name).await?.refresh().await?;
+        collation_check::collations(postgres, name).await?.refresh().await?;
     }
-    sorting::note_sorting(postgres, Sorting::Same).await
+    collation_check::note_collation_check(postgres, CollationCheck::Same).await
 }
 
 /// `rebuilt` lets another attempt go on where this one failed.
@@ -47,7 +55,7 @@ async fn reindex(
 ) -> anyhow::Result<()> {
     let mut due = Vec::new();
     for (name, found) in stale {
-        let collations = sorting::collations(postgres, name).await?;
+        let collations = collation_check::collations(postgres, name).await?;
         collations.mark_partly_rebuilt().await?;
         due.extend(collations.indexes(&found.changed).await?.into_iter().map(|index| (name.clone(), index)));
     }
@@ -55,15 +63,15 @@ async fn reindex(
     let before = rebuilt.len();
     let (total, mut told) = (rebuilt.len() + due.len(), None::<Instant>);
     for indexes in due.chunk_by(|one, other| one.0 == other.0) {
-        let collations = sorting::collations(postgres, &indexes[0].0).await?;
+        let collations = collation_check::collations(postgres, &indexes[0].0).await?;
         for (name, index) in indexes {
             let what = format!("index {index} in database {}", identifier(name));
             // A failure stays in the report while the same index is tried again.
-            let is_retry = matches!(postgres.checks.borrow().collations, Sorting::ReindexFailed(_))
+            let is_retry = matches!(postgres.checks.borrow().collations, CollationCheck::ReindexFailed(_))
                 && rebuilt.len() == before;
             if !is_retry && told.is_none_or(|told| told.elapsed() >= PROGRESS_EVERY) {
                 let progress = format!("{total} indexes are rebuilt: {} are done", rebuilt.len());
-                sorting::note_sorting(postgres, Sorting::Reindexing(progress)).await?;
+                collation_check::note_collation_check(postgres, CollationCheck::Reindexing(progress)).await?;
                 told = Some(Instant::now());
             }
             collations.reindex(index).await.with_context(|| format!("cannot rebuild {what}"))?;
@@ -81,7 +89,7 @@ async fn refresh_template0(postgres: &Postgres) -> anyhow::Result<()> {
         return Ok(());
     }
     session.run("alter database template0 allow_connections true").await?;
-    let refreshed = async { sorting::collations(postgres, "template0").await?.refresh().await }.await;
+    let refreshed = async { collation_check::collations(postgres, "template0").await?.refresh().await }.await;
     session.run("alter database template0 allow_connections false").await?;
     refreshed
 }

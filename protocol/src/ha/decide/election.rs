@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use super::{
-    Instance, lost,
-    tally::{Proof, Tally},
+    Instance, lost_record,
+    quorum::{Proof, Quorum},
 };
 use crate::{
     Cause, Data, Durability, Election, Heartbeat, Lead, MAX_VOTERS, Member, Position, Record, Stance,
@@ -13,14 +13,14 @@ use crate::{
 
 /// How far a winner leaps ahead when it is forced over a lost record. An absent instance may have seen
 /// later terms and timelines, and must still take this record for the newer one when it returns.
-const LEAP_TERMS: u32 = 100;
-const LEAP_SERIALS: u64 = 1_000_000;
+const SKIPPED_TERMS: u32 = 100;
+const SKIPPED_SERIALS: u64 = 1_000_000;
 
 pub(super) fn decide(instance: Instance, record: &Record, election: Election) -> Decision {
     let Instance { machine, view } = instance;
     let own = machine.heartbeat(view);
-    let tally = Tally::new(instance, record, election, &own);
-    let proof = tally.proof();
+    let quorum = Quorum::new(instance, record, election, &own);
+    let proof = quorum.proof();
 
     let needed = machine.stored.data.is_whole() && view.peers.iter().any(|peer| !peer.beat.leaving);
     if let Some(leave) = instance.leave().filter(|_| !needed || view.leaving >= Some(Age::Overdue)) {
@@ -35,10 +35,10 @@ pub(super) fn decide(instance: Instance, record: &Record, election: Election) ->
         Data::Fresh(_) if creates => {}
         // A peer has seen this instance's winning write before its answer came. A stop would abandon it.
         Data::Fresh(system) if view.peers.iter().any(|peer| peer.beat.system == Some(system)) => {
-            return wait(instance, record, &tally, proof);
+            return wait(instance, record, &quorum, proof);
         }
         Data::Absent | Data::Fresh(_) => {
-            return instance.stop().unwrap_or_else(|| wait(instance, record, &tally, proof));
+            return instance.stop().unwrap_or_else(|| wait(instance, record, &quorum, proof));
         }
         Data::Whole(_) => {}
     }
@@ -48,44 +48,49 @@ pub(super) fn decide(instance: Instance, record: &Record, election: Election) ->
         // The last primary is rarely needed, and its recovery would slow the others down.
         let stands_by =
             election.last == Some(own.member) && view.lead_age < Age::Brief && !view.peers.is_empty();
-        return if stands_by { Wait::Progress.into() } else { Step::StartFenced.into() };
+        return if stands_by { Wait::Streaming.into() } else { Step::StartFenced.into() };
     }
-    let contest = Contest { instance, record, election, tally: &tally, position };
-    let wins = contest.wins(&proof);
-    if let Some(fetch) = contest.fetch(&proof).filter(|_| !wins && !matches!(machine.wal, Wal::Fetched(_))) {
+    let candidate = Candidate { instance, record, election, quorum: &quorum, position };
+    let wins = candidate.wins(&proof);
+    if let Some(fetch) = candidate.fetch(&proof).filter(|_| !wins && !matches!(machine.wal, Wal::Fetched(_)))
+    {
         return fetch.into();
     }
     if machine.wal != Wal::Fenced(position) {
         return Step::Fence.into();
     }
-    if wins { instance.write(contest.victory(&proof)) } else { wait(instance, record, &tally, proof) }
+    if wins {
+        instance.write(candidate.winning_record(&proof))
+    } else {
+        wait(instance, record, &quorum, proof)
+    }
 }
 
-fn wait(instance: Instance, record: &Record, tally: &Tally, proof: Proof) -> Decision {
+fn wait(instance: Instance, record: &Record, quorum: &Quorum, proof: Proof) -> Decision {
     let lost = record.last_primary().is_none();
     let wait = match proof {
-        // The proof rests on the claims, so each of these waits must keep them in view.
+        // The proof rests on the PVCs, so each of these waits must keep them in view.
         Proof::Missing(wait) if lost => wait,
         Proof::Empty(first) => Wait::Awaited(vec![first]),
-        Proof::Reach(goal) if lost => Wait::Awaited(tally.at_or_beyond(goal)),
-        _ if instance.view.lead_age < Age::Overdue => Wait::Progress,
+        Proof::Reach(goal) if lost => Wait::Awaited(quorum.at_or_beyond(goal)),
+        _ if instance.view.lead_age < Age::Overdue => Wait::Streaming,
         Proof::Missing(wait) => wait,
-        Proof::Reach(goal) if tally.at_or_beyond(goal).is_empty() => tally.awaited(),
-        Proof::Reach(_) => Wait::Progress,
+        Proof::Reach(goal) if quorum.at_or_beyond(goal).is_empty() => quorum.awaited(),
+        Proof::Reach(_) => Wait::Streaming,
     };
-    if wait == Wait::Progress { wait.into() } else { lost::or_wait(instance, record, wait) }
+    if wait == Wait::Streaming { wait.into() } else { lost_record::or_wait(instance, record, wait) }
 }
 
 /// A fenced instance with a running PostgreSQL.
-struct Contest<'a> {
+struct Candidate<'a> {
     instance: Instance<'a>,
     record: &'a Record,
     election: Election,
-    tally: &'a Tally<'a>,
+    quorum: &'a Quorum<'a>,
     position: Position,
 }
 
-impl Contest<'_> {
+impl Candidate<'_> {
     fn me(&self) -> Member {
         self.instance.machine.member()
     }
@@ -137,7 +142,7 @@ impl Contest<'_> {
     }
 
     fn is_chosen(&self, goal: Position) -> bool {
-        let is_first = self.tally.ranked(goal).first().is_none_or(|(beat, _)| beat.member == self.me());
+        let is_first = self.quorum.ranked(goal).first().is_none_or(|(beat, _)| beat.member == self.me());
         if !is_first || self.age() >= Age::Overdue {
             return is_first && (self.election.cause != Cause::Forced || self.is_forced());
         }
@@ -166,7 +171,7 @@ impl Contest<'_> {
             Proof::Missing(_) if self.is_forced() => self.position,
             Proof::Missing(_) | Proof::Empty(_) => return None,
         };
-        let (source, goal) = *self.tally.ranked(floor).first()?;
+        let (source, goal) = *self.quorum.ranked(floor).first()?;
         let same_database = source.data == self.instance.machine.stored.data;
         (same_database && goal > self.position && source.history.includes(self.position))
             .then_some(Step::Fetch { from: source.member.ordinal, goal })
@@ -185,7 +190,7 @@ impl Contest<'_> {
         voters
     }
 
-    fn victory(&self, proof: &Proof) -> Record {
+    fn winning_record(&self, proof: &Proof) -> Record {
         let next = self.record.next();
         let mut record = Record {
             system: self.instance.machine.stored.data.system(),
@@ -196,9 +201,9 @@ impl Contest<'_> {
             ..next
         };
         if self.election.last.is_none() && matches!(proof, Proof::Missing(_)) {
-            record.serial = record.serial.plus(LEAP_SERIALS);
-            record.term = record.term.plus(LEAP_TERMS.into());
-            record.timeline = record.timeline.plus(LEAP_TERMS);
+            record.serial = record.serial.plus(SKIPPED_SERIALS);
+            record.term = record.term.plus(SKIPPED_TERMS.into());
+            record.timeline = record.timeline.plus(SKIPPED_TERMS);
         }
         record
     }

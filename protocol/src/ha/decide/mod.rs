@@ -1,10 +1,10 @@
 //! The next step, from memory and a view. The rules for every instance are here, in order of urgency.
 
 mod election;
-mod lost;
+mod lost_record;
 mod primary;
+mod quorum;
 mod standby;
-mod tally;
 mod voters;
 
 pub(crate) use self::{
@@ -28,7 +28,7 @@ pub(crate) fn decide(machine: &Machine, view: &View) -> Decision {
     }
     if let Seen::Holds(record) = &view.record {
         if instance.is_foreign_to(record) {
-            let wait = || lost::or_wait(instance, record, Wait::ForeignData);
+            let wait = || lost_record::or_wait(instance, record, Wait::ForeignData);
             return instance.stop_or_leave().unwrap_or_else(wait);
         }
         if instance.accepts(record) {
@@ -41,7 +41,7 @@ pub(crate) fn decide(machine: &Machine, view: &View) -> Decision {
     if machine.server == Server::Standby && view.postgres == Health::Hung {
         return Step::Stop.into();
     }
-    lost::reopen(instance).unwrap_or_else(|| lost::explain(instance, by_record(instance)))
+    lost_record::reopen(instance).unwrap_or_else(|| lost_record::explain(instance, by_record(instance)))
 }
 
 fn by_record(instance: Instance) -> Decision {

@@ -4,7 +4,7 @@ use super::{Instance, voters};
 use crate::{
     Cause, Data, Durability, Record, Stance, SyncList,
     ha::{
-        Age, Api, Decision, Health, Intent, Machine, Peer, Progress, Server, Step, View, Wait, machine::Wal,
+        Age, Api, Decision, Health, Intent, Machine, Peer, Server, Step, Streaming, View, Wait, machine::Wal,
     },
 };
 
@@ -14,14 +14,14 @@ pub(super) fn decide(instance: Instance, record: &Record) -> Decision {
     if let Data::Fresh(system) = machine.stored.data {
         return instance.store(|stored| stored.data = Data::Whole(system));
     }
-    let reigns = machine.stored.reign == Some(record.term);
+    let was_promoted = machine.stored.primary_term == Some(record.term);
     match machine.server {
-        Server::Primary if reigns => serve(instance, record),
-        Server::Primary => instance.store(|stored| stored.reign = Some(record.term)),
+        Server::Primary if was_promoted => serve(instance, record),
+        Server::Primary => instance.store(|stored| stored.primary_term = Some(record.term)),
         // Only its own write, seen to succeed, lets an instance promote.
         Server::Standby | Server::Promoting if instance.is_settled(record) => promote(instance, record),
         Server::Promoting => Step::Stop.into(),
-        Server::Stopped if reigns => stopped(instance, record),
+        Server::Stopped if was_promoted => stopped(instance, record),
         Server::Stopped | Server::Standby => resign(instance, record),
     }
 }
@@ -53,7 +53,7 @@ fn reason_to_step_down(instance: Instance, record: &Record) -> Option<Intent> {
         target.is_none_or(|target| target == peer.beat.member.ordinal)
             && peer.beat.is_in(record)
             && peer.beat.stance == Stance::Following
-            && peer.progress == Progress::InStep
+            && peer.progress == Streaming::InSync
             && !peer.beat.leaving
             && !peer.beat.collation_changed
     };
@@ -115,7 +115,7 @@ fn stopped(instance: Instance, record: &Record) -> Decision {
     let hands_over = view.leaving.is_some() || matches!(machine.intent, Some(Intent::HandOver { .. }));
     if hands_over && !(view.peers.is_empty() && record.voters.is_empty()) && instance.can_write() {
         // A write with a final position may land late, so it must never resume after sending one.
-        return instance.store(|stored| stored.reign = None);
+        return instance.store(|stored| stored.primary_term = None);
     }
     if let Some(leave) = instance.leave() {
         return leave;

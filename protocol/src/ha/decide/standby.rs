@@ -1,6 +1,6 @@
 //! An instance that the record does not name: it follows the primary, or opens an election.
 
-use super::{Instance, lost};
+use super::{Instance, lost_record};
 use crate::{
     Cause, Data, Durability, Heartbeat, Member, Record, Stance,
     ha::{Age, Decision, Health, Machine, Rewind, Server, Step, View, Wait, machine::Wal},
@@ -12,7 +12,7 @@ pub(super) fn decide(instance: Instance, record: &Record, primary: Member) -> De
     if let Some(leave) = instance.leave().filter(|_| may_leave(instance, primary, is_voter)) {
         return leave;
     }
-    if is_voter && stands(instance, record) {
+    if is_voter && calls_election(instance, record) {
         return instance.write(record.open(Cause::PrimaryUnreachable, None, None));
     }
     if !machine.stored.data.is_whole() {
@@ -20,12 +20,12 @@ pub(super) fn decide(instance: Instance, record: &Record, primary: Member) -> De
     }
     let serving = serving(view, record);
     match machine.wal {
-        _ if must_rebuild(machine, view) && is_voter => Wait::Progress.into(),
+        _ if must_rebuild(machine, view) && is_voter => Wait::Streaming.into(),
         // A new id and a mark on the volume come first, so that no part of this copy counts any more.
         _ if must_rebuild(machine, view) => instance.store(|stored| {
             stored.id.nonce = view.nonce;
             stored.data = Data::Absent;
-            stored.reign = None;
+            stored.primary_term = None;
             // Only diverged WAL is fenced at this point, and a rewind would keep the damage that a request is for.
             stored.rewindable =
                 matches!(machine.wal, Wal::Fenced(_)) && view.rebuild != Some(machine.member());
@@ -48,7 +48,7 @@ pub(crate) fn must_rebuild(machine: &Machine, view: &View) -> bool {
     serving(view, record).is_some_and(|primary| match machine.wal {
         _ if view.rebuild == Some(machine.member()) && is_dependable(primary, view) => true,
         Wal::Fenced(position) => !primary.history.includes(position),
-        Wal::Following(term) => term == record.term && view.stranded,
+        Wal::Following(term) => term == record.term && view.cannot_stream,
         _ => false,
     })
 }
@@ -84,10 +84,10 @@ fn may_leave(instance: Instance, primary: Member, is_voter: bool) -> bool {
         || !is_voter && (!streams || !primary_leaves && view.leaving >= Some(Age::Brief))
 }
 
-fn stands(instance: Instance, record: &Record) -> bool {
+fn calls_election(instance: Instance, record: &Record) -> bool {
     let view = instance.view;
     // An instance that hears nobody is most likely the one that is cut off. But if it is still a voter
-    // after the primary has had two time-outs to drop it, the primary is gone.
+    // after the primary has had two timeouts to drop it, the primary is gone.
     let connected = !view.peers.is_empty() || view.policy.instances <= 2 || view.silence >= Age::Thrice;
     let agrees = |&voter: &Member| {
         voter == instance.machine.member()
@@ -111,7 +111,7 @@ fn rebuild(instance: Instance, record: &Record, primary: Member) -> Decision {
             Health::Answers => {
                 instance.store(|stored| (stored.data, stored.rewindable) = (Data::Whole(system), false))
             }
-            _ if view.stranded => give_up(),
+            _ if view.cannot_stream => give_up(),
             _ => wait(instance, record, primary),
         };
     }
@@ -131,14 +131,14 @@ fn wait(instance: Instance, record: &Record, primary: Member) -> Decision {
     let Instance { machine, view } = instance;
     if view.silence < Age::Overdue {
         let follows = machine.wal == Wal::Following(record.term) && machine.stored.data.is_whole();
-        return if follows { Wait::Settled } else { Wait::Progress }.into();
+        return if follows { Wait::Settled } else { Wait::Streaming }.into();
     }
     let absent = |&&voter: &&Member| voter != machine.member() && view.peer(voter).is_none();
     let absent: Vec<_> = record.voters.iter().filter(absent).map(|voter| voter.ordinal).collect();
     let wait = match (absent.is_empty() && !record.voters.is_empty(), view.policy.failover_enabled) {
-        (true, true) => Wait::Progress,
+        (true, true) => Wait::Streaming,
         (true, false) => Wait::FailoverDisabled,
         (false, _) => Wait::Awaited([vec![primary.ordinal], absent].concat()),
     };
-    lost::or_wait(instance, record, wait)
+    lost_record::or_wait(instance, record, wait)
 }

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use super::Instance;
 use crate::{
     Durability, MAX_VOTERS, Member, Record, Stance, SyncList,
-    ha::{Age, Decision, Health, Peer, Progress, Step, Wait},
+    ha::{Age, Decision, Health, Peer, Step, Streaming, Wait},
 };
 
 pub(super) fn decide(instance: Instance, record: &Record) -> Decision {
@@ -77,7 +77,7 @@ fn next_voters(instance: Instance, record: &Record) -> Vec<Member> {
 
     voters.retain(|&voter| stays(instance, voter));
     if voters.len() < record.voters.len() {
-        let keep_all = voters.is_empty() && holds_on(instance, record, !fit.is_empty());
+        let keep_all = voters.is_empty() && keeps_failed_voters(instance, record, !fit.is_empty());
         return if keep_all { record.voters.clone() } else { voters };
     }
 
@@ -104,15 +104,15 @@ fn is_fit(peer: &Peer, record: &Record) -> bool {
         && beat.data.is_whole()
         && beat.stance == Stance::Following
         && !beat.leaving
-        && peer.progress == Progress::InStep
+        && peer.progress == Streaming::InSync
 }
 
 fn stays(instance: Instance, voter: Member) -> bool {
     match instance.view.peer(voter) {
-        _ if is_spent(instance, voter) => false,
+        _ if is_given_up(instance, voter) => false,
         Some(peer) => {
             // A primary that freezes stalls every standby, and will need them to elect another.
-            let at_fault = peer.progress == Progress::Stalled && instance.view.postgres == Health::Answers;
+            let at_fault = peer.progress == Streaming::Stalled && instance.view.postgres == Health::Answers;
             !peer.beat.leaving && !at_fault
         }
         None => instance.view.lead_age < Age::Overdue,
@@ -120,19 +120,19 @@ fn stays(instance: Instance, voter: Member) -> bool {
 }
 
 /// This copy of the data will never stream again.
-fn is_spent(instance: Instance, voter: Member) -> bool {
+fn is_given_up(instance: Instance, voter: Member) -> bool {
     let peer = instance.view.peer_at(voter.ordinal);
     peer.is_some_and(|peer| peer.beat.member != voter || peer.beat.stance == Stance::Diverged)
 }
 
 /// Whether the primary keeps voters that have all failed.
-fn holds_on(instance: Instance, record: &Record, replaceable: bool) -> bool {
+fn keeps_failed_voters(instance: Instance, record: &Record, replaceable: bool) -> bool {
     let view = instance.view;
     // Hearing nobody, it may be the one that is cut off, so it lets an election go first.
     let maybe_cut_off = view.peers.is_empty() && view.silence < Age::Twice;
     // Commits wait either way, and a voter that returns can still take over.
     let useless = view.policy.durability == Durability::Required
         && !replaceable
-        && !record.voters.iter().any(|&voter| is_spent(instance, voter));
+        && !record.voters.iter().any(|&voter| is_given_up(instance, voter));
     (maybe_cut_off || useless) && record.durability != Durability::Asynchronous
 }

@@ -1,0 +1,326 @@
+//! One attempt at a physical backup or a dump. It may be dropped at any point.
+
+use std::{
+    cell::{Cell, OnceCell},
+    process::Command,
+    sync::atomic::Ordering,
+    time::Duration,
+};
+
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
+use pgkeel_common::{
+    agent::{
+        JobState,
+        backup::{Location, Order},
+    },
+    api::Method,
+};
+use pgkeel_protocol::Lsn;
+use pgkeel_repository::{
+    Archive, ArchiveInfo, BackupId, BackupInfo, Error, Size, Span, VERSION, WalFile, segments_between,
+};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    BackupContext, BackupInput, Identity, PostgresRole, commands,
+    counting_reader::CountingReader,
+    failure::ArchiveError,
+    messages::{Answer, ArchiveProgress, PrimaryRequest, Task},
+    requests, upload_wal,
+};
+use crate::{
+    postgres::{checkpoint, session::Session},
+    process::{self, Ending},
+    progress::{Meter, SHORTEST_INTERVAL},
+};
+
+const POLL: Duration = Duration::from_millis(50);
+/// For a checkpoint, and for any progress in its replay or in the archiving of a backlog.
+const STALL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// The primary may learn of corrected settings a little later than this instance.
+const GRACE: Duration = Duration::from_secs(5);
+const LOOKS_AT_ONCE: usize = 8;
+
+pub struct Attempt<'a> {
+    pub context: &'a BackupContext,
+    pub order: &'a Order,
+    pub role: PostgresRole,
+}
+
+impl Attempt<'_> {
+    /// `begun` is set before anything is written that a failure should remove.
+    pub async fn run(
+        &self,
+        location: &Location,
+        begun: &OnceCell<(Archive, BackupId)>,
+    ) -> Result<(Archive, BackupInfo), ArchiveError> {
+        let identity = self.context.identify().await?;
+        let archive = identity.archive(location).await?.patient();
+        let waiting = async {
+            loop {
+                sleep(SHORTEST_INTERVAL).await;
+                if let Some(cause) = archive.outage() {
+                    self.report_status(&format!("Waiting for the repository: {cause}."));
+                }
+            }
+        };
+        tokio::select! {
+            taken = self.take(archive.clone(), &identity, begun) => taken,
+            never = waiting => never,
+        }
+    }
+
+    async fn take(
+        &self,
+        archive: Archive,
+        identity: &Identity,
+        begun: &OnceCell<(Archive, BackupId)>,
+    ) -> Result<(Archive, BackupInfo), ArchiveError> {
+        let id = self.order.id.parse::<BackupId>()?;
+        archive.create(&identity.info).await?;
+        match archive.backup(&id).await {
+            Err(Error::Missing { .. }) => begun.get_or_init(|| (archive.clone(), id.clone())),
+            // The note of it went with this instance's volume.
+            done => return Ok((archive, done?)),
+        };
+        let (major, start_time) = (identity.info.major, Timestamp::now());
+        let (size, wal, end_time) = match self.order.method {
+            Method::Physical => self.physical(&archive, &id, &identity.info).await?,
+            Method::Dump => {
+                self.refuse_closed_databases().await?;
+                (self.stream(&archive, &id, commands::dump().await?).await?.0, None, Timestamp::now())
+            }
+        };
+        let (name, method) = (self.order.name.clone(), self.order.method);
+        let info = BackupInfo { version: VERSION, id, name, method, major, start_time, end_time, wal, size };
+        archive.finish(&info).await?;
+        Ok((archive, info))
+    }
+
+    async fn physical(
+        &self,
+        archive: &Archive,
+        id: &BackupId,
+        info: &ArchiveInfo,
+    ) -> Result<(Size, Option<Span>, Timestamp), ArchiveError> {
+        self.refuse_tablespaces().await?;
+        if self.role.leads {
+            self.wait(
+                "archiving to begin",
+                || None,
+                self.primary(|archive_progress| archive_progress.archived),
+            )
+            .await?;
+        } else {
+            let checkpoint =
+                self.wait("a checkpoint on the primary", || None, self.ask(Task::Checkpoint)).await?;
+            let reached = Cell::new(None);
+            let replay = self.replayed(checkpoint.position.lsn, &reached);
+            self.wait("this standby to replay the checkpoint", || reached.get(), replay).await?;
+        }
+        // That leaves little for the one of `pg_basebackup`, which would hold up commits.
+        checkpoint::take()
+            .await
+            .map_err(|error| ArchiveError::passing(&format!("cannot take a checkpoint: {error:#}")))?;
+        let (size, tail) = self.stream(archive, id, commands::base_backup(id.as_str(), info.major)).await?;
+        let span = commands::span(&tail)
+            .ok_or_else(|| ArchiveError::passing("the manifest names no single range of WAL"))?;
+
+        // A standby's backup may end before commits that it has replayed, so the primary says how far to wait.
+        let Answer { position: sealed, time, .. } =
+            self.wait("the primary to finish a segment", || None, self.ask(Task::Seal)).await?;
+        if sealed.timeline != span.timeline || sealed.lsn < span.end_lsn {
+            return Err(ArchiveError::passing(&format!(
+                "the backup does not lead to the primary's WAL at {sealed}"
+            )));
+        }
+        let is_archived = |archive_progress: &ArchiveProgress| {
+            (archive_progress.archived >= Some(sealed.lsn)).then_some(())
+        };
+        let archived = || self.context.backup_inputs.borrow().archive_progress.as_ref()?.archived;
+        self.wait("the backup's WAL to be archived", archived, self.primary(is_archived)).await?;
+
+        let history = self.context.history(span.timeline).await?;
+        upload_wal::store_history(archive, &history).await?;
+        let mut looks =
+            stream::iter(segments_between(&history, span.start_lsn, sealed.lsn, info.wal_segment_size))
+                .map(|segment| archive.has_wal(WalFile::Segment(segment)).map_ok(move |has| (segment, has)))
+                .buffered(LOOKS_AT_ONCE);
+        while let Some((segment, has)) = looks.try_next().await? {
+            if !has {
+                return Err(ArchiveError::passing(&format!(
+                    "the repository lacks WAL segment {segment}, which the backup needs"
+                )));
+            }
+        }
+        Ok((size, Some(span), time))
+    }
+
+    async fn refuse_tablespaces(&self) -> Result<(), ArchiveError> {
+        let ask = "select quote_ident(spcname) from pg_tablespace where spcname not in ('pg_default', 'pg_global') order by 1";
+        match self.context.session().await?.texts(ask).await?.join(", ") {
+            names if names.is_empty() => Ok(()),
+            names => Err(ArchiveError::lasting(&format!(
+                "a physical backup cannot hold the tablespaces {names}. Move what is in them to pg_default and \
+                 drop them, or take a dump"
+            ))),
+        }
+    }
+
+    /// `pg_dumpall` would leave them out without a word.
+    async fn refuse_closed_databases(&self) -> Result<(), ArchiveError> {
+        let ask = "select quote_ident(datname) from pg_database where not datallowconn and not datistemplate order by 1";
+        match self.context.session().await?.texts(ask).await?.join(", ") {
+            names if names.is_empty() => Ok(()),
+            names => Err(ArchiveError::lasting(&format!(
+                "a dump cannot hold the databases {names}, which allow no connections. Alter them with \
+                 ALLOW_CONNECTIONS true, or take a physical backup"
+            ))),
+        }
+    }
+
+    /// Stores a program's output, and also returns the end of it.
+    async fn stream(
+        &self,
+        archive: &Archive,
+        id: &BackupId,
+        command: Command,
+    ) -> Result<(Size, Vec<u8>), ArchiveError> {
+        let program = command.get_program().display().to_string();
+        let (output, end) =
+            process::pipe_from(command).map_err(|error| ArchiveError::lasting(&format!("{error:#}")))?;
+        let (succeed, success) = oneshot::channel();
+        let mut tap = CountingReader::new(output, success);
+        let count = tap.count.clone();
+        let supervise = async {
+            match end.await? {
+                Ending { status: Some(0), .. } => succeed.send(()).or(Ok(())),
+                Ending { status, printed } => Err(commands::failure(&program, status, &printed)),
+            }
+        };
+        let upload = archive.upload(id, self.order.method, &mut tap).err_into();
+        let inform = async {
+            let mut meter = Meter::new(Instant::now());
+            sleep(SHORTEST_INTERVAL).await;
+            let total = self.expected_bytes().await;
+            loop {
+                let (done, now) = (count.load(Ordering::Relaxed), Instant::now());
+                let progress = match total {
+                    Some(total) => meter.share(done, total, now),
+                    None => meter.read(now, |_| format!("{} MB so far", done >> 20)),
+                };
+                if archive.outage().is_none() {
+                    self.report_status(&format!("Copying: {progress}."));
+                }
+                sleep(SHORTEST_INTERVAL).await;
+            }
+        };
+        // The program is asked first, since its failure is also the upload's, and it knows the cause.
+        let ((), size) = tokio::select! {
+            both = futures::future::try_join(supervise, upload) => both?,
+            never = inform => never,
+        };
+        Ok((size, tap.tail))
+    }
+
+    /// Nothing foretells the size of a dump.
+    async fn expected_bytes(&self) -> Option<u64> {
+        if self.order.method == Method::Dump {
+            return None;
+        }
+        // It looks at every file, so it has a session of its own.
+        let ask = "select sum(pg_database_size(oid)) from pg_database";
+        Session::open().await.ok()?.value(ask).await.ok()
+    }
+
+    fn report_status(&self, message: &str) {
+        self.context.report_status(|backup_status| {
+            backup_status.order = Some(requests::report(self.order, JobState::Running, message))
+        });
+    }
+
+    /// Tells what it waits for, if that takes a while. It gives up once `reached` has long stood still.
+    async fn wait<T>(
+        &self,
+        what: &str,
+        reached: impl Fn() -> Option<Lsn>,
+        work: impl Future<Output = Result<T, ArchiveError>>,
+    ) -> Result<T, ArchiveError> {
+        let watch = async {
+            let (mut furthest, mut since) = (reached(), Instant::now());
+            loop {
+                sleep(SHORTEST_INTERVAL).await;
+                let archive_error = self
+                    .context
+                    .backup_inputs
+                    .borrow()
+                    .archive_progress
+                    .as_ref()
+                    .and_then(|archive_progress| archive_progress.archive_error.clone());
+                let why = archive_error
+                    .map(|archive_error| format!(": {}", archive_error.problem.message))
+                    .unwrap_or_default();
+                self.report_status(&format!("Waiting for {what}{why}."));
+                if reached() > furthest {
+                    (furthest, since) = (reached(), Instant::now());
+                } else if since.elapsed() >= STALL_TIMEOUT {
+                    return ArchiveError::passing(&format!("it has waited too long for {what}{why}"));
+                }
+            }
+        };
+        tokio::select! {
+            done = work => done,
+            archive_error = watch => Err(archive_error),
+        }
+    }
+
+    /// Waits for the primary's word, unless its archiving needs someone to act first.
+    async fn primary<T>(&self, find: impl Fn(&ArchiveProgress) -> Option<T>) -> Result<T, ArchiveError> {
+        let lasting = |backup_input: &BackupInput| {
+            backup_input
+                .archive_progress
+                .as_ref()?
+                .archive_error
+                .clone()
+                .filter(|archive_error| archive_error.lasting)
+        };
+        let stuck = async {
+            loop {
+                let archive_error = self.context.until(lasting).await;
+                let passes = self.context.until(|backup_input| lasting(backup_input).is_none().then_some(()));
+                if timeout(GRACE, passes).await.is_err() {
+                    return archive_error.during("WAL is not archived");
+                }
+            }
+        };
+        tokio::select! {
+            found = self.context.until(|backup_input| find(backup_input.archive_progress.as_ref()?)) => Ok(found),
+            archive_error = stuck => Err(archive_error),
+        }
+    }
+
+    async fn ask(&self, task: Task) -> Result<Answer, ArchiveError> {
+        let primary_request = PrimaryRequest { order: self.order.id.clone(), task };
+        self.context
+            .report_status(|backup_status| backup_status.primary_request = Some(primary_request.clone()));
+        self.primary(|archive_progress| {
+            archive_progress.answer.clone().filter(|answer| answer.primary_request == primary_request)
+        })
+        .await
+    }
+
+    /// Waits until the record that begins at `start` has been replayed.
+    async fn replayed(&self, start: Lsn, reached: &Cell<Option<Lsn>>) -> Result<(), ArchiveError> {
+        loop {
+            reached.set(Some(self.context.session().await?.value("select pg_last_wal_replay_lsn()").await?));
+            if reached.get() > Some(start) {
+                return Ok(());
+            }
+            sleep(POLL).await;
+        }
+    }
+}

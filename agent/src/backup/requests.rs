@@ -1,0 +1,146 @@
+//! Begins and cancels this instance's orders, and tells how they went.
+//!
+//! An order is noted on the volume before it begins, so that nothing makes it begin twice.
+
+use std::{cell::OnceCell, convert::Infallible, time::Duration};
+
+use pgkeel_common::{
+    agent::{
+        JobState,
+        backup::{Location, Order, OrderReport},
+        for_report,
+    },
+    api::Method,
+};
+use pgkeel_repository::{Archive, BackupId, BackupInfo};
+use tokio::time::timeout;
+
+use super::{BackupContext, BackupInput, base_backup::Attempt, failure::ArchiveError};
+use crate::jobs::last_report;
+
+const NOTE: &str = "order.json";
+/// For PostgreSQL to lead or follow.
+const ROLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// What is left after this, retention removes.
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub async fn run(context: &BackupContext) -> Infallible {
+    let noted: Option<OrderReport> = last_report::read(&context.postgres.volume, NOTE);
+    context.report_status(|backup_status| backup_status.order = noted);
+    loop {
+        let last = context.backup_status.borrow().order.as_ref().map(|last| last.id.clone());
+        let is_new = |order: &&Order| {
+            order.instance == context.postgres.me.ordinal && Some(&order.id) != last.as_ref()
+        };
+        let (order, location) = context
+            .until(|backup_input| {
+                Some((backup_input.order().filter(is_new)?.clone(), backup_input.location()?.clone()))
+            })
+            .await;
+        context.report_status(|backup_status| {
+            backup_status.order = Some(report(&order, JobState::Running, "Starting."))
+        });
+        let begun = OnceCell::new();
+        let end = ending(&order, attempt(context, &order, &location, &begun).await);
+        tracing::info!(id = order.id, state = ?end.state, end.message, "a backup has ended");
+        if let Err(error) = last_report::write(&context.postgres.volume, NOTE, &end).await {
+            tracing::warn!(error = format!("{error:#}"), "cannot note the end of a backup");
+        }
+        let begun = begun.into_inner().filter(|_| end.state != JobState::Done);
+        context.report_status(|backup_status| {
+            (backup_status.order, backup_status.primary_request) = (Some(end), None)
+        });
+        if let Some((archive, id)) = begun
+            && !matches!(timeout(CLEANUP_TIMEOUT, archive.remove_backup(&id)).await, Ok(Ok(())))
+        {
+            tracing::warn!(%id, "cannot remove what a backup has left");
+        }
+    }
+}
+
+async fn attempt(
+    context: &BackupContext,
+    order: &Order,
+    location: &Location,
+    begun: &OnceCell<(Archive, BackupId)>,
+) -> Result<(Archive, BackupInfo), ArchiveError> {
+    let interrupted = report(order, JobState::Interrupted, "The agent was restarted.");
+    let noted = last_report::write(&context.postgres.volume, NOTE, &interrupted).await;
+    noted.map_err(|error| ArchiveError::lasting(&format!("{error:#}")))?;
+    let is_withdrawn = |backup_input: &BackupInput| {
+        backup_input.order() != Some(order) || backup_input.location() != Some(location)
+    };
+    let work = async {
+        let role = timeout(ROLE_TIMEOUT, context.until(|backup_input| backup_input.role)).await;
+        let role =
+            role.map_err(|_| ArchiveError::passing("PostgreSQL is neither the primary nor follows it"))?;
+        let take = Attempt { context, order, role };
+        // At once, since a planned stop would wait for a backup's WAL sender as for a standby's.
+        let ends = |backup_input: &BackupInput| backup_input.stopping || backup_input.role != Some(role);
+        let taken = context.unless(ends, take.run(location, begun)).await;
+        taken.ok_or_else(|| ArchiveError::passing("PostgreSQL stopped, or the primary changed"))?
+    };
+    let taken = context.unless(is_withdrawn, work).await;
+    taken.ok_or_else(|| ArchiveError::passing("It was withdrawn, or the repository's settings changed"))?
+}
+
+pub fn report(order: &Order, state: JobState, message: &str) -> OrderReport {
+    OrderReport {
+        id: order.id.clone(),
+        state,
+        message: for_report(message),
+        archive: None,
+        stored_bytes: None,
+    }
+}
+
+fn ending(order: &Order, result: Result<(Archive, BackupInfo), ArchiveError>) -> OrderReport {
+    match result {
+        Ok((archive, info)) => {
+            let what = match info.method {
+                Method::Physical => "The backup and its WAL are",
+                Method::Dump => "The dump is",
+            };
+            OrderReport {
+                archive: Some(archive.name().to_string()),
+                stored_bytes: Some(info.size.stored_bytes),
+                ..report(order, JobState::Done, &format!("{what} in the repository."))
+            }
+        }
+        Err(ArchiveError { problem, lasting }) => {
+            let state = if lasting { JobState::Failed } else { JobState::Interrupted };
+            report(order, state, &format!("{}.", problem.message.trim_end_matches('.')))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pgkeel_protocol::Ordinal;
+    use pgkeel_repository::Error;
+
+    use super::*;
+
+    #[test]
+    fn an_outage_is_worth_another_attempt_and_a_missing_bucket_is_not() {
+        let order = Order { id: "a".into(), name: "b".into(), method: Method::Dump, instance: Ordinal(0) };
+        let end = |error: Error| ending(&order, Err(error.into()));
+        let place = || "bucket b".to_owned();
+        assert_eq!(
+            end(Error::Unreachable { place: place(), cause: "refused".into() }).state,
+            JobState::Interrupted
+        );
+        let failed = end(Error::NoBucket { place: place() });
+        assert_eq!((failed.state, failed.archive), (JobState::Failed, None));
+        assert!(failed.message.starts_with("bucket b does not exist"));
+    }
+
+    #[test]
+    fn released_notes_of_orders_open_whole() {
+        let notes = last_report::released::<OrderReport>("order", "pgkeel/order.json", NOTE);
+        let done = &notes["done"];
+        assert_eq!((done.id.as_str(), done.state), ("20261231T200608Z-f4b061e7", JobState::Done));
+        assert_eq!(done.archive.as_deref(), Some("examples-cjbg5.shop.7725561817046843411"));
+        assert_eq!((done.stored_bytes, notes["failed"].state), (Some(3_549_391), JobState::Failed));
+    }
+}

@@ -1,0 +1,71 @@
+//! The cluster's PVCs, which say where data may be when the record cannot.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use pgkeel_common::api::MAX_REPLICAS;
+use pgkeel_protocol::{Claim, ClaimId, Ordinal};
+use tokio::sync::watch;
+
+use super::{Cluster, call};
+
+const REFRESH: Duration = Duration::from_secs(2);
+/// How long an instance's PVC may take to be created and bound. After that, a PVC without a volume
+/// holds no data, and one pod that cannot be scheduled does not keep a new cluster from starting.
+const BIND_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// FNV-1a, which is part of the stored ids and so can never change.
+fn digest(claim: &PersistentVolumeClaim) -> ClaimId {
+    let uid = claim.metadata.uid.as_deref().unwrap_or_default();
+    ClaimId(uid.bytes().fold(0x811C_9DC5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)))
+}
+
+async fn get(cluster: &Cluster, ordinal: Ordinal) -> anyhow::Result<Option<PersistentVolumeClaim>> {
+    call(cluster.api().get_opt(&cluster.me.names().claim(ordinal))).await
+}
+
+pub async fn own(cluster: &Cluster) -> anyhow::Result<ClaimId> {
+    Ok(digest(&get(cluster, cluster.me.ordinal).await?.context("this pod's claim does not exist")?))
+}
+
+/// Keeps `claims` fresh while `wanted` holds the number of instances, and empty otherwise.
+pub async fn track(
+    cluster: Cluster,
+    mut wanted: watch::Receiver<Option<u16>>,
+    claims: watch::Sender<Option<Vec<Claim>>>,
+) {
+    while wanted.wait_for(Option::is_some).await.is_ok() {
+        let (since, mut still_wanted) = (Instant::now(), wanted.clone());
+        let refresh = async {
+            loop {
+                let expected = wanted.borrow().filter(|_| since.elapsed() < BIND_TIMEOUT).unwrap_or(0);
+                match list(&cluster, Ordinal(expected)).await {
+                    Ok(listed) => drop(claims.send_replace(Some(listed))),
+                    Err(error) => tracing::debug!(error = format!("{error:#}"), "cannot read the claims"),
+                }
+                tokio::time::sleep(REFRESH).await;
+            }
+        };
+        tokio::select! {
+            () = refresh => {}
+            _ = still_wanted.wait_for(Option::is_none) => {}
+        }
+        claims.send_replace(None);
+    }
+}
+
+/// Access is by name, so each possible PVC is asked for. Ordinals below `expected` count in any case.
+async fn list(cluster: &Cluster, expected: Ordinal) -> anyhow::Result<Vec<Claim>> {
+    let mut claims = Vec::new();
+    for ordinal in (0..).take(usize::try_from(MAX_REPLICAS)?).map(Ordinal) {
+        let claim = get(cluster, ordinal).await?;
+        let has_volume = claim.as_ref().is_some_and(|claim| {
+            claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some() || spec.data_source.is_some())
+        });
+        if has_volume || ordinal < expected {
+            claims.push(Claim { ordinal, id: claim.as_ref().map(digest).unwrap_or_default() });
+        }
+    }
+    Ok(claims)
+}

@@ -1,0 +1,73 @@
+//! The long part of a switchover or a rebuild runs before the protocol sees the request. Until then the instance works
+//! as usual, and the request can be withdrawn.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use pgkeel_protocol::{
+    Record, Request,
+    ha::{Server, View},
+};
+use tokio::{sync::watch, time::timeout};
+
+use super::Driver;
+use crate::{
+    channel::send_if_changed,
+    postgres::{
+        Postgres,
+        bootstrap::rebuild::{self, Stage},
+        replication::handover,
+    },
+};
+
+/// Well within the operation's default deadline. The stop itself then goes on with the checkpoints.
+const PREPARE_TIMEOUT: Duration = Duration::from_secs(200);
+
+impl Driver {
+    /// Shows the protocol a switchover or a rebuild only once its long part is done.
+    pub(super) fn hold_back_requests(&self, view: &mut View) {
+        let (me, record) = (self.machine.member(), self.machine.record());
+        let term = record.map(|record| record.term).unwrap_or_default();
+        let leads = self.machine.server() == Server::Primary;
+        let switchover = view.policy.switchover.filter(|request| leads && request.term == term);
+        send_if_changed(&self.workers.switchover, switchover);
+        view.policy.switchover = switchover.filter(|_| *self.workers.prepared.borrow() == switchover);
+
+        let rebuild = &self.context.postgres.rebuild;
+        let primary = record.and_then(Record::primary).filter(|primary| *primary != me);
+        let stage = match (view.rebuild, primary) {
+            _ if !self.machine.stored().data.is_whole() => Stage::Replace,
+            (Some(copy), Some(primary)) if copy == me => Stage::Prepare(primary.ordinal),
+            _ => Stage::None,
+        };
+        let request = rebuild::Request { term, stage };
+        let is_prepared = *rebuild.request.borrow() == request && rebuild.is_prepared();
+        send_if_changed(&rebuild.request, request);
+        view.rebuild.take_if(|copy| *copy == me && stage != Stage::Replace && !is_prepared);
+    }
+}
+
+pub async fn prepare_switchovers(
+    postgres: Arc<Postgres>,
+    mut requests: watch::Receiver<Option<Request>>,
+    prepared: watch::Sender<Option<Request>>,
+) {
+    loop {
+        let request = *requests.borrow_and_update();
+        let work = async {
+            let Some(request) = request else { return pending().await };
+            if let Ok(Err(error)) =
+                timeout(PREPARE_TIMEOUT, handover::prepare_handover(&postgres, request.target)).await
+            {
+                tracing::warn!(error = format!("{error:#}"), "cannot prepare the switchover");
+            }
+            prepared.send_replace(Some(request));
+            pending().await
+        };
+        tokio::select! {
+            _ = requests.changed() => {}
+            () = work => {}
+        }
+        prepared.send_replace(None);
+        handover::call_off_handover(&postgres);
+    }
+}

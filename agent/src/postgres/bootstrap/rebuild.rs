@@ -1,0 +1,137 @@
+//! A rebuild that someone asks for. The standby goes on working until its new copy is complete, or the primary is checked.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use pgkeel_common::{
+    agent::{CorrectionKind, Problem},
+    reason::Reason,
+};
+use pgkeel_protocol::{Ordinal, Term};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+
+use super::{
+    clone::{self, CannotCopy, Replacement},
+    copy_source,
+};
+use crate::{
+    backoff,
+    postgres::{Postgres, replication::source},
+};
+
+/// The operation fails at once. The cluster's status goes on naming the cause for so long, or until the next term.
+const REFUSAL_SHOWN: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Request {
+    pub term: Term,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    #[default]
+    None,
+    /// A rebuild names this copy.
+    Prepare(Ordinal),
+    /// The copy is given up, and the protocol's clone takes over.
+    Replace,
+}
+
+#[derive(Default)]
+pub struct Rebuild {
+    pub request: watch::Sender<Request>,
+    prepared: Mutex<Option<Replacement>>,
+    failure: watch::Sender<Option<(Term, Instant, String)>>,
+}
+
+impl Rebuild {
+    fn prepared(&self) -> MutexGuard<'_, Option<Replacement>> {
+        self.prepared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_prepared(&self) -> bool {
+        self.prepared().is_some()
+    }
+
+    pub fn take(&self) -> Option<Replacement> {
+        self.prepared().take()
+    }
+
+    pub fn problem(&self) -> Option<Problem> {
+        let (request, (term, at, message)) = (*self.request.borrow(), self.failure.borrow().clone()?);
+        let stands = term == request.term && (request.stage != Stage::None || at.elapsed() < REFUSAL_SHOWN);
+        stands.then_some(Problem { reason: Reason::CloneFailed, message })
+    }
+}
+
+pub async fn run(postgres: Arc<Postgres>) {
+    let (rebuild, mut last) = (&postgres.rebuild, Request::default());
+    let mut requests = rebuild.request.subscribe();
+    loop {
+        let request = *requests.borrow_and_update();
+        let is_handed_on = request.stage == Stage::Replace && request.term == last.term;
+        if last.stage != Stage::None && !is_handed_on {
+            rebuild.take();
+            // A clone that runs clears it by itself.
+            if let Ok(_turn) = postgres.copying.try_lock()
+                && let Err(error) = source::remove_partial(&postgres).await
+            {
+                tracing::warn!(%error, "cannot remove the copy of a rebuild that was withdrawn");
+            }
+        }
+        last = request;
+        if request.stage != Stage::None {
+            rebuild.failure.send_replace(None);
+        }
+        let work = async {
+            if let Stage::Prepare(primary) = request.stage {
+                prepare(&postgres, primary, request.term).await;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            _ = requests.changed() => {}
+            () = work => {}
+        }
+    }
+}
+
+async fn prepare(postgres: &Postgres, primary: Ordinal, term: Term) {
+    let rebuild = &postgres.rebuild;
+    for failures in 1.. {
+        let began = Instant::now();
+        let attempt = async {
+            let _turn = postgres.copying.lock().await;
+            clone::prepare_replacement(
+                postgres,
+                &copy_source::wait_for_clone(postgres, primary).await?,
+                false,
+            )
+            .await
+        };
+        let error = match attempt.await {
+            Ok(replacement) => {
+                rebuild.failure.send_replace(None);
+                return *rebuild.prepared() = Some(replacement);
+            }
+            Err(error) => error,
+        };
+        let message = format!("its copy is kept, because the primary cannot be cloned: {error:#}");
+        tracing::warn!(error = format!("{error:#}"), "cannot prepare the rebuild");
+        if error.is::<CannotCopy>() {
+            // The operator tells it from an earlier operation's by its time, which has whole seconds.
+            sleep(Duration::from_secs(1)).await;
+            postgres
+                .note_event(CorrectionKind::RebuildRefused, &format!("{}: {message}.", postgres.me.pod()));
+        }
+        rebuild.failure.send_replace(Some((term, Instant::now(), message)));
+        let least = if error.is::<CannotCopy>() { Duration::from_secs(60) } else { Duration::from_secs(1) };
+        sleep(backoff::after_copy(failures, began.elapsed()).max(least)).await;
+    }
+}

@@ -1,0 +1,98 @@
+//! How far a clone, a rewind or a recovery has come, for the report.
+
+use tokio::{sync::watch, time::Instant};
+
+use crate::{
+    channel::send_if_changed,
+    progress::{Meter, SHORTEST_INTERVAL},
+};
+
+#[derive(Default)]
+pub struct CopyProgress(watch::Sender<Option<String>>);
+
+impl CopyProgress {
+    pub fn get(&self) -> Option<String> {
+        self.0.borrow().clone()
+    }
+
+    /// `verb` is such as "copying".
+    pub fn reader(&self, verb: &'static str) -> Reader {
+        Reader { shown: self.0.clone(), verb, began: None }
+    }
+}
+
+/// The progress is withdrawn when this is dropped.
+pub struct Reader {
+    shown: watch::Sender<Option<String>>,
+    verb: &'static str,
+    /// The first line comes after the primary's checkpoint, whose time says nothing of the rate.
+    began: Option<(Instant, Meter)>,
+}
+
+impl Reader {
+    /// Says whether the line, of `pg_basebackup` or `pg_rewind`, told its progress.
+    pub fn take(&mut self, line: &str) -> bool {
+        self.take_at(line, Instant::now())
+    }
+
+    fn take_at(&mut self, line: &str, now: Instant) -> bool {
+        let Some((done, total)) = parse(line) else { return false };
+        if done < total {
+            self.show(done, total, now);
+        } else {
+            // What the page cache has taken in can take the disk much longer.
+            send_if_changed(&self.shown, Some("waiting for the disk to take the rest".to_owned()));
+        }
+        true
+    }
+
+    /// In kilobytes.
+    pub fn show(&mut self, done: u64, total: u64, now: Instant) {
+        let (began, meter) = self.began.get_or_insert_with(|| (now, Meter::new(now)));
+        if now - *began >= SHORTEST_INTERVAL {
+            let size = match total >> 10 {
+                megabytes @ ..10_000 => format!("{megabytes} MiB"),
+                megabytes => format!("{} GiB", megabytes >> 10),
+            };
+            send_if_changed(
+                &self.shown,
+                Some(format!("{} {size}, {}", self.verb, meter.share(done, total, now))),
+            );
+        }
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.shown.send_replace(None);
+    }
+}
+
+/// What is done and the total, in kilobytes, from a line such as ` 4096/31500 kB (13%), 0/1 tablespace`.
+pub fn parse(line: &str) -> Option<(u64, u64)> {
+    let (done, total) = line.split_once(" kB (")?.0.trim().split_once('/')?;
+    done.parse().ok().zip(total.parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_long_copy_shows_an_estimate_until_it_ends_and_a_short_one_nothing() {
+        let progress = CopyProgress::default();
+        let mut reader = progress.reader("copying");
+        assert!(!reader.take("waiting for checkpoint") && reader.take("     0/2147483648 kB (0%) copied"));
+        assert_eq!(progress.get(), None);
+
+        reader.take_at(
+            "73242188/2147483648 kB (3%), 0/2 tablespaces",
+            Instant::now() + Duration::from_secs(600),
+        );
+        assert_eq!(progress.get().unwrap(), "copying 2048 GiB, 3%, about 4.7 h left");
+        drop(reader);
+        assert_eq!(progress.get(), None);
+    }
+}

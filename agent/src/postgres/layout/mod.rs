@@ -1,0 +1,7 @@
+//! What is in PGDATA, read without a server.
+
+pub mod control;
+pub mod disk_usage;
+pub mod history;
+pub mod tablespaces;
+pub mod wal;

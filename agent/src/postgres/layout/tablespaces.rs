@@ -1,0 +1,113 @@
+//! Tablespaces: directories outside PGDATA, which `pg_tblspc` links to. Only those on the data volume can be copied.
+
+use std::{
+    fs, io,
+    os::unix::fs::{DirBuilderExt, symlink},
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::Context;
+
+use crate::{postgres::Postgres, volume};
+
+const LINKS: &str = "pg_tblspc";
+
+/// Each link, and where it leads. A tablespace that is in place is a directory, and needs no care.
+fn links(data: &Path) -> io::Result<Vec<(PathBuf, PathBuf)>> {
+    let entries = match fs::read_dir(data.join(LINKS)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?.collect::<Result<Vec<_>, _>>()?,
+    };
+    Ok(entries.iter().filter_map(|entry| Some((entry.path(), fs::read_link(entry.path()).ok()?))).collect())
+}
+
+pub fn locations(data: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut locations: Vec<_> = links(data)?.into_iter().map(|(_, location)| location).collect();
+    locations.sort();
+    Ok(locations)
+}
+
+/// `data` is a PGDATA, and so directly below the volume's root.
+pub fn is_on_volume(location: &Path, data: &Path) -> bool {
+    data.parent().and_then(|root| location.strip_prefix(root).ok()).is_some_and(|within| {
+        !within.starts_with(volume::OWN)
+            && within.components().all(|part| matches!(part, Component::Normal(_)))
+    })
+}
+
+fn create(location: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(location)
+}
+
+fn remove(directory: &Path) -> io::Result<()> {
+    fs::remove_dir_all(directory)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// Erases PGDATA, and what it keeps in its tablespaces on the volume. Whatever else is in those stays.
+pub fn erase_with(data: &Path) -> io::Result<()> {
+    let own = format!("PG_{}_", data.file_name().unwrap_or_default().display());
+    for location in locations(data)?.into_iter().filter(|it| is_on_volume(it, data) && it.is_dir()) {
+        for entry in fs::read_dir(location)?.collect::<Result<Vec<_>, _>>()? {
+            if entry.file_name().as_encoded_bytes().starts_with(own.as_bytes()) {
+                remove(&entry.path())?;
+            }
+        }
+    }
+    remove(data)
+}
+
+/// Moves each tablespace of `data` from where it was copied to, the first of a pair, to where it belongs.
+pub fn move_into_place(data: &Path, mapping: &[(PathBuf, PathBuf)]) -> io::Result<()> {
+    for (link, staged) in links(data)? {
+        let Some((_, location)) = mapping.iter().find(|(from, _)| *from == staged) else { continue };
+        create(location)?;
+        for entry in fs::read_dir(&staged)?.collect::<Result<Vec<_>, _>>()? {
+            let to = location.join(entry.file_name());
+            remove(&to)?;
+            fs::rename(entry.path(), to)?;
+        }
+        location.ancestors().take_while(|it| is_on_volume(it, data)).try_for_each(volume::sync)?;
+        fs::remove_file(&link)?;
+        symlink(location, &link)?;
+    }
+    volume::sync(&data.join(LINKS))
+}
+
+/// Replay and `pg_rewind` fail at a tablespace whose directory only the primary has.
+pub async fn create_tablespace_directories(postgres: &Postgres) -> anyhow::Result<()> {
+    let wanted: Vec<_> = (postgres.topology.heard.borrow().values())
+        .flat_map(|heard| {
+            heard.upstream_info.iter().flat_map(|upstream_info| upstream_info.tablespaces.clone())
+        })
+        .filter(|location| is_on_volume(location, &postgres.data))
+        .collect();
+    if wanted.is_empty() {
+        return Ok(());
+    }
+    postgres
+        .on_disk(move |_, _| {
+            wanted
+                .iter()
+                .try_for_each(|it| create(it).with_context(|| format!("cannot create {}", it.display())))
+        })
+        .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_directory_of_the_volume_that_is_not_the_agents_own_counts_as_on_it() {
+        let is_on = |location: &str| is_on_volume(location.as_ref(), "/pgdata/17".as_ref());
+        assert!(
+            ["/pgdata/fast", "/pgdata/a/b", "/pgdata/17/inside", "/pgdata/pgkeel2"].into_iter().all(is_on)
+        );
+        assert!(
+            !["/tmp/fast", "/pgdata2", "/pgdata/../tmp", "/pgdata/pgkeel/copy", "fast"]
+                .into_iter()
+                .any(is_on)
+        );
+    }
+}

@@ -1,0 +1,167 @@
+//! Answers recovery's requests for WAL, and fetches a few segments ahead of it.
+//!
+//! PostgreSQL takes most failures of a `restore_command` for the end of the WAL. So the command only asks,
+//! through a named pipe. It hears "no" just for what is not in the plan, and after a failed fetch it hears nothing.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    fs,
+    io::{self, BufWriter, Write},
+    path::PathBuf,
+};
+
+use anyhow::Context;
+use futures::{FutureExt, future::RemoteHandle};
+use pgkeel_protocol::Lsn;
+use pgkeel_repository::{Archive, Segment, SegmentSize, WalFile};
+use rustix::fs::{CWD, Mode, mkfifoat};
+use tokio::{
+    io::AsyncWriteExt,
+    net::unix::pipe,
+    time::{Instant, timeout},
+};
+
+use super::{
+    Workspace,
+    damage::Damage,
+    workspace::{PROGRESS_POLL, cannot_write, create_file, create_folder},
+};
+use crate::{lines::Lines, progress::Meter};
+
+/// Holds the directory of the pipes, so that no path needs quoting.
+pub const FOLDER_VARIABLE: &str = "PGKEEL_RESTORE";
+/// A status above 125 stops recovery.
+pub const RESTORE_COMMAND: &str =
+    r#"echo %f %p >"$PGKEEL_RESTORE/ask" && read code <"$PGKEEL_RESTORE/answer" && exit "$code"; exit 126"#;
+/// In PGDATA, so that handing a segment over is a rename.
+pub const SPOOL: &str = "pg_wal/pgkeel.fetched";
+const WINDOW: u64 = 4;
+/// Fetched segments take room on the volume.
+const WINDOW_BYTES: u64 = 256 << 20;
+
+pub struct WalPrefetch<'a> {
+    workspace: &'a Workspace,
+    archive: &'a Archive,
+    size: SegmentSize,
+    plan: &'a [Segment],
+    questions: Lines,
+    answers: pipe::Sender,
+    /// Dropping one cancels it. Its failure counts only once recovery asks for the segment.
+    fetches: BTreeMap<Segment, RemoteHandle<anyhow::Result<PathBuf>>>,
+    given: BTreeSet<Segment>,
+    meter: Meter,
+    /// The start of the furthest segment that was asked for, in the plan or not.
+    pub furthest: Lsn,
+}
+
+impl<'a> WalPrefetch<'a> {
+    pub async fn new(
+        workspace: &'a Workspace,
+        archive: &'a Archive,
+        size: SegmentSize,
+        plan: &'a [Segment],
+    ) -> anyhow::Result<Self> {
+        workspace.on_disk(|workspace| Ok(create_folder(&workspace.data.join(SPOOL))?)).await?;
+        let (ask, answer) = (workspace.run.join("ask"), workspace.run.join("answer"));
+        for path in [&ask, &answer] {
+            mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)
+                .with_context(|| format!("cannot create the pipe {}", path.display()))?;
+        }
+        // With both ends held, the pipes outlast each command.
+        let mut both_ends = pipe::OpenOptions::new();
+        both_ends.read_write(true);
+        Ok(Self {
+            workspace,
+            archive,
+            size,
+            plan,
+            questions: Lines::of(both_ends.open_receiver(ask)?),
+            answers: both_ends.open_sender(answer)?,
+            fetches: BTreeMap::new(),
+            given: BTreeSet::new(),
+            meter: Meter::new(Instant::now()),
+            furthest: Lsn::default(),
+        })
+    }
+
+    /// Ends only when a segment that recovery needs cannot be had.
+    pub async fn serve(&mut self) -> anyhow::Result<Infallible> {
+        self.fetch_from(0);
+        loop {
+            let question =
+                self.questions.next().await.context("cannot hear PostgreSQL's requests for WAL")?;
+            let (name, place) =
+                question.split_once(' ').context("PostgreSQL asked for WAL without a path")?;
+            // History files are in `pg_wal` already, where PostgreSQL looks next.
+            let given = match name.parse() {
+                Ok(segment) => self.give(segment, place).await?,
+                Err(_) => false,
+            };
+            self.answers.write_all(if given { b"0\n" } else { b"1\n" }).await?;
+        }
+    }
+
+    async fn give(&mut self, segment: Segment, place: &str) -> anyhow::Result<bool> {
+        self.furthest = self.furthest.max(segment.start(self.size));
+        let Ok(index) = self.plan.binary_search(&segment) else { return Ok(false) };
+        let data = &self.workspace.data;
+        // Recovery returns to a few segments, and has most likely kept them.
+        if self.given.contains(&segment)
+            && tokio::fs::try_exists(data.join(format!("pg_wal/{segment}"))).await?
+        {
+            return Ok(false);
+        }
+        self.given.remove(&segment);
+        self.fetch_from(index);
+        let mut fetch = self.fetches.remove(&segment).context("a segment was not fetched")?;
+        let fetched = loop {
+            let share = self.meter.share(index as u64, self.plan.len() as u64, Instant::now());
+            self.workspace.tell_progress("replaying WAL", share, self.archive.outage());
+            if let Ok(fetched) = timeout(PROGRESS_POLL, &mut fetch).await {
+                break fetched?;
+            }
+        };
+        let place = data.join(place);
+        self.workspace
+            .on_disk(move |_| fs::rename(fetched, &place).map_err(|error| cannot_write(&place, error)))
+            .await?;
+        self.given.insert(segment);
+        Ok(true)
+    }
+
+    fn fetch_from(&mut self, index: usize) {
+        let window = (WINDOW_BYTES / self.size.bytes()).clamp(1, WINDOW);
+        for &segment in self.plan.iter().skip(index).take(window as usize) {
+            if !self.given.contains(&segment) && !self.fetches.contains_key(&segment) {
+                let (task, handle) =
+                    fetch(self.workspace.clone(), self.archive.clone(), segment, self.size).remote_handle();
+                tokio::spawn(task);
+                self.fetches.insert(segment, handle);
+            }
+        }
+    }
+}
+
+async fn fetch(
+    workspace: Workspace,
+    archive: Archive,
+    segment: Segment,
+    size: SegmentSize,
+) -> anyhow::Result<PathBuf> {
+    let (download, object) =
+        (archive.download_wal(segment).await?, archive.name().wal(WalFile::Segment(segment)));
+    let store = move |workspace: &Workspace, wal: &mut dyn io::Read| {
+        let path = workspace.data.join(format!("{SPOOL}/{segment}"));
+        let mut copy = || {
+            let mut file = BufWriter::with_capacity(256 << 10, create_file(&path)?);
+            let bytes = io::copy(&mut io::Read::take(&mut *wal, size.bytes() + 1), &mut file)?;
+            file.flush().map(|()| bytes)
+        };
+        if copy().map_err(|error| cannot_write(&path, error))? != size.bytes() {
+            return Err(Damage(format!("{object} is damaged: it is not as long as a WAL segment")).into());
+        }
+        Ok(path)
+    };
+    workspace.consume(download, None, store).await
+}
