@@ -11,7 +11,7 @@ use pgkeel_common::{
     reason::Reason,
 };
 use pgkeel_platform::random;
-use pgkeel_protocol::{ClaimId, Data, InstanceId, Member, Seen, Stored, ha::Machine};
+use pgkeel_protocol::{ClaimId, Data, InstanceId, Member, Seen, Stored};
 use tokio::{sync::watch, time::sleep};
 use tracing::Instrument;
 
@@ -24,7 +24,7 @@ use crate::{
         record::{RecordSnapshot, RecordStore},
         secret::SetupSource,
     },
-    manager::ha::{self, AgentContext, Driver},
+    manager::{self, AgentContext},
     peers::Peers,
     postgres::{
         Postgres,
@@ -48,12 +48,7 @@ pub async fn run(me: Instance) -> anyhow::Result<()> {
         prepared = prepare(me).instrument(span.clone()) => prepared?,
         () = &mut asked_to_stop => return Ok(()),
     };
-    let followed = crate::manager::replica_cluster::run(stored, &context, asked_to_stop.as_mut())
-        .instrument(span.clone())
-        .await;
-    let Some(stored) = followed else { return Ok(()) };
-    let driver = Driver::new(Machine::new(context.cluster.me.ordinal, stored), context);
-    driver.run(asked_to_stop).instrument(span).await;
+    manager::run(&context, stored, asked_to_stop).instrument(span).await;
     Ok(())
 }
 
@@ -61,7 +56,7 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, AgentContext)> {
     process::start_reaping()?;
     let probe_state = probes::serve().await?;
     let cluster = Cluster { client: pgkeel_platform::client::from_pod()?, me: me.clone() };
-    let pod_reports = watch::Sender::new(PodReport { report: ha::blank_report(), role: None });
+    let pod_reports = watch::Sender::new(PodReport { report: manager::blank_report(), role: None });
     tokio::spawn(pod::publish(cluster.clone(), pod_reports.subscribe(), probe_state.clone()));
     crate::metrics::follow_reports(pod_reports.subscribe());
     let records = Arc::new(RecordStore::new(&cluster));
@@ -87,7 +82,7 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, AgentContext)> {
                 let id = if problem.reason == Reason::VolumeUnusable { stored_id() } else { None };
                 let state =
                     if problem.reason == Reason::Upgrading { State::Starting } else { State::Blocked };
-                let report = Report { id, state, problems: vec![problem], ..ha::blank_report() };
+                let report = Report { id, state, problems: vec![problem], ..manager::blank_report() };
                 if pod_reports.borrow().report != report {
                     tracing::error!(problems = ?report.problems, "cannot run PostgreSQL");
                     pod_reports.send_replace(PodReport { report, role: None });
@@ -107,16 +102,7 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, AgentContext)> {
     tokio::spawn(startup::run(postgres.clone()).in_current_span());
     tokio::spawn(disk_health::watch(postgres.clone()));
     tokio::spawn(held_clients::run(postgres.clone()));
-    let context = AgentContext {
-        cluster,
-        records,
-        setups,
-        peers,
-        postgres,
-        restore: Arc::default(),
-        pod_reports,
-        probe_state,
-    };
+    let context = AgentContext { cluster, records, setups, peers, postgres, pod_reports, probe_state };
     Ok((stored, context))
 }
 

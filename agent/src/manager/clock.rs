@@ -1,29 +1,57 @@
-//! Time as the agent has lived it.
+//! The manager's time, which leaves out the periods in which the agent did not run.
 
 use std::time::{Duration, Instant};
 
 use pgkeel_protocol::ha::Age;
 
-/// A longer gap between two turns means that the agent was frozen or starved.
-const LONGEST_TURN: Duration = Duration::from_millis(750);
+/// A longer gap between two ticks means that the agent was frozen or starved.
+const MAX_TICK_GAP: Duration = Duration::from_millis(750);
 const BRIEF: Duration = Duration::from_millis(500);
 
-/// Leaves out the time in which the agent did not run. It heard nothing then, which says nothing about
-/// its peers.
-pub struct Clock {
-    last: Instant,
-    lived: Duration,
+pub trait Timer {
+    /// Since any fixed moment.
+    fn now(&self) -> Duration;
+    async fn sleep(&self, duration: Duration);
 }
 
-impl Clock {
+pub struct SystemTimer(Instant);
+
+impl SystemTimer {
     pub fn new() -> Self {
-        Self { last: Instant::now(), lived: Duration::ZERO }
+        Self(Instant::now())
+    }
+}
+
+impl Timer for SystemTimer {
+    fn now(&self) -> Duration {
+        self.0.elapsed()
+    }
+
+    async fn sleep(&self, duration: Duration) {
+        tokio::time::sleep(duration).await;
+    }
+}
+
+/// An agent that did not run heard nothing, which says nothing about its peers. So that time counts towards no timeout.
+pub struct Clock<T> {
+    timer: T,
+    last: Duration,
+    running_time: Duration,
+}
+
+impl<T: Timer> Clock<T> {
+    pub fn new(timer: T) -> Self {
+        Self { last: timer.now(), timer, running_time: Duration::ZERO }
     }
 
     pub fn tick(&mut self) -> Duration {
-        let now = Instant::now();
-        self.lived += (now - std::mem::replace(&mut self.last, now)).min(LONGEST_TURN);
-        self.lived
+        let now = self.timer.now();
+        self.running_time += (now - std::mem::replace(&mut self.last, now)).min(MAX_TICK_GAP);
+        self.running_time
+    }
+
+    pub async fn sleep(&self, duration: Duration) {
+        self.timer.sleep(duration).await;
     }
 }
 
@@ -56,7 +84,8 @@ mod tests {
 
     #[test]
     fn an_agent_that_was_frozen_has_not_waited_for_its_peers() {
-        let mut clock = Clock { last: Instant::now() - Duration::from_secs(5), lived: Duration::ZERO };
+        let mut clock = Clock::new(SystemTimer::new());
+        clock.timer.0 -= Duration::from_secs(5);
         assert_eq!(age(clock.tick(), Duration::from_secs(1)), Age::Brief);
     }
 }

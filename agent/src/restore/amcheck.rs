@@ -13,7 +13,7 @@ use crate::progress::Meter;
 
 /// Returns what it had to leave out, in words that continue a sentence.
 pub async fn check(workspace: &Workspace, object: &str) -> anyhow::Result<String> {
-    let (errors, rejected_settings) = match run(workspace, &["--heapallindexed"]).await? {
+    let (errors, left_out) = match run(workspace, &["--heapallindexed"]).await? {
         // That runs the functions of index expressions with no search path, which sound ones may need.
         Some(Complaint { damage: None, error, in_function: true }) => {
             (run(workspace, &[]).await?, format!(", but not its indexes against their tables: {error}"))
@@ -21,7 +21,7 @@ pub async fn check(workspace: &Workspace, object: &str) -> anyhow::Result<String
         errors => (errors, String::new()),
     };
     match errors {
-        None => Ok(rejected_settings),
+        None => Ok(left_out),
         Some(Complaint { damage: Some(damage), .. }) => {
             bail!(Damage(format!("{object} fails pg_amcheck: {damage}")))
         }

@@ -74,3 +74,8 @@ pub fn example_config() -> Config {
         "failoverEnabled": true, "failoverTimeoutSeconds": 3}"#;
     serde_json::from_str(least).unwrap()
 }
+
+#[cfg(test)]
+pub fn example_setup() -> Setup {
+    tests::read(&serde_json::to_string(&example_config()).unwrap())
+}

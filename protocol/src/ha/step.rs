@@ -108,7 +108,7 @@ pub enum Wait {
     /// All is as it should be.
     Settled,
     /// For PostgreSQL, or for peers that are heard, to do their part.
-    Streaming,
+    Progress,
     /// The record cannot be read.
     Record,
     /// The PVCs must be read.
@@ -132,7 +132,7 @@ pub enum Wait {
 impl Wait {
     /// Whether the view's PVCs should be kept fresh.
     pub fn needs_claims(&self) -> bool {
-        !matches!(self, Self::Settled | Self::Streaming | Self::Isolated)
+        !matches!(self, Self::Settled | Self::Progress | Self::Isolated)
     }
 }
 

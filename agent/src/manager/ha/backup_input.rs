@@ -1,32 +1,17 @@
-//! What the thread for backups is told in a turn.
+//! What the thread for backups is told in a tick.
 
 use std::collections::BTreeMap;
 
 use pgkeel_common::agent::Config;
 use pgkeel_protocol::{Ordinal, Stance, ha::Step};
 
-use super::{AgentContext, Driver, workers::Turn};
+use super::Tick;
 use crate::{
-    backup::{self, BackupInput, BackupStatus, PostgresRole},
+    backup::{BackupInput, BackupStatus, PostgresRole},
     peers::Heard,
 };
 
-impl Driver {
-    pub(super) async fn archive_last_wal(&self) {
-        let (AgentContext { postgres, records, .. }, backup_input) =
-            (&self.context, self.workers.backup_input.borrow().clone());
-        backup::archive_last_wal(
-            postgres,
-            records,
-            backup_input,
-            self.machine.record(),
-            self.machine.member(),
-        )
-        .await;
-    }
-}
-
-impl Turn<'_> {
+impl Tick<'_> {
     pub fn backup_input(
         &self,
         config: &Config,
@@ -35,7 +20,7 @@ impl Turn<'_> {
     ) -> BackupInput {
         let (own, view, role) = (self.own, &self.observed.view, self.role());
         // What an instance said in another term may be about WAL that was given up.
-        let word_of = |ordinal: Ordinal| {
+        let said_by = |ordinal: Ordinal| {
             if ordinal == own.member.ordinal {
                 return Some((&backup_status.archive_progress, &backup_status.primary_request));
             }
@@ -50,9 +35,9 @@ impl Turn<'_> {
             stopping: own.leaving || matches!(self.step, Some(Step::StepDown(_) | Step::Stop)),
             last_to_leave: own.leaving && view.peers.iter().all(|peer| peer.beat.leaving),
             primary_request: order.and_then(|order| {
-                word_of(order.instance)?.1.clone().filter(|primary_request| primary_request.order == order.id)
+                said_by(order.instance)?.1.clone().filter(|primary_request| primary_request.order == order.id)
             }),
-            archive_progress: role.and_then(|role| word_of(role.primary)?.0.clone()),
+            archive_progress: role.and_then(|role| said_by(role.primary)?.0.clone()),
         }
     }
 

@@ -2,16 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::Context;
+use anyhow::bail;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{
     Cause, Member, Timeline,
     ha::{Intent, Step, StepResult},
 };
 
 use crate::{
-    kube::{
-        Cluster, pod,
-        record::{RecordSnapshot, RecordStore},
+    backoff,
+    kube::{Cluster, pod},
+    manager::{
+        database::{EXIT_DELAY, STANDBY_SHUTDOWN_TIMEOUT},
+        retries::Retry,
     },
     postgres::{
         Postgres,
@@ -25,9 +28,6 @@ use crate::{
     restore::BootstrapRestore,
 };
 
-/// A standby that takes longer over its last restartpoint is stopped at once.
-pub const STANDBY_SHUTDOWN: Duration = Duration::from_secs(20);
-
 /// A pod's deletion changes the Service's endpoints, and kube-proxy then holds the next change back for a
 /// second. The primary serves through that second, rather than leave clients with nobody.
 const PROXY_HOLD: Duration = Duration::from_millis(1100);
@@ -40,7 +40,6 @@ const LINGER: Duration = Duration::from_secs(2);
 pub struct StepInput {
     pub step: Step,
     pub me: Member,
-    pub record: RecordSnapshot,
     pub timeline: Timeline,
     /// A stop cannot wait: PostgreSQL may take writes, or is hung.
     pub urgent: bool,
@@ -50,20 +49,17 @@ pub struct StepInput {
 }
 
 pub async fn perform(
-    order: StepInput,
+    input: StepInput,
     postgres: Arc<Postgres>,
-    records: Arc<RecordStore>,
     cluster: Cluster,
     restore: Arc<BootstrapRestore>,
 ) -> anyhow::Result<StepResult> {
-    match order.step {
+    match input.step {
         Step::Store(stored) => {
             let volume = postgres.volume.clone();
             tokio::task::spawn_blocking(move || volume.store(&stored)).await??;
         }
-        Step::Write(record) => {
-            records.swap(&order.record, &record).await.context("cannot write the leader record")?
-        }
+        Step::Write(_) => bail!("the leader record is not PostgreSQL's to write"),
         Step::Initialise => {
             let is_restore = postgres.setup.borrow().config.restore.is_some();
             match is_restore {
@@ -73,16 +69,16 @@ pub async fn perform(
             return Ok(StepResult::Built(Control::read(&postgres.data).await?.system));
         }
         Step::Clone(primary) => return clone::run(&postgres, primary.ordinal).await.map(StepResult::Built),
-        Step::Rewind(primary) => rewind::run(postgres, order.me.id, primary.ordinal, order.timeline).await?,
+        Step::Rewind(primary) => rewind::run(postgres, input.me.id, primary.ordinal, input.timeline).await?,
         Step::Fence => {
             return standby::fence(&postgres)
                 .await
                 .map(|(history, end)| StepResult::Measured { history, end });
         }
-        Step::StartFenced => standby::start_standby(&postgres, None, order.blocks_clients).await?,
+        Step::StartFenced => standby::start_standby(&postgres, None, input.blocks_clients).await?,
         Step::Fetch { from, goal } => standby::fetch(&postgres, from, goal).await?,
         Step::Follow(primary) => {
-            standby::follow(&postgres, primary.ordinal, order.me, order.blocks_clients).await?
+            standby::follow(&postgres, primary.ordinal, input.me, input.blocks_clients).await?
         }
         Step::Promote { timeline, list } => {
             return primary::promote(&postgres, timeline, list).await.map(StepResult::Leads);
@@ -95,7 +91,7 @@ pub async fn perform(
             let handover = match intent {
                 Intent::HandOver { cause, target } => Handover {
                     serve_at_least: if cause == Cause::PrimaryStopped { PROXY_HOLD } else { Duration::ZERO },
-                    has_successor: order.has_successor,
+                    has_successor: input.has_successor,
                     target,
                 },
                 Intent::Resume => {
@@ -104,26 +100,54 @@ pub async fn perform(
             };
             handover::step_down(&postgres, handover, pod::grace_period(&cluster)).await
         }
-        Step::Stop if order.urgent => postgres.halt().await,
-        Step::Stop => postgres.stop(tokio::time::sleep(STANDBY_SHUTDOWN)).await,
-        Step::Exit if order.blocks_clients => tokio::time::sleep(LINGER).await,
-        // Lets the last heartbeat out: it may hold a position that an election needs.
-        Step::Exit => tokio::time::sleep(Duration::from_millis(20)).await,
+        Step::Stop if input.urgent => postgres.halt().await,
+        Step::Stop => postgres.stop(tokio::time::sleep(STANDBY_SHUTDOWN_TIMEOUT)).await,
+        Step::Exit if input.blocks_clients => tokio::time::sleep(LINGER).await,
+        Step::Exit => tokio::time::sleep(EXIT_DELAY).await,
     }
     Ok(StepResult::Done)
 }
 
-/// The step in a few words, for the log.
-pub fn describe(step: &Step) -> String {
-    match step {
-        Step::Store(stored) => {
-            let serial = stored.record.as_ref().map(|record| record.serial.0);
-            format!(
-                "Store(serial {serial:?}, {:?}, reign {:?}, {:?})",
-                stored.data, stored.primary_term, stored.list
-            )
+impl Retry for Step {
+    fn describe(&self) -> &'static str {
+        match self {
+            Self::Store(_) => "storing the instance's state",
+            Self::Write(_) => "writing the leader record",
+            Self::Initialise => "creating the data",
+            Self::Clone(_) => "cloning the primary",
+            Self::Rewind(_) => "rewinding",
+            Self::Fence => "fencing",
+            Self::StartFenced => "starting PostgreSQL as a fenced standby",
+            Self::Fetch { .. } => "fetching WAL from a peer",
+            Self::Follow(_) => "pointing PostgreSQL at the primary",
+            Self::Promote { .. } => "promoting PostgreSQL",
+            Self::Resume(_) => "starting PostgreSQL as the primary",
+            Self::Reload(_) => "changing synchronous_standby_names",
+            Self::CloseGate => "checking that commits wait for a standby",
+            Self::Barrier(_) => "waiting for a new voter to catch up",
+            Self::StepDown(_) => "stopping the primary cleanly",
+            Self::Stop => "stopping PostgreSQL",
+            Self::Exit => "ending the agent",
         }
-        Step::Write(record) => format!("Write({})", serde_json::to_string(record).unwrap_or_default()),
-        other => format!("{other:?}"),
+    }
+
+    fn after_failure(&self, _: &anyhow::Error, failures: u32, took: Duration) -> (Reason, Duration) {
+        let at_most = |seconds| backoff::after_step(failures, Duration::from_secs(seconds));
+        match self {
+            Self::Initialise => (Reason::InitialiseFailed, at_most(10)),
+            Self::Clone(_) | Self::Rewind(_) => (Reason::CloneFailed, backoff::after_copy(failures, took)),
+            Self::Write(_) => (Reason::RecordUnwritable, at_most(1)),
+            Self::Store(_) => (Reason::VolumeUnusable, at_most(1)),
+            _ => (Reason::StepFailed, at_most(1)),
+        }
+    }
+
+    /// A copy of another primary need not wait.
+    fn waits_for(&self, failed: &Self) -> bool {
+        !self.copies() || self == failed
+    }
+
+    fn starts_postgres(&self) -> bool {
+        matches!(self, Self::StartFenced | Self::Follow(_) | Self::Resume(_))
     }
 }

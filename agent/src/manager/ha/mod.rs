@@ -1,335 +1,244 @@
-//! Drives the protocol: observe, decide, act. It turns at every event, and never waits for a step.
+//! The controller of a cluster that takes writes. It runs the failover protocol.
 
 mod backup_input;
+mod database;
 mod elections;
 mod execute;
-mod failures;
 mod observe;
 mod report;
 mod requests;
 mod streaming;
-pub mod workers;
+mod tick;
 
-use std::{
-    pin::Pin,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
-use futures::future::{FutureExt, LocalBoxFuture, OptionFuture};
-use pgkeel_common::{
-    agent::{Correction, Problem},
-    reason::Reason,
-};
+use futures::{FutureExt, TryFutureExt};
+use pgkeel_common::{agent::Problem, reason::Reason};
 use pgkeel_protocol::{
     InstanceId, Stance,
     ha::{Age, Decision, Health, Machine, Server, Step, StepResult, Streaming, Wait},
 };
-use tokio::sync::watch;
 
 use self::{
     elections::Elections,
-    execute::StepInput,
-    observe::{Inputs, Observation, Observer},
+    observe::{Observation, Observer},
     report::ReportBuilder,
-    workers::{Turn, Workers},
 };
-pub use self::{execute::STANDBY_SHUTDOWN, observe::LEAVE_TIMEOUT, report::blank_report};
-use super::{clock::Clock, retries::Backoff};
-use crate::{
-    channel::send_if_changed,
-    kube::{
-        Cluster,
-        pod::{PodReport, ProbeState},
-        record::{RecordSnapshot, RecordStore},
-        secret::SetupSource,
-    },
-    peers::Peers,
-    postgres::{Postgres, replication::logical_slots},
-    restore::BootstrapRestore,
+use super::{
+    Controller, Env, Inputs, Outputs,
+    clock::Since,
+    database::{DatabaseRequests, FAST_SAMPLING},
+    kubernetes::Kube,
+    report::problem,
+    steps::{Steps, Work},
 };
+use crate::instance::Instance;
+pub use database::{HaDatabase, HaPostgres};
+pub use execute::StepInput;
+pub use tick::Tick;
 
-/// How closely timeouts are kept while one may be running.
-const ALERT: Duration = Duration::from_millis(25);
+/// How often the manager ticks while a timeout may be running.
+const TIMEOUT_PRECISION: Duration = Duration::from_millis(25);
 
-pub struct AgentContext {
-    pub cluster: Cluster,
-    pub records: Arc<RecordStore>,
-    pub setups: SetupSource,
-    pub peers: Arc<Peers>,
-    pub postgres: Arc<Postgres>,
-    pub restore: Arc<BootstrapRestore>,
-    pub pod_reports: watch::Sender<PodReport>,
-    pub probe_state: watch::Sender<ProbeState>,
-}
+type HaSteps = Steps<Step, StepResult>;
 
-pub struct Driver {
-    machine: Machine,
-    context: AgentContext,
-    workers: Workers,
-    clock: Clock,
+pub struct HaController {
+    pub machine: Machine,
     observer: Observer,
-    backoff: Backoff,
     elections: Elections,
-    record: RecordSnapshot,
-    running: Option<Running>,
+    /// The last reason to wait. It outlasts the short steps in between.
     wait: Wait,
+    /// The last copy that began as a clone.
     cloned: Option<InstanceId>,
-    asked_to_stop: bool,
+    /// Of every instance that is heard, with whether it answers.
+    stances: Since<Vec<(Stance, bool)>>,
 }
 
-struct Running {
-    step: Step,
-    began: Instant,
-    work: LocalBoxFuture<'static, anyhow::Result<StepResult>>,
-}
-
-impl Driver {
-    pub fn new(machine: Machine, context: AgentContext) -> Self {
+impl HaController {
+    pub fn new(machine: Machine) -> Self {
         Self {
             machine,
-            workers: Workers::start(&context),
-            context,
-            clock: Clock::new(),
             observer: Observer::default(),
-            backoff: Backoff::default(),
             elections: Elections::default(),
-            record: RecordSnapshot::default(),
-            running: None,
-            wait: Wait::Streaming,
+            wait: Wait::Progress,
             cloned: None,
-            asked_to_stop: false,
+            stances: Since::default(),
         }
     }
 
-    pub async fn run(mut self, mut stop: Pin<&mut impl Future<Output = ()>>) {
-        let mut maps = self.context.records.map.subscribe();
-        let (mut heard, mut runs) =
-            (self.context.peers.heard.subscribe(), self.context.postgres.postmaster.subscribe());
-        let (mut setups, mut phases) =
-            (self.context.setups.current.clone(), self.context.postgres.handover.subscribe());
-        maps.mark_changed();
-        loop {
-            if maps.has_changed().unwrap_or(false) {
-                self.record = RecordSnapshot::of(maps.borrow_and_update().clone());
-            }
-            let pause = self.turn();
-            tokio::select! {
-                Some(result) = OptionFuture::from(self.running.as_mut().map(|running| &mut running.work)) => {
-                    if self.finish(result) == Some(Step::Exit) {
-                        return self.archive_last_wal().await;
-                    }
-                }
-                () = &mut stop, if !self.asked_to_stop => self.asked_to_stop = true,
-                Ok(()) = maps.changed() => maps.mark_changed(),
-                Ok(()) = heard.changed() => {}
-                Ok(()) = runs.changed() => {}
-                Ok(()) = setups.changed() => {}
-                Ok(()) = phases.changed() => {}
-                Ok(()) = self.workers.prepared.changed() => {}
-                Ok(()) = self.workers.samples.changed() => {}
-                Ok(()) = self.workers.maintenance.changed() => {}
-                Ok(()) = self.workers.claims.changed() => {}
-                Ok(()) = self.workers.job.changed() => {}
-                Ok(()) = self.workers.backups.changed() => {}
-                () = tokio::time::sleep(pause) => {}
-            }
-        }
-    }
-
-    /// Returns how long the next turn can wait if nothing happens.
-    fn turn(&mut self) -> Duration {
-        let now = self.clock.tick();
-        let (observed, decision) = loop {
-            self.notice_exit(now);
-            let observed = self.observe(now);
-            let decision = self.machine.decide(&observed.view);
-            match self.running.take_if(|running| running.step.yields_to(&decision)) {
-                Some(Running { step, .. }) => {
-                    tracing::info!(step = execute::describe(&step), "abandoned");
-                    self.backoff.abandoned();
-                    self.machine.finish(&step, StepResult::Failed);
-                }
-                None => break (observed, decision),
-            }
-        };
-        match decision {
-            Decision::Do(step) if self.running.is_none() && self.backoff.allows(&step, now) => {
-                self.backoff.begins(&step, now);
-                self.begin(step, &observed);
-            }
-            Decision::Do(step) if step.copies() => self.wait = Wait::Streaming,
-            Decision::Do(_) => {}
-            Decision::Wait(_) if self.running.as_ref().is_some_and(|running| !running.step.copies()) => {}
-            Decision::Wait(wait) => {
-                if wait != self.wait {
-                    tracing::info!(?wait, "waiting");
-                }
-                self.wait = wait;
-            }
-        }
-        self.publish(now, &observed);
-
-        let view = &observed.view;
-        let timing = view.lead_age < Age::Overdue || view.leaving.is_some() || view.silence == Age::Brief;
-        self.workers.until_heartbeat(now).min(if timing { ALERT } else { Duration::MAX })
-    }
-
-    fn notice_exit(&mut self, now: Duration) {
-        let postgres = &self.context.postgres;
-        let run = postgres.postmaster.borrow();
-        if self.running.is_some() || run.pid.is_some() || self.machine.server() == Server::Stopped {
+    fn notice_exit<K>(&mut self, env: &Env<K, impl HaDatabase>, inputs: &Inputs, steps: &mut HaSteps) {
+        let postmaster = &inputs.database.postmaster;
+        if steps.running().is_some() || postmaster.pid.is_some() || self.machine.server() == Server::Stopped {
             return;
         }
         self.machine.exited();
-        if run.crashed {
-            self.backoff.crashed(run.cause.as_deref(), now);
-            let cause = run.cause.as_deref().unwrap_or("its log may say why");
-            self.note_failure(&format!("has stopped: {cause}"));
-            self.note_rewound_copy_failed();
+        if postmaster.crashed {
+            steps.retries.crashed(postmaster.cause.as_deref(), inputs.now);
+            let cause = postmaster.cause.as_deref().unwrap_or("its log may say why");
+            env.database.record_failure(&format!("PostgreSQL on {} has stopped: {cause}.", env.me.pod()));
+            self.count_failure_of_rewound_copy(&env.database);
         }
     }
 
-    fn observe(&mut self, now: Duration) -> Observation {
-        let AgentContext { cluster, records, setups, peers, postgres, .. } = &self.context;
-        let setup = setups.current.borrow();
-        let id = self.machine.member().id;
-        let inputs = Inputs {
-            now,
-            node: &cluster.me.node,
-            config: &setup.config,
-            record: &self.record.seen,
-            api: records.api(setup.config.timeout()),
-            reaches_api: records.reaches_api(),
-            heard: &peers.heard.borrow(),
-            claims: self.workers.claims.borrow().clone(),
-            run: &postgres.postmaster.borrow(),
-            sample: &self.workers.samples.borrow(),
-            maintenance: &self.workers.maintenance.borrow(),
-            disk: &postgres.disk_health.borrow(),
-            handover: *postgres.handover.borrow(),
-            rewind: postgres.rewinds.of(id),
-            collation_changed: postgres.checks.borrow().problem().is_some(),
-            asked_to_stop: self.asked_to_stop,
-            nonce: pgkeel_platform::random::bytes().map_or(id.nonce.wrapping_add(1), u32::from_ne_bytes),
-        };
-        let mut observed = self.observer.observe(&self.machine, inputs);
-        postgres.logical_slots.observe(&self.machine, &observed.view);
-        self.hold_back_requests(&mut observed.view);
-        logical_slots::adjust_for_slots(&postgres, &self.machine, &mut observed.view);
-        observed
+    fn count_failure_of_rewound_copy(&self, database: &impl HaDatabase) {
+        if self.machine.stored().rewindable {
+            database.rewound_copy_failed(self.machine.member().id);
+        }
+    }
+}
+
+/// What keeps a new client from being served, whatever the agent's own session can do.
+fn faults(me: &Instance, inputs: &Inputs) -> Vec<Problem> {
+    let of_disk = inputs.database.disk.problem(&me.names().claim(me.ordinal));
+    let of_login = (inputs.database.sample.login_error.as_ref())
+        .map(|error| problem(Reason::PostgresFailing, format!("PostgreSQL cannot start a session: {error}")));
+    of_disk.into_iter().chain(of_login).collect()
+}
+
+impl<K: Kube, D: HaDatabase> Controller<K, D> for HaController {
+    type Step = Step;
+    type Result = StepResult;
+    type Observation = (Observation, Decision);
+
+    fn observe(&mut self, env: &Env<K, D>, inputs: &Inputs, steps: &mut HaSteps) -> Self::Observation {
+        self.notice_exit(env, inputs, steps);
+        let mut observed = self.observer.observe(&self.machine, &env.me.node, inputs);
+        env.database.complete_view(&self.machine, &mut observed.view);
+        let decision = self.machine.decide(&observed.view);
+        (observed, decision)
     }
 
-    fn begin(&mut self, step: Step, observed: &Observation) {
-        tracing::debug!(step = execute::describe(&step), "beginning");
-        let order = StepInput {
+    fn supersedes(&self, (_, decision): &Self::Observation, running: &Step) -> bool {
+        running.yields_to(decision)
+    }
+
+    fn decide(&mut self, _: &Inputs, (_, decision): &Self::Observation, steps: &mut HaSteps) -> Option<Step> {
+        match decision {
+            Decision::Do(step) if step.copies() => self.wait = Wait::Progress,
+            Decision::Do(_) => {}
+            Decision::Wait(_) if steps.running().is_some_and(|running| !running.copies()) => {}
+            Decision::Wait(wait) if *wait == self.wait => {}
+            Decision::Wait(wait) => {
+                tracing::info!(
+                    ?wait,
+                    "{}",
+                    if *wait == Wait::Settled { "nothing is left to do" } else { "waiting" }
+                );
+                self.wait = wait.clone();
+            }
+        }
+        if let Decision::Do(step) = decision { Some(step.clone()) } else { None }
+    }
+
+    fn begin(
+        &mut self,
+        env: &Env<K, D>,
+        inputs: &Inputs,
+        (observed, _): &Self::Observation,
+        step: &Step,
+    ) -> Work<StepResult> {
+        let (view, me) = (&observed.view, self.machine.member());
+        let input = StepInput {
             step: step.clone(),
-            me: self.machine.member(),
-            record: self.record.clone(),
+            me,
             timeline: self.machine.record().map(|record| record.timeline).unwrap_or_default(),
-            urgent: self.machine.server() != Server::Standby || observed.view.postgres == Health::Hung,
+            urgent: self.machine.server() != Server::Standby || view.postgres == Health::Hung,
             blocks_clients: observed.blocks_clients,
-            has_successor: observed
-                .view
+            has_successor: view
                 .peers
                 .iter()
                 .any(|peer| peer.progress == Streaming::InSync && !peer.beat.leaving),
         };
-        if step == Step::Stop && observed.view.postgres == Health::Hung {
-            let cause =
-                self.faults().into_iter().next().map_or("it does not answer".to_owned(), |it| it.message);
-            self.note_failure(&format!("is being stopped, because {cause}"));
+        self.machine.begin(step);
+        match step {
+            Step::Write(record) => {
+                let write = env.kube.write_record(inputs.kube.record.clone(), record.clone());
+                return write.map_ok(|()| StepResult::Done).boxed_local();
+            }
+            Step::Stop if view.postgres == Health::Hung => {
+                let fault = faults(&env.me, inputs).into_iter().next();
+                let cause = fault.map_or("it does not answer".to_owned(), |fault| fault.message);
+                env.database.record_failure(&format!(
+                    "PostgreSQL on {} is being stopped, because {cause}.",
+                    env.me.pod()
+                ));
+            }
+            Step::Initialise | Step::Promote { .. } => self.wait = Wait::Progress,
+            Step::Clone(_) => self.cloned = Some(me.id),
+            _ => {}
         }
-        if matches!(step, Step::Initialise | Step::Clone(_) | Step::Rewind(_) | Step::Promote { .. }) {
-            self.wait = Wait::Streaming;
-        }
-        if matches!(step, Step::Clone(_)) {
-            self.cloned = Some(order.me.id);
-        }
-        self.machine.begin(&step);
-        let AgentContext { postgres, records, cluster, .. } = &self.context;
-        let work = execute::perform(
-            order,
-            postgres.clone(),
-            records.clone(),
-            cluster.clone(),
-            self.context.restore.clone(),
-        )
-        .boxed_local();
-        self.running = Some(Running { step, began: Instant::now(), work });
+        env.database.execute(input)
     }
 
-    fn finish(&mut self, result: anyhow::Result<StepResult>) -> Option<Step> {
-        let Running { step, began, .. } = self.running.take()?;
-        let (name, millis) = (execute::describe(&step), began.elapsed().as_millis() as u64);
-        let outcome = match result {
-            Ok(outcome) => {
-                tracing::info!(step = name, millis, ?outcome, "done");
-                self.backoff.succeeded(&step);
-                outcome
+    fn finish(&mut self, env: &Env<K, D>, step: &Step, result: Option<anyhow::Result<StepResult>>) -> bool {
+        if let Some(Err(_)) = result {
+            if matches!(step, Step::Follow(_)) {
+                self.count_failure_of_rewound_copy(&env.database);
             }
-            Err(error) => {
-                let error = format!("{error:#}");
-                tracing::warn!(step = name, millis, error, "failed");
-                self.backoff.failed(&step, error, self.clock.tick());
-                if matches!(step, Step::Follow(_)) {
-                    self.note_rewound_copy_failed();
-                }
-                if self.wait == Wait::Settled {
-                    self.wait = Wait::Streaming;
-                }
-                StepResult::Failed
+            if self.wait == Wait::Settled {
+                self.wait = Wait::Progress;
             }
-        };
-        self.machine.finish(&step, outcome);
-        Some(step)
+        }
+        self.machine.finish(step, result.and_then(Result::ok).unwrap_or(StepResult::Failed));
+        *step == Step::Exit
     }
 
-    fn publish(&mut self, now: Duration, observed: &Observation) {
-        let faults = self.faults();
-        let (machine, context) = (&self.machine, &self.context);
-        let (own, names) = (machine.heartbeat(&observed.view), context.cluster.me.names());
-        let step = self.running.as_ref().map(|running| &running.step);
-        self.workers.direct(context, &Turn { now, machine, own: &own, observed, step, wait: &self.wait });
+    fn outputs(
+        &mut self,
+        env: &Env<K, D>,
+        inputs: &Inputs,
+        (observed, _): &Self::Observation,
+        steps: &HaSteps,
+    ) -> Outputs {
+        let (machine, view, now) = (&self.machine, &observed.view, inputs.now);
+        let (own, step) = (machine.heartbeat(view), steps.running());
         if let Some(record) = machine.record() {
-            self.elections.note(now, record, &own, observed, names);
+            self.elections.note(now, record, &own, observed, env.me.names());
         }
-        let errors = [
-            (Reason::RecordUnreadable, self.record.error.clone()),
-            (Reason::SecretUnreadable, context.setups.error.borrow().clone()),
+        let beats = view.peers.iter().map(|peer| &peer.beat).chain([&own]);
+        let since_change = self.stances.note(beats.map(|beat| (beat.stance, beat.answers)).collect(), now);
+        let tick = Tick { inputs, peers: &env.peers, machine, own: &own, observed, step, wait: &self.wait };
+
+        let (kube, database) = (&inputs.kube, &inputs.database);
+        let others = [
+            kube.record.error.as_ref().map(|error| problem(Reason::RecordUnreadable, error)),
+            kube.secret_error.as_ref().map(|error| problem(Reason::SecretUnreadable, error)),
+            kube.refusal.clone(),
+            database.rebuild_problem.clone(),
         ];
-        let problem = |(reason, message): (Reason, Option<_>)| Some(Problem { reason, message: message? });
-        let standing = ReportBuilder {
-            names,
+        let builder = ReportBuilder {
+            names: env.me.names(),
             own: &own,
             record: machine.record(),
             observed,
             step,
             wait: &self.wait,
-            maintenance: &self.workers.maintenance.borrow(),
+            maintenance: &database.maintenance,
             elections: &self.elections.won,
-            faults,
-            failures: self.backoff.problems(now),
-            others: (errors.into_iter().filter_map(problem))
-                .chain(self.workers.refusal.borrow().clone())
-                .chain(context.postgres.rebuild.problem())
-                .collect(),
+            faults: faults(&env.me, inputs),
+            failures: steps.retries.problems(step, now),
+            others: others.into_iter().flatten().collect(),
         };
-        let mut pod_report = standing.pod_report();
-        let ready =
-            pod_report.restrict(context.postgres.checks.borrow().problem(), own.stance == Stance::Primary);
-        context
-            .probe_state
-            .send_modify(|probe_state| (probe_state.at, probe_state.ready) = (Some(Instant::now()), ready));
-        pod_report.report.cloned = self.cloned;
-        pod_report.report.progress = context.postgres.progress.get();
-        Correction::append(&mut pod_report.report.corrections, context.postgres.events.borrow().clone());
-        pod_report.report.slots = logical_slots::slots_report(&context.postgres);
-        pod_report.report.job = self.workers.job.borrow().clone();
-        let backups = self.workers.backups.borrow().clone();
-        (pod_report.report.backup, pod_report.report.archive) = (backups.order, backups.archive);
-        pod_report.report.archive.iter_mut().for_each(|archive| standing.add_tablespace_problem(archive));
-        context.restore.tell(&mut pod_report.report);
-        send_if_changed(&context.pod_reports, pod_report);
+        let mut report = builder.pod_report();
+        report.report.cloned = self.cloned;
+
+        let needs_wal = matches!(step, Some(Step::Fetch { .. } | Step::Promote { .. }));
+        let is_timing = view.lead_age < Age::Overdue || view.leaving.is_some() || view.silence == Age::Brief;
+        let peers = tick.wanted_peers();
+        let mut outputs = Outputs {
+            heartbeat: tick.heartbeat(),
+            kube: tick.kube_requests(&peers),
+            peers,
+            database: DatabaseRequests {
+                fast_samples: since_change < FAST_SAMPLING,
+                role: tick.maintenance_role(),
+                ends_readers: needs_wal || observed.must_replay,
+            },
+            report,
+            next_tick: if is_timing { TIMEOUT_PRECISION } else { Duration::MAX },
+        };
+        env.database.direct_workers(&tick, &mut outputs);
+        outputs.report.report.archive.iter_mut().for_each(|archive| builder.add_tablespace_problem(archive));
+        outputs
     }
 }

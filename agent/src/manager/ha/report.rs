@@ -1,7 +1,7 @@
-//! What the agent tells Kubernetes of itself, as a pure function of one turn.
+//! What the agent tells Kubernetes of itself, as a pure function of one tick.
 
 use pgkeel_common::{
-    agent::{ElectionSummary, FORMAT, Problem, Report, State, backup::ArchiveReport},
+    agent::{ElectionSummary, Problem, Report, State, backup::ArchiveReport},
     names::{Names, ROLE_PRIMARY, ROLE_REPLICA},
     reason::Reason,
 };
@@ -11,14 +11,10 @@ use pgkeel_protocol::{
 };
 
 use super::{observe::Observation, streaming::WalProblem};
-use crate::{kube::pod::PodReport, postgres::maintenance::MaintenanceStatus};
+use crate::{kube::pod::PodReport, manager::report::base_report, postgres::maintenance::MaintenanceStatus};
 
 /// Less than this, and PostgreSQL may fail to create its next WAL segment.
 const FULL_BYTES: u64 = 32 << 20;
-
-pub fn blank_report() -> Report {
-    Report { version: FORMAT, agent_version: env!("CARGO_PKG_VERSION").into(), ..Report::default() }
-}
 
 pub struct ReportBuilder<'a> {
     pub names: Names<'a>,
@@ -58,17 +54,11 @@ impl ReportBuilder<'_> {
             _ => Vec::new(),
         };
         let report = Report {
-            id: Some(self.own.member.id),
-            state,
-            term: self.own.term,
             applied: self
                 .maintenance
                 .applied
                 .clone()
                 .filter(|_| state != State::Primary || self.maintenance.provisioned),
-            unchecked: !self.maintenance.checked,
-            pending_restart: self.maintenance.pending_restart.clone(),
-            low_disk: self.maintenance.low_disk,
             position: self.own.fenced_at(),
             awaited,
             problems: self.problems(state),
@@ -76,7 +66,7 @@ impl ReportBuilder<'_> {
             corrections: self.maintenance.corrections.clone(),
             detached_subscriptions: self.maintenance.detached_subscriptions.clone(),
             defaults: self.maintenance.defaults.clone(),
-            ..blank_report()
+            ..base_report(state, self.own, self.maintenance)
         };
         PodReport { report, role: self.role() }
     }

@@ -5,16 +5,15 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use pgkeel_protocol::{
     Record, Request,
-    ha::{Server, View},
+    ha::{Machine, Server, View},
 };
 use tokio::{sync::watch, time::timeout};
 
-use super::Driver;
 use crate::{
     channel::send_if_changed,
     postgres::{
         Postgres,
-        bootstrap::rebuild::{self, Stage},
+        bootstrap::rebuild::{self, Rebuild, Stage},
         replication::handover,
     },
 };
@@ -22,28 +21,34 @@ use crate::{
 /// Well within the operation's default deadline. The stop itself then goes on with the checkpoints.
 const PREPARE_TIMEOUT: Duration = Duration::from_secs(200);
 
-impl Driver {
-    /// Shows the protocol a switchover or a rebuild only once its long part is done.
-    pub(super) fn hold_back_requests(&self, view: &mut View) {
-        let (me, record) = (self.machine.member(), self.machine.record());
-        let term = record.map(|record| record.term).unwrap_or_default();
-        let leads = self.machine.server() == Server::Primary;
-        let switchover = view.policy.switchover.filter(|request| leads && request.term == term);
-        send_if_changed(&self.workers.switchover, switchover);
-        view.policy.switchover = switchover.filter(|_| *self.workers.prepared.borrow() == switchover);
+/// Asks for the switchover to be prepared, and shows it to the protocol only once it is.
+pub fn hold_back_switchover(
+    wanted: &watch::Sender<Option<Request>>,
+    prepared: Option<Request>,
+    machine: &Machine,
+    view: &mut View,
+) {
+    let (term, leads) =
+        (machine.record().map(|record| record.term).unwrap_or_default(), machine.server() == Server::Primary);
+    let switchover = view.policy.switchover.filter(|request| leads && request.term == term);
+    send_if_changed(wanted, switchover);
+    view.policy.switchover = switchover.filter(|_| prepared == switchover);
+}
 
-        let rebuild = &self.context.postgres.rebuild;
-        let primary = record.and_then(Record::primary).filter(|primary| *primary != me);
-        let stage = match (view.rebuild, primary) {
-            _ if !self.machine.stored().data.is_whole() => Stage::Replace,
-            (Some(copy), Some(primary)) if copy == me => Stage::Prepare(primary.ordinal),
-            _ => Stage::None,
-        };
-        let request = rebuild::Request { term, stage };
-        let is_prepared = *rebuild.request.borrow() == request && rebuild.is_prepared();
-        send_if_changed(&rebuild.request, request);
-        view.rebuild.take_if(|copy| *copy == me && stage != Stage::Replace && !is_prepared);
-    }
+/// The same for a rebuild, whose new copy is made beside the old one.
+pub fn hold_back_rebuild(rebuild: &Rebuild, machine: &Machine, view: &mut View) {
+    let (me, record) = (machine.member(), machine.record());
+    let term = record.map(|record| record.term).unwrap_or_default();
+    let primary = record.and_then(Record::primary).filter(|primary| *primary != me);
+    let stage = match (view.rebuild, primary) {
+        _ if !machine.stored().data.is_whole() => Stage::Replace,
+        (Some(copy), Some(primary)) if copy == me => Stage::Prepare(primary.ordinal),
+        _ => Stage::None,
+    };
+    let request = rebuild::Request { term, stage };
+    let is_prepared = *rebuild.request.borrow() == request && rebuild.is_prepared();
+    send_if_changed(&rebuild.request, request);
+    view.rebuild.take_if(|copy| *copy == me && stage != Stage::Replace && !is_prepared);
 }
 
 pub async fn prepare_switchovers(

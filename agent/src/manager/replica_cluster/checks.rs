@@ -10,9 +10,9 @@ use pgkeel_protocol::{Relation, SystemId};
 use tokio::{sync::watch, time::sleep};
 use tokio_postgres::error::SqlState;
 
-use super::report::problem;
 use crate::{
     channel::send_if_changed,
+    manager::report::problem,
     postgres::{
         Postgres,
         replication::{

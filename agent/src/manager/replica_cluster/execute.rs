@@ -1,9 +1,9 @@
 //! Carries out the steps. It makes no choices.
 
-use std::{sync::Arc, time::Duration};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use pgkeel_common::agent::standby::Source;
+use pgkeel_common::{agent::standby::Source, reason::Reason};
 use pgkeel_platform::random;
 use pgkeel_protocol::{
     Data, Relation, Stored,
@@ -13,8 +13,12 @@ use tokio::time::sleep;
 
 use super::{copy_state, promotion};
 use crate::{
+    backoff::{self, Backoff},
     kube::record::{RecordSnapshot, RecordStore},
-    manager::ha::STANDBY_SHUTDOWN,
+    manager::{
+        database::{EXIT_DELAY, STANDBY_SHUTDOWN_TIMEOUT},
+        retries::Retry,
+    },
     postgres::{
         Postgres,
         bootstrap::clone,
@@ -25,14 +29,15 @@ use crate::{
     },
 };
 
-/// Lets the last heartbeat out.
-const FAREWELL: Duration = Duration::from_millis(20);
+const RETRY: Backoff = Backoff::doubling(Duration::from_secs(1), Duration::from_secs(2));
+/// Each attempt may cost the source a lot.
+const COPY_RETRY: Backoff = Backoff::doubling(Duration::from_secs(1), Duration::from_secs(60));
 
 /// What a step needs from the moment in which it was decided.
 pub struct StepInput {
     pub step: Step,
     pub stored: Stored,
-    pub record: RecordSnapshot,
+    pub record: Rc<RecordSnapshot>,
     pub upstream: UpstreamConfig,
     /// The last that the spec had.
     pub source: Option<Source>,
@@ -43,11 +48,11 @@ pub struct StepInput {
 
 /// Returns what is on the volume afterwards.
 pub async fn perform(
-    order: StepInput,
+    input: StepInput,
     postgres: Arc<Postgres>,
     records: Arc<RecordStore>,
 ) -> anyhow::Result<Stored> {
-    let StepInput { step, stored: before, record, upstream, source, rebuilds, was_blocked } = order;
+    let StepInput { step, stored: before, record, upstream, source, rebuilds, was_blocked } = input;
     let mut stored = before.clone();
     // A copy that was abandoned, or died with its agent, may hold most of the volume.
     if matches!(step, Step::Start | Step::SetUpstream | Step::Clone(_)) {
@@ -93,7 +98,7 @@ pub async fn perform(
             source.iter().try_for_each(|source| source::trust(&postgres, source))?;
             upstream::set(&postgres, upstream).await?;
         }
-        Step::Stop => postgres.stop(sleep(STANDBY_SHUTDOWN)).await,
+        Step::Stop => postgres.stop(sleep(STANDBY_SHUTDOWN_TIMEOUT)).await,
         Step::Promote(first) => {
             let reached = match is_forced(&first) {
                 true => source.filter(|source| !source.user.is_empty()),
@@ -107,11 +112,44 @@ pub async fn perform(
             }
         }
         Step::EnterHa => source::forget_source(&postgres).await?,
-        Step::Exit => sleep(FAREWELL).await,
+        Step::Exit => sleep(EXIT_DELAY).await,
     }
     // With no wait after it, so that a step that is abandoned has stored nothing.
     if stored != before {
         postgres.volume.store(&stored)?;
     }
     Ok(stored)
+}
+
+pub fn copies(step: &Step) -> bool {
+    step.copies_source() || matches!(step, Step::Clone(_))
+}
+
+impl Retry for Step {
+    fn describe(&self) -> &'static str {
+        match self {
+            Self::WriteLead(_) => "naming the leader",
+            Self::CopySource(_) | Self::Rebuild(_) => "copying the source",
+            Self::Discard => "giving up the copy",
+            Self::Clone(_) => "cloning the leader",
+            Self::Start => "starting PostgreSQL",
+            Self::SetUpstream => "changing the upstream",
+            Self::Stop => "stopping PostgreSQL",
+            Self::Promote(_) => "promoting the cluster",
+            Self::EnterHa => "handing over to the failover protocol",
+            Self::Exit => "ending the agent",
+        }
+    }
+
+    fn after_failure(&self, error: &anyhow::Error, failures: u32, took: Duration) -> (Reason, Duration) {
+        if copies(self) {
+            return (
+                Reason::CloneFailed,
+                COPY_RETRY.delay(failures).max(backoff::after_copy(failures, took)),
+            );
+        }
+        let reason =
+            if error.is::<promotion::Blocked>() { Reason::PromotionBlocked } else { Reason::StepFailed };
+        (reason, RETRY.delay(failures))
+    }
 }

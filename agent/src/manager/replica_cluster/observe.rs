@@ -1,6 +1,6 @@
-//! Turns what was heard and sampled, and when, into the view and its troubles. It does no I/O.
+//! Turns what was heard and sampled, and when, into the view and its problems. It does no I/O.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use pgkeel_common::{
     agent::{Config, Problem},
@@ -14,13 +14,13 @@ use pgkeel_protocol::{
 use super::{
     checks::{CopyStatus, SourceStatus, says_wal_is_gone},
     recovery::Recovery,
-    report::{problem, promote_anyway},
+    report::promote_anyway,
 };
 use crate::{
     instance::Instance,
     kube::record::RecordSnapshot,
-    manager::{clock::Since, ha::LEAVE_TIMEOUT},
-    peers::Heard,
+    manager::{clock::Since, database::LEAVE_TIMEOUT, heartbeats::PeerState, report::problem},
+    peers::Message,
     postgres::{
         Postmaster,
         health::monitor::{Sample, State},
@@ -38,14 +38,14 @@ const INVALID_WAL: Duration = Duration::from_secs(10);
 /// In timeouts. A leader that never heard its successor is likely cut off, and would only take turns with it.
 const FORMER_LEADER_TIMEOUTS: u32 = 10;
 
-pub struct Inputs<'a> {
+pub struct ReplicaInputs<'a> {
     pub now: Duration,
     pub me: &'a Instance,
     pub stored: &'a Stored,
     pub role: String,
     pub config: &'a Config,
     pub record: &'a RecordSnapshot,
-    pub heard: &'a BTreeMap<Ordinal, Heard>,
+    pub peers: &'a PeerState,
     pub run: &'a Postmaster,
     pub has_upstream: bool,
     /// The running step copies the source or starts PostgreSQL.
@@ -60,7 +60,7 @@ pub struct Inputs<'a> {
 
 pub struct Observation {
     pub view: View,
-    pub problems_found: Vec<Problem>,
+    pub problems: Vec<Problem>,
     pub streamed: bool,
     /// Since the leader was last of use.
     pub silence: Duration,
@@ -68,7 +68,6 @@ pub struct Observation {
 
 #[derive(Default)]
 pub struct Observer {
-    heard: BTreeMap<Ordinal, Since<u64>>,
     term: Term,
     leader: Since<Option<Ordinal>>,
     contact: Duration,
@@ -87,8 +86,8 @@ pub struct Observer {
 }
 
 impl Observer {
-    pub fn observe(&mut self, inputs: &Inputs) -> Observation {
-        let Inputs { now, config, run, record, .. } = *inputs;
+    pub fn observe(&mut self, inputs: &ReplicaInputs) -> Observation {
+        let ReplicaInputs { now, config, run, record, .. } = *inputs;
         let (own, unresponsive) = self.own(inputs);
         let is_disconnected = self.streams.note((own.status.streams, run.epoch), now) >= RECONNECT_TIMEOUT
             && !own.status.streams;
@@ -100,10 +99,13 @@ impl Observer {
             source_status.and_then(|it| it.relation).filter(|(epoch, _)| *epoch == run.epoch).map(|it| it.1);
         let wal_is_gone = is_disconnected && run.fatal.as_deref().is_some_and(says_wal_is_gone);
         let wal_is_invalid = self.rejects_wal(inputs, is_disconnected);
+        let as_peer = |(message, _): &(Arc<Message>, _)| {
+            Some(Peer { beat: message.beat.clone(), status: message.standby.clone()? })
+        };
         let mut view = View {
             rebuild: config.rebuild == Some(own.beat.member),
             own,
-            peers: self.peers(inputs),
+            peers: inputs.peers.fresh.iter().filter_map(as_peer).collect(),
             policy: config.policy(),
             lead: record.lead.clone(),
             has_source: config.followed().is_some(),
@@ -143,7 +145,7 @@ impl Observer {
         let locked_out = copy_status.and_then(|it| it.locked_out.as_ref()).filter(|_| view.leads()).map(|cause| {
             format!("cannot log in to the copy: {cause}. The source needs a superuser and the database postgres")
         });
-        let problems_found = [
+        let problems = [
             record.error.as_deref().map(|error| problem(Reason::RecordUnreadable, error)),
             fault_problem(&view, inputs.me),
             (view.leads() && !view.has_source && view.fault.is_some() && !inputs.starting)
@@ -157,20 +159,15 @@ impl Observer {
                 .map(|why| problem(Reason::PostgresFailing, format!("PostgreSQL has stopped: {why}"))),
             locked_out.map(|message| problem(Reason::SourceUnusable, message)),
             stream_problem(&view, run.fatal.as_deref().filter(|_| is_disconnected)),
-            self.lost(&view, inputs.me),
+            lost_standby(&view, inputs),
         ];
         let streamed = self.streamed_at.is_some_and(|at| now - at < 3 * config.timeout());
-        Observation {
-            view,
-            problems_found: problems_found.into_iter().flatten().collect(),
-            streamed,
-            silence,
-        }
+        Observation { view, problems: problems.into_iter().flatten().collect(), streamed, silence }
     }
 
     /// Also returns for how long PostgreSQL has given no sign of life.
-    fn own(&mut self, inputs: &Inputs) -> (Peer, Duration) {
-        let Inputs { now, run, sample, stored, .. } = *inputs;
+    fn own(&mut self, inputs: &ReplicaInputs) -> (Peer, Duration) {
+        let ReplicaInputs { now, run, sample, stored, .. } = *inputs;
         let is_new = self.alive.value.0 != sample.count;
         let unresponsive = self.alive.note((sample.count, run.pid.is_some()), now);
         let unresponsive = unresponsive.min(self.overloaded.note(sample.overloaded, now));
@@ -215,7 +212,7 @@ impl Observer {
     }
 
     /// A copy that ends with its segment has no WAL to compare, so a source that went back may show only in this.
-    fn rejects_wal(&mut self, inputs: &Inputs, is_disconnected: bool) -> bool {
+    fn rejects_wal(&mut self, inputs: &ReplicaInputs, is_disconnected: bool) -> bool {
         let is_ended =
             inputs.run.fatal.as_ref().is_some_and(|it| it.contains("terminating walreceiver process"));
         let rejects = is_ended && is_disconnected && inputs.has_upstream && !inputs.copy.has_diverged();
@@ -228,16 +225,6 @@ impl Observer {
             )
     }
 
-    fn peers(&mut self, inputs: &Inputs) -> Vec<Peer> {
-        self.heard.retain(|ordinal, _| inputs.heard.contains_key(ordinal));
-        let fresh = inputs.heard.iter().filter_map(|(&ordinal, Heard { message, count })| {
-            let quiet = self.heard.entry(ordinal).or_default().note(*count, inputs.now);
-            let status = message.standby.clone().filter(|_| quiet < inputs.config.timeout())?;
-            Some(Peer { beat: message.beat.clone(), status })
-        });
-        fresh.collect()
-    }
-
     fn silence(&mut self, view: &View, now: Duration) -> Duration {
         self.leader.note(view.leader(), now);
         let leader = view.leading_peer().filter(|leader| !view.is_foreign(leader));
@@ -247,18 +234,16 @@ impl Observer {
         }
         now - self.contact.max(self.leader.at)
     }
+}
 
-    /// Their own reports still say that they stream, and Kubernetes is slow to notice a dead node.
-    fn lost(&self, view: &View, me: &Instance) -> Option<Problem> {
-        let is_heard = |ordinal| view.peers.iter().any(|peer| peer.beat.member.ordinal == ordinal);
-        let lost =
-            self.heard.keys().find(|&&ordinal| ordinal.0 < view.policy.instances && !is_heard(ordinal));
-        let pod = me.names().pod(*lost.filter(|_| view.leads())?);
-        Some(problem(
-            Reason::StandbyLost,
-            format!("{} does not hear {pod}. Check the pod and its node", me.pod()),
-        ))
-    }
+/// Their own reports still say that they stream, and Kubernetes is slow to notice a dead node.
+fn lost_standby(view: &View, ReplicaInputs { me, peers, .. }: &ReplicaInputs) -> Option<Problem> {
+    let has_moved_on = peers.fresh.iter().filter(|(message, _)| message.standby.is_none());
+    let lost =
+        has_moved_on.map(|(message, _)| message.beat.member.ordinal).chain(peers.silent.iter().copied());
+    let first = lost.filter(|ordinal| view.leads() && ordinal.0 < view.policy.instances).min()?;
+    let message = format!("{} does not hear {}. Check the pod and its node", me.pod(), me.names().pod(first));
+    Some(problem(Reason::StandbyLost, message))
 }
 
 /// Why streaming cannot bring the copy any further, and the way out.

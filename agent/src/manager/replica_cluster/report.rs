@@ -8,13 +8,11 @@ use pgkeel_common::{
 use pgkeel_protocol::replica_cluster::{Step, View};
 
 use crate::{
-    instance::Instance, kube::pod::PodReport, manager::ha::blank_report,
+    instance::Instance,
+    kube::pod::PodReport,
+    manager::report::{base_report, problem},
     postgres::maintenance::MaintenanceStatus,
 };
-
-pub fn problem(reason: Reason, message: impl Into<String>) -> Problem {
-    Problem { reason, message: message.into() }
-}
 
 /// The way out of a promotion that would lose commits.
 pub fn promote_anyway(me: &Instance) -> String {
@@ -30,7 +28,7 @@ pub struct ReportBuilder<'a> {
     pub view: &'a View,
     pub step: Option<&'a Step>,
     /// The causes first.
-    pub problems_found: Vec<Problem>,
+    pub problems: Vec<Problem>,
     /// It streams, or did so lately enough that a change of leader does not take it out of its Service.
     pub streamed: bool,
 }
@@ -38,17 +36,10 @@ pub struct ReportBuilder<'a> {
 impl ReportBuilder<'_> {
     pub fn pod_report(&self, maintenance: &MaintenanceStatus) -> PodReport {
         let (state, own) = (self.state(), &self.view.own.beat);
-        let told = self.problems_found.iter().chain(&maintenance.problems).cloned();
+        let told = self.problems.iter().chain(&maintenance.problems).cloned();
         let report = Report {
-            id: Some(own.member.id),
-            state,
-            term: own.term,
-            applied: maintenance.applied.clone(),
-            unchecked: !maintenance.checked,
-            pending_restart: maintenance.pending_restart.clone(),
-            low_disk: maintenance.low_disk,
             problems: self.waiting().into_iter().chain(told).collect(),
-            ..blank_report()
+            ..base_report(state, own, maintenance)
         };
         let role = match state {
             State::Primary => Some(ROLE_PRIMARY),
@@ -69,7 +60,7 @@ impl ReportBuilder<'_> {
             Some(Step::CopySource(_) | Step::Rebuild(_) | Step::Clone(_)) => State::Cloning,
             _ if own.status.streams => State::Streaming,
             _ if own.beat.answers => State::Disconnected,
-            _ if self.problems_found.iter().any(|it| it.reason == Reason::SourceWrongMajor) => State::Blocked,
+            _ if self.problems.iter().any(|it| it.reason == Reason::SourceWrongMajor) => State::Blocked,
             _ => State::Starting,
         }
     }

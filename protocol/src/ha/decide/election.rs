@@ -48,7 +48,7 @@ pub(super) fn decide(instance: Instance, record: &Record, election: Election) ->
         // The last primary is rarely needed, and its recovery would slow the others down.
         let stands_by =
             election.last == Some(own.member) && view.lead_age < Age::Brief && !view.peers.is_empty();
-        return if stands_by { Wait::Streaming.into() } else { Step::StartFenced.into() };
+        return if stands_by { Wait::Progress.into() } else { Step::StartFenced.into() };
     }
     let candidate = Candidate { instance, record, election, quorum: &quorum, position };
     let wins = candidate.wins(&proof);
@@ -73,12 +73,12 @@ fn wait(instance: Instance, record: &Record, quorum: &Quorum, proof: Proof) -> D
         Proof::Missing(wait) if lost => wait,
         Proof::Empty(first) => Wait::Awaited(vec![first]),
         Proof::Reach(goal) if lost => Wait::Awaited(quorum.at_or_beyond(goal)),
-        _ if instance.view.lead_age < Age::Overdue => Wait::Streaming,
+        _ if instance.view.lead_age < Age::Overdue => Wait::Progress,
         Proof::Missing(wait) => wait,
         Proof::Reach(goal) if quorum.at_or_beyond(goal).is_empty() => quorum.awaited(),
-        Proof::Reach(_) => Wait::Streaming,
+        Proof::Reach(_) => Wait::Progress,
     };
-    if wait == Wait::Streaming { wait.into() } else { lost_record::or_wait(instance, record, wait) }
+    if wait == Wait::Progress { wait.into() } else { lost_record::or_wait(instance, record, wait) }
 }
 
 /// A fenced instance with a running PostgreSQL.

@@ -20,7 +20,7 @@ pub(super) fn decide(instance: Instance, record: &Record, primary: Member) -> De
     }
     let serving = serving(view, record);
     match machine.wal {
-        _ if must_rebuild(machine, view) && is_voter => Wait::Streaming.into(),
+        _ if must_rebuild(machine, view) && is_voter => Wait::Progress.into(),
         // A new id and a mark on the volume come first, so that no part of this copy counts any more.
         _ if must_rebuild(machine, view) => instance.store(|stored| {
             stored.id.nonce = view.nonce;
@@ -131,12 +131,12 @@ fn wait(instance: Instance, record: &Record, primary: Member) -> Decision {
     let Instance { machine, view } = instance;
     if view.silence < Age::Overdue {
         let follows = machine.wal == Wal::Following(record.term) && machine.stored.data.is_whole();
-        return if follows { Wait::Settled } else { Wait::Streaming }.into();
+        return if follows { Wait::Settled } else { Wait::Progress }.into();
     }
     let absent = |&&voter: &&Member| voter != machine.member() && view.peer(voter).is_none();
     let absent: Vec<_> = record.voters.iter().filter(absent).map(|voter| voter.ordinal).collect();
     let wait = match (absent.is_empty() && !record.voters.is_empty(), view.policy.failover_enabled) {
-        (true, true) => Wait::Streaming,
+        (true, true) => Wait::Progress,
         (true, false) => Wait::FailoverDisabled,
         (false, _) => Wait::Awaited([vec![primary.ordinal], absent].concat()),
     };

@@ -1,27 +1,23 @@
 //! Turns what was heard and sampled, and when, into the protocol's view. It does no I/O.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use pgkeel_common::agent::Config;
 use pgkeel_protocol::{
-    Claim, Member, Ordinal, Record, Seen, Stance, Term,
-    ha::{Age, Api, Distance, Health, Machine, Peer, Rewind, Server, Streaming, View},
+    Member, Ordinal, Record, Stance, Term,
+    ha::{Age, Distance, Health, Machine, Peer, Server, Streaming, View},
 };
 
 use super::streaming::{Standbys, WalProblem, WalWait, replay_lag};
 use crate::{
-    manager::clock::{Since, age},
-    peers::{Heard, Message},
+    manager::{
+        Inputs,
+        clock::{Since, age},
+        database::LEAVE_TIMEOUT,
+    },
+    peers::Message,
     postgres::{
-        Postmaster,
-        health::{
-            disk_health::DiskHealth,
-            monitor::{Sample, State},
-        },
-        maintenance::MaintenanceStatus,
+        health::{disk_health::DiskHealth, monitor::State},
         replication::handover::HandoverPhase,
     },
 };
@@ -39,31 +35,10 @@ const SLOW_REROUTE_DELAY: Duration = Duration::from_secs(12);
 const MIN_API_OUTAGE: Duration = Duration::from_secs(10);
 /// Samples come every second.
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(2);
-/// A standby that is asked to stop lingers this long, and waits for others at most the longer time.
+/// A standby that is asked to stop lingers this long.
 const LINGER: Duration = Duration::from_secs(1);
-pub const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
-/// Those times begin when a primary that stops too has done so, or after this.
+/// That time and [`LEAVE_TIMEOUT`] begin when a primary that stops too has done so, or after this.
 const PRIMARY_STOP_TIMEOUT: Duration = Duration::from_secs(30);
-
-pub struct Inputs<'a> {
-    pub now: Duration,
-    pub node: &'a str,
-    pub config: &'a Config,
-    pub record: &'a Seen,
-    pub api: Api,
-    pub reaches_api: Option<bool>,
-    pub heard: &'a BTreeMap<Ordinal, Heard>,
-    pub claims: Option<Vec<Claim>>,
-    pub run: &'a Postmaster,
-    pub sample: &'a Sample,
-    pub maintenance: &'a MaintenanceStatus,
-    pub disk: &'a DiskHealth,
-    pub handover: HandoverPhase,
-    pub rewind: Rewind,
-    pub collation_changed: bool,
-    pub asked_to_stop: bool,
-    pub nonce: u32,
-}
 
 #[derive(Default)]
 pub struct Observation {
@@ -93,7 +68,6 @@ pub struct Observation {
 
 #[derive(Default)]
 pub struct Observer {
-    heard: BTreeMap<Ordinal, Since<u64>>,
     lead: Since<Option<(Term, Option<Member>)>>,
     contact: Duration,
     asked_to_stop: Since<bool>,
@@ -112,26 +86,20 @@ pub struct Observer {
 }
 
 impl Observer {
-    pub fn observe(&mut self, machine: &Machine, inputs: Inputs) -> Observation {
-        let Inputs { now, config, sample, run, .. } = inputs;
+    pub fn observe(&mut self, machine: &Machine, node: &str, inputs: &Inputs) -> Observation {
+        let (Inputs { now, kube, database, peers, stopping }, config) = (inputs, &inputs.kube.setup.config);
+        let (now, sample, run) = (*now, &database.sample, &database.postmaster);
         let (timeout, record) = (config.timeout(), machine.record());
         let alone =
             record.is_some_and(|record| record.voters.is_empty()) && machine.server() == Server::Primary;
-        let hang_timeout = match inputs.disk {
+        let hang_timeout = match database.disk {
             _ if alone => HANG_TIMEOUT_ALONE.max(3 * timeout),
             DiskHealth::Failed(_) => timeout,
             _ => MIN_HANG_TIMEOUT.max(3 * timeout),
         };
         let lead_age = self.lead.note(record.map(|record| (record.term, record.primary())), now);
 
-        self.heard.retain(|ordinal, _| inputs.heard.contains_key(ordinal));
-        let (mut fresh, mut vanished) = (Vec::new(), BTreeSet::new());
-        for (&ordinal, heard) in inputs.heard {
-            match self.heard.entry(ordinal).or_default().note(heard.count, now) {
-                quiet if quiet < timeout => fresh.push((&*heard.message, now - quiet)),
-                _ => drop(vanished.insert(ordinal)),
-            }
-        }
+        let fresh: Vec<_> = peers.fresh.iter().map(|(message, at)| (&**message, *at)).collect();
         let contact = record.and_then(|record| last_contact(machine.member(), record, &fresh, now));
         self.contact = self.contact.max(self.lead.at).max(contact.unwrap_or_default());
         let silence = now - self.contact;
@@ -142,7 +110,7 @@ impl Observer {
             run.pid.is_some() && matches!(sample.state, State::Standby { .. } | State::Primary { .. });
         let unexplained = self.overloaded.note(sample.overloaded, now).min(unresponsive);
         // A restart frees no disk, and would only cost a standby all that it has replayed since its last restartpoint.
-        let awaits_disk = machine.server() == Server::Standby && *inputs.disk == DiskHealth::Stalled;
+        let awaits_disk = machine.server() == Server::Standby && database.disk == DiskHealth::Stalled;
         let is_hung =
             unexplained >= hang_timeout || unresponsive >= hang_timeout.max(HANG_TIMEOUT_OVERLOADED);
         let postgres = match run.pid {
@@ -162,7 +130,7 @@ impl Observer {
 
         let peer = |&(message, _): &(&Message, _)| Peer {
             beat: message.beat.clone(),
-            distance: distance(config, inputs.node, &message.node),
+            distance: distance(config, node, &message.node),
             progress: self.standbys.progress(message.beat.member, 2 * timeout),
         };
         let message_of = |member| fresh.iter().find(|(message, _)| message.beat.member == member);
@@ -171,41 +139,38 @@ impl Observer {
         let voters = record.map_or(&[][..], |record| &record.voters);
         let voters_reach_api =
             voters.iter().all(|&voter| message_of(voter).is_some_and(|(it, _)| it.reaches_api == Some(true)));
-        let is_cut_off = inputs.reaches_api == Some(false) && !voters.is_empty() && voters_reach_api;
+        let is_cut_off = kube.reaches_api == Some(false) && !voters.is_empty() && voters_reach_api;
         let awaits_primary = leading.is_some_and(|primary| primary.beat.leaving);
         let mut view = View {
             policy: config.policy(),
-            record: inputs.record.clone(),
-            api: inputs.api,
+            record: kube.record.seen.clone(),
+            api: kube.api,
             cut_off: self.cut_off.note(is_cut_off, now) >= MIN_API_OUTAGE.max(3 * timeout) && is_cut_off,
             peers: fresh.iter().map(peer).collect(),
-            claims: inputs.claims,
+            claims: kube.pvcs.clone(),
             silence: age(silence, timeout),
             lead_age: age(lead_age, timeout),
-            leaving: self.leaving(inputs.asked_to_stop, machine.server(), awaits_primary, now),
+            leaving: self.leaving(*stopping, machine.server(), awaits_primary, now),
             postgres,
-            cannot_stream: false,
-            lacks_slots: false,
-            rewind: inputs.rewind,
             replay_lag: replay_lag(&sample.state),
             rebuild: config.rebuild,
-            restart: inputs.maintenance.lowers_limits,
-            collation_changed: inputs.collation_changed,
-            nonce: inputs.nonce,
+            restart: database.maintenance.lowers_limits,
+            collation_changed: database.restriction.is_some(),
+            ..View::default()
         };
 
         let follows = machine.heartbeat(&view).stance == Stance::Following && silence < timeout;
         let upstream_info = primary.and_then(|(message, _)| message.upstream_info.as_ref());
         let state = current.filter(|_| follows);
         // Whoever cannot write waits for the disk, and not for WAL.
-        let waiting = state.filter(|_| !inputs.disk.is_faulty());
+        let waiting = state.filter(|_| !database.disk.is_faulty());
         let wal_problem = self.wal_wait.note(
             now,
             waiting,
             upstream_info.and_then(|upstream_info| upstream_info.oldest_wal),
         );
         view.cannot_stream = wal_problem == WalProblem::WalGone
-            || wal_problem == WalProblem::Stuck && inputs.maintenance.probe_primary == Some(Ok(()));
+            || wal_problem == WalProblem::Stuck && database.maintenance.probe_primary == Some(Ok(()));
 
         let responsive = answers && unexplained < timeout.max(Duration::from_secs(3));
         let streams = responsive
@@ -223,13 +188,13 @@ impl Observer {
             |message: &Message| message.beat.answers && message.handover != HandoverPhase::ShuttingDown;
         let by_peer = primary.filter(|_| leading.is_some_and(took_writes)).map(|&(_, at)| at);
         let by_self =
-            serves && inputs.handover != HandoverPhase::ShuttingDown && view.postgres == Health::Answers;
+            serves && database.handover != HandoverPhase::ShuttingDown && view.postgres == Health::Answers;
         self.served_at = self.served_at.max(by_peer).max(by_self.then_some(now));
         let awaited = record.map_or(&[][..], Record::guarantors);
         let confirms = |voter: &Member| self.standbys.progress(*voter, 2 * timeout) == Streaming::InSync;
         Observation {
             silence,
-            vanished,
+            vanished: peers.silent.clone(),
             serves,
             streams,
             streamed,

@@ -1,10 +1,18 @@
 use std::sync::Arc;
 
-use pgkeel_protocol::{Durability, Heartbeat, Lead, Serial, Stored, SyncList, Timeline, ha::Step};
+use pgkeel_protocol::{
+    Durability, Heartbeat, Lead, Serial, Stored, SyncList, Timeline,
+    ha::{Api, Step},
+};
 use rustix::process::Pid;
 
 use super::*;
-use crate::setup::example_config;
+use crate::{
+    manager::{database::DatabaseState, heartbeats::Heartbeats, kubernetes::KubeState},
+    peers::Peers,
+    postgres::health::monitor::Sample,
+    setup::{Setup, example_setup},
+};
 
 fn member(ordinal: u16) -> Member {
     Member { ordinal: Ordinal(ordinal), ..Member::default() }
@@ -14,7 +22,9 @@ fn member(ordinal: u16) -> Member {
 struct Scene {
     observer: Observer,
     machine: Machine,
-    heard: BTreeMap<Ordinal, Heard>,
+    peers: Arc<Peers>,
+    heartbeats: Heartbeats,
+    setup: Arc<Setup>,
     sample: Sample,
     disk: DiskHealth,
     reaches_api: Option<bool>,
@@ -24,10 +34,13 @@ struct Scene {
 impl Scene {
     fn new(primary: u16, voters: &[u16]) -> Self {
         let machine = Machine::new(Ordinal(0), Stored::default());
+        let peers = Arc::new(Peers::default());
         let mut scene = Self {
             observer: Observer::default(),
             machine,
-            heard: BTreeMap::new(),
+            heartbeats: Heartbeats::new(peers.clone()),
+            peers,
+            setup: Arc::new(example_setup()),
             sample: Sample::default(),
             disk: DiskHealth::Working,
             reaches_api: None,
@@ -56,15 +69,15 @@ impl Scene {
     fn hear(&mut self, stance: Stance, healthy: bool) -> &mut Self {
         let term = self.machine.record().unwrap().term;
         let beat = Heartbeat { member: member(1), term, stance, healthy, ..Heartbeat::default() };
-        let count = self.heard.get(&Ordinal(1)).map_or(0, |heard| heard.count) + 1;
-        self.heard
-            .insert(Ordinal(1), Heard { message: Arc::new(Message { beat, ..Message::default() }), count });
+        self.peers.receive(Arc::new(Message { beat, ..Message::default() }));
         self
     }
 
     /// Changes what the peer said last.
     fn saying(&mut self, change: impl FnOnce(&mut Message)) -> &mut Self {
-        change(Arc::make_mut(&mut self.heard.get_mut(&Ordinal(1)).unwrap().message));
+        self.peers
+            .heard
+            .send_modify(|heard| change(Arc::make_mut(&mut heard.get_mut(&Ordinal(1)).unwrap().message)));
         self
     }
 
@@ -75,28 +88,25 @@ impl Scene {
     }
 
     fn at(&mut self, seconds: f64) -> Observation {
-        let mut run = Postmaster::default();
-        run.pid = Pid::from_raw(1);
-        let inputs = Inputs {
-            now: Duration::from_secs_f64(seconds),
-            node: "n1",
-            config: &example_config(),
-            record: &Seen::Unknown,
+        let now = Duration::from_secs_f64(seconds);
+        let mut database =
+            DatabaseState { sample: self.sample.clone(), disk: self.disk.clone(), ..Default::default() };
+        database.postmaster.pid = Pid::from_raw(1);
+        let kube = KubeState {
+            setup: self.setup.clone(),
+            secret_error: None,
+            record: Default::default(),
             api: Api::Unasked,
             reaches_api: self.reaches_api,
-            disk: &self.disk,
-            handover: HandoverPhase::Serving,
-            rewind: Rewind::Possible,
-            heard: &self.heard,
-            claims: None,
-            run: &run,
-            sample: &self.sample,
-            maintenance: &MaintenanceStatus::default(),
-            collation_changed: false,
-            asked_to_stop: self.asked_to_stop,
-            nonce: 0,
+            pvcs: None,
+            refusal: None,
         };
-        self.observer.observe(&self.machine, inputs)
+        let peers = self.heartbeats.peers(now, self.setup.config.timeout());
+        self.observer.observe(
+            &self.machine,
+            "n1",
+            &Inputs { now, kube, database, peers, stopping: self.asked_to_stop },
+        )
     }
 }
 

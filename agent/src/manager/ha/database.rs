@@ -1,0 +1,155 @@
+//! What the failover protocol needs of PostgreSQL, and the workers that only a writable cluster has: logical slots,
+//! backups, jobs, and the preparation of switchovers and rebuilds.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use pgkeel_common::agent::{Correction, CorrectionKind, JobReport};
+use pgkeel_protocol::{
+    InstanceId, Request, Stance,
+    ha::{Machine, Server, StepResult, View},
+};
+use tokio::sync::watch;
+
+use super::{StepInput, Tick, execute, requests};
+use crate::{
+    backup::{self, BackupInput, BackupStatus},
+    channel::send_if_changed,
+    jobs::{self, PrimaryJob},
+    manager::{
+        AgentContext, Outputs,
+        database::{Database, DatabaseRequests, DatabaseState, LocalPostgres},
+        steps::Work,
+    },
+    postgres::{bootstrap::rebuild, replication::logical_slots},
+    restore::BootstrapRestore,
+};
+
+pub trait HaDatabase: Database {
+    /// Adds the state of a rewind and of the logical slots, and holds back requests that are not prepared yet.
+    fn complete_view(&self, machine: &Machine, view: &mut View);
+    /// Any step but a write of the leader record.
+    fn execute(&self, input: StepInput) -> Work<StepResult>;
+    fn rewound_copy_failed(&self, id: InstanceId);
+    /// For an Event.
+    fn record_failure(&self, message: &str);
+    /// Tells the workers what to do, and adds their state to the heartbeat and the report.
+    fn direct_workers(&self, tick: &Tick, outputs: &mut Outputs);
+}
+
+pub struct HaPostgres<'a> {
+    context: &'a AgentContext,
+    local: LocalPostgres,
+    restore: Arc<BootstrapRestore>,
+    job: watch::Sender<Option<PrimaryJob>>,
+    job_report: watch::Receiver<Option<JobReport>>,
+    backup_input: watch::Sender<BackupInput>,
+    backup_status: watch::Receiver<BackupStatus>,
+    /// The switchover to prepare, and the one that is prepared.
+    switchover: watch::Sender<Option<Request>>,
+    prepared: watch::Receiver<Option<Request>>,
+}
+
+impl<'a> HaPostgres<'a> {
+    pub fn start(context: &'a AgentContext) -> Self {
+        let (AgentContext { postgres, records, .. }, mut local) = (context, LocalPostgres::start(context));
+        let (job, job_report) = (watch::Sender::default(), watch::Sender::default());
+        let (backup_input, backup_status) = (watch::Sender::default(), watch::Sender::default());
+        let (switchover, prepared) = (watch::Sender::default(), watch::Sender::default());
+        local.spawn(logical_slots::run(postgres.clone()));
+        local.spawn(rebuild::run(postgres.clone()));
+        local.spawn(requests::prepare_switchovers(
+            postgres.clone(),
+            switchover.subscribe(),
+            prepared.clone(),
+        ));
+        local.spawn(jobs::run(postgres.volume.clone(), job.subscribe(), job_report.clone()));
+        backup::start(postgres.clone(), records.clone(), backup_input.subscribe(), backup_status.clone());
+        Self {
+            context,
+            local,
+            restore: Arc::default(),
+            job,
+            job_report: job_report.subscribe(),
+            backup_input,
+            backup_status: backup_status.subscribe(),
+            switchover,
+            prepared: prepared.subscribe(),
+        }
+    }
+
+    pub async fn archive_last_wal(&self, machine: &Machine) {
+        let (AgentContext { postgres, records, .. }, input) =
+            (self.context, self.backup_input.borrow().clone());
+        backup::archive_last_wal(postgres, records, input, machine.record(), machine.member()).await;
+    }
+}
+
+impl Database for HaPostgres<'_> {
+    fn state(&self) -> DatabaseState {
+        self.local.state()
+    }
+
+    async fn changed(&mut self) {
+        tokio::select! {
+            () = self.local.changed() => {}
+            Ok(()) = self.prepared.changed() => {}
+            Ok(()) = self.job_report.changed() => {}
+            Ok(()) = self.backup_status.changed() => {}
+        }
+    }
+
+    fn request(&self, requests: DatabaseRequests) {
+        self.local.request(requests);
+    }
+}
+
+impl HaDatabase for HaPostgres<'_> {
+    fn complete_view(&self, machine: &Machine, view: &mut View) {
+        let (postgres, id) = (&self.context.postgres, machine.member().id);
+        view.rewind = postgres.rewinds.of(id);
+        view.nonce = pgkeel_platform::random::bytes().map_or(id.nonce.wrapping_add(1), u32::from_ne_bytes);
+        postgres.logical_slots.observe(machine, view);
+        requests::hold_back_switchover(&self.switchover, *self.prepared.borrow(), machine, view);
+        requests::hold_back_rebuild(&postgres.rebuild, machine, view);
+        logical_slots::adjust_for_slots(postgres, machine, view);
+    }
+
+    fn execute(&self, input: StepInput) -> Work<StepResult> {
+        let AgentContext { postgres, cluster, .. } = self.context;
+        execute::perform(input, postgres.clone(), cluster.clone(), self.restore.clone()).boxed_local()
+    }
+
+    fn rewound_copy_failed(&self, id: InstanceId) {
+        self.context.postgres.rewinds.failed(id);
+    }
+
+    fn record_failure(&self, message: &str) {
+        self.context.postgres.note_event(CorrectionKind::PostgresFailed, message);
+    }
+
+    fn direct_workers(&self, tick: &Tick, outputs: &mut Outputs) {
+        let (postgres, config, term) =
+            (&self.context.postgres, &tick.inputs.kube.setup.config, tick.own.term);
+        let job = config.job.clone().filter(|job| job.term == term);
+        send_if_changed(
+            &self.job,
+            (tick.machine.server() == Server::Primary).then_some(PrimaryJob { term, job }),
+        );
+        let backups = self.backup_status.borrow().clone();
+        send_if_changed(
+            &self.backup_input,
+            tick.backup_input(config, backups.clone(), &tick.peers.heard.borrow()),
+        );
+
+        let (heartbeat, report) = (&mut outputs.heartbeat, &mut outputs.report.report);
+        heartbeat.archive_progress = backups.archive_progress.filter(|_| tick.own.stance == Stance::Primary);
+        heartbeat.primary_request = backups.primary_request;
+        heartbeat.logical_slots = Some(postgres.logical_slots.announcement());
+        Correction::append(&mut report.corrections, postgres.events.borrow().clone());
+        report.slots = logical_slots::slots_report(postgres);
+        report.job = self.job_report.borrow().clone();
+        (report.backup, report.archive) = (backups.order, backups.archive);
+        self.restore.tell(report);
+    }
+}
