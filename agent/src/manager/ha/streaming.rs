@@ -18,6 +18,8 @@ const CLOSE_BYTES: u64 = 16 << 20;
 const WAL_GONE: Duration = Duration::from_secs(2);
 /// One that waits this long, with the primary in reach, cannot stream for a reason that we cannot see.
 const STUCK: Duration = Duration::from_secs(60);
+/// Well above a WAL receiver's `connect_timeout`, so that one which waited out a partition has connected again.
+const RECONNECT_TIME: Duration = Duration::from_secs(20);
 const BETWEEN_WAITS: Duration = Duration::from_millis(1500);
 
 #[derive(Default)]
@@ -70,6 +72,8 @@ pub struct WalWait {
     place: Since<Option<Place>>,
     /// When it was last seen to wait.
     seen: Duration,
+    /// When it first seemed that no WAL could come to this place.
+    suspected_at: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -113,6 +117,25 @@ impl WalWait {
             (waited, Some(_)) if waited >= STUCK => WalProblem::Stuck,
             _ => WalProblem::None,
         }
+    }
+
+    /// Whether the copy must be replaced. The primary's word and `probe` can be newer than the last sample, and the
+    /// standby may stream again by now. So a sample from well after them must still show it waiting.
+    pub fn confirms(
+        &mut self,
+        problem: WalProblem,
+        probe: Option<bool>,
+        now: Duration,
+        sampled_at: Duration,
+    ) -> bool {
+        self.suspected_at
+            .take_if(|at| *at < self.place.at || problem == WalProblem::Stuck && probe == Some(false));
+        let wait = match problem {
+            WalProblem::WalGone => WAL_GONE,
+            WalProblem::Stuck if probe == Some(true) => RECONNECT_TIME,
+            WalProblem::Stuck | WalProblem::None => return false,
+        };
+        sampled_at >= *self.suspected_at.get_or_insert(now) + wait
     }
 }
 
@@ -190,5 +213,15 @@ mod tests {
         assert_eq!(plight_after(59, true, 5), WalProblem::None);
         assert_eq!(plight_after(60, true, 5), WalProblem::Stuck);
         assert_eq!(plight_after(600, false, 6), WalProblem::None);
+    }
+
+    #[test]
+    fn a_stuck_standby_is_given_up_only_after_the_primary_has_long_been_in_reach() {
+        let (mut wait, seconds) = (WalWait::default(), Duration::from_secs);
+        let mut confirms = |probe, now, sampled| {
+            wait.confirms(WalProblem::Stuck, Some(probe), seconds(now), seconds(sampled))
+        };
+        assert!(!confirms(true, 60, 60) && !confirms(false, 70, 70) && !confirms(true, 90, 90));
+        assert!(!confirms(true, 109, 109) && !confirms(true, 200, 109) && confirms(true, 200, 110));
     }
 }

@@ -108,9 +108,11 @@ impl Kube for Handle {
             let has_landed = node.with(|world| {
                 let lands = world.reaches_api(i) && Rc::ptr_eq(&base, &world.record);
                 if lands {
+                    let voters: Vec<_> = record.voters.iter().map(|voter| voter.ordinal.0).collect();
+                    let primary = record.primary().map(|primary| primary.ordinal.0);
                     world.log(format!(
-                        "{i} wrote term {}, {:?}, {:?}",
-                        record.term, record.lead, record.voters
+                        "{i} wrote term {}, primary {primary:?}, voters {voters:?}",
+                        record.term
                     ));
                     world.set_record(Seen::Holds(record));
                 }

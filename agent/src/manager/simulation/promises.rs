@@ -13,6 +13,7 @@ use super::{
     postgres::{Role, Wal},
     world::World,
 };
+use crate::manager::retries::Retry;
 
 /// For how long a report may lag behind the truth.
 const STATUS_LAG: Duration = Duration::from_secs(15);
@@ -58,8 +59,13 @@ impl World {
     pub fn require(&self, holds: bool, breach: &str) {
         if !holds {
             let recent = &self.history[self.history.len().saturating_sub(60)..];
-            let nodes: Vec<_> =
-                self.nodes.iter().map(|it| format!("{:?}, {:?}", it.server, it.report.report)).collect();
+            let nodes: Vec<_> = self
+                .nodes
+                .iter()
+                .map(|it| {
+                    format!("{:?} {:?}, {:?}", it.report.report.state, it.report.report.problems, it.server)
+                })
+                .collect();
             let (seed, now, size) = (self.seed, self.now, self.nodes.len());
             panic!(
                 "{breach}, at {now:?} with seed {seed} and {size} instances:\n{}\n{}",
@@ -91,7 +97,7 @@ impl World {
 
     pub fn begin_step(&mut self, i: usize, step: &Step) {
         if !matches!(step, Step::Store(_)) {
-            self.log(format!("{i} begins {step:?}"));
+            self.log(format!("{i} begins {}", step.describe()));
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use pgkeel_protocol::{
-    History, Lsn, Member, Ordinal, Position, SyncList, SystemId, Timeline,
+    History, Lsn, Member, Ordinal, SyncList, SystemId, Timeline,
     ha::{Rewind, Step, StepResult},
 };
 
@@ -183,7 +183,7 @@ impl Handle {
         self.copy_for(times[0], primary).await?;
         self.with(|world| world.nodes[i].rewind = Some((me.id, Rewind::Impossible)));
         let wal = self.copy_for(times[1], primary).await?;
-        let end: Position = wal.position();
+        let end = wal.position();
         self.with(|world| {
             world.replace_data(i, wal);
             (world.nodes[i].rewind, world.counts.rewinds) =

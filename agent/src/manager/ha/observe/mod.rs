@@ -169,8 +169,8 @@ impl Observer {
             waiting,
             upstream_info.and_then(|upstream_info| upstream_info.oldest_wal),
         );
-        view.cannot_stream = wal_problem == WalProblem::WalGone
-            || wal_problem == WalProblem::Stuck && database.maintenance.probe_primary == Some(Ok(()));
+        let probe = database.maintenance.probe_primary.as_ref().map(Result::is_ok);
+        view.cannot_stream = self.wal_wait.confirms(wal_problem, probe, now, now - unresponsive);
 
         let responsive = answers && unexplained < timeout.max(Duration::from_secs(3));
         let streams = responsive
