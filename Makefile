@@ -87,7 +87,7 @@ bench: running fixtures ## Measures release builds beside their baselines. ARGS=
 	$(LAB_CLI) exec $(PGKEEL_BINARIES)/pgkeel-bench $(ARGS)
 
 soak: ## The long runs: model, fuzz and every soak- target
-	@tests/steps model soak-release soak-upgrade soak-repeats soak-repository soak-faults soak-power-cuts soak-changes soak-majors \
+	@tests/steps model soak-simulation soak-release soak-upgrade soak-repeats soak-repository soak-faults soak-power-cuts soak-changes soak-majors \
 		soak-load soak-overload soak-install fuzz soak-oldest
 
 model: ## The exhaustive and the long model checks, with no lab. PGKEEL_SEED repeats the random runs
@@ -107,6 +107,10 @@ soak-repeats: running deploy fixtures ## The lab's tests that repeat another, or
 
 soak-repository: ## Minutes of outages and of a slow link to the repository, with no lab
 	$(NEXTEST) --test s3 --test restore --run-ignored only $(ARGS)
+
+soak-simulation: ## 100,000 faults on a simulated clock, with no lab. PGKEEL_SEED repeats a run
+	cargo test $(WORKSPACE) --config profile.dev.package.pgkeel-agent.opt-level=2 --bin pgkeel-agent -- \
+		--ignored --nocapture simulation::
 
 soak-faults: running deploy runners ## Random faults of processes, networks, disks and power
 	$(LAB_CLI) exec $(TARGET)/debug/pgkeel-soak faults $(ARGS)

@@ -31,12 +31,12 @@ const CHUNKS_AHEAD: usize = 16;
 pub struct Download {
     reader: Box<dyn Read + Send>,
     object: String,
-    progress: Progress,
+    progress: DownloadProgress,
 }
 
 /// How far a download has been read, in stored bytes.
 #[derive(Clone, Debug)]
-pub struct Progress {
+pub struct DownloadProgress {
     done: Arc<AtomicU64>,
     total: u64,
     failure: Arc<OnceLock<Error>>,
@@ -44,7 +44,7 @@ pub struct Progress {
     task: AbortHandle,
 }
 
-impl Progress {
+impl DownloadProgress {
     pub fn done(&self) -> u64 {
         self.done.load(Ordering::Relaxed)
     }
@@ -83,7 +83,7 @@ impl Download {
         Ok(Self { reader: Box::new(decoder), object: whole(object, size), progress })
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> DownloadProgress {
         self.progress.clone()
     }
 }
@@ -128,7 +128,7 @@ fn whole(object: &str, size: Size) -> String {
 struct Chunks {
     fetched: Receiver<Result<Bytes>>,
     current: Bytes,
-    progress: Progress,
+    progress: DownloadProgress,
 }
 
 impl Chunks {
@@ -146,7 +146,8 @@ impl Chunks {
             }
         });
         let task = task.abort_handle();
-        let progress = Progress { done: Arc::default(), total, failure: Arc::default(), outage, task };
+        let progress =
+            DownloadProgress { done: Arc::default(), total, failure: Arc::default(), outage, task };
         Self { fetched, current: Bytes::new(), progress }
     }
 }

@@ -22,7 +22,7 @@ mod wal;
 pub use archive::Archive;
 pub use catalogue::{Backup, Catalogue, Leftover, Partial, Plan, Pruning, Replay};
 pub use descriptors::{ArchiveInfo, BackupInfo, Size, Span, VERSION, Verified, Watermark};
-pub use download::{Download, Progress};
+pub use download::{Download, DownloadProgress};
 pub use error::{Error, Result};
 pub use names::{ArchiveName, BackupId};
 pub use packed::{PackedWal, Rival};

@@ -96,7 +96,7 @@ impl Workspace {
     }
 }
 
-struct CancelOnDrop(pgkeel_repository::Progress);
+struct CancelOnDrop(pgkeel_repository::DownloadProgress);
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {

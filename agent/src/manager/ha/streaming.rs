@@ -72,8 +72,8 @@ pub struct WalWait {
     place: Since<Option<Place>>,
     /// When it was last seen to wait.
     seen: Duration,
-    /// When it first seemed that no WAL could come to this place.
-    suspected_at: Option<Duration>,
+    /// Why it seems that no WAL can come to this place, and since when.
+    suspected: Option<(WalProblem, Duration)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -128,14 +128,16 @@ impl WalWait {
         now: Duration,
         sampled_at: Duration,
     ) -> bool {
-        self.suspected_at
-            .take_if(|at| *at < self.place.at || problem == WalProblem::Stuck && probe == Some(false));
+        if problem == WalProblem::Stuck && probe == Some(false) {
+            self.suspected = None;
+        }
         let wait = match problem {
             WalProblem::WalGone => WAL_GONE,
             WalProblem::Stuck if probe == Some(true) => RECONNECT_TIME,
             WalProblem::Stuck | WalProblem::None => return false,
         };
-        sampled_at >= *self.suspected_at.get_or_insert(now) + wait
+        self.suspected.take_if(|(earlier, at)| *earlier != problem || *at < self.place.at);
+        sampled_at >= self.suspected.get_or_insert((problem, now)).1 + wait
     }
 }
 
@@ -223,5 +225,6 @@ mod tests {
         };
         assert!(!confirms(true, 60, 60) && !confirms(false, 70, 70) && !confirms(true, 90, 90));
         assert!(!confirms(true, 109, 109) && !confirms(true, 200, 109) && confirms(true, 200, 110));
+        assert!(!wait.confirms(WalProblem::WalGone, None, seconds(201), seconds(201)));
     }
 }
