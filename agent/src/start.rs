@@ -116,7 +116,7 @@ async fn own_claim(cluster: &Cluster, records: &RecordStore, dir: &Path) -> Clai
             (_, Some(claim)) => return claim,
             (Ok((claim, _)), None) => {
                 if let Err(error) = fs::write(&cache, claim.0.to_string()) {
-                    tracing::warn!(%error, "cannot cache the claim's id");
+                    tracing::warn!(%error, "cannot cache the PVC's id");
                 }
                 return claim;
             }
@@ -185,7 +185,7 @@ async fn check_major(volume: &Volume, major: u32) -> anyhow::Result<()> {
     match held.first().filter(|_| !held.contains(&major)) {
         Some(other) => anyhow::bail!(
             "the volume holds data of PostgreSQL {other}, but spec.image is {major}. Use an image of {other}, \
-             or delete the claim to start afresh"
+             or delete the PVC to start afresh"
         ),
         None => Ok(()),
     }
@@ -205,7 +205,7 @@ async fn read_state(
     } else {
         let damaged = || {
             format!(
-                "{} is damaged; rebuild it with a PgOperation, or delete the claim and the pod",
+                "{} is damaged; rebuild it with a PgOperation, or delete the PVC and the pod",
                 data.display()
             )
         };

@@ -1,7 +1,7 @@
 //! Archives WAL, takes backups, and keeps the repository tidy.
 //!
 //! It runs on a thread of its own, so no repository can hold up the protocol. Only the exit of the last instance
-//! waits a few seconds for it. The manager hands over a [`BackupInput`] in each turn, and reads the [`BackupStatus`].
+//! waits a few seconds for it. The manager hands over a [`BackupInput`] in each tick, and reads the [`BackupStatus`].
 
 mod archiver;
 mod base_backup;

@@ -26,7 +26,7 @@ async fn get(cluster: &Cluster, ordinal: Ordinal) -> anyhow::Result<Option<Persi
 }
 
 pub async fn own(cluster: &Cluster) -> anyhow::Result<ClaimId> {
-    Ok(digest(&get(cluster, cluster.me.ordinal).await?.context("this pod's claim does not exist")?))
+    Ok(digest(&get(cluster, cluster.me.ordinal).await?.context("this pod's PVC does not exist")?))
 }
 
 /// Keeps `claims` fresh while `wanted` holds the number of instances, and empty otherwise.
@@ -42,7 +42,7 @@ pub async fn track(
                 let expected = wanted.borrow().filter(|_| since.elapsed() < BIND_TIMEOUT).unwrap_or(0);
                 match list(&cluster, Ordinal(expected)).await {
                     Ok(listed) => drop(claims.send_replace(Some(listed))),
-                    Err(error) => tracing::debug!(error = format!("{error:#}"), "cannot read the claims"),
+                    Err(error) => tracing::debug!(error = format!("{error:#}"), "cannot read the PVCs"),
                 }
                 tokio::time::sleep(REFRESH).await;
             }

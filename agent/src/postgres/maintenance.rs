@@ -99,7 +99,7 @@ pub async fn run(
         let (role, setup) = (roles.borrow_and_update().clone(), setups.borrow_and_update().clone());
         let result = worker.round(&role, &setup).await;
         if let Err(error) = &result {
-            tracing::warn!(error = format!("{error:#}"), "a chore failed");
+            tracing::warn!(error = format!("{error:#}"), "a maintenance task has failed");
         }
         tokio::select! {
             () = sleep(if result.is_ok() { INTERVAL } else { RETRY }) => {}

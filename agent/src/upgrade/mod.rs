@@ -126,7 +126,7 @@ impl Flags {
         };
         relay::kill_servers().await;
         let finding = finding?;
-        tracing::info!(?finding, "finished");
+        tracing::info!(?finding, "the upgrade task has ended");
         fs::write(&self.finding, serde_json::to_vec(&finding)?)
             .with_context(|| format!("cannot write {}", self.finding.display()))
     }

@@ -184,7 +184,7 @@ fn a_claim_that_holds_another_database_is_reported_and_neither_served_nor_erased
         shop.edit(json!({"replicas": 2})).await?;
         let stalled = shop.becomes("Stalled", true).await?;
         assert_eq!(stalled.reason, "ForeignData");
-        assert!(stalled.message.contains("claim data-shop-1 holds another database"), "{stalled:?}");
+        assert!(stalled.message.contains("PVC data-shop-1 holds another database"), "{stalled:?}");
         consistently(Duration::from_secs(4), "it serves nobody", async || {
             ensure!(shop.exec("shop-1", &["pg_isready"]).await.is_err(), "PostgreSQL runs on it");
             ensure!(

@@ -139,11 +139,11 @@ impl ReportBuilder<'_> {
         Some(match self.wait {
             Wait::ForeignData => (
                 Reason::ForeignData,
-                format!("claim {claim} holds another database, so it is neither served nor erased. Delete the claim and the pod to clone this cluster's"),
+                format!("PVC {claim} holds another database, so it is neither served nor erased. Delete the PVC and the pod to clone this cluster's"),
             ),
             Wait::MixedData => (
                 Reason::MixedData,
-                "the leader record is lost, and the claims hold different databases. Choose one with a forced failover".into(),
+                "the leader record is lost, and the PVCs hold different databases. Choose one with a forced failover".into(),
             ),
             Wait::DataLost => (
                 Reason::DataLost,
@@ -171,14 +171,14 @@ impl ReportBuilder<'_> {
     fn disk_full(&self) -> Option<(Reason, String)> {
         let (space, claim) = (self.maintenance.space, self.names.claim(self.own.member.ordinal));
         let full = space.total > 0 && space.free < FULL_BYTES;
-        full.then(|| (Reason::DiskFull, format!("claim {claim} is full. Raise spec.storage.size")))
+        full.then(|| (Reason::DiskFull, format!("PVC {claim} is full. Raise spec.storage.size")))
     }
 
     fn stream_problem(&self) -> Option<(Reason, String)> {
         match (self.observed.wal_problem, &self.maintenance.probe_primary) {
             (WalProblem::WalGone, _) => Some((
                 Reason::WalGone,
-                "the primary no longer has the WAL that it needs, so it is cloned anew".into(),
+                "the primary no longer has the WAL that it needs, so it is cloned again".into(),
             )),
             (WalProblem::Stuck, Some(Err(error))) => {
                 Some((Reason::PrimaryUnreachable, format!("cannot stream from the primary: {error}")))

@@ -120,14 +120,14 @@ pub fn judge(
     if theirs != major {
         let message = format!(
             "the source runs PostgreSQL {theirs}, and spec.image is major {major}. Correct spec.standby.host, or \
-             create the cluster anew with an image of {theirs}"
+             create the cluster again with an image of {theirs}"
         );
         return Err(problem(Reason::SourceWrongMajor, message));
     }
     let Some(ours) = ours.filter(|ours| *ours != system) else { return Ok(system) };
     let message = format!(
         "the source has the system identifier {system}, and this cluster is a copy of {ours}, which it keeps. \
-         Correct spec.standby.host, or delete the PgCluster, its claims and ConfigMap {record} to start afresh"
+         Correct spec.standby.host, or delete the PgCluster, its PVCs and ConfigMap {record} to start afresh"
     );
     Err(problem(Reason::SourceOtherDatabase, message))
 }

@@ -290,7 +290,7 @@ fn stream_problem(view: &View, fatal: Option<&str>) -> Option<Problem> {
         }
         (true, None, None) => problem(Reason::SourceNotStreaming, "it is connecting to the source"),
         (false, Some(Fault::WalGone), _) => {
-            problem(Reason::WalGone, "it cannot catch up, and is cloned anew once the leader streams")
+            problem(Reason::WalGone, "it cannot catch up, and is cloned again once the leader streams")
         }
         (false, None, fatal) => {
             problem(Reason::PrimaryUnreachable, format!("cannot stream from the leader: {}", fatal?))

@@ -69,7 +69,7 @@ impl ReportBuilder<'_> {
         let (view, own, names) = (self.view, &self.view.own.beat, self.me.names());
         if view.is_foreign(&view.own) {
             let message = format!(
-                "claim {} holds another database, so it is left alone. Delete the claim and the pod",
+                "PVC {} holds another database, so it is left alone. Delete the PVC and the pod",
                 names.claim(own.member.ordinal)
             );
             return Some(problem(Reason::ForeignData, message));
@@ -86,7 +86,7 @@ impl ReportBuilder<'_> {
         }
         if view.leads() && !view.has_source && !own.data.is_whole() && self.step.is_none() {
             let message = format!(
-                "spec.standby is gone, and no running instance has a copy of the source. Create the cluster anew \
+                "spec.standby is gone, and no running instance has a copy of the source. Create the cluster again \
                  with that field. For an empty database, delete ConfigMap {} too, and leave the field out",
                 names.leader_record()
             );

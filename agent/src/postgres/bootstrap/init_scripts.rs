@@ -95,7 +95,7 @@ async fn run_scripts(postgres: &Postgres, config: &Config, scripts: &Scripts) ->
             let cause = error.to_string().replace(&format!("psql:{}:", file.display()), "line ");
             bail!(
                 "spec.bootstrap.initdb.sqlConfigMapRef: key {name}: {cause}. Correct the ConfigMap, and the \
-                 data is made anew"
+                 data is created again"
             );
         }
     }

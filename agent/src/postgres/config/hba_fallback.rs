@@ -1,4 +1,4 @@
-//! Stands the last good rules in for those in `hba` that PostgreSQL refuses. Admission cannot judge every rule, such
+//! Falls back to the last good rules if PostgreSQL refuses those in `hba`. Admission cannot judge every rule, such
 //! as one with a regular expression. PostgreSQL starts without rules that it has not accepted before, so none can
 //! stop its start.
 
