@@ -6,15 +6,13 @@
 use std::fmt;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use pgkeel_protocol::{Record, Timeline};
+use pgkeel_protocol::{Record, replica_cluster::NO_TIMELINE};
 use serde::{Deserialize, Serialize};
 
 use super::record::{self, Error};
 use crate::reason::Reason;
 
 pub const KEY: &str = "standby";
-/// A lead reserves no timeline, and every record that names a real primary has.
-pub const NO_TIMELINE: Timeline = Timeline(0);
 
 /// The problems of a leader that a `rebuild` cures, with a new copy of the source.
 pub const CURED_BY_REBUILD: [Reason; 6] = [

@@ -3,16 +3,19 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
 use pgkeel_client::cache::{Cache, Key};
-use pgkeel_common::conditions::{
-    AGENT_CURRENT, ARCHIVING, AVAILABLE, DURABLE, PROVISIONED, READY, RECONCILING, STALLED,
-    STORAGE_SUFFICIENT,
+use pgkeel_common::{
+    conditions::{
+        AGENT_CURRENT, ARCHIVING, AVAILABLE, DURABLE, PROVISIONED, READY, RECONCILING, SLOTS_PROTECTED,
+        STALLED, STORAGE_SUFFICIENT,
+    },
+    names::Names,
+    time::Schedule,
 };
-use pgkeel_common::names::Names;
-use pgkeel_common::time::Schedule;
-use pgkeel_planner::kind::Kind;
-use pgkeel_planner::snapshot::secret_text;
-use pgkeel_platform::metrics::{Metric, Page, timestamp};
-use pgkeel_platform::pki::Certificate;
+use pgkeel_planner::{kind::Kind, snapshot::secret_text};
+use pgkeel_platform::{
+    metrics::{Metric, Page, timestamp},
+    pki::Certificate,
+};
 use serde_json::Value;
 
 const PHASE: Metric = Metric("pgkeel_cluster_phase", "The cluster's phase.");
@@ -32,7 +35,7 @@ const EXPIRY: Metric =
     Metric("pgkeel_cluster_certificate_expiry_timestamp_seconds", "When an issued certificate expires.");
 
 /// Reasons are no labels, because they can come from inside a database pod.
-const CONDITIONS: [&str; 9] = [
+const CONDITIONS: [&str; 10] = [
     READY,
     AVAILABLE,
     DURABLE,
@@ -42,6 +45,7 @@ const CONDITIONS: [&str; 9] = [
     STORAGE_SUFFICIENT,
     AGENT_CURRENT,
     ARCHIVING,
+    SLOTS_PROTECTED,
 ];
 
 pub fn describe_all(page: &mut Page, cache: &Cache) {

@@ -1,11 +1,15 @@
 //! The source that the agents of a standby cluster are given.
 
-use pgkeel_common::agent::standby::{Source, is_plain_role};
-use pgkeel_common::annotations::PROMOTED;
-use pgkeel_common::api::PgClusterSpec;
+use pgkeel_common::{
+    agent::standby::{Source, is_plain_role},
+    annotations::PROMOTED,
+    api::PgClusterSpec,
+};
 
-use crate::kind::Kind;
-use crate::snapshot::{ClusterSnapshot, secret_text};
+use crate::{
+    kind::Kind,
+    snapshot::{ClusterSnapshot, secret_text},
+};
 
 /// Present whenever the spec has one, even without its Secrets, since its absence promotes the cluster.
 pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, previous: Option<&Source>) -> Option<Source> {
@@ -58,8 +62,8 @@ pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, previous: Option
 mod tests {
     use base64::prelude::{BASE64_STANDARD, Engine};
     use kube::ResourceExt;
-    use pgkeel_common::agent::standby::NO_TIMELINE;
     use pgkeel_protocol::Timeline;
+    use pgkeel_protocol::replica_cluster::NO_TIMELINE;
     use serde_json::json;
 
     use super::*;

@@ -1,13 +1,15 @@
 //! What differs while a cluster follows another PostgreSQL.
 
-use pgkeel_common::api::{DetachedSubscription, Standby, StandbyStatus};
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    api::{DetachedSubscription, Standby, StandbyStatus},
+    reason::Reason,
+};
 
-use super::ConditionState;
-use super::readiness::{Readiness, Severity, not_ready, reconciling};
-use crate::operation::Requests;
-use crate::plan::Plan;
-use crate::snapshot::ClusterSnapshot;
+use super::{
+    ConditionState,
+    readiness::{Readiness, Severity, not_ready, reconciling},
+};
+use crate::{operation::Requests, plan::Plan, snapshot::ClusterSnapshot};
 
 fn asked(plan: &Plan) -> Option<&Standby> {
     plan.spec.as_ref()?.standby.as_ref()
@@ -92,9 +94,9 @@ pub fn following(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<Readiness> {
 #[cfg(test)]
 mod tests {
     use pgkeel_common::agent::Problem;
-    use pgkeel_common::agent::standby::NO_TIMELINE;
     use pgkeel_common::conditions::{self, AVAILABLE, READY};
     use pgkeel_common::reason::Reason;
+    use pgkeel_protocol::replica_cluster::NO_TIMELINE;
     use serde_json::json;
 
     use crate::fixture::Sim;

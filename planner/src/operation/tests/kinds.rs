@@ -1,9 +1,11 @@
 //! What each kind asks for, and how it ends.
 
-use pgkeel_common::agent::{ElectionSummary, Problem, Request, State};
-use pgkeel_common::api::BenchmarkResult;
-use pgkeel_common::conditions;
-use pgkeel_common::reason::Reason;
+use pgkeel_common::{
+    agent::{ElectionSummary, Problem, Request, State},
+    api::BenchmarkResult,
+    conditions,
+    reason::Reason,
+};
 use pgkeel_protocol::{Cause, InstanceId, Lsn, Member, Position, Term, Timeline};
 
 use super::*;
@@ -194,7 +196,8 @@ fn a_job_follows_the_report_of_its_own_uid() {
 fn standby_cluster(spec: Value, reason: Option<Reason>) -> Run {
     Run::of(spec).with(|run| {
         run.snapshot.has_source = true;
-        run.snapshot.topology.record.as_mut().unwrap().timeline = pgkeel_common::agent::standby::NO_TIMELINE;
+        run.snapshot.topology.record.as_mut().unwrap().timeline =
+            pgkeel_protocol::replica_cluster::NO_TIMELINE;
         run.report(0).problems.extend(reason.map(|reason| Problem { reason, message: "no".into() }));
     })
 }
