@@ -155,7 +155,7 @@ impl Maintenance<'_> {
                 let is_new = self.maintenance.borrow().applied.is_none();
                 let early = if is_new { self.apply_config(setup, true).await } else { Ok(()) };
                 self.upstream_info(timeline, slots_for, has_lagging_standby).await?;
-                if let Ok(detached) = subscriptions::detached_subscriptions(&self.postgres).await {
+                if let Ok(detached) = subscriptions::detached_subscriptions(self.postgres).await {
                     self.update(|maintenance| maintenance.detached_subscriptions = detached);
                 }
                 early.and(self.apply_config(setup, true).await)
@@ -170,7 +170,7 @@ impl Maintenance<'_> {
                 if stuck {
                     let probe_primary = tokio::time::timeout(
                         3 * INTERVAL,
-                        copy_source::probe_primary(&self.postgres, primary),
+                        copy_source::probe_primary(self.postgres, primary),
                     )
                     .await?;
                     self.update(|maintenance| {
@@ -187,7 +187,7 @@ impl Maintenance<'_> {
                 }
                 self.lower_floor(setup).await?;
                 self.apply_config(setup, false).await?;
-                subscriptions::adopt_subscriptions(&self.postgres, primary).await?;
+                subscriptions::adopt_subscriptions(self.postgres, primary).await?;
                 self.mirror_slots(primary).await
             }
         }
@@ -199,13 +199,13 @@ impl Maintenance<'_> {
             tracing::warn!("undoing ALTER SYSTEM; use spec.parameters instead");
             self.checked = None;
         }
-        superuser::return_to_postgres(&self.postgres).await?;
-        requirements::ask_requirements(&self.postgres, &setup.config).await?;
+        superuser::return_to_postgres(self.postgres).await?;
+        requirements::ask_requirements(self.postgres, &setup.config).await?;
         let epoch = self.postgres.postmaster.borrow().epoch;
         let is_screened =
             |(seen, _): &(CheckedVersion, _)| (seen.epoch, &seen.revision) == (epoch, &setup.revision);
         if !self.checked.as_ref().is_some_and(is_screened) {
-            validate_settings::validate_session_libraries(&self.postgres, &setup.config).await;
+            validate_settings::validate_session_libraries(self.postgres, &setup.config).await;
         }
         let seen = CheckedVersion {
             epoch,
@@ -219,7 +219,7 @@ impl Maintenance<'_> {
                 .checked
                 .insert((
                     seen,
-                    effective_config::load_and_check(&self.postgres, &setup.config, primary).await?,
+                    effective_config::load_and_check(self.postgres, &setup.config, primary).await?,
                 ))
                 .1
                 .clone(),
@@ -294,7 +294,7 @@ impl Maintenance<'_> {
             return Ok(());
         };
         let session = self.postgres.session().await?;
-        let replayed = standby::replayed(&self.postgres).await?;
+        let replayed = standby::replayed(self.postgres).await?;
         let mut targets: BTreeMap<_, _> =
             upstream_info.slots.iter().map(|(&owner, &lsn)| (owner, lsn.min(replayed))).collect();
         targets.remove(&self.postgres.me.ordinal);

@@ -63,9 +63,7 @@ pub async fn run(toolchain: &Toolchain, copy: InstanceId, shape: &Shape) -> anyh
 /// Checks whose data this is, and that it has all its WAL in its files.
 async fn begin(toolchain: &Toolchain, volume: &Volume, copy: InstanceId) -> anyhow::Result<Marker> {
     let data = volume.load()?.filter(|stored| stored.id == copy).map(|stored| stored.data);
-    let Some(Data::Whole(old)) = data else {
-        anyhow::bail!("the PVC does not hold the last primary's data")
-    };
+    let Some(Data::Whole(old)) = data else { anyhow::bail!("the PVC does not hold the last primary's data") };
     let (from, to) = (toolchain.old.major, toolchain.new.major);
     match Marker::load(volume)? {
         Some(note) if note.old == old => {

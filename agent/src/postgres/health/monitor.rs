@@ -191,7 +191,7 @@ impl Monitor<'_> {
 
     /// `None` if it makes no progress.
     fn starting_or_stopping(&mut self) -> Option<State> {
-        let backends = process_titles::backends(&self.postgres).ok()?;
+        let backends = process_titles::backends(self.postgres).ok()?;
         let works = |backend: &&Backend| {
             matches!(Title::of(backend), Title::Startup(_) | Title::WalReceiver { .. } | Title::Checkpointer)
         };
