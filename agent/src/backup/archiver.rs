@@ -23,7 +23,10 @@ use super::{
 };
 use crate::{
     channel::modify_if_changed,
-    postgres::{checkpoint, replication::primary::PROBE_COMMIT, session::Session},
+    postgres::{
+        checkpoint,
+        session::{PROBE_COMMIT, Session},
+    },
 };
 
 const POLL: Duration = Duration::from_millis(250);

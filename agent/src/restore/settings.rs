@@ -10,7 +10,8 @@ use pgkeel_protocol::Timeline;
 
 use super::wal_prefetch::RESTORE_COMMAND;
 use crate::postgres::{
-    config::{HBA_FILE, IDENT_FILE, LIMITS, Limits, is_name, setting},
+    config::{HBA_FILE, IDENT_FILE, is_name, setting},
+    layout::limits::{LIMITS, Limits},
     temp_server::LOG_LINE_PREFIX,
 };
 

@@ -6,9 +6,9 @@ use pgkeel_protocol::{Lsn, Member, ha::Streaming};
 
 use crate::{
     manager::clock::Since,
-    postgres::{
-        health::monitor::{Sender, State},
-        replication::readers::Replay,
+    postgres::health::{
+        monitor::{Sender, State},
+        readers::Replay,
     },
 };
 

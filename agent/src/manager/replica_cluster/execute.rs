@@ -21,7 +21,7 @@ use crate::{
     },
     postgres::{
         Postgres,
-        bootstrap::clone,
+        bootstrap::{clone, clone_source, remove_partial},
         replication::{
             source,
             upstream::{self, UpstreamConfig},
@@ -56,7 +56,7 @@ pub async fn perform(
     let mut stored = before.clone();
     // A copy that was abandoned, or died with its agent, may hold most of the volume.
     if matches!(step, Step::Start | Step::SetUpstream | Step::Clone(_)) {
-        source::remove_partial(&postgres).await?;
+        remove_partial(&postgres).await?;
     }
     match step {
         Step::WriteLead(lead) => {
@@ -75,7 +75,7 @@ pub async fn perform(
             }
             // The copy needs the source's slot.
             upstream::set(&postgres, UpstreamConfig::default()).await?;
-            source::copy_source(&postgres, &source, system).await.context("cannot copy the source")?;
+            clone_source::run(&postgres, &source, system).await.context("cannot copy the source")?;
             let rebuilds = rebuilds.saturating_add(is_rebuild.into());
             copy_state::store(&postgres.volume, &CopyState { rebuilds, ..CopyState::default() })?;
             stored.data = Data::Whole(system);
@@ -111,7 +111,10 @@ pub async fn perform(
                 source::drop_slot(&postgres, &source).await;
             }
         }
-        Step::EnterHa => source::forget_source(&postgres).await?,
+        Step::EnterHa => {
+            source::forget_source(&postgres)?;
+            remove_partial(&postgres).await?;
+        }
         Step::Exit => sleep(EXIT_DELAY).await,
     }
     // With no wait after it, so that a step that is abandoned has stored nothing.

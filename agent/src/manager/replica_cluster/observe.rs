@@ -23,8 +23,10 @@ use crate::{
     peers::Message,
     postgres::{
         Postmaster,
-        health::monitor::{Sample, State},
-        replication::readers::Replay,
+        health::{
+            monitor::{Sample, State},
+            readers::Replay,
+        },
     },
 };
 

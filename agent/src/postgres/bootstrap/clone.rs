@@ -13,14 +13,13 @@ use tokio::{sync::Notify, time::sleep};
 use super::{
     carry_wal::carry_wal,
     copy_source::{self, CopySource},
-    swap,
+    erase, remove_partial, swap,
 };
 use crate::{
     instance::slot_name,
     postgres::{
-        Postgres, bootstrap, copy_progress,
+        Postgres, copy_progress,
         layout::{control::Control, disk_usage, history::WalDir, tablespaces},
-        replication::source,
     },
     process, volume,
 };
@@ -65,7 +64,7 @@ pub async fn run(postgres: &Postgres, primary: Ordinal) -> anyhow::Result<System
     let mapping = match replacement {
         Replacement::Copied(mapping) => mapping,
         Replacement::SourceChecked => {
-            bootstrap::erase(postgres).await?;
+            erase(postgres).await?;
             copy_aside(postgres, &origin, true, u64::MAX).await?
         }
     };
@@ -75,7 +74,7 @@ pub async fn run(postgres: &Postgres, primary: Ordinal) -> anyhow::Result<System
         let carried = postgres.on_disk(move |_, old| Ok(carry_wal(&old.0, &WalDir::of(&new).0)?)).await;
         carried.unwrap_or_else(|error| tracing::warn!(%error, "cannot keep the old copy's last WAL"));
     }
-    bootstrap::erase(postgres).await?;
+    erase(postgres).await?;
     postgres
         .on_disk(move |data, _| {
             fs::rename(new, data)?;
@@ -83,7 +82,7 @@ pub async fn run(postgres: &Postgres, primary: Ordinal) -> anyhow::Result<System
             tablespaces::move_into_place(data, &mapping).context("cannot move a tablespace into place")
         })
         .await?;
-    source::remove_partial(postgres).await?;
+    remove_partial(postgres).await?;
     Ok(Control::read(&postgres.data).await?.system)
 }
 
@@ -103,7 +102,7 @@ pub async fn prepare_replacement(
         ))
         .into());
     }
-    source::remove_partial(postgres).await?;
+    remove_partial(postgres).await?;
     if !tokio::fs::try_exists(&postgres.data).await? {
         return Ok(Replacement::Copied(copy_aside(postgres, origin, own_slot, u64::MAX).await?));
     }
@@ -113,7 +112,7 @@ pub async fn prepare_replacement(
         Err(error) = keep_room(postgres, room) => Err(error),
     };
     match copied {
-        Err(error) if error.is::<NoRoom>() => source::remove_partial(postgres).await?,
+        Err(error) if error.is::<NoRoom>() => remove_partial(postgres).await?,
         copied => return copied.map(Replacement::Copied),
     }
     tracing::info!("checking the primary first, since the volume has no room for two copies");
@@ -147,7 +146,7 @@ async fn copy_aside(
     }
     if let Err(error) = read_primary(postgres, command, origin, "copying", most_bytes).await {
         // The old copy needs its room back.
-        return source::remove_partial(postgres).await.and(Err(error));
+        return remove_partial(postgres).await.and(Err(error));
     }
     Ok(mapping)
 }

@@ -2,6 +2,7 @@
 
 pub mod carry_wal;
 pub mod clone;
+pub mod clone_source;
 pub mod copy_source;
 pub mod init_scripts;
 pub mod rebuild;
@@ -90,6 +91,11 @@ pub async fn initialise(postgres: &Postgres) -> anyhow::Result<()> {
         Some(scripts) => init_scripts::run(postgres, &setup, scripts).await,
         None => Ok(()),
     }
+}
+
+pub async fn remove_partial(postgres: &Postgres) -> anyhow::Result<()> {
+    let volume = postgres.volume.clone();
+    postgres.on_disk(move |_, _| Ok(swap::remove_partial(&volume)?)).await
 }
 
 #[cfg(test)]

@@ -17,12 +17,9 @@ use tokio::{
 
 use super::{
     clone::{self, CannotCopy, Replacement},
-    copy_source,
+    copy_source, remove_partial,
 };
-use crate::{
-    backoff,
-    postgres::{Postgres, replication::source},
-};
+use crate::{backoff, postgres::Postgres};
 
 /// The operation fails at once. The cluster's status goes on naming the cause for so long, or until the next term.
 const REFUSAL_SHOWN: Duration = Duration::from_secs(600);
@@ -80,7 +77,7 @@ pub async fn run(postgres: Arc<Postgres>) {
             rebuild.take();
             // A clone that runs clears it by itself.
             if let Ok(_turn) = postgres.copying.try_lock()
-                && let Err(error) = source::remove_partial(&postgres).await
+                && let Err(error) = remove_partial(&postgres).await
             {
                 tracing::warn!(%error, "cannot remove the copy of a rebuild that was withdrawn");
             }

@@ -2,8 +2,8 @@
 
 use pgkeel_common::agent::{Config, Problem};
 
-use super::{LIMITS, Limits, Mode, hba_fallback, validate_settings::bad_setting};
-use crate::postgres::{Postgres, session::Session};
+use super::{Mode, hba_fallback, validate_settings::bad_setting};
+use crate::postgres::{Postgres, layout::limits::Limits, session::Session};
 
 #[derive(Clone)]
 pub struct EffectiveConfig {
@@ -38,16 +38,6 @@ pub async fn load_and_check(
     let Mode { floor, relay, .. } = postgres.mode.borrow().clone();
     let held = !primary && relay.is_none() && pending.is_empty() && floor.above(wanted).next().is_some();
     Ok(EffectiveConfig { problems, pending_restart: pending, lowers_limits, held })
-}
-
-impl Limits {
-    pub async fn running(session: &Session) -> anyhow::Result<Self> {
-        let mut running = Self::default();
-        for (value, (name, _)) in running.0.iter_mut().zip(LIMITS) {
-            *value = session.value(&format!("show {name}")).await?;
-        }
-        Ok(running)
-    }
 }
 
 async fn problems(session: &Session) -> anyhow::Result<Vec<Problem>> {

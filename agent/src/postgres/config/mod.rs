@@ -4,7 +4,6 @@ pub mod effective_config;
 mod files;
 mod hba;
 pub mod hba_fallback;
-mod limits;
 pub mod peer_name;
 pub mod requirements;
 pub mod validate_settings;
@@ -21,9 +20,10 @@ use pgkeel_common::{
 };
 use pgkeel_protocol::{Member, Ordinal, SyncList};
 
-pub use self::{
-    files::{Files, undo_alter_system},
-    limits::{LIMITS, Limits},
+pub use self::files::{Files, undo_alter_system};
+use super::{
+    held_clients,
+    layout::limits::{LIMITS, Limits},
 };
 use crate::instance::{Instance, slot_name};
 
@@ -37,6 +37,10 @@ pub const STREAM_KEY: &str = "stream.key";
 pub const SERVER_AUTHORITIES: &str = "server-ca.crt";
 /// Counts the versions of the files, so that a session can tell when its server has loaded them.
 pub const GENERATION: &str = "pgkeel.generation";
+
+/// While this setting is empty, an apply worker cannot load its client library, and fails before it connects. No
+/// setting that turns the workers off can be reloaded.
+pub const LIBRARY_PATH: &str = "dynamic_library_path";
 
 pub const DEFAULT_SLOTS: u64 = 32;
 
@@ -163,12 +167,10 @@ impl Inputs<'_> {
             ("wal_retrieve_retry_interval", if relay.is_some() { "1s" } else { "100ms" }),
         ]);
         if self.mode.holds_clients() {
-            owned.extend(
-                super::held_clients::settings(self.config.major).map(|(name, value)| (name, value.into())),
-            );
+            owned.extend(held_clients::settings(self.config.major).map(|(name, value)| (name, value.into())));
         }
         if self.mode.holds_subscriptions && self.mode.source.is_none() {
-            owned.push((super::replication::subscriptions::LIBRARY_PATH, String::new()));
+            owned.push((LIBRARY_PATH, String::new()));
         }
         owned.extend(Budget::new(self.room, &self.config.parameters).settings());
         let wanted = Limits::wanted(self.config);

@@ -5,4 +5,5 @@ pub mod disk_health;
 pub mod monitor;
 pub mod overload;
 pub mod process_titles;
+pub mod readers;
 pub mod recovery;

@@ -13,16 +13,13 @@ use super::{
     disk_health::{DiskHealth, DiskProgress},
     overload::Overload,
     process_titles::{self, Title},
+    readers::{self, Replay},
     recovery::Recovery,
 };
 use crate::{
     postgres::{
         Postgres,
-        replication::{
-            primary::PROBE_COMMIT,
-            readers::{self, Replay},
-        },
-        session::Session,
+        session::{PROBE_COMMIT, Session},
     },
     process::{Backend, RunState},
 };

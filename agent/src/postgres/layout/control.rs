@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, path::Path, process::Command, str::FromStr};
 use anyhow::{Context, ensure};
 use pgkeel_protocol::{Position, SystemId, Timeline};
 
-use super::wal::Geometry;
-use crate::{postgres::config::Limits, process};
+use super::{limits::Limits, wal::Geometry};
+use crate::process;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Control {

@@ -3,5 +3,6 @@
 pub mod control;
 pub mod disk_usage;
 pub mod history;
+pub mod limits;
 pub mod tablespaces;
 pub mod wal;

@@ -5,7 +5,6 @@ pub mod file_transfer;
 pub mod handover;
 pub mod logical_slots;
 pub mod primary;
-pub mod readers;
 pub mod slots;
 pub mod source;
 pub mod source_wal;

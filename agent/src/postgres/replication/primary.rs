@@ -14,12 +14,9 @@ use crate::postgres::{
     health::overload::Overload,
     layout::history,
     lockout,
-    session::{Session, literal},
-    startup::sync_check,
+    session::{PROBE_COMMIT, Session, literal},
 };
 
-/// Writes a commit record, and nothing that lasts.
-pub const PROBE_COMMIT: &str = "select pg_logical_emit_message(true, 'pgkeel', '')";
 /// A promotion that replays nothing for this long, and is not just short of CPU or of a disk's time, has failed.
 const PROMOTION_IDLE: Duration = Duration::from_secs(60);
 
@@ -28,7 +25,7 @@ pub async fn promote(postgres: &Postgres, timeline: Timeline, list: SyncList) ->
     postgres.configure(|mode| mode.blocks_clients = true).await?;
     let overrun = logical_slots::prepare_slots_for_promotion(postgres).await?;
     postgres.on_disk(move |_, wal| wal.reserve(timeline)).await?;
-    if list != SyncList::Off && !sync_check::has_checkpointer(postgres).await {
+    if list != SyncList::Off && !has_checkpointer(postgres).await {
         postgres.checks.send_modify(|checks| checks.sync_unproven = true);
     }
     subscriptions::hold_source_subscriptions(postgres).await?;
@@ -46,6 +43,15 @@ pub async fn promote(postgres: &Postgres, timeline: Timeline, list: SyncList) ->
     let history = postgres.on_disk(|_, wal| wal.newest()).await?;
     ensure!(history.current == timeline, "PostgreSQL chose timeline {}, not {timeline}", history.current);
     Ok(history::shorten(history))
+}
+
+/// Whether this standby's checkpointer has started. It has then turned waiting on, since a standby's list is
+/// never empty, and a promotion needs no probe commit.
+async fn has_checkpointer(postgres: &Postgres) -> bool {
+    let started = "select from pg_stat_activity where backend_type = 'checkpointer' \
+        and wait_event_type in ('Activity', 'IO', 'Timeout')";
+    let ask = async { postgres.session().await?.any(started).await };
+    matches!(timeout(Duration::from_millis(300), ask).await, Ok(Ok(true)))
 }
 
 /// One that hangs is stopped, like any PostgreSQL that neither answers nor makes progress.

@@ -14,19 +14,13 @@ use super::{
 };
 use crate::{
     files,
-    postgres::{
-        Postgres,
-        bootstrap::{self, clone, swap},
-        config::{self, Link},
-        layout::control::Control,
-    },
+    postgres::{Postgres, config, layout::control::Control},
     process,
 };
 
 const PASSWORD_FILE: &str = "source.pgpass";
 const AUTHORITIES_FILE: &str = "source-ca.crt";
 const QUERY_TIMEOUT: Duration = Duration::from_secs(15);
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 /// libpq has `require_auth` from this major on.
 const REQUIRE_AUTH: u32 = 16;
 const SMALLEST_SEGMENT: u64 = 1 << 20;
@@ -186,56 +180,11 @@ async fn change_slot(postgres: &Postgres, source: &Source, verb: &str, options: 
     }
 }
 
-/// Replaces PGDATA with a copy of the source. Until that is complete, PostgreSQL serves what it has.
-pub async fn copy_source(postgres: &Postgres, source: &Source, system: SystemId) -> anyhow::Result<()> {
-    bootstrap::require_major(postgres, postgres.setup().config.major)?;
-    let partial = postgres.volume.own_file(swap::PARTIAL);
-    let copy = async {
-        remove_partial(postgres).await?;
-        base_backup(postgres, source, &partial).await?;
-        ensure!(Control::read(&partial).await?.system == system, "the copy is of another database");
-        postgres.stop(sleep(SHUTDOWN_TIMEOUT)).await;
-        let volume = postgres.volume.clone();
-        postgres.on_disk(move |data, _| Ok(swap::install(&volume, data)?)).await
-    };
-    let copied = copy.await;
-    copied.and(remove_partial(postgres).await)
-}
-
-async fn base_backup(postgres: &Postgres, source: &Source, to: &Path) -> anyhow::Result<()> {
-    let attempt = async |slot: Option<String>| {
-        trust(postgres, source)?;
-        // Of two values for one keyword, the later counts.
-        let (timeouts, options) = (Link::Copy.timeouts(), Link::Copy.options());
-        let conninfo = format!("{} {timeouts} options='{options}'", upstream(postgres, source)?.conninfo);
-        let (mut command, mut meter) = (clone::base_backup(&conninfo), postgres.progress.reader("copying"));
-        command.arg("-D").arg(to).arg("--wal-method=stream").args(slot);
-        process::run_reading(command, |line| meter.take(line), std::future::pending()).await
-    };
-    // A slot that has lost its WAL is of no more use.
-    drop_slot(postgres, source).await;
-    create_slot(postgres, source).await;
-    match attempt(source.slot.as_ref().map(|slot| format!("--slot={slot}"))).await {
-        // The source has no slot to spare, even for the time of the copy.
-        Err(error) if source.slot.is_none() && error.to_string().contains("slot") => {
-            remove_partial(postgres).await?;
-            attempt(Some("--no-slot".to_owned())).await
-        }
-        result => result,
-    }
-}
-
-pub async fn remove_partial(postgres: &Postgres) -> anyhow::Result<()> {
-    let volume = postgres.volume.clone();
-    postgres.on_disk(move |_, _| Ok(swap::remove_partial(&volume)?)).await
-}
-
-/// Leaves nothing of the source, and the mode as the protocol expects to find it.
-pub async fn forget_source(postgres: &Postgres) -> anyhow::Result<()> {
+/// Leaves no way to the source, and the mode as the protocol expects to find it.
+pub fn forget_source(postgres: &Postgres) -> io::Result<()> {
     postgres.mode.send_replace(config::Mode::default());
     postgres.auth_proxy.close();
-    files::remove(&postgres.dir.join(PASSWORD_FILE))?;
-    remove_partial(postgres).await
+    files::remove(&postgres.dir.join(PASSWORD_FILE))
 }
 
 #[cfg(test)]

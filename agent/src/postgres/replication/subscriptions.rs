@@ -29,9 +29,6 @@ pub const SUBSCRIBING_DATABASES: &str =
 pub const FORGET_TABLESYNCS: &str = "with unfinished as (delete from pg_subscription_rel \
     where srsubstate not in ('r', 's') returning format('pg_%s_%s', srsubid, srrelid) as roname) \
     select pg_replication_origin_drop(roname) from pg_replication_origin join unfinished using (roname)";
-/// While this setting is empty, an apply worker cannot load its client library, and fails before it connects. No
-/// setting that turns the workers off can be reloaded.
-pub const LIBRARY_PATH: &str = "dynamic_library_path";
 
 /// An empty file on the volume of a standby cluster's instance, until the promotion has detached them.
 const MARKER: &str = "source-subscriptions";

@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep};
 use super::standby;
 use crate::postgres::{
     POLL, Postgres,
-    config::{Limits, Mode, PeerUpstream, SourceLink},
-    layout::control::Control,
+    config::{Mode, PeerUpstream, SourceLink},
+    layout::{control::Control, limits::Limits},
 };
 
 /// WAL that does not move for this long is not waited for.

@@ -36,6 +36,9 @@ const FALLBACK_DATABASES: [&str; 2] = ["template1", APP];
 /// A session in `template1` blocks `CREATE DATABASE`, so nobody keeps one for longer.
 const FALLBACK_LIFETIME: Duration = Duration::from_secs(2);
 
+/// Writes a commit record, and nothing that lasts.
+pub const PROBE_COMMIT: &str = "select pg_logical_emit_message(true, 'pgkeel', '')";
+
 /// Like the socket, it is the same for every session of this process.
 static MAJOR: AtomicU32 = AtomicU32::new(0);
 

@@ -2,7 +2,7 @@
 
 mod collation_check;
 mod reindex;
-pub mod sync_check;
+mod sync_check;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 

@@ -1,9 +1,9 @@
 //! Sees that commits wait for a standby.
 
-use std::{convert::Infallible, time::Duration};
+use std::convert::Infallible;
 
 use pgkeel_protocol::SyncList;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::note_check;
 use crate::postgres::{POLL, Postgres, replication::primary};
@@ -26,13 +26,4 @@ pub async fn prove_sync(postgres: &Postgres) -> anyhow::Result<Infallible> {
         }
         note_check(postgres, |checks| checks.sync_unproven = false).await?;
     }
-}
-
-/// Whether this standby's checkpointer has started. It has then turned waiting on, since a standby's list is
-/// never empty, and a promotion needs no probe commit.
-pub async fn has_checkpointer(postgres: &Postgres) -> bool {
-    let started = "select from pg_stat_activity where backend_type = 'checkpointer' \
-        and wait_event_type in ('Activity', 'IO', 'Timeout')";
-    let ask = async { postgres.session().await?.any(started).await };
-    matches!(timeout(Duration::from_millis(300), ask).await, Ok(Ok(true)))
 }

@@ -13,8 +13,15 @@ use pgkeel_common::{
 };
 use tokio::time::Instant;
 
-use super::{DEFAULT_SLOTS, LIMITS, Limits};
-use crate::postgres::{Postgres, layout::control::Control, session::Session};
+use super::DEFAULT_SLOTS;
+use crate::postgres::{
+    Postgres,
+    layout::{
+        control::Control,
+        limits::{LIMITS, Limits},
+    },
+    session::Session,
+};
 
 /// Prepared transactions come and go, and each change of mind costs a restart.
 const HOLD_DURATION: Duration = Duration::from_secs(10);
