@@ -1,9 +1,9 @@
-//! Small files that hold keys, passwords or settings.
+//! Private files and directories, and those that may be absent.
 
 use std::{
     fs::{self, OpenOptions},
     io::{self, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::Path,
 };
 
@@ -21,7 +21,22 @@ pub fn write_private(path: &Path, content: &[u8]) -> io::Result<bool> {
     Ok(true)
 }
 
+pub fn create_dir(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
 pub fn remove(path: &Path) -> io::Result<()> {
-    fs::remove_file(path)
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    if_present(fs::remove_file(path)).map(drop)
+}
+
+pub fn remove_dir(path: &Path) -> io::Result<()> {
+    if_present(fs::remove_dir_all(path)).map(drop)
+}
+
+/// `None` if the file does not exist.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
 }

@@ -54,6 +54,12 @@ fn rounded(seconds: u64) -> String {
     }
 }
 
+/// What is done and the total, in kilobytes, from a line such as ` 4096/31500 kB (13%), 0/1 tablespace`.
+pub fn kilobytes(line: &str) -> Option<(u64, u64)> {
+    let (done, total) = line.split_once(" kB (")?.0.trim().split_once('/')?;
+    done.parse().ok().zip(total.parse().ok())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -13,6 +13,8 @@ use serde_json::{Map, Value};
 
 pub use pgkeel_common::budget::Space;
 
+use crate::files::if_present;
+
 const FORMAT: u64 = 1;
 /// The agent's own directory.
 pub const OWN: &str = "pgkeel";
@@ -31,25 +33,18 @@ pub struct Volume {
 impl Volume {
     pub fn open(root: &Path) -> anyhow::Result<Self> {
         let own = root.join(OWN);
-        let lock =
-            fs::create_dir_all(&own).and_then(|()| File::create(own.join("lock"))).map_err(|error| {
-                let hint = if error.kind() == io::ErrorKind::PermissionDenied {
-                    "the pod's fsGroup"
-                } else {
-                    "its disk"
-                };
-                anyhow::Error::new(error).context(format!("cannot write to {}; check {hint}", root.display()))
-            })?;
+        let lock = fs::create_dir_all(&own).and_then(|()| File::create(own.join("lock")));
+        let lock = lock.map_err(|error| {
+            let is_denied = error.kind() == io::ErrorKind::PermissionDenied;
+            let hint = if is_denied { "the pod's fsGroup" } else { "its disk" };
+            anyhow::Error::new(error).context(format!("cannot write to {}; check {hint}", root.display()))
+        })?;
         lock.try_lock().context("another pod still uses this volume")?;
         Ok(Self { root: root.to_owned(), own, _lock: Arc::new(lock) })
     }
 
     pub fn space(&self) -> io::Result<Space> {
-        let stat = rustix::fs::statvfs(&self.root)?;
-        Ok(Space {
-            total: stat.f_blocks.saturating_mul(stat.f_frsize),
-            free: stat.f_bavail.saturating_mul(stat.f_frsize),
-        })
+        space(&self.root)
     }
 
     pub fn data_dir(&self, major: u32) -> PathBuf {
@@ -69,10 +64,7 @@ impl Volume {
     }
 
     fn fields(&self) -> anyhow::Result<Option<Map<String, Value>>> {
-        let text = match fs::read(self.own.join(STATE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            text => text?,
-        };
+        let Some(text) = if_present(fs::read(self.own.join(STATE)))? else { return Ok(None) };
         Ok(Some(serde_json::from_slice(&text)?))
     }
 
@@ -106,6 +98,13 @@ impl Volume {
         }
         .with_context(|| format!("cannot write {}", path.display()))
     }
+}
+
+/// Of the file system that holds `path`.
+pub fn space(path: &Path) -> io::Result<Space> {
+    let stat = rustix::fs::statvfs(path)?;
+    let bytes = |blocks: u64| blocks.saturating_mul(stat.f_frsize);
+    Ok(Space { total: bytes(stat.f_blocks), free: bytes(stat.f_bavail) })
 }
 
 pub fn replace_durably(path: &Path, content: &[u8]) -> io::Result<()> {

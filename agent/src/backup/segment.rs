@@ -10,6 +10,8 @@ use std::{
 use pgkeel_protocol::Lsn;
 use pgkeel_repository::{Segment, SegmentSize};
 
+use crate::files::if_present;
+
 /// Where a page's header says which part of the log the page holds.
 const PAGE_ADDRESS: u64 = 8;
 const BLOCK_BYTES: u64 = 128 << 10;
@@ -25,10 +27,7 @@ pub struct SegmentReader {
 impl SegmentReader {
     /// `None` if `dir` does not hold the segment. A file of its name may be an older one, put by for reuse.
     pub fn open(dir: &Path, segment: Segment, size: SegmentSize) -> io::Result<Option<Self>> {
-        let file = match File::open(dir.join(segment.to_string())) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file?,
-        };
+        let Some(file) = if_present(File::open(dir.join(segment.to_string())))? else { return Ok(None) };
         let is_whole = file.metadata()?.len() == size.bytes();
         let source = Self { file, segment, start: segment.start(size), left: size.bytes() };
         Ok((is_whole && source.is_current()?).then_some(source))

@@ -13,7 +13,11 @@ use pgkeel_platform::metrics::{HEADERS, Metric, Page};
 use tokio::sync::watch;
 
 use self::{agent_state::Elections, sampler::Sampler};
-use crate::{kube::pod::PodReport, setup::Setup};
+use crate::{
+    kube::pod::PodReport,
+    setup::Setup,
+    volume::{self, Space},
+};
 
 const UP: Metric = Metric(names::UP, "Whether PostgreSQL answered.");
 const DISK_SIZE: Metric = Metric(names::DISK_SIZE_BYTES, "The size of the volume's file system.");
@@ -50,10 +54,9 @@ fn complete(sample: Option<Page>) -> Page {
     let up = sample.is_some();
     let mut page = sample.unwrap_or_default();
     page.add(UP, &[], up);
-    if let Ok(disk) = rustix::fs::statvfs(DATA_DIR) {
-        let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize) as f64;
-        page.add(DISK_SIZE, &[], bytes(disk.f_blocks));
-        page.add(DISK_USED, &[], bytes(disk.f_blocks.saturating_sub(disk.f_bavail)));
+    if let Ok(Space { total, free }) = volume::space(DATA_DIR.as_ref()) {
+        page.add(DISK_SIZE, &[], total as f64);
+        page.add(DISK_USED, &[], total.saturating_sub(free) as f64);
     }
     let mut known = known();
     if let Some(report) = known.pod_reports.as_ref().map(|pod_reports| pod_reports.borrow().report.clone()) {

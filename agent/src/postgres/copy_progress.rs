@@ -4,7 +4,7 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{
     channel::send_if_changed,
-    progress::{Meter, SHORTEST_INTERVAL},
+    progress::{Meter, SHORTEST_INTERVAL, kilobytes},
 };
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl Reader {
     }
 
     fn take_at(&mut self, line: &str, now: Instant) -> bool {
-        let Some((done, total)) = parse(line) else { return false };
+        let Some((done, total)) = kilobytes(line) else { return false };
         if done < total {
             self.show(done, total, now);
         } else {
@@ -66,12 +66,6 @@ impl Drop for Reader {
     fn drop(&mut self) {
         self.shown.send_replace(None);
     }
-}
-
-/// What is done and the total, in kilobytes, from a line such as ` 4096/31500 kB (13%), 0/1 tablespace`.
-pub fn parse(line: &str) -> Option<(u64, u64)> {
-    let (done, total) = line.split_once(" kB (")?.0.trim().split_once('/')?;
-    done.parse().ok().zip(total.parse().ok())
 }
 
 #[cfg(test)]

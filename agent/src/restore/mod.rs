@@ -37,7 +37,6 @@ use self::{
     physical::Recovery,
     workspace::{Activity, Workspace},
 };
-pub use workspace::room;
 
 /// Between looks for WAL that is on its way.
 const WAL_POLL: Duration = Duration::from_secs(1);

@@ -16,9 +16,9 @@ use tokio::{sync::Mutex, time::sleep};
 
 use super::{
     RestoreSource, Workspace, restore,
-    workspace::{Activity, create_folder, remove_folder},
+    workspace::{Activity, remove_folder},
 };
-use crate::{listing::LocationFlags, postgres::bootstrap, process};
+use crate::{files, listing::LocationFlags, postgres::bootstrap, process};
 
 const LOG_EVERY: Duration = Duration::from_secs(5);
 
@@ -149,7 +149,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
 
 /// The lock keeps a second restore out.
 fn claim(folder: &Path) -> anyhow::Result<File> {
-    let lock = create_folder(folder).and_then(|()| File::open(folder));
+    let lock = files::create_dir(folder).and_then(|()| File::open(folder));
     let lock = lock.with_context(|| format!("cannot create {}", folder.display()))?;
     let is_free = !matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock));
     ensure!(

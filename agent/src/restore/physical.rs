@@ -15,7 +15,7 @@ use super::{
     target_check,
     unpack::unpack,
     wal_prefetch::WalPrefetch,
-    workspace::{create_file, create_folder, remove_folder},
+    workspace::{create_file, remove_folder},
 };
 use crate::{
     files,
@@ -154,7 +154,7 @@ fn prepare(data: &Path, history: &History) -> anyhow::Result<()> {
     }
     for name in ["pg_replslot", "pg_wal"] {
         remove_folder(&data.join(name))?;
-        create_folder(&data.join(name))?;
+        files::create_dir(&data.join(name))?;
     }
     // The target may lie on an ancestor, whose history is then the start of the new timeline's.
     let wal = WalDir::of(data);

@@ -1,13 +1,12 @@
 //! Starts the temporary server of a restore: no TCP, and a socket in a directory of its own.
 
 use anyhow::Context;
-use pgkeel_common::agent::SUPERUSER;
+use pgkeel_common::{agent::SUPERUSER, budget::Room};
 
 use super::{
     Workspace, clients,
     settings::{Inputs, Purpose},
     wal_prefetch::FOLDER_VARIABLE,
-    workspace::room,
 };
 use crate::{
     files::write_private,
@@ -16,6 +15,7 @@ use crate::{
         layout::control::Control,
         temp_server::{self, ServerLog, TempServer},
     },
+    volume,
 };
 
 /// Returns a server that takes writes, or the log of one that has stopped instead.
@@ -24,7 +24,8 @@ pub async fn start(
     purpose: Purpose<'_>,
 ) -> anyhow::Result<Result<TempServer, ServerLog>> {
     let Workspace { data, run, major, parameters, .. } = workspace;
-    let room = room(data, Control::read(data).await?.geometry.segment)?;
+    let segment = Control::read(data).await?.geometry.segment;
+    let room = Room::of_file_system(volume::space(data)?, 0, segment);
     let settings = Inputs { run, major: *major, parameters, room, purpose }.render();
     let rule = format!("local all {SUPERUSER} trust\n");
     for (name, content) in [(SETTINGS_FILE, settings.as_str()), (HBA_FILE, &rule), (IDENT_FILE, "")] {

@@ -10,8 +10,9 @@ use tar::EntryType;
 
 use super::{
     damage::Damage,
-    workspace::{cannot_write, create_file, create_folder},
+    workspace::{cannot_write, create_file},
 };
+use crate::files;
 
 const BUFFER_BYTES: usize = 256 << 10;
 const WRITE_BEHIND_BYTES: u64 = 16 << 20;
@@ -28,7 +29,7 @@ pub fn unpack(object: &str, tar: &mut dyn Read, data: &Path) -> anyhow::Result<(
         let path = within(data, &name).ok_or_else(|| damaged(format!("{name:?} lies outside PGDATA")))?;
         let unwritable = |error| cannot_write(&path, error);
         match entry.header().entry_type() {
-            EntryType::Directory => create_folder(&path).map_err(unwritable)?,
+            EntryType::Directory => files::create_dir(&path).map_err(unwritable)?,
             EntryType::Regular => {
                 let (mut file, mut written, mut queued) = (create_file(&path).map_err(unwritable)?, 0, 0);
                 while let bytes @ 1.. = entry.read(&mut buffer).map_err(unreadable)? {

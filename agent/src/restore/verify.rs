@@ -30,7 +30,7 @@ use super::{
     physical::Recovery,
     workspace::remove_folder,
 };
-use crate::progress::Meter;
+use crate::progress::{Meter, kilobytes};
 
 /// The kubelet keeps 4096 bytes, and JSON may double these.
 const MESSAGE_BYTES: usize = 1800;
@@ -152,12 +152,8 @@ async fn check_manifest(workspace: &Workspace, object: &str) -> anyhow::Result<(
     const DOING: &str = "checking the files against the manifest";
     workspace.tell(DOING);
     let mut command = Command::new("pg_verifybackup");
-    command.args([
-        "--no-parse-wal",
-        "--exit-on-error",
-        if workspace.major >= 16 { "--progress" } else { "--quiet" },
-    ]);
-    command.arg(&workspace.data);
+    let verbosity = if workspace.major >= 16 { "--progress" } else { "--quiet" };
+    command.args(["--no-parse-wal", "--exit-on-error", verbosity]).arg(&workspace.data);
     let mut meter = Meter::new(Instant::now());
     let is_progress = |line: &str| {
         let Some((done, total)) = kilobytes(line) else { return false };
@@ -168,12 +164,6 @@ async fn check_manifest(workspace: &Workspace, object: &str) -> anyhow::Result<(
         Some(errors) => Err(blame(&format!("{object} does not match its manifest"), &errors)),
         None => Ok(()),
     }
-}
-
-/// From a line such as `100/2000 kB (5%) verified`.
-fn kilobytes(line: &str) -> Option<(u64, u64)> {
-    let (done, total) = line.split_once(" kB (")?.0.split_once('/')?;
-    done.parse().ok().zip(total.parse().ok())
 }
 
 fn finding(outcome: Outcome, message: &str) -> Finding {

@@ -25,9 +25,9 @@ use tokio::{
 use super::{
     Workspace,
     damage::Damage,
-    workspace::{PROGRESS_POLL, cannot_write, create_file, create_folder},
+    workspace::{PROGRESS_POLL, cannot_write, create_file},
 };
-use crate::{lines::Lines, progress::Meter};
+use crate::{files, lines::Lines, progress::Meter};
 
 /// Holds the directory of the pipes, so that no path needs quoting.
 pub const FOLDER_VARIABLE: &str = "PGKEEL_RESTORE";
@@ -62,7 +62,7 @@ impl<'a> WalPrefetch<'a> {
         size: SegmentSize,
         plan: &'a [Segment],
     ) -> anyhow::Result<Self> {
-        workspace.on_disk(|workspace| Ok(create_folder(&workspace.data.join(SPOOL))?)).await?;
+        workspace.on_disk(|workspace| Ok(files::create_dir(&workspace.data.join(SPOOL))?)).await?;
         let (ask, answer) = (workspace.run.join("ask"), workspace.run.join("answer"));
         for path in [&ask, &answer] {
             mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)

@@ -1,9 +1,9 @@
 //! Where one restore works, and how it says what it is doing.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions},
+    fs::{self, File, Permissions},
     io::{self, Read},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     pin::pin,
     sync::Arc,
@@ -11,7 +11,6 @@ use std::{
 };
 
 use anyhow::Context;
-use pgkeel_common::budget::{Room, Space};
 use pgkeel_repository::{Download, Error};
 use tokio::{
     sync::{OwnedMutexGuard, watch},
@@ -19,7 +18,7 @@ use tokio::{
 };
 
 use super::settings::Parameters;
-use crate::progress::Meter;
+use crate::{files, progress::Meter};
 
 pub const PROGRESS_POLL: Duration = Duration::from_millis(250);
 
@@ -56,7 +55,7 @@ impl Workspace {
         self.on_disk(|Self { data, run, .. }| {
             remove_folder(run)?;
             for folder in [run, data] {
-                create_folder(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+                files::create_dir(folder).with_context(|| format!("cannot create {}", folder.display()))?;
                 // It may have been there, or have got its parent's setgid bit.
                 fs::set_permissions(folder, Permissions::from_mode(0o700))?;
             }
@@ -104,26 +103,12 @@ impl Drop for CancelOnDrop {
     }
 }
 
-/// What the file system of `path` has for WAL in segments of this size.
-pub fn room(path: &Path, segment: u64) -> io::Result<Room> {
-    let found = rustix::fs::statvfs(path)?;
-    let [total, free] = [found.f_blocks, found.f_bavail].map(|blocks| blocks.saturating_mul(found.f_frsize));
-    Ok(Room::of_file_system(Space { total, free }, 0, segment))
-}
-
-pub fn create_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
 pub fn create_file(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
 pub fn remove_folder(path: &Path) -> anyhow::Result<()> {
-    match fs::remove_dir_all(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result.with_context(|| format!("cannot remove {}", path.display())),
-    }
+    files::remove_dir(path).with_context(|| format!("cannot remove {}", path.display()))
 }
 
 pub fn cannot_write(path: &Path, error: io::Error) -> anyhow::Error {

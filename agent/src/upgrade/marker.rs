@@ -35,10 +35,7 @@ pub struct Marker {
 impl Marker {
     pub fn load(volume: &Volume) -> anyhow::Result<Option<Self>> {
         let path = volume.own_file(FILE);
-        let text = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            text => text?,
-        };
+        let Some(text) = files::if_present(fs::read(&path))? else { return Ok(None) };
         let note: Self =
             serde_json::from_slice(&text).with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(note.version <= FORMAT, "{} has format {}. Upgrade pgkeel", path.display(), note.version);
@@ -95,10 +92,7 @@ pub fn discard(volume: &Volume, major: u32) -> io::Result<()> {
 }
 
 pub fn erase_discarded(volume: &Volume) -> io::Result<()> {
-    match fs::remove_dir_all(volume.own_file(DISCARDED)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
-    }
+    files::remove_dir(&volume.own_file(DISCARDED))
 }
 
 /// Held by the old image's container, whose server could otherwise outlast the lock on the volume. `None` if taken.

@@ -23,7 +23,7 @@ use super::{Directories, relay};
 use crate::{
     files,
     postgres::{bootstrap, config, session::Options},
-    restore::room,
+    volume,
 };
 
 /// What `pg_upgrade` writes if extensions have a later version in the new image.
@@ -94,7 +94,8 @@ impl Toolchain {
 
     /// Before any server starts.
     pub fn configure(&self, shape: &Shape) -> anyhow::Result<()> {
-        let room = room(&self.root, u64::from(shape.segment_megabytes) * MEGABYTE)?;
+        let segment = u64::from(shape.segment_megabytes) * MEGABYTE;
+        let room = Room::of_file_system(volume::space(&self.root)?, 0, segment);
         for tools in [&self.old, &self.new] {
             fs::write(tools.file("conf"), settings(&self.dir, &tools.parameters, room))?;
         }

@@ -15,6 +15,7 @@ use crate::{
     manager::report::problem,
     postgres::{
         Postgres,
+        layout::wal::is_segment,
         replication::{
             auth_proxy::CLEARTEXT,
             source::{self, Identity},
@@ -153,7 +154,6 @@ pub fn refusal(error: &str) -> Problem {
 
 /// Of the WAL receiver's last words. The sender's part may be in any language, but it names the segment.
 pub fn says_wal_is_gone(fatal: &str) -> bool {
-    let is_segment = |word: &str| word.len() == 24 && word.chars().all(|c| c.is_ascii_hexdigit());
     let names_segment = fatal.split(|c: char| !c.is_ascii_alphanumeric()).any(is_segment);
     // What is quoted may be a client's text.
     let own_words = fatal.split('"').next().unwrap_or_default();

@@ -18,10 +18,10 @@ use super::{
 use crate::{
     instance::slot_name,
     postgres::{
-        Postgres, copy_progress,
+        Postgres,
         layout::{control::Control, disk_usage, history::WalDir, tablespaces},
     },
-    process, volume,
+    process, progress, volume,
 };
 
 /// `pg_basebackup` has `--target` from this major on.
@@ -189,7 +189,7 @@ async fn read_primary(
     let (mut meter, mut is_damaged) = (postgres.progress.reader(verb), false);
     let (too_large, mut has_no_room) = (Notify::new(), false);
     let take = |line: &str| {
-        if copy_progress::parse(line).is_some_and(|(_, kilobytes)| kilobytes > most_bytes / 1024) {
+        if progress::kilobytes(line).is_some_and(|(_, total)| total > most_bytes / 1024) {
             too_large.notify_one();
         }
         is_damaged |= line.contains("checksum error occurred") || line.contains("XX001");

@@ -4,7 +4,10 @@ use std::{fs, io, path::Path};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use crate::volume::{self, Volume};
+use crate::{
+    files,
+    volume::{self, Volume},
+};
 
 /// On the volume: a copy that is not complete yet, or no longer. It may be erased whenever none is being made.
 pub const PARTIAL: &str = "copy";
@@ -22,8 +25,8 @@ pub fn install(volume: &Volume, data: &Path) -> io::Result<()> {
 }
 
 fn in_two_steps(volume: &Volume, data: &Path) -> io::Result<()> {
-    let moved = if_present(fs::rename(data, volume.own_file(ASIDE)))
-        .and_then(|()| fs::rename(volume.own_file(PARTIAL), data))
+    let moved = files::if_present(fs::rename(data, volume.own_file(ASIDE)))
+        .and_then(|_| fs::rename(volume.own_file(PARTIAL), data))
         .and_then(|()| sync(volume, data));
     moved.and(settle(volume, data))
 }
@@ -44,16 +47,12 @@ pub fn settle(volume: &Volume, data: &Path) -> io::Result<()> {
 }
 
 pub fn remove_partial(volume: &Volume) -> io::Result<()> {
-    if_present(fs::remove_dir_all(volume.own_file(PARTIAL)))
+    files::remove_dir(&volume.own_file(PARTIAL))
 }
 
 fn sync(volume: &Volume, data: &Path) -> io::Result<()> {
     data.parent().map_or(Ok(()), volume::sync)?;
     volume::sync(&volume.own_file("."))
-}
-
-fn if_present(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use super::process_titles::{self, Title};
 use crate::postgres::{
     Postgres,
     copy_progress::Reader,
-    layout::{disk_usage, history::WalDir},
+    layout::{disk_usage, history::WalDir, wal::is_segment},
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -50,10 +50,7 @@ impl Recovery {
 fn segments_from(wal: &Path, first: &str) -> Vec<String> {
     let names =
         fs::read_dir(wal).into_iter().flatten().flatten().filter_map(|it| it.file_name().into_string().ok());
-    let mut left: Vec<_> = names
-        .filter(|name| crate::postgres::layout::wal::is_segment(name))
-        .map(|name| name[8..].to_owned())
-        .collect();
+    let mut left: Vec<_> = names.filter(|name| is_segment(name)).map(|name| name[8..].to_owned()).collect();
     left.retain(|name| name.as_str() >= first);
     left.sort();
     left.dedup();

@@ -15,7 +15,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::history::WalDir;
+use super::{history::WalDir, wal::is_segment};
 use crate::postgres::{Postgres, checkpoint, maintenance::MaintenanceStatus};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -191,8 +191,7 @@ fn wal_size(directory: &Path) -> io::Result<(u64, u64)> {
     let (mut count, mut segment) = (0_u64, None);
     for entry in unless_missing(fs::read_dir(directory))?.into_iter().flatten() {
         let Some(entry) = unless_missing(entry)? else { break };
-        let name = entry.file_name();
-        if name.len() == 24 && name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit) {
+        if entry.file_name().to_str().is_some_and(is_segment) {
             count += 1;
             // A clone may be in the middle of writing one.
             if count <= SAMPLES {

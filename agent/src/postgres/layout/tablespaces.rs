@@ -2,22 +2,20 @@
 
 use std::{
     fs, io,
-    os::unix::fs::{DirBuilderExt, symlink},
+    os::unix::fs::symlink,
     path::{Component, Path, PathBuf},
 };
 
 use anyhow::Context;
 
-use crate::{postgres::Postgres, volume};
+use crate::{files, postgres::Postgres, volume};
 
 const LINKS: &str = "pg_tblspc";
 
 /// Each link, and where it leads. A tablespace that is in place is a directory, and needs no care.
 fn links(data: &Path) -> io::Result<Vec<(PathBuf, PathBuf)>> {
-    let entries = match fs::read_dir(data.join(LINKS)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?.collect::<Result<Vec<_>, _>>()?,
-    };
+    let Some(entries) = files::if_present(fs::read_dir(data.join(LINKS)))? else { return Ok(Vec::new()) };
+    let entries = entries.collect::<Result<Vec<_>, _>>()?;
     Ok(entries.iter().filter_map(|entry| Some((entry.path(), fs::read_link(entry.path()).ok()?))).collect())
 }
 
@@ -35,36 +33,27 @@ pub fn is_on_volume(location: &Path, data: &Path) -> bool {
     })
 }
 
-fn create(location: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(location)
-}
-
-fn remove(directory: &Path) -> io::Result<()> {
-    fs::remove_dir_all(directory)
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
 /// Erases PGDATA, and what it keeps in its tablespaces on the volume. Whatever else is in those stays.
 pub fn erase_with(data: &Path) -> io::Result<()> {
     let own = format!("PG_{}_", data.file_name().unwrap_or_default().display());
     for location in locations(data)?.into_iter().filter(|it| is_on_volume(it, data) && it.is_dir()) {
         for entry in fs::read_dir(location)?.collect::<Result<Vec<_>, _>>()? {
             if entry.file_name().as_encoded_bytes().starts_with(own.as_bytes()) {
-                remove(&entry.path())?;
+                files::remove_dir(&entry.path())?;
             }
         }
     }
-    remove(data)
+    files::remove_dir(data)
 }
 
 /// Moves each tablespace of `data` from where it was copied to, the first of a pair, to where it belongs.
 pub fn move_into_place(data: &Path, mapping: &[(PathBuf, PathBuf)]) -> io::Result<()> {
     for (link, staged) in links(data)? {
         let Some((_, location)) = mapping.iter().find(|(from, _)| *from == staged) else { continue };
-        create(location)?;
+        files::create_dir(location)?;
         for entry in fs::read_dir(&staged)?.collect::<Result<Vec<_>, _>>()? {
             let to = location.join(entry.file_name());
-            remove(&to)?;
+            files::remove_dir(&to)?;
             fs::rename(entry.path(), to)?;
         }
         location.ancestors().take_while(|it| is_on_volume(it, data)).try_for_each(volume::sync)?;
@@ -85,13 +74,9 @@ pub async fn create_tablespace_directories(postgres: &Postgres) -> anyhow::Resul
     if wanted.is_empty() {
         return Ok(());
     }
-    postgres
-        .on_disk(move |_, _| {
-            wanted
-                .iter()
-                .try_for_each(|it| create(it).with_context(|| format!("cannot create {}", it.display())))
-        })
-        .await
+    let create =
+        |dir: &PathBuf| files::create_dir(dir).with_context(|| format!("cannot create {}", dir.display()));
+    postgres.on_disk(move |_, _| wanted.iter().try_for_each(create)).await
 }
 
 #[cfg(test)]

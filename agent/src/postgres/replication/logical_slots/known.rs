@@ -1,7 +1,7 @@
 //! What an instance remembers of the cluster's logical slots. It tells a slot that was dropped from one that was lost,
 //! and a copy from a slot that a user has made on a standby.
 
-use std::{collections::BTreeSet, fs, io, path::Path};
+use std::{collections::BTreeSet, fs, path::Path};
 
 use anyhow::ensure;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -13,7 +13,7 @@ use pgkeel_protocol::{Lsn, Term};
 use serde::{Deserialize, Serialize};
 
 use super::list::{Slot, SlotList, TermLsn};
-use crate::volume;
+use crate::{files::if_present, volume};
 
 pub const FILE: &str = "logical-slots.json";
 /// Peers hang up on a heartbeat above 64 KiB.
@@ -45,10 +45,7 @@ impl KnownSlots {
     /// One that cannot be read counts as empty. No slot is dropped on that basis.
     pub fn load(path: &Path) -> Self {
         let read = || {
-            let text = match fs::read(path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
-                text => text?,
-            };
+            let Some(text) = if_present(fs::read(path))? else { return Ok(Self::default()) };
             let KnownSlotsFile { version, known } = serde_json::from_slice(&text)?;
             ensure!(version <= FORMAT, "it has format {version}");
             Ok(serde_json::from_value(known)?)

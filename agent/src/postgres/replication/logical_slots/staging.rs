@@ -15,9 +15,10 @@ use tokio::time::{Instant, sleep};
 use super::{
     catalog,
     list::Slot,
-    state_file::{self, StateFile, unless_absent},
+    state_file::{self, StateFile},
 };
 use crate::{
+    files::if_present,
     postgres::{Postgres, replication::file_transfer::FileSource, session::Session},
     volume,
 };
@@ -67,7 +68,7 @@ impl Staging {
     }
 
     pub async fn remove_files(&self) -> anyhow::Result<()> {
-        Ok(unless_absent(tokio::fs::remove_dir_all(&self.dir).await)?)
+        Ok(if_present(tokio::fs::remove_dir_all(&self.dir).await).map(drop)?)
     }
 
     /// `session` is the standby's. The slot's WAL may take up `room` bytes.
@@ -160,7 +161,7 @@ impl Staging {
         let (target, partial) = (self.dir.join(path), self.dir.join("partial"));
         tokio::fs::create_dir_all(target.parent().unwrap_or(&self.dir)).await?;
         // An abandoned download may still be writing to the last one.
-        unless_absent(tokio::fs::remove_file(&partial).await)?;
+        if_present(tokio::fs::remove_file(&partial).await)?;
         let mut file = tokio::fs::File::create(&partial).await?;
         let exists = primary.download(path, &mut file).await?;
         if exists {

@@ -1,7 +1,7 @@
 //! A slot's file `pg_replslot/<name>/state`: PostgreSQL's `ReplicationSlotOnDisk`, whose fields keep their places from
 //! 14 to 18.
 
-use std::{fs, io, ops::Range, path::Path};
+use std::{fs, ops::Range, path::Path};
 
 use anyhow::ensure;
 use pgkeel_protocol::Lsn;
@@ -10,7 +10,7 @@ use super::{
     catalog::explain,
     list::{Definition, Slot},
 };
-use crate::volume;
+use crate::{files, volume};
 
 pub const DIRECTORY: &str = "pg_replslot";
 const MAGIC: u32 = 0x0105_1CA1;
@@ -108,14 +108,10 @@ pub fn remove(data: &Path, name: &str) -> anyhow::Result<()> {
     ensure!(!name.is_empty() && name.bytes().all(is_allowed), "{name:?} is not a slot's name");
     let slots = data.join(DIRECTORY);
     let discarded = slots.join(format!("{name}.tmp"));
-    unless_absent(fs::remove_dir_all(&discarded))?;
-    unless_absent(fs::rename(slots.join(name), &discarded))?;
+    files::remove_dir(&discarded)?;
+    files::if_present(fs::rename(slots.join(name), &discarded))?;
     volume::sync(&slots)?;
-    Ok(unless_absent(fs::remove_dir_all(&discarded))?)
-}
-
-pub fn unless_absent(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    Ok(files::remove_dir(&discarded)?)
 }
 
 /// The permanent logical slots in PGDATA.
