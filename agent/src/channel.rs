@@ -1,4 +1,4 @@
-//! Watch channels that wake their receivers only for a change.
+//! Watch channels: waking their receivers only for a change, and waiting for one.
 
 use tokio::sync::watch;
 
@@ -16,4 +16,17 @@ pub fn modify_if_changed<T: Clone + PartialEq>(sender: &watch::Sender<T>, change
         change(value);
         *value != before
     });
+}
+
+/// Waits for a value in which `find` finds something.
+pub async fn until<V, T>(mut values: watch::Receiver<V>, find: impl Fn(&V) -> Option<T>) -> T {
+    loop {
+        let found = find(&values.borrow_and_update());
+        if let Some(found) = found {
+            return found;
+        } else if values.changed().await.is_err() {
+            // The agent is on its way out.
+            return std::future::pending().await;
+        }
+    }
 }

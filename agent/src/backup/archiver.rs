@@ -17,12 +17,12 @@ use super::{
     lag::{Lag, Sample},
     messages::{Answer, ArchiveProgress, Task},
     report::Reporter,
-    slot, until,
+    slot,
     wal_switch::{self, Timer},
     watermark::StoredWatermark,
 };
 use crate::{
-    channel::modify_if_changed,
+    channel::{modify_if_changed, until},
     postgres::{
         checkpoint,
         session::{PROBE_COMMIT, Session},

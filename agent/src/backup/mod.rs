@@ -36,7 +36,7 @@ pub use self::{
     shutdown::archive_last_wal,
 };
 use crate::{
-    channel::modify_if_changed,
+    channel::{modify_if_changed, until},
     kube::record::RecordStore,
     postgres::{Postgres, layout::history::WalDir, session::Session},
 };
@@ -227,18 +227,6 @@ impl Identity {
 
     async fn archive(&self, location: &Location) -> Result<Archive, ArchiveError> {
         Ok(Repository::open(location).await?.archive(self.name.clone()))
-    }
-}
-
-async fn until<V, T>(mut values: watch::Receiver<V>, find: impl Fn(&V) -> Option<T>) -> T {
-    loop {
-        let found = find(&values.borrow_and_update());
-        if let Some(found) = found {
-            return found;
-        } else if values.changed().await.is_err() {
-            // The agent is on its way out.
-            return std::future::pending().await;
-        }
     }
 }
 

@@ -26,10 +26,11 @@ use tokio::{
 };
 
 use super::{
-    BackupInput, Identity, archive_name, failure::ArchiveError, segment::SegmentReader, until, upload_wal,
+    BackupInput, Identity, archive_name, failure::ArchiveError, segment::SegmentReader, upload_wal,
     wal_switch,
 };
 use crate::{
+    channel::until,
     kube::record::RecordStore,
     postgres::{
         Postgres,

@@ -8,18 +8,10 @@ use pgkeel_protocol::Lsn;
 use tokio::time::sleep;
 
 use super::BackupContext;
-use crate::postgres::session::Session;
+use crate::postgres::{replication::slots::SlotState, session::Session};
 
 const NAME: &str = "pgkeel_archive";
 const PAUSE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Slot {
-    Absent,
-    /// It has passed the cap, and lost its WAL.
-    Lost,
-    Holds(Lsn),
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Change {
@@ -36,12 +28,12 @@ pub struct SlotRange {
 }
 
 /// A standby that is promoted forks where its WAL ends, so its slot never passes what it has `reached`.
-fn plan(slot: Slot, archived: Option<Lsn>, reached: Lsn) -> Vec<Change> {
+fn plan(slot: SlotState, archived: Option<Lsn>, reached: Lsn) -> Vec<Change> {
     match (slot, archived.map(|archived| archived.min(reached))) {
-        (Slot::Absent, _) => vec![Change::Create],
-        (Slot::Lost, _) => vec![Change::Drop, Change::Create],
-        (Slot::Holds(from), Some(target)) if from < target => vec![Change::Advance(target)],
-        (Slot::Holds(_), _) => Vec::new(),
+        (SlotState::Absent, _) => vec![Change::Create],
+        (SlotState::Lost, _) => vec![Change::Drop, Change::Create],
+        (SlotState::Holds(from), Some(target)) if from < target => vec![Change::Advance(target)],
+        (SlotState::Holds(_), _) => Vec::new(),
     }
 }
 
@@ -54,8 +46,8 @@ pub async fn keep(session: &Session, archived: Option<Lsn>) -> anyhow::Result<Sl
     );
     let row = session.row(&ask).await?;
     let (from, reached) = (row.get(1), row.get(2).context("PostgreSQL does not tell where its WAL ends")?);
-    let slot = if row.is(0) { from.map_or(Slot::Lost, Slot::Holds) } else { Slot::Absent };
-    if slot == Slot::Lost {
+    let slot = if row.is(0) { from.map_or(SlotState::Lost, SlotState::Holds) } else { SlotState::Absent };
+    if slot == SlotState::Lost {
         tracing::warn!("WAL that waited to be archived has outgrown the free space, and is gone");
     }
     for change in plan(slot, archived, reached) {
@@ -92,13 +84,13 @@ mod tests {
 
     #[test]
     fn a_slot_is_made_before_anything_is_archived_and_anew_when_it_is_lost() {
-        assert_eq!(plan(Slot::Absent, None, Lsn(9)), [Create]);
-        assert_eq!(plan(Slot::Lost, Some(Lsn(5)), Lsn(9)), [Drop, Create]);
+        assert_eq!(plan(SlotState::Absent, None, Lsn(9)), [Create]);
+        assert_eq!(plan(SlotState::Lost, Some(Lsn(5)), Lsn(9)), [Drop, Create]);
     }
 
     #[test]
     fn a_slot_moves_forward_only_and_passes_neither_the_archive_nor_its_own_wal() {
-        let slot = Slot::Holds(Lsn(4));
+        let slot = SlotState::Holds(Lsn(4));
         assert_eq!(plan(slot, Some(Lsn(6)), Lsn(9)), [Advance(Lsn(6))]);
         assert_eq!(plan(slot, Some(Lsn(9)), Lsn(6)), [Advance(Lsn(6))]);
         for (archived, reached) in [(None, 9), (Some(4), 9), (Some(2), 9), (Some(9), 3)] {

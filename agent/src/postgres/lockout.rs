@@ -41,7 +41,7 @@ pub async fn watch(postgres: Arc<Postgres>, maintenance: watch::Sender<Maintenan
     let (mut refusals, mut is_marked) = (0, None);
     loop {
         sleep(INTERVAL).await;
-        if postgres.postmaster.borrow().pid.is_none() {
+        if !postgres.is_running() {
             refusals = 0;
             maintenance.send_if_modified(|maintenance| maintenance.locked_out.take().is_some());
             continue;
@@ -225,13 +225,8 @@ async fn repair_in_single_user_mode(postgres: &Postgres) -> anyhow::Result<()> {
     postgres.tidy(false).await?;
     validate_settings::validate(postgres, false).await?;
     let script = repair_script(&Endpoint::local().user);
-    let repair = temp_server::single_user(
-        &postgres.data,
-        &postgres.dir,
-        &REPAIR_OPTIONS,
-        "template0".as_ref(),
-        &script,
-    );
+    let Postgres { data, dir, .. } = postgres;
+    let repair = temp_server::single_user(data, dir, &REPAIR_OPTIONS, "template0".as_ref(), &script);
     if let Err(error) = repair.await {
         tracing::warn!(error = format!("{error:#}"), "single-user mode has failed");
     }

@@ -8,7 +8,10 @@ use std::{
 
 use pgkeel_common::agent::{Correction, Problem};
 use pgkeel_protocol::{Lsn, Ordinal, Timeline};
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
 use super::{
     Postgres,
@@ -136,16 +139,13 @@ impl Maintenance<'_> {
 
     async fn round(&mut self, role: &MaintenanceRole, setup: &Setup) -> anyhow::Result<()> {
         let space = self.postgres.volume.space()?;
-        self.update(|maintenance| {
-            maintenance.space = space;
-            maintenance.upstream_info.take_if(|_| {
-                !matches!(role, MaintenanceRole::Primary { .. } | MaintenanceRole::Leader { .. })
-            });
-            maintenance.provisioned &= matches!(role, MaintenanceRole::Primary { .. });
-            maintenance.lowers_limits &= matches!(role, MaintenanceRole::Primary { .. });
-            maintenance
-                .probe_primary
-                .take_if(|_| !matches!(role, MaintenanceRole::Standby { stuck: true, .. }));
+        let is_primary = matches!(role, MaintenanceRole::Primary { .. });
+        self.update(|status| {
+            status.space = space;
+            status.upstream_info.take_if(|_| !is_primary && !matches!(role, MaintenanceRole::Leader { .. }));
+            status.provisioned &= is_primary;
+            status.lowers_limits &= is_primary;
+            status.probe_primary.take_if(|_| !matches!(role, MaintenanceRole::Standby { stuck: true, .. }));
         });
         match *role {
             MaintenanceRole::Idle => Ok(()),
@@ -168,18 +168,13 @@ impl Maintenance<'_> {
             MaintenanceRole::Standby { primary, answers, blocks_clients, rerouted, stuck } => {
                 self.postgres.mode.send_modify(|mode| mode.blocks_clients = blocks_clients);
                 if stuck {
-                    let probe_primary = tokio::time::timeout(
-                        3 * INTERVAL,
-                        copy_source::probe_primary(self.postgres, primary),
-                    )
-                    .await?;
-                    self.update(|maintenance| {
-                        maintenance.probe_primary = Some(probe_primary.map_err(|error| format!("{error:#}")))
-                    });
+                    let probe = timeout(3 * INTERVAL, copy_source::probe_primary(self.postgres, primary));
+                    let outcome = probe.await?.map_err(|error| format!("{error:#}"));
+                    self.update(|status| status.probe_primary = Some(outcome));
                 }
                 if !answers {
                     // The primary's address may have changed.
-                    return self.postgres.configure(|_| ()).await.map(drop);
+                    return self.postgres.configure(|_| ()).await;
                 }
                 match rerouted {
                     true => self.misrouted.end(&self.postgres.session().await?).await?,
@@ -215,14 +210,11 @@ impl Maintenance<'_> {
         };
         let effective = match &self.checked {
             Some((before, effective)) if *before == seen => effective.clone(),
-            _ => self
-                .checked
-                .insert((
-                    seen,
-                    effective_config::load_and_check(self.postgres, &setup.config, primary).await?,
-                ))
-                .1
-                .clone(),
+            _ => {
+                let found = effective_config::load_and_check(self.postgres, &setup.config, primary).await?;
+                self.checked = Some((seen, found.clone()));
+                found
+            }
         };
         let EffectiveConfig { mut problems, pending_restart, lowers_limits, held } = effective;
         problems.extend(self.postgres.requirements.borrow().problems(&setup.config));

@@ -214,11 +214,11 @@ impl Postgres {
     }
 
     /// Changes the mode, and asks a running server to load it.
-    async fn configure(&self, change: impl FnOnce(&mut Mode)) -> anyhow::Result<u64> {
+    async fn configure(&self, change: impl FnOnce(&mut Mode)) -> anyhow::Result<()> {
         self.mode.send_modify(change);
-        let generation = self.render()?;
+        self.render()?;
         self.signal(Signal::HUP).await;
-        Ok(generation)
+        Ok(())
     }
 
     /// Waits until the postmaster has loaded the present files, and returns a session that has too.

@@ -52,13 +52,17 @@ pub struct Postmaster {
 }
 
 impl Postgres {
+    pub fn is_running(&self) -> bool {
+        self.postmaster.borrow().pid.is_some()
+    }
+
     pub(super) fn command(&self, mode: &[&str]) -> Command {
         temp_server::command(&self.data, &self.dir, mode)
     }
 
     /// Clears what a killed server or a mount leaves behind. The volume's lock proves that none runs.
     pub(super) async fn tidy(&self, standby: bool) -> anyhow::Result<()> {
-        ensure!(self.postmaster.borrow().pid.is_none(), "PostgreSQL is already running");
+        ensure!(!self.is_running(), "PostgreSQL is already running");
         files::remove(format!("{RUN_DIR}/.s.PGSQL.{POSTGRES_PORT}.lock").as_ref())?;
         self.on_disk(move |data, _| {
             // `fsGroup` makes it group-writable at each mount, which PostgreSQL refuses.

@@ -23,11 +23,8 @@ pub const LOG_LINE_PREFIX: &str = "%q%u@%d ";
 /// `dir` holds its configuration. A `mode` such as `--single` must come first.
 pub fn command(data: &Path, dir: &Path, mode: &[&str]) -> Command {
     let mut command = Command::new("postgres");
-    command
-        .args(mode)
-        .arg("-D")
-        .arg(data)
-        .arg(format!("--config-file={}", dir.join(SETTINGS_FILE).display()));
+    command.args(mode).arg("-D").arg(data);
+    command.arg(format!("--config-file={}", dir.join(SETTINGS_FILE).display()));
     command
 }
 

@@ -49,7 +49,7 @@ struct Failure {
 impl BootstrapRestore {
     /// Fails only if the restore is no longer asked for. The protocol has marked PGDATA as worthless.
     pub async fn run(&self, postgres: &Postgres) -> anyhow::Result<()> {
-        ensure!(postgres.postmaster.borrow().pid.is_none(), "PostgreSQL is still running");
+        ensure!(!postgres.is_running(), "PostgreSQL is still running");
         let mut setups = postgres.setup.clone();
         bootstrap::require_major(postgres, setups.borrow().config.major)?;
         let mut failures = 0;

@@ -157,26 +157,12 @@ async fn check_source(postgres: &Postgres, origin: &CopySource) -> anyhow::Resul
     command.args(["--target=blackhole", "--wal-method=none"]);
     if postgres.setup().config.major < BLACKHOLE {
         command = Command::new("psql");
-        command.args([
-            "-X",
-            "-w",
-            "-o",
-            "/dev/null",
-            "-v",
-            "VERBOSITY=verbose",
-            "-c",
-            "BASE_BACKUP FAST NOWAIT",
-        ]);
+        command.args(["-X", "-w", "-o", "/dev/null", "-v", "VERBOSITY=verbose"]);
+        command.args(["-c", "BASE_BACKUP FAST NOWAIT"]);
         command.args(["-d", &format!("{} replication=true", origin.conninfo)]);
     }
-    read_primary(
-        postgres,
-        command,
-        origin,
-        "with no room for two copies, it first checks the primary's",
-        u64::MAX,
-    )
-    .await
+    let verb = "with no room for two copies, it first checks the primary's";
+    read_primary(postgres, command, origin, verb, u64::MAX).await
 }
 
 async fn read_primary(
@@ -216,14 +202,8 @@ async fn read_primary(
 
 pub fn base_backup(conninfo: &str) -> Command {
     let mut command = process::without_pg_variables("pg_basebackup");
-    command.env("LC_ALL", "C").args([
-        "-w",
-        "--checkpoint=fast",
-        "--no-manifest",
-        "--progress",
-        "-d",
-        conninfo,
-    ]);
+    command.args(["-w", "--checkpoint=fast", "--no-manifest", "--progress", "-d", conninfo]);
+    command.env("LC_ALL", "C");
     command
 }
 

@@ -64,7 +64,7 @@ pub fn provide_user_name(dir: &Path, command: &mut Command) -> anyhow::Result<()
 }
 
 pub async fn erase(postgres: &Postgres) -> anyhow::Result<()> {
-    ensure!(postgres.postmaster.borrow().pid.is_none(), "PostgreSQL is still running");
+    ensure!(!postgres.is_running(), "PostgreSQL is still running");
     postgres
         .on_disk(|data, _| {
             tablespaces::erase_with(data).with_context(|| format!("cannot empty {}", data.display()))

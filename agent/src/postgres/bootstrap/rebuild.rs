@@ -105,12 +105,8 @@ async fn prepare(postgres: &Postgres, primary: Ordinal, term: Term) {
         let began = Instant::now();
         let attempt = async {
             let _turn = postgres.copying.lock().await;
-            clone::prepare_replacement(
-                postgres,
-                &copy_source::wait_for_clone(postgres, primary).await?,
-                false,
-            )
-            .await
+            let origin = copy_source::wait_for_clone(postgres, primary).await?;
+            clone::prepare_replacement(postgres, &origin, false).await
         };
         let error = match attempt.await {
             Ok(replacement) => {

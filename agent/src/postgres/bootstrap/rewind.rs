@@ -71,11 +71,8 @@ impl Rewinds {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Some(RewindFile::default()),
             text => text.ok().and_then(|text| serde_json::from_slice::<RewindFile>(&text).ok()),
         };
-        Self {
-            path,
-            note: watch::Sender::new(note.filter(|note| note.version <= FORMAT)),
-            failures: 0.into(),
-        }
+        let note = watch::Sender::new(note.filter(|note| note.version <= FORMAT));
+        Self { path, note, failures: 0.into() }
     }
 
     pub fn of(&self, id: InstanceId) -> Rewind {

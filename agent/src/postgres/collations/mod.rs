@@ -5,7 +5,7 @@
 
 use anyhow::Context;
 
-use super::session::Session;
+use super::session::{Row, Session};
 
 const DEFAULT_COLLATION: u32 = 100;
 const STALE: &str =
@@ -74,9 +74,8 @@ impl Collations {
             stale(used)
         );
         let rows = self.session.rows(&ask).await?;
-        let change = |row: &super::session::Row| {
-            Some(Change { oid: row.get(0)?, description: row.get(1).unwrap_or_default() })
-        };
+        let change =
+            |row: &Row| Some(Change { oid: row.get(0)?, description: row.get(1).unwrap_or_default() });
         let changed: Vec<_> = rows.iter().filter_map(change).collect();
         let is_stale = !changed.is_empty() || self.session.any(&stale(samples)).await?;
         Ok(Comparison { changed, is_stale })

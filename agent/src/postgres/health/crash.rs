@@ -65,14 +65,9 @@ fn killed_child(line: &str) -> Option<(String, i32)> {
 
 /// Of cgroup v2, or of v1.
 fn oom_kills() -> Option<u64> {
-    ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"].into_iter().find_map(
-        |path| {
-            fs::read_to_string(path)
-                .ok()?
-                .lines()
-                .find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
-        },
-    )
+    const FILES: [&str; 2] = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
+    let count = |line: &str| line.strip_prefix("oom_kill ")?.parse().ok();
+    FILES.into_iter().find_map(|path| fs::read_to_string(path).ok()?.lines().find_map(count))
 }
 
 #[cfg(test)]

@@ -64,10 +64,8 @@ pub async fn watch(postgres: Arc<Postgres>) {
                 advanced = Instant::now();
             }
             let is_stalled = advanced.elapsed() >= STALLED_AFTER;
-            send_if_changed(
-                &postgres.disk_health,
-                if is_stalled { DiskHealth::Stalled } else { DiskHealth::Slow },
-            );
+            let health = if is_stalled { DiskHealth::Stalled } else { DiskHealth::Slow };
+            send_if_changed(&postgres.disk_health, health);
         };
         send_if_changed(&postgres.disk_health, judge(result.unwrap_or(Ok(()))));
         sleep(INTERVAL).await;

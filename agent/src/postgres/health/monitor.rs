@@ -91,7 +91,7 @@ pub async fn watch(postgres: Arc<Postgres>, mut fast: watch::Receiver<bool>, sam
             never = watch_overload(&postgres, &mut overload, &samples) => match never {},
             () = postgres.gone() => State::Silent,
         };
-        monitor.login_error.take_if(|_| postgres.postmaster.borrow().pid.is_none());
+        monitor.login_error.take_if(|_| !postgres.is_running());
         let (is_silent, login_error) = (state == State::Silent, monitor.login_error.clone());
         let is_held_up = *ends_readers.borrow_and_update()
             && matches!(state, State::Standby { replay, .. } if replay.is_held_up());

@@ -17,7 +17,7 @@ pub struct Overload(DiskProgress);
 
 impl Overload {
     pub fn is_cause(&mut self, postgres: &Postgres) -> bool {
-        if postgres.postmaster.borrow().pid.is_none() || postgres.disk_health.borrow().is_faulty() {
+        if !postgres.is_running() || postgres.disk_health.borrow().is_faulty() {
             return false;
         }
         let disk_works = self.0.works(postgres);

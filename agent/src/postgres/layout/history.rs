@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    fmt::Write,
     fs,
     path::{Path, PathBuf},
 };
@@ -127,8 +126,8 @@ fn parse(text: &str) -> Option<Vec<Position>> {
 }
 
 pub fn print(forks: &[Position]) -> String {
-    forks.iter().fold(String::new(), |mut text, fork| {
-        let _infallible = writeln!(text, "{}\t{}\tno recovery target specified", fork.timeline, fork.lsn);
-        text
-    })
+    forks
+        .iter()
+        .map(|fork| format!("{}\t{}\tno recovery target specified\n", fork.timeline, fork.lsn))
+        .collect()
 }

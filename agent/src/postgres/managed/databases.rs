@@ -80,15 +80,11 @@ impl Databases {
             {
                 let alter =
                     format!("alter database {} owner to {}", identifier(&database.name), identifier(wanted));
-                outcome.problems.extend(failure(Reason::DatabaseFailed, what, session.run(&alter).await));
+                outcome.note(Reason::DatabaseFailed, what, session.run(&alter).await);
             }
         }
         let noting = async { self.note(&session, noted?).await };
-        outcome.problems.extend(failure(
-            Reason::DatabaseFailed,
-            "note which databases exist".into(),
-            noting.await,
-        ));
+        outcome.note(Reason::DatabaseFailed, "note which databases exist".into(), noting.await);
         Ok(())
     }
 
@@ -122,9 +118,9 @@ impl Databases {
         endpoint: &Endpoint,
         database: &Database,
         now: Instant,
-        PassResult { problems, .. }: &mut PassResult,
+        outcome: &mut PassResult,
     ) -> anyhow::Result<()> {
-        let (name, before) = (&database.name, problems.len());
+        let (name, before) = (&database.name, outcome.problems.len());
         if database.extensions.is_empty() || self.extensions_agreed.contains_key(name) {
             return Ok(());
         }
@@ -133,11 +129,7 @@ impl Databases {
                 let session = prepare(session).await?;
                 for extension in &database.extensions {
                     let what = format!("set up extension {:?} in database {name:?}", extension.name);
-                    problems.extend(failure(
-                        Reason::ExtensionFailed,
-                        what,
-                        extensions::sync(&session, extension).await,
-                    ));
+                    outcome.note(Reason::ExtensionFailed, what, extensions::sync(&session, extension).await);
                 }
             }
             // A lack of connections, or a shutdown, says nothing of this database.
@@ -147,14 +139,14 @@ impl Databases {
                 return Err(explain(error));
             }
             Err(error) => {
-                problems.extend(failure(
+                outcome.note(
                     Reason::DatabaseFailed,
                     format!("set up database {name:?}"),
                     Err(explain(error)),
-                ));
+                );
             }
         }
-        if problems.len() == before {
+        if outcome.problems.len() == before {
             self.extensions_agreed.insert(name.clone(), (database.clone(), now));
         }
         Ok(())

@@ -33,13 +33,9 @@ fn changes(
 ) -> Vec<String> {
     let name = identifier(name);
     let Some((present_version, present_schema)) = present else {
-        let schema = schema.as_ref().map(|schema| format!(" schema {}", identifier(schema)));
-        let version = version.as_ref().map(|version| format!(" version {}", literal(version)));
-        return vec![format!(
-            "create extension {name}{}{} cascade",
-            schema.unwrap_or_default(),
-            version.unwrap_or_default()
-        )];
+        let schema = schema.as_ref().map(|it| format!(" schema {}", identifier(it))).unwrap_or_default();
+        let version = version.as_ref().map(|it| format!(" version {}", literal(it))).unwrap_or_default();
+        return vec![format!("create extension {name}{schema}{version} cascade")];
     };
     let update = version.iter().filter(|version| **version != present_version);
     let update = update.map(|version| format!("alter extension {name} update to {}", literal(version)));

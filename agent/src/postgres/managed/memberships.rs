@@ -3,12 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::anyhow;
-use pgkeel_common::{
-    agent::{Problem, Role},
-    reason::Reason,
-};
+use pgkeel_common::{agent::Role, reason::Reason};
 
-use super::{failure, tracking_tables::Table};
+use super::{PassResult, tracking_tables::Table};
 use crate::postgres::session::{Row, Session, identifier, literal};
 
 const NOTES: Table =
@@ -52,7 +49,8 @@ pub async fn sync(
     session: &Session,
     roles: &[Role],
     notes: &mut TrackedMemberships,
-) -> anyhow::Result<Vec<Problem>> {
+    outcome: &mut PassResult,
+) -> anyhow::Result<()> {
     let is_recent = session.value::<u32>("show server_version_num").await? >= 160_000;
     let existing = BTreeSet::from_iter(session.texts("select rolname from pg_roles").await?);
     let granted = session.rows(if is_recent { GRANTED_FROM_16 } else { GRANTED }).await?;
@@ -60,11 +58,11 @@ pub async fn sync(
     let noted = match notes.read(session).await {
         Ok(noted) => noted,
         Err(error) => {
-            return Ok(Vec::from_iter(failure(Reason::RoleFailed, "check memberships".into(), Err(error))));
+            outcome.note(Reason::RoleFailed, "check memberships".into(), Err(error));
+            return Ok(());
         }
     };
 
-    let mut problems = Vec::new();
     for Role { name, privileges, .. } in roles.iter().filter(|role| existing.contains(&role.name)) {
         let Some(privileges) = privileges else { continue };
         let of_member = noted.range((name.clone(), String::new())..).take_while(|(member, _)| member == name);
@@ -73,11 +71,7 @@ pub async fn sync(
             if revoked.is_ok() {
                 notes.pairs.remove(&(name.clone(), group.clone()));
             }
-            problems.extend(failure(
-                Reason::RoleFailed,
-                format!("revoke {group:?} from role {name:?}"),
-                revoked,
-            ));
+            outcome.note(Reason::RoleFailed, format!("revoke {group:?} from role {name:?}"), revoked);
         }
         let inherit = is_recent.then_some(privileges.inherit());
         for group in &privileges.member_of {
@@ -89,14 +83,10 @@ pub async fn sync(
                 true => grant(session, name, group, inherit).await.map(|()| notes.pairs.extend([pair])),
                 false => Err(anyhow!("role {group:?} does not exist")),
             };
-            problems.extend(failure(
-                Reason::RoleFailed,
-                format!("make role {name:?} a member of {group:?}"),
-                result,
-            ));
+            outcome.note(Reason::RoleFailed, format!("make role {name:?} a member of {group:?}"), result);
         }
     }
-    Ok(problems)
+    Ok(())
 }
 
 async fn grant(session: &Session, member: &str, group: &str, inherit: Option<bool>) -> anyhow::Result<()> {
@@ -111,22 +101,14 @@ async fn grant(session: &Session, member: &str, group: &str, inherit: Option<boo
 }
 
 fn insert(member: &str, group: &str) -> String {
-    format!(
-        "insert into {} values ({}, {}) on conflict do nothing",
-        NOTES.name,
-        literal(member),
-        literal(group)
-    )
+    let (table, member, group) = (NOTES.name, literal(member), literal(group));
+    format!("insert into {table} values ({member}, {group}) on conflict do nothing")
 }
 
 async fn revoke(session: &Session, member: &str, group: &str, exists: bool) -> anyhow::Result<()> {
     let revoke = exists.then(|| format!("revoke {} from {};", identifier(group), identifier(member)));
-    let forget = format!(
-        "delete from {} where member = {} and role = {}",
-        NOTES.name,
-        literal(member),
-        literal(group)
-    );
+    let (table, member, group) = (NOTES.name, literal(member), literal(group));
+    let forget = format!("delete from {table} where member = {member} and role = {group}");
     NOTES.write(session, &format!("{} {forget}", revoke.unwrap_or_default())).await
 }
 

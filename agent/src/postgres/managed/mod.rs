@@ -26,7 +26,7 @@ use pgkeel_common::{
 };
 use tokio::{task::JoinHandle, time::Instant};
 
-use self::{databases::Databases, roles::Roles, schedule::Schedule};
+use self::{databases::Databases, memberships::TrackedMemberships, roles::Roles, schedule::Schedule};
 pub use self::{databases::recreated, removed::end_sessions_of};
 use super::session::{Endpoint, MAINTENANCE_DATABASE, Session, explain};
 
@@ -34,7 +34,7 @@ use super::session::{Endpoint, MAINTENANCE_DATABASE, Session, explain};
 pub struct ManagedObjects {
     epoch: u64,
     roles: Roles,
-    memberships: memberships::TrackedMemberships,
+    memberships: TrackedMemberships,
     role_schedule: Schedule<(Vec<Role>, Vec<RemovedRole>)>,
     databases: Databases,
     database_schedule: Schedule<Vec<Database>>,
@@ -48,6 +48,13 @@ pub struct ManagedObjects {
 struct PassResult {
     problems: Vec<Problem>,
     corrections: Vec<Correction>,
+}
+
+impl PassResult {
+    /// A failure to do `what` becomes a problem.
+    fn note(&mut self, reason: Reason, what: String, result: anyhow::Result<()>) {
+        self.problems.extend(failure(reason, what, result));
+    }
 }
 
 struct Pass {
@@ -130,14 +137,7 @@ impl ManagedObjects {
 /// One attempt at everything. What fails is left for the primary to report.
 pub async fn attempt(config: &Config) -> anyhow::Result<()> {
     let (endpoint, outcome) = (Endpoint::local(), &mut PassResult::default());
-    sync_roles(
-        &endpoint,
-        &mut Roles::default(),
-        &mut memberships::TrackedMemberships::default(),
-        config,
-        outcome,
-    )
-    .await?;
+    sync_roles(&endpoint, &mut Roles::default(), &mut TrackedMemberships::default(), config, outcome).await?;
     Databases::default()
         .sync(&endpoint, &databases::with_app(&config.databases), Instant::now(), outcome)
         .await
@@ -147,7 +147,7 @@ pub async fn attempt(config: &Config) -> anyhow::Result<()> {
 async fn sync_roles(
     endpoint: &Endpoint,
     roles: &mut Roles,
-    notes: &mut memberships::TrackedMemberships,
+    notes: &mut TrackedMemberships,
     config: &Config,
     outcome: &mut PassResult,
 ) -> anyhow::Result<Defaults> {
@@ -155,12 +155,12 @@ async fn sync_roles(
     // `pg_stat_activity` would show a verifier, and so would the log of a deadlock or a crash.
     session.run("set track_activities = off").await?;
     let result = replication::sync(&session, outcome).await;
-    outcome.problems.extend(failure(Reason::RoleFailed, format!("set up role {REPLICATION_ROLE}"), result));
+    outcome.note(Reason::RoleFailed, format!("set up role {REPLICATION_ROLE}"), result);
     roles.sync(&session, &config.roles, outcome).await?;
     let result = removed::lock(&session, &config.removed_roles, outcome).await;
-    outcome.problems.extend(failure(Reason::RoleFailed, "lock removed roles".into(), result));
+    outcome.note(Reason::RoleFailed, "lock removed roles".into(), result);
     // After every role, because a group may come later in the list than its members.
-    outcome.problems.extend(memberships::sync(&session, &config.roles, notes).await?);
+    memberships::sync(&session, &config.roles, notes, outcome).await?;
     outcome.problems.extend(libraries::check(endpoint, &session, &config.roles).await?);
     defaults::find(&session).await
 }

@@ -7,7 +7,7 @@ use pgkeel_common::{
     reason::Reason,
 };
 
-use super::{PassResult, failure, tracking_tables::Table};
+use super::{PassResult, tracking_tables::Table};
 use crate::postgres::session::{Session, identifier, literal};
 
 const NOTES: Table = Table { name: "pgkeel.removed_roles", columns: "role name primary key, removal text" };
@@ -39,11 +39,7 @@ pub async fn lock(
         );
         let result = NOTES.write(session, &statements).await;
         locked.extend((lock.is_some() && result.is_ok()).then(|| format!("{name:?}")));
-        outcome.problems.extend(failure(
-            Reason::RoleFailed,
-            format!("lock the removed role {name:?}"),
-            result,
-        ));
+        outcome.note(Reason::RoleFailed, format!("lock the removed role {name:?}"), result);
     }
     if !locked.is_empty() {
         let message = format!(

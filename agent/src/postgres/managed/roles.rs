@@ -9,7 +9,7 @@ use pgkeel_common::{
 use postgres_protocol::password::scram_sha_256;
 use tokio::task::spawn_blocking;
 
-use super::{PassResult, failure, password};
+use super::{PassResult, password};
 use crate::postgres::session::{Row, Session, identifier, literal};
 
 const SWITCHES: [&str; 7] =
@@ -57,11 +57,7 @@ impl Roles {
             if had_agreed && let Ok(changes @ [_, ..]) = result.as_deref() {
                 changed_in_sql.push(format!("{:?} ({})", role.name, changes.join(", ")));
             }
-            outcome.problems.extend(failure(
-                Reason::RoleFailed,
-                format!("set up role {:?}", role.name),
-                result.map(drop),
-            ));
+            outcome.note(Reason::RoleFailed, format!("set up role {:?}", role.name), result.map(drop));
         }
         if !changed_in_sql.is_empty() {
             let message = format!(

@@ -87,7 +87,7 @@ pub async fn resume(postgres: &Postgres, list: SyncList) -> anyhow::Result<Histo
 }
 
 pub async fn reload(postgres: &Postgres, list: SyncList) -> anyhow::Result<()> {
-    postgres.configure(|mode| mode.list = list).await.map(drop)
+    postgres.configure(|mode| mode.list = list).await
 }
 
 /// Only the checkpointer turns waiting on, and a busy one does so late. Nothing but a commit shows it.

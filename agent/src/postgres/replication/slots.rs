@@ -27,6 +27,16 @@ pub enum Change {
     Advance(Ordinal, Lsn),
 }
 
+/// Of a physical slot that only keeps WAL, and that nothing streams from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SlotState {
+    #[default]
+    Absent,
+    /// It has passed the cap, and lost its WAL.
+    Lost,
+    Holds(Lsn),
+}
+
 pub fn plan_primary(slots: &[Slot], wanted: &BTreeSet<Ordinal>) -> Vec<Change> {
     renew(slots, wanted, |slot| slot.restart.is_some())
 }

@@ -87,13 +87,8 @@ fn write_credentials(dir: &Path, source: &Source) -> io::Result<()> {
 }
 
 pub fn upstream(postgres: &Postgres, source: &Source) -> io::Result<config::Upstream> {
-    let conninfo = conninfo(
-        &postgres.dir,
-        source,
-        &postgres.me.pod(),
-        postgres.setup().config.major,
-        &postgres.auth_proxy,
-    )?;
+    let (pod, major) = (postgres.me.pod(), postgres.setup().config.major);
+    let conninfo = conninfo(&postgres.dir, source, &pod, major, &postgres.auth_proxy)?;
     Ok(config::Upstream { conninfo, slot: source.slot.clone() })
 }
 

@@ -66,11 +66,8 @@ async fn compare_wal(postgres: &Postgres, source: &Source, end: Position) -> any
     File::create(scratch.join(geometry.file_name(end.timeline, segment.saturating_sub(1))))?
         .set_len(geometry.segment)?;
     let mut receive = source::client(postgres, "pg_receivewal", source)?;
-    receive.arg("-D").arg(&scratch).args([
-        "--no-loop",
-        "--no-sync",
-        &format!("--endpos={}", Lsn(end.lsn.0 - 1)),
-    ]);
+    receive.arg("-D").arg(&scratch).args(["--no-loop", "--no-sync"]);
+    receive.arg(format!("--endpos={}", Lsn(end.lsn.0 - 1)));
     let differs = match process::run(receive).await {
         Err(error) if error.to_string().contains(&name[8..]) => Ok(false),
         Err(error) => Err(error),

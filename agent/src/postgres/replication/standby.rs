@@ -30,7 +30,7 @@ pub async fn fence(postgres: &Postgres) -> anyhow::Result<(History, Lsn)> {
     if end_receiver(postgres).await.is_err() {
         postgres.halt().await;
     }
-    let running = postgres.postmaster.borrow().pid.is_some();
+    let running = postgres.is_running();
     let replayed =
         async { if running { timeout(REPLAY_ANSWER, replayed(postgres)).await.ok()?.ok() } else { None } };
     // The checkpoint is read first, so that it cannot be ahead of what is read after it.
@@ -73,7 +73,7 @@ async fn set_source(postgres: &Postgres, source: Option<PeerUpstream>) -> anyhow
         return postgres.render().map(drop);
     }
     postgres.postmaster.send_modify(|run| run.epoch += 1);
-    postgres.configure(|mode| mode.source = source).await.map(drop)
+    postgres.configure(|mode| mode.source = source).await
 }
 
 pub async fn start_standby(
@@ -83,13 +83,8 @@ pub async fn start_standby(
 ) -> anyhow::Result<()> {
     let floor = Control::read(&postgres.data).await?.limits;
     tablespaces::create_tablespace_directories(postgres).await?;
-    postgres.mode.send_replace(Mode {
-        list: SyncList::Nobody,
-        source,
-        floor,
-        blocks_clients,
-        ..Mode::default()
-    });
+    let mode = Mode { list: SyncList::Nobody, source, floor, blocks_clients, ..Mode::default() };
+    postgres.mode.send_replace(mode);
     postgres.start(true).await
 }
 
@@ -100,8 +95,7 @@ pub async fn follow(
     blocks_clients: bool,
 ) -> anyhow::Result<()> {
     let source = Some(PeerUpstream { from: primary, confirming: Some(me) });
-    let running = postgres.postmaster.borrow().pid.is_some();
-    if running {
+    if postgres.is_running() {
         set_source(postgres, source).await
     } else {
         start_standby(postgres, source, blocks_clients).await

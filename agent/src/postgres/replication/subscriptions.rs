@@ -6,6 +6,7 @@
 use std::{io, time::Duration};
 
 use pgkeel_common::api::DetachedSubscription;
+use pgkeel_protocol::Ordinal;
 use tokio::time::timeout;
 
 use super::upstream;
@@ -13,7 +14,7 @@ use crate::{
     files,
     postgres::{
         Postgres,
-        session::{Session, explain},
+        session::{Row, Session, explain},
     },
     volume,
 };
@@ -86,10 +87,7 @@ pub async fn detach_source_subscriptions(postgres: &Postgres) -> anyhow::Result<
 
 /// On a standby. Once it has the WAL in which its primary detached them, the subscriptions are the cluster's
 /// own, and a failover must leave them alone.
-pub async fn adopt_subscriptions(
-    postgres: &Postgres,
-    primary: pgkeel_protocol::Ordinal,
-) -> anyhow::Result<()> {
+pub async fn adopt_subscriptions(postgres: &Postgres, primary: Ordinal) -> anyhow::Result<()> {
     let is_promoted = (postgres.topology.heard.borrow().get(&primary))
         .is_some_and(|heard| !heard.in_standby_cluster && heard.upstream_info.is_some());
     if is_promoted && has_source_subscriptions(postgres)? {
@@ -108,9 +106,7 @@ pub async fn detached_subscriptions(postgres: &Postgres) -> anyhow::Result<Vec<D
          where subslotname is null order by 2, 1 limit {LISTED}"
     );
     let rows = postgres.session().await?.rows(&select).await?;
-    let read = |row: &crate::postgres::session::Row| {
-        Some(DetachedSubscription { name: row.get(0)?, database: row.get(1)? })
-    };
+    let read = |row: &Row| Some(DetachedSubscription { name: row.get(0)?, database: row.get(1)? });
     Ok(rows.iter().filter_map(read).collect())
 }
 

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::logical_slots::Announcement;
+use crate::channel::until;
 
 #[derive(Default)]
 pub struct Topology {
@@ -51,12 +52,10 @@ impl Topology {
         ordinal: Ordinal,
         is_enough: impl Fn(&UpstreamInfo) -> bool,
     ) -> Option<(IpAddr, UpstreamInfo)> {
-        let upstream_info = |heard: &BTreeMap<Ordinal, Arc<PeerInfo>>| {
+        let find = |heard: &BTreeMap<Ordinal, Arc<PeerInfo>>| {
             heard.get(&ordinal)?.upstream_info.clone().filter(&is_enough)
         };
-        let upstream_info = upstream_info(
-            &*self.heard.subscribe().wait_for(|heard| upstream_info(heard).is_some()).await.ok()?,
-        )?;
-        Some((*self.addresses.borrow().get(&ordinal)?, upstream_info))
+        let info = until(self.heard.subscribe(), find).await;
+        Some((*self.addresses.borrow().get(&ordinal)?, info))
     }
 }

@@ -31,7 +31,7 @@ pub fn is_set(postgres: &Postgres, wanted: &UpstreamConfig) -> bool {
 /// A stopped PostgreSQL stays so.
 pub async fn set(postgres: &Postgres, UpstreamConfig { peer, relay }: UpstreamConfig) -> anyhow::Result<()> {
     postgres.postmaster.send_modify(|run| (run.epoch, run.fatal) = (run.epoch + 1, None));
-    postgres.configure(|mode| (mode.source, mode.relay) = (peer, Some(relay))).await.map(drop)
+    postgres.configure(|mode| (mode.source, mode.relay) = (peer, Some(relay))).await
 }
 
 pub async fn start_with(
@@ -41,13 +41,8 @@ pub async fn start_with(
     // PostgreSQL would not start with the history of a timeline that it has diverged from.
     standby::fence(postgres).await?;
     let floor = Control::read(&postgres.data).await?.limits;
-    postgres.mode.send_replace(Mode {
-        list: SyncList::Nobody,
-        source: peer,
-        floor,
-        relay: Some(relay),
-        ..Mode::default()
-    });
+    let mode = Mode { list: SyncList::Nobody, source: peer, floor, relay: Some(relay), ..Mode::default() };
+    postgres.mode.send_replace(mode);
     postgres.start(true).await
 }
 

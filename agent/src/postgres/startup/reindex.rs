@@ -6,7 +6,10 @@ use anyhow::Context;
 use pgkeel_common::agent::CorrectionKind;
 use tokio::time::{Instant, sleep};
 
-use super::{CollationCheck, collation_check};
+use super::{
+    CollationCheck,
+    collation_check::{collations, compare_collations, note_collation_check},
+};
 use crate::postgres::{Postgres, collations::Comparison, session::identifier};
 
 const RETRY_REINDEX: Duration = Duration::from_secs(15);
@@ -14,24 +17,17 @@ const RETRY_REINDEX: Duration = Duration::from_secs(15);
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 
 pub async fn fit_indexes_to_image(postgres: &Postgres) -> anyhow::Result<()> {
-    let databases = collation_check::compare_collations(postgres).await?.into_iter();
+    let databases = compare_collations(postgres).await?.into_iter();
     let stale: Vec<_> =
         databases.filter_map(|(name, found)| Some((name, found.ok().filter(|it| it.is_stale)?))).collect();
     if stale.iter().all(|(_, found)| found.changed.is_empty()) {
-        collation_check::note_collation_check(postgres, CollationCheck::Same).await?;
+        note_collation_check(postgres, CollationCheck::Same).await?;
     } else {
-        collation_check::note_collation_check(
-            postgres,
-            CollationCheck::Reindexing("its indexes are listed".to_owned()),
-        )
-        .await?;
+        let listing = CollationCheck::Reindexing("its indexes are listed".to_owned());
+        note_collation_check(postgres, listing).await?;
         let mut rebuilt = HashSet::new();
         while let Err(error) = reindex(postgres, &stale, &mut rebuilt).await {
-            collation_check::note_collation_check(
-                postgres,
-                CollationCheck::ReindexFailed(format!("{error:#}")),
-            )
-            .await?;
+            note_collation_check(postgres, CollationCheck::ReindexFailed(format!("{error:#}"))).await?;
             sleep(RETRY_REINDEX).await;
         }
         let (pod, count) = (postgres.me.pod(), rebuilt.len());
@@ -42,9 +38,9 @@ pub async fn fit_indexes_to_image(postgres: &Postgres) -> anyhow::Result<()> {
         refresh_template0(postgres).await?;
     }
     for (name, _) in &stale {
-        collation_check::collations(postgres, name).await?.refresh().await?;
+        collations(postgres, name).await?.refresh().await?;
     }
-    collation_check::note_collation_check(postgres, CollationCheck::Same).await
+    note_collation_check(postgres, CollationCheck::Same).await
 }
 
 /// `rebuilt` lets another attempt go on where this one failed.
@@ -55,7 +51,7 @@ async fn reindex(
 ) -> anyhow::Result<()> {
     let mut due = Vec::new();
     for (name, found) in stale {
-        let collations = collation_check::collations(postgres, name).await?;
+        let collations = collations(postgres, name).await?;
         collations.mark_partly_rebuilt().await?;
         due.extend(collations.indexes(&found.changed).await?.into_iter().map(|index| (name.clone(), index)));
     }
@@ -63,7 +59,7 @@ async fn reindex(
     let before = rebuilt.len();
     let (total, mut told) = (rebuilt.len() + due.len(), None::<Instant>);
     for indexes in due.chunk_by(|one, other| one.0 == other.0) {
-        let collations = collation_check::collations(postgres, &indexes[0].0).await?;
+        let collations = collations(postgres, &indexes[0].0).await?;
         for (name, index) in indexes {
             let what = format!("index {index} in database {}", identifier(name));
             // A failure stays in the report while the same index is tried again.
@@ -71,7 +67,7 @@ async fn reindex(
                 && rebuilt.len() == before;
             if !is_retry && told.is_none_or(|told| told.elapsed() >= PROGRESS_EVERY) {
                 let progress = format!("{total} indexes are rebuilt: {} are done", rebuilt.len());
-                collation_check::note_collation_check(postgres, CollationCheck::Reindexing(progress)).await?;
+                note_collation_check(postgres, CollationCheck::Reindexing(progress)).await?;
                 told = Some(Instant::now());
             }
             collations.reindex(index).await.with_context(|| format!("cannot rebuild {what}"))?;
@@ -89,7 +85,7 @@ async fn refresh_template0(postgres: &Postgres) -> anyhow::Result<()> {
         return Ok(());
     }
     session.run("alter database template0 allow_connections true").await?;
-    let refreshed = async { collation_check::collations(postgres, "template0").await?.refresh().await }.await;
+    let refreshed = async { collations(postgres, "template0").await?.refresh().await }.await;
     session.run("alter database template0 allow_connections false").await?;
     refreshed
 }

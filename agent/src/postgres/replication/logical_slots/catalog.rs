@@ -7,7 +7,10 @@ use pgkeel_protocol::{Lsn, Ordinal};
 use super::list::{Definition, Slot};
 use crate::{
     instance::slot_owner,
-    postgres::session::{Session, literal},
+    postgres::{
+        replication::slots::SlotState,
+        session::{Session, literal},
+    },
 };
 
 /// A physical slot on a standby. It keeps the WAL for staged slots, of which PostgreSQL does not know yet.
@@ -28,7 +31,7 @@ pub struct Catalog {
     pub logical: Vec<LocalSlot>,
     /// The `catalog_xmin` of each standby's physical slot.
     pub feedback: BTreeMap<Ordinal, u32>,
-    pub staging_slot: StagingSlot,
+    pub staging_slot: SlotState,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -39,15 +42,6 @@ pub struct LocalSlot {
     pub synced: bool,
     /// `idle_replication_slot_timeout` will soon invalidate it, unless it is used.
     pub idle: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum StagingSlot {
-    #[default]
-    Absent,
-    /// It has passed the cap, and lost its WAL.
-    Lost,
-    Holds(Lsn),
 }
 
 impl Catalog {
@@ -76,7 +70,7 @@ impl Catalog {
                 catalog.logical.push(LocalSlot { slot, catalog_xmin, synced: row.is(11), idle: row.is(12) });
             } else if name == STAGING_SLOT {
                 let from = row.get(7).filter(|_| invalid.is_none());
-                catalog.staging_slot = from.map_or(StagingSlot::Lost, StagingSlot::Holds);
+                catalog.staging_slot = from.map_or(SlotState::Lost, SlotState::Holds);
             } else {
                 catalog.feedback.extend(slot_owner(&name).zip(row.get(9)).filter(|_| invalid.is_none()));
             }

@@ -165,10 +165,8 @@ impl KnownSlots {
             // Only a later time replaces the earlier loss on the other instances.
             let after = earlier.and_then(|it| it.at.0.checked_add(SignedDuration::from_secs(1)).ok());
             let at = conditions::time(now.max(after.unwrap_or(now)));
-            self.merge_losses(
-                &[LostSlot { name: name.into(), cause: cause.into(), at, resolved: false }],
-                now,
-            );
+            let loss = LostSlot { name: name.into(), cause: cause.into(), at, resolved: false };
+            self.merge_losses(&[loss], now);
         }
     }
 

@@ -8,13 +8,13 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     CopyState, RETRY_PAUSE, Standby, Work,
-    catalog::{self, Catalog, StagingSlot},
+    catalog::{self, Catalog},
     list::{RestartTurn, SlotList, TermLsn},
     report, state_file,
 };
 use crate::{
     channel::send_if_changed,
-    postgres::{Postgres, checkpoint},
+    postgres::{Postgres, checkpoint, replication::slots::SlotState},
 };
 
 const LIST_INTERVAL: Duration = Duration::from_millis(250);
@@ -99,7 +99,7 @@ async fn list_slots(postgres: &Postgres, term: Term) -> anyhow::Result<bool> {
     let mut known = slots.known.borrow().clone();
     known.lead(list, Timestamp::now());
     send_if_changed(&slots.known, known);
-    if found.staging_slot != StagingSlot::Absent {
+    if found.staging_slot != SlotState::Absent {
         slots.staging.clear();
         slots.staging.remove_files().await?;
         catalog::release_wal(&session, None).await?;

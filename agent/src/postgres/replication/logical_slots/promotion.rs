@@ -62,7 +62,7 @@ pub async fn prepare_slots_for_promotion(postgres: &Postgres) -> anyhow::Result<
         start_standby(postgres, None, true).await?;
         // It must have chosen its timeline before the new one is reserved.
         let answers = async {
-            while postgres.session().await.is_err() && postgres.postmaster.borrow().pid.is_some() {
+            while postgres.session().await.is_err() && postgres.is_running() {
                 sleep(POLL).await;
             }
         };

@@ -8,14 +8,18 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Copies, CopyState, RETRY_PAUSE, Role,
-    catalog::{self, Catalog, StagingSlot},
+    catalog::{self, Catalog},
     known::KnownSlots,
     list::{RestartTurn, TermLsn},
     plan::{self, Change, goal, restart_delay},
 };
 use crate::{
     channel::send_if_changed,
-    postgres::{Postgres, checkpoint, replication::file_transfer::Remote, session::Session},
+    postgres::{
+        Postgres, checkpoint,
+        replication::{file_transfer::Remote, slots::SlotState},
+        session::Session,
+    },
 };
 
 const SHORT_INTERVAL: Duration = Duration::from_millis(200);
@@ -149,7 +153,7 @@ impl SlotCopier<'_> {
                 listed.iter().for_each(|slot| staged.state.confirm(slot.confirmed.min(replayed)));
                 listed.is_some()
                     && plan.contains(&Change::Stage(name.clone()))
-                    && matches!(local.staging_slot, StagingSlot::Holds(_))
+                    && matches!(local.staging_slot, SlotState::Holds(_))
             });
             let removal =
                 |change: &Change| if let Change::Remove(name) = change { Some(name.clone()) } else { None };
@@ -158,11 +162,11 @@ impl SlotCopier<'_> {
             missing.map(|slot| changes.slots.get(&slot.name).map_or(slot.restart, |it| it.slot.restart)).min()
         };
         match (local.staging_slot, oldest) {
-            (StagingSlot::Absent, _) => Ok(()),
-            (StagingSlot::Holds(from), Some(oldest)) if from < oldest => {
+            (SlotState::Absent, _) => Ok(()),
+            (SlotState::Holds(from), Some(oldest)) if from < oldest => {
                 catalog::release_wal(session, Some(oldest)).await
             }
-            (StagingSlot::Holds(_), Some(_)) => Ok(()),
+            (SlotState::Holds(_), Some(_)) => Ok(()),
             _ => {
                 staging.remove_files().await?;
                 catalog::release_wal(session, None).await
