@@ -95,11 +95,8 @@ impl<'a> KubeClient<'a> {
     }
 
     pub fn with_dry_runs(mut self) -> Self {
-        self.spawn(dry_run::run(
-            self.context.cluster.clone(),
-            self.primary_term.subscribe(),
-            self.refusal.clone(),
-        ));
+        let cluster = self.context.cluster.clone();
+        self.spawn(dry_run::run(cluster, self.primary_term.subscribe(), self.refusal.clone()));
         self
     }
 

@@ -53,29 +53,19 @@ pub struct HaPostgres<'a> {
 impl<'a> HaPostgres<'a> {
     pub fn start(context: &'a AgentContext) -> Self {
         let (AgentContext { postgres, records, .. }, mut local) = (context, LocalPostgres::start(context));
-        let (job, job_report) = (watch::Sender::default(), watch::Sender::default());
-        let (backup_input, backup_status) = (watch::Sender::default(), watch::Sender::default());
-        let (switchover, prepared) = (watch::Sender::default(), watch::Sender::default());
+        let (job, jobs) = watch::channel(None);
+        let (job_reports, job_report) = watch::channel(None);
+        let (backup_input, backup_inputs) = watch::channel(BackupInput::default());
+        let (backup_statuses, backup_status) = watch::channel(BackupStatus::default());
+        let (switchover, switchovers) = watch::channel(None);
+        let (preparations, prepared) = watch::channel(None);
         local.spawn(logical_slots::run(postgres.clone()));
         local.spawn(rebuild::run(postgres.clone()));
-        local.spawn(requests::prepare_switchovers(
-            postgres.clone(),
-            switchover.subscribe(),
-            prepared.clone(),
-        ));
-        local.spawn(jobs::run(postgres.volume.clone(), job.subscribe(), job_report.clone()));
-        backup::start(postgres.clone(), records.clone(), backup_input.subscribe(), backup_status.clone());
-        Self {
-            context,
-            local,
-            restore: Arc::default(),
-            job,
-            job_report: job_report.subscribe(),
-            backup_input,
-            backup_status: backup_status.subscribe(),
-            switchover,
-            prepared: prepared.subscribe(),
-        }
+        local.spawn(requests::prepare_switchovers(postgres.clone(), switchovers, preparations));
+        local.spawn(jobs::run(postgres.volume.clone(), jobs, job_reports));
+        backup::start(postgres.clone(), records.clone(), backup_inputs, backup_statuses);
+        let restore = Arc::default();
+        Self { context, local, restore, job, job_report, backup_input, backup_status, switchover, prepared }
     }
 
     pub async fn archive_last_wal(&self, machine: &Machine) {
@@ -129,18 +119,12 @@ impl HaDatabase for HaPostgres<'_> {
     }
 
     fn direct_workers(&self, tick: &Tick, outputs: &mut Outputs) {
-        let (postgres, config, term) =
-            (&self.context.postgres, &tick.inputs.kube.setup.config, tick.own.term);
-        let job = config.job.clone().filter(|job| job.term == term);
-        send_if_changed(
-            &self.job,
-            (tick.machine.server() == Server::Primary).then_some(PrimaryJob { term, job }),
-        );
+        let (postgres, term) = (&self.context.postgres, tick.own.term);
+        let job = tick.inputs.kube.setup.config.job.clone().filter(|job| job.term == term);
+        let is_primary = tick.machine.server() == Server::Primary;
+        send_if_changed(&self.job, is_primary.then_some(PrimaryJob { term, job }));
         let backups = self.backup_status.borrow().clone();
-        send_if_changed(
-            &self.backup_input,
-            tick.backup_input(config, backups.clone(), &tick.peers.heard.borrow()),
-        );
+        send_if_changed(&self.backup_input, tick.backup_input(&backups));
 
         let (heartbeat, report) = (&mut outputs.heartbeat, &mut outputs.report.report);
         heartbeat.archive_progress = backups.archive_progress.filter(|_| tick.own.stance == Stance::Primary);
@@ -150,6 +134,7 @@ impl HaDatabase for HaPostgres<'_> {
         report.slots = logical_slots::slots_report(postgres);
         report.job = self.job_report.borrow().clone();
         (report.backup, report.archive) = (backups.order, backups.archive);
+        report.archive.iter_mut().for_each(|archive| tick.add_tablespace_problem(archive));
         self.restore.tell(report);
     }
 }

@@ -1,6 +1,5 @@
 //! The controller of a cluster that takes writes. It runs the failover protocol.
 
-mod backup_input;
 mod database;
 mod elections;
 mod execute;
@@ -13,26 +12,23 @@ mod tick;
 use std::time::Duration;
 
 use futures::{FutureExt, TryFutureExt};
-use pgkeel_common::{agent::Problem, reason::Reason};
 use pgkeel_protocol::{
     InstanceId, Stance,
-    ha::{Age, Decision, Health, Machine, Server, Step, StepResult, Streaming, Wait},
+    ha::{Age, Decision, Health, Machine, Peer, Server, Step, StepResult, Streaming, Wait},
 };
 
 use self::{
     elections::Elections,
     observe::{Observation, Observer},
-    report::ReportBuilder,
+    report::faults,
 };
 use super::{
     Controller, Env, Inputs, Outputs,
     clock::Since,
     database::{DatabaseRequests, FAST_SAMPLING},
     kubernetes::Kube,
-    report::problem,
     steps::{Steps, Work},
 };
-use crate::instance::Instance;
 pub use database::{HaDatabase, HaPostgres};
 pub use execute::StepInput;
 pub use tick::Tick;
@@ -87,14 +83,6 @@ impl HaController {
     }
 }
 
-/// What keeps a new client from being served, whatever the agent's own session can do.
-fn faults(me: &Instance, inputs: &Inputs) -> Vec<Problem> {
-    let of_disk = inputs.database.disk.problem(&me.names().claim(me.ordinal));
-    let of_login = (inputs.database.sample.login_error.as_ref())
-        .map(|error| problem(Reason::PostgresFailing, format!("PostgreSQL cannot start a session: {error}")));
-    of_disk.into_iter().chain(of_login).collect()
-}
-
 impl<K: Kube, D: HaDatabase> Controller<K, D> for HaController {
     type Step = Step;
     type Result = StepResult;
@@ -119,11 +107,8 @@ impl<K: Kube, D: HaDatabase> Controller<K, D> for HaController {
             Decision::Wait(_) if steps.running().is_some_and(|running| !running.copies()) => {}
             Decision::Wait(wait) if *wait == self.wait => {}
             Decision::Wait(wait) => {
-                tracing::info!(
-                    ?wait,
-                    "{}",
-                    if *wait == Wait::Settled { "nothing is left to do" } else { "waiting" }
-                );
+                let message = if *wait == Wait::Settled { "nothing is left to do" } else { "waiting" };
+                tracing::info!(?wait, "{message}");
                 self.wait = wait.clone();
             }
         }
@@ -138,16 +123,14 @@ impl<K: Kube, D: HaDatabase> Controller<K, D> for HaController {
         step: &Step,
     ) -> Work<StepResult> {
         let (view, me) = (&observed.view, self.machine.member());
+        let can_succeed = |peer: &Peer| peer.progress == Streaming::InSync && !peer.beat.leaving;
         let input = StepInput {
             step: step.clone(),
             me,
             timeline: self.machine.record().map(|record| record.timeline).unwrap_or_default(),
             urgent: self.machine.server() != Server::Standby || view.postgres == Health::Hung,
             blocks_clients: observed.blocks_clients,
-            has_successor: view
-                .peers
-                .iter()
-                .any(|peer| peer.progress == Streaming::InSync && !peer.beat.leaving),
+            has_successor: view.peers.iter().any(can_succeed),
         };
         self.machine.begin(step);
         match step {
@@ -158,10 +141,8 @@ impl<K: Kube, D: HaDatabase> Controller<K, D> for HaController {
             Step::Stop if view.postgres == Health::Hung => {
                 let fault = faults(&env.me, inputs).into_iter().next();
                 let cause = fault.map_or("it does not answer".to_owned(), |fault| fault.message);
-                env.database.record_failure(&format!(
-                    "PostgreSQL on {} is being stopped, because {cause}.",
-                    env.me.pod()
-                ));
+                let message = format!("PostgreSQL on {} is being stopped, because {cause}.", env.me.pod());
+                env.database.record_failure(&message);
             }
             Step::Initialise | Step::Promote { .. } => self.wait = Wait::Progress,
             Step::Clone(_) => self.cloned = Some(me.id),
@@ -197,29 +178,9 @@ impl<K: Kube, D: HaDatabase> Controller<K, D> for HaController {
         }
         let beats = view.peers.iter().map(|peer| &peer.beat).chain([&own]);
         let since_change = self.stances.note(beats.map(|beat| (beat.stance, beat.answers)).collect(), now);
-        let tick = Tick { inputs, peers: &env.peers, machine, own: &own, observed, step, wait: &self.wait };
-
-        let (kube, database) = (&inputs.kube, &inputs.database);
-        let others = [
-            kube.record.error.as_ref().map(|error| problem(Reason::RecordUnreadable, error)),
-            kube.secret_error.as_ref().map(|error| problem(Reason::SecretUnreadable, error)),
-            kube.refusal.clone(),
-            database.rebuild_problem.clone(),
-        ];
-        let builder = ReportBuilder {
-            names: env.me.names(),
-            own: &own,
-            record: machine.record(),
-            observed,
-            step,
-            wait: &self.wait,
-            maintenance: &database.maintenance,
-            elections: &self.elections.won,
-            faults: faults(&env.me, inputs),
-            failures: steps.retries.problems(step, now),
-            others: others.into_iter().flatten().collect(),
-        };
-        let mut report = builder.pod_report();
+        let Env { me, peers, .. } = env;
+        let tick = Tick { me, inputs, peers, machine, own: &own, observed, step, wait: &self.wait };
+        let mut report = tick.pod_report(&self.elections.won, &steps.retries.problems(step, now));
         report.report.cloned = self.cloned;
 
         let needs_wal = matches!(step, Some(Step::Fetch { .. } | Step::Promote { .. }));
@@ -238,7 +199,6 @@ impl<K: Kube, D: HaDatabase> Controller<K, D> for HaController {
             next_tick: if is_timing { TIMEOUT_PRECISION } else { Duration::MAX },
         };
         env.database.direct_workers(&tick, &mut outputs);
-        outputs.report.report.archive.iter_mut().for_each(|archive| builder.add_tablespace_problem(archive));
         outputs
     }
 }

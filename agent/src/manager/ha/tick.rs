@@ -9,6 +9,8 @@ use pgkeel_protocol::{
 
 use super::{observe::Observation, streaming::WalProblem};
 use crate::{
+    backup::{BackupInput, BackupStatus, PostgresRole},
+    instance::Instance,
     kube::record::Polling,
     manager::{Inputs, kubernetes::KubeRequests},
     peers::{Heard, Message, Peers, Wanted},
@@ -16,6 +18,7 @@ use crate::{
 };
 
 pub struct Tick<'a> {
+    pub me: &'a Instance,
     pub inputs: &'a Inputs,
     pub peers: &'a Peers,
     pub machine: &'a Machine,
@@ -29,17 +32,12 @@ impl Tick<'_> {
     pub fn heartbeat(&self) -> Message {
         let stalled = self.observed.view.peers.iter().filter(|peer| peer.progress == Streaming::Stalled);
         let stalled = stalled.map(|peer| peer.beat.member.ordinal).collect();
-        let info = self
-            .inputs
-            .database
-            .maintenance
-            .upstream_info
-            .clone()
-            .filter(|_| self.own.stance == Stance::Primary);
+        let database = &self.inputs.database;
+        let info = database.maintenance.upstream_info.clone().filter(|_| self.own.stance == Stance::Primary);
         Message {
             beat: self.own.clone(),
             upstream_info: info.map(|info| UpstreamInfo { stalled, ..info }),
-            handover: self.inputs.database.handover,
+            handover: database.handover,
             reaches_api: self.inputs.kube.reaches_api,
             ..Message::default()
         }
@@ -96,11 +94,7 @@ impl Tick<'_> {
         match self.own.stance {
             Stance::Primary if self.observed.serves => MaintenanceRole::Primary {
                 timeline: record.timeline,
-                slots_for: self
-                    .expected()
-                    .chain(heard)
-                    .filter(|&ordinal| ordinal != primary.ordinal)
-                    .collect(),
+                slots_for: self.expected().chain(heard).filter(|&it| it != primary.ordinal).collect(),
                 has_lagging_standby: view.peers.iter().any(lags),
             },
             Stance::Following => MaintenanceRole::Standby {
@@ -112,6 +106,42 @@ impl Tick<'_> {
             },
             _ => MaintenanceRole::Idle,
         }
+    }
+
+    pub fn backup_input(&self, backup_status: &BackupStatus) -> BackupInput {
+        let (config, heard) = (&self.inputs.kube.setup.config, self.peers.heard.borrow());
+        let (own, view, role) = (self.own, &self.observed.view, self.postgres_role());
+        // What an instance said in another term may be about WAL that was given up.
+        let said_by = |ordinal: Ordinal| {
+            if ordinal == own.member.ordinal {
+                return Some((&backup_status.archive_progress, &backup_status.primary_request));
+            }
+            let message = &heard.get(&ordinal)?.message;
+            (message.beat.term == own.term && message.beat.system == own.system)
+                .then_some((&message.archive_progress, &message.primary_request))
+        };
+        let order = config.archiving.as_ref().and_then(|archiving| archiving.order.as_ref());
+        BackupInput {
+            archiving: config.archiving.clone(),
+            role,
+            stopping: own.leaving || matches!(self.step, Some(Step::StepDown(_) | Step::Stop)),
+            last_to_leave: own.leaving && view.peers.iter().all(|peer| peer.beat.leaving),
+            primary_request: order.and_then(|order| {
+                said_by(order.instance)?.1.clone().filter(|primary_request| primary_request.order == order.id)
+            }),
+            archive_progress: role.and_then(|role| said_by(role.primary)?.0.clone()),
+        }
+    }
+
+    fn postgres_role(&self) -> Option<PostgresRole> {
+        let primary = self.machine.record()?.primary()?;
+        let leads = primary == self.own.member;
+        let stance = if leads { Stance::Primary } else { Stance::Following };
+        (self.own.stance == stance).then_some(PostgresRole {
+            term: self.own.term,
+            primary: primary.ordinal,
+            leads,
+        })
     }
 
     /// A primary that alone has lost the API server gives way, so it must notice that, and its voters must compare.

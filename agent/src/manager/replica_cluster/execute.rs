@@ -146,10 +146,8 @@ impl Retry for Step {
 
     fn after_failure(&self, error: &anyhow::Error, failures: u32, took: Duration) -> (Reason, Duration) {
         if copies(self) {
-            return (
-                Reason::CloneFailed,
-                COPY_RETRY.delay(failures).max(backoff::after_copy(failures, took)),
-            );
+            let delay = COPY_RETRY.delay(failures).max(backoff::after_copy(failures, took));
+            return (Reason::CloneFailed, delay);
         }
         let reason =
             if error.is::<promotion::Blocked>() { Reason::PromotionBlocked } else { Reason::StepFailed };

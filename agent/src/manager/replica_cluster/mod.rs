@@ -30,7 +30,7 @@ use tracing::Instrument;
 use self::{
     checks::{CheckRequest, CopyStatus, SourceStatus},
     execute::StepInput,
-    observe::{Observation, Observer, ReplicaInputs},
+    observe::{LocalState, Observation, Observer},
     report::ReportBuilder,
 };
 use super::{
@@ -96,12 +96,10 @@ impl<'a> ReplicaController<'a> {
         let (postgres, mut tasks) = (&context.postgres, JoinSet::new());
         let (request, source_status, copy_status) =
             (watch::Sender::default(), watch::Sender::default(), watch::Sender::default());
-        tasks.spawn(
-            checks::of_source(postgres.clone(), request.subscribe(), source_status.clone()).in_current_span(),
-        );
-        tasks.spawn(
-            checks::of_copy(postgres.clone(), request.subscribe(), copy_status.clone()).in_current_span(),
-        );
+        let of_source = checks::of_source(postgres.clone(), request.subscribe(), source_status.clone());
+        let of_copy = checks::of_copy(postgres.clone(), request.subscribe(), copy_status.clone());
+        tasks.spawn(of_source.in_current_span());
+        tasks.spawn(of_copy.in_current_span());
         Self {
             context,
             stored,
@@ -166,24 +164,19 @@ impl<K, D> Controller<K, D> for ReplicaController<'_> {
             steps.retries.forget(|_| true);
         }
         let upstream = self.wanted_upstream(&inputs.kube.record.lead);
-        let mut observed = self.observer.observe(&ReplicaInputs {
-            now: inputs.now,
-            me: &env.me,
-            stored: &self.stored,
-            role: superuser::role(),
-            config,
-            record: &inputs.kube.record,
-            peers: &inputs.peers,
-            run: &inputs.database.postmaster,
-            has_upstream: upstream::is_set(postgres, &upstream),
-            starting: steps.running().is_some_and(|step| step.copies_source() || *step == Step::Start),
-            copy: &self.copy,
-            claims: inputs.kube.pvcs.as_deref(),
-            sample: &inputs.database.sample,
-            source_status: self.source_status.borrow().as_ref(),
-            copy_status: &self.copy_status.borrow(),
-            asked_to_stop: inputs.stopping,
-        });
+        let mut observed = self.observer.observe(
+            inputs,
+            &LocalState {
+                me: &env.me,
+                stored: &self.stored,
+                role: superuser::role(),
+                has_upstream: upstream::is_set(postgres, &upstream),
+                starting: steps.running().is_some_and(|step| step.copies_source() || *step == Step::Start),
+                copy: &self.copy,
+                source_status: self.source_status.borrow().as_ref(),
+                copy_status: &self.copy_status.borrow(),
+            },
+        );
         let Observation { view, problems, .. } = &mut observed;
         if let Some(leader) = view.leading_peer().filter(|leader| leader.beat.answers)
             && let Err(error) = superuser::log_in_as(postgres, &leader.status.role)
@@ -197,10 +190,8 @@ impl<K, D> Controller<K, D> for ReplicaController<'_> {
         if !view.promoted
             && let Err(error) = self.persist()
         {
-            problems.push(problem(
-                Reason::VolumeUnusable,
-                format!("cannot store the state of the copy: {error}"),
-            ));
+            let message = format!("cannot store the state of the copy: {error}");
+            problems.push(problem(Reason::VolumeUnusable, message));
         }
         let failures = steps.retries.problems(steps.running(), inputs.now);
         problems.splice(..0, failures.into_iter().filter(|it| it.reason == Reason::PromotionBlocked));
@@ -279,10 +270,8 @@ impl<K, D> Controller<K, D> for ReplicaController<'_> {
         let (own, leads, step) = (&view.own, view.leads(), steps.running());
         let (config, streams) = (&kube.setup.config, own.status.streams);
         let source = config.standby.clone().filter(|_| leads);
-        send_if_changed(
-            &self.check_request,
-            CheckRequest { source, major: config.major, system: view.system(), streams },
-        );
+        let request = CheckRequest { source, major: config.major, system: view.system(), streams };
+        send_if_changed(&self.check_request, request);
 
         let heard: BTreeSet<_> = view.peers.iter().map(|peer| peer.beat.member.ordinal).collect();
         let all = (0..view.policy.instances).map(Ordinal).chain(view.leader()).chain(heard.iter().copied());
@@ -295,6 +284,7 @@ impl<K, D> Controller<K, D> for ReplicaController<'_> {
             steps.retries.problems(step, *now).into_iter().filter(|it| it.reason != Reason::PromotionBlocked),
         );
         problems.extend(kube.secret_error.as_ref().map(|error| problem(Reason::SecretUnreadable, error)));
+        let doubts_record = observed.silence >= RETRY && !view.promoted;
         let builder = ReportBuilder { me: &env.me, view, step, problems, streamed: observed.streamed };
         Outputs {
             heartbeat: Message {
@@ -304,11 +294,7 @@ impl<K, D> Controller<K, D> for ReplicaController<'_> {
                 ..Message::default()
             },
             kube: KubeRequests {
-                polling: if observed.silence >= RETRY && !view.promoted {
-                    Polling::Fast
-                } else {
-                    Polling::Never
-                },
+                polling: if doubts_record { Polling::Fast } else { Polling::Never },
                 pvcs: view.needs_every_pvc().then_some(view.policy.instances),
                 primary_term: leads.then_some(own.beat.term),
                 lost: missing.clone(),

@@ -2,12 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use pgkeel_common::{
-    agent::{Config, Problem},
-    reason::Reason,
-};
+use pgkeel_common::{agent::Problem, reason::Reason};
 use pgkeel_protocol::{
-    Claim, Heartbeat, Lsn, Member, Ordinal, Relation, Seen, Stored, Term,
+    Heartbeat, Lsn, Member, Ordinal, Relation, Seen, Stored, Term,
     replica_cluster::{CopyState, Fault, Peer, ReplicaStatus, Server, SourceCheck, View},
 };
 
@@ -18,16 +15,9 @@ use super::{
 };
 use crate::{
     instance::Instance,
-    kube::record::RecordSnapshot,
-    manager::{clock::Since, database::LEAVE_TIMEOUT, heartbeats::PeerState, report::problem},
+    manager::{Inputs, clock::Since, database::LEAVE_TIMEOUT, heartbeats::PeerState, report::problem},
     peers::Message,
-    postgres::{
-        Postmaster,
-        health::{
-            monitor::{Sample, State},
-            readers::Replay,
-        },
-    },
+    postgres::health::{monitor::State, readers::Replay},
 };
 
 /// A PostgreSQL that is silent for this long does not serve, and after the longer time it is restarted.
@@ -40,24 +30,17 @@ const INVALID_WAL: Duration = Duration::from_secs(10);
 /// In timeouts. A leader that never heard its successor is likely cut off, and would only take turns with it.
 const FORMER_LEADER_TIMEOUTS: u32 = 10;
 
-pub struct ReplicaInputs<'a> {
-    pub now: Duration,
+/// What the controller knows, besides the manager's inputs.
+pub struct LocalState<'a> {
     pub me: &'a Instance,
     pub stored: &'a Stored,
     pub role: String,
-    pub config: &'a Config,
-    pub record: &'a RecordSnapshot,
-    pub peers: &'a PeerState,
-    pub run: &'a Postmaster,
     pub has_upstream: bool,
     /// The running step copies the source or starts PostgreSQL.
     pub starting: bool,
-    pub sample: &'a Sample,
     pub source_status: Option<&'a SourceStatus>,
     pub copy: &'a CopyState,
-    pub claims: Option<&'a [Claim]>,
     pub copy_status: &'a CopyStatus,
-    pub asked_to_stop: bool,
 }
 
 pub struct Observation {
@@ -88,19 +71,19 @@ pub struct Observer {
 }
 
 impl Observer {
-    pub fn observe(&mut self, inputs: &ReplicaInputs) -> Observation {
-        let ReplicaInputs { now, config, run, record, .. } = *inputs;
-        let (own, unresponsive) = self.own(inputs);
+    pub fn observe(&mut self, inputs: &Inputs, local: &LocalState) -> Observation {
+        let (now, run) = (inputs.now, &inputs.database.postmaster);
+        let (config, record) = (&inputs.kube.setup.config, &inputs.kube.record);
+        let (own, unresponsive) = self.own(inputs, local);
         let is_disconnected = self.streams.note((own.status.streams, run.epoch), now) >= RECONNECT_TIMEOUT
             && !own.status.streams;
-        let copy_status = (inputs.copy_status.epoch == run.epoch).then_some(inputs.copy_status);
-        let source_status = inputs
-            .source_status
-            .filter(|source_status| Some(&source_status.asked) == config.standby.as_ref());
+        let copy_status = (local.copy_status.epoch == run.epoch).then_some(local.copy_status);
+        let source_status =
+            local.source_status.filter(|source_status| Some(&source_status.asked) == config.standby.as_ref());
         let relation =
             source_status.and_then(|it| it.relation).filter(|(epoch, _)| *epoch == run.epoch).map(|it| it.1);
         let wal_is_gone = is_disconnected && run.fatal.as_deref().is_some_and(says_wal_is_gone);
-        let wal_is_invalid = self.rejects_wal(inputs, is_disconnected);
+        let wal_is_invalid = self.rejects_wal(inputs, local, is_disconnected);
         let as_peer = |(message, _): &(Arc<Message>, _)| {
             Some(Peer { beat: message.beat.clone(), status: message.standby.clone()? })
         };
@@ -118,21 +101,21 @@ impl Observer {
                 Some(_) if unresponsive >= HANG_TIMEOUT || copy_status.is_some_and(|it| it.outgrown) => {
                     Server::NeedsRestart
                 }
-                Some(_) if inputs.has_upstream => Server::Running,
+                Some(_) if local.has_upstream => Server::Running,
                 Some(_) => Server::WrongUpstream,
             },
             source_system: source_status
                 .and_then(|source_status| source_status.system.as_ref().ok().copied()),
             source_includes_copy: relation == Some(Relation::Includes),
             fault: None,
-            pvcs: inputs.claims.map(|claims| claims.iter().map(|claim| claim.ordinal).collect()),
-            handover_timed_out: self.leaving.note(inputs.asked_to_stop, now) >= LEAVE_TIMEOUT,
+            pvcs: inputs.kube.pvcs.as_ref().map(|claims| claims.iter().map(|claim| claim.ordinal).collect()),
+            handover_timed_out: self.leaving.note(inputs.stopping, now) >= LEAVE_TIMEOUT,
         };
         view.source_system =
             view.source_system.filter(|offered| view.system().is_none_or(|ours| ours == *offered));
         if let Some(source) = &config.standby {
             let evidence = SourceCheck { source: &source.address(), relation, wal_is_gone, wal_is_invalid };
-            view.own.status.copy = inputs.copy.next(&view, evidence);
+            view.own.status.copy = local.copy.next(&view, evidence);
         }
         // The source's own answer is better than the timelines that this copy has learned of.
         let has_forked = is_disconnected && relation.is_none() && copy_status.is_some_and(|it| it.diverged);
@@ -149,9 +132,9 @@ impl Observer {
         });
         let problems = [
             record.error.as_deref().map(|error| problem(Reason::RecordUnreadable, error)),
-            fault_problem(&view, inputs.me),
-            (view.leads() && !view.has_source && view.fault.is_some() && !inputs.starting)
-                .then(|| problem(Reason::PromotionBlocked, promote_anyway(inputs.me))),
+            fault_problem(&view, local.me),
+            (view.leads() && !view.has_source && view.fault.is_some() && !local.starting)
+                .then(|| problem(Reason::PromotionBlocked, promote_anyway(local.me))),
             secret.filter(|_| view.leads()).map(|fault| problem(Reason::SourceSecretUnusable, fault)),
             source_status
                 .and_then(|source_status| source_status.system.clone().err())
@@ -161,15 +144,16 @@ impl Observer {
                 .map(|why| problem(Reason::PostgresFailing, format!("PostgreSQL has stopped: {why}"))),
             locked_out.map(|message| problem(Reason::SourceUnusable, message)),
             stream_problem(&view, run.fatal.as_deref().filter(|_| is_disconnected)),
-            lost_standby(&view, inputs),
+            lost_standby(&view, local.me, &inputs.peers),
         ];
         let streamed = self.streamed_at.is_some_and(|at| now - at < 3 * config.timeout());
         Observation { view, problems: problems.into_iter().flatten().collect(), streamed, silence }
     }
 
     /// Also returns for how long PostgreSQL has given no sign of life.
-    fn own(&mut self, inputs: &ReplicaInputs) -> (Peer, Duration) {
-        let ReplicaInputs { now, run, sample, stored, .. } = *inputs;
+    fn own(&mut self, inputs: &Inputs, local: &LocalState) -> (Peer, Duration) {
+        let (now, stored) = (inputs.now, local.stored);
+        let (run, sample) = (&inputs.database.postmaster, &inputs.database.sample);
         let is_new = self.alive.value.0 != sample.count;
         let unresponsive = self.alive.note((sample.count, run.pid.is_some()), now);
         let unresponsive = unresponsive.min(self.overloaded.note(sample.overloaded, now));
@@ -178,7 +162,7 @@ impl Observer {
             && unresponsive < SAMPLE_TIMEOUT
             && matches!(sample.state, State::Standby { .. });
         let streaming = matches!(sample.state, State::Standby { streaming: true, .. });
-        let streaming = streaming && answers && inputs.has_upstream && sample.epoch == run.epoch;
+        let streaming = streaming && answers && local.has_upstream && sample.epoch == run.epoch;
         self.streak = if streaming { self.streak.saturating_add(is_new.into()) } else { 0 };
         let streams = self.streak >= 2;
         self.streamed_at = if streams { Some(now) } else { self.streamed_at.filter(|_| answers) };
@@ -191,40 +175,32 @@ impl Observer {
             self.crash = Some(run.cause.clone().unwrap_or_else(|| "its log may say why".into()));
         }
         let beat = Heartbeat {
-            member: Member { ordinal: inputs.me.ordinal, id: stored.id },
+            member: Member { ordinal: local.me.ordinal, id: stored.id },
             data: stored.data,
             answers,
-            leaving: inputs.asked_to_stop,
+            leaving: inputs.stopping,
             ..Heartbeat::default()
         };
         let replayed = if answers { self.replayed } else { Lsn::default() };
-        let locked_out = inputs.copy_status.epoch == run.epoch && inputs.copy_status.locked_out.is_some();
+        let locked_out = local.copy_status.epoch == run.epoch && local.copy_status.locked_out.is_some();
         let failing =
             self.crash.is_some() || locked_out || run.pid.is_some() && unresponsive >= SAMPLE_TIMEOUT;
-        let advances = self.recovery.advances(run.pid, &sample.state, inputs.starting, now);
+        let advances = self.recovery.advances(run.pid, &sample.state, local.starting, now);
         let recovers = advances && stored.data.is_whole() && !answers && !failing;
-        let status = ReplicaStatus {
-            streams,
-            recovers,
-            replayed,
-            role: inputs.role.clone(),
-            copy: inputs.copy.clone(),
-        };
+        let status =
+            ReplicaStatus { streams, recovers, replayed, role: local.role.clone(), copy: local.copy.clone() };
         (Peer { beat, status }, unresponsive)
     }
 
     /// A copy that ends with its segment has no WAL to compare, so a source that went back may show only in this.
-    fn rejects_wal(&mut self, inputs: &ReplicaInputs, is_disconnected: bool) -> bool {
-        let is_ended =
-            inputs.run.fatal.as_ref().is_some_and(|it| it.contains("terminating walreceiver process"));
-        let rejects = is_ended && is_disconnected && inputs.has_upstream && !inputs.copy.has_diverged();
-        let lasts = self.rejects.note((rejects, inputs.run.epoch, self.replayed), inputs.now) >= INVALID_WAL;
+    fn rejects_wal(&mut self, inputs: &Inputs, local: &LocalState, is_disconnected: bool) -> bool {
+        let (run, sample) = (&inputs.database.postmaster, &inputs.database.sample);
+        let is_ended = run.fatal.as_ref().is_some_and(|it| it.contains("terminating walreceiver process"));
+        let rejects = is_ended && is_disconnected && local.has_upstream && !local.copy.has_diverged();
+        let lasts = self.rejects.note((rejects, run.epoch, self.replayed), inputs.now) >= INVALID_WAL;
         rejects
             && lasts
-            && matches!(
-                inputs.sample.state,
-                State::Standby { streaming: false, replay: Replay::WaitsForWal, .. }
-            )
+            && matches!(sample.state, State::Standby { streaming: false, replay: Replay::WaitsForWal, .. })
     }
 
     fn silence(&mut self, view: &View, now: Duration) -> Duration {
@@ -239,7 +215,7 @@ impl Observer {
 }
 
 /// Their own reports still say that they stream, and Kubernetes is slow to notice a dead node.
-fn lost_standby(view: &View, ReplicaInputs { me, peers, .. }: &ReplicaInputs) -> Option<Problem> {
+fn lost_standby(view: &View, me: &Instance, peers: &PeerState) -> Option<Problem> {
     let has_moved_on = peers.fresh.iter().filter(|(message, _)| message.standby.is_none());
     let lost =
         has_moved_on.map(|(message, _)| message.beat.member.ordinal).chain(peers.silent.iter().copied());

@@ -164,11 +164,7 @@ impl Observer {
         let state = current.filter(|_| follows);
         // Whoever cannot write waits for the disk, and not for WAL.
         let waiting = state.filter(|_| !database.disk.is_faulty());
-        let wal_problem = self.wal_wait.note(
-            now,
-            waiting,
-            upstream_info.and_then(|upstream_info| upstream_info.oldest_wal),
-        );
+        let wal_problem = self.wal_wait.note(now, waiting, upstream_info.and_then(|info| info.oldest_wal));
         let probe = database.maintenance.probe_primary.as_ref().map(Result::is_ok);
         view.cannot_stream = self.wal_wait.confirms(wal_problem, probe, now, now - unresponsive);
 
