@@ -109,12 +109,7 @@ impl Attempt<'_> {
     ) -> Result<(Size, Option<Span>, Timestamp), ArchiveError> {
         self.refuse_tablespaces().await?;
         if self.role.leads {
-            self.wait(
-                "archiving to begin",
-                || None,
-                self.primary(|archive_progress| archive_progress.archived),
-            )
-            .await?;
+            self.wait("archiving to begin", || None, self.primary(|progress| progress.archived)).await?;
         } else {
             let checkpoint =
                 self.wait("a checkpoint on the primary", || None, self.ask(Task::Checkpoint)).await?;
@@ -254,16 +249,8 @@ impl Attempt<'_> {
             let (mut furthest, mut since) = (reached(), Instant::now());
             loop {
                 sleep(SHORTEST_INTERVAL).await;
-                let archive_error = self
-                    .context
-                    .backup_inputs
-                    .borrow()
-                    .archive_progress
-                    .as_ref()
-                    .and_then(|archive_progress| archive_progress.archive_error.clone());
-                let why = archive_error
-                    .map(|archive_error| format!(": {}", archive_error.problem.message))
-                    .unwrap_or_default();
+                let error = self.context.backup_inputs.borrow().archive_error().cloned();
+                let why = error.map(|error| format!(": {}", error.problem.message)).unwrap_or_default();
                 self.report_status(&format!("Waiting for {what}{why}."));
                 if reached() > furthest {
                     (furthest, since) = (reached(), Instant::now());
@@ -280,14 +267,7 @@ impl Attempt<'_> {
 
     /// Waits for the primary's word, unless its archiving needs someone to act first.
     async fn primary<T>(&self, find: impl Fn(&ArchiveProgress) -> Option<T>) -> Result<T, ArchiveError> {
-        let lasting = |backup_input: &BackupInput| {
-            backup_input
-                .archive_progress
-                .as_ref()?
-                .archive_error
-                .clone()
-                .filter(|archive_error| archive_error.lasting)
-        };
+        let lasting = |input: &BackupInput| input.archive_error().filter(|error| error.lasting).cloned();
         let stuck = async {
             loop {
                 let archive_error = self.context.until(lasting).await;

@@ -21,11 +21,11 @@ mod upload_wal;
 mod wal_switch;
 mod watermark;
 
-use std::{convert::Infallible, fs, io, path::Path, sync::Arc, thread};
+use std::{convert::Infallible, fs, sync::Arc, thread};
 
 use anyhow::Context;
 use pgkeel_common::agent::backup::{ArchiveReport, Archiving, Location, Order, OrderReport};
-use pgkeel_protocol::{History, Ordinal, Term, Timeline};
+use pgkeel_protocol::{History, Ordinal, SystemId, Term, Timeline};
 use pgkeel_repository::{Archive, ArchiveInfo, ArchiveName, Repository, SegmentSize, VERSION};
 use tokio::{runtime, sync::watch};
 use tracing::Instrument;
@@ -37,6 +37,8 @@ pub use self::{
 };
 use crate::{
     channel::{modify_if_changed, until},
+    files::if_present,
+    instance::Instance,
     kube::record::RecordStore,
     postgres::{Postgres, layout::history::WalDir, session::Session},
 };
@@ -81,6 +83,10 @@ impl BackupInput {
         self.archiving.as_ref().map(|archiving| &archiving.location)
     }
 
+    fn archive_error(&self) -> Option<&ArchiveError> {
+        self.archive_progress.as_ref()?.archive_error.as_ref()
+    }
+
     pub fn order(&self) -> Option<&Order> {
         self.archiving.as_ref()?.order.as_ref()
     }
@@ -93,10 +99,8 @@ pub fn start(
     backup_status: watch::Sender<BackupStatus>,
 ) {
     tokio::spawn(shutdown::remove_note(records, backup_inputs.clone()));
-    let (context, span) = (
-        BackupContext { postgres, main: runtime::Handle::current(), backup_inputs, backup_status },
-        tracing::Span::current(),
-    );
+    let context = BackupContext { postgres, main: runtime::Handle::current(), backup_inputs, backup_status };
+    let span = tracing::Span::current();
     let started = thread::Builder::new().name("backup".into()).spawn(move || {
         // On Linux this is for the calling thread, and for those that it starts to compress.
         if let Err(error) = rustix::process::setpriority_process(None, NICENESS) {
@@ -191,33 +195,30 @@ impl BackupContext {
         let ask = "select system_identifier, current_setting('server_version_num')::int / 10000, \
             bytes_per_wal_segment from pg_control_system(), pg_control_init()";
         let row = self.session().await?.row(ask).await?;
-        let me = &self.postgres.me;
-        let info = || {
-            Some(ArchiveInfo {
-                version: VERSION,
-                system_id: pgkeel_protocol::SystemId(row.get::<i64>(0)?.cast_unsigned()),
-                major: row.get(1)?,
-                namespace: me.namespace.clone(),
-                cluster: me.cluster.clone(),
-                wal_segment_size: SegmentSize::new(row.get(2)?)?,
-            })
+        let read = || {
+            let system_id = SystemId(row.get::<i64>(0)?.cast_unsigned());
+            Some((system_id, row.get(1)?, SegmentSize::new(row.get(2)?)?))
         };
-        let info = info().context("PostgreSQL does not tell which database it holds")?;
-        let name = archive_name(&self.postgres.data, &info).await?;
-        Ok(Identity { name, info })
+        let (system_id, major, size) = read().context("PostgreSQL does not tell which database it holds")?;
+        Identity::new(&self.postgres, system_id, major, size).await
     }
 }
 
-async fn archive_name(data: &Path, info: &ArchiveInfo) -> anyhow::Result<ArchiveName> {
-    let path = data.join(ORIGIN);
-    let origin = match tokio::task::spawn_blocking(|| fs::read_to_string(path)).await? {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        origin => Some(origin.with_context(|| format!("cannot read {ORIGIN}"))?),
-    };
-    Ok(ArchiveName::new(&info.namespace, &info.cluster, info.system_id, origin.as_deref().map(str::trim))?)
-}
-
 impl Identity {
+    async fn new(
+        postgres: &Postgres,
+        system_id: SystemId,
+        major: u32,
+        wal_segment_size: SegmentSize,
+    ) -> anyhow::Result<Self> {
+        let (path, Instance { namespace, cluster, .. }) = (postgres.data.join(ORIGIN), postgres.me.clone());
+        let origin = tokio::task::spawn_blocking(|| if_present(fs::read_to_string(path))).await?;
+        let origin = origin.with_context(|| format!("cannot read {ORIGIN}"))?;
+        let name = ArchiveName::new(&namespace, &cluster, system_id, origin.as_deref().map(str::trim))?;
+        let info = ArchiveInfo { version: VERSION, system_id, major, namespace, cluster, wal_segment_size };
+        Ok(Self { name, info })
+    }
+
     /// It refuses an archive that another database has made.
     async fn open(&self, location: &Location) -> Result<Archive, ArchiveError> {
         let archive = self.archive(location).await?;

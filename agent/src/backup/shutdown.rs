@@ -17,7 +17,7 @@ use pgkeel_common::agent::{
 };
 use pgkeel_protocol::{History, Lsn, Member, Position, Record};
 use pgkeel_repository::{
-    Archive, ArchiveInfo, PackedWal, Segment, SegmentSize, VERSION, WalFile, Watermark, segments_between,
+    Archive, PackedWal, Segment, SegmentSize, VERSION, WalFile, Watermark, segments_between,
 };
 use serde_json::json;
 use tokio::{
@@ -25,10 +25,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{
-    BackupInput, Identity, archive_name, failure::ArchiveError, segment::SegmentReader, upload_wal,
-    wal_switch,
-};
+use super::{BackupInput, Identity, failure::ArchiveError, segment::SegmentReader, upload_wal, wal_switch};
 use crate::{
     channel::until,
     kube::record::RecordStore,
@@ -95,19 +92,11 @@ async fn upload(postgres: &Postgres, location: &Location) -> Result<Archive, Arc
     if control.state != "shut down" {
         return Err(ArchiveError::passing("PostgreSQL did not shut down cleanly"));
     }
-    let (me, wal) = (&postgres.me, WalDir::of(&postgres.data));
-    let info = ArchiveInfo {
-        version: VERSION,
-        system_id: control.system,
-        major: major(&postgres.data)?,
-        namespace: me.namespace.clone(),
-        cluster: me.cluster.clone(),
-        wal_segment_size: SegmentSize::new(control.geometry.segment)
-            .context("cannot use the WAL segment size")?,
-    };
-    let identity = Identity { name: archive_name(&postgres.data, &info).await?, info };
+    let (wal, major) = (WalDir::of(&postgres.data), major(&postgres.data)?);
+    let size = SegmentSize::new(control.geometry.segment).context("cannot use the WAL segment size")?;
+    let identity = Identity::new(postgres, control.system, major, size).await?;
     let (archive, history) = (identity.open(location).await?, wal.history(control.start.timeline)?);
-    store_rest(&archive, &wal, &history, control.start.lsn, identity.info.wal_segment_size).await?;
+    store_rest(&archive, &wal, &history, control.start.lsn, size).await?;
     Ok(archive)
 }
 

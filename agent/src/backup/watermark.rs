@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Position;
-use pgkeel_repository::{Archive, Repository, VERSION, Watermark};
+use pgkeel_repository::{Archive, VERSION, Watermark};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
@@ -109,7 +109,7 @@ impl Archiver<'_> {
     ) -> Result<Archive, ArchiveError> {
         let archive = match open {
             Some(archive) => archive,
-            None => Repository::open(self.location).await?.archive(self.identity.name.clone()),
+            None => self.identity.archive(self.location).await?,
         };
         let expires = Timestamp::now().checked_add(2 * refresh + WRITE_TIMEOUT).ok();
         archive.set_watermark(&Watermark { version: VERSION, time, position, expires }).await?;

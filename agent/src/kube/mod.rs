@@ -7,7 +7,6 @@ pub mod pvcs;
 pub mod record;
 pub mod secret;
 pub mod services;
-mod slim_pod;
 
 use std::time::Duration;
 
@@ -17,7 +16,7 @@ use kube::{Api, Client, Resource};
 
 pub use self::{
     object_watch::{ObjectWatch, is_newer},
-    slim_pod::Pod,
+    pod::Pod,
 };
 use crate::instance::Instance;
 

@@ -2,15 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use kube::ResourceExt;
+use k8s_openapi::{api::core::v1, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use kube::{Resource, ResourceExt};
 use pgkeel_common::{
     agent::{Problem, REPORT_ANNOTATION, Report, State, pod::GRACE_SECONDS},
     names::{ROLE_LABEL, ROLE_REPLICA},
 };
+use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::{Cluster, ObjectWatch, Pod, RETRY, call};
+use super::{Cluster, ObjectWatch, RETRY, call};
 
 /// States that pass quicker than this are not worth a write, least of all during an election.
 const DEBOUNCE: Duration = Duration::from_millis(100);
@@ -19,6 +21,20 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 const SELECTOR_FIRST: Duration = Duration::from_millis(400);
 /// A pod that is not ready leaves the replica Service, so a short outage of the API server is waited out.
 const STALE_AFTER: Duration = Duration::from_secs(15);
+
+/// A pod, reduced to what an agent reads. The code that parses a whole one would be in every instance's memory.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = "v1::Pod")]
+pub struct Pod {
+    pub metadata: ObjectMeta,
+    pub status: Option<PodStatus>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct PodStatus {
+    #[serde(rename = "podIP")]
+    pub pod_ip: Option<String>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodReport {

@@ -68,12 +68,8 @@ async fn receive_heartbeats(
     let hello: Hello = serde_json::from_str(&next().await?)?;
     ensure!(hello.version <= VERSION, "the peer speaks version {}", hello.version);
     if let Some(file) = hello.file {
-        return file_transfer::send(
-            lines.into_inner(),
-            peers.topology.served.get().context("no files are served")?,
-            &file,
-        )
-        .await;
+        let data = peers.topology.served.get().context("no files are served")?;
+        return file_transfer::send(lines.into_inner(), data, &file).await;
     }
     let mut last: Option<Arc<Message>> = None;
     let ended = loop {

@@ -39,22 +39,20 @@ pub struct Message {
     #[serde(rename = "supply")]
     pub upstream_info: Option<UpstreamInfo>,
     /// From a primary that archives.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "stock")]
+    #[serde(rename = "stock", skip_serializing_if = "Option::is_none")]
     pub archive_progress: Option<ArchiveProgress>,
     /// From an instance that takes a backup.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "errand")]
+    #[serde(rename = "errand", skip_serializing_if = "Option::is_none")]
     pub primary_request: Option<PrimaryRequest>,
     /// From an instance of a standby cluster.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub standby: Option<ReplicaStatus>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub logical_slots: Option<Announcement>,
     #[serde(default)]
     pub handover: HandoverPhase,
     /// Whether it reaches the API server, if it has asked lately.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub reaches_api: Option<bool>,
 }
 

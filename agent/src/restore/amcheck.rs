@@ -40,11 +40,8 @@ async fn run(workspace: &Workspace, flags: &[&str]) -> anyhow::Result<Option<Com
     while let Some(line) = lines.next().await {
         match pages(&line) {
             Some((done, total)) => {
-                workspace.tell_progress(
-                    "checking tables and indexes",
-                    meter.share(done, total, Instant::now()),
-                    None,
-                );
+                let share = meter.share(done, total, Instant::now());
+                workspace.tell_progress("checking tables and indexes", share, None);
             }
             None => reader.note(&line),
         }

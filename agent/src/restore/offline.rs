@@ -109,25 +109,14 @@ async fn log(progress: &Activity) -> std::convert::Infallible {
 }
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let Flags {
-        repository,
-        to,
-        archive,
-        backup,
-        dump_file,
-        target_time,
-        target_lsn,
-        target_name,
-        server,
-        ..
-    } = flags;
+    let Flags { to, target_time, target_lsn, target_name, .. } = flags;
     let target =
         target_time.map(Target::Time).or(target_lsn.map(Target::Lsn)).or(target_name.map(Target::Name));
     let request = Restore {
-        location: repository.location()?,
-        archive,
-        backup,
-        dump_file,
+        location: flags.repository.location()?,
+        archive: flags.archive,
+        backup: flags.backup,
+        dump_file: flags.dump_file,
         target: target.unwrap_or_default(),
     };
     let mut claimed = None;
@@ -137,7 +126,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         workspace.prepare().await?;
         restore(workspace, source, &request.target, flags.resume_subscriptions).await
     };
-    let outcome = server.with_workspace(&to, &std::env::temp_dir(), work).await;
+    let outcome = flags.server.with_workspace(&to, &std::env::temp_dir(), work).await;
     if outcome.is_err()
         && claimed.is_some()
         && let Err(error) = empty(&to)

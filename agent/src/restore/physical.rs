@@ -55,14 +55,10 @@ impl Recovery<'_> {
 
     /// Recovers to the target, and not short of it.
     pub async fn reach(&self, target: &Target, plan: &Plan) -> anyhow::Result<TempServer> {
-        let mut wait_for_upstream = self.prepare().await?;
-        let outcome = self.recover(&mut wait_for_upstream, target).await?;
-        let unread = target_check::unread(
-            self.replay,
-            plan.partial_segment,
-            wait_for_upstream.furthest,
-            self.info.wal_segment_size,
-        );
+        let mut prefetch = self.prepare().await?;
+        let outcome = self.recover(&mut prefetch, target).await?;
+        let size = self.info.wal_segment_size;
+        let unread = target_check::unread(self.replay, plan.partial_segment, prefetch.furthest, size);
         match (outcome, unread) {
             (Ok(_), Some(segment)) if *target == Target::Latest => {
                 bail!(target_check::stopped_within(&self.archive.name().wal(WalFile::Segment(segment))))
@@ -70,18 +66,13 @@ impl Recovery<'_> {
             (Ok(server), _) => Ok(server),
             // PostgreSQL sees that a time has passed only at a later commit. There is none, so all is to be kept.
             (Err(server_log), None) if plan.covers_target && target_check::ran_out_of_wal(&server_log) => {
-                self.recover(&mut wait_for_upstream, &Target::Latest)
+                self.recover(&mut prefetch, &Target::Latest)
                     .await?
                     .map_err(|server_log| self.failure(&server_log))
             }
             (Err(server_log), unread) => {
-                match target_check::missed(
-                    target,
-                    &server_log,
-                    self.backup,
-                    &plan.range,
-                    unread.or(self.replay.hole),
-                ) {
+                let obstacle = unread.or(self.replay.hole);
+                match target_check::missed(target, &server_log, self.backup, &plan.range, obstacle) {
                     Some(message) => bail!(target_check::TargetMissed(message)),
                     None => Err(self.failure(&server_log)),
                 }
@@ -91,10 +82,8 @@ impl Recovery<'_> {
 
     /// Replays what the plan holds. PostgreSQL itself refuses to end before the backup is consistent.
     pub async fn become_consistent(&self) -> anyhow::Result<TempServer> {
-        let mut wait_for_upstream = self.prepare().await?;
-        self.recover(&mut wait_for_upstream, &Target::Latest)
-            .await?
-            .map_err(|server_log| self.failure(&server_log))
+        let mut prefetch = self.prepare().await?;
+        self.recover(&mut prefetch, &Target::Latest).await?.map_err(|server_log| self.failure(&server_log))
     }
 
     fn failure(&self, server_log: &ServerLog) -> anyhow::Error {
@@ -119,11 +108,11 @@ impl Recovery<'_> {
 
     async fn recover(
         &self,
-        wait_for_upstream: &mut WalPrefetch<'_>,
+        prefetch: &mut WalPrefetch<'_>,
         target: &Target,
     ) -> anyhow::Result<Result<TempServer, ServerLog>> {
         tokio::select! {
-            Err(error) = wait_for_upstream.serve() => Err(error),
+            Err(error) = prefetch.serve() => Err(error),
             outcome = self.promote(target) => outcome,
         }
     }

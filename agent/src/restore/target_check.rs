@@ -1,7 +1,5 @@
 //! Tells whether recovery fell short of what was asked, and says so with what can be reached instead.
 
-use std::fmt;
-
 use pgkeel_common::agent::backup::Target;
 use pgkeel_protocol::Lsn;
 use pgkeel_repository::{BackupInfo, Replay, Segment, SegmentSize};
@@ -9,14 +7,9 @@ use pgkeel_repository::{BackupInfo, Replay, Segment, SegmentSize};
 use crate::postgres::temp_server::ServerLog;
 
 /// Recovery did not come to its target.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct TargetMissed(pub String);
-
-impl fmt::Display for TargetMissed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 /// The planned segment that recovery did not read to its end, given the furthest that it asked for.
 /// PostgreSQL takes a record that it cannot read for the end of the WAL, and calls that success.

@@ -38,12 +38,8 @@ impl Setup {
             |certificate, key| anyhow::Ok(Identity { certificate: text(certificate)?, key: text(key)? });
         // The parser's message can quote a password, so only the place is told.
         let config: Config = serde_json::from_str(&text(keys::CONFIG)?).map_err(|error| {
-            anyhow::anyhow!(
-                "{} is not valid at line {}, column {}",
-                keys::CONFIG,
-                error.line(),
-                error.column()
-            )
+            let (line, column) = (error.line(), error.column());
+            anyhow::anyhow!("{} is not valid at line {line}, column {column}", keys::CONFIG)
         })?;
         ensure!(config.version <= FORMAT, "it has format {}, and this agent reads {FORMAT}", config.version);
         let (authorities, peer) = (text(keys::CA)?, identity(keys::PEER_CERT, keys::PEER_KEY)?);

@@ -97,18 +97,15 @@ pub async fn run(task: Task) -> anyhow::Result<()> {
         Task::Serve(directories) => relay::serve(&directories).await,
         Task::Relay { socket, line } => std::process::exit(relay::call(&socket, line).await?),
         Task::Check { flags, source } => {
-            flags
-                .carry_out(async |toolchain: &Toolchain| {
-                    Ok(preflight::run(toolchain, &source)
-                        .await
-                        .map_or_else(|error| failed(&error), Finding::Passed))
-                })
-                .await
+            let check = async |toolchain: &Toolchain| {
+                let checked = preflight::run(toolchain, &source).await;
+                Ok(checked.map_or_else(|error| failed(&error), Finding::Passed))
+            };
+            flags.carry_out(check).await
         }
         Task::Convert { flags, copy, shape } => {
-            flags
-                .carry_out(async |toolchain: &Toolchain| conversion::run(toolchain, copy, &shape).await)
-                .await
+            let convert = async |toolchain: &Toolchain| conversion::run(toolchain, copy, &shape).await;
+            flags.carry_out(convert).await
         }
     }
 }

@@ -130,9 +130,8 @@ impl LivePrimary<'_> {
         {
             let sql =
                 format!("select max(pg_collation_actual_version(oid)) from pg_collation where {collations}");
-            let mut command = self.toolchain.new.psql()?;
-            command.args(["-c", &sql]);
-            let (old, new) = (self.ask("postgres", &sql).await?.concat(), printed(command).await?);
+            let old = self.ask("postgres", &sql).await?.concat();
+            let new = self.toolchain.new.query(&sql).await?;
             ensure!(
                 old == new.trim(),
                 "the data is sorted by collation version {old:?} of {library}, and spec.image has {:?}, which \
@@ -168,9 +167,7 @@ impl LivePrimary<'_> {
     /// The new server must be running.
     async fn has_room_for_subscriptions(&self) -> anyhow::Result<()> {
         let count: u32 = self.ask("postgres", replication::SUBSCRIPTIONS).await?.concat().parse()?;
-        let mut command = self.toolchain.new.psql()?;
-        command.args(["-c", replication::SUBSCRIPTION_LIMIT]);
-        let limit = printed(command).await?;
+        let limit = self.toolchain.new.query(replication::SUBSCRIPTION_LIMIT).await?;
         let (name, value) =
             limit.trim().split_once(' ').context("the new server does not tell its limits")?;
         ensure!(
@@ -183,9 +180,8 @@ impl LivePrimary<'_> {
     /// The scratch cluster's old server must be running, and get no more changes.
     async fn copy_slots(&self) -> anyhow::Result<()> {
         for statement in self.ask("postgres", replication::SLOT_DEFINITIONS).await? {
-            let mut command = self.toolchain.old.psql()?;
-            command.args(["-c", &statement]);
-            printed(command).await.context("cannot create a logical slot in an empty cluster")?;
+            let created = self.toolchain.old.query(&statement).await;
+            created.context("cannot create a logical slot in an empty cluster")?;
         }
         Ok(())
     }

@@ -143,14 +143,8 @@ impl Tools {
         let mut command = self.command("initdb")?;
         // `pg_upgrade` syncs it.
         command.arg("-D").arg(&self.data).args(["--no-sync", "--auth=reject", "--username", SUPERUSER]);
-        command.args([
-            "--encoding",
-            &shape.encoding,
-            "--lc-collate",
-            &shape.collate,
-            "--lc-ctype",
-            &shape.ctype,
-        ]);
+        command.args(["--encoding", &shape.encoding]);
+        command.args(["--lc-collate", &shape.collate, "--lc-ctype", &shape.ctype]);
         command.arg(format!("--wal-segsize={}", shape.segment_megabytes));
         command.args(shape.checksums.then_some("--data-checksums"));
         command.args((!shape.checksums && self.major >= 18).then_some("--no-data-checksums"));
@@ -162,14 +156,8 @@ impl Tools {
 
     pub async fn start(&self) -> anyhow::Result<()> {
         let mut command = self.command("pg_ctl")?;
-        command
-            .arg("start")
-            .arg("-D")
-            .arg(&self.data)
-            .arg("-l")
-            .arg(self.file("log"))
-            .arg("-o")
-            .arg(self.options());
+        command.arg("start").arg("-D").arg(&self.data);
+        command.arg("-l").arg(self.file("log")).arg("-o").arg(self.options());
         if printed(command).await.is_err() {
             let log = fs::read(self.file("log")).unwrap_or_default();
             bail!("PostgreSQL {} does not start: {}", self.major, String::from_utf8_lossy(&log).trim());
@@ -194,11 +182,15 @@ impl Tools {
     /// For the server that [`Self::start`] has started. It prints bare values.
     pub fn psql(&self) -> anyhow::Result<Command> {
         let mut command = self.command("psql")?;
-        command
-            .args(["-XAtqw", "--set=ON_ERROR_STOP=1"])
-            .env("PGHOST", &self.dir)
-            .env("PGDATABASE", "postgres");
+        command.args(["-XAtqw", "--set=ON_ERROR_STOP=1"]);
+        command.env("PGHOST", &self.dir).env("PGDATABASE", "postgres");
         Ok(command)
+    }
+
+    pub async fn query(&self, sql: &str) -> anyhow::Result<String> {
+        let mut command = self.psql()?;
+        command.args(["-c", sql]);
+        printed(command).await
     }
 }
 

@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{History, Lsn, Position};
-use pgkeel_repository::{Archive, Backup, BackupId, Catalogue, Error, Repository, Segment, segments_between};
+use pgkeel_repository::{Archive, Backup, BackupId, Catalogue, Error, Segment, segments_between};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -91,7 +91,7 @@ impl Archiver<'_> {
     }
 
     async fn scan_once(&self, has_filled_gaps: &mut bool) -> Result<(Archive, Vec<Backup>), ArchiveError> {
-        let archive = Repository::open(self.location).await?.archive(self.identity.name.clone());
+        let archive = self.identity.archive(self.location).await?;
         let order = || {
             self.context.backup_inputs.borrow().order().and_then(|order| order.id.parse::<BackupId>().ok())
         };
