@@ -1,4 +1,4 @@
-//! The few lines of a program's output that say why it failed. The cause often comes long before the end.
+//! The few lines of a binary's output that say why it failed. The cause often comes long before the end.
 
 use std::fmt;
 

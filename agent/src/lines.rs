@@ -1,4 +1,4 @@
-//! Reads a program's output, of which a line may have any length.
+//! Reads a binary's output, of which a line may have any length.
 
 use pgkeel_common::conditions::shortened;
 use tokio::{

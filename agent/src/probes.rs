@@ -24,8 +24,8 @@ pub async fn serve() -> anyhow::Result<watch::Sender<ProbeState>> {
         })
     };
     let routes = Router::new()
-        .route(LIVENESS_PATH, check(|probe_state| probe_state.at.is_none_or(|at| at.elapsed() < STUCK_AFTER)))
-        .route(READINESS_PATH, check(|probe_state| probe_state.ready && !probe_state.report_is_stale))
+        .route(LIVENESS_PATH, check(|state| state.at.is_none_or(|at| at.elapsed() < STUCK_AFTER)))
+        .route(READINESS_PATH, check(|state| state.ready && !state.report_is_stale))
         .route(pgkeel_common::metrics::PATH, crate::metrics::route())
         .with_state(probe_state);
     tokio::spawn(axum::serve(listener, routes).into_future());

@@ -114,9 +114,9 @@ pub fn spawn_reading(mut command: Command, input: Stdio) -> anyhow::Result<Child
     launch(command, reader)
 }
 
-/// A client program that the environment, such as `spec.pod.env`, cannot send to another server.
-pub fn without_pg_variables(program: &str) -> Command {
-    let mut command = Command::new(program);
+/// A client binary that the environment, such as `spec.pod.env`, cannot send to another server.
+pub fn without_pg_variables(binary: &str) -> Command {
+    let mut command = Command::new(binary);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
         command.env_remove(name);
     }
@@ -139,17 +139,17 @@ fn launch(mut command: Command, printed: PipeReader) -> anyhow::Result<Child> {
     Ok(Child { pid, output, exit })
 }
 
-pub struct Ending {
+pub struct ExitReport {
     /// Absent if a signal has killed it.
     pub status: Option<i32>,
     /// The last of its standard error.
     pub printed: String,
 }
 
-/// Starts a program, and returns its standard output and its end. Dropping that future kills it and its children.
+/// Starts a binary, and returns its standard output and its end. Dropping that future kills it and its children.
 pub fn pipe_from(
     mut command: Command,
-) -> anyhow::Result<(pipe::Receiver, impl Future<Output = anyhow::Result<Ending>>)> {
+) -> anyhow::Result<(pipe::Receiver, impl Future<Output = anyhow::Result<ExitReport>>)> {
     const KEPT_BYTES: usize = 16 * 1024;
     let ((data, stdout), (errors, stderr)) = (std::io::pipe()?, std::io::pipe()?);
     let data = pipe::Receiver::from_owned_fd(data.into())?;
@@ -161,18 +161,18 @@ pub fn pipe_from(
             printed.drain(..printed.len().saturating_sub(KEPT_BYTES));
         }
         let status = running.exit_status().await?;
-        Ok(Ending { status, printed: String::from_utf8_lossy(&printed).into_owned() })
+        Ok(ExitReport { status, printed: String::from_utf8_lossy(&printed).into_owned() })
     };
     Ok((data, end))
 }
 
-/// Runs a program to its end, and returns what it printed. Dropping the future kills it and its children.
+/// Runs a binary to its end, and returns what it printed. Dropping the future kills it and its children.
 pub async fn run(command: Command) -> anyhow::Result<String> {
     run_with_input(command, Stdio::null()).await
 }
 
 pub async fn run_with_input(command: Command, input: Stdio) -> anyhow::Result<String> {
-    let program = command.get_program().display().to_string();
+    let binary = command.get_program().display().to_string();
     let (mut output, mut running) = spawn_reading(command, input)?.supervise(OnDrop::KillGroup);
     let mut printed = Vec::new();
     output.read_to_end(&mut printed).await?;
@@ -181,20 +181,20 @@ pub async fn run_with_input(command: Command, input: Stdio) -> anyhow::Result<St
     if status != Some(0) {
         let mut summary = ErrorSummary::default();
         printed.lines().for_each(|line| summary.push(line));
-        bail!("{program} failed: {summary}");
+        bail!("{binary} failed: {summary}");
     }
     Ok(printed.into_owned())
 }
 
-/// Runs a program that may print without end. `take` gets each line, and says whether it was only progress.
+/// Runs a binary that may print without end. `take` gets each line, and says whether it was only progress.
 ///
-/// When `kill` ends the program is killed, and `take` still gets all that it had printed.
+/// When `kill` ends the binary is killed, and `take` still gets all that it had printed.
 pub async fn run_reading(
     command: Command,
     mut take: impl FnMut(&str) -> bool,
     kill: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let program = command.get_program().display().to_string();
+    let binary = command.get_program().display().to_string();
     let (output, mut running) = spawn(command)?.supervise(OnDrop::KillGroup);
     let (mut lines, mut summary) = (BufReader::new(output).split(b'\n'), ErrorSummary::default());
     let read = async {
@@ -216,7 +216,7 @@ pub async fn run_reading(
         () = kill => {}
     }
     if running.exit_status().await? != Some(0) {
-        bail!("{program} failed: {summary}");
+        bail!("{binary} failed: {summary}");
     }
     Ok(())
 }

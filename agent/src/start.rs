@@ -68,14 +68,14 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, AgentContext)> {
     let dir = Path::new(RUN_DIR).join("pgkeel");
     fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
     let (setups, claim) =
-        tokio::join!(SetupSource::start(&cluster, &dir), own_claim(&cluster, &records, &dir));
+        tokio::join!(SetupSource::start(&cluster, &dir), own_pvc_id(&cluster, &records, &dir));
     crate::metrics::follow_setups(setups.current.clone());
     let (volume, stored) = loop {
         let setup = setups.current.borrow().clone();
         let record = RecordSnapshot::of(records.map.get()).seen;
         let given_up = |stored: &Stored| is_given_up(&me, stored, setup.config.rebuild, &record);
-        let arrival = UpgradeGate { cluster: &cluster, records: &records, config: &setup.config, claim };
-        match inspect(&arrival, given_up).await {
+        let gate = UpgradeGate { cluster: &cluster, records: &records, config: &setup.config, claim };
+        match inspect(&gate, given_up).await {
             Ok(found) => break found,
             Err(problem) => {
                 // A rebuild must name the id, and is the cure for damaged data.
@@ -108,7 +108,7 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, AgentContext)> {
 
 /// A pod's PVC never changes, so a container that restarts needs no API server. A new pod does: it
 /// also reads the record, so that it never acts on the volume's word alone.
-async fn own_claim(cluster: &Cluster, records: &RecordStore, dir: &Path) -> ClaimId {
+async fn own_pvc_id(cluster: &Cluster, records: &RecordStore, dir: &Path) -> ClaimId {
     let cache = dir.join("claim");
     let cached = fs::read_to_string(&cache).ok().and_then(|text| text.parse().ok()).map(ClaimId);
     loop {
@@ -139,14 +139,14 @@ fn is_given_up(me: &Instance, stored: &Stored, rebuild: Option<Member>, record: 
 }
 
 async fn inspect(
-    arrival: &UpgradeGate<'_>,
+    gate: &UpgradeGate<'_>,
     given_up: impl Fn(&Stored) -> bool,
 ) -> Result<(Volume, Stored), Problem> {
-    let (major, claim) = (arrival.config.major, arrival.claim);
+    let (major, claim) = (gate.config.major, gate.claim);
     let problem =
         |reason: Reason| move |error: anyhow::Error| Problem { reason, message: format!("{error:#}") };
     let volume = Volume::open(Path::new(DATA_DIR)).map_err(problem(Reason::VolumeUnusable))?;
-    arrival.settle(&volume).await?;
+    gate.settle(&volume).await?;
     tidy(&volume, major).await.map_err(problem(Reason::VolumeUnusable))?;
     check_major(&volume, major).await.map_err(problem(Reason::WrongMajor))?;
     let stored =

@@ -15,10 +15,10 @@ use super::{
     BackupContext, Identity,
     failure::{ArchiveError, Failures},
     lag::{Lag, Sample},
-    messages::{Answer, ArchiveProgress, Task},
+    messages::{ArchiveProgress, PrimaryReply, Task},
     report::Reporter,
     slot,
-    wal_switch::{self, Timer},
+    wal_switch::{self, SwitchTimer},
     watermark::StoredWatermark,
 };
 use crate::{
@@ -54,7 +54,7 @@ pub struct State {
     pub began: Option<Position>,
     /// The repository has accepted this database and its history.
     pub opened: bool,
-    pub answer: Option<Answer>,
+    pub answer: Option<PrimaryReply>,
     /// What the archive holds, and whether it is broken.
     pub scanned: Option<(ArchiveStatus, bool)>,
     pub watermark: Option<StoredWatermark>,
@@ -88,8 +88,8 @@ pub async fn run(context: &BackupContext, location: &Location) -> Infallible {
     let reporter = RefCell::new(Reporter::default());
     let publish = until(state.subscribe(), |state| {
         let report = reporter.borrow_mut().report(state, location, Instant::now());
-        context.report_status(|backup_status| {
-            (backup_status.archive_progress, backup_status.archive) = (Some(state.archive_progress()), report)
+        context.report_status(|status| {
+            (status.archive_progress, status.archive) = (Some(state.archive_progress()), report)
         });
         None
     });
@@ -152,7 +152,7 @@ impl Archiver<'_> {
 
     /// Keeps the slot, watches the WAL grow, and switches segments. It needs no repository.
     async fn keep(&self) -> Infallible {
-        let mut timer = Timer::default();
+        let mut timer = SwitchTimer::default();
         loop {
             let mut pause = POLL;
             if let Ok(session) = self.context.session().await {
@@ -168,7 +168,7 @@ impl Archiver<'_> {
         }
     }
 
-    async fn keep_once(&self, session: &Session, timer: &mut Timer) -> anyhow::Result<()> {
+    async fn keep_once(&self, session: &Session, timer: &mut SwitchTimer) -> anyhow::Result<()> {
         let archived = self.state.borrow().archived;
         let (time, at) = (Timestamp::now(), Instant::now());
         let inserted = session.value("select pg_current_wal_insert_lsn()").await?;
@@ -214,16 +214,16 @@ impl Archiver<'_> {
         loop {
             let primary_request = self
                 .context
-                .until(|backup_input| {
-                    backup_input.primary_request.clone().filter(|it| Some(it) != served.as_ref())
-                })
+                .until(|input| input.primary_request.clone().filter(|it| Some(it) != served.as_ref()))
                 .await;
             let time = Timestamp::now();
             match self.perform(primary_request.task).await {
                 Ok(lsn) => {
                     served = Some(primary_request.clone());
                     let position = Position { timeline: self.history.current, lsn };
-                    self.update(|state| state.answer = Some(Answer { primary_request, position, time }));
+                    self.update(|state| {
+                        state.answer = Some(PrimaryReply { primary_request, position, time })
+                    });
                 }
                 Err(error) => {
                     tracing::warn!(

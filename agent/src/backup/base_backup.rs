@@ -29,12 +29,12 @@ use super::{
     BackupContext, BackupInput, Identity, PostgresRole, commands,
     counting_reader::CountingReader,
     failure::ArchiveError,
-    messages::{Answer, ArchiveProgress, PrimaryRequest, Task},
+    messages::{ArchiveProgress, PrimaryReply, PrimaryRequest, Task},
     requests, upload_wal,
 };
 use crate::{
     postgres::{checkpoint, session::Session},
-    process::{self, Ending},
+    process::{self, ExitReport},
     progress::{Meter, SHORTEST_INTERVAL},
 };
 
@@ -126,16 +126,14 @@ impl Attempt<'_> {
             .ok_or_else(|| ArchiveError::passing("the manifest names no single range of WAL"))?;
 
         // A standby's backup may end before commits that it has replayed, so the primary says how far to wait.
-        let Answer { position: sealed, time, .. } =
+        let PrimaryReply { position: sealed, time, .. } =
             self.wait("the primary to finish a segment", || None, self.ask(Task::Seal)).await?;
         if sealed.timeline != span.timeline || sealed.lsn < span.end_lsn {
             return Err(ArchiveError::passing(&format!(
                 "the backup does not lead to the primary's WAL at {sealed}"
             )));
         }
-        let is_archived = |archive_progress: &ArchiveProgress| {
-            (archive_progress.archived >= Some(sealed.lsn)).then_some(())
-        };
+        let is_archived = |progress: &ArchiveProgress| (progress.archived >= Some(sealed.lsn)).then_some(());
         let archived = || self.context.backup_inputs.borrow().archive_progress.as_ref()?.archived;
         self.wait("the backup's WAL to be archived", archived, self.primary(is_archived)).await?;
 
@@ -178,26 +176,26 @@ impl Attempt<'_> {
         }
     }
 
-    /// Stores a program's output, and also returns the end of it.
+    /// Stores a binary's output, and also returns the end of it.
     async fn stream(
         &self,
         archive: &Archive,
         id: &BackupId,
         command: Command,
     ) -> Result<(Size, Vec<u8>), ArchiveError> {
-        let program = command.get_program().display().to_string();
+        let binary = command.get_program().display().to_string();
         let (output, end) =
             process::pipe_from(command).map_err(|error| ArchiveError::lasting(&format!("{error:#}")))?;
         let (succeed, success) = oneshot::channel();
-        let mut tap = CountingReader::new(output, success);
-        let count = tap.count.clone();
+        let mut reader = CountingReader::new(output, success);
+        let count = reader.count.clone();
         let supervise = async {
             match end.await? {
-                Ending { status: Some(0), .. } => succeed.send(()).or(Ok(())),
-                Ending { status, printed } => Err(commands::failure(&program, status, &printed)),
+                ExitReport { status: Some(0), .. } => succeed.send(()).or(Ok(())),
+                ExitReport { status, printed } => Err(commands::failure(&binary, status, &printed)),
             }
         };
-        let upload = archive.upload(id, self.order.method, &mut tap).err_into();
+        let upload = archive.upload(id, self.order.method, &mut reader).err_into();
         let inform = async {
             let mut meter = Meter::new(Instant::now());
             sleep(SHORTEST_INTERVAL).await;
@@ -214,12 +212,12 @@ impl Attempt<'_> {
                 sleep(SHORTEST_INTERVAL).await;
             }
         };
-        // The program is asked first, since its failure is also the upload's, and it knows the cause.
+        // The binary is asked first, since its failure is also the upload's, and it knows the cause.
         let ((), size) = tokio::select! {
             both = futures::future::try_join(supervise, upload) => both?,
             never = inform => never,
         };
-        Ok((size, tap.tail))
+        Ok((size, reader.tail))
     }
 
     /// Nothing foretells the size of a dump.
@@ -233,8 +231,8 @@ impl Attempt<'_> {
     }
 
     fn report_status(&self, message: &str) {
-        self.context.report_status(|backup_status| {
-            backup_status.order = Some(requests::report(self.order, JobState::Running, message))
+        self.context.report_status(|status| {
+            status.order = Some(requests::report(self.order, JobState::Running, message))
         });
     }
 
@@ -271,24 +269,23 @@ impl Attempt<'_> {
         let stuck = async {
             loop {
                 let archive_error = self.context.until(lasting).await;
-                let passes = self.context.until(|backup_input| lasting(backup_input).is_none().then_some(()));
+                let passes = self.context.until(|input| lasting(input).is_none().then_some(()));
                 if timeout(GRACE, passes).await.is_err() {
                     return archive_error.during("WAL is not archived");
                 }
             }
         };
         tokio::select! {
-            found = self.context.until(|backup_input| find(backup_input.archive_progress.as_ref()?)) => Ok(found),
+            found = self.context.until(|input| find(input.archive_progress.as_ref()?)) => Ok(found),
             archive_error = stuck => Err(archive_error),
         }
     }
 
-    async fn ask(&self, task: Task) -> Result<Answer, ArchiveError> {
+    async fn ask(&self, task: Task) -> Result<PrimaryReply, ArchiveError> {
         let primary_request = PrimaryRequest { order: self.order.id.clone(), task };
-        self.context
-            .report_status(|backup_status| backup_status.primary_request = Some(primary_request.clone()));
-        self.primary(|archive_progress| {
-            archive_progress.answer.clone().filter(|answer| answer.primary_request == primary_request)
+        self.context.report_status(|status| status.primary_request = Some(primary_request.clone()));
+        self.primary(|progress| {
+            progress.answer.clone().filter(|answer| answer.primary_request == primary_request)
         })
         .await
     }

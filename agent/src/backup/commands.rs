@@ -1,4 +1,4 @@
-//! PostgreSQL's backup programs: how they are run, and what their output means.
+//! PostgreSQL's backup binaries: how they are run, and what their output means.
 
 use std::process::Command;
 
@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::failure::ArchiveError;
 use crate::postgres::session::{Endpoint, Options, Session, explain};
 
-/// What the programs say when the server has gone, or has no room for them at the moment.
+/// What the binaries say when the server has gone, or has no room for them at the moment.
 const CUT_SHORT: [&str; 7] = [
     "terminating connection",
     "server closed the connection",
@@ -36,16 +36,16 @@ pub async fn dump() -> anyhow::Result<Command> {
     Ok(command)
 }
 
-fn client(program: &str, options: Options) -> Command {
+fn client(binary: &str, options: Options) -> Command {
     // A backend that waits for a lock notices in this way that its backup was cancelled.
     let mut command =
-        Endpoint::local().client(program, &options.with("client_connection_check_interval", "1s"));
+        Endpoint::local().client(binary, &options.with("client_connection_check_interval", "1s"));
     command.env("PGAPPNAME", "pgkeel-backup");
     command
 }
 
-/// `status` is absent for a program that was killed.
-pub fn failure(program: &str, status: Option<i32>, printed: &str) -> ArchiveError {
+/// `status` is absent for a binary that was killed.
+pub fn failure(binary: &str, status: Option<i32>, printed: &str) -> ArchiveError {
     // The cause comes first. What follows is the query, and the parent's word that its child has failed.
     let lines = || printed.lines().map(str::trim).filter(|line| !line.is_empty());
     let first = lines().position(|line| line.contains("error:")).unwrap_or(0);
@@ -53,11 +53,11 @@ pub fn failure(program: &str, status: Option<i32>, printed: &str) -> ArchiveErro
     let damage = lines().take(first).find(|line| line.contains("checksum verification failed"));
     let cause = damage.into_iter().chain(lines().skip(first).take(2)).collect::<Vec<_>>().join(" ");
     match status {
-        None => ArchiveError::passing(&format!("{program} was killed. The pod may have too little memory")),
+        None => ArchiveError::passing(&format!("{binary} was killed. The pod may have too little memory")),
         Some(_) if CUT_SHORT.iter().any(|words| printed.contains(words)) => {
-            ArchiveError::passing(&format!("{program} lost PostgreSQL: {cause}"))
+            ArchiveError::passing(&format!("{binary} lost PostgreSQL: {cause}"))
         }
-        Some(_) => ArchiveError::lasting(&format!("{program} failed: {cause}")),
+        Some(_) => ArchiveError::lasting(&format!("{binary} failed: {cause}")),
     }
 }
 

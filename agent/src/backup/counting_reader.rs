@@ -1,4 +1,4 @@
-//! Watches a program's output on its way to the repository.
+//! Watches a binary's output on its way to the repository.
 
 use std::{
     io,
@@ -18,7 +18,7 @@ use tokio::{
 /// Enough for the end of a manifest, and of the tar around it.
 const TAIL_BYTES: usize = 8192;
 
-/// The output ends only once the program is known to have succeeded, so that half of it is never stored as all.
+/// The output ends only once the binary is known to have succeeded, so that half of it is never stored as all.
 pub struct CountingReader<R> {
     output: R,
     success: Option<oneshot::Receiver<()>>,
@@ -34,17 +34,17 @@ impl<R> CountingReader<R> {
 
 impl<R: AsyncRead + Unpin> AsyncRead for CountingReader<R> {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let (tap, before) = (self.get_mut(), buffer.filled().len());
-        ready!(Pin::new(&mut tap.output).poll_read(context, buffer))?;
+        let (reader, before) = (self.get_mut(), buffer.filled().len());
+        ready!(Pin::new(&mut reader.output).poll_read(context, buffer))?;
         let read = &buffer.filled()[before..];
-        if let Some(success) = tap.success.as_mut().filter(|_| read.is_empty() && buffer.remaining() > 0) {
+        if let Some(success) = reader.success.as_mut().filter(|_| read.is_empty() && buffer.remaining() > 0) {
             ready!(Pin::new(success).poll(context))
                 .map_err(|_| io::Error::other("the program has failed"))?;
-            tap.success = None;
+            reader.success = None;
         }
-        tap.count.fetch_add(read.len() as u64, Ordering::Relaxed);
-        tap.tail.extend(&read[read.len().saturating_sub(TAIL_BYTES)..]);
-        tap.tail.drain(..tap.tail.len().saturating_sub(TAIL_BYTES));
+        reader.count.fetch_add(read.len() as u64, Ordering::Relaxed);
+        reader.tail.extend(&read[read.len().saturating_sub(TAIL_BYTES)..]);
+        reader.tail.drain(..reader.tail.len().saturating_sub(TAIL_BYTES));
         Poll::Ready(Ok(()))
     }
 }
@@ -60,17 +60,17 @@ mod tests {
     fn the_output_ends_only_once_the_program_has_succeeded() {
         let output: Vec<u8> = (0..3 * TAIL_BYTES).map(|at| (at % 251) as u8).collect();
         let (succeed, success) = oneshot::channel();
-        let (mut tap, mut passed) = (CountingReader::new(&output[..], success), Vec::new());
-        assert!(tap.read_to_end(&mut passed).now_or_never().is_none());
+        let (mut reader, mut passed) = (CountingReader::new(&output[..], success), Vec::new());
+        assert!(reader.read_to_end(&mut passed).now_or_never().is_none());
         succeed.send(()).unwrap();
-        tap.read_to_end(&mut passed).now_or_never().unwrap().unwrap();
-        assert_eq!((&passed, &tap.tail[..]), (&output, &output[2 * TAIL_BYTES..]));
-        assert_eq!(tap.count.load(Ordering::Relaxed), output.len() as u64);
+        reader.read_to_end(&mut passed).now_or_never().unwrap().unwrap();
+        assert_eq!((&passed, &reader.tail[..]), (&output, &output[2 * TAIL_BYTES..]));
+        assert_eq!(reader.count.load(Ordering::Relaxed), output.len() as u64);
     }
 
     #[test]
     fn the_output_of_a_program_that_failed_is_an_error() {
-        let mut tap = CountingReader::new(&b"half"[..], oneshot::channel().1);
-        assert!(tap.read_to_end(&mut Vec::new()).now_or_never().unwrap().is_err());
+        let mut reader = CountingReader::new(&b"half"[..], oneshot::channel().1);
+        assert!(reader.read_to_end(&mut Vec::new()).now_or_never().unwrap().is_err());
     }
 }

@@ -81,7 +81,7 @@ impl Failures {
 
     /// One mishap is not worth telling.
     pub fn reported(&self) -> Option<&ArchiveError> {
-        self.archive_error.as_ref().filter(|archive_error| archive_error.lasting || self.count > 1)
+        self.archive_error.as_ref().filter(|error| error.lasting || self.count > 1)
     }
 
     pub fn pause(&self) -> Duration {

@@ -26,7 +26,7 @@ pub enum Task {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Answer {
+pub struct PrimaryReply {
     #[serde(rename = "errand")]
     pub primary_request: PrimaryRequest,
     /// Where the checkpoint's record begins, or the sealed WAL ends.
@@ -43,7 +43,7 @@ pub struct ArchiveProgress {
     pub archived: Option<Lsn>,
     /// Where the primary's own archiving began. A standby that holds earlier WAL must see to that itself.
     pub began: Option<Position>,
-    pub answer: Option<Answer>,
+    pub answer: Option<PrimaryReply>,
     #[serde(rename = "trouble")]
     pub archive_error: Option<ArchiveError>,
 }

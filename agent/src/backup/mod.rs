@@ -132,7 +132,7 @@ struct Identity {
 
 impl BackupContext {
     async fn archive(&self) -> Infallible {
-        let key = |backup_input: &BackupInput| (backup_input.role, backup_input.location().cloned());
+        let key = |input: &BackupInput| (input.role, input.location().cloned());
         loop {
             let held = key(&self.backup_inputs.borrow());
             let work = async {
@@ -146,19 +146,17 @@ impl BackupContext {
                 }
                 std::future::pending::<Infallible>().await
             };
-            self.unless(|backup_input| key(backup_input) != held, work).await;
-            self.report_status(|backup_status| {
-                (backup_status.archive_progress, backup_status.archive) = (None, None)
-            });
+            self.unless(|input| key(input) != held, work).await;
+            self.report_status(|status| (status.archive_progress, status.archive) = (None, None));
         }
     }
 
-    /// Waits for a brief in which `find` finds something.
+    /// Waits for an input in which `find` finds something.
     async fn until<T>(&self, find: impl Fn(&BackupInput) -> Option<T>) -> T {
         until(self.backup_inputs.clone(), find).await
     }
 
-    /// Drops `work` as soon as a brief `ends` it.
+    /// Drops `work` as soon as an input `ends` it.
     async fn unless<T>(
         &self,
         ends: impl Fn(&BackupInput) -> bool,
@@ -166,7 +164,7 @@ impl BackupContext {
     ) -> Option<T> {
         tokio::select! {
             biased;
-            () = self.until(|backup_input| ends(backup_input).then_some(())) => None,
+            () = self.until(|input| ends(input).then_some(())) => None,
             done = work => Some(done),
         }
     }

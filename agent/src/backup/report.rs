@@ -66,7 +66,7 @@ fn without_latest(state: &State, location: &Location) -> Option<ArchiveReport> {
     let scanned = state.scanned.as_ref();
     (archive_error.is_some() || scanned.is_some() && state.watermark.is_some()).then(|| ArchiveReport {
         location: Some(location.fingerprint()),
-        problem: archive_error.map(|archive_error| archive_error.problem.clone()),
+        problem: archive_error.map(|error| error.problem.clone()),
         broken: scanned.is_some_and(|&(_, broken)| broken),
         contents: scanned
             .map(|(contents, _)| ArchiveStatus { latest_restore_time: None, ..contents.clone() }),

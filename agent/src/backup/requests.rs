@@ -26,20 +26,16 @@ const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn run(context: &BackupContext) -> Infallible {
     let noted: Option<OrderReport> = last_report::read(&context.postgres.volume, NOTE);
-    context.report_status(|backup_status| backup_status.order = noted);
+    context.report_status(|status| status.order = noted);
     loop {
         let last = context.backup_status.borrow().order.as_ref().map(|last| last.id.clone());
         let is_new = |order: &&Order| {
             order.instance == context.postgres.me.ordinal && Some(&order.id) != last.as_ref()
         };
         let (order, location) = context
-            .until(|backup_input| {
-                Some((backup_input.order().filter(is_new)?.clone(), backup_input.location()?.clone()))
-            })
+            .until(|input| Some((input.order().filter(is_new)?.clone(), input.location()?.clone())))
             .await;
-        context.report_status(|backup_status| {
-            backup_status.order = Some(report(&order, JobState::Running, "Starting."))
-        });
+        context.report_status(|status| status.order = Some(report(&order, JobState::Running, "Starting.")));
         let begun = OnceCell::new();
         let end = ending(&order, attempt(context, &order, &location, &begun).await);
         tracing::info!(id = order.id, state = ?end.state, end.message, "a backup has ended");
@@ -47,9 +43,7 @@ pub async fn run(context: &BackupContext) -> Infallible {
             tracing::warn!(error = format!("{error:#}"), "cannot note the end of a backup");
         }
         let begun = begun.into_inner().filter(|_| end.state != JobState::Done);
-        context.report_status(|backup_status| {
-            (backup_status.order, backup_status.primary_request) = (Some(end), None)
-        });
+        context.report_status(|status| (status.order, status.primary_request) = (Some(end), None));
         if let Some((archive, id)) = begun
             && !matches!(timeout(CLEANUP_TIMEOUT, archive.remove_backup(&id)).await, Ok(Ok(())))
         {
@@ -67,17 +61,16 @@ async fn attempt(
     let interrupted = report(order, JobState::Interrupted, "The agent was restarted.");
     let noted = last_report::write(&context.postgres.volume, NOTE, &interrupted).await;
     noted.map_err(|error| ArchiveError::lasting(&format!("{error:#}")))?;
-    let is_withdrawn = |backup_input: &BackupInput| {
-        backup_input.order() != Some(order) || backup_input.location() != Some(location)
-    };
+    let is_withdrawn =
+        |input: &BackupInput| input.order() != Some(order) || input.location() != Some(location);
     let work = async {
-        let role = timeout(ROLE_TIMEOUT, context.until(|backup_input| backup_input.role)).await;
+        let role = timeout(ROLE_TIMEOUT, context.until(|input| input.role)).await;
         let role =
             role.map_err(|_| ArchiveError::passing("PostgreSQL is neither the primary nor follows it"))?;
-        let take = Attempt { context, order, role };
+        let backup = Attempt { context, order, role };
         // At once, since a planned stop would wait for a backup's WAL sender as for a standby's.
-        let ends = |backup_input: &BackupInput| backup_input.stopping || backup_input.role != Some(role);
-        let taken = context.unless(ends, take.run(location, begun)).await;
+        let ends = |input: &BackupInput| input.stopping || input.role != Some(role);
+        let taken = context.unless(ends, backup.run(location, begun)).await;
         taken.ok_or_else(|| ArchiveError::passing("PostgreSQL stopped, or the primary changed"))?
     };
     let taken = context.unless(is_withdrawn, work).await;

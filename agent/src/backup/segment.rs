@@ -28,9 +28,9 @@ impl SegmentReader {
     /// `None` if `dir` does not hold the segment. A file of its name may be an older one, put by for reuse.
     pub fn open(dir: &Path, segment: Segment, size: SegmentSize) -> io::Result<Option<Self>> {
         let Some(file) = if_present(File::open(dir.join(segment.to_string())))? else { return Ok(None) };
-        let is_whole = file.metadata()?.len() == size.bytes();
+        let is_complete = file.metadata()?.len() == size.bytes();
         let source = Self { file, segment, start: segment.start(size), left: size.bytes() };
-        Ok((is_whole && source.is_current()?).then_some(source))
+        Ok((is_complete && source.is_current()?).then_some(source))
     }
 
     /// A recycled file is overwritten from its first page on.
@@ -45,8 +45,8 @@ impl Read for SegmentReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = (&self.file).take(self.left).read(buffer)?;
         self.left -= length as u64;
-        let is_sound = if self.left == 0 { self.is_current()? } else { length > 0 || buffer.is_empty() };
-        if is_sound {
+        let is_valid = if self.left == 0 { self.is_current()? } else { length > 0 || buffer.is_empty() };
+        if is_valid {
             Ok(length)
         } else {
             Err(io::Error::other(format!("PostgreSQL reused {} while it was read", self.segment)))

@@ -78,7 +78,7 @@ pub async fn archive_last_wal(
 
 /// The note no longer holds once this instance takes writes.
 pub async fn remove_note(records: Arc<RecordStore>, backup_inputs: watch::Receiver<BackupInput>) {
-    until(backup_inputs, |backup_input| backup_input.role.filter(|role| role.leads)).await;
+    until(backup_inputs, |input| input.role.filter(|role| role.leads)).await;
     let maps = records.map.subscribe();
     let is_there =
         || maps.borrow().iter().flat_map(|map| &map.data).any(|it| it.contains_key(FinalArchive::KEY));

@@ -14,7 +14,7 @@ const NAME: &str = "pgkeel_archive";
 const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Change {
+enum SlotChange {
     Drop,
     Create,
     Advance(Lsn),
@@ -28,11 +28,11 @@ pub struct SlotRange {
 }
 
 /// A standby that is promoted forks where its WAL ends, so its slot never passes what it has `reached`.
-fn plan(slot: SlotState, archived: Option<Lsn>, reached: Lsn) -> Vec<Change> {
+fn plan(slot: SlotState, archived: Option<Lsn>, reached: Lsn) -> Vec<SlotChange> {
     match (slot, archived.map(|archived| archived.min(reached))) {
-        (SlotState::Absent, _) => vec![Change::Create],
-        (SlotState::Lost, _) => vec![Change::Drop, Change::Create],
-        (SlotState::Holds(from), Some(target)) if from < target => vec![Change::Advance(target)],
+        (SlotState::Absent, _) => vec![SlotChange::Create],
+        (SlotState::Lost, _) => vec![SlotChange::Drop, SlotChange::Create],
+        (SlotState::Holds(from), Some(target)) if from < target => vec![SlotChange::Advance(target)],
         (SlotState::Holds(_), _) => Vec::new(),
     }
 }
@@ -52,9 +52,9 @@ pub async fn keep(session: &Session, archived: Option<Lsn>) -> anyhow::Result<Sl
     }
     for change in plan(slot, archived, reached) {
         let call = match change {
-            Change::Drop => format!("pg_drop_replication_slot('{NAME}')"),
-            Change::Create => format!("pg_create_physical_replication_slot('{NAME}', true)"),
-            Change::Advance(to) => format!("pg_replication_slot_advance('{NAME}', '{to}')"),
+            SlotChange::Drop => format!("pg_drop_replication_slot('{NAME}')"),
+            SlotChange::Create => format!("pg_create_physical_replication_slot('{NAME}', true)"),
+            SlotChange::Advance(to) => format!("pg_replication_slot_advance('{NAME}', '{to}')"),
         };
         session
             .run(&format!("select {call}"))
@@ -80,7 +80,7 @@ pub async fn remove(context: &BackupContext) {
 
 #[cfg(test)]
 mod tests {
-    use super::{Change::*, *};
+    use super::{SlotChange::*, *};
 
     #[test]
     fn a_slot_is_made_before_anything_is_archived_and_anew_when_it_is_lost() {

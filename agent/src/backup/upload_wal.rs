@@ -88,12 +88,10 @@ impl Archiver<'_> {
         }
     }
 
-    /// What went into such an archive would look sound, and no restore would come to it.
+    /// What went into such an archive would look valid, and no restore would come to it.
     pub fn refuse_foreign_archive(&self) -> Result<(), ArchiveError> {
         let found = self.state.borrow().scan_failures.reported().cloned();
-        found
-            .filter(|archive_error| archive_error.problem.reason == Reason::ForeignArchive)
-            .map_or(Ok(()), Err)
+        found.filter(|error| error.problem.reason == Reason::ForeignArchive).map_or(Ok(()), Err)
     }
 }
 

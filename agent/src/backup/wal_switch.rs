@@ -25,13 +25,13 @@ const CHECKPOINTS: [u8; 3] = [0x00, 0x10, 0xE0];
 const OF_STANDBY: u8 = 8;
 
 #[derive(Default)]
-pub struct Timer {
+pub struct SwitchTimer {
     /// The open segment, and when it was first seen to hold something worth archiving.
     waiting: Option<(Segment, Instant)>,
     first: Option<Segment>,
 }
 
-impl Timer {
+impl SwitchTimer {
     pub fn waits_in(&self, open: Segment) -> bool {
         self.waiting.is_some_and(|(segment, _)| segment == open)
     }
@@ -44,9 +44,9 @@ impl Timer {
     }
 
     pub fn is_due(&self, timeout: Duration, now: Instant) -> bool {
-        let patience = timeout - UPLOAD_ALLOWANCE.min(timeout / 2);
+        let delay = timeout - UPLOAD_ALLOWANCE.min(timeout / 2);
         self.waiting.is_some_and(|(segment, since)| {
-            now - since >= if self.first == Some(segment) { patience.min(AFTER_PROMOTION) } else { patience }
+            now - since >= if self.first == Some(segment) { delay.min(AFTER_PROMOTION) } else { delay }
         })
     }
 }
@@ -118,7 +118,7 @@ mod tests {
 
     /// Notes a segment's number and whether it has work at each second, and says when a switch is first due.
     fn first_due(timeout: u64, seen: impl Fn(u64) -> (u64, bool)) -> Option<u64> {
-        let (mut timer, began, size) = (Timer::default(), Instant::now(), SegmentSize::DEFAULT);
+        let (mut timer, began, size) = (SwitchTimer::default(), Instant::now(), SegmentSize::DEFAULT);
         (0..1000).find(|&second| {
             let ((number, has_work), now) = (seen(second), began + Duration::from_secs(second));
             timer.note(Segment::containing(Timeline(1), Lsn(number * size.bytes()), size), has_work, now);

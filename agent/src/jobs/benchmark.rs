@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use pgkeel_common::api::{Benchmark, BenchmarkResult};
 use tokio::time::sleep;
 
-use super::{APPLICATION, Done, session};
+use super::{APPLICATION, JobResult, session};
 use crate::{
     postgres::session::{Endpoint, Options, Session, identifier},
     process,
@@ -24,7 +24,7 @@ pub async fn run(
     uid: &str,
     volume: &Volume,
     tell: &impl Fn(String),
-) -> anyhow::Result<Done> {
+) -> anyhow::Result<JobResult> {
     let (scale, clients, seconds) = (benchmark.scale(), benchmark.clients(), benchmark.seconds());
     let database = scratch_name(uid);
     let admin = session("postgres").await?;
@@ -64,7 +64,7 @@ pub async fn run(
         result.transactions_per_second,
         result.latency_microseconds as f64 / 1000.0,
     );
-    Ok(Done { message, benchmark: Some(result) })
+    Ok(JobResult { message, benchmark: Some(result) })
 }
 
 pub async fn drop_scratch(session: &Session) -> anyhow::Result<()> {

@@ -35,7 +35,7 @@ pub struct PrimaryJob {
 
 type PrimaryJobs = watch::Receiver<Option<PrimaryJob>>;
 
-struct Done {
+struct JobResult {
     message: String,
     benchmark: Option<BenchmarkResult>,
 }
@@ -88,13 +88,15 @@ async fn attempt(
         result
     };
     match unless_changed(primary_jobs, work).await {
-        Some(Ok(Done { message, benchmark })) => JobReport { benchmark, ..report(JobState::Done, &message) },
+        Some(Ok(JobResult { message, benchmark })) => {
+            JobReport { benchmark, ..report(JobState::Done, &message) }
+        }
         Some(Err(error)) => failed(error),
         None => interrupted,
     }
 }
 
-async fn perform(job: &Job, volume: &Volume, tell: &impl Fn(String)) -> anyhow::Result<Done> {
+async fn perform(job: &Job, volume: &Volume, tell: &impl Fn(String)) -> anyhow::Result<JobResult> {
     match &job.task {
         Task::Vacuum(vacuum) => vacuum::run(vacuum, tell).await,
         Task::Benchmark(benchmark) => benchmark::run(benchmark, &job.uid, volume, tell).await,

@@ -4,10 +4,10 @@ use anyhow::{Context, bail, ensure};
 use pgkeel_common::api::Vacuum;
 use tokio::time::{Instant, sleep};
 
-use super::{Done, benchmark, session};
+use super::{JobResult, benchmark, session};
 use crate::progress::interval;
 
-pub async fn run(vacuum: &Vacuum, tell: &impl Fn(String)) -> anyhow::Result<Done> {
+pub async fn run(vacuum: &Vacuum, tell: &impl Fn(String)) -> anyhow::Result<JobResult> {
     let all = format!(
         "select datname from pg_database where datallowconn and datconnlimit <> -2 and datname !~ '{}' order by 1",
         benchmark::SCRATCH_NAMES
@@ -43,7 +43,7 @@ pub async fn run(vacuum: &Vacuum, tell: &impl Fn(String)) -> anyhow::Result<Done
         [only] => format!("{verb} {only:?}."),
         all => format!("{verb} {} databases.", all.len()),
     };
-    Ok(Done { message, benchmark: None })
+    Ok(JobResult { message, benchmark: None })
 }
 
 async fn one(database: &str, statement: &str, tell: impl Fn(Option<String>)) -> anyhow::Result<()> {

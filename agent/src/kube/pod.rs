@@ -45,7 +45,7 @@ pub struct PodReport {
 /// What the kubelet's probes are answered from.
 #[derive(Clone, Copy, Default)]
 pub struct ProbeState {
-    /// When the manager last turned. Before its first turn the agent waits for things that a restart
+    /// When the manager last ticked. Before its first tick the agent waits for things that a restart
     /// would not bring.
     pub at: Option<Instant>,
     pub ready: bool,
@@ -96,7 +96,7 @@ pub async fn publish(
             failing_since = written.is_err().then(|| failing_since.unwrap_or_else(Instant::now));
             let is_stale = failing_since.is_some_and(|since| since.elapsed() >= STALE_AFTER);
             let was_stale = probe_state.borrow().report_is_stale;
-            probe_state.send_modify(|probe_state| probe_state.report_is_stale = is_stale);
+            probe_state.send_modify(|state| state.report_is_stale = is_stale);
             if let Err(error) = written {
                 if is_stale && !was_stale {
                     tracing::error!(

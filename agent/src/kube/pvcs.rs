@@ -16,8 +16,8 @@ const REFRESH: Duration = Duration::from_secs(2);
 const BIND_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// FNV-1a, which is part of the stored ids and so can never change.
-fn digest(claim: &PersistentVolumeClaim) -> ClaimId {
-    let uid = claim.metadata.uid.as_deref().unwrap_or_default();
+fn digest(pvc: &PersistentVolumeClaim) -> ClaimId {
+    let uid = pvc.metadata.uid.as_deref().unwrap_or_default();
     ClaimId(uid.bytes().fold(0x811C_9DC5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)))
 }
 
@@ -29,11 +29,11 @@ pub async fn own(cluster: &Cluster) -> anyhow::Result<ClaimId> {
     Ok(digest(&get(cluster, cluster.me.ordinal).await?.context("this pod's PVC does not exist")?))
 }
 
-/// Keeps `claims` fresh while `wanted` holds the number of instances, and empty otherwise.
+/// Keeps `pvcs` fresh while `wanted` holds the number of instances, and empty otherwise.
 pub async fn track(
     cluster: Cluster,
     mut wanted: watch::Receiver<Option<u16>>,
-    claims: watch::Sender<Option<Vec<Claim>>>,
+    pvcs: watch::Sender<Option<Vec<Claim>>>,
 ) {
     while wanted.wait_for(Option::is_some).await.is_ok() {
         let (since, mut still_wanted) = (Instant::now(), wanted.clone());
@@ -41,7 +41,7 @@ pub async fn track(
             loop {
                 let expected = wanted.borrow().filter(|_| since.elapsed() < BIND_TIMEOUT).unwrap_or(0);
                 match list(&cluster, Ordinal(expected)).await {
-                    Ok(listed) => drop(claims.send_replace(Some(listed))),
+                    Ok(listed) => drop(pvcs.send_replace(Some(listed))),
                     Err(error) => tracing::debug!(error = format!("{error:#}"), "cannot read the PVCs"),
                 }
                 tokio::time::sleep(REFRESH).await;
@@ -51,21 +51,21 @@ pub async fn track(
             () = refresh => {}
             _ = still_wanted.wait_for(Option::is_none) => {}
         }
-        claims.send_replace(None);
+        pvcs.send_replace(None);
     }
 }
 
 /// Access is by name, so each possible PVC is asked for. Ordinals below `expected` count in any case.
 async fn list(cluster: &Cluster, expected: Ordinal) -> anyhow::Result<Vec<Claim>> {
-    let mut claims = Vec::new();
+    let mut pvcs = Vec::new();
     for ordinal in (0..).take(usize::try_from(MAX_REPLICAS)?).map(Ordinal) {
-        let claim = get(cluster, ordinal).await?;
-        let has_volume = claim.as_ref().is_some_and(|claim| {
-            claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some() || spec.data_source.is_some())
+        let pvc = get(cluster, ordinal).await?;
+        let has_volume = pvc.as_ref().is_some_and(|pvc| {
+            pvc.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some() || spec.data_source.is_some())
         });
         if has_volume || ordinal < expected {
-            claims.push(Claim { ordinal, id: claim.as_ref().map(digest).unwrap_or_default() });
+            pvcs.push(Claim { ordinal, id: pvc.as_ref().map(digest).unwrap_or_default() });
         }
     }
-    Ok(claims)
+    Ok(pvcs)
 }

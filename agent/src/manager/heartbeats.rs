@@ -13,7 +13,7 @@ use super::clock::Since;
 use crate::{
     channel::send_if_changed,
     kube::is_newer,
-    peers::{Heard, Message, Peers, Wanted},
+    peers::{Heard, Message, Peers, WantedPeers},
 };
 
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -62,7 +62,7 @@ impl Heartbeats {
     }
 
     /// A change goes out at once. Returns the time until the next heartbeat is due.
-    pub fn send(&mut self, message: Message, to: Wanted, now: Duration) -> Duration {
+    pub fn send(&mut self, message: Message, to: WantedPeers, now: Duration) -> Duration {
         if **self.peers.outgoing.borrow() != message || now >= self.sent_at + INTERVAL {
             self.peers.outgoing.send_replace(Arc::new(message));
             self.sent_at = now;

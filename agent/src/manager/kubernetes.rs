@@ -10,7 +10,7 @@ use pgkeel_protocol::{Claim, Ordinal, Record, Term, ha::Api};
 use tokio::{sync::watch, task::JoinSet};
 use tracing::Instrument;
 
-use super::{AgentContext, steps::Work};
+use super::{AgentContext, steps::StepFuture};
 use crate::{
     channel::send_if_changed,
     kube::{
@@ -30,7 +30,7 @@ pub trait Kube {
     fn request(&self, requests: KubeRequests);
     fn publish(&self, report: PodReport, is_ready: bool);
     /// Replaces the leader record, if `base` is still the current version.
-    fn write_record(&self, base: Rc<RecordSnapshot>, record: Record) -> Work<()>;
+    fn write_record(&self, base: Rc<RecordSnapshot>, record: Record) -> StepFuture<()>;
 }
 
 pub struct KubeState {
@@ -148,7 +148,7 @@ impl Kube for KubeClient<'_> {
         send_if_changed(&self.context.pod_reports, report);
     }
 
-    fn write_record(&self, base: Rc<RecordSnapshot>, record: Record) -> Work<()> {
+    fn write_record(&self, base: Rc<RecordSnapshot>, record: Record) -> StepFuture<()> {
         let records = self.context.records.clone();
         async move { records.swap(&base, &record).await.context("cannot write the leader record") }
             .boxed_local()

@@ -27,7 +27,7 @@ use self::{
     kubernetes::{Kube, KubeClient, KubeRequests, KubeState},
     replica_cluster::ReplicaController,
     retries::Retry,
-    steps::{Steps, Work},
+    steps::{StepFuture, Steps},
 };
 use crate::{
     instance::Instance,
@@ -37,7 +37,7 @@ use crate::{
         record::RecordStore,
         secret::SetupSource,
     },
-    peers::{Message, Peers, Wanted},
+    peers::{Message, Peers, WantedPeers},
     postgres::Postgres,
 };
 pub use report::blank_report;
@@ -95,7 +95,7 @@ pub struct Inputs {
 /// What one tick says and asks for.
 pub struct Outputs {
     pub heartbeat: Message,
-    pub peers: Wanted,
+    pub peers: WantedPeers,
     pub kube: KubeRequests,
     pub database: DatabaseRequests,
     pub report: PodReport,
@@ -130,7 +130,7 @@ pub trait Controller<K, D> {
         inputs: &Inputs,
         observed: &Self::Observation,
         step: &Self::Step,
-    ) -> Work<Self::Result>;
+    ) -> StepFuture<Self::Result>;
     /// `result` is `None` for an abandoned step. Says whether the controller has ended.
     fn finish(
         &mut self,

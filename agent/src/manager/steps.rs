@@ -6,10 +6,10 @@ use futures::future::LocalBoxFuture;
 
 use super::retries::{Retries, Retry};
 
-pub type Work<T> = LocalBoxFuture<'static, anyhow::Result<T>>;
+pub type StepFuture<T> = LocalBoxFuture<'static, anyhow::Result<T>>;
 
 pub struct Steps<S, T> {
-    running: Option<(S, Duration, Work<T>)>,
+    running: Option<(S, Duration, StepFuture<T>)>,
     pub retries: Retries<S>,
     /// When the last step succeeded or failed.
     pub ended_at: Duration,
@@ -28,7 +28,7 @@ impl<S: Retry, T> Steps<S, T> {
         self.running.is_none() && self.retries.allows(step, now)
     }
 
-    pub fn begin(&mut self, step: S, work: Work<T>, now: Duration) {
+    pub fn begin(&mut self, step: S, work: StepFuture<T>, now: Duration) {
         tracing::debug!(?step, "began {}", step.describe());
         self.retries.expire(now);
         self.running = Some((step, now, work));

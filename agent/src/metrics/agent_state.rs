@@ -37,7 +37,7 @@ pub fn of_report(page: &mut Page, report: &Report) {
 pub fn of_setup(page: &mut Page, setup: &Setup) {
     let expiry = |pem: &str| Certificate::from_pem(pem).ok().map(|certificate| certificate.not_after);
     for (certificate, expires) in [
-        ("authority", expiry(&setup.authorities)),
+        ("authority", expiry(&setup.ca_bundle)),
         ("server", expiry(&setup.server.certificate)),
         ("peer", expiry(&setup.peer.certificate)),
         ("provided", setup.config.server_certificate.as_ref().map(|provided| provided.expires)),
@@ -57,7 +57,7 @@ pub struct Elections {
 
 impl Elections {
     /// Every cause has a series from the start, or Prometheus would not see its first election as an increase.
-    pub fn tell(&mut self, page: &mut Page, reported: &[ElectionSummary]) {
+    pub fn add_to(&mut self, page: &mut Page, reported: &[ElectionSummary]) {
         for (cause, won) in CAUSES.into_iter().zip(&mut self.won) {
             for election in reported.iter().filter(|election| Some(election.term) > self.counted) {
                 *won = won.saturating_add((election.cause == cause).into());
@@ -100,8 +100,8 @@ mod tests {
         let all =
             [election(1, Cause::NewCluster), election(3, Cause::Switchover), election(5, Cause::Switchover)];
         let (mut elections, mut page) = (Elections::default(), Page::default());
-        elections.tell(&mut Page::default(), &all[..2]);
-        elections.tell(&mut page, &all[1..]);
+        elections.add_to(&mut Page::default(), &all[..2]);
+        elections.add_to(&mut page, &all[1..]);
         let text = page.render(None);
         for line in [r#""NewCluster"} 1.0"#, r#""Switchover"} 2.0"#, r#""Forced"} 0.0"#, "_seconds 1.5"] {
             assert!(text.contains(line), "{line} is not in {text}");

@@ -61,7 +61,7 @@ fn complete(sample: Option<Page>) -> Page {
     let mut known = known();
     if let Some(report) = known.pod_reports.as_ref().map(|pod_reports| pod_reports.borrow().report.clone()) {
         agent_state::of_report(&mut page, &report);
-        known.elections.tell(&mut page, &report.elections);
+        known.elections.add_to(&mut page, &report.elections);
     }
     if let Some(setup) = known.setups.as_ref().map(|setups| setups.borrow().clone()) {
         agent_state::of_setup(&mut page, &setup);

@@ -20,7 +20,7 @@ use crate::{
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
 
-/// A peer that is heard has told its address, so this is idle at rest.
+/// A peer that is heard has told its address, so this is idle as a rule.
 pub async fn discover(peers: Arc<Peers>, cluster: Cluster) {
     let mut wanted = peers.wanted.subscribe();
     while wanted.wait_for(|wanted| !wanted.missing.is_empty()).await.is_ok() {

@@ -65,7 +65,7 @@ pub struct Heard {
 
 /// The instances to dial.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Wanted {
+pub struct WantedPeers {
     pub heard: BTreeSet<Ordinal>,
     /// Their addresses are looked up until they are heard.
     pub missing: BTreeSet<Ordinal>,
@@ -74,7 +74,7 @@ pub struct Wanted {
 #[derive(Default)]
 pub struct Peers {
     pub outgoing: watch::Sender<Arc<Message>>,
-    pub wanted: watch::Sender<Wanted>,
+    pub wanted: watch::Sender<WantedPeers>,
     pub heard: watch::Sender<BTreeMap<Ordinal, Heard>>,
     pub topology: Arc<Topology>,
 }

@@ -16,20 +16,20 @@ impl CopyProgress {
     }
 
     /// `verb` is such as "copying".
-    pub fn reader(&self, verb: &'static str) -> Reader {
-        Reader { shown: self.0.clone(), verb, began: None }
+    pub fn reader(&self, verb: &'static str) -> ProgressReader {
+        ProgressReader { shown: self.0.clone(), verb, began: None }
     }
 }
 
 /// The progress is withdrawn when this is dropped.
-pub struct Reader {
+pub struct ProgressReader {
     shown: watch::Sender<Option<String>>,
     verb: &'static str,
     /// The first line comes after the primary's checkpoint, whose time says nothing of the rate.
     began: Option<(Instant, Meter)>,
 }
 
-impl Reader {
+impl ProgressReader {
     /// Says whether the line, of `pg_basebackup` or `pg_rewind`, told its progress.
     pub fn take(&mut self, line: &str) -> bool {
         self.take_at(line, Instant::now())
@@ -62,7 +62,7 @@ impl Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for ProgressReader {
     fn drop(&mut self) {
         self.shown.send_replace(None);
     }

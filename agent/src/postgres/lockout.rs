@@ -43,7 +43,7 @@ pub async fn watch(postgres: Arc<Postgres>, maintenance: watch::Sender<Maintenan
         sleep(INTERVAL).await;
         if !postgres.is_running() {
             refusals = 0;
-            maintenance.send_if_modified(|maintenance| maintenance.locked_out.take().is_some());
+            maintenance.send_if_modified(|status| status.locked_out.take().is_some());
             continue;
         }
         let (endpoint, mut corrections) = (Endpoint::local(), Vec::new());
@@ -70,10 +70,10 @@ pub async fn watch(postgres: Arc<Postgres>, maintenance: watch::Sender<Maintenan
                 spawn_blocking(move || if mark { fs::write(path, "") } else { files::remove(&path) });
             is_marked = matches!(written.await, Ok(Ok(_))).then_some(mark);
         }
-        maintenance.send_if_modified(|maintenance| {
-            let changed = maintenance.locked_out != problem || !corrections.is_empty();
-            maintenance.locked_out = problem;
-            Correction::append(&mut maintenance.corrections, corrections);
+        maintenance.send_if_modified(|status| {
+            let changed = status.locked_out != problem || !corrections.is_empty();
+            status.locked_out = problem;
+            Correction::append(&mut status.corrections, corrections);
             changed
         });
     }

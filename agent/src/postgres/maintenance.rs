@@ -95,7 +95,7 @@ pub async fn run(
         postgres: &postgres,
         maintenance: &maintenance,
         checked: None,
-        contents: ManagedObjects::default(),
+        managed: ManagedObjects::default(),
         misrouted: Misrouted::default(),
     };
     loop {
@@ -109,7 +109,7 @@ pub async fn run(
             Ok(()) = roles.changed() => {}
             Ok(()) = setups.changed() => {}
             Ok(()) = addresses.changed() => {}
-            () = worker.contents.progress() => {}
+            () = worker.managed.progress() => {}
         }
     }
 }
@@ -119,7 +119,7 @@ struct Maintenance<'a> {
     maintenance: &'a watch::Sender<MaintenanceStatus>,
     /// The last check of the settings, and what it found.
     checked: Option<(CheckedVersion, EffectiveConfig)>,
-    contents: ManagedObjects,
+    managed: ManagedObjects,
     misrouted: Misrouted,
 }
 
@@ -156,7 +156,7 @@ impl Maintenance<'_> {
                 let early = if is_new { self.apply_config(setup, true).await } else { Ok(()) };
                 self.upstream_info(timeline, slots_for, has_lagging_standby).await?;
                 if let Ok(detached) = subscriptions::detached_subscriptions(self.postgres).await {
-                    self.update(|maintenance| maintenance.detached_subscriptions = detached);
+                    self.update(|status| status.detached_subscriptions = detached);
                 }
                 early.and(self.apply_config(setup, true).await)
             }
@@ -197,9 +197,9 @@ impl Maintenance<'_> {
         superuser::return_to_postgres(self.postgres).await?;
         requirements::ask_requirements(self.postgres, &setup.config).await?;
         let epoch = self.postgres.postmaster.borrow().epoch;
-        let is_screened =
+        let is_validated =
             |(seen, _): &(CheckedVersion, _)| (seen.epoch, &seen.revision) == (epoch, &setup.revision);
-        if !self.checked.as_ref().is_some_and(is_screened) {
+        if !self.checked.as_ref().is_some_and(is_validated) {
             validate_settings::validate_session_libraries(self.postgres, &setup.config).await;
         }
         let seen = CheckedVersion {
@@ -220,20 +220,20 @@ impl Maintenance<'_> {
         problems.extend(self.postgres.requirements.borrow().problems(&setup.config));
         let mut is_complete = true;
         if primary {
-            is_complete = self.contents.advance(epoch, &setup.config).await;
-            problems.extend(self.contents.problems());
-            let corrections = self.contents.take_corrections();
-            self.update(|maintenance| Correction::append(&mut maintenance.corrections, corrections));
+            is_complete = self.managed.advance(epoch, &setup.config).await;
+            problems.extend(self.managed.problems());
+            let corrections = self.managed.take_corrections();
+            self.update(|status| Correction::append(&mut status.corrections, corrections));
         }
-        self.update(|maintenance| {
-            maintenance.checked = true;
-            maintenance.defaults = if primary { self.contents.defaults.clone() } else { Default::default() };
+        self.update(|status| {
+            status.checked = true;
+            status.defaults = if primary { self.managed.defaults.clone() } else { Default::default() };
             if lowers_limits || held {
-                maintenance.applied = None;
+                status.applied = None;
             } else if is_complete {
-                (maintenance.applied, maintenance.provisioned) = (Some(setup.revision.clone()), primary);
+                (status.applied, status.provisioned) = (Some(setup.revision.clone()), primary);
             }
-            (maintenance.pending_restart, maintenance.lowers_limits, maintenance.problems) =
+            (status.pending_restart, status.lowers_limits, status.problems) =
                 (pending_restart, lowers_limits, problems);
         });
         Ok(())
@@ -270,13 +270,13 @@ impl Maintenance<'_> {
         if has_lagging_standby {
             let ask = "select timeline_id from pg_control_checkpoint()";
             if Timeline(session.value(ask).await?) != timeline {
-                self.update(|maintenance| maintenance.upstream_info = Some(upstream_info.clone()));
+                self.update(|status| status.upstream_info = Some(upstream_info.clone()));
                 checkpoint::take().await?;
             }
             upstream_info.checkpointed = Timeline(session.value(ask).await?);
             upstream_info.oldest_wal = oldest_wal(&session).await?;
         }
-        self.update(|maintenance| maintenance.upstream_info = Some(upstream_info));
+        self.update(|status| status.upstream_info = Some(upstream_info));
         Ok(())
     }
 

@@ -72,7 +72,7 @@ pub struct Postgres {
     steady_room: watch::Sender<Option<disk_usage::SteadyRoom>>,
     failed_init_scripts: Mutex<Option<init_scripts::Failure>>,
     auth_proxy: auth_proxy::AuthProxy,
-    source_match: tokio::sync::Mutex<Option<source_wal::Match>>,
+    source_match: tokio::sync::Mutex<Option<source_wal::WalMatch>>,
     pub logical_slots: logical_slots::LogicalSlots,
     pub postmaster: watch::Sender<Postmaster>,
     /// The device that holds the volume.
@@ -170,9 +170,9 @@ impl Postgres {
         &self,
         work: impl FnOnce(&std::path::Path, WalDir) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
-        let (turn, data) = (self.disk.clone().lock_owned().await, self.data.clone());
+        let (lock, data) = (self.disk.clone().lock_owned().await, self.data.clone());
         tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _lock = lock;
             work(&data, WalDir::of(&data))
         })
         .await?

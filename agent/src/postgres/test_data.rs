@@ -1,4 +1,4 @@
-//! A temporary data directory, and the real programs of one major that work on it.
+//! A temporary data directory, and the real binaries of one major that work on it.
 
 use std::{
     fs,
@@ -63,7 +63,7 @@ impl TestData {
         child.wait_with_output().unwrap()
     }
 
-    /// Returns the program's output, or its errors if it fails.
+    /// Returns the binary's output, or its errors if it fails.
     pub fn try_run(&self, command: &mut Command, input: &str) -> Result<String, String> {
         let output = self.output(command, input);
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();

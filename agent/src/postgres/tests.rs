@@ -1,4 +1,4 @@
-//! Holds our reading of PostgreSQL's files against the real programs of each major.
+//! Holds our reading of PostgreSQL's files against the real binaries of each major.
 
 use std::{fs, os::unix::fs::FileExt, process::Command};
 

@@ -14,29 +14,29 @@ use crate::progress::Meter;
 /// Returns what it had to leave out, in words that continue a sentence.
 pub async fn check(workspace: &Workspace, object: &str) -> anyhow::Result<String> {
     let (errors, left_out) = match run(workspace, &["--heapallindexed"]).await? {
-        // That runs the functions of index expressions with no search path, which sound ones may need.
-        Some(Complaint { damage: None, error, in_function: true }) => {
+        // That runs the functions of index expressions with no search path, which valid ones may need.
+        Some(AmcheckErrors { damage: None, error, in_function: true }) => {
             (run(workspace, &[]).await?, format!(", but not its indexes against their tables: {error}"))
         }
         errors => (errors, String::new()),
     };
     match errors {
         None => Ok(left_out),
-        Some(Complaint { damage: Some(damage), .. }) => {
+        Some(AmcheckErrors { damage: Some(damage), .. }) => {
             bail!(Damage(format!("{object} fails pg_amcheck: {damage}")))
         }
-        Some(Complaint { error, .. }) => bail!("pg_amcheck cannot check {object}: {error}"),
+        Some(AmcheckErrors { error, .. }) => bail!("pg_amcheck cannot check {object}: {error}"),
     }
 }
 
-async fn run(workspace: &Workspace, flags: &[&str]) -> anyhow::Result<Option<Complaint>> {
+async fn run(workspace: &Workspace, flags: &[&str]) -> anyhow::Result<Option<AmcheckErrors>> {
     // Before 17, only this keeps users' event triggers from refusing the extension.
     let options = clients::options(workspace).with("session_replication_role", "replica");
     let mut command = clients::endpoint(workspace).client("pg_amcheck", &options);
     // Only a verbose one prints errors' codes.
     command.args(["--all", "--install-missing", "--verbose", "--progress"]).args(flags);
     let (mut running, mut lines) = clients::start(command, Stdio::null())?;
-    let (mut reader, mut meter) = (Reader::default(), Meter::new(Instant::now()));
+    let (mut reader, mut meter) = (OutputParser::default(), Meter::new(Instant::now()));
     while let Some(line) = lines.next().await {
         match pages(&line) {
             Some((done, total)) => {
@@ -63,22 +63,22 @@ fn pages(line: &str) -> Option<(u64, u64)> {
 
 /// The first damage, and the first other error. The output may have no end.
 #[derive(Debug, Default, PartialEq)]
-struct Complaint {
+struct AmcheckErrors {
     damage: Option<String>,
     error: String,
     in_function: bool,
 }
 
 #[derive(Default)]
-struct Reader {
-    errors: Complaint,
+struct OutputParser {
+    errors: AmcheckErrors,
     /// The table or index that the next line is about.
     heading: String,
 }
 
-impl Reader {
+impl OutputParser {
     fn note(&mut self, line: &str) {
-        let Complaint { damage, error, in_function } = &mut self.errors;
+        let AmcheckErrors { damage, error, in_function } = &mut self.errors;
         if line.starts_with("heap table \"") || line.starts_with("btree index \"") {
             line.clone_into(&mut self.heading);
             return;
@@ -103,8 +103,8 @@ impl Reader {
 mod tests {
     use super::*;
 
-    fn read(output: &str) -> Complaint {
-        let mut reader = Reader::default();
+    fn read(output: &str) -> AmcheckErrors {
+        let mut reader = OutputParser::default();
         output.lines().for_each(|line| reader.note(line.trim()));
         reader.errors
     }

@@ -20,7 +20,7 @@ use tokio::{
 
 use super::{
     RestoreSource, Workspace, restore, retry_recent_point,
-    workspace::{Activity, remove_folder},
+    workspace::{Activity, remove_dir},
 };
 use crate::{
     backoff::Backoff,
@@ -93,7 +93,7 @@ impl BootstrapRestore {
         }
     }
 
-    /// Waits until an earlier attempt has come to rest, and removes its data.
+    /// Waits until an earlier attempt has ended, and removes its data.
     async fn clear(&self, config: &Config, postgres: &Postgres) -> anyhow::Result<Workspace> {
         let workspace = Workspace {
             data: postgres.data.clone(),
@@ -103,12 +103,12 @@ impl BootstrapRestore {
             progress: self.progress.clone(),
             disk_lock: Arc::new(postgres.disk.clone().lock_owned().await),
         };
-        workspace.on_disk(|workspace| remove_folder(&workspace.data)).await?;
+        workspace.on_disk(|workspace| remove_dir(&workspace.data)).await?;
         Ok(workspace)
     }
 
     /// A failure stays in the report while the same request is tried again.
-    pub fn tell(&self, report: &mut Report) {
+    pub fn add_to(&self, report: &mut Report) {
         if report.state != State::Initialising {
             return;
         }
@@ -171,7 +171,7 @@ mod tests {
         let told = |doing: &str, state| {
             attempts.progress.send_replace(Some(doing.into()));
             let mut report = Report { state, ..Report::default() };
-            attempts.tell(&mut report);
+            attempts.add_to(&mut report);
             report.restoring
         };
         assert_eq!(told("1%", State::Initialising).as_deref(), Some("1%"));

@@ -1,4 +1,4 @@
-//! Runs PostgreSQL's programs, which may print without end when data is damaged.
+//! Runs PostgreSQL's binaries, which may print without end when data is damaged.
 
 use std::{
     collections::VecDeque,
@@ -45,11 +45,11 @@ pub fn options(workspace: &Workspace) -> Options {
 }
 
 /// A client of the temporary server.
-pub fn client(workspace: &Workspace, program: &str) -> Command {
-    endpoint(workspace).client(program, &options(workspace))
+pub fn client(workspace: &Workspace, binary: &str) -> Command {
+    endpoint(workspace).client(binary, &options(workspace))
 }
 
-/// Returns the first error and the last lines that the program printed, if it failed. Dropping the future kills it.
+/// Returns the first error and the last lines that the binary printed, if it failed. Dropping the future kills it.
 pub async fn run_for_errors(command: Command, input: Stdio) -> anyhow::Result<Option<String>> {
     run_for_errors_without(command, input, |_| false).await
 }
@@ -60,7 +60,7 @@ pub async fn run_for_errors_without(
     input: Stdio,
     mut is_progress: impl FnMut(&str) -> bool,
 ) -> anyhow::Result<Option<String>> {
-    let program = command.get_program().display().to_string();
+    let binary = command.get_program().display().to_string();
     command.env("LC_ALL", "C");
     let (mut running, mut lines) = start(command, input)?;
     let (mut cause, mut last) = (None, VecDeque::new());
@@ -77,11 +77,11 @@ pub async fn run_for_errors_without(
     match running.exit_status().await? {
         Some(0) => Ok(None),
         Some(_) => Ok(Some(Vec::from_iter(cause.into_iter().chain(last)).join(" "))),
-        None => anyhow::bail!("{program} was killed. Check the memory limit"),
+        None => anyhow::bail!("{binary} was killed. Check the memory limit"),
     }
 }
 
-/// The program is killed if it is abandoned.
+/// The binary is killed if it is abandoned.
 pub fn start(command: Command, input: Stdio) -> anyhow::Result<(Running, Lines)> {
     let (output, running) = process::spawn_reading(command, input)?.supervise(OnDrop::Signal(Signal::KILL));
     Ok((running, Lines::of(output)))

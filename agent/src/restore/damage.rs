@@ -1,6 +1,6 @@
 //! Whether a failure speaks against a backup, or only against the place where it was tried.
 
-/// What PostgreSQL and its programs say only of data that is wrong. A complaint must have all the parts of one.
+/// What PostgreSQL and its binaries say only of data that is wrong. A complaint must have all the parts of one.
 const EVIDENCE: [&[&str]; 28] = [
     // `pg_verifybackup`
     &["checksum mismatch"],

@@ -11,7 +11,7 @@ use super::{
     Workspace, server,
     settings::{Purpose, raised},
     wal_prefetch::SPOOL,
-    workspace::{cannot_write, create_file, remove_folder},
+    workspace::{cannot_write, create_file, remove_dir},
 };
 use crate::{
     backup::ORIGIN,
@@ -31,12 +31,12 @@ pub async fn physical(workspace: &Workspace) -> anyhow::Result<()> {
     let timeline = Control::read(&workspace.data).await?.start.timeline;
     let origin = format!("{:016x}", u64::from_ne_bytes(random::bytes()?));
     let tidy = move |Workspace { data, .. }: &Workspace| {
-        remove_folder(&data.join(SPOOL))?;
+        remove_dir(&data.join(SPOOL))?;
         for name in LEFTOVERS {
             files::remove(&data.join(name))?;
         }
-        for folder in ["pg_wal", "pg_wal/archive_status"] {
-            keep_only(timeline, &data.join(folder))?;
+        for dir in ["pg_wal", "pg_wal/archive_status"] {
+            keep_only(timeline, &data.join(dir))?;
         }
         let wal = WalDir::of(data);
         let forks = travelled(wal.history(timeline)?.forks);
@@ -77,8 +77,8 @@ async fn lower_limits(workspace: &Workspace) -> anyhow::Result<()> {
 }
 
 /// The source's WAL is of no more use, and must not pass into this copy's archive.
-fn keep_only(timeline: Timeline, folder: &Path) -> anyhow::Result<()> {
-    for entry in fs::read_dir(folder)? {
+fn keep_only(timeline: Timeline, dir: &Path) -> anyhow::Result<()> {
+    for entry in fs::read_dir(dir)? {
         let entry = entry?;
         let of = entry.file_name().to_str().and_then(|name| u32::from_str_radix(name.get(..8)?, 16).ok());
         if of.is_some_and(|of| Timeline(of) != timeline) {
@@ -101,8 +101,8 @@ pub async fn make_durable(workspace: &Workspace) -> anyhow::Result<()> {
     workspace.on_disk(sync).await.context("cannot sync the restored data")
 }
 
-fn sync_tree(folder: &Path) -> anyhow::Result<()> {
-    for entry in fs::read_dir(folder)? {
+fn sync_tree(dir: &Path) -> anyhow::Result<()> {
+    for entry in fs::read_dir(dir)? {
         let (kind, path) = entry.and_then(|entry| Ok((entry.file_type()?, entry.path())))?;
         if kind.is_dir() {
             sync_tree(&path)?;
@@ -112,7 +112,7 @@ fn sync_tree(folder: &Path) -> anyhow::Result<()> {
             bail!("{} leads out of the data directory, and tablespaces are not supported", path.display());
         }
     }
-    Ok(volume::sync(folder)?)
+    Ok(volume::sync(dir)?)
 }
 
 #[cfg(test)]

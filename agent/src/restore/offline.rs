@@ -16,7 +16,7 @@ use tokio::{sync::Mutex, time::sleep};
 
 use super::{
     RestoreSource, Workspace, restore,
-    workspace::{Activity, remove_folder},
+    workspace::{Activity, remove_dir},
 };
 use crate::{files, listing::LocationFlags, postgres::bootstrap, process};
 
@@ -93,8 +93,8 @@ impl ServerFlags {
             never = log(&workspace.progress) => match never {},
         };
         drop(workspace);
-        let _at_rest = lock.lock().await;
-        let _only_litter = remove_folder(&run);
+        let _idle = lock.lock().await;
+        let _only_litter = remove_dir(&run);
         outcome
     }
 }
@@ -119,16 +119,16 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         dump_file: flags.dump_file,
         target: target.unwrap_or_default(),
     };
-    let mut claimed = None;
+    let mut dir_lock = None;
     let work = async |workspace: &Workspace| {
         let source = RestoreSource::find(&request, workspace.major, &workspace.progress).await?;
-        claimed = Some(claim(&to)?);
+        dir_lock = Some(lock_empty_dir(&to)?);
         workspace.prepare().await?;
         restore(workspace, source, &request.target, flags.resume_subscriptions).await
     };
     let outcome = flags.server.with_workspace(&to, &std::env::temp_dir(), work).await;
     if outcome.is_err()
-        && claimed.is_some()
+        && dir_lock.is_some()
         && let Err(error) = empty(&to)
     {
         tracing::error!(error = format!("{error:#}"), "cannot remove what the restore left; do not use it");
@@ -137,21 +137,21 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
 }
 
 /// The lock keeps a second restore out.
-fn claim(folder: &Path) -> anyhow::Result<File> {
-    let lock = files::create_dir(folder).and_then(|()| File::open(folder));
-    let lock = lock.with_context(|| format!("cannot create {}", folder.display()))?;
+fn lock_empty_dir(dir: &Path) -> anyhow::Result<File> {
+    let lock = files::create_dir(dir).and_then(|()| File::open(dir));
+    let lock = lock.with_context(|| format!("cannot create {}", dir.display()))?;
     let is_free = !matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock));
     ensure!(
-        is_free && fs::read_dir(folder)?.next().is_none(),
+        is_free && fs::read_dir(dir)?.next().is_none(),
         "{} is not empty, and data is never overwritten. Name another folder",
-        folder.display()
+        dir.display()
     );
     Ok(lock)
 }
 
 /// The directory itself may be a mount point.
-fn empty(folder: &Path) -> anyhow::Result<()> {
-    for entry in fs::read_dir(folder)? {
+fn empty(dir: &Path) -> anyhow::Result<()> {
+    for entry in fs::read_dir(dir)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
             fs::remove_dir_all(entry.path())

@@ -15,7 +15,7 @@ use super::{
     target_check,
     unpack::unpack,
     wal_prefetch::WalPrefetch,
-    workspace::{create_file, remove_folder},
+    workspace::{create_file, remove_dir},
 };
 use crate::{
     files,
@@ -142,7 +142,7 @@ fn prepare(data: &Path, history: &History) -> anyhow::Result<()> {
         create_file(&data.join(name))?;
     }
     for name in ["pg_replslot", "pg_wal"] {
-        remove_folder(&data.join(name))?;
+        remove_dir(&data.join(name))?;
         files::create_dir(&data.join(name))?;
     }
     // The target may lie on an ancestor, whose history is then the start of the new timeline's.

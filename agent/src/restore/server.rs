@@ -6,7 +6,7 @@ use pgkeel_common::{agent::SUPERUSER, budget::Room};
 use super::{
     Workspace, clients,
     settings::{Inputs, Purpose},
-    wal_prefetch::FOLDER_VARIABLE,
+    wal_prefetch::DIR_VARIABLE,
 };
 use crate::{
     files::write_private,
@@ -33,7 +33,7 @@ pub async fn start(
             .with_context(|| format!("cannot write to {}", run.display()))?;
     }
     let mut command = temp_server::command(data, run, &[]);
-    command.env(FOLDER_VARIABLE, run);
+    command.env(DIR_VARIABLE, run);
     let started = TempServer::spawn(command, workspace.disk_lock.clone())?.ready().await;
     if started.is_ok() {
         clients::ask_options(workspace).await?;

@@ -28,7 +28,7 @@ use super::{
     dump,
     offline::ServerFlags,
     physical::Recovery,
-    workspace::remove_folder,
+    workspace::remove_dir,
 };
 use crate::progress::{Meter, kilobytes};
 
@@ -89,7 +89,7 @@ async fn verify(flags: &Flags, archive: &Archive) -> Finding {
         Err(error) if is_damage(&error) => finding(Outcome::Damaged, &format!("{error:#}")),
         Err(error) => finding(Outcome::Inconclusive, &format!("{error:#}")),
     };
-    let _only_litter = remove_folder(&data);
+    let _only_litter = remove_dir(&data);
     if found.outcome == Outcome::Inconclusive {
         return found;
     }
@@ -111,7 +111,7 @@ async fn check(workspace: &Workspace, archive: &Archive, id: &BackupId) -> anyho
     let (info, backup) = (&archive.info().await?, &archive.backup(id).await?);
     check_major(backup.method, backup.major, workspace.major)
         .with_context(|| format!("cannot verify {id}"))?;
-    workspace.on_disk(|workspace| remove_folder(&workspace.data)).await?;
+    workspace.on_disk(|workspace| remove_dir(&workspace.data)).await?;
     workspace.prepare().await?;
     let object = archive.name().data(id, backup.method);
     let (_server, done) = match backup.wal {

@@ -30,7 +30,7 @@ use super::{
 use crate::{files, lines::Lines, progress::Meter};
 
 /// Holds the directory of the pipes, so that no path needs quoting.
-pub const FOLDER_VARIABLE: &str = "PGKEEL_RESTORE";
+pub const DIR_VARIABLE: &str = "PGKEEL_RESTORE";
 /// A status above 125 stops recovery.
 pub const RESTORE_COMMAND: &str =
     r#"echo %f %p >"$PGKEEL_RESTORE/ask" && read code <"$PGKEEL_RESTORE/answer" && exit "$code"; exit 126"#;

@@ -23,7 +23,7 @@ use crate::{files, progress::Meter};
 pub const PROGRESS_POLL: Duration = Duration::from_millis(250);
 
 /// Every thread and server keeps a copy for as long as it may write. So whoever takes the lock next finds the
-/// data at rest, even after a restore was abandoned.
+/// data idle, even after a restore was abandoned.
 pub type DiskLock = Arc<OwnedMutexGuard<()>>;
 /// What a restore is doing, in words.
 pub type Activity = watch::Sender<Option<String>>;
@@ -53,11 +53,11 @@ impl Workspace {
 
     pub async fn prepare(&self) -> anyhow::Result<()> {
         self.on_disk(|Self { data, run, .. }| {
-            remove_folder(run)?;
-            for folder in [run, data] {
-                files::create_dir(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+            remove_dir(run)?;
+            for dir in [run, data] {
+                files::create_dir(dir).with_context(|| format!("cannot create {}", dir.display()))?;
                 // It may have been there, or have got its parent's setgid bit.
-                fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+                fs::set_permissions(dir, Permissions::from_mode(0o700))?;
             }
             Ok(())
         })
@@ -107,7 +107,7 @@ pub fn create_file(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
-pub fn remove_folder(path: &Path) -> anyhow::Result<()> {
+pub fn remove_dir(path: &Path) -> anyhow::Result<()> {
     files::remove_dir(path).with_context(|| format!("cannot remove {}", path.display()))
 }
 

@@ -19,7 +19,7 @@ pub struct Setup {
     /// The Secret's resourceVersion.
     pub revision: String,
     pub config: Config,
-    pub authorities: String,
+    pub ca_bundle: String,
     pub server: Identity,
     pub peer: Identity,
     pub accept: Arc<ServerConfig>,
@@ -42,14 +42,14 @@ impl Setup {
             anyhow::anyhow!("{} is not valid at line {line}, column {column}", keys::CONFIG)
         })?;
         ensure!(config.version <= FORMAT, "it has format {}, and this agent reads {FORMAT}", config.version);
-        let (authorities, peer) = (text(keys::CA)?, identity(keys::PEER_CERT, keys::PEER_KEY)?);
+        let (ca_bundle, peer) = (text(keys::CA)?, identity(keys::PEER_CERT, keys::PEER_KEY)?);
         Ok(Self {
             revision: secret.metadata.resource_version.clone().unwrap_or_default(),
-            accept: Arc::new(tls::mutual_server(&peer, &authorities)?),
-            dial: Arc::new(tls::mutual_client(&peer, &authorities)?),
+            accept: Arc::new(tls::mutual_server(&peer, &ca_bundle)?),
+            dial: Arc::new(tls::mutual_client(&peer, &ca_bundle)?),
             server: identity(keys::SERVER_CERT, keys::SERVER_KEY)?,
             config,
-            authorities,
+            ca_bundle,
             peer,
         })
     }

@@ -28,7 +28,7 @@ use crate::{
 
 /// The primary may still be stopping, for as long as its grace period.
 const PRIMARY_STOP_TIMEOUT: Duration = Duration::from_secs(90);
-/// A program that fails may only have lost its server.
+/// A binary that fails may only have lost its server.
 const MAX_FAILURES: u32 = 3;
 
 /// An error asks for another try, in a pod where nothing is left of this one.
@@ -41,19 +41,19 @@ pub async fn run(toolchain: &Toolchain, copy: InstanceId, shape: &Shape) -> anyh
             Err(error) => return Ok(Finding::Unready(format!("{error:#}"))),
         }
     };
-    let note = match begin(toolchain, &volume, copy).await {
-        Ok(note) => note,
+    let marker = match begin(toolchain, &volume, copy).await {
+        Ok(marker) => marker,
         Err(error) => return Ok(Finding::Unready(one_line(&format!("{error:#}")))),
     };
-    if note.ready(&volume).is_none()
-        && let Err(error) = convert(toolchain, &volume, note, shape).await
+    if marker.ready(&volume).is_none()
+        && let Err(error) = convert(toolchain, &volume, marker, shape).await
     {
         if replication::is_undrained(&error) {
             return Ok(Finding::Unready(one_line(&format!("{error:#}"))));
         }
-        let failures = note.failures + 1;
+        let failures = marker.failures + 1;
         let tries_again =
-            failures < MAX_FAILURES && Marker { failures, new: None, ..note }.store(&volume).is_ok();
+            failures < MAX_FAILURES && Marker { failures, new: None, ..marker }.store(&volume).is_ok();
         return if tries_again { Err(error) } else { Ok(failed(&error)) };
     }
     let script = fs::read_to_string(volume.own_file(EXTENSIONS_SCRIPT)).unwrap_or_default();
@@ -66,9 +66,13 @@ async fn begin(toolchain: &Toolchain, volume: &Volume, copy: InstanceId) -> anyh
     let Some(Data::Whole(old)) = data else { anyhow::bail!("the PVC does not hold the last primary's data") };
     let (from, to) = (toolchain.old.major, toolchain.new.major);
     match Marker::load(volume)? {
-        Some(note) if note.old == old => {
-            ensure!((note.from, note.to) == (from, to), "an upgrade to {} has not been undone yet", note.to);
-            return Ok(note);
+        Some(marker) if marker.old == old => {
+            ensure!(
+                (marker.from, marker.to) == (from, to),
+                "an upgrade to {} has not been undone yet",
+                marker.to
+            );
+            return Ok(marker);
         }
         Some(earlier) => earlier.retire(volume, from)?,
         None => {}
@@ -80,13 +84,18 @@ async fn begin(toolchain: &Toolchain, volume: &Volume, copy: InstanceId) -> anyh
     // An undo could not remove what `pg_upgrade` would put there.
     let tablespace = fs::read_dir(toolchain.old.data.join("pg_tblspc"))?.next();
     ensure!(tablespace.is_none(), "a tablespace was created after the check. Move its contents and drop it");
-    let note = Marker { version: FORMAT, from, to, old, new: None, failures: 0 };
-    note.store(volume)?;
-    Ok(note)
+    let marker = Marker { version: FORMAT, from, to, old, new: None, failures: 0 };
+    marker.store(volume)?;
+    Ok(marker)
 }
 
-async fn convert(toolchain: &Toolchain, volume: &Volume, note: Marker, shape: &Shape) -> anyhow::Result<()> {
-    note.undo(volume)?;
+async fn convert(
+    toolchain: &Toolchain,
+    volume: &Volume,
+    marker: Marker,
+    shape: &Shape,
+) -> anyhow::Result<()> {
+    marker.undo(volume)?;
     toolchain.configure(shape)?;
     // `fsGroup` may have opened it up, and the locks prove that no server runs.
     fs::set_permissions(&toolchain.old.data, Permissions::from_mode(0o700))?;
@@ -102,10 +111,10 @@ async fn convert(toolchain: &Toolchain, volume: &Volume, note: Marker, shape: &S
     }
     volume::sync(&toolchain.old.data.join("global"))?;
     volume::sync(&toolchain.root)?;
-    Marker { new: Some(Control::read(&toolchain.new.data).await?.system), ..note }.store(volume)
+    Marker { new: Some(Control::read(&toolchain.new.data).await?.system), ..marker }.store(volume)
 }
 
-/// The old data's system identifier and state, by the old major's own program.
+/// The old data's system identifier and state, by the old major's own binary.
 async fn control(toolchain: &Toolchain) -> anyhow::Result<Control> {
     let mut command = toolchain.old.command("pg_controldata")?;
     command.arg(&toolchain.old.data);

@@ -36,10 +36,10 @@ impl Marker {
     pub fn load(volume: &Volume) -> anyhow::Result<Option<Self>> {
         let path = volume.own_file(FILE);
         let Some(text) = files::if_present(fs::read(&path))? else { return Ok(None) };
-        let note: Self =
+        let marker: Self =
             serde_json::from_slice(&text).with_context(|| format!("cannot read {}", path.display()))?;
-        ensure!(note.version <= FORMAT, "{} has format {}. Upgrade pgkeel", path.display(), note.version);
-        Ok(Some(note))
+        ensure!(marker.version <= FORMAT, "{} has format {}. Upgrade pgkeel", path.display(), marker.version);
+        Ok(Some(marker))
     }
 
     pub fn store(&self, volume: &Volume) -> anyhow::Result<()> {
@@ -122,9 +122,9 @@ mod tests {
             fs::write(&path, text).unwrap();
             Marker::load(&volume).unwrap().unwrap()
         };
-        let notes = FIRST.open_with("upgrade-note", read, |note| {
+        let notes = FIRST.open_with("upgrade-note", read, |marker| {
             fs::remove_file(&path).unwrap();
-            note.store(&volume).unwrap();
+            marker.store(&volume).unwrap();
             fs::read_to_string(&path).unwrap()
         });
         let old = SystemId(7725564611808698386);
@@ -145,16 +145,16 @@ mod tests {
         }
         fs::hard_link(path("17/base/table"), path("18/base/table")).unwrap();
         fs::write(path("pgkeel/upgrade.json"), FIRST.text("upgrade-note/converted.json")).unwrap();
-        let note = Marker::load(&volume).unwrap().unwrap();
-        assert_eq!(note.ready(&volume), Some(NEW));
+        let marker = Marker::load(&volume).unwrap().unwrap();
+        assert_eq!(marker.ready(&volume), Some(NEW));
         for _ in 0..2 {
-            note.undo(&volume).unwrap();
+            marker.undo(&volume).unwrap();
             assert!(
                 path("17/global/pg_control").exists()
                     && path("17/base/table").exists()
                     && !path("18").exists()
             );
-            assert_eq!(note.ready(&volume), None);
+            assert_eq!(marker.ready(&volume), None);
         }
     }
 }

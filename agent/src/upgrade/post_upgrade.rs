@@ -34,16 +34,16 @@ pub async fn run(
     records: Arc<RecordStore>,
     mut pod_reports: watch::Receiver<PodReport>,
 ) {
-    if pod_reports.wait_for(|pod_report| pod_report.role.is_some()).await.is_err() {
+    if pod_reports.wait_for(|report| report.role.is_some()).await.is_err() {
         return;
     }
-    if let Ok(Some(note)) = Marker::load(&volume)
-        && let Err(error) = on_disk(&volume, move |volume| note.retire(volume, major)).await
+    if let Ok(Some(marker)) = Marker::load(&volume)
+        && let Err(error) = on_disk(&volume, move |volume| marker.retire(volume, major)).await
     {
         tracing::warn!(error = format!("{error:#}"), "cannot remove the data from before the upgrade");
     }
     let mut failures = 0;
-    while pod_reports.wait_for(|pod_report| pod_report.role == Some(ROLE_PRIMARY)).await.is_ok() {
+    while pod_reports.wait_for(|report| report.role == Some(ROLE_PRIMARY)).await.is_ok() {
         let Some(map) = records.map.get() else {
             sleep(RETRY).await;
             continue;
@@ -60,7 +60,7 @@ pub async fn run(
 
 async fn gather_statistics(records: &RecordStore, lineage: Lineage) -> anyhow::Result<()> {
     let options = Session::open().await?.options().await?;
-    let client = |program: &str| Endpoint::local().client(program, &options);
+    let client = |binary: &str| Endpoint::local().client(binary, &options);
     let mut command = client("vacuumdb");
     command.arg("--all");
     // From 18, `pg_upgrade` brings most statistics along, and a rough first stage would make them worse.

@@ -94,8 +94,8 @@ pub async fn run(toolchain: &Toolchain, source: &str) -> anyhow::Result<Shape> {
 }
 
 impl LivePrimary<'_> {
-    fn command(&self, program: &str) -> anyhow::Result<Command> {
-        let mut command = self.toolchain.old.command(program)?;
+    fn command(&self, binary: &str) -> anyhow::Result<Command> {
+        let mut command = self.toolchain.old.command(binary)?;
         command.args(["-w", "-d", self.source]).env("PGAPPNAME", "pgkeel");
         command.envs(std::env::var_os(PASSWORD_VARIABLE).map(|password| ("PGPASSWORD", password)));
         Ok(command)

@@ -1,5 +1,5 @@
-//! `pg_upgrade` runs in the new image, and needs the old major's programs. They stay in their own image, with
-//! their own libraries, locales and paths, and a stand-in for each passes its command line to that container.
+//! `pg_upgrade` runs in the new image, and needs the old major's binaries. They stay in their own image, with
+//! their own libraries, locales and paths, and a wrapper for each passes its command line to that container.
 
 use std::{
     collections::BTreeMap,
@@ -23,7 +23,7 @@ use tokio::{
 use super::{Directories, marker};
 use crate::{files, postgres::bootstrap, process};
 
-const PROGRAMS: [&str; 7] =
+const BINARIES: [&str; 7] =
     ["initdb", "pg_controldata", "pg_ctl", "pg_dumpall", "pg_resetwal", "postgres", "psql"];
 const SOCKET: &str = "relay.socket";
 pub const POLL: Duration = Duration::from_millis(50);
@@ -43,17 +43,17 @@ pub struct Reply {
     pub errors: String,
 }
 
-/// The directory of this image's programs. Debian's `/usr/bin` has wrappers for some of them, but not for this one.
-pub fn own_programs() -> anyhow::Result<PathBuf> {
+/// The directory of this image's binaries. Debian's `/usr/bin` has wrappers for some of them, but not for this one.
+pub fn own_bin_dir() -> anyhow::Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let server = std::env::split_paths(&path).find_map(|folder| folder.join("postgres").canonicalize().ok());
-    let folder = server.as_deref().and_then(Path::parent).map(Path::to_owned);
-    folder.context("cannot find the program postgres; spec.image must be a PostgreSQL image")
+    let server = std::env::split_paths(&path).find_map(|dir| dir.join("postgres").canonicalize().ok());
+    let dir = server.as_deref().and_then(Path::parent).map(Path::to_owned);
+    dir.context("cannot find the program postgres; spec.image must be a PostgreSQL image")
 }
 
-/// A program that speaks English, and that `spec.pod.env` cannot send elsewhere.
-pub fn command(program: &Path, dir: &Path) -> anyhow::Result<Command> {
-    let mut command = process::without_pg_variables(&program.to_string_lossy());
+/// A binary that speaks English, and that `spec.pod.env` cannot send elsewhere.
+pub fn command(binary: &Path, dir: &Path) -> anyhow::Result<Command> {
+    let mut command = process::without_pg_variables(&binary.to_string_lossy());
     command.current_dir(dir).env("LC_ALL", "C").env_remove("LANGUAGE");
     bootstrap::provide_user_name(dir, &mut command)?;
     Ok(command)
@@ -81,9 +81,9 @@ pub async fn kill_servers() {
 /// Ends when the first caller hangs up, so that no old server outlives the upgrade.
 pub async fn serve(Directories { data_dir, run_dir }: &Directories) -> anyhow::Result<()> {
     process::start_reaping()?;
-    let (programs, dir, socket) = (own_programs()?, run_dir.join("relay"), run_dir.join(SOCKET));
+    let (bin_dir, dir, socket) = (own_bin_dir()?, run_dir.join("relay"), run_dir.join(SOCKET));
     fs::create_dir_all(&dir)?;
-    let _old_programs_may_run = loop {
+    let _old_binaries_may_run = loop {
         match marker::lock(data_dir)? {
             Some(lock) => break lock,
             None => sleep(POLL).await,
@@ -94,7 +94,7 @@ pub async fn serve(Directories { data_dir, run_dir }: &Directories) -> anyhow::R
     let (mut lifeline, _) = listener.accept().await?;
     let answering = async {
         while let Ok((stream, _)) = listener.accept().await {
-            if let Err(error) = answer(stream, &programs, &dir).await {
+            if let Err(error) = answer(stream, &bin_dir, &dir).await {
                 tracing::warn!(error = format!("{error:#}"), "cannot run a program");
             }
         }
@@ -107,30 +107,30 @@ pub async fn serve(Directories { data_dir, run_dir }: &Directories) -> anyhow::R
     Ok(())
 }
 
-async fn answer(mut stream: UnixStream, programs: &Path, dir: &Path) -> anyhow::Result<()> {
+async fn answer(mut stream: UnixStream, bin_dir: &Path, dir: &Path) -> anyhow::Result<()> {
     let mut text = Vec::new();
     stream.read_to_end(&mut text).await?;
     // The parser's message can quote a password.
     let request: Request = serde_json::from_slice(&text).ok().context("the request cannot be read")?;
-    let (program, arguments) = request.line.split_first().context("no program is named")?;
-    ensure!(PROGRAMS.contains(&program.as_str()), "an upgrade does not need {program}");
-    let mut command = command(&programs.join(program), dir)?;
+    let (binary, arguments) = request.line.split_first().context("no program is named")?;
+    ensure!(BINARIES.contains(&binary.as_str()), "an upgrade does not need {binary}");
+    let mut command = command(&bin_dir.join(binary), dir)?;
     command.args(arguments).envs(request.variables);
     Ok(stream.write_all(&serde_json::to_vec(&execute(command).await?)?).await?)
 }
 
-/// Waits for the other container, and fills `folder` with the stand-ins. They work while the stream is open.
-pub async fn connect(run_dir: &Path, folder: &Path) -> anyhow::Result<UnixStream> {
+/// Waits for the other container, and fills `dir` with the wrappers. They work while the stream is open.
+pub async fn connect(run_dir: &Path, dir: &Path) -> anyhow::Result<UnixStream> {
     let quoted = |path: &Path| format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"));
     let (agent, socket) = (quoted(&std::env::current_exe()?), run_dir.join(SOCKET));
-    fs::create_dir_all(folder)?;
-    for program in PROGRAMS {
+    fs::create_dir_all(dir)?;
+    for binary in BINARIES {
         let script = format!(
-            "#!/bin/sh\nexec {agent} upgrade relay --socket {} -- {program} \"$@\"\n",
+            "#!/bin/sh\nexec {agent} upgrade relay --socket {} -- {binary} \"$@\"\n",
             quoted(&socket)
         );
-        fs::write(folder.join(program), script)?;
-        fs::set_permissions(folder.join(program), Permissions::from_mode(0o700))?;
+        fs::write(dir.join(binary), script)?;
+        fs::set_permissions(dir.join(binary), Permissions::from_mode(0o700))?;
     }
     loop {
         match UnixStream::connect(&socket).await {
@@ -140,7 +140,7 @@ pub async fn connect(run_dir: &Path, folder: &Path) -> anyhow::Result<UnixStream
     }
 }
 
-/// Prints what the program has printed, and returns its exit status.
+/// Prints what the binary has printed, and returns its exit status.
 pub async fn call(socket: &Path, line: Vec<String>) -> anyhow::Result<i32> {
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))

@@ -1,4 +1,4 @@
-//! The programs of both majors, with servers that nobody else can reach.
+//! The binaries of both majors, with servers that nobody else can reach.
 
 use std::{
     collections::BTreeMap,
@@ -56,11 +56,11 @@ pub struct Toolchain {
     _lifeline: UnixStream,
 }
 
-/// One major's programs, and its data directory.
+/// One major's binaries, and its data directory.
 pub struct Tools {
     pub major: u32,
     pub data: PathBuf,
-    programs: PathBuf,
+    bin_dir: PathBuf,
     parameters: BTreeMap<String, String>,
     dir: PathBuf,
 }
@@ -70,9 +70,9 @@ impl Toolchain {
         Directories { data_dir: root, run_dir: dir }: Directories,
         order: Order,
     ) -> anyhow::Result<Self> {
-        let stand_ins = dir.join("old-programs");
+        let wrappers = dir.join("old-programs");
         // First, so that the other container ends whenever this one does.
-        let lifeline = timeout(CONTAINER_START_TIMEOUT, relay::connect(&dir, &stand_ins)).await;
+        let lifeline = timeout(CONTAINER_START_TIMEOUT, relay::connect(&dir, &wrappers)).await;
         let lifeline = lifeline.context("the container of the old image did not start")??;
         let (found, wanted) = (bootstrap::major().await?, order.new.major);
         ensure!(
@@ -81,14 +81,14 @@ impl Toolchain {
         );
         fs::write(dir.join(config::HBA_FILE), "local all all trust\n")?;
         fs::write(dir.join(config::IDENT_FILE), "")?;
-        let tools = |Side { major, parameters }, programs| Tools {
+        let tools = |Side { major, parameters }, bin_dir| Tools {
             major,
             data: root.join(major.to_string()),
-            programs,
+            bin_dir,
             parameters,
             dir: dir.clone(),
         };
-        let (old, new) = (tools(order.old, stand_ins), tools(order.new, relay::own_programs()?));
+        let (old, new) = (tools(order.old, wrappers), tools(order.new, relay::own_bin_dir()?));
         Ok(Self { old, new, root, dir, _lifeline: lifeline })
     }
 
@@ -111,8 +111,8 @@ impl Toolchain {
         // Its sessions go to both servers.
         command.env("PGOPTIONS", Options::fixed(old.major).to_string());
         command.args(["--link", "--jobs=2", "--username", SUPERUSER, "--socketdir"]).arg(dir);
-        command.arg("-b").arg(&old.programs).arg("-d").arg(&old.data).arg("-o").arg(old.options());
-        command.arg("-B").arg(&new.programs).arg("-D").arg(&new.data).arg("-O").arg(new.options());
+        command.arg("-b").arg(&old.bin_dir).arg("-d").arg(&old.data).arg("-o").arg(old.options());
+        command.arg("-B").arg(&new.bin_dir).arg("-D").arg(&new.data).arg("-O").arg(new.options());
         let reply = relay::execute(command).await?;
         tracing::info!(printed = reply.output, errors = reply.errors, "pg_upgrade has ended");
         if reply.status != Some(0) {
@@ -132,8 +132,8 @@ impl Tools {
         format!("-c config_file={}", self.file("conf").display())
     }
 
-    pub fn command(&self, program: &str) -> anyhow::Result<Command> {
-        let mut command = relay::command(&self.programs.join(program), &self.dir)?;
+    pub fn command(&self, binary: &str) -> anyhow::Result<Command> {
+        let mut command = relay::command(&self.bin_dir.join(binary), &self.dir)?;
         command.env("PGUSER", SUPERUSER).env("PGOPTIONS", Options::fixed(self.major).to_string());
         command.env("PGCTLTIMEOUT", PG_CTL_SECONDS);
         Ok(command)
@@ -194,7 +194,7 @@ impl Tools {
     }
 }
 
-/// A program's standard output. The error is what it has complained of.
+/// A binary's standard output. The error is what it has complained of.
 pub async fn printed(command: Command) -> anyhow::Result<String> {
     let reply = relay::execute(command).await?;
     ensure!(reply.status == Some(0), "{}", reply.errors.trim());

@@ -18,7 +18,7 @@ use super::{
 /// A scan lists every segment, so without a cause it comes once a window, within these bounds.
 const MIN_SCAN_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(3600);
-/// Another pod writes the findings. They are read this often for a while, if the newest backup has none.
+/// Another pod writes the verification results. They are read this often for a while, if the newest backup has none.
 const VERIFICATION_POLL: Duration = Duration::from_secs(2);
 const VERIFICATION_POLL_DURATION: Duration = Duration::from_secs(600);
 const WATCHED: usize = 3;
@@ -39,13 +39,10 @@ impl Archiver<'_> {
 
     /// An order that has left the configuration may have left a backup.
     async fn notice_changes(&self) -> Infallible {
-        let key = |backup_input: &BackupInput| {
-            (backup_input.order().map(|order| order.id.clone()), window(backup_input))
-        };
+        let key = |input: &BackupInput| (input.order().map(|order| order.id.clone()), window(input));
         let mut seen = key(&self.context.backup_inputs.borrow());
         loop {
-            let next =
-                self.context.until(|backup_input| Some(key(backup_input)).filter(|next| *next != seen)).await;
+            let next = self.context.until(|input| Some(key(input)).filter(|next| *next != seen)).await;
             if seen.0.is_some() || seen.1 != next.1 {
                 self.stale.notify_one();
             }
@@ -74,7 +71,7 @@ impl Archiver<'_> {
                 Err(archive_error) if archive_error.lasting => MIN_SCAN_INTERVAL,
                 Err(_) => self.state.borrow().scan_failures.pause(),
             };
-            let finding = async {
+            let verification = async {
                 let Ok((archive, backups)) = &result else { return std::future::pending().await };
                 let id = backups.last().map(|backup| backup.info.id.clone());
                 if id != newest.0 {
@@ -85,7 +82,7 @@ impl Archiver<'_> {
             tokio::select! {
                 () = sleep(pause) => {}
                 () = self.stale.notified() => {}
-                () = finding => {}
+                () = verification => {}
             }
         }
     }
@@ -95,7 +92,7 @@ impl Archiver<'_> {
         let order = || {
             self.context.backup_inputs.borrow().order().and_then(|order| order.id.parse::<BackupId>().ok())
         };
-        // A backup that ends while the catalogue is read is in neither that nor the later brief.
+        // A backup that ends while the catalogue is read is in neither that nor the later input.
         let running_before = order();
         let (mut catalogue, mut archived) = self.read(&archive).await?;
         let mut outcome = Ok(());
@@ -166,7 +163,7 @@ impl Archiver<'_> {
     }
 }
 
-/// Ends when the finding of one of the newest backups is no longer the one in `backups`.
+/// Ends when the verification result of one of the newest backups is no longer the one in `backups`.
 async fn new_verification(archive: &Archive, backups: &[Backup], eager_until: Instant) {
     let is_awaited = backups.last().is_some_and(|newest| newest.verified.is_none());
     loop {

@@ -19,7 +19,7 @@ use crate::{
     manager::{
         AgentContext, Outputs,
         database::{Database, DatabaseRequests, DatabaseState, LocalPostgres},
-        steps::Work,
+        steps::StepFuture,
     },
     postgres::{bootstrap::rebuild, replication::logical_slots},
     restore::BootstrapRestore,
@@ -29,7 +29,7 @@ pub trait HaDatabase: Database {
     /// Adds the state of a rewind and of the logical slots, and holds back requests that are not prepared yet.
     fn complete_view(&self, machine: &Machine, view: &mut View);
     /// Any step but a write of the leader record.
-    fn execute(&self, input: StepInput) -> Work<StepResult>;
+    fn execute(&self, input: StepInput) -> StepFuture<StepResult>;
     fn rewound_copy_failed(&self, id: InstanceId);
     /// For an Event.
     fn record_failure(&self, message: &str);
@@ -105,7 +105,7 @@ impl HaDatabase for HaPostgres<'_> {
         logical_slots::adjust_for_slots(postgres, machine, view);
     }
 
-    fn execute(&self, input: StepInput) -> Work<StepResult> {
+    fn execute(&self, input: StepInput) -> StepFuture<StepResult> {
         let AgentContext { postgres, cluster, .. } = self.context;
         execute::perform(input, postgres.clone(), cluster.clone(), self.restore.clone()).boxed_local()
     }
@@ -135,6 +135,6 @@ impl HaDatabase for HaPostgres<'_> {
         report.job = self.job_report.borrow().clone();
         (report.backup, report.archive) = (backups.order, backups.archive);
         report.archive.iter_mut().for_each(|archive| tick.add_tablespace_problem(archive));
-        self.restore.tell(report);
+        self.restore.add_to(report);
     }
 }

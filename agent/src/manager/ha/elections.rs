@@ -14,14 +14,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Elections {
-    open: Option<Open>,
+    open: Option<OpenElection>,
     /// How long the primary had been silent at the last look.
     silence: Duration,
     promoted: Duration,
     pub won: Vec<ElectionSummary>,
 }
 
-struct Open {
+struct OpenElection {
     term: Term,
     election: Election,
     /// How long writes had already paused.
@@ -60,7 +60,8 @@ impl Elections {
                 }
                 Cause::NewCluster | Cause::RecordLost | Cause::Forced => Duration::ZERO,
             };
-            let new = Open { term: record.term, election, before, opened: now, position: None, won: None };
+            let new =
+                OpenElection { term: record.term, election, before, opened: now, position: None, won: None };
             self.open.get_or_insert(new).position = own.fenced_at();
             return;
         }

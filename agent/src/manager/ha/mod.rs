@@ -27,7 +27,7 @@ use super::{
     clock::Since,
     database::{DatabaseRequests, FAST_SAMPLING},
     kubernetes::Kube,
-    steps::{Steps, Work},
+    steps::{StepFuture, Steps},
 };
 pub use database::{HaDatabase, HaPostgres};
 pub use execute::StepInput;
@@ -121,7 +121,7 @@ impl<K: Kube, D: HaDatabase> Controller<K, D> for HaController {
         inputs: &Inputs,
         (observed, _): &Self::Observation,
         step: &Step,
-    ) -> Work<StepResult> {
+    ) -> StepFuture<StepResult> {
         let (view, me) = (&observed.view, self.machine.member());
         let can_succeed = |peer: &Peer| peer.progress == Streaming::InSync && !peer.beat.leaving;
         let input = StepInput {

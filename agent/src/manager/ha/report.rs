@@ -131,12 +131,12 @@ impl Tick<'_> {
     }
 
     fn waiting(&self) -> Option<Problem> {
-        let claim = self.me.names().claim(self.own.member.ordinal);
+        let pvc = self.me.names().claim(self.own.member.ordinal);
         Some(match self.wait {
             Wait::ForeignData => problem(
                 Reason::ForeignData,
                 format!(
-                    "PVC {claim} holds another database, so it is neither served nor erased. Delete the PVC and the pod to clone this cluster's"
+                    "PVC {pvc} holds another database, so it is neither served nor erased. Delete the PVC and the pod to clone this cluster's"
                 ),
             ),
             Wait::MixedData => problem(
@@ -170,9 +170,9 @@ impl Tick<'_> {
     }
 
     fn disk_full(&self) -> Option<Problem> {
-        let (space, claim) = (self.maintenance().space, self.me.names().claim(self.own.member.ordinal));
+        let (space, pvc) = (self.maintenance().space, self.me.names().claim(self.own.member.ordinal));
         let full = space.total > 0 && space.free < FULL_BYTES;
-        full.then(|| problem(Reason::DiskFull, format!("PVC {claim} is full. Raise spec.storage.size")))
+        full.then(|| problem(Reason::DiskFull, format!("PVC {pvc} is full. Raise spec.storage.size")))
     }
 
     fn stream_problem(&self) -> Option<Problem> {

@@ -7,7 +7,7 @@ use pgkeel_protocol::{Lsn, Member, ha::Streaming};
 use crate::{
     manager::clock::Since,
     postgres::health::{
-        monitor::{Sender, State},
+        monitor::{State, WalSender},
         readers::Replay,
     },
 };
@@ -33,15 +33,16 @@ pub struct Standbys {
 }
 
 impl Standbys {
-    pub fn note(&mut self, now: Duration, flushed: Lsn, senders: &[Sender]) {
+    pub fn note(&mut self, now: Duration, flushed: Lsn, senders: &[WalSender]) {
         for sender in senders {
             let moved = self.advanced.get(&sender.to).is_none_or(|&(before, _)| sender.flushed > before);
             if moved || sender.flushed >= self.flushed {
                 self.advanced.insert(sender.to, (sender.flushed, now));
             }
         }
-        let is_close =
-            |sender: &&Sender| sender.streaming && flushed.0.saturating_sub(sender.flushed.0) <= CLOSE_BYTES;
+        let is_close = |sender: &&WalSender| {
+            sender.streaming && flushed.0.saturating_sub(sender.flushed.0) <= CLOSE_BYTES
+        };
         self.in_step = senders.iter().filter(is_close).map(|sender| sender.to).collect();
         self.flushed = flushed;
         self.sampled = Some((self.sampled.map_or(now, |(first, _)| first), now));
@@ -69,7 +70,7 @@ pub fn replay_lag(state: &State) -> u8 {
 /// How long a standby has waited for WAL at one place.
 #[derive(Default)]
 pub struct WalWait {
-    place: Since<Option<Place>>,
+    place: Since<Option<WaitPosition>>,
     /// When it was last seen to wait.
     seen: Duration,
     /// Why it seems that no WAL can come to this place, and since when.
@@ -77,7 +78,7 @@ pub struct WalWait {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Place {
+enum WaitPosition {
     Replayed(Lsn),
     Segment(String),
 }
@@ -95,9 +96,9 @@ impl WalWait {
     pub fn note(&mut self, now: Duration, state: Option<&State>, oldest_wal: Option<Lsn>) -> WalProblem {
         let place = match state {
             Some(State::Standby { streaming: false, replay: Replay::WaitsForWal, replayed, .. }) => {
-                Some(Place::Replayed(*replayed))
+                Some(WaitPosition::Replayed(*replayed))
             }
-            Some(State::Refusing { starved_at }) => starved_at.clone().map(Place::Segment),
+            Some(State::Refusing { starved_at }) => starved_at.clone().map(WaitPosition::Segment),
             _ => None,
         };
         // Between two waits it looks for WAL again, and a sample may catch that.
@@ -111,7 +112,7 @@ impl WalWait {
             self.seen = now;
         }
         match (self.place.note(place, now), &self.place.value) {
-            (waited, Some(Place::Replayed(at))) if waited >= WAL_GONE && oldest_wal > Some(*at) => {
+            (waited, Some(WaitPosition::Replayed(at))) if waited >= WAL_GONE && oldest_wal > Some(*at) => {
                 WalProblem::WalGone
             }
             (waited, Some(_)) if waited >= STUCK => WalProblem::Stuck,
@@ -151,7 +152,7 @@ mod tests {
         let (mut standbys, to) = (Standbys::default(), Member::default());
         for &(second, flushed, theirs) in samples {
             let senders: Vec<_> =
-                theirs.map(|lsn| Sender { to, streaming: true, flushed: Lsn(lsn) }).into_iter().collect();
+                theirs.map(|lsn| WalSender { to, streaming: true, flushed: Lsn(lsn) }).into_iter().collect();
             standbys.note(Duration::from_secs(second), Lsn(flushed), &senders);
         }
         standbys.progress(to, LIMIT)

@@ -13,7 +13,7 @@ use crate::{
     instance::Instance,
     kube::record::Polling,
     manager::{Inputs, kubernetes::KubeRequests},
-    peers::{Heard, Message, Peers, Wanted},
+    peers::{Heard, Message, Peers, WantedPeers},
     postgres::{maintenance::MaintenanceRole, replication::topology::UpstreamInfo},
 };
 
@@ -43,7 +43,7 @@ impl Tick<'_> {
         }
     }
 
-    pub fn kube_requests(&self, peers: &Wanted) -> KubeRequests {
+    pub fn kube_requests(&self, peers: &WantedPeers) -> KubeRequests {
         let has_had_no_primary = self.machine.record().is_none_or(|record| record.last_primary().is_none());
         let leads = matches!(self.machine.server(), Server::Promoting | Server::Primary);
         // A former primary that has lost the API server cannot take its own label off.
@@ -66,17 +66,17 @@ impl Tick<'_> {
         (0..self.observed.view.policy.instances).map(Ordinal)
     }
 
-    pub fn wanted_peers(&self) -> Wanted {
+    pub fn wanted_peers(&self) -> WantedPeers {
         let view = &self.observed.view;
         let heard: BTreeSet<_> = view.peers.iter().map(|peer| peer.beat.member.ordinal).collect();
         let record = self.machine.record();
         let members =
             record.into_iter().flat_map(|record| record.voters.iter().copied().chain(record.last_primary()));
-        let claims = view.claims.iter().flatten().map(|claim| claim.ordinal);
-        let all = self.expected().chain(members.map(|member| member.ordinal)).chain(claims);
+        let pvcs = view.claims.iter().flatten().map(|pvc| pvc.ordinal);
+        let all = self.expected().chain(members.map(|member| member.ordinal)).chain(pvcs);
         let missing =
             all.filter(|ordinal| *ordinal != self.own.member.ordinal && !heard.contains(ordinal)).collect();
-        Wanted { heard, missing }
+        WantedPeers { heard, missing }
     }
 
     pub fn maintenance_role(&self) -> MaintenanceRole {
@@ -127,7 +127,7 @@ impl Tick<'_> {
             stopping: own.leaving || matches!(self.step, Some(Step::StepDown(_) | Step::Stop)),
             last_to_leave: own.leaving && view.peers.iter().all(|peer| peer.beat.leaving),
             primary_request: order.and_then(|order| {
-                said_by(order.instance)?.1.clone().filter(|primary_request| primary_request.order == order.id)
+                said_by(order.instance)?.1.clone().filter(|request| request.order == order.id)
             }),
             archive_progress: role.and_then(|role| said_by(role.primary)?.0.clone()),
         }

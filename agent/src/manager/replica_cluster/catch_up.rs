@@ -19,7 +19,7 @@ pub struct Look {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
+pub enum CatchUpEnd {
     CaughtUp,
     /// The source never answered, so nothing is known to be missing.
     SourceGone,
@@ -37,18 +37,18 @@ pub struct CatchUp {
 
 impl CatchUp {
     /// `now` counts from the start of the promotion. `None` means to look again.
-    pub fn judge(&mut self, look: Look, now: Duration) -> Option<End> {
+    pub fn judge(&mut self, look: Look, now: Duration) -> Option<CatchUpEnd> {
         self.answered_at = look.flushed.map(|_| now).or(self.answered_at);
         let is_mute = now - self.answered_at.unwrap_or_default() >= STALLED;
         // A source can refuse new connections and still stream.
         self.goal = self.goal.or(look.flushed).or(look.announced.filter(|_| is_mute));
         if self.goal.is_some_and(|goal| look.received >= goal) {
-            return Some(End::CaughtUp);
+            return Some(CatchUpEnd::CaughtUp);
         }
-        let patience = if is_mute { STALLED } else { WITHHELD };
+        let timeout = if is_mute { STALLED } else { WITHHELD };
         let known = self.goal.filter(|_| self.was_answered());
-        (self.received.note(look.received, now) >= patience)
-            .then_some(known.map_or(End::SourceGone, End::Short))
+        (self.received.note(look.received, now) >= timeout)
+            .then_some(known.map_or(CatchUpEnd::SourceGone, CatchUpEnd::Short))
     }
 
     pub fn was_answered(&self) -> bool {
@@ -58,10 +58,10 @@ impl CatchUp {
 
 #[cfg(test)]
 mod tests {
-    use super::{End::*, *};
+    use super::{CatchUpEnd::*, *};
 
     /// Looks once a second, at what is flushed, announced and received by then.
-    fn ends(at: impl Fn(u64) -> (Option<u64>, Option<u64>, u64)) -> Option<(u64, End)> {
+    fn ends(at: impl Fn(u64) -> (Option<u64>, Option<u64>, u64)) -> Option<(u64, CatchUpEnd)> {
         let mut catch_up = CatchUp::default();
         (0..300).find_map(|second| {
             let (flushed, announced, received) = at(second);

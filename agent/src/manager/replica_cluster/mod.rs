@@ -38,7 +38,7 @@ use super::{
     database::{DatabaseRequests, FAST_SAMPLING},
     kubernetes::KubeRequests,
     report::problem,
-    steps::{Steps, Work},
+    steps::{StepFuture, Steps},
 };
 use crate::{
     channel::send_if_changed,
@@ -46,7 +46,7 @@ use crate::{
         RETRY,
         record::{Polling, RecordSnapshot},
     },
-    peers::{Message, Wanted},
+    peers::{Message, WantedPeers},
     postgres::{
         config::{PeerUpstream, SourceLink},
         maintenance::MaintenanceRole,
@@ -230,7 +230,7 @@ impl<K, D> Controller<K, D> for ReplicaController<'_> {
         inputs: &Inputs,
         (_, upstream): &Self::Observation,
         step: &Step,
-    ) -> Work<Stored> {
+    ) -> StepFuture<Stored> {
         let input = StepInput {
             step: step.clone(),
             stored: self.stored.clone(),
@@ -300,7 +300,7 @@ impl<K, D> Controller<K, D> for ReplicaController<'_> {
                 lost: missing.clone(),
                 ..KubeRequests::default()
             },
-            peers: Wanted { heard, missing },
+            peers: WantedPeers { heard, missing },
             database: DatabaseRequests {
                 fast_samples: *now - steps.ended_at < FAST_SAMPLING && !streams,
                 role: maintenance_role(view, others),

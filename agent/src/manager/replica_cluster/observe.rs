@@ -79,7 +79,7 @@ impl Observer {
             && !own.status.streams;
         let copy_status = (local.copy_status.epoch == run.epoch).then_some(local.copy_status);
         let source_status =
-            local.source_status.filter(|source_status| Some(&source_status.asked) == config.standby.as_ref());
+            local.source_status.filter(|status| Some(&status.asked) == config.standby.as_ref());
         let relation =
             source_status.and_then(|it| it.relation).filter(|(epoch, _)| *epoch == run.epoch).map(|it| it.1);
         let wal_is_gone = is_disconnected && run.fatal.as_deref().is_some_and(says_wal_is_gone);
@@ -104,11 +104,10 @@ impl Observer {
                 Some(_) if local.has_upstream => Server::Running,
                 Some(_) => Server::WrongUpstream,
             },
-            source_system: source_status
-                .and_then(|source_status| source_status.system.as_ref().ok().copied()),
+            source_system: source_status.and_then(|status| status.system.as_ref().ok().copied()),
             source_includes_copy: relation == Some(Relation::Includes),
             fault: None,
-            pvcs: inputs.kube.pvcs.as_ref().map(|claims| claims.iter().map(|claim| claim.ordinal).collect()),
+            pvcs: inputs.kube.pvcs.as_ref().map(|pvcs| pvcs.iter().map(|pvc| pvc.ordinal).collect()),
             handover_timed_out: self.leaving.note(inputs.stopping, now) >= LEAVE_TIMEOUT,
         };
         view.source_system =
@@ -137,7 +136,7 @@ impl Observer {
                 .then(|| problem(Reason::PromotionBlocked, promote_anyway(local.me))),
             secret.filter(|_| view.leads()).map(|fault| problem(Reason::SourceSecretUnusable, fault)),
             source_status
-                .and_then(|source_status| source_status.system.clone().err())
+                .and_then(|status| status.system.clone().err())
                 .filter(|_| view.leads() && view.has_source),
             self.crash
                 .as_ref()

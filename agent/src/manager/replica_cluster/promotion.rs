@@ -8,7 +8,7 @@ use pgkeel_protocol::{Relation, SystemId};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    catch_up::{CatchUp, End, Look},
+    catch_up::{CatchUp, CatchUpEnd, Look},
     checks::refusal,
     report::promote_anyway,
 };
@@ -66,15 +66,15 @@ pub async fn catch_up(
         let look = Look { flushed, announced: upstream::received(postgres).await?.1, received: copy.lsn };
         match (catch_up.judge(look, began.elapsed()), refused) {
             (None, _) => sleep(PAUSE).await,
-            (Some(End::CaughtUp), _) => return Ok(catch_up.was_answered().then_some(source)),
-            (Some(End::Short(goal)), _) => {
+            (Some(CatchUpEnd::CaughtUp), _) => return Ok(catch_up.was_answered().then_some(source)),
+            (Some(CatchUpEnd::Short(goal)), _) => {
                 bail!(blocked(&format!("the source has WAL up to {goal}, and none comes after {}", copy.lsn)))
             }
-            (Some(End::SourceGone), Some(refused)) => bail!(blocked(&refused.message)),
-            (Some(End::SourceGone), None) if was_blocked => {
+            (Some(CatchUpEnd::SourceGone), Some(refused)) => bail!(blocked(&refused.message)),
+            (Some(CatchUpEnd::SourceGone), None) if was_blocked => {
                 bail!(blocked("the source went away before its last WAL had arrived"))
             }
-            (Some(End::SourceGone), None) => {
+            (Some(CatchUpEnd::SourceGone), None) => {
                 tracing::warn!(?look, "the source is gone, so the promotion keeps what has arrived");
                 return Ok(None);
             }

@@ -14,8 +14,8 @@ const SYSTEM: SystemId = SystemId(77);
 
 fn reported(view: &View) -> (State, Reason, String) {
     let me = Instance::example(0);
-    let standing = ReportBuilder { me: &me, view, step: None, problems: Vec::new(), streamed: false };
-    let mut report = standing.pod_report(&Default::default()).report;
+    let builder = ReportBuilder { me: &me, view, step: None, problems: Vec::new(), streamed: false };
+    let mut report = builder.pod_report(&Default::default()).report;
     let problem = report.problems.remove(0);
     (report.state, problem.reason, problem.message)
 }

@@ -21,7 +21,7 @@ use crate::{
         database::{Database, DatabaseRequests, DatabaseState},
         ha::{HaDatabase, StepInput, Tick},
         kubernetes::{Kube, KubeRequests, KubeState},
-        steps::Work,
+        steps::StepFuture,
     },
 };
 
@@ -101,7 +101,7 @@ impl Kube for Handle {
         self.with(|world| world.nodes[self.index].report = report);
     }
 
-    fn write_record(&self, base: Rc<RecordSnapshot>, record: Record) -> Work<()> {
+    fn write_record(&self, base: Rc<RecordSnapshot>, record: Record) -> StepFuture<()> {
         let (node, i) = (self.clone(), self.index);
         let write = async move {
             node.wait(STEP).await;
@@ -161,7 +161,7 @@ impl HaDatabase for Handle {
         view.nonce = id.nonce + 1;
     }
 
-    fn execute(&self, input: StepInput) -> Work<StepResult> {
+    fn execute(&self, input: StepInput) -> StepFuture<StepResult> {
         self.with(|world| world.begin_step(self.index, &input.step));
         steps::perform(self.clone(), input).boxed_local()
     }

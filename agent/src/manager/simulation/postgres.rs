@@ -9,7 +9,7 @@ use super::{faults::Fault, world::World};
 use crate::postgres::{
     health::{
         disk_health::DiskHealth,
-        monitor::{Sender, State},
+        monitor::{State, WalSender},
     },
     maintenance::MaintenanceRole,
     replication::{readers::Replay, topology::UpstreamInfo},
@@ -239,7 +239,7 @@ impl World {
                 flushed: Lsn(node.synced),
                 senders: self
                     .senders(i)
-                    .map(|(to, lsn)| Sender { to, streaming: true, flushed: Lsn(lsn) })
+                    .map(|(to, lsn)| WalSender { to, streaming: true, flushed: Lsn(lsn) })
                     .collect(),
             },
             Role::Standby(_) => State::Standby {

@@ -53,7 +53,7 @@ fn reserve(room: Room) -> u64 {
 }
 
 pub async fn run(postgres: &Postgres, primary: Ordinal) -> anyhow::Result<SystemId> {
-    let _turn = postgres.copying.lock().await;
+    let _lock = postgres.copying.lock().await;
     let origin = copy_source::wait_for_clone(postgres, primary).await?;
     let prepared = postgres.rebuild.take();
     let has_streamed_on = prepared.is_some();

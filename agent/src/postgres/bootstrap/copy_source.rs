@@ -32,9 +32,7 @@ pub async fn origin(
     ordinal: Ordinal,
     ready: impl Fn(&UpstreamInfo) -> bool,
 ) -> anyhow::Result<CopySource> {
-    let has_slot = |upstream_info: &UpstreamInfo| {
-        upstream_info.slots.contains_key(&postgres.me.ordinal) && ready(upstream_info)
-    };
+    let has_slot = |info: &UpstreamInfo| info.slots.contains_key(&postgres.me.ordinal) && ready(info);
     let (address, upstream_info) =
         postgres.topology.wait_for_upstream(ordinal, has_slot).await.context("the primary has no address")?;
     postgres.render()?;

@@ -48,9 +48,9 @@ pub fn provide_user_name(dir: &Path, command: &mut Command) -> anyhow::Result<()
     if users.lines().any(|line| line.split(':').nth(2) == Some(&uid.to_string())) {
         return Ok(());
     }
-    let folders =
+    let subdirs =
         fs::read_dir("/usr/lib")?.flatten().map(|entry| entry.path()).chain([PathBuf::from("/usr/lib")]);
-    let wrapper = folders.map(|folder| folder.join("libnss_wrapper.so")).find(|path| path.exists());
+    let wrapper = subdirs.map(|subdir| subdir.join("libnss_wrapper.so")).find(|path| path.exists());
     let wrapper = wrapper.with_context(|| {
         format!(
             "the image has no user with uid {uid}, and no nss_wrapper. Set runAsUser to its postgres user"

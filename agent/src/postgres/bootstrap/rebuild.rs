@@ -76,7 +76,7 @@ pub async fn run(postgres: Arc<Postgres>) {
         if last.stage != Stage::None && !is_handed_on {
             rebuild.take();
             // A clone that runs clears it by itself.
-            if let Ok(_turn) = postgres.copying.try_lock()
+            if let Ok(_lock) = postgres.copying.try_lock()
                 && let Err(error) = remove_partial(&postgres).await
             {
                 tracing::warn!(%error, "cannot remove the copy of a rebuild that was withdrawn");
@@ -104,7 +104,7 @@ async fn prepare(postgres: &Postgres, primary: Ordinal, term: Term) {
     for failures in 1.. {
         let began = Instant::now();
         let attempt = async {
-            let _turn = postgres.copying.lock().await;
+            let _lock = postgres.copying.lock().await;
             let origin = copy_source::wait_for_clone(postgres, primary).await?;
             clone::prepare_replacement(postgres, &origin, false).await
         };

@@ -109,21 +109,19 @@ pub async fn run(
     primary: Ordinal,
     timeline: Timeline,
 ) -> anyhow::Result<()> {
-    let turn = postgres.copying.clone().lock_owned().await;
+    let lock = postgres.copying.clone().lock_owned().await;
     // An attempt that was abandoned may have come to an end meanwhile.
     if postgres.rewinds.of(id) != Rewind::Possible {
         return Ok(());
     }
     let attempt = async {
         let geometry = recover_from_crash(&postgres).await?;
-        let origin =
-            copy_source::origin(&postgres, primary, |upstream_info| upstream_info.checkpointed == timeline)
-                .await?;
+        let origin = copy_source::origin(&postgres, primary, |info| info.checkpointed == timeline).await?;
         tablespaces::create_tablespace_directories(&postgres).await?;
         // If the step is abandoned, the task still finds out whether PGDATA was changed.
         let ((_while_wanted, abandoned), postgres) = (oneshot::channel(), postgres.clone());
         tokio::spawn(async move {
-            let _turn = turn;
+            let _lock = lock;
             run_pg_rewind(&postgres, id, &origin, geometry, abandoned).await
         })
         .await?

@@ -1,4 +1,4 @@
-//! Puts a new copy of a standby cluster's source in PGDATA's place. Wherever it is killed, one whole copy is left.
+//! Puts a new copy of a standby cluster's source in PGDATA's place. Wherever it is killed, one complete copy is left.
 
 use std::{fs, io, path::Path};
 
@@ -11,7 +11,7 @@ use crate::{
 
 /// On the volume: a copy that is not complete yet, or no longer. It may be erased whenever none is being made.
 pub const PARTIAL: &str = "copy";
-/// The old PGDATA, between two renames. Nothing is erased under this name, so it is always whole.
+/// The old PGDATA, between two renames. Nothing is erased under this name, so it is always complete.
 const ASIDE: &str = "replaced";
 
 /// Afterwards the old data is [`PARTIAL`].

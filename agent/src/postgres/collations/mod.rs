@@ -24,13 +24,13 @@ pub struct Collations {
 #[derive(Debug, Default, PartialEq)]
 pub struct Comparison {
     /// The collations that differ, and that the database or an index sorts by.
-    pub changed: Vec<Change>,
+    pub changed: Vec<VersionMismatch>,
     /// Whether any differs, used or not.
     pub is_stale: bool,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Change {
+pub struct VersionMismatch {
     oid: u32,
     /// Such as `collation "en_US" was version 2.36, and is 2.41 in this image`.
     pub description: String,
@@ -74,15 +74,16 @@ impl Collations {
             stale(used)
         );
         let rows = self.session.rows(&ask).await?;
-        let change =
-            |row: &Row| Some(Change { oid: row.get(0)?, description: row.get(1).unwrap_or_default() });
+        let change = |row: &Row| {
+            Some(VersionMismatch { oid: row.get(0)?, description: row.get(1).unwrap_or_default() })
+        };
         let changed: Vec<_> = rows.iter().filter_map(change).collect();
         let is_stale = !changed.is_empty() || self.session.any(&stale(samples)).await?;
         Ok(Comparison { changed, is_stale })
     }
 
     /// The quoted names of the indexes that may sort by these.
-    pub async fn indexes(&self, changed: &[Change]) -> anyhow::Result<Vec<String>> {
+    pub async fn indexes(&self, changed: &[VersionMismatch]) -> anyhow::Result<Vec<String>> {
         if changed.is_empty() {
             return Ok(Vec::new());
         }

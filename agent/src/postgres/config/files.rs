@@ -31,11 +31,11 @@ impl Files {
             Some(theirs) => (&theirs.chain, &theirs.key),
             None => (&setup.server.certificate, &setup.server.key),
         };
-        let server_authorities = setup.authorities.clone() + theirs.map_or("", |theirs| &theirs.authorities);
+        let server_cas = setup.ca_bundle.clone() + theirs.map_or("", |theirs| &theirs.authorities);
         let mut changed = false;
         for (name, content) in [
-            (keys::CA, setup.authorities.as_str()),
-            (config::SERVER_AUTHORITIES, &server_authorities),
+            (keys::CA, setup.ca_bundle.as_str()),
+            (config::SERVER_CA_FILE, &server_cas),
             (keys::SERVER_CERT, certificate),
             (keys::SERVER_KEY, key),
             (keys::PEER_CERT, &setup.peer.certificate),

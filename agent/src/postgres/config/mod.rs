@@ -34,7 +34,7 @@ pub const IDENT_FILE: &str = "pg_ident.conf";
 /// process late, but without this file no WAL receiver can connect, whatever it was told.
 pub const STREAM_KEY: &str = "stream.key";
 /// What verifies a peer's PostgreSQL: the cluster's CAs, and those of a user's certificate.
-pub const SERVER_AUTHORITIES: &str = "server-ca.crt";
+pub const SERVER_CA_FILE: &str = "server-ca.crt";
 /// Counts the versions of the files, so that a session can tell when its server has loaded them.
 pub const GENERATION: &str = "pgkeel.generation";
 
@@ -239,7 +239,7 @@ impl Link {
     }
 }
 
-/// How PostgreSQL's own programs reach a peer.
+/// How PostgreSQL's own binaries reach a peer.
 pub fn conninfo(
     dir: &Path,
     me: &Instance,
@@ -250,7 +250,7 @@ pub fn conninfo(
 ) -> String {
     let (dir, role) = (dir.display(), conninfo_value(role));
     let verified = self::peer_name::verification(&me.cluster, config, std::time::SystemTime::now());
-    let (ca, certificate) = (SERVER_AUTHORITIES, keys::PEER_CERT);
+    let (ca, certificate) = (SERVER_CA_FILE, keys::PEER_CERT);
     let key = if link == Link::Stream { STREAM_KEY } else { keys::PEER_KEY };
     format!(
         "{verified} hostaddr={address} port={POSTGRES_PORT} user={role} dbname=postgres \

@@ -100,7 +100,7 @@ pub async fn validate(postgres: &Postgres, in_doubt: bool) -> anyhow::Result<()>
         let Err(error) = process::run(postgres.command(&["-C", "port"])).await else { break };
         if !postgres
             .rejected_settings
-            .send_if_modified(|rejected_settings| rejected_settings.note(&setup.config, &error.to_string()))
+            .send_if_modified(|rejected| rejected.note(&setup.config, &error.to_string()))
         {
             break;
         }
@@ -109,9 +109,7 @@ pub async fn validate(postgres: &Postgres, in_doubt: bool) -> anyhow::Result<()>
         let config = postgres.rejected_settings.borrow().strip(&setup.config);
         let starts = async |parameters| would_start(postgres, &Config { parameters, ..config.clone() }).await;
         let failing_settings = failing_settings(&config.parameters, starts).await;
-        postgres
-            .rejected_settings
-            .send_modify(|rejected_settings| rejected_settings.0.extend(failing_settings));
+        postgres.rejected_settings.send_modify(|rejected| rejected.0.extend(failing_settings));
         postgres.render()?;
     }
     Ok(())
@@ -132,16 +130,16 @@ async fn would_start(postgres: &Postgres, config: &Config) -> bool {
 /// A running server takes these at a reload, and then turns every new session away, standbys' too.
 pub async fn validate_session_libraries(postgres: &Postgres, config: &Config) {
     // A value that is taken back and given again gets another chance.
-    postgres.rejected_settings.send_modify(|rejected_settings| {
-        rejected_settings.0.retain(|name, value| config.parameters.get(name) == Some(value))
-    });
+    postgres
+        .rejected_settings
+        .send_modify(|rejected| rejected.0.retain(|name, value| config.parameters.get(name) == Some(value)));
     for name in ["session_preload_libraries", "local_preload_libraries"] {
         let Some(value) = config.parameters.get(name) else { continue };
         let Err(error) = Endpoint::local().open_setting(name, value).await else { continue };
         if is_about_library(&error) {
-            postgres.rejected_settings.send_modify(|rejected_settings| {
-                drop(rejected_settings.0.insert(name.into(), value.clone()))
-            });
+            postgres
+                .rejected_settings
+                .send_modify(|rejected| drop(rejected.0.insert(name.into(), value.clone())));
         }
     }
 }

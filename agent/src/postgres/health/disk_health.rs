@@ -38,14 +38,14 @@ impl DiskHealth {
         matches!(self, Self::Stalled | Self::Failed(_))
     }
 
-    pub fn problem(&self, claim: &str) -> Option<Problem> {
+    pub fn problem(&self, pvc: &str) -> Option<Problem> {
         let (reason, what) = match self {
             Self::Working | Self::Slow => return None,
             Self::Stalled => (Reason::DiskStalled, "completes no write".to_owned()),
             Self::Failed(error) => (Reason::DiskFailed, format!("cannot be written: {error}")),
         };
         let message = format!(
-            "the disk of PVC {claim} {what}. Check the volume and its node. Deleting the pod mounts it again"
+            "the disk of PVC {pvc} {what}. Check the volume and its node. Deleting the pod mounts it again"
         );
         Some(Problem { reason, message })
     }

@@ -60,12 +60,12 @@ pub enum State {
     },
     Primary {
         flushed: Lsn,
-        senders: Vec<Sender>,
+        senders: Vec<WalSender>,
     },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sender {
+pub struct WalSender {
     pub to: Member,
     /// It has caught up once.
     pub streaming: bool,
@@ -249,7 +249,7 @@ impl Monitor<'_> {
             .await?;
         let senders = rows.iter().filter_map(|row| {
             let to = self.postgres.me.standby_named(&row.get::<String>(0)?)?;
-            Some(Sender { to, streaming: row.is(1), flushed: row.get(2)? })
+            Some(WalSender { to, streaming: row.is(1), flushed: row.get(2)? })
         });
         Ok(State::Primary { flushed, senders: senders.collect() })
     }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::process_titles::{self, Title};
 use crate::postgres::{
     Postgres,
-    copy_progress::Reader,
+    copy_progress::ProgressReader,
     layout::{disk_usage, history::WalDir, wal::is_segment},
 };
 
@@ -16,7 +16,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Recovery {
     /// The segments that were left at the first look, without their timelines.
-    backlog: Option<(Vec<String>, Reader)>,
+    backlog: Option<(Vec<String>, ProgressReader)>,
     looked: Option<Instant>,
 }
 

@@ -33,7 +33,7 @@ impl Control {
     }
 
     pub fn parse(text: &str) -> anyhow::Result<Self> {
-        // A read can overlap PostgreSQL's write. The program then warns, and still succeeds.
+        // A read can overlap PostgreSQL's write. The binary then warns, and still succeeds.
         ensure!(!text.to_ascii_lowercase().contains("warning"), "pg_control fails its checksum");
         let fields = Fields::of(text);
         Ok(Self {

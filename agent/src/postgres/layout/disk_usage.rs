@@ -118,10 +118,10 @@ pub async fn watch(postgres: Arc<Postgres>, maintenance: watch::Sender<Maintenan
                 walk = walked;
                 // A second copy goes again, and must not make the volumes grow.
                 let has_two_copies = postgres.copying.try_lock().is_err() || postgres.rebuild.is_prepared();
-                maintenance.send_if_modified(|maintenance| {
-                    let low = measurement.space.nearly_full(maintenance.low_disk);
-                    let low = if has_two_copies { maintenance.low_disk } else { low };
-                    std::mem::replace(&mut maintenance.low_disk, low) != low
+                maintenance.send_if_modified(|status| {
+                    let low = measurement.space.nearly_full(status.low_disk);
+                    let low = if has_two_copies { status.low_disk } else { low };
+                    std::mem::replace(&mut status.low_disk, low) != low
                 });
                 while checkpoints.try_join_next().is_some() {}
                 // One may have begun under the old limits, so a second can wait behind it.

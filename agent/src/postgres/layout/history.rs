@@ -9,7 +9,7 @@ use std::{
 use anyhow::Context;
 use pgkeel_protocol::{History, Lsn, Position, Timeline};
 
-use super::{control::Control, wal::Reader};
+use super::{control::Control, wal::WalReader};
 use crate::volume;
 
 /// Heartbeats carry the history, so it is cut. An instance that is further behind is cloned.
@@ -64,7 +64,7 @@ impl WalDir {
     /// Where the WAL ends. `replayed` is the end of a record that has been replayed, and saves reading
     /// everything since the last checkpoint.
     pub fn measure(&self, control: &Control, replayed: Option<Lsn>) -> anyhow::Result<(History, Lsn)> {
-        let reader = |timeline| Reader::new(&self.0, control.geometry, timeline);
+        let reader = |timeline| WalReader::new(&self.0, control.geometry, timeline);
         let (mut history, mut from) = (self.history(control.start.timeline)?, control.start.lsn);
         // A standby fetches a timeline's history before its WAL, and even if it has diverged from it.
         for timeline in

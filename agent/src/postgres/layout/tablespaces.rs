@@ -66,9 +66,7 @@ pub fn move_into_place(data: &Path, mapping: &[(PathBuf, PathBuf)]) -> io::Resul
 /// Replay and `pg_rewind` fail at a tablespace whose directory only the primary has.
 pub async fn create_tablespace_directories(postgres: &Postgres) -> anyhow::Result<()> {
     let wanted: Vec<_> = (postgres.topology.heard.borrow().values())
-        .flat_map(|heard| {
-            heard.upstream_info.iter().flat_map(|upstream_info| upstream_info.tablespaces.clone())
-        })
+        .flat_map(|heard| heard.upstream_info.iter().flat_map(|info| info.tablespaces.clone()))
         .filter(|location| is_on_volume(location, &postgres.data))
         .collect();
     if wanted.is_empty() {

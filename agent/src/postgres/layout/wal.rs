@@ -1,4 +1,4 @@
-//! Finds the end of the last whole, checksummed record on one timeline of `pg_wal`.
+//! Finds the end of the last complete, checksummed record on one timeline of `pg_wal`.
 //!
 //! No function of PostgreSQL's tells this: `pg_last_wal_receive_lsn()` is too low after a restart and too
 //! high after a torn record. The headers read here are the same in every supported major.
@@ -21,7 +21,7 @@ const CONTINUES_RECORD: u16 = 0x1;
 const OVERWRITES_RECORD: u16 = 0x8;
 const XLOG_SWITCH: (u8, u8) = (0x40, 0);
 
-/// Whether this is the name of a whole segment.
+/// Whether this is the name of a complete segment.
 pub fn is_segment(name: &str) -> bool {
     name.len() == 24 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
@@ -54,7 +54,7 @@ impl Geometry {
     }
 }
 
-pub struct Reader {
+pub struct WalReader {
     dir: PathBuf,
     geometry: Geometry,
     timeline: Timeline,
@@ -74,7 +74,7 @@ enum Read {
     End,
 }
 
-impl Reader {
+impl WalReader {
     pub fn new(dir: &Path, geometry: Geometry, timeline: Timeline) -> Self {
         let page = vec![0; geometry.page as usize];
         Self { dir: dir.to_owned(), geometry, timeline, file: None, page, page_address: None }
@@ -103,7 +103,7 @@ impl Reader {
             read = self.read(page)?;
         }
         let Read::Record { start, previous, end } = read else { return Ok(None) };
-        // A recycled segment holds sound records from at least a segment ago. Their back links betray them.
+        // A recycled segment holds valid records from at least a segment ago. Their back links betray them.
         let linked = match before {
             Some(before) => previous == before,
             None if previous >= start => false,

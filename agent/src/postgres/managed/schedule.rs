@@ -11,31 +11,31 @@ const RETRY: Duration = Duration::from_secs(2);
 const STALE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub struct Schedule<Wanted> {
+pub struct Schedule<Spec> {
     /// What was last tried, and when.
-    tried: Option<(Wanted, Instant)>,
+    tried: Option<(Spec, Instant)>,
     failing_since: Option<Instant>,
     /// Whether `problems` speaks of what was last tried.
     has_result: bool,
     pub problems: Vec<Problem>,
 }
 
-impl<Wanted: PartialEq> Schedule<Wanted> {
-    fn tried_at(&self, wanted: &Wanted) -> Option<Instant> {
+impl<Spec: PartialEq> Schedule<Spec> {
+    fn tried_at(&self, wanted: &Spec) -> Option<Instant> {
         self.tried.as_ref().filter(|(tried, _)| tried == wanted).map(|(_, at)| *at)
     }
 
-    pub fn is_due(&self, wanted: &Wanted, now: Instant) -> bool {
+    pub fn is_due(&self, wanted: &Spec, now: Instant) -> bool {
         let agrees = self.problems.is_empty() && self.failing_since.is_none();
         self.tried_at(wanted).is_none_or(|at| now.duration_since(at) >= if agrees { INTERVAL } else { RETRY })
     }
 
-    pub fn has_result_for(&self, wanted: &Wanted) -> bool {
+    pub fn has_result_for(&self, wanted: &Spec) -> bool {
         self.has_result && self.tried_at(wanted).is_some()
     }
 
     /// The error is why the catalog could not be read.
-    pub fn note(&mut self, wanted: Wanted, result: Result<Vec<Problem>, Problem>, now: Instant) {
+    pub fn note(&mut self, wanted: Spec, result: Result<Vec<Problem>, Problem>, now: Instant) {
         self.has_result = self.has_result_for(&wanted);
         self.tried = Some((wanted, now));
         self.failing_since = result.is_err().then(|| self.failing_since.unwrap_or(now));

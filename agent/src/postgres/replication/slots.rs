@@ -21,7 +21,7 @@ pub struct Slot {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
+pub enum SlotChange {
     Drop(Ordinal),
     Create(Ordinal),
     Advance(Ordinal, Lsn),
@@ -37,30 +37,30 @@ pub enum SlotState {
     Holds(Lsn),
 }
 
-pub fn plan_primary(slots: &[Slot], wanted: &BTreeSet<Ordinal>) -> Vec<Change> {
+pub fn plan_primary(slots: &[Slot], wanted: &BTreeSet<Ordinal>) -> Vec<SlotChange> {
     renew(slots, wanted, |slot| slot.restart.is_some())
 }
 
 /// `targets` says how far each slot may move. Nobody streams from a standby's slots, so they follow by hand.
-pub fn plan_standby(slots: &[Slot], targets: &BTreeMap<Ordinal, Lsn>) -> Vec<Change> {
-    let sound = |slot: &Slot| slot.restart.is_some() && !slot.holds_rows;
+pub fn plan_standby(slots: &[Slot], targets: &BTreeMap<Ordinal, Lsn>) -> Vec<SlotChange> {
+    let is_valid = |slot: &Slot| slot.restart.is_some() && !slot.holds_rows;
     let advance = |slot: &Slot| {
         let target = *targets.get(&slot.owner)?;
-        (slot.restart? < target).then_some(Change::Advance(slot.owner, target))
+        (slot.restart? < target).then_some(SlotChange::Advance(slot.owner, target))
     };
-    let mut changes = renew(slots, &targets.keys().copied().collect(), sound);
-    changes.extend(slots.iter().filter(|slot| sound(slot) && !slot.active).filter_map(advance));
+    let mut changes = renew(slots, &targets.keys().copied().collect(), is_valid);
+    changes.extend(slots.iter().filter(|slot| is_valid(slot) && !slot.active).filter_map(advance));
     changes
 }
 
-fn renew(slots: &[Slot], wanted: &BTreeSet<Ordinal>, sound: impl Fn(&Slot) -> bool) -> Vec<Change> {
+fn renew(slots: &[Slot], wanted: &BTreeSet<Ordinal>, is_valid: impl Fn(&Slot) -> bool) -> Vec<SlotChange> {
     let (kept, dropped): (Vec<_>, Vec<_>) =
-        slots.iter().partition(|slot| slot.active || sound(slot) && wanted.contains(&slot.owner));
+        slots.iter().partition(|slot| slot.active || is_valid(slot) && wanted.contains(&slot.owner));
     let missing = wanted.iter().filter(|&&owner| kept.iter().all(|slot| slot.owner != owner));
     dropped
         .iter()
-        .map(|slot| Change::Drop(slot.owner))
-        .chain(missing.map(|&owner| Change::Create(owner)))
+        .map(|slot| SlotChange::Drop(slot.owner))
+        .chain(missing.map(|&owner| SlotChange::Create(owner)))
         .collect()
 }
 
@@ -78,13 +78,15 @@ pub async fn list(session: &Session) -> anyhow::Result<Vec<Slot>> {
     Ok(slots.collect())
 }
 
-pub async fn apply(session: &Session, changes: &[Change]) -> anyhow::Result<()> {
+pub async fn apply(session: &Session, changes: &[SlotChange]) -> anyhow::Result<()> {
     let name = |owner| literal(&slot_name(owner));
     for &change in changes {
         let call = match change {
-            Change::Drop(owner) => format!("pg_drop_replication_slot({})", name(owner)),
-            Change::Create(owner) => format!("pg_create_physical_replication_slot({}, true)", name(owner)),
-            Change::Advance(owner, to) => format!("pg_replication_slot_advance({}, '{to}')", name(owner)),
+            SlotChange::Drop(owner) => format!("pg_drop_replication_slot({})", name(owner)),
+            SlotChange::Create(owner) => {
+                format!("pg_create_physical_replication_slot({}, true)", name(owner))
+            }
+            SlotChange::Advance(owner, to) => format!("pg_replication_slot_advance({}, '{to}')", name(owner)),
         };
         session.run(&format!("select {call}")).await?;
     }
@@ -101,7 +103,7 @@ pub async fn free_checkpoint(session: &Session) -> anyhow::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Change::*, *};
+    use super::{SlotChange::*, *};
 
     fn slot(owner: u16, restart: Option<u64>) -> Slot {
         Slot { owner: Ordinal(owner), restart: restart.map(Lsn), active: false, holds_rows: false }

@@ -19,7 +19,7 @@ use crate::{
 };
 
 const PASSWORD_FILE: &str = "source.pgpass";
-const AUTHORITIES_FILE: &str = "source-ca.crt";
+const CA_FILE: &str = "source-ca.crt";
 const QUERY_TIMEOUT: Duration = Duration::from_secs(15);
 /// libpq has `require_auth` from this major on.
 const REQUIRE_AUTH: u32 = 16;
@@ -67,11 +67,11 @@ fn conninfo(dir: &Path, source: &Source, name: &str, major: u32, proxy: &AuthPro
         format!("hostaddr=127.0.0.1 port={port} sslmode=disable")
     };
     // A file that does not exist keeps libpq from looking in a home directory that it may not read.
-    let authorities = if source.authorities.is_some() { AUTHORITIES_FILE } else { "none" };
+    let ca = if source.authorities.is_some() { CA_FILE } else { "none" };
     let dir = dir.display();
     Ok(format!(
         "host={host} {route} user={user} passfile={dir}/{PASSWORD_FILE} \
-         sslrootcert={dir}/{authorities} sslcert={dir}/none gssencmode=disable application_name={name} \
+         sslrootcert={dir}/{ca} sslcert={dir}/none gssencmode=disable application_name={name} \
          connect_timeout=5 tcp_user_timeout=10000 keepalives_idle=5 keepalives_interval=1"
     ))
 }
@@ -82,8 +82,8 @@ fn password_line(password: &str) -> String {
 
 fn write_credentials(dir: &Path, source: &Source) -> io::Result<()> {
     files::write_private(&dir.join(PASSWORD_FILE), password_line(&source.password).as_bytes())?;
-    let authorities = source.authorities.as_deref().unwrap_or_default();
-    files::write_private(&dir.join(AUTHORITIES_FILE), authorities.as_bytes()).map(drop)
+    let ca = source.authorities.as_deref().unwrap_or_default();
+    files::write_private(&dir.join(CA_FILE), ca.as_bytes()).map(drop)
 }
 
 pub fn upstream(postgres: &Postgres, source: &Source) -> io::Result<config::Upstream> {
@@ -97,9 +97,9 @@ pub fn trust(postgres: &Postgres, source: &Source) -> io::Result<()> {
     write_credentials(&postgres.dir, source)
 }
 
-pub fn client(postgres: &Postgres, program: &str, source: &Source) -> io::Result<Command> {
+pub fn client(postgres: &Postgres, binary: &str, source: &Source) -> io::Result<Command> {
     trust(postgres, source)?;
-    let mut command = process::without_pg_variables(program);
+    let mut command = process::without_pg_variables(binary);
     let way = format!("{} replication=true", upstream(postgres, source)?.conninfo);
     command.env("LC_ALL", "C").args(["-w", "-d", &way]);
     Ok(command)

@@ -29,7 +29,7 @@ const VALID_FOR: Duration = Duration::from_secs(30);
 const TRANSFER: Duration = Duration::from_secs(300);
 
 /// The last comparison that found no difference.
-pub struct Match {
+pub struct WalMatch {
     address: String,
     end: Position,
     at: Instant,
@@ -55,7 +55,7 @@ async fn compare_wal(postgres: &Postgres, source: &Source, end: Position) -> any
     let geometry = Control::read(&postgres.data).await?.geometry;
     let (segment, length) = (end.lsn.0 / geometry.segment, end.lsn.0 % geometry.segment);
     let is_known =
-        |it: &Match| it.address == source.address() && it.end == end && it.at.elapsed() < VALID_FOR;
+        |it: &WalMatch| it.address == source.address() && it.end == end && it.at.elapsed() < VALID_FOR;
     if length == 0 || last.as_ref().is_some_and(is_known) {
         return Ok(false);
     }
@@ -72,14 +72,14 @@ async fn compare_wal(postgres: &Postgres, source: &Source, end: Position) -> any
         Err(error) if error.to_string().contains(&name[8..]) => Ok(false),
         Err(error) => Err(error),
         Ok(_) => {
-            let (ours, whole) = (WalDir::of(&postgres.data).0.join(&name), scratch.join(&name));
-            let theirs = if whole.exists() { whole } else { whole.with_extension("partial") };
+            let (ours, complete) = (WalDir::of(&postgres.data).0.join(&name), scratch.join(&name));
+            let theirs = if complete.exists() { complete } else { complete.with_extension("partial") };
             Ok(tokio::task::spawn_blocking(move || differ(&ours, &theirs, length)).await??)
         }
     };
     fs::remove_dir_all(&scratch)?;
     *last =
-        matches!(differs, Ok(false)).then(|| Match { address: source.address(), end, at: Instant::now() });
+        matches!(differs, Ok(false)).then(|| WalMatch { address: source.address(), end, at: Instant::now() });
     differs
 }
 

@@ -1,4 +1,4 @@
-//! Every session of ours over a local socket: the agent's own, and those of PostgreSQL's client programs.
+//! Every session of ours over a local socket: the agent's own, and those of PostgreSQL's client binaries.
 
 mod options;
 #[cfg(test)]
@@ -105,14 +105,14 @@ impl Endpoint {
         let (client, connection) = config.connect(NoTls).await?;
         let connection = tokio::spawn(connection).abort_handle();
         let expires = lifetime.map(|lifetime| Instant::now() + lifetime);
-        Ok(Session(Arc::new(Open { client, connection, expires })))
+        Ok(Session(Arc::new(Connection { client, connection, expires })))
     }
 
-    /// A client program that speaks English, and that the environment cannot send to another server.
-    pub fn client(&self, program: &str, options: &Options) -> Command {
-        let mut command = process::without_pg_variables(program);
+    /// A client binary that speaks English, and that the environment cannot send to another server.
+    pub fn client(&self, binary: &str, options: &Options) -> Command {
+        let mut command = process::without_pg_variables(binary);
         command.arg("-h").arg(&self.sockets).args(["-p", &POSTGRES_PORT.to_string(), "-U", &self.user]);
-        command.args((program != "pgbench").then_some("-w"));
+        command.args((binary != "pgbench").then_some("-w"));
         command.env("PGOPTIONS", options.to_string()).env("LC_ALL", "C");
         command
     }
@@ -130,15 +130,15 @@ pub fn is_about_library(error: &Error) -> bool {
 }
 
 #[derive(Clone)]
-pub struct Session(Arc<Open>);
+pub struct Session(Arc<Connection>);
 
-struct Open {
+struct Connection {
     client: Client,
     connection: AbortHandle,
     expires: Option<Instant>,
 }
 
-impl Drop for Open {
+impl Drop for Connection {
     fn drop(&mut self) {
         // A client that is dropped hangs up by itself, but only after its last answer.
         let connection = self.connection.clone();

@@ -143,7 +143,7 @@ pub(super) fn undo_defaults() -> String {
 }
 
 impl Session {
-    /// Options that give a client program this session's settings, in every database. They name all of
+    /// Options that give a client binary this session's settings, in every database. They name all of
     /// PostgreSQL's own, so they also outrank a default that is set later, as by a dump that is being loaded.
     pub async fn options(&self) -> anyhow::Result<Options> {
         // Extensions can have more settings than fit a startup packet, and each database has its own encoding.

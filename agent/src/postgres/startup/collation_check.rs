@@ -34,18 +34,18 @@ pub async fn watch_collations(postgres: &Postgres) -> anyhow::Result<Infallible>
             let databases = compare_collations(postgres).await?;
             let change = databases.iter().find_map(|(name, found)| describe(name, found));
             let is_stale = databases.iter().any(|(_, found)| found.as_ref().is_ok_and(|it| it.is_stale));
-            let sorting = change.map_or(CollationCheck::Same, CollationCheck::Changed);
-            note_collation_check(postgres, sorting).await?;
+            let result = change.map_or(CollationCheck::Same, CollationCheck::Changed);
+            note_collation_check(postgres, result).await?;
             last = Some((versions, is_stale.then(|| Instant::now() + RECHECK_INTERVAL)));
         }
         let _or_it_is_time = timeout(STANDBY_POLL, runs.wait_for(|run| run.epoch != epoch)).await.is_ok();
     }
 }
 
-pub async fn note_collation_check(postgres: &Postgres, sorting: CollationCheck) -> anyhow::Result<()> {
+pub async fn note_collation_check(postgres: &Postgres, result: CollationCheck) -> anyhow::Result<()> {
     let closes =
-        postgres.checks.borrow().collations == CollationCheck::Same && sorting != CollationCheck::Same;
-    note_check(postgres, |checks| checks.collations = sorting).await?;
+        postgres.checks.borrow().collations == CollationCheck::Same && result != CollationCheck::Same;
+    note_check(postgres, |checks| checks.collations = result).await?;
     if closes {
         let clients =
             "from pg_stat_activity where backend_type = 'client backend' and client_addr is not null";

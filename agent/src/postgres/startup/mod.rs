@@ -134,12 +134,12 @@ mod tests {
         };
         assert_eq!(rendered(true, CollationCheck::Same), (true, SyncList::Nobody));
         assert_eq!(rendered(false, CollationCheck::Same), (false, voters.clone()));
-        for sorting in [
+        for result in [
             CollationCheck::Unchecked,
             CollationCheck::Changed(String::new()),
             CollationCheck::Reindexing(String::new()),
         ] {
-            assert_eq!(rendered(false, sorting), (true, voters.clone()));
+            assert_eq!(rendered(false, result), (true, voters.clone()));
         }
     }
 

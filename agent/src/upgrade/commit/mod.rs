@@ -41,7 +41,7 @@ struct VolumeState<'a> {
     me: Member,
     stored: &'a Stored,
     /// Of an upgrade that this volume has not taken up yet.
-    note: Option<Marker>,
+    marker: Option<Marker>,
     ready: Option<SystemId>,
     record: Option<&'a Record>,
     lineage: Option<&'a Lineage>,
@@ -65,28 +65,30 @@ enum Action {
 #[error("{0}")]
 struct Refusal(String);
 
-fn decide(VolumeState { major, upgrading, me, stored, note, ready, record, lineage }: VolumeState) -> Action {
+fn decide(
+    VolumeState { major, upgrading, me, stored, marker, ready, record, lineage }: VolumeState,
+) -> Action {
     let recorded = record.and_then(|record| record.system);
     let held = stored.data.system().or_else(|| stored.record.as_ref()?.system);
     let superseded = lineage
         .filter(|lineage| Some(lineage.system) == recorded)
         .zip(held)
         .is_some_and(|(lineage, held)| lineage.major == major && lineage.former.contains(&held));
-    match (note, ready) {
-        (Some(note), _) if note.new.is_some() && note.new == recorded => match ready {
-            Some(new) if major == note.to => Action::Adopt(new),
-            _ => Action::Refuse(is_committed(note)),
+    match (marker, ready) {
+        (Some(marker), _) if marker.new.is_some() && marker.new == recorded => match ready {
+            Some(new) if major == marker.to => Action::Adopt(new),
+            _ => Action::Refuse(is_committed(marker)),
         },
         _ if superseded && recorded != held => Action::Discard,
-        (Some(note), _) if major == note.from => Action::Undo(note),
-        (Some(note), ready) => {
+        (Some(marker), _) if major == marker.from => Action::Undo(marker),
+        (Some(marker), ready) => {
             let led_last =
-                |record: &&Record| record.system == Some(note.old) && record.last_primary() == Some(me);
-            match record.filter(led_last).zip(ready).filter(|_| major == note.to) {
+                |record: &&Record| record.system == Some(marker.old) && record.last_primary() == Some(me);
+            match record.filter(led_last).zip(ready).filter(|_| major == marker.to) {
                 Some((record, new)) => Action::Commit(successor(record, me, new)),
                 None => Action::Refuse(format!(
                     "the upgraded data is incomplete, or not the last primary's. Go back to an image of {}",
-                    note.from
+                    marker.from
                 )),
             }
         }
@@ -95,13 +97,13 @@ fn decide(VolumeState { major, upgrading, me, stored, note, ready, record, linea
     }
 }
 
-fn is_committed(note: Marker) -> String {
-    format!("the upgrade is committed. Use an image of {}", note.to)
+fn is_committed(marker: Marker) -> String {
+    format!("the upgrade is committed. Use an image of {}", marker.to)
 }
 
 /// An older image would take the volume for damaged, and advise deleting the only copy of the upgraded data.
-fn is_too_old(major: u32, note: Marker, stored: &Stored) -> bool {
-    major < note.to && note.new.is_some_and(|new| stored.data == Data::Whole(new))
+fn is_too_old(major: u32, marker: Marker, stored: &Stored) -> bool {
+    major < marker.to && marker.new.is_some_and(|new| stored.data == Data::Whole(new))
 }
 
 /// As if the new database had been hibernated with one instance. The protocol takes it from there.
@@ -140,33 +142,33 @@ impl UpgradeGate<'_> {
 
     async fn attempt(&self, volume: &Volume) -> anyhow::Result<()> {
         let (major, refusal) = (self.config.major, |error: anyhow::Error| Refusal(format!("{error:#}")));
-        let note = Marker::load(volume).map_err(refusal)?;
+        let marker = Marker::load(volume).map_err(refusal)?;
         // Without a state nothing can be proved. The usual checks say what is wrong.
         let (Ok(Some(stored)), Ok(held)) = (volume.load(), volume.majors()) else {
-            return match note {
-                Some(note) => bail!(Refusal(format!(
+            return match marker {
+                Some(marker) => bail!(Refusal(format!(
                     "the volume's state.json was lost in the upgrade to {}. Go back to an image of {}, and force \
                      a failover to a standby",
-                    note.to, note.from
+                    marker.to, marker.from
                 ))),
                 None => Ok(()),
             };
         };
-        if let Some(note) = note.filter(|note| is_too_old(major, *note, &stored)) {
-            bail!(Refusal(is_committed(note)));
+        if let Some(marker) = marker.filter(|marker| is_too_old(major, *marker, &stored)) {
+            bail!(Refusal(is_committed(marker)));
         }
         on_disk(volume, marker::erase_discarded).await?;
-        let note = note.filter(|note| stored.data == Data::Whole(note.old));
-        let is_usual = note.is_none() && (held.is_empty() || held.contains(&major));
+        let marker = marker.filter(|marker| stored.data == Data::Whole(marker.old));
+        let is_usual = marker.is_none() && (held.is_empty() || held.contains(&major));
         if is_usual {
             return Ok(());
         }
-        match (bootstrap::major().await.ok() == Some(major), note) {
+        match (bootstrap::major().await.ok() == Some(major), marker) {
             (true, _) => {}
             (false, None) => return Ok(()),
             (false, Some(_)) => bail!("the image does not hold PostgreSQL {major}"),
         }
-        let _no_old_server = match note {
+        let _no_old_server = match marker {
             Some(_) => {
                 Some(marker::lock(Path::new(DATA_DIR))?.context("the upgrade's pod still uses the volume")?)
             }
@@ -177,20 +179,20 @@ impl UpgradeGate<'_> {
         let (record, lineage) = (record::read(&map)?, Lineage::of(&map));
         let me =
             Member { ordinal: self.cluster.me.ordinal, id: InstanceId { claim: self.claim, ..stored.id } };
-        let scene = VolumeState {
+        let state = VolumeState {
             major,
             upgrading: self.config.upgrading,
             me,
             stored: &stored,
-            note,
-            ready: note.and_then(|note| note.ready(volume)),
+            marker,
+            ready: marker.and_then(|marker| marker.ready(volume)),
             record: record.as_ref(),
             lineage: lineage.as_ref(),
         };
         let adopt = |system: SystemId| {
             volume.store(&Stored { id: stored.id, data: Data::Whole(system), ..Stored::default() })
         };
-        match decide(scene) {
+        match decide(state) {
             Action::Nothing => Ok(()),
             Action::Commit(record) => {
                 let (old, new) = stored.data.system().zip(record.system).context("no database is named")?;
@@ -205,18 +207,22 @@ impl UpgradeGate<'_> {
                 adopt(new)
             }
             Action::Adopt(system) => adopt(system),
-            Action::Undo(note) => {
+            Action::Undo(marker) => {
                 // A commit that got no reply may land until another write has.
-                if let Some(record) = record.filter(|it| note.new.is_some() && it.last_primary() == Some(me))
+                if let Some(record) =
+                    record.filter(|it| marker.new.is_some() && it.last_primary() == Some(me))
                 {
                     self.swap(&map, &Record { serial: record.serial.plus(1), ..record }, None).await?;
                 }
                 tracing::info!(major, "undoing an upgrade");
-                on_disk(volume, move |volume| note.undo(volume).and_then(|()| Marker::remove(volume))).await
+                on_disk(volume, move |volume| marker.undo(volume).and_then(|()| Marker::remove(volume))).await
             }
             Action::Discard if self.serves(record.as_ref()).await? => {
-                let outdated: Vec<_> =
-                    held.into_iter().filter(|held| *held < major).chain(note.map(|note| note.to)).collect();
+                let outdated: Vec<_> = held
+                    .into_iter()
+                    .filter(|held| *held < major)
+                    .chain(marker.map(|marker| marker.to))
+                    .collect();
                 tracing::info!(?outdated, "erasing the data from before the upgrade");
                 on_disk(volume, move |volume| {
                     outdated.into_iter().try_for_each(|major| marker::discard(volume, major))?;

@@ -27,8 +27,8 @@ fn holding(system: SystemId) -> Stored {
 }
 
 fn converted<'a>(stored: &'a Stored, record: &'a Record) -> VolumeState<'a> {
-    let (note, ready, record) = (Some(NOTE), Some(NEW), Some(record));
-    VolumeState { major: 18, upgrading: true, me: member(0), stored, note, ready, record, lineage: None }
+    let (marker, ready, record) = (Some(NOTE), Some(NEW), Some(record));
+    VolumeState { major: 18, upgrading: true, me: member(0), stored, marker, ready, record, lineage: None }
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn an_adopted_conversion_refuses_only_older_images() {
 #[test]
 fn a_standby_gives_up_only_a_database_that_this_one_was_upgraded_from() {
     let (stored, stranger, before) = (holding(OLD), holding(SystemId(1)), led_by(1));
-    let scene = VolumeState { note: None, ready: None, ..converted(&stored, &before) };
+    let scene = VolumeState { marker: None, ready: None, ..converted(&stored, &before) };
     assert_eq!(decide(scene), Action::Wait);
     assert_eq!(decide(VolumeState { upgrading: false, ..scene }), Action::Nothing);
 

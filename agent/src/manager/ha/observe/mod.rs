@@ -171,8 +171,7 @@ impl Observer {
         let responsive = answers && unexplained < timeout.max(Duration::from_secs(3));
         let streams = responsive
             && matches!(state, Some(State::Standby { streaming: true, .. }))
-            && !upstream_info
-                .is_some_and(|upstream_info| upstream_info.stalled.contains(&machine.member().ordinal));
+            && !upstream_info.is_some_and(|info| info.stalled.contains(&machine.member().ordinal));
         self.streamed_at = if streams { Some(now) } else { self.streamed_at.filter(|_| run.pid.is_some()) };
         let streamed = responsive && self.streamed_at.is_some_and(|at| now - at < 2 * timeout);
         let serves = responsive

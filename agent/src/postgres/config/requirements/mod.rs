@@ -2,7 +2,7 @@
 //! until the need has gone. Every start asks the files, and a running server is asked again and again.
 //!
 //! A standby also needs its primary's limits, which [`Control`] tells, and indexes need their collations, which
-//! [`super::collations`] checks.
+//! [`crate::postgres::collations`] checks.
 
 use std::{fs, io, path::Path, time::Duration};
 

@@ -71,11 +71,11 @@ struct Role {
     me: Member,
     system: Option<SystemId>,
     term: Term,
-    work: Work,
+    work: Duty,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Work {
+enum Duty {
     #[default]
     None,
     Primary,
@@ -137,9 +137,9 @@ impl LogicalSlots {
     pub fn observe(&self, machine: &Machine, view: &View) {
         let (own, record) = (machine.heartbeat(view), machine.record());
         let work = match own.stance {
-            Stance::Primary => Work::Primary,
-            Stance::Following if own.data.is_whole() => Work::Standby,
-            _ => Work::None,
+            Stance::Primary => Duty::Primary,
+            Stance::Following if own.data.is_whole() => Duty::Standby,
+            _ => Duty::None,
         };
         let before = *self.role.borrow();
         if before.me != own.member {
@@ -154,7 +154,7 @@ impl LogicalSlots {
         if (before.me, before.term) != (own.member, own.term) {
             self.copies.send_replace(None);
         }
-        if work != Work::Standby {
+        if work != Duty::Standby {
             send_if_changed(&self.restart, false);
             self.resets_feedback.store(false, Ordering::Relaxed);
         }
@@ -222,9 +222,9 @@ async fn work(postgres: &Postgres) {
         let role = *roles.borrow_and_update();
         let work = async {
             match role.work {
-                Work::Primary => primary::run(postgres, role.term).await,
-                Work::Standby => standby::run(postgres, role, &mut restarts).await,
-                Work::None => std::future::pending().await,
+                Duty::Primary => primary::run(postgres, role.term).await,
+                Duty::Standby => standby::run(postgres, role, &mut restarts).await,
+                Duty::None => std::future::pending().await,
             }
         };
         tokio::select! {
@@ -232,7 +232,7 @@ async fn work(postgres: &Postgres) {
             _ = roles.changed() => {}
             () = work => {}
         }
-        if role.work == Work::Primary {
+        if role.work == Duty::Primary {
             primary::note_slots_on_disk(postgres).await;
         }
     }
@@ -249,7 +249,7 @@ async fn listen(postgres: &Postgres) {
         let now = k8s_openapi::jiff::Timestamp::now();
         for announcement in peers.filter_map(|peer| peer.logical_slots.as_ref()) {
             known.merge_losses(&announcement.lost, now);
-            if let Some(list) = announcement.list.as_ref().filter(|_| role.work != Work::Primary) {
+            if let Some(list) = announcement.list.as_ref().filter(|_| role.work != Duty::Primary) {
                 known.hear(list, role.term, now);
             }
         }

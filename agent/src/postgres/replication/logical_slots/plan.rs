@@ -15,7 +15,7 @@ use crate::backoff::Backoff;
 const RESTART_DELAY: Backoff = Backoff::quadrupling(Duration::from_secs(2), Duration::from_mins(10));
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Change {
+pub enum CopyChange {
     Drop(String),
     /// At the next start.
     Remove(String),
@@ -27,7 +27,7 @@ pub enum Change {
     Stage(String),
 }
 
-pub fn changes(known: &KnownSlots, local: &Catalog, replayed: Lsn) -> Vec<Change> {
+pub fn changes(known: &KnownSlots, local: &Catalog, replayed: Lsn) -> Vec<CopyChange> {
     let mut changes = Vec::new();
     for LocalSlot { slot, synced, .. } in &local.logical {
         let is_stale = match known.list.get(&slot.name) {
@@ -36,18 +36,22 @@ pub fn changes(known: &KnownSlots, local: &Catalog, replayed: Lsn) -> Vec<Change
             None => known.dropped.contains(&slot.name) || slot.definition.failover,
         };
         if is_stale {
-            changes.push(if *synced { Change::Remove } else { Change::Drop }(slot.name.clone()));
+            changes.push(if *synced { CopyChange::Remove } else { CopyChange::Drop }(slot.name.clone()));
         }
     }
     for slot in known.list.valid() {
         let Some(LocalSlot { slot: copy, idle, .. }) = local.copy_of(slot) else {
-            changes.push(Change::Stage(slot.name.clone()));
+            changes.push(CopyChange::Stage(slot.name.clone()));
             continue;
         };
         let to = slot.confirmed.min(replayed).max(copy.confirmed);
         // `restart_lsn` moves one step at each advance, so it may take another to the same place.
         if to <= replayed && (to > copy.confirmed || copy.restart < slot.restart || *idle) {
-            changes.push(Change::Advance { name: copy.name.clone(), database: copy.database.clone(), to });
+            changes.push(CopyChange::Advance {
+                name: copy.name.clone(),
+                database: copy.database.clone(),
+                to,
+            });
         }
     }
     changes
@@ -75,7 +79,7 @@ pub fn restart_delay(earlier_restarts: u32) -> Duration {
 
 #[cfg(test)]
 mod tests {
-    use super::{Change::*, *};
+    use super::{CopyChange::*, *};
     use crate::postgres::replication::logical_slots::list::Definition;
 
     fn slot(name: &str, confirmed: u64) -> Slot {
@@ -87,7 +91,7 @@ mod tests {
     }
 
     /// With WAL replayed up to 50, and the slot `gone` dropped on the primary.
-    fn planned(listed: Option<Slot>, here: Option<LocalSlot>) -> Vec<Change> {
+    fn planned(listed: Option<Slot>, here: Option<LocalSlot>) -> Vec<CopyChange> {
         let list = SlotList { slots: listed.into_iter().collect(), ..SlotList::default() };
         let known = KnownSlots { list, dropped: ["gone".into()].into(), ..KnownSlots::default() };
         changes(&known, &Catalog { logical: here.into_iter().collect(), ..Catalog::default() }, Lsn(50))

@@ -7,7 +7,7 @@ use pgkeel_protocol::{Lsn, Ordinal, Term};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    CopyState, RETRY_PAUSE, Standby, Work,
+    CopyState, Duty, RETRY_PAUSE, Standby,
     catalog::{self, Catalog},
     list::{RestartTurn, SlotList, TermLsn},
     report, state_file,
@@ -120,7 +120,7 @@ pub async fn note_slots_on_disk(postgres: &Postgres) {
 pub async fn await_slot_copies(postgres: &Postgres) {
     let role = *postgres.logical_slots.role.borrow();
     let copied = async {
-        if role.work == Work::Primary && list_slots(postgres, role.term).await.unwrap_or_default() {
+        if role.work == Duty::Primary && list_slots(postgres, role.term).await.unwrap_or_default() {
             while report::lacks_copies(postgres, CopyState::Staged, |standby| standby.streams) {
                 sleep(HANDOVER_POLL).await;
             }

@@ -3,7 +3,7 @@
 use pgkeel_common::agent::slots::{SlotReport, SlotsReport};
 use pgkeel_protocol::Ordinal;
 
-use super::{Copies, CopyState, Standby, Work, list::Slot};
+use super::{Copies, CopyState, Duty, Standby, list::Slot};
 use crate::postgres::Postgres;
 
 pub fn copies_on(postgres: &Postgres, ordinal: Ordinal) -> Option<Copies> {
@@ -32,7 +32,7 @@ pub fn may_hand_over(postgres: &Postgres, target: Option<Ordinal>) -> bool {
 /// Only a primary reports, and only if there are or were logical slots.
 pub fn slots_report(postgres: &Postgres) -> Option<SlotsReport> {
     let (role, known) = (*postgres.logical_slots.role.borrow(), postgres.logical_slots.known.borrow());
-    if role.work != Work::Primary || known.list.slots.is_empty() && known.lost.is_empty() {
+    if role.work != Duty::Primary || known.list.slots.is_empty() && known.lost.is_empty() {
         return None;
     }
     let (standbys, names) = (standbys_and_copies(postgres), postgres.me.names());

@@ -178,26 +178,26 @@ impl Staging {
             for name in &changes.removals {
                 state_file::remove(data, name)?;
             }
-            for folder in [WAL, SNAPSHOTS, MAPPINGS].into_iter().filter(|folder| dir.join(folder).exists()) {
-                for entry in fs::read_dir(dir.join(folder))? {
+            for subdir in [WAL, SNAPSHOTS, MAPPINGS].into_iter().filter(|subdir| dir.join(subdir).exists()) {
+                for entry in fs::read_dir(dir.join(subdir))? {
                     let entry = entry?;
-                    let target = data.join(folder).join(entry.file_name());
+                    let target = data.join(subdir).join(entry.file_name());
                     // Replay has written the standby's own, and may have added to it since the download.
                     let length = entry.metadata()?.len();
                     if !fs::metadata(&target).is_ok_and(|own| own.len() >= length) {
                         fs::rename(entry.path(), target)?;
                     }
                 }
-                volume::sync(&data.join(folder))?;
+                volume::sync(&data.join(subdir))?;
             }
             changes.slots.into_values().try_for_each(|staged| staged.state.install(data))
         })
     }
 }
 
-async fn list(primary: &impl FileSource, folder: &str) -> anyhow::Result<Vec<String>> {
+async fn list(primary: &impl FileSource, subdir: &str) -> anyhow::Result<Vec<String>> {
     let mut names = Vec::new();
-    primary.download(&format!("{folder}/"), &mut names).await?;
+    primary.download(&format!("{subdir}/"), &mut names).await?;
     let is_file_name = |name: &&str| !name.starts_with('.') && !name.contains('/');
     Ok(String::from_utf8_lossy(&names).lines().filter(is_file_name).map(str::to_owned).collect())
 }

@@ -11,7 +11,7 @@ use super::{
     catalog::{self, Catalog},
     known::KnownSlots,
     list::{RestartTurn, TermLsn},
-    plan::{self, Change, goal, restart_delay},
+    plan::{self, CopyChange, goal, restart_delay},
 };
 use crate::{
     channel::send_if_changed,
@@ -108,9 +108,9 @@ impl SlotCopier<'_> {
         let (mut failure, began, mut advanced) = (None, Instant::now(), false);
         for change in &changes {
             let result = match change {
-                Change::Advance { .. } if began < self.next_advance => Ok(()),
-                Change::Stage(name) if slots.staging.changes().slots.contains_key(name) => Ok(()),
-                Change::Stage(name) => self.stage(session, known, name).await,
+                CopyChange::Advance { .. } if began < self.next_advance => Ok(()),
+                CopyChange::Stage(name) if slots.staging.changes().slots.contains_key(name) => Ok(()),
+                CopyChange::Stage(name) => self.stage(session, known, name).await,
                 change => {
                     advanced = true;
                     apply(session, change).await
@@ -142,7 +142,7 @@ impl SlotCopier<'_> {
         session: &Session,
         known: &KnownSlots,
         local: &Catalog,
-        plan: &[Change],
+        plan: &[CopyChange],
         replayed: Lsn,
     ) -> anyhow::Result<()> {
         let staging = &self.postgres.logical_slots.staging;
@@ -152,11 +152,12 @@ impl SlotCopier<'_> {
                 let listed = known.list.get(name).filter(|it| it.definition == staged.slot.definition);
                 listed.iter().for_each(|slot| staged.state.confirm(slot.confirmed.min(replayed)));
                 listed.is_some()
-                    && plan.contains(&Change::Stage(name.clone()))
+                    && plan.contains(&CopyChange::Stage(name.clone()))
                     && matches!(local.staging_slot, SlotState::Holds(_))
             });
-            let removal =
-                |change: &Change| if let Change::Remove(name) = change { Some(name.clone()) } else { None };
+            let removal = |change: &CopyChange| {
+                if let CopyChange::Remove(name) = change { Some(name.clone()) } else { None }
+            };
             changes.removals = plan.iter().filter_map(removal).collect();
             let missing = known.list.valid().filter(|slot| local.copy_of(slot).is_none());
             missing.map(|slot| changes.slots.get(&slot.name).map_or(slot.restart, |it| it.slot.restart)).min()
@@ -251,16 +252,16 @@ impl SlotCopier<'_> {
 }
 
 /// Carries out the changes that need only SQL.
-pub async fn apply(session: &Session, change: &Change) -> anyhow::Result<()> {
+pub async fn apply(session: &Session, change: &CopyChange) -> anyhow::Result<()> {
     match change {
-        Change::Drop(name) => {
+        CopyChange::Drop(name) => {
             tracing::info!(name, "dropping the copy of a logical slot that the primary no longer has");
             catalog::drop_slot(session, name).await.with_context(|| format!("cannot drop the slot {name}"))
         }
-        Change::Advance { name, database, to } => {
+        CopyChange::Advance { name, database, to } => {
             let advance = async { catalog::advance(&Session::open_in(database).await?, name, *to).await };
             advance.await.with_context(|| format!("cannot advance the slot {name}"))
         }
-        Change::Remove(_) | Change::Stage(_) => Ok(()),
+        CopyChange::Remove(_) | CopyChange::Stage(_) => Ok(()),
     }
 }
