@@ -21,7 +21,7 @@ mod upload_wal;
 mod wal_switch;
 mod watermark;
 
-use std::{convert::Infallible, fs, sync::Arc, thread};
+use std::{convert::Infallible, fs, path::Path, sync::Arc, thread};
 
 use anyhow::Context;
 use pgkeel_common::agent::backup::{ArchiveReport, Archiving, Location, Order, OrderReport};
@@ -202,6 +202,13 @@ impl BackupContext {
     }
 }
 
+async fn archive_name(data: &Path, info: &ArchiveInfo) -> anyhow::Result<ArchiveName> {
+    let path = data.join(ORIGIN);
+    let origin = tokio::task::spawn_blocking(|| if_present(fs::read_to_string(path))).await?;
+    let origin = origin.with_context(|| format!("cannot read {ORIGIN}"))?;
+    Ok(ArchiveName::new(&info.namespace, &info.cluster, info.system_id, origin.as_deref().map(str::trim))?)
+}
+
 impl Identity {
     async fn new(
         postgres: &Postgres,
@@ -209,12 +216,9 @@ impl Identity {
         major: u32,
         wal_segment_size: SegmentSize,
     ) -> anyhow::Result<Self> {
-        let (path, Instance { namespace, cluster, .. }) = (postgres.data.join(ORIGIN), postgres.me.clone());
-        let origin = tokio::task::spawn_blocking(|| if_present(fs::read_to_string(path))).await?;
-        let origin = origin.with_context(|| format!("cannot read {ORIGIN}"))?;
-        let name = ArchiveName::new(&namespace, &cluster, system_id, origin.as_deref().map(str::trim))?;
+        let Instance { namespace, cluster, .. } = postgres.me.clone();
         let info = ArchiveInfo { version: VERSION, system_id, major, namespace, cluster, wal_segment_size };
-        Ok(Self { name, info })
+        Ok(Self { name: archive_name(&postgres.data, &info).await?, info })
     }
 
     /// It refuses an archive that another database has made.

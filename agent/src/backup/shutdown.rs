@@ -151,7 +151,7 @@ mod tests {
     use std::{fs::File, os::unix::fs::FileExt};
 
     use pgkeel_protocol::{SystemId, Timeline};
-    use pgkeel_repository::Repository;
+    use pgkeel_repository::{ArchiveInfo, Repository};
 
     use super::*;
 

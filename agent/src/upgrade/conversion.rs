@@ -67,11 +67,8 @@ async fn begin(toolchain: &Toolchain, volume: &Volume, copy: InstanceId) -> anyh
     let (from, to) = (toolchain.old.major, toolchain.new.major);
     match Marker::load(volume)? {
         Some(marker) if marker.old == old => {
-            ensure!(
-                (marker.from, marker.to) == (from, to),
-                "an upgrade to {} has not been undone yet",
-                marker.to
-            );
+            let is_same = (marker.from, marker.to) == (from, to);
+            ensure!(is_same, "an upgrade to {} has not been undone yet", marker.to);
             return Ok(marker);
         }
         Some(earlier) => earlier.retire(volume, from)?,

@@ -38,7 +38,7 @@ impl Tick<'_> {
     }
 
     /// A standby that loses its primary stays ready for a while, so that reads go on through a failover.
-    fn role(&self) -> Option<&'static str> {
+    fn role_label(&self) -> Option<&'static str> {
         let replica = self.observed.streamed
             && self.own.data.is_whole()
             && !self.own.leaving
@@ -57,11 +57,9 @@ impl Tick<'_> {
             Wait::Awaited(ordinals) => self.pods(ordinals),
             _ => Vec::new(),
         };
+        let is_complete = state != State::Primary || maintenance.provisioned;
         let report = Report {
-            applied: maintenance
-                .applied
-                .clone()
-                .filter(|_| state != State::Primary || maintenance.provisioned),
+            applied: maintenance.applied.clone().filter(|_| is_complete),
             position: self.own.fenced_at(),
             awaited,
             problems: self.problems(state, failures),
@@ -71,7 +69,7 @@ impl Tick<'_> {
             defaults: maintenance.defaults.clone(),
             ..base_report(state, self.own, maintenance)
         };
-        PodReport { report, role: self.role() }
+        PodReport { report, role: self.role_label() }
     }
 
     /// WAL may well reach the repository, but no restore gets past a tablespace.

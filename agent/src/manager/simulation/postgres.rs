@@ -10,9 +10,10 @@ use crate::postgres::{
     health::{
         disk_health::DiskHealth,
         monitor::{State, WalSender},
+        readers::Replay,
     },
     maintenance::MaintenanceRole,
-    replication::{readers::Replay, topology::UpstreamInfo},
+    replication::topology::UpstreamInfo,
 };
 
 /// Commits that wait for a standby. Further clients queue behind them.

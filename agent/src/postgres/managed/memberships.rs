@@ -131,7 +131,9 @@ mod tests {
         let member_of = vec!["added".into(), "staff".into()];
         let privileges = Some(Privileges { member_of, ..Privileges::default() });
         let report = Role { name: "report".into(), password: String::new(), privileges };
-        assert_eq!(sync(&session, &[report], &mut TrackedMemberships::default()).await.unwrap(), []);
+        let mut outcome = PassResult::default();
+        sync(&session, &[report], &mut TrackedMemberships::default(), &mut outcome).await.unwrap();
+        assert_eq!(outcome.problems, []);
         let held =
             "select roleid::regrole::text from pg_auth_members where member = 'report'::regrole order by 1";
         assert_eq!(session.texts(held).await.unwrap(), ["added", "by_hand", "staff"]);

@@ -2,7 +2,7 @@
 
 use std::{io, path::Path, process::Command, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use pgkeel_common::agent::standby::Source;
 use pgkeel_protocol::{History, Relation, SystemId, Timeline, WalEnd, relate};
 use pgkeel_repository::parse_history;

@@ -115,7 +115,7 @@ mod tests {
     use std::{io::ErrorKind, net::TcpListener};
 
     use super::*;
-    use crate::postgres::tls_server::TlsServer;
+    use crate::postgres::{config::LIBRARY_PATH, tls_server::TlsServer};
 
     #[test]
     fn an_apply_worker_does_not_reach_its_publisher_while_it_is_held_or_once_it_is_detached() {

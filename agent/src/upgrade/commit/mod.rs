@@ -218,11 +218,8 @@ impl UpgradeGate<'_> {
                 on_disk(volume, move |volume| marker.undo(volume).and_then(|()| Marker::remove(volume))).await
             }
             Action::Discard if self.serves(record.as_ref()).await? => {
-                let outdated: Vec<_> = held
-                    .into_iter()
-                    .filter(|held| *held < major)
-                    .chain(marker.map(|marker| marker.to))
-                    .collect();
+                let older = held.into_iter().filter(|held| *held < major);
+                let outdated: Vec<_> = older.chain(marker.map(|marker| marker.to)).collect();
                 tracing::info!(?outdated, "erasing the data from before the upgrade");
                 on_disk(volume, move |volume| {
                     outdated.into_iter().try_for_each(|major| marker::discard(volume, major))?;
