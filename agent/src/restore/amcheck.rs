@@ -6,8 +6,9 @@ use anyhow::bail;
 use tokio::time::Instant;
 
 use super::{
-    Workspace, clients,
+    Workspace,
     damage::{Damage, is_evidence},
+    server,
 };
 use crate::progress::Meter;
 
@@ -31,11 +32,11 @@ pub async fn check(workspace: &Workspace, object: &str) -> anyhow::Result<String
 
 async fn run(workspace: &Workspace, flags: &[&str]) -> anyhow::Result<Option<AmcheckErrors>> {
     // Before 17, only this keeps users' event triggers from refusing the extension.
-    let options = clients::options(workspace).with("session_replication_role", "replica");
-    let mut command = clients::endpoint(workspace).client("pg_amcheck", &options);
+    let options = server::options(workspace).with("session_replication_role", "replica");
+    let mut command = server::endpoint(workspace).client("pg_amcheck", &options);
     // Only a verbose one prints errors' codes.
     command.args(["--all", "--install-missing", "--verbose", "--progress"]).args(flags);
-    let (mut running, mut lines) = clients::start(command, Stdio::null())?;
+    let (mut running, mut lines) = server::spawn_client(command, Stdio::null())?;
     let (mut reader, mut meter) = (OutputParser::default(), Meter::new(Instant::now()));
     while let Some(line) = lines.next().await {
         match pages(&line) {

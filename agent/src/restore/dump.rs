@@ -7,7 +7,7 @@ use pgkeel_common::agent::Initdb;
 use pgkeel_repository::Download;
 
 use super::{
-    Workspace, clients,
+    Workspace,
     damage::{Damage, blame},
     dump_filter, server,
     settings::Purpose,
@@ -27,13 +27,13 @@ pub async fn load(workspace: &Workspace, object: &str, download: Download) -> an
     let server =
         started.map_err(|server_log| anyhow!("PostgreSQL does not start: {}", server_log.cause()))?;
 
-    let mut psql = clients::client(workspace, "psql");
+    let mut psql = server::client(workspace, "psql");
     psql.args(["-X", "-q", "-o", "/dev/null", "-v", "ON_ERROR_STOP=1", "-v", "VERBOSITY=terse"]);
     psql.args(["-d", "postgres", "-f", "-"]);
     let ((input, mut pipe), doing) = (io::pipe()?, format!("loading {object}"));
     let feed =
         workspace.consume(download, Some(&doing), move |_, dump| Ok(dump_filter::feed(dump, &mut pipe)));
-    let (errors, fed) = tokio::try_join!(clients::run_for_errors(psql, input.into()), feed)?;
+    let (errors, fed) = tokio::try_join!(server::run_for_errors(psql, input.into()), feed)?;
     match (fed, errors) {
         (Ok(0), None) => {}
         (Ok(roles), None) => {
@@ -61,9 +61,9 @@ fn refusal(object: &str, errors: &str) -> anyhow::Error {
 /// A dump need not hold statistics, and the counts that would wake autovacuum do not outlast the next start.
 pub async fn analyse(workspace: &Workspace) -> anyhow::Result<()> {
     workspace.tell("analysing the tables");
-    let mut vacuumdb = clients::client(workspace, "vacuumdb");
+    let mut vacuumdb = server::client(workspace, "vacuumdb");
     vacuumdb.args(["--all", "--analyze-only", "--quiet"]);
-    if let Some(errors) = clients::run_for_errors(vacuumdb, Stdio::null()).await? {
+    if let Some(errors) = server::run_for_errors(vacuumdb, Stdio::null()).await? {
         tracing::warn!(errors, "not all tables are analysed");
     }
     Ok(())

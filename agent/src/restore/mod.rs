@@ -5,7 +5,6 @@
 
 mod amcheck;
 mod bootstrap;
-mod clients;
 mod damage;
 mod dump;
 mod dump_encoding;

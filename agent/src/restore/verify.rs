@@ -23,11 +23,12 @@ use pgkeel_repository::{
 use tokio::time::Instant;
 
 use super::{
-    Workspace, amcheck, check_major, clients,
+    Workspace, amcheck, check_major,
     damage::{Damage, blame, is_damage},
     dump,
     offline::ServerFlags,
     physical::Recovery,
+    server,
     workspace::remove_dir,
 };
 use crate::progress::{Meter, kilobytes};
@@ -160,7 +161,7 @@ async fn check_manifest(workspace: &Workspace, object: &str) -> anyhow::Result<(
         workspace.tell_progress(DOING, meter.share(done, total, Instant::now()), None);
         true
     };
-    match clients::run_for_errors_without(command, Stdio::null(), is_progress).await? {
+    match server::run_for_errors_without(command, Stdio::null(), is_progress).await? {
         Some(errors) => Err(blame(&format!("{object} does not match its manifest"), &errors)),
         None => Ok(()),
     }
