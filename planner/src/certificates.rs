@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use pgkeel_common::agent::{PEER_NAME, REPLICATION_ROLE};
-use pgkeel_platform::pki::{self, Certificate, Identity, Leaf, Usage};
+use pgkeel_pki::{self as pki, Certificate, Identity, Leaf, Usage};
 
 use crate::snapshot::ClusterSnapshot;
 

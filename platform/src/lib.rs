@@ -1,13 +1,13 @@
 //! The I/O that several pgkeel programs share.
 
-pub mod chain;
 pub mod client;
 pub mod logging;
 pub mod metrics;
-pub mod pki;
 pub mod random;
 pub mod signal;
 pub mod tls;
+
+pub use pgkeel_pki as pki;
 
 /// What every program does first: sets up logs and installs the crypto provider.
 pub fn init() {

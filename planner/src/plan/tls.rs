@@ -4,8 +4,8 @@ use std::time::SystemTime;
 
 use pgkeel_common::agent::ServerCertificate;
 use pgkeel_common::api::Tls;
-use pgkeel_platform::chain::{self, Error, Verified};
-use pgkeel_platform::pki::Identity;
+use pgkeel_pki::Identity;
+use pgkeel_pki::chain::{self, Error, Verified};
 
 use super::{Plan, Wait};
 use crate::kind::Kind;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::jiff::SignedDuration;
 use pgkeel_common::agent::FirstSql;
-use pgkeel_platform::pki::{Identity, Leaf, Usage};
+use pgkeel_pki::{Identity, Leaf, Usage};
 use serde_json::json;
 
 use crate::fixture::Sim;

@@ -1,5 +1,7 @@
 //! A small certificate authority on ECDSA P-256. PEM goes in and out, and callers pass the time.
 
+pub mod chain;
+
 use std::fmt;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};

@@ -13,7 +13,7 @@ use x509_parser::oid_registry::OID_PKCS1_SHA1WITHRSA;
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::FromDer;
 
-use crate::pki::{Identity, split_bundle};
+use crate::{Identity, split_bundle};
 
 const LONGEST_CHAIN: usize = 8;
 
@@ -123,7 +123,7 @@ mod tests {
     use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 
     use super::*;
-    use crate::pki::{Leaf, Usage};
+    use crate::{Leaf, Usage};
 
     const DAY: Duration = Duration::from_secs(86_400);
 
