@@ -2,8 +2,6 @@
 
 pub mod mutate;
 mod object;
-mod promotion;
-pub mod reads;
 pub mod related;
 pub mod review;
 pub mod target;

@@ -25,10 +25,9 @@ pub(super) fn settings(Subject { spec, settings, .. }: &Subject, verdict: &mut V
         let message = format!("{} {error}", quoted(&retention.window));
         verdict.add(Rule::WindowInvalid, "spec.backup.retention.window", message);
     }
-    if let Some(seconds) = backup.archive_timeout_seconds.filter(|it| !ARCHIVE_TIMEOUT_SECONDS.contains(it)) {
-        let (shortest, longest) = ARCHIVE_TIMEOUT_SECONDS.into_inner();
-        let message = format!("{seconds} is out of range. Use {shortest} to {longest}.");
-        verdict.add(Rule::ArchiveTimeout, "spec.backup.archiveTimeoutSeconds", message);
+    if let Some(seconds) = backup.archive_timeout_seconds {
+        let field = "spec.backup.archiveTimeoutSeconds";
+        verdict.in_range(Rule::ArchiveTimeout, field, seconds, ARCHIVE_TIMEOUT_SECONDS);
     }
     if let Some(setting) = settings.get("archive_timeout") {
         let message = format!(
@@ -53,13 +52,11 @@ pub fn backup(spec: &PgBackupSpec, previous: Option<&PgBackupSpec>) -> Verdict {
 
 /// What to tell the author of a valid PgBackup, given the cluster that it names, if that exists.
 pub fn backup_warnings(spec: &PgBackupSpec, cluster: Option<&PgClusterSpec>) -> Verdict {
-    let mut verdict = Verdict::default();
     let (rule, lack) = match cluster {
         None => (Rule::ClusterMissing, "does not exist"),
         Some(cluster) if cluster.backup.is_none() => (Rule::BackupUnconfigured, "has no spec.backup"),
-        Some(_) => return verdict,
+        Some(_) => return Verdict::default(),
     };
     let message = format!("PgCluster {} {lack}. The backup cannot run without it.", spec.cluster);
-    verdict.add(rule, "spec.cluster", message);
-    verdict
+    Verdict::only(rule, "spec.cluster", message)
 }

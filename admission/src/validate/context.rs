@@ -6,6 +6,19 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use pgkeel_common::annotations::{ACCEPTED_SPEC, Data};
 use pgkeel_common::api::{Image, PgClusterSpec};
 
+use super::cluster_of_pvc;
+
+/// Whether a PVC is bound, or asks for a volume that exists already. Any other cannot hold data.
+pub fn has_volume(pvc: &PersistentVolumeClaim) -> bool {
+    pvc.status.as_ref().is_some_and(|status| status.capacity.is_some())
+        || pvc.spec.as_ref().is_some_and(|spec| {
+            spec.volume_name.as_ref().is_some_and(|name| !name.is_empty())
+                || spec.data_source.is_some()
+                || spec.data_source_ref.is_some()
+                || spec.selector.is_some()
+        })
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ValidationContext<'a> {
     /// The stored spec, in an update. The operator has none.
@@ -24,7 +37,21 @@ pub struct ValidationContext<'a> {
     pub missing_secrets: &'a [String],
 }
 
-impl ValidationContext<'_> {
+impl<'a> ValidationContext<'a> {
+    pub(super) fn pvcs_of(&self, cluster: &str) -> impl Iterator<Item = &'a PersistentVolumeClaim> {
+        let is_ours = move |name: &str| cluster_of_pvc(name) == Some(cluster);
+        self.pvcs.iter().filter(move |pvc| pvc.metadata.name.as_deref().is_some_and(is_ours))
+    }
+
+    /// Whether the cluster has data. Where there is none, any correction is accepted.
+    ///
+    /// Also `Absent` if every PVC is unbound. Having no PVC proves nothing: a restore of the namespace may bring them.
+    pub(super) fn data_of(&self, cluster: &str) -> Data {
+        let mut pvcs = self.pvcs_of(cluster).peekable();
+        let all_unbound = pvcs.peek().is_some() && !pvcs.any(has_volume);
+        if all_unbound && self.has_every_pvc { Data::Absent } else { self.data }
+    }
+
     fn postgres_container(&self) -> Option<&Container> {
         let pod = self.stateful_set?.spec.as_ref()?.template.spec.as_ref()?;
         pod.containers.iter().find(|container| container.name == "postgres")

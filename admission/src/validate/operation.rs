@@ -80,26 +80,20 @@ fn values(spec: &PgOperationSpec, verdict: &mut Verdict) {
     }
     let given = serde_json::to_value(spec).unwrap_or_default();
     for (field, range) in OPERATION_RANGES {
-        let number = field.split('.').fold(&given, |value, key| &value[key]).as_i64();
-        if let Some(number) = number.filter(|number| !range.contains(number)) {
-            let message = format!("{number} is out of range. Use {} to {}.", range.start(), range.end());
-            verdict.add(Rule::OperationRange, format!("spec.{field}"), message);
+        if let Some(number) = field.split('.').fold(&given, |value, key| &value[key]).as_i64() {
+            verdict.in_range(Rule::OperationRange, &format!("spec.{field}"), number, range);
         }
     }
 }
 
 /// What to tell the author of a valid operation, given the cluster that it names, if that exists.
 pub fn operation_warnings(spec: &PgOperationSpec, cluster: Option<&PgClusterSpec>) -> Verdict {
-    let mut verdict = Verdict::default();
     let name = &spec.cluster;
     let Some(cluster) = cluster else {
-        verdict.add(
-            Rule::ClusterMissing,
-            "spec.cluster",
-            format!("PgCluster {name} does not exist. The operation cannot run without it."),
-        );
-        return verdict;
+        let message = format!("PgCluster {name} does not exist. The operation cannot run without it.");
+        return Verdict::only(Rule::ClusterMissing, "spec.cluster", message);
     };
+    let mut verdict = Verdict::default();
     for (field, instance) in instances(spec) {
         if syntax::ordinal(name, instance).is_some_and(|ordinal| ordinal >= cluster.replicas) {
             let message = format!(

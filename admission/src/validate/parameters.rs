@@ -182,11 +182,10 @@ pub(super) fn conflicts(Subject { spec, settings, .. }: &Subject, verdict: &mut 
     // The versions sort as text, and an empty one means any.
     let oldest =
         settings.get("ssl_min_protocol_version").map_or("TLSv1.2".to_owned(), |s| s.value.to_string());
+    let is_older = |version: String| !version.is_empty() && version < oldest;
     let newest = settings.get("ssl_max_protocol_version");
     refuse(
-        newest.filter(|newest| {
-            (1..).contains(&newest.value.to_string().len()) && newest.value.to_string() < oldest
-        }),
+        newest.filter(|newest| is_older(newest.value.to_string())),
         format!("is below ssl_min_protocol_version, {oldest}. Raise it."),
     );
 }

@@ -26,11 +26,9 @@ pub fn read_cluster(spec: &Value) -> Result<PgClusterSpec, Verdict> {
 }
 
 pub fn unreadable(error: &serde_json::Error) -> Verdict {
-    let mut verdict = Verdict::default();
     let message = format!(
         "cannot be read: {:.200}. `kubectl explain` shows the fields and their types.",
         error.to_string()
     );
-    verdict.add(Rule::Unreadable, "spec", message);
-    verdict
+    Verdict::only(Rule::Unreadable, "spec", message)
 }

@@ -1,7 +1,8 @@
 //! Secrets that a spec names. A missing one is only a warning, because GitOps applies things in any order.
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::EnvVar;
-use pgkeel_common::api::{PgClusterSpec, S3Repository};
+use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::text::quoted;
 
 use super::{Rule, Subject, Verdict, syntax};
@@ -38,19 +39,16 @@ fn fields(spec: &PgClusterSpec) -> Vec<(String, &str)> {
     found
 }
 
-fn buckets(spec: &PgClusterSpec) -> impl Iterator<Item = (String, &S3Repository)> {
-    spec.repositories().filter_map(|(field, it)| Some((format!("{field}.s3"), it.s3.as_ref()?)))
-}
-
 /// The Secrets worth looking for: those that the spec needs, and that pgkeel does not make itself.
 pub fn secret_references(cluster: &str, spec: &PgClusterSpec) -> Vec<String> {
     let is_ours = |name: &str| matches!(name.strip_prefix(cluster), Some("-app" | "-superuser"));
     let names = fields(spec).into_iter().map(|(_, name)| name);
-    let mut names: Vec<_> =
-        names.filter(|name| syntax::is_dns_subdomain(name) && !is_ours(name)).map(str::to_owned).collect();
-    names.sort();
-    names.dedup();
     names
+        .filter(|name| syntax::is_dns_subdomain(name) && !is_ours(name))
+        .sorted()
+        .dedup()
+        .map_into()
+        .collect()
 }
 
 pub(super) fn secrets(Subject { spec, context, .. }: &Subject, verdict: &mut Verdict) {
@@ -94,7 +92,9 @@ pub(super) fn keys(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
     if let Some(secret) = &spec.tls.ca_secret_ref {
         check("spec.tls.caSecretRef.key".to_owned(), secret.key());
     }
-    for (field, s3) in buckets(spec) {
+    for (field, repository) in spec.repositories() {
+        let Some(s3) = &repository.s3 else { continue };
+        let field = format!("{field}.s3");
         if let Some(secret) = &s3.credentials_secret_ref {
             check(format!("{field}.credentialsSecretRef.accessKeyIdKey"), secret.access_key_id_key());
             check(format!("{field}.credentialsSecretRef.secretAccessKeyKey"), secret.secret_access_key_key());

@@ -6,7 +6,7 @@ use pgkeel_common::agent::standby::is_plain_role;
 use pgkeel_common::api::Bootstrap;
 use pgkeel_common::text::quoted;
 
-use super::{Rule, Subject, Verdict, cluster_of_pvc, syntax};
+use super::{Rule, Subject, Verdict, syntax};
 
 const FIELD: &str = "spec.standby";
 const SSL_MODES: [&str; 6] = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"];
@@ -72,9 +72,7 @@ pub(super) fn conflicts(Subject { spec, context, .. }: &Subject, verdict: &mut V
 
 pub(super) fn added(Subject { name, spec, context, .. }: &Subject, verdict: &mut Verdict) {
     let is_added = spec.standby.is_some() && context.previous.is_some_and(|old| old.standby.is_none());
-    let mut pvcs = context.pvcs.iter().filter_map(|pvc| pvc.metadata.name.as_deref());
-    let is_ours = |pvc: &str| cluster_of_pvc(pvc) == Some(*name);
-    if is_added && (context.stateful_set.is_some() || pvcs.any(is_ours)) {
+    if is_added && (context.stateful_set.is_some() || context.pvcs_of(name).next().is_some()) {
         let message = "cannot be added, because the cluster has data of its own. Create another PgCluster.";
         verdict.add(Rule::StandbyAdded, FIELD, message);
     }

@@ -78,18 +78,15 @@ fn volumes(subject @ &Subject { context, .. }: &Subject) -> Vec<Volume> {
     // Unless it is paused, the operator may be acting on the stored spec at this moment.
     let planned = || {
         let storage = &context.previous.filter(|spec| !spec.paused)?.storage;
+        let class = storage.storage_class_name.as_deref().or(context.default_storage_class());
         Some(Volume {
             title: "the volume being made".to_owned(),
-            class: storage.storage_class_name.clone(),
+            class: class.map(str::to_owned),
             requested: storage.size().ok().filter(|size| *size >= MIN_SIZE)?,
             capacity: None,
         })
     };
-    let mut volume = planned();
-    if let Some(Volume { class: class @ None, .. }) = &mut volume {
-        *class = context.default_storage_class().map(str::to_owned);
-    }
-    volume.into_iter().collect()
+    planned().into_iter().collect()
 }
 
 /// Without data it only warns, since the edit may be a correction. The operator never deletes a bound PVC.

@@ -1,7 +1,10 @@
 //! Kubernetes' rules for names, and small checks that many validators share.
 
 use std::collections::HashSet;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
 
+use itertools::Itertools;
 use pgkeel_common::text::quoted;
 
 use super::{Rule, Verdict};
@@ -44,11 +47,20 @@ impl Verdict {
     /// Refuses a value that is set and is not among `allowed`.
     pub(super) fn one_of(&mut self, rule: Rule, field: String, value: Option<&str>, allowed: &[&str]) {
         if let Some(value) = value.filter(|value| !allowed.contains(value)) {
-            let choices: Vec<_> = allowed.iter().copied().filter(|choice| !choice.is_empty()).collect();
+            let choices = allowed.iter().filter(|choice| !choice.is_empty()).join(", ");
+            self.add(rule, field, format!("{} is not known. Use one of {choices}.", quoted(value)));
+        }
+    }
+
+    pub(super) fn in_range<T>(&mut self, rule: Rule, field: &str, value: T, range: RangeInclusive<T>)
+    where
+        T: Display + PartialOrd,
+    {
+        if !range.contains(&value) {
             self.add(
                 rule,
                 field,
-                format!("{} is not known. Use one of {}.", quoted(value), choices.join(", ")),
+                format!("{value} is out of range. Use {} to {}.", range.start(), range.end()),
             );
         }
     }

@@ -20,24 +20,19 @@ pub(super) fn refusal(Subject { spec, context, .. }: &Subject, old: i32, new: i3
     let revertible =
         context.stateful_set.and_then(|set| i32::try_from(REVERTIBLE_TO.get(&set.metadata)??).ok());
     let consented = spec.upgrade.as_ref().is_some_and(|upgrade| upgrade.to_version == Some(new));
-    let (rule, change, advice) = if new == old || revertible == Some(new) {
+    if new == old || revertible == Some(new) {
         return None;
-    } else if new > old && spec.standby.is_some() {
-        (
-            Rule::MajorUpgrade,
-            "change",
-            "A standby cluster has its source's major. Promote it first".to_owned(),
-        )
-    } else if new > old && consented {
+    }
+    let (rule, change) =
+        if new > old { (Rule::MajorUpgrade, "change") } else { (Rule::MajorDowngrade, "downgrade") };
+    let advice = if new < old {
+        format!("Stay on {old}, or dump the data into a new cluster")
+    } else if spec.standby.is_some() {
+        "A standby cluster has its source's major. Promote it first".to_owned()
+    } else if consented {
         return None;
-    } else if new > old {
-        (
-            Rule::MajorUpgrade,
-            "change",
-            format!("Set spec.upgrade.toVersion to {new} to upgrade it, or stay on {old}"),
-        )
     } else {
-        (Rule::MajorDowngrade, "downgrade", format!("Stay on {old}, or dump the data into a new cluster"))
+        format!("Set spec.upgrade.toVersion to {new} to upgrade it, or stay on {old}")
     };
     let message = format!(
         "cannot {change} the major version from {old} to {new}: PostgreSQL {new} cannot read the data of {old}. \

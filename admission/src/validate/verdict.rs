@@ -1,24 +1,18 @@
 //! What validation found.
 
-use std::collections::HashMap;
-use std::fmt;
-
+use derive_more::Display;
+use itertools::Itertools;
 use pgkeel_common::text::clip;
 
 use super::{Effect, Rule};
 
 /// One fault. The message gives the value, the reason and the way out.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
+#[display("{field}: {message}")]
 pub struct Violation {
     pub rule: Rule,
     pub field: String,
     pub message: String,
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.field, self.message)
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,6 +23,12 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    pub(super) fn only(rule: Rule, field: &str, message: impl Into<String>) -> Self {
+        let mut verdict = Self::default();
+        verdict.add(rule, field, message);
+        verdict
+    }
+
     pub fn is_accepted(&self) -> bool {
         self.errors.is_empty()
     }
@@ -58,18 +58,14 @@ impl Verdict {
             let unindexed: String = violation.field.split(['[', ']']).step_by(2).collect();
             (violation.rule, unindexed, violation.message.clone())
         };
-        let mut old = HashMap::new();
-        for violation in &before.errors {
-            *old.entry(key(violation)).or_insert(0) += 1;
-        }
+        let mut old = before.errors.iter().map(key).counts();
         self.errors
             .retain(|violation| old.get_mut(&key(violation)).filter(|n| **n > 0).map(|n| *n -= 1).is_none());
     }
 
     /// Keeps the first error of each field: the later ones mostly follow from it.
-    pub(super) fn one_for_each_field(mut self) -> Self {
-        let mut seen = std::collections::HashSet::new();
-        self.errors.retain(|violation| seen.insert(violation.field.clone()));
-        self
+    pub(super) fn one_for_each_field(self) -> Self {
+        let errors = self.errors.into_iter().unique_by(|violation| violation.field.clone()).collect();
+        Self { errors, ..self }
     }
 }

@@ -94,9 +94,8 @@ fn ports(field: &str, sidecar: &Container, verdict: &mut Verdict) {
         if [POSTGRES_PORT, PROBE_PORT, PEER_PORT].map(i32::from).contains(&number) {
             let message = format!("{number} is taken by PostgreSQL or its agent. Choose another port.");
             verdict.add(Rule::PortReserved, format!("{field}.containerPort"), message);
-        } else if !(1..=65535).contains(&number) {
-            let message = format!("{number} is out of range. Use 1 to 65535.");
-            verdict.add(Rule::SidecarInvalid, format!("{field}.containerPort"), message);
+        } else {
+            verdict.in_range(Rule::SidecarInvalid, &format!("{field}.containerPort"), number, 1..=65535);
         }
         let is_name = |name: &str| {
             name.len() <= 15

@@ -99,7 +99,7 @@ fn node_affinity(affinity: &Affinity, verdict: &mut Verdict) {
         node.preferred_during_scheduling_ignored_during_execution.iter().flatten().enumerate()
     {
         let field = format!("{field}.{PREFERRED}[{index}]");
-        weight(&field, item.weight, verdict);
+        verdict.in_range(SchedulingInvalid, &format!("{field}.weight"), item.weight, 1..=100);
         node_term(&format!("{field}.preference"), &item.preference, verdict);
     }
 }
@@ -119,19 +119,9 @@ fn pod_affinity(affinity: &Affinity, verdict: &mut Verdict) {
         }
         for (index, item) in preferred.iter().flatten().enumerate() {
             let field = format!("spec.pod.affinity.{kind}.{PREFERRED}[{index}]");
-            weight(&field, item.weight, verdict);
+            verdict.in_range(SchedulingInvalid, &format!("{field}.weight"), item.weight, 1..=100);
             pod_term(&format!("{field}.podAffinityTerm"), &item.pod_affinity_term, verdict);
         }
-    }
-}
-
-fn weight(field: &str, weight: i32, verdict: &mut Verdict) {
-    if !(1..=100).contains(&weight) {
-        verdict.add(
-            SchedulingInvalid,
-            format!("{field}.weight"),
-            format!("{weight} is out of range. Use 1 to 100."),
-        );
     }
 }
 
