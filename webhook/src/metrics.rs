@@ -1,19 +1,15 @@
 //! The webhook's metrics. Nothing in a request becomes a label.
 
-use std::{
-    sync::{Arc, LazyLock, Mutex, PoisonError},
-    time::{Instant, SystemTime},
-};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::time::{Instant, SystemTime};
 
-use axum::{
-    Json,
-    routing::{MethodRouter, get},
-};
+use axum::Json;
+use axum::routing::{MethodRouter, get};
 use pgkeel_platform::metrics::{HEADERS, Metric, Page, durations, timestamp};
-use prometheus_client::{
-    metrics::{counter::Counter, family::Family, histogram::Histogram},
-    registry::Registry,
-};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
 use serde_json::Value;
 
 use crate::trust::Served;

@@ -12,11 +12,8 @@ pub(super) fn settings(Subject { spec, settings, .. }: &Subject, verdict: &mut V
         if let Some(line) = line
             && let Err(error) = line.parse::<Schedule>()
         {
-            verdict.add(
-                Rule::ScheduleInvalid,
-                format!("spec.backup.{field}"),
-                format!("{} {error}", quoted(line)),
-            );
+            let message = format!("{} {error}", quoted(line));
+            verdict.add(Rule::ScheduleInvalid, format!("spec.backup.{field}"), message);
         }
     }
     if let Some(retention) = &backup.retention

@@ -46,12 +46,9 @@ pub(super) fn replicas(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
         verdict.add(Rule::ReplicasRange, "spec.replicas", message);
     }
     if spec.replicas == 1 && spec.durability() == Durability::Required {
-        verdict.add(
-            Rule::RequiredAlone,
-            "spec.durability",
-            "Required needs a standby, so with 1 instance no commit would ever return. \
-             Run 2 or more, or use Preferred.",
-        );
+        let message = "Required needs a standby, so with 1 instance no commit would ever return. \
+         Run 2 or more, or use Preferred.";
+        verdict.add(Rule::RequiredAlone, "spec.durability", message);
     }
 }
 

@@ -55,11 +55,9 @@ pub(super) fn lines(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
                 verdict.add(Rule::HbaReserved, field, message);
             }
             Ok(Some(line)) if line.method == "trust" && line.kind != "local" => {
-                verdict.add(
-                    Rule::HbaTrust,
-                    field,
-                    "trust lets in whoever reaches the port, with no password. Prefer scram-sha-256.",
-                );
+                let message =
+                    "trust lets in whoever reaches the port, with no password. Prefer scram-sha-256.";
+                verdict.add(Rule::HbaTrust, field, message);
             }
             Ok(_) => {}
         }

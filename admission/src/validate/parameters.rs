@@ -87,11 +87,8 @@ fn check_safety(name: &str, value: &str, field: String, verdict: &mut Verdict) {
         let message = format!("{value} is unsafe: {harm}. Use {}.", safe.join(" or "));
         verdict.add(Rule::ParameterUnsafe, field, message);
     } else if let Some((_, _, harm, safe)) = HIDES_FAILURES.iter().find(|it| (it.0, it.1) == (name, value)) {
-        verdict.add(
-            Rule::ParameterUnsafe,
-            field,
-            format!("{value} is unsafe: {harm}. Use {safe} or a lower level."),
-        );
+        let message = format!("{value} is unsafe: {harm}. Use {safe} or a lower level.");
+        verdict.add(Rule::ParameterUnsafe, field, message);
     } else if LOGIN_DELAYS.contains(&name) && value != "0" {
         let harm = "it delays the logins of standbys and of the agent, which stops replication and failovers";
         verdict.add(Rule::ParameterUnsafe, field, format!("{value} is unsafe: {harm}. Remove it."));
@@ -100,17 +97,11 @@ fn check_safety(name: &str, value: &str, field: String, verdict: &mut Verdict) {
             "replica turns off foreign keys and triggers in every session. Set it in the one that needs it.";
         verdict.add(Rule::ParameterRisky, field, message);
     } else if name == "wal_level" && value == "minimal" {
-        verdict.add(
-            Rule::ParameterUnsafe,
-            field,
-            "minimal is unsafe: no standby could follow. Use replica or logical.",
-        );
+        let message = "minimal is unsafe: no standby could follow. Use replica or logical.";
+        verdict.add(Rule::ParameterUnsafe, field, message);
     } else if RISKY.contains(&name) && value == "on" {
-        verdict.add(
-            Rule::ParameterRisky,
-            field,
-            "on hides damage to the data, and can spread it. Remove it after the rescue.",
-        );
+        let message = "on hides damage to the data, and can spread it. Remove it after the rescue.";
+        verdict.add(Rule::ParameterRisky, field, message);
     } else if name == "idle_replication_slot_timeout" && value != "0" {
         let harm =
             "also ends the slots of the archive and of absent standbys, which leaves a hole in the archive";
@@ -209,11 +200,8 @@ pub(super) fn restarts(Subject { spec, context, .. }: &Subject, verdict: &mut Ve
     };
     for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
         if old.get(name) != new.get(name) && catalogue.needs_restart(name) {
-            verdict.add(
-                Rule::ParameterRestart,
-                format!("spec.parameters.{name}"),
-                format!("is read only at start, so {effect}."),
-            );
+            let message = format!("is read only at start, so {effect}.");
+            verdict.add(Rule::ParameterRestart, format!("spec.parameters.{name}"), message);
         }
     }
 }

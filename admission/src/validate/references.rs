@@ -55,11 +55,8 @@ pub(super) fn secrets(Subject { spec, context, .. }: &Subject, verdict: &mut Ver
     for (field, name) in fields(spec) {
         if verdict.object_name(&field, name) && context.missing_secrets.iter().any(|missing| missing == name)
         {
-            verdict.add(
-                Rule::SecretMissing,
-                field,
-                format!("Secret {name} does not exist. What needs it waits until it does."),
-            );
+            let message = format!("Secret {name} does not exist. What needs it waits until it does.");
+            verdict.add(Rule::SecretMissing, field, message);
         }
     }
 }

@@ -21,11 +21,8 @@ pub(super) fn each(subject: &Subject, verdict: &mut Verdict) {
 fn bucket(field: &str, s3: &S3Repository, verdict: &mut Verdict) {
     let mut check = |part: &str, value: Option<&str>, fault: fn(&str) -> Option<&'static str>| {
         if let Some((value, fault)) = value.and_then(|value| Some((value, fault(value)?))) {
-            verdict.add(
-                Rule::RepositoryInvalid,
-                format!("{field}.{part}"),
-                format!("{} {fault}", shown(value)),
-            );
+            let message = format!("{} {fault}", shown(value));
+            verdict.add(Rule::RepositoryInvalid, format!("{field}.{part}"), message);
         }
     };
     check("bucket", Some(&s3.bucket), bucket_fault);

@@ -48,10 +48,7 @@ fn privileges(field: &str, Role { name, privileges, .. }: &Role, verdict: &mut V
             _ if group.starts_with("pgkeel_") => "that role is pgkeel's",
             _ => continue,
         };
-        verdict.add(
-            Rule::RoleInvalid,
-            field,
-            format!("{} cannot be granted: {reason}. Remove it.", quoted(group)),
-        );
+        let message = format!("{} cannot be granted: {reason}. Remove it.", quoted(group));
+        verdict.add(Rule::RoleInvalid, field, message);
     }
 }

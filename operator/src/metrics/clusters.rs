@@ -3,19 +3,16 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
 use pgkeel_client::cache::{Cache, Key};
-use pgkeel_common::{
-    conditions::{
-        AGENT_CURRENT, ARCHIVING, AVAILABLE, DURABLE, PROVISIONED, READY, RECONCILING, SLOTS_PROTECTED,
-        STALLED, STORAGE_SUFFICIENT,
-    },
-    names::Names,
-    time::Schedule,
+use pgkeel_common::conditions::{
+    AGENT_CURRENT, ARCHIVING, AVAILABLE, DURABLE, PROVISIONED, READY, RECONCILING, SLOTS_PROTECTED, STALLED,
+    STORAGE_SUFFICIENT,
 };
-use pgkeel_planner::{kind::Kind, snapshot::secret_text};
-use pgkeel_platform::{
-    metrics::{Metric, Page, timestamp},
-    pki::Certificate,
-};
+use pgkeel_common::names::Names;
+use pgkeel_common::time::Schedule;
+use pgkeel_planner::kind::Kind;
+use pgkeel_planner::snapshot::secret_text;
+use pgkeel_platform::metrics::{Metric, Page, timestamp};
+use pgkeel_platform::pki::Certificate;
 use serde_json::Value;
 
 const PHASE: Metric = Metric("pgkeel_cluster_phase", "The cluster's phase.");

@@ -1,15 +1,11 @@
 //! The source that the agents of a standby cluster are given.
 
-use pgkeel_common::{
-    agent::standby::{Source, is_plain_role},
-    annotations::PROMOTED,
-    api::PgClusterSpec,
-};
+use pgkeel_common::agent::standby::{Source, is_plain_role};
+use pgkeel_common::annotations::PROMOTED;
+use pgkeel_common::api::PgClusterSpec;
 
-use crate::{
-    kind::Kind,
-    snapshot::{ClusterSnapshot, secret_text},
-};
+use crate::kind::Kind;
+use crate::snapshot::{ClusterSnapshot, secret_text};
 
 /// Present whenever the spec has one, even without its Secrets, since its absence promotes the cluster.
 pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, previous: Option<&Source>) -> Option<Source> {

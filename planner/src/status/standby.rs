@@ -1,15 +1,13 @@
 //! What differs while a cluster follows another PostgreSQL.
 
-use pgkeel_common::{
-    api::{DetachedSubscription, Standby, StandbyStatus},
-    reason::Reason,
-};
+use pgkeel_common::api::{DetachedSubscription, Standby, StandbyStatus};
+use pgkeel_common::reason::Reason;
 
-use super::{
-    ConditionState,
-    readiness::{Readiness, Severity, not_ready, reconciling},
-};
-use crate::{operation::Requests, plan::Plan, snapshot::ClusterSnapshot};
+use super::ConditionState;
+use super::readiness::{Readiness, Severity, not_ready, reconciling};
+use crate::operation::Requests;
+use crate::plan::Plan;
+use crate::snapshot::ClusterSnapshot;
 
 fn asked(plan: &Plan) -> Option<&Standby> {
     plan.spec.as_ref()?.standby.as_ref()

@@ -1,15 +1,11 @@
 //! Bounds the number of connections. Refusing the newest would let idle clients lock the API server out, so
 //! a full server closes the one that has been silent longest.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
 
-use tokio::{
-    sync::Notify,
-    time::{Instant, timeout_at},
-};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 
 struct State {
     opened: Instant,

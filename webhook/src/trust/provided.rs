@@ -1,6 +1,7 @@
 //! A certificate that cert-manager or the user put in a Secret. No I/O.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use pgkeel_platform::pki::{self, Certificate, Identity};
 

@@ -42,35 +42,23 @@ fn toleration(field: &str, toleration: &Toleration, verdict: &mut Verdict) {
     if !key.is_empty() {
         metadata::key(format!("{field}.key"), key, verdict);
     } else if operator != "Exists" {
-        verdict.add(
-            SchedulingInvalid,
-            format!("{field}.key"),
-            "is empty. Name a taint, or use the operator Exists to tolerate all.",
-        );
+        let message = "is empty. Name a taint, or use the operator Exists to tolerate all.";
+        verdict.add(SchedulingInvalid, format!("{field}.key"), message);
     }
     if operator == "Exists" && !value.is_empty() {
-        verdict.add(
-            SchedulingInvalid,
-            format!("{field}.value"),
-            format!("{} cannot go with Exists. Remove it, or use Equal.", quoted(value)),
-        );
+        let message = format!("{} cannot go with Exists. Remove it, or use Equal.", quoted(value));
+        verdict.add(SchedulingInvalid, format!("{field}.value"), message);
     }
     if toleration.toleration_seconds.is_some() && effect != "NoExecute" {
-        verdict.add(
-            SchedulingInvalid,
-            format!("{field}.tolerationSeconds"),
-            "goes only with the effect NoExecute. Remove it.",
-        );
+        let message = "goes only with the effect NoExecute. Remove it.";
+        verdict.add(SchedulingInvalid, format!("{field}.tolerationSeconds"), message);
     }
 }
 
 fn spread(field: &str, constraint: &TopologySpreadConstraint, verdict: &mut Verdict) {
     if constraint.max_skew < 1 {
-        verdict.add(
-            SchedulingInvalid,
-            format!("{field}.maxSkew"),
-            format!("{} is too small. Use 1 or more.", constraint.max_skew),
-        );
+        let message = format!("{} is too small. Use 1 or more.", constraint.max_skew);
+        verdict.add(SchedulingInvalid, format!("{field}.maxSkew"), message);
     }
     metadata::key(format!("{field}.topologyKey"), &constraint.topology_key, verdict);
     let action = Some(constraint.when_unsatisfiable.as_str());
@@ -159,9 +147,6 @@ fn expression(field: &str, key: &str, operator: &str, values: usize, verdict: &m
         "Gt" | "Lt" if values != 1 => "exactly one",
         _ => return,
     };
-    verdict.add(
-        SchedulingInvalid,
-        format!("{field}.values"),
-        format!("has {values} items. With {operator}, give {needed}."),
-    );
+    let message = format!("has {values} items. With {operator}, give {needed}.");
+    verdict.add(SchedulingInvalid, format!("{field}.values"), message);
 }

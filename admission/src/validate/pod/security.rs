@@ -56,11 +56,8 @@ pub fn security(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
 }
 
 fn not_restricted(field: String, value: &str, verdict: &mut Verdict) {
-    verdict.add(
-        Rule::NotRestricted,
-        field,
-        format!("{value} is not allowed at the restricted Pod Security level. Remove it."),
-    );
+    let message = format!("{value} is not allowed at the restricted Pod Security level. Remove it.");
+    verdict.add(Rule::NotRestricted, field, message);
 }
 
 fn container(field: &str, context: &SecurityContext, verdict: &mut Verdict) {
@@ -87,11 +84,8 @@ fn shared_fields(field: &str, context: &Value, verdict: &mut Verdict) {
                 verdict.add(Rule::NotRestricted, format!("{field}.{id}"), message);
             }
             Some(number) if !(0..=i32::MAX.into()).contains(&number) => {
-                verdict.add(
-                    Rule::SecurityInvalid,
-                    format!("{field}.{id}"),
-                    format!("{number} is out of range. Use 1 to {}.", i32::MAX),
-                );
+                let message = format!("{number} is out of range. Use 1 to {}.", i32::MAX);
+                verdict.add(Rule::SecurityInvalid, format!("{field}.{id}"), message);
             }
             _ => {}
         }

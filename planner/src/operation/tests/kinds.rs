@@ -1,11 +1,9 @@
 //! What each kind asks for, and how it ends.
 
-use pgkeel_common::{
-    agent::{ElectionSummary, Problem, Request, State},
-    api::BenchmarkResult,
-    conditions,
-    reason::Reason,
-};
+use pgkeel_common::agent::{ElectionSummary, Problem, Request, State};
+use pgkeel_common::api::BenchmarkResult;
+use pgkeel_common::conditions;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Cause, InstanceId, Lsn, Member, Position, Term, Timeline};
 
 use super::*;
