@@ -16,7 +16,6 @@ use pgkeel_planner::plan::{bootstrap, restore, upgrade};
 use pgkeel_planner::render::secrets::role_secret;
 use pgkeel_planner::snapshot::topology::{Instance, Topology};
 use pgkeel_planner::snapshot::{ClusterSnapshot, belongs};
-use pgkeel_protocol::Ordinal;
 use serde_json::Value;
 
 use crate::read::Reader;
@@ -81,8 +80,7 @@ pub async fn snapshot(reader: Reader<'_>, cluster: PgCluster) -> Result<ClusterS
         let classes = reader.list(Kind::StorageClass, &ListParams::default()).await?;
         snapshot.storage_classes = Some(classes.iter().map(parse).collect::<Result<_, _>>()?);
     }
-    let incomplete =
-        (0..snapshot.count()).any(|ordinal| !snapshot.topology.instances.contains_key(&Ordinal(ordinal)));
+    let incomplete = snapshot.topology.first_missing(snapshot.count()).is_some();
     if let Some(uid) = snapshot.stateful_set.as_ref().and_then(ResourceExt::uid).filter(|_| incomplete) {
         let params = ListParams::default().fields(&format!("involvedObject.uid={uid},reason=FailedCreate"));
         let events = reader.list(Kind::Event, &params).await?;

@@ -7,7 +7,6 @@ use pgkeel_common::api::PgCluster;
 use pgkeel_planner::plan::DryRunResult;
 use pgkeel_planner::preview::Preview;
 use pgkeel_planner::preview::simulation::{self, Simulated};
-use pgkeel_planner::render::stateful_set::recorded_release;
 use pgkeel_planner::settings::Settings;
 
 use crate::read::Reader;
@@ -23,7 +22,7 @@ pub async fn of(client: &Client, cluster: PgCluster) -> anyhow::Result<Preview> 
     let (reader, writer) = (Reader::uncached(client, &namespace), Writer { client, namespace: &namespace });
     let mut snapshot = observe::snapshot(reader, cluster).await?;
     // The operator's flags are not known here. A newer agent never restarts a pod by itself, so any will do.
-    let agent = snapshot.stateful_set.as_ref().and_then(recorded_release).map(|release| release.agent_image);
+    let agent = snapshot.recorded_release().map(|release| release.agent_image);
     let settings = Settings::new(agent.as_deref().unwrap_or("pgkeel"));
     let (now, mut assumed) = (Timestamp::now(), false);
     loop {

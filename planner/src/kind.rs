@@ -1,14 +1,13 @@
 //! The kinds of object, and how to give an untyped one its type.
 
-use std::fmt;
-
+use derive_more::Display;
 use k8s_openapi::api::{apps, core, policy, rbac, storage};
 use kube::api::{ApiResource, DynamicObject};
 use pgkeel_common::api::{PgBackup, PgCluster, PgOperation};
 use serde::de::DeserializeOwned;
 
 /// The kinds that the operator reads or writes. Each variant is spelled as the kind is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     ConfigMap,
     ControllerRevision,
@@ -50,12 +49,6 @@ impl Kind {
             Self::StatefulSet => ApiResource::erase::<apps::v1::StatefulSet>(&()),
             Self::StorageClass => ApiResource::erase::<storage::v1::StorageClass>(&()),
         }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }
 

@@ -185,7 +185,7 @@ mod tests {
 
     #[test]
     fn released_journals_of_backups_open_whole() {
-        let journals = task::released::<Journal>("backup-journal", "pgbackup/verified.json");
+        let journals = task::fixture::released::<Journal>("backup-journal", "pgbackup/verified.json");
         let sound = journals["sound"].clone();
         assert!(sound.is_complete());
         assert_eq!(

@@ -19,7 +19,6 @@ pub mod verify;
 use kube::ResourceExt;
 use pgkeel_common::agent::backup::Order;
 use pgkeel_common::api::{Method, PgBackup, Repository};
-use serde_json::Value;
 
 use self::journal::Journal;
 use crate::kind::Kind;
@@ -86,10 +85,4 @@ fn journals(backups: &[PgBackup]) -> impl Iterator<Item = (&PgBackup, Journal)> 
     let staying = backups.iter().filter(|backup| backup.metadata.deletion_timestamp.is_none());
     let staying = staying.filter(|backup| task::unreadable::fault::<Journal>(backup).is_none());
     staying.map(|backup| (backup, Journal::of(backup)))
-}
-
-fn object(kind: Kind, name: &str, mut body: Value) -> Object {
-    (body["apiVersion"], body["kind"]) = (kind.resource().api_version.into(), kind.to_string().into());
-    body["metadata"]["name"] = name.into();
-    Object { kind, name: name.to_owned(), body }
 }

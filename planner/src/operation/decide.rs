@@ -7,7 +7,6 @@ use pgkeel_common::api::{Action, PgOperation, PgOperationStatus};
 use pgkeel_common::conditions::{self, bounded};
 use pgkeel_common::names::Names;
 use pgkeel_common::reason::Reason;
-use pgkeel_protocol::Record;
 
 use super::journal::{End, Journal, Start};
 use super::snapshot::OperationSnapshot;
@@ -50,7 +49,7 @@ pub fn time_to_live(operation: &PgOperation, end: &End, now: Timestamp) -> Optio
 
 fn begin(operation: &PgOperation, snapshot: &OperationSnapshot, message: &str, now: Timestamp) -> Start {
     let topology = &snapshot.topology;
-    let last = topology.record.as_ref().and_then(Record::last_primary);
+    let last = topology.last_primary();
     let restarted = topology.instances.values().filter(|_| operation.spec.restart.is_some());
     Start {
         at: conditions::time(now),

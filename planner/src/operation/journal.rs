@@ -70,7 +70,7 @@ mod tests {
 
     #[test]
     fn released_journals_of_operations_open_whole() {
-        let journals = task::released::<Journal>("operation-journal", "pgoperation/benchmark.json");
+        let journals = task::fixture::released::<Journal>("operation-journal", "pgoperation/benchmark.json");
         let Journal { start, end, .. } = journals["benchmark"].clone();
         let (start, end) = (start.unwrap(), end.unwrap());
         assert_eq!((start.term, start.primary.as_deref()), (Term(1), Some("shop-0")));

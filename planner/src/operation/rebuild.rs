@@ -42,7 +42,7 @@ pub fn open(snapshot: &OperationSnapshot, rebuild: &Rebuild) -> Progress {
             return wait;
         }
     }
-    let required = topology.record.as_ref().is_some_and(|record| record.durability == Durability::Required);
+    let required = topology.durability() == Some(Durability::Required);
     let alone = !topology.instances.values().any(|other| other.name != *name && topology.streams(other));
     let cost = if required && alone { " Commits wait while it is away." } else { "" };
     Running(format!("{name} clones {}, and keeps its old copy for as long as it can.{cost}", primary.name))
@@ -92,15 +92,14 @@ fn new_id(instance: &Instance, rebuild: &Rebuild) -> Option<InstanceId> {
 
 /// Whether it leads a standby cluster, and only a new copy of the source can get it further.
 fn copies_source(snapshot: &OperationSnapshot, target: &Instance) -> bool {
-    let mut problems = target.report.iter().flat_map(|report| &report.problems);
     snapshot.topology.follows()
         && snapshot.topology.leader() == Some(target.ordinal)
-        && problems.any(|problem| CURED_BY_REBUILD.contains(&problem.reason))
+        && target.reported().any(|problem| CURED_BY_REBUILD.contains(&problem.reason))
 }
 
 /// For data that its agent will not erase.
 fn refusal(snapshot: &OperationSnapshot, target: &Instance) -> Option<Progress> {
-    if snapshot.topology.serving().is_some_and(|primary| primary.ordinal == target.ordinal) {
+    if snapshot.topology.serves(target) {
         let message = format!(
             "spec.rebuild.instance: {} is the primary, so nothing was erased. Switch over to a standby first.",
             target.name

@@ -60,8 +60,7 @@ pub fn back_up_for_upgrade(
     now: Timestamp,
     plan: &mut Plan,
 ) -> Option<String> {
-    let (repository, system) =
-        (&spec.backup.as_ref()?.repository, snapshot.topology.record.as_ref().map(|it| it.system));
+    let (repository, system) = (&spec.backup.as_ref()?.repository, snapshot.topology.system());
     let (mut failure, mut failures) = (None, 0);
     // Each try has the next name, so that a repeat creates nothing twice.
     for number in 0..=snapshot.backups.len() {
@@ -118,15 +117,10 @@ fn directory(
     spec: &PgClusterSpec,
     pvc: &str,
 ) -> Result<&'static str, RepositoryError> {
-    let directory = mounts(snapshot, spec)
-        .directory(pvc)
-        .ok_or_else(|| RepositoryError::Claim { name: pvc.to_owned() })?;
-    match snapshot
-        .topology
-        .instances
-        .values()
-        .find(|instance| instance.mounts.directory(pvc) != Some(directory))
-    {
+    let missing = || RepositoryError::Claim { name: pvc.to_owned() };
+    let directory = mounts(snapshot, spec).directory(pvc).ok_or_else(missing)?;
+    let mut instances = snapshot.topology.instances.values();
+    match instances.find(|instance| instance.mounts.directory(pvc) != Some(directory)) {
         Some(older) => Err(RepositoryError::Mount { pvc: pvc.to_owned(), pod: older.name.clone() }),
         None => Ok(directory),
     }

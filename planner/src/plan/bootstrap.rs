@@ -24,7 +24,7 @@ pub fn initdb(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Initdb {
 
 /// Once there is data the ConfigMap is not read, so editing or deleting it changes nothing.
 pub fn has_data(snapshot: &ClusterSnapshot) -> bool {
-    snapshot.topology.record.as_ref().is_some_and(|record| record.system.is_some())
+    snapshot.topology.system().is_some()
 }
 
 fn scripts(

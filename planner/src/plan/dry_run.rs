@@ -1,6 +1,6 @@
 //! Dry runs that a plan needs. The caller sends each, adds the result to the snapshot, and plans again.
 
-use std::fmt;
+use derive_more::Display;
 
 use super::Plan;
 use crate::render::Object;
@@ -8,14 +8,14 @@ use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::resources::ResourceList;
 
 /// Whether a write would be accepted.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub enum DryRun {
+    #[display("bring the pods up to date")]
     CreatePod(Object),
-    Resize {
-        pod: String,
-        amounts: ResourceList,
-    },
+    #[display("resize Pod {pod}")]
+    Resize { pod: String, amounts: ResourceList },
     /// Of the PgCluster.
+    #[display("follow the StatefulSet to {_0} instances")]
     Scale(u16),
 }
 
@@ -39,15 +39,5 @@ impl Plan {
             self.dry_run.get_or_insert(dry_run);
         }
         answer
-    }
-}
-
-impl fmt::Display for DryRun {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::CreatePod(_) => f.write_str("bring the pods up to date"),
-            Self::Resize { pod, .. } => write!(f, "resize Pod {pod}"),
-            Self::Scale(count) => write!(f, "follow the StatefulSet to {count} instances"),
-        }
     }
 }

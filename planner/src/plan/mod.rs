@@ -30,10 +30,9 @@ mod unreadable;
 pub mod upgrade;
 mod wait;
 
-use std::fmt;
-
 pub use admission::QUOTA_REFUSAL;
 pub use config::durability;
+use derive_more::Display;
 pub use dry_run::{DryRun, DryRunResult};
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_admission::validate;
@@ -52,63 +51,33 @@ use crate::render::{Object, access};
 use crate::settings::Settings;
 use crate::snapshot::ClusterSnapshot;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub enum Action {
     /// For what must never overwrite: a password, the leader record, the first selector.
+    #[display("create {_0:?}")]
     Create(Object),
+    #[display("apply {_0:?}")]
     Apply(Object),
     /// A JSON merge patch. Unlike an apply, it removes what others own too.
+    #[display("patch {_0:?}")]
     Patch(Object),
-    RenewCertificates {
-        secret: Object,
-        current: Box<Certificates>,
-        server_names: Vec<String>,
-    },
-    GeneratePassword {
-        secret: Object,
-        login: Login,
-    },
+    #[display("issue certificates into {secret:?}")]
+    RenewCertificates { secret: Object, current: Box<Certificates>, server_names: Vec<String> },
+    #[display("generate a password into {secret:?}")]
+    GeneratePassword { secret: Object, login: Login },
     /// Writes the StatefulSet with a new template. An apply would leave in it what a restore from a backup owns.
+    #[display("change the template of {_0:?}")]
     SetTemplate(Object),
     /// Sets the PgCluster's replicas.
+    #[display("set spec.replicas to {_0}")]
     ScaleCluster(u16),
-    ResizePod {
-        name: String,
-        version: String,
-        stage: ResizeStage,
-    },
-    DeletePod {
-        name: String,
-        uid: String,
-    },
+    #[display("{}", stage.describe(name))]
+    ResizePod { name: String, version: String, stage: ResizeStage },
+    #[display("delete Pod {name}")]
+    DeletePod { name: String, uid: String },
     /// Fails if the object has changed since this version. With `orphan`, what it owns stays.
-    Delete {
-        kind: Kind,
-        name: String,
-        version: String,
-        orphan: bool,
-    },
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Create(object) => write!(f, "create {object:?}"),
-            Self::Apply(object) => write!(f, "apply {object:?}"),
-            Self::Patch(object) => write!(f, "patch {object:?}"),
-            Self::RenewCertificates { secret, .. } => write!(f, "issue certificates into {secret:?}"),
-            Self::GeneratePassword { secret, .. } => write!(f, "generate a password into {secret:?}"),
-            Self::SetTemplate(object) => write!(f, "change the template of {object:?}"),
-            Self::ScaleCluster(count) => write!(f, "set spec.replicas to {count}"),
-            Self::ResizePod { name, stage, .. } => match stage {
-                ResizeStage::Announce(_) => write!(f, "mark Pod {name} for a resize"),
-                ResizeStage::Resize(_) => write!(f, "resize Pod {name}"),
-                ResizeStage::Finish(_) => write!(f, "mark Pod {name} as resized"),
-            },
-            Self::DeletePod { name, .. } => write!(f, "delete Pod {name}"),
-            Self::Delete { kind, name, .. } => write!(f, "delete {kind} {name}"),
-        }
-    }
+    #[display("delete {kind} {name}")]
+    Delete { kind: Kind, name: String, version: String, orphan: bool },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -24,6 +24,16 @@ pub enum ResizeStage {
     Finish(String),
 }
 
+impl ResizeStage {
+    pub(super) fn describe(&self, pod: &str) -> String {
+        match self {
+            Self::Announce(_) => format!("mark Pod {pod} for a resize"),
+            Self::Resize(_) => format!("resize Pod {pod}"),
+            Self::Finish(_) => format!("mark Pod {pod} as resized"),
+        }
+    }
+}
+
 /// The amounts that turn a pod of the template `old` into one of `new`, if a resize can.
 pub fn between(old: &Value, new: &Value) -> Option<ResourceList> {
     let amounts = |template: &Value| ResourceList::of_database(&template["spec"]["containers"]);

@@ -34,8 +34,7 @@ fn unavailable(why: String) -> Restore {
 
 /// Whether the agents have found that no volume holds data.
 pub fn is_empty(snapshot: &ClusterSnapshot) -> bool {
-    let election = snapshot.topology.record.as_ref().and_then(|record| record.election());
-    !bootstrap::has_data(snapshot) && election.is_some_and(|election| election.cause == Cause::NewCluster)
+    !bootstrap::has_data(snapshot) && snapshot.topology.election_cause() == Some(Cause::NewCluster)
 }
 
 /// The spec's restore, unless there is data. A lost leader record says nothing of that, so the last answer stands.

@@ -5,7 +5,6 @@ use kube::ResourceExt;
 use pgkeel_common::agent::State;
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::parameters::STANDBY_LIMITS;
-use pgkeel_protocol::Ordinal;
 
 use super::template::Template;
 use super::{Action, Plan, Step, Wait, admission, config, resize, restore};
@@ -135,12 +134,8 @@ fn may_reindex(plan: &Plan) -> bool {
 
 /// A pod is replaced for this only once, since its node may give it the old image again.
 fn predates_collation(snapshot: &ClusterSnapshot, instance: &Instance) -> bool {
-    let first = snapshot
-        .topology
-        .instances
-        .values()
-        .filter(|it| it.has_changed_collation())
-        .min_by_key(|it| it.created);
+    let changed = snapshot.topology.instances.values().filter(|it| it.has_changed_collation());
+    let first = changed.min_by_key(|it| it.created);
     first.is_some_and(|first| instance.created < first.created && instance.image_id != first.image_id)
 }
 
@@ -164,9 +159,8 @@ fn up_to_date<'a>(snapshot: &'a ClusterSnapshot, due: &[OutdatedPod]) -> impl It
 
 /// Requires every pod to exist, and every updated pod to run. One that does not may mean a bad template.
 fn may_continue(snapshot: &ClusterSnapshot, count: u16, due: &[OutdatedPod]) -> bool {
-    let instances = &snapshot.topology.instances;
-    (0..count).all(|ordinal| instances.contains_key(&Ordinal(ordinal)))
-        && instances.values().all(|instance| !instance.terminating)
+    snapshot.topology.first_missing(count).is_none()
+        && snapshot.topology.instances.values().all(|instance| !instance.terminating)
         && !up_to_date(snapshot, due)
             .any(|instance| is_down(instance) || instance.pod_problem.is_some() || instance.has_bad_setting())
 }
@@ -207,7 +201,7 @@ fn next_in_order<'a>(
     if spreads_collation || !may_continue(snapshot, count, due) {
         return None;
     }
-    if !topology.instances.values().all(|instance| topology.is_healthy(instance)) {
+    if !topology.all_healthy() {
         let overdue = |it: &Instance| !it.ready && now.duration_since(it.ready_changed) >= UNREADY_TIMEOUT;
         // An unready pod may still have clients, so wait until the updated pods are ready or have timed out.
         let settled = up_to_date(snapshot, due).all(|instance| instance.ready || overdue(instance));
@@ -261,8 +255,7 @@ fn urgent_resize<'a>(
     count: u16,
     due: &'a [OutdatedPod<'a>],
 ) -> Option<&'a OutdatedPod<'a>> {
-    let topology = &snapshot.topology;
-    let unhealthy = !topology.instances.values().all(|instance| topology.is_healthy(instance));
+    let unhealthy = !snapshot.topology.all_healthy();
     due.first().filter(|first| {
         let adds =
             matches!(&first.need, UpdateCause::Resize(to) if to.only_add_to(&first.instance.size.applied));

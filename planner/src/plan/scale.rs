@@ -2,7 +2,7 @@
 
 use pgkeel_common::agent::Request;
 use pgkeel_common::api::{MAX_REPLICAS, PgClusterSpec};
-use pgkeel_protocol::{Cause, Ordinal, Record};
+use pgkeel_protocol::{Cause, Ordinal};
 
 use super::{Plan, Wait};
 use crate::snapshot::ClusterSnapshot;
@@ -41,15 +41,10 @@ fn highest_needed(snapshot: &ClusterSnapshot) -> Option<Ordinal> {
     needed.extend(topology.leader());
     if topology.serving().is_none() {
         // An election may need these. They are kept if they run, and started only if they are awaited.
-        let last = topology.record.as_ref().and_then(Record::last_primary).map(|last| last.ordinal);
+        let last = topology.last_primary().map(|last| last.ordinal);
         needed.extend(topology.voters().chain(last).filter(|ordinal| ordinal.0 < snapshot.count()));
         // Without the old record, any instance may turn out to be the newest.
-        if topology
-            .record
-            .as_ref()
-            .and_then(Record::election)
-            .is_some_and(|open| open.cause == Cause::RecordLost)
-        {
+        if topology.election_cause() == Some(Cause::RecordLost) {
             needed.extend(snapshot.count().checked_sub(1).map(Ordinal));
         }
     }

@@ -3,7 +3,6 @@
 use kube::ResourceExt;
 use pgkeel_common::annotations::{APPLIED_COUNT, AppliedCount, DATA, Data, OUTDATED_PVCS};
 use pgkeel_common::api::PgClusterSpec;
-use pgkeel_protocol::Ordinal;
 
 use super::template::Template;
 use super::upgrade::UpgradePlan;
@@ -11,7 +10,8 @@ use super::{Action, Plan, Wait, objects, pvcs};
 use crate::event::Event;
 use crate::kind::Kind;
 use crate::render::Object;
-use crate::render::stateful_set::{Strategy, release_on, stateful_set};
+use crate::render::pod::Release;
+use crate::render::stateful_set::{Strategy, stateful_set};
 use crate::snapshot::ClusterSnapshot;
 
 /// Returns whether the StatefulSet and the agents' Secret are as they should be, so that pods may be disturbed.
@@ -61,7 +61,7 @@ pub fn decide(
 /// Creates the StatefulSet that was deleted, as it was but for its claim template. Any other edit follows later.
 pub fn recreate(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, plan: &mut Plan) -> Option<()> {
     let accepted = snapshot.accepted_spec().filter(|_| snapshot.is_replacing_stateful_set())?;
-    let (count, release) = (APPLIED_COUNT.get(snapshot.stored())?, release_on(snapshot.stored()?)?);
+    let (count, release) = (APPLIED_COUNT.get(snapshot.stored())?, Release::recorded_on(snapshot.stored()?)?);
     let Template { release, body, .. } = Template::new(snapshot, &accepted, release);
     let accepted = PgClusterSpec { storage: spec.storage.clone(), ..accepted };
     let wanted = stateful_set(snapshot, &accepted, count, &release, &body, strategy(snapshot, true));
@@ -116,7 +116,7 @@ fn strategy(snapshot: &ClusterSnapshot, same_template: bool) -> Strategy {
     let rolling = set.spec.as_ref().and_then(|spec| spec.update_strategy.as_ref()?.type_.as_deref())
         == Some("RollingUpdate");
     let finished = snapshot.update_revision().is_some_and(|revision| {
-        (0..snapshot.count()).all(|ordinal| instances.contains_key(&Ordinal(ordinal)))
+        snapshot.topology.first_missing(snapshot.count()).is_none()
             && instances.values().all(|it| it.is_at(revision) && it.ready && !it.terminating)
     });
     if same_template && (rolling || finished) { Strategy::RollingUpdate } else { Strategy::OnDelete }

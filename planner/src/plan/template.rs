@@ -8,7 +8,7 @@ use super::{Plan, admission, archiving, resize};
 use crate::operation::Requests;
 use crate::render::mounts::Mounts;
 use crate::render::pod::{self, Release};
-use crate::render::stateful_set::{has_template, recorded_release};
+use crate::render::stateful_set::has_template;
 use crate::settings::Settings;
 use crate::snapshot::ClusterSnapshot;
 
@@ -30,12 +30,8 @@ impl Template {
     pub fn new(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, release: Release) -> Self {
         let mounts = archiving::mounts(snapshot, spec);
         let body = pod::template(snapshot.name(), spec, &release, &mounts);
-        Self {
-            applied: snapshot.stateful_set.as_ref().is_some_and(|set| has_template(set, &body)),
-            release,
-            mounts,
-            body,
-        }
+        let applied = snapshot.stateful_set.as_ref().is_some_and(|set| has_template(set, &body));
+        Self { release, mounts, body, applied }
     }
 
     /// Only the current version can be rendered. For any other, the StatefulSet's own template takes its place.
@@ -61,12 +57,12 @@ pub fn decide(
     plan: &mut Plan,
 ) -> (PgClusterSpec, Template) {
     let current = Release::of(settings);
-    let (Some(accepted), Some(recorded)) =
-        (snapshot.accepted_spec(), snapshot.stateful_set.as_ref().and_then(recorded_release))
-    else {
+    let (Some(accepted), Some(recorded)) = (snapshot.accepted_spec(), snapshot.recorded_release()) else {
         // An accepted spec that was removed is no reason to replace the pods.
-        let recorded = snapshot.stateful_set.as_ref().and_then(recorded_release);
-        let kept = recorded.map(|release| Template::new(snapshot, &spec, release)).filter(|it| it.applied);
+        let kept = snapshot
+            .recorded_release()
+            .map(|release| Template::new(snapshot, &spec, release))
+            .filter(|it| it.applied);
         let template = kept.unwrap_or_else(|| Template::new(snapshot, &spec, current));
         return (spec, template);
     };

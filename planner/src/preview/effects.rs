@@ -218,10 +218,8 @@ fn pods(Simulation { before, after, pod_updates, .. }: &Simulation, count: i32, 
     let topology = &before.topology;
     let revision = before.update_revision().unwrap_or_default();
     let at_rest = topology.instances.len() == usize::from(before.count())
-        && topology
-            .instances
-            .values()
-            .all(|instance| topology.is_healthy(instance) && instance.is_at(revision));
+        && topology.all_healthy()
+        && topology.instances.values().all(|instance| instance.is_at(revision));
     if !at_rest {
         let note = "The cluster is not at rest, so this may include work under way, and may have to wait. See its \
                     status.";

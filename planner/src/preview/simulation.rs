@@ -11,7 +11,6 @@ use pgkeel_common::parameters::{Catalogue, STANDBY_LIMITS};
 use super::{Preview, effects};
 use crate::kind::{Kind, parse};
 use crate::plan::{self, Action, DryRun, Plan, Step, archiving};
-use crate::render::stateful_set::recorded_release;
 use crate::render::{Object, pod, secrets};
 use crate::settings::Settings;
 use crate::snapshot::ClusterSnapshot;
@@ -159,7 +158,7 @@ fn store(snapshot: &mut ClusterSnapshot, Object { kind, name, body }: Object) ->
 fn add_revision(before: &ClusterSnapshot, after: &mut ClusterSnapshot) {
     if let Some(revision) = before.update_revision()
         && let Some(spec) = before.accepted_spec()
-        && let Some(release) = before.stateful_set.as_ref().and_then(recorded_release)
+        && let Some(release) = before.recorded_release()
     {
         let old = pod::template(before.name(), &spec, &release, &archiving::mounts(before, &spec));
         after.revisions.insert(revision.to_owned(), old);

@@ -40,6 +40,13 @@ impl fmt::Debug for Object {
 }
 
 impl Object {
+    /// `body` with its type and name.
+    pub fn new(kind: Kind, name: &str, mut body: Value) -> Self {
+        (body["apiVersion"], body["kind"]) = (kind.resource().api_version.into(), kind.to_string().into());
+        body["metadata"]["name"] = name.into();
+        Self { kind, name: name.to_owned(), body }
+    }
+
     /// An object with no owner, which outlives its PgCluster.
     pub fn unowned(snapshot: &ClusterSnapshot, kind: Kind, name: &str, fields: impl Serialize) -> Self {
         let mut body = json!({
@@ -54,14 +61,9 @@ impl Object {
     /// An object that is deleted with its PgCluster.
     pub fn owned(snapshot: &ClusterSnapshot, kind: Kind, name: &str, fields: impl Serialize) -> Self {
         let mut object = Self::unowned(snapshot, kind, name, fields);
-        object.body["metadata"]["ownerReferences"] = json!([{
-            "apiVersion": Kind::PgCluster.resource().api_version,
-            "kind": Kind::PgCluster.to_string(),
-            "name": snapshot.name(),
-            "uid": snapshot.cluster.metadata.uid,
-            "controller": true,
-            "blockOwnerDeletion": true,
-        }]);
+        let mut owners = controller(Kind::PgCluster, snapshot.name(), snapshot.cluster.metadata.uid.clone());
+        owners[0]["blockOwnerDeletion"] = true.into();
+        object.body["metadata"]["ownerReferences"] = owners;
         object
     }
 
@@ -91,6 +93,12 @@ impl Object {
     pub fn resource_version(&self) -> Option<&str> {
         self.body["metadata"]["resourceVersion"].as_str()
     }
+}
+
+/// The `ownerReferences` of an object that this one controls.
+pub fn controller(kind: Kind, name: &str, uid: Option<String>) -> Value {
+    let api_version = kind.resource().api_version;
+    json!([{"apiVersion": api_version, "kind": kind.to_string(), "name": name, "uid": uid, "controller": true}])
 }
 
 /// The labels of a cluster's database pods, and of no others.

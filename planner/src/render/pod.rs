@@ -3,8 +3,10 @@
 //! Raise [`VERSION`] with any change to what this renders for an existing spec. A cluster whose template has another
 //! version keeps it until its spec needs a new one, so upgrading pgkeel restarts no database.
 
+use kube::api::ObjectMeta;
 use pgkeel_common::agent::pod::env;
 use pgkeel_common::agent::{SUPERUSER, pod as layout};
+use pgkeel_common::annotations::{AGENT_IMAGE, TEMPLATE_VERSION};
 use pgkeel_common::api::{Flavor, PgClusterSpec};
 use pgkeel_common::names::{DATA_VOLUME, Names};
 use serde_json::{Value, json};
@@ -29,6 +31,10 @@ impl Release {
     /// The one that is running.
     pub fn of(settings: &Settings) -> Self {
         Self { agent_image: settings.agent_image.clone(), version: VERSION }
+    }
+
+    pub fn recorded_on(stored: &ObjectMeta) -> Option<Self> {
+        Some(Self { agent_image: AGENT_IMAGE.get(stored)?, version: TEMPLATE_VERSION.get(stored)? })
     }
 }
 
@@ -67,7 +73,7 @@ pub fn template(cluster: &str, spec: &PgClusterSpec, release: &Release, mounts: 
     over(json!({}), template)
 }
 
-pub fn pod_security(spec: &PgClusterSpec) -> Value {
+fn pod_security(spec: &PgClusterSpec) -> Value {
     let uid = if spec.image.flavor() == Some(Flavor::Alpine) { 70 } else { 999 };
     let security = json!({
         "runAsNonRoot": true,
@@ -81,7 +87,7 @@ pub fn pod_security(spec: &PgClusterSpec) -> Value {
     over(security, json!(spec.pod.security_context))
 }
 
-pub fn installer(spec: &PgClusterSpec, release: &Release) -> Value {
+fn installer(spec: &PgClusterSpec, release: &Release) -> Value {
     json!({
         "name": layout::INIT_CONTAINER,
         "image": release.agent_image,
@@ -158,7 +164,7 @@ fn restricted() -> Value {
     json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}})
 }
 
-pub fn container_security(spec: &PgClusterSpec) -> Value {
+fn container_security(spec: &PgClusterSpec) -> Value {
     let ours = over(restricted(), json!({"readOnlyRootFilesystem": true}));
     over(ours, json!(spec.pod.container_security_context))
 }
@@ -185,9 +191,13 @@ fn affinity(cluster: &str, spec: &PgClusterSpec) -> Value {
     if spec.pod.topology_spread_constraints.is_some() || own.get("podAntiAffinity").is_some() {
         return own;
     }
-    let term = json!({"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": selector(cluster)}});
-    let preferred = json!([{"weight": 100, "podAffinityTerm": term}]);
-    over(json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}), own)
+    over(json!({"podAntiAffinity": node_preference(json!(selector(cluster)))}), own)
+}
+
+/// A preferred affinity, or anti-affinity, to the nodes of the pods with these labels.
+pub fn node_preference(labels: Value) -> Value {
+    let term = json!({"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": labels}});
+    json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]})
 }
 
 /// `base` with each field that `fields` sets. Nulls are dropped.

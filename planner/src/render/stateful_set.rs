@@ -3,7 +3,6 @@
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
-use kube::api::ObjectMeta;
 use pgkeel_common::agent::pod::POD_NAME_LABEL;
 use pgkeel_common::annotations::{
     ACCEPTED_SPEC, AGENT_IMAGE, APPLIED_COUNT, AppliedCount, TEMPLATE_DIGEST, TEMPLATE_VERSION,
@@ -14,10 +13,10 @@ use pgkeel_protocol::Ordinal;
 use serde_json::{Value, json};
 
 use super::pod::Release;
-use super::{Object, digest, selector};
+use super::{Object, controller, digest, selector};
 use crate::kind::Kind;
 use crate::snapshot::ClusterSnapshot;
-use crate::snapshot::pvc::PvcRequest;
+use crate::snapshot::pvc::{self, PvcRequest};
 
 /// What it takes to make the same StatefulSet again.
 pub const PRESERVED_ANNOTATIONS: [&str; 4] =
@@ -29,15 +28,6 @@ pub enum Strategy {
     OnDelete,
     /// While idle, when it has nothing to roll. `kubectl rollout status` and Ansible wait for it.
     RollingUpdate,
-}
-
-/// The release that rendered the StatefulSet's template.
-pub fn recorded_release(set: &StatefulSet) -> Option<Release> {
-    release_on(&set.metadata)
-}
-
-pub fn release_on(stored: &ObjectMeta) -> Option<Release> {
-    Some(Release { agent_image: AGENT_IMAGE.get(stored)?, version: TEMPLATE_VERSION.get(stored)? })
 }
 
 /// Whether this is the template that we last applied.
@@ -60,9 +50,7 @@ pub fn pod(snapshot: &ClusterSnapshot, template: &Value, ordinal: Ordinal) -> Ob
     }
     // Some policies refuse a pod that has no controller.
     if let Some(uid) = snapshot.stateful_set.as_ref().and_then(ResourceExt::uid) {
-        fields["metadata"]["ownerReferences"] = json!([
-            {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": snapshot.name(), "uid": uid, "controller": true},
-        ]);
+        fields["metadata"]["ownerReferences"] = controller(Kind::StatefulSet, snapshot.name(), Some(uid));
     }
     Object::unowned(snapshot, Kind::Pod, &name, fields)
 }
@@ -98,17 +86,8 @@ pub fn stateful_set(
 /// A claim template cannot change, so it keeps its size and class until the StatefulSet is replaced.
 fn claim_template(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Value {
     let live = || {
-        let pvc = snapshot
-            .stateful_set
-            .as_ref()?
-            .spec
-            .as_ref()?
-            .volume_claim_templates
-            .as_ref()?
-            .first()?
-            .spec
-            .as_ref()?;
-        Some((pvc.resources.as_ref()?.requests.as_ref()?.get("storage")?, &pvc.storage_class_name))
+        let template = pvc::claim_template(snapshot.stateful_set.as_ref()?)?;
+        Some((pvc::requested(template)?, &template.spec.as_ref()?.storage_class_name))
     };
     let new = PvcRequest::wanted(snapshot, spec)
         .map_or(spec.storage.size.clone(), |new| Quantity(new.size.to_string()));

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::Object;
 use super::mounts::Mounts;
-use super::pod::{Release, template};
+use super::pod::{Release, node_preference, template};
 use super::task_pod::{escape_dollars, task_pod_spec};
 use crate::kind::Kind;
 use crate::snapshot::ClusterSnapshot;
@@ -77,8 +77,7 @@ impl Pods<'_> {
         let mut fields =
             template(snapshot.name(), &task_pod_spec(self.new.clone()), &self.release, &Mounts::default());
         fields["metadata"]["labels"] = json!({COMPONENT_LABEL: "upgrade", UPGRADES_LABEL: snapshot.name()});
-        let selector = json!({"matchLabels": {POD_NAME_LABEL: snapshot.names().pod(near)}});
-        let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": selector});
+
         let changes = json!({
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 1,
@@ -88,7 +87,7 @@ impl Pods<'_> {
         });
         let pod = &mut fields["spec"];
         json_patch::merge(pod, &changes);
-        pod["affinity"]["podAffinity"] = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]});
+        pod["affinity"]["podAffinity"] = node_preference(json!({POD_NAME_LABEL: snapshot.names().pod(near)}));
         push(&mut pod["volumes"], data);
 
         let side =

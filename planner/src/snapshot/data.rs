@@ -22,14 +22,13 @@ impl ClusterSnapshot {
         {
             return Data::Present;
         }
-        let record = self.topology.record.as_ref();
-        let had_data = record.is_some_and(|record| record.system.is_some());
+        let had_data = self.topology.system().is_some();
         // A PVC without our label is not observed, so the lack of any counts only before the first data.
         let no_volume = !self.pvcs.iter().any(has_volume) && (!self.pvcs.is_empty() || !had_data);
-        let found_empty = match record {
-            Some(record) => {
-                let is_new = record.election().is_some_and(|election| election.cause == Cause::NewCluster);
-                !had_data && (is_new || self.topology.follows())
+        let found_empty = match self.topology.record {
+            Some(_) => {
+                !had_data
+                    && (self.topology.election_cause() == Some(Cause::NewCluster) || self.topology.follows())
             }
             None => all(|it| it.report.as_ref().is_none_or(|report| report.term == Term::default())),
         };

@@ -25,6 +25,7 @@ use serde_json::Value;
 
 use crate::kind::Kind;
 use crate::plan::{DryRun, DryRunResult};
+use crate::render::pod::Release;
 use crate::snapshot::topology::{Instance, Topology};
 
 #[derive(Clone, Default)]
@@ -131,6 +132,11 @@ impl ClusterSnapshot {
     /// The last spec that was acted on.
     pub fn accepted_spec(&self) -> Option<PgClusterSpec> {
         ACCEPTED_SPEC.get(self.stored())
+    }
+
+    /// The release that rendered the StatefulSet's template.
+    pub fn recorded_release(&self) -> Option<Release> {
+        Release::recorded_on(&self.stateful_set.as_ref()?.metadata)
     }
 
     /// The journal of the major upgrade that is under way. Nothing is planned while it is unreadable.

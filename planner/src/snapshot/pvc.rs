@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::apimachinery::pkg::api::resource;
 use kube::ResourceExt;
 use pgkeel_common::annotations::Data;
 use pgkeel_common::api::PgClusterSpec;
@@ -11,6 +13,15 @@ use pgkeel_common::quantity::Quantity;
 use pgkeel_protocol::Ordinal;
 
 use crate::snapshot::ClusterSnapshot;
+
+pub fn claim_template(set: &StatefulSet) -> Option<&PersistentVolumeClaim> {
+    set.spec.as_ref()?.volume_claim_templates.as_ref()?.first()
+}
+
+/// The size that a PVC asks for, as it is spelled there.
+pub fn requested(pvc: &PersistentVolumeClaim) -> Option<&resource::Quantity> {
+    pvc.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage")
+}
 
 /// What a PVC or a claim template asks for.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,13 +32,12 @@ pub struct PvcRequest {
 
 impl PvcRequest {
     pub fn of_pvc(pvc: &PersistentVolumeClaim) -> Option<Self> {
-        let spec = pvc.spec.as_ref()?;
-        let size = spec.resources.as_ref()?.requests.as_ref()?.get("storage")?.try_into().ok()?;
-        Some(Self { size, class: spec.storage_class_name.clone() })
+        let size = requested(pvc)?.try_into().ok()?;
+        Some(Self { size, class: pvc.spec.as_ref()?.storage_class_name.clone() })
     }
 
     pub fn of_template(set: &StatefulSet) -> Option<Self> {
-        Self::of_pvc(set.spec.as_ref()?.volume_claim_templates.as_ref()?.first()?)
+        Self::of_pvc(claim_template(set)?)
     }
 
     /// What a new PVC should get. It must hold the same data as the others, however they came to grow.
@@ -59,22 +69,13 @@ pub struct BoundPvc<'a> {
 
 impl<'a> BoundPvc<'a> {
     pub fn all(snapshot: &'a ClusterSnapshot) -> impl Iterator<Item = Self> {
-        let mut all: Vec<_> = snapshot.pvcs.iter().filter_map(|pvc| Self::of(snapshot, pvc)).collect();
-        all.sort_by_key(|volume| volume.ordinal);
-        all.into_iter()
+        snapshot.pvcs.iter().filter_map(|pvc| Self::of(snapshot, pvc)).sorted_by_key(|volume| volume.ordinal)
     }
 
     fn of(snapshot: &ClusterSnapshot, pvc: &'a PersistentVolumeClaim) -> Option<Self> {
-        let name = pvc.name_any();
-        let ordinal = snapshot.ordinal_of(pvc)?;
-        let capacity = pvc.status.as_ref()?.capacity.as_ref()?.get("storage")?;
-        Some(Self {
-            pvc,
-            name,
-            ordinal,
-            requested: PvcRequest::of_pvc(pvc)?.size,
-            capacity: capacity.try_into().ok()?,
-        })
+        let (ordinal, requested) = (snapshot.ordinal_of(pvc)?, PvcRequest::of_pvc(pvc)?.size);
+        let capacity = pvc.status.as_ref()?.capacity.as_ref()?.get("storage")?.try_into().ok()?;
+        Some(Self { pvc, name: pvc.name_any(), ordinal, requested, capacity })
     }
 
     /// More than was requested is the provisioner's rounding, and less is a growth that has not happened.

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::agent::pod::CONTAINER;
 use pgkeel_common::annotations::RESIZING;
 use pgkeel_common::quantity::Quantity;
 use serde_json::{Value, json};
+
+use super::pod_status;
 
 /// Resources under the names that a quota gives them, such as `requests.cpu`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -75,8 +78,7 @@ impl ResourceList {
 
 impl fmt::Display for ResourceList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pairs: Vec<_> = self.0.iter().map(|(name, amount)| format!("{name}={amount}")).collect();
-        f.write_str(&pairs.join(","))
+        f.write_str(&self.0.iter().map(|(name, amount)| format!("{name}={amount}")).join(","))
     }
 }
 
@@ -146,7 +148,7 @@ impl PodResources {
 }
 
 fn delay(pod: &Pod, type_: &str) -> Option<Delay> {
-    let condition = pod.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == type_)?;
+    let condition = pod_status::condition(pod, type_)?;
     let cause = match condition.reason.as_deref() {
         Some("Infeasible") => DelayCause::Infeasible,
         Some("Deferred") => DelayCause::Deferred,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -10,7 +11,7 @@ use pgkeel_common::agent::{Problem, Report, State, standby};
 use pgkeel_common::annotations::REPORT;
 use pgkeel_common::names::{Names, ROLE_LABEL};
 use pgkeel_common::reason::Reason;
-use pgkeel_protocol::{Ordinal, Record, Term};
+use pgkeel_protocol::{Cause, Durability, Member, Ordinal, Record, SystemId, Term};
 
 use crate::render::mounts::Mounts;
 use crate::snapshot::pod_status::{condition, containers, kubelet_reason, pod_problem};
@@ -143,7 +144,7 @@ impl Instance {
         self.reported().find(|problem| problem.reason == reason)
     }
 
-    fn reported(&self) -> impl Iterator<Item = &Problem> {
+    pub fn reported(&self) -> impl Iterator<Item = &Problem> {
         self.report.iter().flat_map(|report| &report.problems)
     }
 
@@ -157,6 +158,29 @@ impl Instance {
 impl Topology {
     pub fn term(&self) -> Option<Term> {
         Some(self.record.as_ref()?.term)
+    }
+
+    /// The database that the record names. There is none before the first data.
+    pub fn system(&self) -> Option<SystemId> {
+        self.record.as_ref()?.system
+    }
+
+    pub fn last_primary(&self) -> Option<Member> {
+        self.record.as_ref()?.last_primary()
+    }
+
+    /// Why an election is open, if one is.
+    pub fn election_cause(&self) -> Option<Cause> {
+        Some(self.record.as_ref()?.election()?.cause)
+    }
+
+    pub fn durability(&self) -> Option<Durability> {
+        Some(self.record.as_ref()?.durability)
+    }
+
+    /// The first of `count` instances that has no pod.
+    pub fn first_missing(&self, count: u16) -> Option<Ordinal> {
+        (0..count).map(Ordinal).find(|ordinal| !self.instances.contains_key(ordinal))
     }
 
     /// Whether the instances are those of a standby cluster, and have not begun its promotion.
@@ -176,17 +200,25 @@ impl Topology {
             .then_some(instance)
     }
 
+    pub fn serves(&self, instance: &Instance) -> bool {
+        self.serving().is_some_and(|primary| primary.ordinal == instance.ordinal)
+    }
+
     pub fn streams(&self, instance: &Instance) -> bool {
         self.leader().is_some() && self.term().is_some_and(|term| instance.is(State::Streaming, term))
     }
 
     pub fn is_healthy(&self, instance: &Instance) -> bool {
-        self.streams(instance) || self.serving().is_some_and(|primary| primary.ordinal == instance.ordinal)
+        self.streams(instance) || self.serves(instance)
+    }
+
+    pub fn all_healthy(&self) -> bool {
+        self.instances.values().all(|instance| self.is_healthy(instance))
     }
 
     /// A standby on a dead node looks healthy for most of a minute. The primary knows sooner.
     pub fn standby_lost(&self) -> Option<&Problem> {
-        self.serving()?.reported().find(|problem| problem.reason == Reason::StandbyLost)
+        self.serving()?.reports(Reason::StandbyLost)
     }
 
     pub fn slots(&self) -> Option<&pgkeel_common::agent::slots::SlotsReport> {
@@ -233,11 +265,12 @@ impl Topology {
         let current = reports.filter(|report| {
             self.term().is_none_or(|term| report.term > term || (report.term == term && !is_settled(report)))
         });
-        let mut awaited: Vec<_> =
-            current.flat_map(|report| &report.awaited).filter_map(|pod| names.ordinal(pod)).collect();
-        awaited.sort();
-        awaited.dedup();
-        awaited
+        current
+            .flat_map(|report| &report.awaited)
+            .filter_map(|pod| names.ordinal(pod))
+            .sorted()
+            .dedup()
+            .collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! What clients get now: `Available` and `Durable`.
 
+use itertools::Itertools;
 use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Cause, Durability, Lead, Ordinal};
 
@@ -19,8 +20,7 @@ pub fn available(snapshot: &ClusterSnapshot, plan: &Plan) -> ConditionState {
         return finding;
     }
     if let Some(primary) = topology.serving().filter(|_| !topology.follows()) {
-        let required =
-            topology.record.as_ref().is_some_and(|record| record.durability == Durability::Required);
+        let required = topology.durability() == Some(Durability::Required);
         if required && !topology.has_streaming_voter() {
             let message = "Commits wait, because durability is Required and no standby votes. Bring one back, \
                            or set spec.durability to Preferred.";
@@ -51,8 +51,8 @@ pub fn available(snapshot: &ClusterSnapshot, plan: &Plan) -> ConditionState {
     if let Some(cause) = cause {
         return cause;
     }
-    let awaited: Vec<_> = topology.awaited(names).into_iter().map(|ordinal| names.pod(ordinal)).collect();
-    let (awaited, term) = (awaited.join(", "), record.term);
+    let awaited = topology.awaited(names).into_iter().map(|ordinal| names.pod(ordinal)).join(", ");
+    let term = record.term;
     let last = record
         .last_primary()
         .map(|last| format!("{} led last. ", names.pod(last.ordinal)))

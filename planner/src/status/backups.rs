@@ -119,8 +119,7 @@ pub fn hibernated(snapshot: &ClusterSnapshot, plan: &Plan) -> String {
 fn unarchived(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<ConditionState> {
     let topology = &snapshot.topology;
     let has_stopped = spec.replicas == 0 && topology.instances.is_empty();
-    let has_led =
-        !topology.follows() && topology.record.as_ref().is_some_and(|it| it.last_primary().is_some());
+    let has_led = !topology.follows() && topology.last_primary().is_some();
     if spec.backup.is_none() || !has_stopped || !has_led {
         return None;
     }

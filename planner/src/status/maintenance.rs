@@ -1,11 +1,11 @@
 //! The conditions `Provisioned`, `StorageSufficient` and `AgentCurrent`.
 
+use itertools::Itertools;
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::reason::Reason;
 
 use super::ConditionState;
 use crate::plan::{Plan, Wait};
-use crate::render::stateful_set::recorded_release;
 use crate::settings::Settings;
 use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::pvc::BoundPvc;
@@ -18,8 +18,7 @@ pub fn provisioning_failures(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<
         .map(|problem| (problem.reason, format!("{}.", problem.message.trim_end_matches('.'))))
         .chain(missing.map(|wait| (wait.reason(), wait.to_string())))
         .collect();
-    let messages: Vec<_> = all.iter().map(|(_, message)| message.as_str()).collect();
-    Some(ConditionState::no(all.first()?.0, messages.join(" ")))
+    Some(ConditionState::no(all.first()?.0, all.iter().map(|(_, message)| message).join(" ")))
 }
 
 pub fn provisioned(snapshot: &ClusterSnapshot, plan: &Plan, available: &ConditionState) -> ConditionState {
@@ -69,8 +68,7 @@ pub fn storage(snapshot: &ClusterSnapshot, spec: Option<&PgClusterSpec>) -> Cond
 }
 
 pub fn agents(snapshot: &ClusterSnapshot, settings: &Settings) -> ConditionState {
-    let recorded =
-        snapshot.stateful_set.as_ref().and_then(recorded_release).map(|release| release.agent_image);
+    let recorded = snapshot.recorded_release().map(|release| release.agent_image);
     // Admission may rewrite a pod's image to a mirror, so the recorded image is used where there is one.
     let image = |instance: &Instance| match instance.revision.as_deref() == snapshot.update_revision() {
         true => recorded.clone(),
@@ -83,11 +81,11 @@ pub fn agents(snapshot: &ClusterSnapshot, settings: &Settings) -> ConditionState
     let Some((_, image)) = older.first() else {
         return ConditionState::yes(Reason::Current, "No instance runs the agent of another release.");
     };
-    let pods: Vec<_> = older.iter().map(|(pod, _)| pod.as_str()).collect();
+
     let message = format!(
         "The agent of {image} still runs in {}. A PgOperation with `restart: {{}}` brings that of {}, as does any \
          change of the image or of spec.pod.",
-        pods.join(", "),
+        older.iter().map(|(pod, _)| pod).join(", "),
         settings.agent_image
     );
     ConditionState::no(Reason::OlderAgent, message)

@@ -11,6 +11,7 @@ mod standby;
 mod tests;
 
 pub use backups::BENIGN_REASONS;
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ObjectMeta;
@@ -81,8 +82,9 @@ pub fn status(
     let upkeep = upkeep.chain(slots::protected(snapshot).map(|it| (SLOTS_PROTECTED, it)));
     conditions.extend(upkeep.map(|(type_, it)| it.condition(update, type_)));
     let config = snapshot.config();
-    let selector: Vec<_> =
-        selector(snapshot.name()).iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let selector = selector(snapshot.name()).iter().map(|(key, value)| format!("{key}={value}")).join(",");
+    let instances: Vec<_> =
+        topology.instances.values().map(|instance| describe(snapshot, instance)).collect();
     PgClusterStatus {
         observed_generation: snapshot.cluster.metadata.generation,
         phase: Some(phase.to_owned()),
@@ -90,28 +92,22 @@ pub fn status(
         term: topology.term().and_then(|term| term.0.try_into().ok()),
         voters: topology.voters().map(|voter| names.pod(voter)).collect(),
         awaited: topology.awaited(names).into_iter().map(|awaited| names.pod(awaited)).collect(),
-        durability: topology.record.as_ref().filter(|_| !topology.follows()).map(|record| {
-            match record.durability {
+        durability: topology.durability().filter(|_| !topology.follows()).map(
+            |durability| match durability {
                 pgkeel_protocol::Durability::Preferred => Durability::Preferred,
                 pgkeel_protocol::Durability::Required => Durability::Required,
                 pgkeel_protocol::Durability::Asynchronous => Durability::Asynchronous,
-            }
-        }),
+            },
+        ),
         failover: config.as_ref().map(|config| FailoverSettings {
             enabled: Some(config.failover_enabled),
             timeout_seconds: config.failover_timeout_seconds.try_into().ok(),
         }),
         postgres_version: config.map(|config| config.major),
         replicas: topology.instances.len().try_into().ok(),
-        ready_replicas: topology
-            .instances
-            .values()
-            .filter(|instance| topology.is_healthy(instance) && !instance.has_changed_collation())
-            .count()
-            .try_into()
-            .ok(),
-        selector: Some(selector.join(",")),
-        instances: topology.instances.values().map(|instance| describe(snapshot, instance)).collect(),
+        ready_replicas: instances.iter().filter(|instance| instance.ready).count().try_into().ok(),
+        selector: Some(selector),
+        instances,
         backup: plan.spec.as_ref().and_then(|spec| backups::contents(snapshot, spec)),
         slots: slots::list(snapshot),
         standby: standby::status(snapshot, plan),
@@ -150,26 +146,18 @@ fn conditions(
     available: &ConditionState,
     durable: &ConditionState,
 ) -> Vec<Condition> {
-    let state = |type_, finding: &ConditionState| finding.condition(update, type_);
     let when = |severity, otherwise| match readiness.severity == severity {
         true => ConditionState { holds: true, ..readiness.finding.clone() },
         false => otherwise,
     };
+    let idle = ConditionState::no(Reason::Idle, "Nothing is under way.");
+    let not_stalled = ConditionState::no(Reason::NotStalled, "Nothing is known to need a person.");
     vec![
-        state(READY, &readiness.finding),
-        state(AVAILABLE, available),
-        state(DURABLE, durable),
-        state(
-            RECONCILING,
-            &when(Severity::Reconciling, ConditionState::no(Reason::Idle, "Nothing is under way.")),
-        ),
-        state(
-            STALLED,
-            &when(
-                Severity::Stalled,
-                ConditionState::no(Reason::NotStalled, "Nothing is known to need a person."),
-            ),
-        ),
+        readiness.finding.condition(update, READY),
+        available.condition(update, AVAILABLE),
+        durable.condition(update, DURABLE),
+        when(Severity::Reconciling, idle).condition(update, RECONCILING),
+        when(Severity::Stalled, not_stalled).condition(update, STALLED),
     ]
 }
 
@@ -180,16 +168,11 @@ fn phase(
     available: &ConditionState,
 ) -> &'static str {
     let topology = &snapshot.topology;
-    let is_new = topology
-        .record
-        .as_ref()
-        .is_none_or(|record| record.last_primary().is_none() && record.system.is_none());
+    let is_new = topology.last_primary().is_none() && topology.system().is_none();
     let whole = topology.instances.len() >= plan.count.into()
         && topology.standby_lost().is_none()
-        && topology
-            .instances
-            .values()
-            .all(|instance| topology.is_healthy(instance) && instance.problem().is_none())
+        && topology.all_healthy()
+        && topology.instances.values().all(|instance| instance.problem().is_none())
         && topology.provisioning_problems().next().is_none();
     let restores = plan.spec.as_ref().is_some_and(|spec| restore::pending(snapshot, spec).is_some());
     match readiness.severity {
@@ -203,11 +186,7 @@ fn phase(
         Severity::Reconciling if plan.count == 0 => "Stopping",
         Severity::Reconciling if restores => "Restoring",
         Severity::Reconciling if is_new => "Starting",
-        Severity::Reconciling
-            if topology.follows() && topology.record.iter().all(|it| it.system.is_none()) =>
-        {
-            "Starting"
-        }
+        Severity::Reconciling if topology.follows() && topology.system().is_none() => "Starting",
         Severity::Reconciling
             if !available.holds && (available.reason != Reason::Standby || topology.serving().is_none()) =>
         {
@@ -221,7 +200,7 @@ fn phase(
 fn describe(snapshot: &ClusterSnapshot, instance: &Instance) -> InstanceStatus {
     let topology = &snapshot.topology;
     let volume = BoundPvc::all(snapshot).find(|volume| volume.ordinal == instance.ordinal);
-    let serves = topology.serving().is_some_and(|primary| primary.ordinal == instance.ordinal);
+    let serves = topology.serves(instance);
     let follows = topology.leader().is_some_and(|leader| leader != instance.ordinal);
     InstanceStatus {
         name: instance.name.clone(),

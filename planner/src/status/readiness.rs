@@ -4,7 +4,6 @@ use pgkeel_common::agent::State;
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::names::{ROLE_PRIMARY, ROLE_REPLICA};
 use pgkeel_common::reason::Reason;
-use pgkeel_protocol::Ordinal;
 
 use super::{ConditionState, backups, maintenance, standby};
 use crate::plan::archiving::RepositoryError;
@@ -56,18 +55,15 @@ pub fn readiness(
         _ => (None, unavailable),
     };
 
+    let problem = |instance| instance_problem(snapshot, plan, instance);
     // Within one severity the first wins, so causes are listed before their effects.
     let causes = (awaiting.into_iter())
         .chain(standby::own_data(snapshot, plan))
         .chain(standby::would_lose_commits(snapshot))
         .chain(failures.iter().map(failed))
         .chain(missing_pods(snapshot, plan, true))
-        .chain(
-            instances()
-                .filter(|instance| instance.pod_problem.is_some())
-                .filter_map(|it| instance_problem(snapshot, plan, it)),
-        )
-        .chain(instances().filter_map(|it| instance_problem(snapshot, plan, it)))
+        .chain(instances().filter(|instance| instance.pod_problem.is_some()).filter_map(problem))
+        .chain(instances().filter_map(problem))
         .chain(backups::restoring(snapshot, plan))
         .chain(unavailable)
         .chain(plan.waits.iter().filter(|wait| !matches!(wait, Wait::Password { .. })).map(waiting))
@@ -81,24 +77,17 @@ pub fn readiness(
             maintenance::provisioning_failures(snapshot, plan).map(|it| reconciling(it.reason, it.message)),
         )
         .chain(standby::following(snapshot, plan));
-    let refused = plan
-        .waits
-        .iter()
-        .filter(|wait| {
-            wait.is_downtime() || matches!(wait, Wait::SpecRefused { .. } | Wait::Unreadable { .. })
-        })
-        .map(waiting);
-    refused.chain(causes).min_by_key(|cause| cause.severity).unwrap_or_else(|| {
-        let finding = match (topology.serving(), plan.count) {
-            (None, _) => ConditionState::yes(Reason::Hibernated, backups::hibernated(snapshot, plan)),
-            (Some(primary), 1) => ConditionState::yes(
-                Reason::Ready,
-                format!("{} is the primary, and the only instance.", primary.name),
-            ),
-            (Some(primary), _) => ConditionState::yes(
-                Reason::Ready,
-                format!("{} is the primary, and every standby streams.", primary.name),
-            ),
+    let explains_all = |wait: &&Wait| {
+        wait.is_downtime() || matches!(wait, Wait::SpecRefused { .. } | Wait::Unreadable { .. })
+    };
+    let first = plan.waits.iter().filter(explains_all).map(waiting);
+    first.chain(causes).min_by_key(|cause| cause.severity).unwrap_or_else(|| {
+        let finding = match topology.serving() {
+            None => ConditionState::yes(Reason::Hibernated, backups::hibernated(snapshot, plan)),
+            Some(primary) => {
+                let others = if plan.count == 1 { "the only instance" } else { "every standby streams" };
+                ConditionState::yes(Reason::Ready, format!("{} is the primary, and {others}.", primary.name))
+            }
         };
         Readiness { severity: Severity::Settled, finding }
     })
@@ -128,14 +117,12 @@ pub(super) fn waiting(wait: &Wait) -> Readiness {
 
 /// The first pod that does not exist. With `refused`, only if Kubernetes has said why.
 fn missing_pods(snapshot: &ClusterSnapshot, plan: &Plan, refused: bool) -> Option<Readiness> {
-    let instances = &snapshot.topology.instances;
-    let name =
-        snapshot.names().pod((0..plan.count).map(Ordinal).find(|ordinal| !instances.contains_key(ordinal))?);
+    let name = snapshot.names().pod(snapshot.topology.first_missing(plan.count)?);
     if !refused {
         return Some(reconciling(Reason::InstanceStarting, format!("{name} is being created.")));
     }
     // An Event from before the newest pod is about a refusal that has passed.
-    let newest = instances.values().map(|instance| instance.created).max();
+    let newest = snapshot.topology.instances.values().map(|instance| instance.created).max();
     let events =
         snapshot.creation_failures.iter().filter_map(|event| Some((event.last_timestamp.as_ref()?.0, event)));
     let (_, event) = events.filter(|(time, _)| Some(*time) >= newest).max_by_key(|(time, _)| *time)?;

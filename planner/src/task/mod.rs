@@ -1,5 +1,7 @@
 //! What PgOperations and PgBackups share. Each runs once, and remembers how far it has come in a journal.
 
+#[cfg(test)]
+pub mod fixture;
 pub mod unreadable;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -103,33 +105,4 @@ pub fn phase<T>(started: bool, end: Option<&End<T>>) -> &'static str {
 /// Orders tasks from the oldest.
 pub fn age(task: &impl Resource) -> (Option<Timestamp>, Option<&str>) {
     (task.meta().creation_timestamp.as_ref().map(|time| time.0), task.meta().name.as_deref())
-}
-
-/// Opens a directory of released journals, each from the annotation of `task` and from the copy in its status.
-#[cfg(test)]
-pub fn released<J: Journal<Task: DeserializeOwned>>(
-    directory: &str,
-    task: &str,
-) -> std::collections::BTreeMap<String, J> {
-    use serde_json::{Value, from_str, from_value, json};
-
-    use crate::released::FIRST;
-
-    let read = |text: &str| {
-        let (mut task, journal): (Value, Value) =
-            (from_str(&FIRST.text(task)).unwrap(), from_str(text).unwrap());
-        let uid = journal["uid"].as_str().unwrap();
-        task["metadata"] = json!({"uid": uid});
-        task["status"]["journal"] = text.into();
-        let copy = J::of(&from_value(task.clone()).unwrap());
-
-        task["metadata"]["annotations"] = json!({format!("journal.pgkeel.dev/{uid}"): text});
-        task["status"] = Value::Null;
-        let task = from_value(task).unwrap();
-        let journal = J::of(&task);
-        assert_eq!(copy.text(), journal.text());
-        assert_eq!(journal.unwritten(&task), None, "a new operator would rewrite it");
-        journal
-    };
-    FIRST.open_with(directory, read, |journal| journal.text().unwrap())
 }

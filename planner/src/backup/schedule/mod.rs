@@ -14,9 +14,9 @@ use pgkeel_common::reason::Reason;
 use serde_json::json;
 
 use crate::backup::journal::Journal;
-use crate::backup::{Action, journals, method, object, stored};
+use crate::backup::{Action, journals, method, stored};
 use crate::kind::Kind;
-use crate::render::short_digest;
+use crate::render::{Object, short_digest};
 use crate::snapshot::topology::Topology;
 use crate::task::age;
 
@@ -164,5 +164,5 @@ fn create(snapshot: &ScheduleSnapshot, method: Method, occasion: &str, name: &st
     let labels = json!({CLUSTER_LABEL: snapshot.cluster, UID_LABEL: snapshot.uid, SCHEDULED_LABEL: occasion});
     let fields =
         json!({"metadata": {"labels": labels}, "spec": {"cluster": snapshot.cluster, "method": method}});
-    Action::Create(object(Kind::PgBackup, name, fields))
+    Action::Create(Object::new(Kind::PgBackup, name, fields))
 }

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use crate::backup::journal::{BackupOrigin, Journal};
 use crate::backup::snapshot::BackupSnapshot;
-use crate::backup::{object, stored};
+use crate::backup::stored;
 use crate::kind::Kind;
 use crate::render::mounts::Mounts;
-use crate::render::pod::{Release, VERSION, template};
+use crate::render::pod::{Release, VERSION, node_preference, template};
 use crate::render::task_pod::{escape_dollars, task_pod_spec};
-use crate::render::{Object, selector, short_digest};
+use crate::render::{Object, controller, selector, short_digest};
 use crate::task::Journal as _;
 
 /// Names the cluster. With the usual label, people and programs would count the pod among its instances.
@@ -36,16 +36,12 @@ pub fn pod(backup: &PgBackup, name: &str, snapshot: &BackupSnapshot) -> Option<O
     let release = Release { agent_image: snapshot.agent_image.clone(), version: VERSION };
     let pvc = origin.repository.claim().map(str::to_owned);
     // A PVC that only one node can attach is where the instances are.
-    let term =
-        json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": selector(cluster)}});
-    let near = pvc.as_ref().map(|_| {
-        json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]})
-    });
+    let near = pvc.as_ref().map(|_| node_preference(json!(selector(cluster))));
     let mounts = Mounts { repository: pvc, ..Mounts::default() };
     let mut fields = template(cluster, &spec(snapshot.spec.as_ref(), &origin), &release, &mounts);
 
     fields["metadata"]["labels"] = labels(backup);
-    fields["metadata"]["ownerReferences"] = owner(Kind::PgBackup, backup);
+    fields["metadata"]["ownerReferences"] = controller(Kind::PgBackup, &backup.name_any(), backup.uid());
     let changes = json!({
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 5,
@@ -81,14 +77,15 @@ pub fn pod(backup: &PgBackup, name: &str, snapshot: &BackupSnapshot) -> Option<O
     json_patch::merge(container, &changes);
     let mount = json!({"name": LOCATION_VOLUME, "mountPath": LOCATION_DIR, "readOnly": true});
     container["volumeMounts"].as_array_mut()?.push(mount);
-    Some(object(Kind::Pod, name, fields))
+    Some(Object::new(Kind::Pod, name, fields))
 }
 
 /// It is created just after the pod, so that it can belong to it.
 pub fn secret(backup: &PgBackup, pod: &Pod, location: &Location) -> Object {
-    let fields = json!({"metadata": {"labels": labels(backup), "ownerReferences": owner(Kind::Pod, pod)}});
+    let owner = controller(Kind::Pod, &pod.name_any(), pod.uid());
+    let fields = json!({"metadata": {"labels": labels(backup), "ownerReferences": owner}});
     let data = [(LOCATION_KEY.to_owned(), json!(location).to_string())];
-    object(Kind::Secret, &pod.name_any(), fields).with_data(data.into())
+    Object::new(Kind::Secret, &pod.name_any(), fields).with_data(data.into())
 }
 
 /// The cluster's settings as they are now, as far as they suit the backup.
@@ -111,14 +108,4 @@ fn scratch(backup: &PgBackup, storage: &Storage) -> Value {
 
 fn labels(backup: &PgBackup) -> Value {
     json!({COMPONENT_LABEL: "verification", VERIFIES_LABEL: backup.spec.cluster})
-}
-
-fn owner(kind: Kind, object: &impl ResourceExt) -> Value {
-    json!([{
-        "apiVersion": kind.resource().api_version,
-        "kind": kind.to_string(),
-        "name": object.name_any(),
-        "uid": object.uid(),
-        "controller": true,
-    }])
 }

@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use super::assert_says;
 use super::growth::pvc;
 use crate::fixture::{Sim, deleted};
-use crate::render::stateful_set::recorded_release;
 use crate::snapshot::pvc::PvcRequest;
 
 const REPLACE: &str = "delete StatefulSet shop";

@@ -5,7 +5,7 @@ use pgkeel_common::api::{MAX_REPLICAS, Method, PgClusterSpec};
 use pgkeel_common::upgrade_journal::{Conversion, Journal, RollbackCause, UpgradeStage};
 use serde_json::json;
 
-use super::{UpgradePlan, UpgradeWait, Upgrader, lineage, system, wait, with_version_fields};
+use super::{UpgradePlan, UpgradeWait, Upgrader, lineage, wait, with_version_fields};
 use crate::kind::Kind;
 use crate::plan::{Action, Plan};
 use crate::render::upgrade::major;
@@ -21,10 +21,10 @@ impl Upgrader<'_> {
         handover: &Conversion,
         plan: &mut Plan,
     ) -> (PgClusterSpec, UpgradePlan) {
-        let (snapshot, record) = (self.snapshot, self.snapshot.topology.record.as_ref());
+        let snapshot = self.snapshot;
         let stays = major(self.wanted) == journal.to;
         let spec = if stays { self.wanted.clone() } else { with_version_fields(self.wanted, self.accepted) };
-        let committed = system(snapshot).is_some_and(|system| system != handover.system)
+        let committed = snapshot.topology.system().is_some_and(|system| system != handover.system)
             || lineage(snapshot).is_some_and(|lineage| lineage.former.contains(&handover.system));
         if committed {
             wait(journal, UpgradeWait::Finishing, plan);
@@ -52,9 +52,7 @@ impl Upgrader<'_> {
                 return (spec, UpgradePlan { returns: true, ..self.roll_back(journal, setback.clone()) });
             }
             UpgradeStage::Starting { .. } if !stays || self.wanted.replicas == 0 => returning(None),
-            UpgradeStage::Starting { .. }
-                if record.and_then(|record| record.last_primary()) != Some(handover.last) =>
-            {
+            UpgradeStage::Starting { .. } if snapshot.topology.last_primary() != Some(handover.last) => {
                 returning(Some(RollbackCause::passing("the leader record changed during pg_upgrade")))
             }
             UpgradeStage::Starting { since, .. } if self.is_overdue(*since) => {
@@ -81,7 +79,7 @@ impl Upgrader<'_> {
     /// The old backups restore only into the old major, so a new one is due, with a schedule or without.
     pub(super) fn finish(&self, journal: &Journal, pods_are_gone: bool, plan: &mut Plan) -> UpgradePlan {
         let snapshot = self.snapshot;
-        let mark = short_digest(json!(system(snapshot)));
+        let mark = short_digest(json!(snapshot.topology.system()));
         let name = format!("{}-upgrade-{}-{mark}", snapshot.name(), journal.to);
         let lacks_backup =
             self.wanted.backup.is_some() && snapshot.backups.iter().all(|it| it.name_any() != name);
@@ -101,7 +99,7 @@ impl Upgrader<'_> {
             wait(journal, UpgradeWait::Finishing, plan);
         }
         // A standby that still has its old data is outside the protocol, and cannot say whom it waits for.
-        let last = snapshot.topology.record.as_ref().and_then(|record| record.last_primary());
+        let last = snapshot.topology.last_primary();
         let converted_instance =
             last.map(|last| last.ordinal).filter(|last| i32::from(last.0) < MAX_REPLICAS);
         UpgradePlan { converted_instance, ..journal.clone().into() }

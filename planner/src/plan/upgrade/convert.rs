@@ -3,6 +3,7 @@
 use k8s_openapi::jiff::SignedDuration;
 use pgkeel_common::agent::FORMAT;
 use pgkeel_common::agent::upgrade::{Finding, Shape};
+use pgkeel_common::annotations::CREATED_EARLY;
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::reason::Reason;
 use pgkeel_common::upgrade_journal::{Conversion, Journal, RollbackCause, UpgradeStage};
@@ -121,16 +122,12 @@ impl Upgrader<'_> {
         let (snapshot, topology) = (self.snapshot, &self.snapshot.topology);
         let whole = topology.instances.len() == usize::from(snapshot.count())
             && topology.standby_lost().is_none()
-            && topology.instances.values().all(|instance| topology.is_healthy(instance));
+            && topology.all_healthy();
         let idle = operation::running(&snapshot.operations).next().is_none()
             && archiving::decide(snapshot, self.wanted).is_none_or(|archiving| archiving.order.is_none());
         let Some(primary) = topology.serving().filter(|_| whole && idle) else { return false };
-        admission::admits(
-            snapshot,
-            &Template::current(snapshot, self.wanted, self.settings).body,
-            primary,
-            plan,
-        )
+        let template = Template::current(snapshot, self.wanted, self.settings);
+        admission::admits(snapshot, &template.body, primary, plan)
     }
 
     fn stop(&self, journal: &Journal, shape: Shape, plan: &mut Plan) -> UpgradePlan {
@@ -181,8 +178,7 @@ impl Upgrader<'_> {
         plan: &mut Plan,
     ) -> Result<Option<(Conversion, String)>, RollbackCause> {
         let snapshot = self.snapshot;
-        let led =
-            snapshot.topology.record.as_ref().and_then(|record| record.last_primary().zip(record.system));
+        let led = snapshot.topology.last_primary().zip(snapshot.topology.system());
         let (last, system) =
             led.ok_or_else(|| RollbackCause::passing("the leader record names no last primary"))?;
         // A standby may yet take over while they all stop.
@@ -196,13 +192,14 @@ impl Upgrader<'_> {
             // It starts while the primary stops, unless sharing the PVC may be what went wrong before.
             None if journal.retries == 0 || self.all_stopped() => {
                 let pod = self.pods().conversion(last, shape);
-                let pod = if self.all_stopped() { pod } else { UpgradePod::early(pod) };
+                let pod = if self.all_stopped() { pod } else { pod.annotated(&CREATED_EARLY, &true) };
                 let started = UpgradePod::start(snapshot, pod, &attempt, plan);
                 // A quota may have room for it once the instances have gone.
-                started
-                    .err()
-                    .filter(|_| self.all_stopped())
-                    .map_or(Ok(()), |cause| Err(RollbackCause::lasting(cause)))?;
+                if let Err(cause) = started
+                    && self.all_stopped()
+                {
+                    return Err(RollbackCause::lasting(cause));
+                }
             }
             None => {}
             Some(task) if !task.is_for(&attempt) => task.delete(plan),

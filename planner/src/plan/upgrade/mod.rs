@@ -16,7 +16,7 @@ use pgkeel_common::agent::upgrade::Lineage;
 use pgkeel_common::annotations::{REVERTIBLE_TO, UPGRADE};
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::upgrade_journal::{Journal, RollbackCause, UpgradeStage};
-use pgkeel_protocol::{Ordinal, SystemId};
+use pgkeel_protocol::Ordinal;
 pub use waiting::UpgradeWait;
 
 use self::pod::UpgradePod;
@@ -73,8 +73,8 @@ pub fn decide(
     let planner = Upgrader { snapshot, wanted: &wanted, accepted: &accepted, settings, now };
     let (journal, asked) = (snapshot.upgrade(), major(&wanted));
     // If the record is upgraded already, the pods only have to follow it.
-    let is_upgraded =
-        system(snapshot).is_some() && lineage(snapshot).is_some_and(|lineage| lineage.major == asked);
+    let is_upgraded = snapshot.topology.system().is_some()
+        && lineage(snapshot).is_some_and(|lineage| lineage.major == asked);
     let rises = asked > major(&accepted) && !is_upgraded;
 
     let stage = journal.as_ref().map(|journal| &journal.stage);
@@ -121,15 +121,11 @@ fn with_version_fields(spec: &PgClusterSpec, old: &PgClusterSpec) -> PgClusterSp
     PgClusterSpec { image, postgres_version, parameters, resources, pod, ..spec.clone() }
 }
 
-fn system(snapshot: &ClusterSnapshot) -> Option<SystemId> {
-    snapshot.topology.record.as_ref()?.system
-}
-
 /// Unless the record names another database by now.
 fn lineage(snapshot: &ClusterSnapshot) -> Option<Lineage> {
     let map = snapshot.ours(Kind::ConfigMap, &snapshot.names().leader_record())?;
     Lineage::parse(map.data["data"][Lineage::KEY].as_str()?)
-        .filter(|lineage| system(snapshot).is_none_or(|system| system == lineage.system))
+        .filter(|lineage| snapshot.topology.system().is_none_or(|system| system == lineage.system))
 }
 
 fn wait(journal: &Journal, hold: UpgradeWait, plan: &mut Plan) {
@@ -198,17 +194,16 @@ impl UpgradePlan {
     }
 
     pub fn bound(&self, scale: Scale) -> Scale {
+        let including = |ordinal: Ordinal| scale.count.max(ordinal.0.saturating_add(1));
         match self.stage() {
             Some(UpgradeStage::Converting { .. } | UpgradeStage::Returning { .. }) => {
                 Scale { count: 0, switchover: None }
             }
             Some(UpgradeStage::Starting { handover, .. }) => {
-                Scale { count: scale.count.max(handover.last.ordinal.0.saturating_add(1)), switchover: None }
+                Scale { count: including(handover.last.ordinal), switchover: None }
             }
             _ => match self.converted_instance.filter(|_| scale.count > 0) {
-                Some(converted_instance) => {
-                    Scale { count: scale.count.max(converted_instance.0.saturating_add(1)), ..scale }
-                }
+                Some(ordinal) => Scale { count: including(ordinal), ..scale },
                 None => scale,
             },
         }

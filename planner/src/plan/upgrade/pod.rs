@@ -44,10 +44,6 @@ impl UpgradePod {
         Ok(())
     }
 
-    pub fn early(pod: Object) -> Object {
-        pod.annotated(&CREATED_EARLY, &true)
-    }
-
     /// Whether it is unschedulable, and was created while the instances still ran.
     pub fn is_blocked_by_instances(&self) -> bool {
         CREATED_EARLY.get(&self.0.metadata).is_some()
