@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::read::Reader;
 use crate::write::{Mode, Writer};
-use crate::{Error, parse};
+use crate::{Result, parse};
 
 /// Adds the result to the snapshot, with whatever is needed to understand it.
 pub async fn send(
@@ -17,9 +17,9 @@ pub async fn send(
     writer: Writer<'_>,
     snapshot: &mut ClusterSnapshot,
     dry_run: DryRun,
-) -> Result<(), Error> {
+) -> Result<()> {
     let reply = match &dry_run {
-        DryRun::CreatePod(pod) => match writer.create(pod.kind, &pod.name, &pod.body, Mode::DryRun).await {
+        DryRun::CreatePod(pod) => match writer.create(pod, Mode::DryRun).await {
             // The name is the last thing to be checked, and the old pod still has it.
             Err(error) if error.is_conflict() => Ok(DryRunResult::Accepted),
             reply => reply.map(|()| DryRunResult::Accepted),

@@ -5,11 +5,11 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::ObjectMeta;
 use pgkeel_planner::event::Event;
 use pgkeel_planner::kind::Kind;
-use pgkeel_planner::render::digest;
+use pgkeel_planner::render::{Object, digest};
 use serde_json::json;
 
-use super::Error;
 use super::write::{Mode, Writer};
+use super::{Error, Result};
 
 impl Writer<'_> {
     /// Nothing depends on an Event, so a failure is only logged.
@@ -19,7 +19,7 @@ impl Writer<'_> {
         }
     }
 
-    async fn record_once(self, kind: Kind, about: &ObjectMeta, event: &Event) -> Result<(), Error> {
+    async fn record_once(self, kind: Kind, about: &ObjectMeta, event: &Event) -> Result<()> {
         let identity = digest(&json!([about.uid, event.reason, event.message, event.occasion]));
         let stem = about.name.iter().flat_map(|name| name.chars()).take(200).collect::<String>();
         let name = format!("{}.{identity}", stem.trim_end_matches(['-', '.']));
@@ -30,9 +30,6 @@ impl Writer<'_> {
         tracing::info!(event.reason, event.message, "recording an Event");
         let now = Time(Timestamp::now());
         let body = json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"name": name},
             "involvedObject": {
                 "apiVersion": kind.resource().api_version,
                 "kind": kind.to_string(),
@@ -48,6 +45,6 @@ impl Writer<'_> {
             "lastTimestamp": now,
             "count": 1,
         });
-        self.create(Kind::Event, &name, &body, Mode::Real).await
+        self.create(&Object::new(Kind::Event, &name, body), Mode::Real).await
     }
 }

@@ -16,6 +16,8 @@ use kube::{Api, Client};
 use pgkeel_planner::kind::{self, Kind};
 use serde::de::DeserializeOwned;
 
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {verb} {kind} {name}: {}", cause(.source))]
@@ -71,7 +73,7 @@ fn cause(error: &kube::Error) -> String {
     }
 }
 
-pub fn parse<T: DeserializeOwned>(object: &DynamicObject) -> Result<T, Error> {
+pub fn parse<T: DeserializeOwned>(object: &DynamicObject) -> Result<T> {
     kind::parse(object)
         .map_err(|source| Error::Parse { name: object.metadata.name.clone().unwrap_or_default(), source })
 }

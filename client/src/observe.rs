@@ -19,9 +19,9 @@ use pgkeel_planner::snapshot::{ClusterSnapshot, belongs};
 use serde_json::Value;
 
 use crate::read::Reader;
-use crate::{Error, parse};
+use crate::{Error, Result, parse};
 
-pub async fn snapshot(reader: Reader<'_>, cluster: PgCluster) -> Result<ClusterSnapshot, Error> {
+pub async fn snapshot(reader: Reader<'_>, cluster: PgCluster) -> Result<ClusterSnapshot> {
     let name = cluster.name_any();
     let names = Names(&name);
     let fixed = [
@@ -104,7 +104,7 @@ async fn sources(
     reader: Reader<'_>,
     snapshot: &ClusterSnapshot,
     accepted: Option<&PgClusterSpec>,
-) -> Result<BTreeMap<String, PgBackup>, Error> {
+) -> Result<BTreeMap<String, PgBackup>> {
     let mut found = BTreeMap::new();
     for spec in [accepted, Some(&snapshot.cluster.spec)] {
         if let Some(reference) = spec.and_then(|spec| restore::pending(snapshot, spec)?.backup_ref.as_ref())
@@ -134,7 +134,7 @@ fn inputs(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Vec<((Kind, Strin
     generated.chain(named.map(|(kind, name)| ((kind, name.to_owned()), false))).collect()
 }
 
-async fn revisions(reader: Reader<'_>, snapshot: &ClusterSnapshot) -> Result<BTreeMap<String, Value>, Error> {
+async fn revisions(reader: Reader<'_>, snapshot: &ClusterSnapshot) -> Result<BTreeMap<String, Value>> {
     let mut templates = BTreeMap::new();
     let Some(update) = snapshot.update_revision() else { return Ok(templates) };
     let outdated = snapshot.topology.instances.values().filter(|instance| !instance.is_at(update));
@@ -148,7 +148,7 @@ async fn revisions(reader: Reader<'_>, snapshot: &ClusterSnapshot) -> Result<BTr
     Ok(templates)
 }
 
-pub async fn topology(reader: Reader<'_>, cluster: &str) -> Result<Topology, Error> {
+pub async fn topology(reader: Reader<'_>, cluster: &str) -> Result<Topology> {
     let names = Names(cluster);
     let record_name = names.leader_record();
     let (pods, map, service) = try_join!(

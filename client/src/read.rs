@@ -9,7 +9,7 @@ use pgkeel_planner::kind::Kind;
 use serde::de::DeserializeOwned;
 
 use super::cache::{Cache, Key, KindStore, cluster_of};
-use super::{Error, parse};
+use super::{Error, Result, parse};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReadFrom {
@@ -41,7 +41,7 @@ impl<'a> Reader<'a> {
         Self { source: ReadFrom::Live, ..self }
     }
 
-    pub async fn get(self, kind: Kind, name: &str) -> Result<Option<Arc<DynamicObject>>, Error> {
+    pub async fn get(self, kind: Kind, name: &str) -> Result<Option<Arc<DynamicObject>>> {
         if let Some(kind_store) = self.kind_store(kind) {
             return Ok(kind_store.get(&Key::new(self.namespace, name))?.map(Arc::new));
         }
@@ -52,11 +52,11 @@ impl<'a> Reader<'a> {
         Ok(found.map_err(Error::request("read", kind, name))?.map(Arc::new))
     }
 
-    pub async fn get_as<T: DeserializeOwned>(self, kind: Kind, name: &str) -> Result<Option<T>, Error> {
+    pub async fn get_as<T: DeserializeOwned>(self, kind: Kind, name: &str) -> Result<Option<T>> {
         self.get(kind, name).await?.as_deref().map(parse).transpose()
     }
 
-    pub async fn of_cluster<T: DeserializeOwned>(self, kind: Kind, cluster: &str) -> Result<Vec<T>, Error> {
+    pub async fn of_cluster<T: DeserializeOwned>(self, kind: Kind, cluster: &str) -> Result<Vec<T>> {
         if let Some(kind_store) = self.kind_store(kind) {
             return kind_store.of_cluster(&Key::new(self.namespace, cluster));
         }
@@ -69,7 +69,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Always live.
-    pub async fn list(self, kind: Kind, params: &ListParams) -> Result<Vec<DynamicObject>, Error> {
+    pub async fn list(self, kind: Kind, params: &ListParams) -> Result<Vec<DynamicObject>> {
         let namespace = (kind != Kind::StorageClass).then_some(self.namespace);
         let list = crate::dynamic_api(kind, self.client, namespace).list(params).await;
         Ok(list.map_err(Error::request("list", kind, "objects"))?.items)

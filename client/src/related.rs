@@ -8,7 +8,7 @@ use futures::future::join_all;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use k8s_openapi::api::storage::v1::StorageClass;
-use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::api::ListParams;
 use kube::runtime::reflector::{self, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
@@ -17,6 +17,7 @@ use pgkeel_admission::target::AdmissionTarget;
 use pgkeel_admission::validate;
 use pgkeel_common::api::PgCluster;
 use pgkeel_common::names::CLUSTER_LABEL;
+use pgkeel_planner::kind::Kind;
 use tokio::time::timeout;
 
 /// Below the 10 seconds that the API server waits for us, so that the user learns the cause.
@@ -99,11 +100,7 @@ pub async fn read(
     let mut related = RelatedObjects::default();
     if is_path_segment(name) && is_path_segment(namespace) {
         // Untyped, so that a forged status does not hide the spec.
-        let api = Api::<DynamicObject>::namespaced_with(
-            client.clone(),
-            namespace,
-            &ApiResource::erase::<PgCluster>(&()),
-        );
+        let api = crate::dynamic_api(Kind::PgCluster, client, Some(namespace));
         let spec = call("PgCluster", api.get_opt(name))
             .await?
             .and_then(|object| validate::read_cluster(&object.data["spec"]).ok());

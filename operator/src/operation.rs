@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use pgkeel_client::read::{ReadFrom, Reader};
 use pgkeel_client::{Error, parse};
-use pgkeel_common::api::{PgCluster, PgOperation};
+use pgkeel_common::api::PgCluster;
 use pgkeel_planner::kind::Kind;
 use pgkeel_planner::operation::journal::Journal;
 use pgkeel_planner::operation::{OperationSnapshot, decide, is_open};
@@ -28,13 +28,7 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
     let (mut reader, writer) = (context.reader(namespace), context.writer(namespace));
     let mut _lock = None;
     loop {
-        let found: Option<PgOperation> = reader.get_as(Kind::PgOperation, name).await?;
-        let Some(operation) = found.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
-            return Ok(None);
-        };
-        if task::stalls::<Journal>(writer, &operation).await? {
-            return Ok(None);
-        }
+        let Some(operation) = task::read::<Journal>(reader, writer, name).await? else { return Ok(None) };
         let snapshot = match is_open(&operation) {
             true => observe(reader, &operation.spec.cluster, &operation.metadata).await?,
             false => None,
@@ -48,8 +42,8 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
             if left.is_positive() {
                 return Ok(Some(left.unsigned_abs().min(MAX_PAUSE)));
             }
-            let deleted = writer.delete(Kind::PgOperation, name, &operation.uid().unwrap_or_default()).await;
-            return ignore_stale(deleted).map(|()| None);
+            let uid = operation.uid().unwrap_or_default();
+            return ignore_stale(writer.delete(Kind::PgOperation, name, &uid, None).await).map(|()| None);
         }
         if reader.source == ReadFrom::Cache {
             if Journal::of(&operation).start.is_none() && operation.spec.failover.is_none() {

@@ -1,14 +1,17 @@
-//! Writes the journal and the status of a PgOperation or a PgBackup.
+//! Reads a PgOperation or a PgBackup, and writes its journal and its status.
 
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use pgkeel_client::Error;
+use pgkeel_client::read::Reader;
 use pgkeel_client::write::Writer;
+use pgkeel_planner::render::Object;
 use pgkeel_planner::task::Journal;
 use pgkeel_planner::task::unreadable::{fault, stalled};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 /// No watch event marks a deadline, so a running task is polled.
@@ -22,24 +25,17 @@ pub async fn write<J: Journal>(
     journal: &J,
     status: &impl Serialize,
 ) -> Result<(), Error> {
-    let (name, metadata) = (task.name_any(), task.meta());
+    let metadata = task.meta();
     let Some(text) = journal.unwritten(task) else {
         for event in journal.new_events(task) {
             writer.record(J::KIND, metadata, &event).await;
         }
         return ignore_stale(writer.swap_status(J::KIND, metadata, status).await);
     };
-    let body = json!({
-        "apiVersion": J::KIND.resource().api_version,
-        "kind": J::KIND.to_string(),
-        "metadata": {
-            "name": name,
-            "uid": metadata.uid,
-            "resourceVersion": metadata.resource_version,
-            "annotations": {journal.key(): text},
-        },
-    });
-    ignore_stale(writer.apply(J::KIND, &name, &body).await)
+    let (uid, version) = (&metadata.uid, &metadata.resource_version);
+    let body =
+        json!({"metadata": {"uid": uid, "resourceVersion": version, "annotations": {journal.key(): text}}});
+    ignore_stale(writer.apply(&Object::new(J::KIND, &task.name_any(), body)).await)
 }
 
 /// The change that made a write stale brings another reconciliation.
@@ -47,12 +43,18 @@ pub fn ignore_stale(written: Result<(), Error>) -> Result<(), Error> {
     written.or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })
 }
 
-/// Says in status that the journal cannot be read, if that is so. Then nothing else may be done for the task.
-pub async fn stalls<J: Journal<Task: Serialize>>(writer: Writer<'_>, task: &J::Task) -> Result<bool, Error> {
-    let Some(message) = fault::<J>(task) else { return Ok(false) };
-    let status = stalled(task, &message, Timestamp::now());
+/// `None` if the task is gone or going. Also if its journal cannot be read: its status then says so, and nothing else
+/// may be done for it.
+pub async fn read<J>(reader: Reader<'_>, writer: Writer<'_>, name: &str) -> Result<Option<J::Task>, Error>
+where
+    J: Journal<Task: Serialize + DeserializeOwned>,
+{
+    let found: Option<J::Task> = reader.get_as(J::KIND, name).await?;
+    let Some(task) = found.filter(|it| it.meta().deletion_timestamp.is_none()) else { return Ok(None) };
+    let Some(message) = fault::<J>(&task) else { return Ok(Some(task)) };
+    let status = stalled(&task, &message, Timestamp::now());
     if json!(task)["status"] != status {
         ignore_stale(writer.swap_status(J::KIND, task.meta(), &status).await)?;
     }
-    Ok(true)
+    Ok(None)
 }

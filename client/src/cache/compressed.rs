@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kube::api::DynamicObject;
 use serde::de::DeserializeOwned;
 
-use crate::Error;
+use crate::{Error, Result};
 
 const FASTEST: i32 = 1;
 
@@ -26,7 +26,7 @@ impl Compressed {
         pack().inspect_err(|error| tracing::warn!(%error, "cannot cache an object")).unwrap_or_default()
     }
 
-    pub fn open<T: DeserializeOwned>(&self, name: &str) -> Result<T, Error> {
+    pub fn open<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         let text = zstd::bulk::decompress(&self.bytes, self.length)
             .map_err(|source| Error::Unpack { name: name.to_owned(), source })?;
         serde_json::from_slice(&text).map_err(|source| Error::Parse { name: name.to_owned(), source })

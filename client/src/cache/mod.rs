@@ -23,7 +23,7 @@ use self::store::Store;
 pub use self::store::{cluster_of, is_edited};
 pub use self::watch::Nodes;
 use self::watch::SecretEvent;
-use super::Error;
+use super::Result;
 
 const CUSTOM_RESOURCES: [Kind; 3] = [Kind::PgBackup, Kind::PgCluster, Kind::PgOperation];
 const LABELLED: [Kind; 10] = [
@@ -136,12 +136,12 @@ impl KindStore {
         self.store().keys()
     }
 
-    pub fn get(&self, key: &Key) -> Result<Option<DynamicObject>, Error> {
+    pub fn get(&self, key: &Key) -> Result<Option<DynamicObject>> {
         let compressed = self.store().get(key);
         compressed.map(|compressed| compressed.open(&key.name)).transpose()
     }
 
-    pub fn of_cluster<T: DeserializeOwned>(&self, cluster: &Key) -> Result<Vec<T>, Error> {
+    pub fn of_cluster<T: DeserializeOwned>(&self, cluster: &Key) -> Result<Vec<T>> {
         let all = self.store().of_cluster(cluster);
         all.iter().map(|(key, compressed)| compressed.open(&key.name)).collect()
     }

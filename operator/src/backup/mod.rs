@@ -10,11 +10,9 @@ use k8s_openapi::jiff::Timestamp;
 use pgkeel_client::Error;
 use pgkeel_client::read::ReadFrom;
 use pgkeel_client::write::{Mode, Writer};
-use pgkeel_common::api::PgBackup;
 use pgkeel_planner::backup::Action;
 use pgkeel_planner::backup::decide::{self, Decision};
 use pgkeel_planner::backup::journal::Journal;
-use pgkeel_planner::kind::Kind;
 use pgkeel_planner::task::Journal as _;
 
 use crate::controller::Context;
@@ -28,13 +26,7 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
     let (mut reader, writer) = (context.reader(namespace), context.writer(namespace));
     let mut _lock = None;
     loop {
-        let found: Option<PgBackup> = reader.get_as(Kind::PgBackup, name).await?;
-        let Some(backup) = found.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
-            return Ok(None);
-        };
-        if task::stalls::<Journal>(writer, &backup).await? {
-            return Ok(None);
-        }
+        let Some(backup) = task::read::<Journal>(reader, writer, name).await? else { return Ok(None) };
         let snapshot = observe::snapshot(reader, writer, &backup, &context.settings).await?;
         let Decision { journal, status, action } = decide::decide(&backup, &snapshot, Timestamp::now());
         let told = journal.unwritten(&backup).is_none() && backup.status.as_ref() == Some(&status);
@@ -57,7 +49,7 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
 
 async fn execute(writer: Writer<'_>, action: &Action) -> Result<(), Error> {
     match action {
-        Action::Create(object) => writer.create(object.kind, &object.name, &object.body, Mode::Real).await,
-        Action::Delete { kind, name, uid } => ignore_stale(writer.delete(*kind, name, uid).await),
+        Action::Create(object) => writer.create(object, Mode::Real).await,
+        Action::Delete { kind, name, uid } => ignore_stale(writer.delete(*kind, name, uid, None).await),
     }
 }

@@ -84,7 +84,7 @@ async fn verify_pod(
     if verify_pod.pod.is_none()
         && let Some(pod) = verify::render::pod(backup, name, snapshot)
     {
-        match writer.create(Kind::Pod, name, &pod.body, Mode::DryRun).await {
+        match writer.create(&pod, Mode::DryRun).await {
             Err(error) if error.is_refusal() || error.is_conflict() => {
                 verify_pod.refusal = Some(error.cause())
             }

@@ -74,12 +74,12 @@ async fn execute_action(
     now: Timestamp,
 ) -> Result<(), Error> {
     let write = async |object: &Object| match object.resource_version() {
-        None => writer.create(object.kind, &object.name, &object.body, Mode::Real).await,
-        Some(_) => writer.apply(object.kind, &object.name, &object.body).await,
+        None => writer.create(object, Mode::Real).await,
+        Some(_) => writer.apply(object).await,
     };
     match action {
-        Action::Create(object) => writer.create(object.kind, &object.name, &object.body, Mode::Real).await?,
-        Action::Apply(object) => writer.apply(object.kind, &object.name, &object.body).await?,
+        Action::Create(object) => writer.create(object, Mode::Real).await?,
+        Action::Apply(object) => writer.apply(object).await?,
         Action::Patch(object) => writer.merge(object.kind, &object.name, &object.body).await?,
         Action::RenewCertificates { secret, current, server_names } => {
             let renewed = current.renewed(snapshot.name(), server_names, now.into())?;
@@ -89,9 +89,7 @@ async fn execute_action(
             let data = secrets::login_data(login, &random::token(PASSWORD_LENGTH)?);
             write(&secret.clone().with_data(data)).await?;
         }
-        Action::SetTemplate(set) => {
-            writer.overwrite(set.kind, &set.name, &set.body, &TEMPLATE_FIELDS).await?
-        }
+        Action::SetTemplate(set) => writer.overwrite(set, &TEMPLATE_FIELDS).await?,
         Action::ScaleCluster(count) => {
             let version = snapshot.cluster.metadata.resource_version.as_deref();
             writer.scale(snapshot.name(), version, *count, Mode::Real).await?;
@@ -99,7 +97,7 @@ async fn execute_action(
         Action::ResizePod { name, version, stage } => resize(writer, name, version, stage).await?,
         Action::DeletePod { name, uid } => {
             let serves = snapshot.topology.serving().is_some_and(|primary| primary.name == *name);
-            writer.delete_within(Kind::Pod, name, uid, serves.then_some(PRIMARY_GRACE_SECONDS)).await?
+            writer.delete(Kind::Pod, name, uid, serves.then_some(PRIMARY_GRACE_SECONDS)).await?
         }
         Action::Delete { kind, name, version, orphan } => {
             writer.delete_at(*kind, name, version, *orphan).await?

@@ -23,12 +23,18 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let method = request.method().to_string();
+        let method = request.method().clone();
+        #[cfg(feature = "crash-test")]
+        let uri = request.uri().clone();
         let reply = self.0.call(request);
         Box::pin(async move {
             let reply = reply.await;
             let code = reply.as_ref().map_or("none".to_owned(), |reply| reply.status().as_str().to_owned());
-            WORK.requests.get_or_create(&[("method", method), ("code", code)]).inc();
+            WORK.requests.get_or_create(&[("method", method.to_string()), ("code", code)]).inc();
+            #[cfg(feature = "crash-test")]
+            if reply.as_ref().is_ok_and(|reply| reply.status().is_success()) {
+                crate::crash::count(&method, &uri);
+            }
             reply
         })
     }
