@@ -47,7 +47,7 @@ pub(super) fn replicas(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
     }
     if spec.replicas == 1 && spec.durability() == Durability::Required {
         let message = "Required needs a standby, so with 1 instance no commit would ever return. \
-         Run 2 or more, or use Preferred.";
+                       Run 2 or more, or use Preferred.";
         verdict.add(Rule::RequiredAlone, "spec.durability", message);
     }
 }

@@ -43,12 +43,8 @@ fn fields(spec: &PgClusterSpec) -> Vec<(String, &str)> {
 pub fn secret_references(cluster: &str, spec: &PgClusterSpec) -> Vec<String> {
     let is_ours = |name: &str| matches!(name.strip_prefix(cluster), Some("-app" | "-superuser"));
     let names = fields(spec).into_iter().map(|(_, name)| name);
-    names
-        .filter(|name| syntax::is_dns_subdomain(name) && !is_ours(name))
-        .sorted()
-        .dedup()
-        .map_into()
-        .collect()
+    let needed = names.filter(|name| syntax::is_dns_subdomain(name) && !is_ours(name));
+    needed.sorted().dedup().map(str::to_owned).collect()
 }
 
 pub(super) fn secrets(Subject { spec, context, .. }: &Subject, verdict: &mut Verdict) {

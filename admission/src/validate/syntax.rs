@@ -57,11 +57,8 @@ impl Verdict {
         T: Display + PartialOrd,
     {
         if !range.contains(&value) {
-            self.add(
-                rule,
-                field,
-                format!("{value} is out of range. Use {} to {}.", range.start(), range.end()),
-            );
+            let message = format!("{value} is out of range. Use {} to {}.", range.start(), range.end());
+            self.add(rule, field, message);
         }
     }
 

@@ -11,7 +11,7 @@ use super::credentials::Credentials;
 use super::scale::Scale;
 use super::{Plan, archiving, bootstrap, data_loss, objects, restore, standby};
 use crate::operation::Requests;
-use crate::render::secrets;
+use crate::render::{major, secrets};
 use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::topology::Instance;
 
@@ -36,7 +36,7 @@ pub fn decide(
         } else {
             previous.as_ref().map_or(1, |config| config.instances)
         },
-        major: spec.major().map(|major| major.get()).unwrap_or_default(),
+        major: major(spec),
         upgrading: plan.upgrading,
         durability: durability(spec),
         failover_enabled: spec.failover.enabled(),

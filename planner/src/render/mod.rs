@@ -17,6 +17,7 @@ use std::fmt;
 use aws_lc_rs::digest::SHA256;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use pgkeel_common::annotations::Annotation;
+use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::names::{CLUSTER_LABEL, COMPONENT_DATABASE, COMPONENT_LABEL};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -93,6 +94,11 @@ impl Object {
     pub fn resource_version(&self) -> Option<&str> {
         self.body["metadata"]["resourceVersion"].as_str()
     }
+}
+
+/// The major of a spec that admission has accepted.
+pub fn major(spec: &PgClusterSpec) -> u32 {
+    spec.major().map(|major| major.get()).unwrap_or_default()
 }
 
 /// The `ownerReferences` of an object that this one controls.

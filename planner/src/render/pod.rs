@@ -12,7 +12,7 @@ use pgkeel_common::names::{DATA_VOLUME, Names};
 use serde_json::{Value, json};
 
 use super::mounts::Mounts;
-use super::selector;
+use super::{major, selector};
 use crate::settings::Settings;
 
 pub const VERSION: u32 = 1;
@@ -103,13 +103,12 @@ fn installer(spec: &PgClusterSpec, release: &Release) -> Value {
 fn database(cluster: &str, spec: &PgClusterSpec, repositories: &Mounts) -> Value {
     let field =
         |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
-    let major = spec.major().map(|major| major.get()).unwrap_or_default();
     let mut variables = vec![
         json!({"name": env::CLUSTER, "value": cluster}),
         field(env::NAMESPACE, "metadata.namespace"),
         field(env::POD, "metadata.name"),
         field(env::NODE, "spec.nodeName"),
-        json!({"name": "PGDATA", "value": format!("{}/{major}", layout::DATA_DIR)}),
+        json!({"name": "PGDATA", "value": format!("{}/{}", layout::DATA_DIR, major(spec))}),
         json!({"name": "PGHOST", "value": layout::RUN_DIR}),
         json!({"name": "PGUSER", "value": SUPERUSER}),
         json!({"name": "PSQL_HISTORY", "value": format!("{}/psql_history", layout::RUN_DIR)}),

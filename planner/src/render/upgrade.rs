@@ -9,10 +9,10 @@ use pgkeel_common::parameters;
 use pgkeel_protocol::{Member, Ordinal};
 use serde_json::{Value, json};
 
-use super::Object;
 use super::mounts::Mounts;
 use super::pod::{Release, node_preference, template};
 use super::task_pod::{escape_dollars, task_pod_spec};
+use super::{Object, major};
 use crate::kind::Kind;
 use crate::snapshot::ClusterSnapshot;
 
@@ -26,10 +26,6 @@ pub fn check_name(snapshot: &ClusterSnapshot) -> String {
 
 pub fn conversion_name(snapshot: &ClusterSnapshot) -> String {
     format!("{}-upgrade", snapshot.name())
-}
-
-pub fn major(spec: &PgClusterSpec) -> u32 {
-    spec.major().map(|major| major.get()).unwrap_or_default()
 }
 
 pub struct Pods<'a> {
@@ -77,7 +73,6 @@ impl Pods<'_> {
         let mut fields =
             template(snapshot.name(), &task_pod_spec(self.new.clone()), &self.release, &Mounts::default());
         fields["metadata"]["labels"] = json!({COMPONENT_LABEL: "upgrade", UPGRADES_LABEL: snapshot.name()});
-
         let changes = json!({
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 1,

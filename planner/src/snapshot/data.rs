@@ -25,11 +25,9 @@ impl ClusterSnapshot {
         let had_data = self.topology.system().is_some();
         // A PVC without our label is not observed, so the lack of any counts only before the first data.
         let no_volume = !self.pvcs.iter().any(has_volume) && (!self.pvcs.is_empty() || !had_data);
+        let is_new = self.topology.election_cause() == Some(Cause::NewCluster);
         let found_empty = match self.topology.record {
-            Some(_) => {
-                !had_data
-                    && (self.topology.election_cause() == Some(Cause::NewCluster) || self.topology.follows())
-            }
+            Some(_) => !had_data && (is_new || self.topology.follows()),
             None => all(|it| it.report.as_ref().is_none_or(|report| report.term == Term::default())),
         };
         if no_volume || found_empty || all(|it| it.running && it.reports(Reason::DataLost).is_some()) {

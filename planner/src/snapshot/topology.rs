@@ -265,12 +265,8 @@ impl Topology {
         let current = reports.filter(|report| {
             self.term().is_none_or(|term| report.term > term || (report.term == term && !is_settled(report)))
         });
-        current
-            .flat_map(|report| &report.awaited)
-            .filter_map(|pod| names.ordinal(pod))
-            .sorted()
-            .dedup()
-            .collect()
+        let awaited = current.flat_map(|report| &report.awaited).filter_map(|pod| names.ordinal(pod));
+        awaited.sorted().dedup().collect()
     }
 }
 

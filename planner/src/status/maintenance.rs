@@ -81,7 +81,6 @@ pub fn agents(snapshot: &ClusterSnapshot, settings: &Settings) -> ConditionState
     let Some((_, image)) = older.first() else {
         return ConditionState::yes(Reason::Current, "No instance runs the agent of another release.");
     };
-
     let message = format!(
         "The agent of {image} still runs in {}. A PgOperation with `restart: {{}}` brings that of {}, as does any \
          change of the image or of spec.pod.",

@@ -82,6 +82,7 @@ pub fn status(
     let upkeep = upkeep.chain(slots::protected(snapshot).map(|it| (SLOTS_PROTECTED, it)));
     conditions.extend(upkeep.map(|(type_, it)| it.condition(update, type_)));
     let config = snapshot.config();
+    let durability = topology.durability().filter(|_| !topology.follows());
     let selector = selector(snapshot.name()).iter().map(|(key, value)| format!("{key}={value}")).join(",");
     let instances: Vec<_> =
         topology.instances.values().map(|instance| describe(snapshot, instance)).collect();
@@ -92,13 +93,11 @@ pub fn status(
         term: topology.term().and_then(|term| term.0.try_into().ok()),
         voters: topology.voters().map(|voter| names.pod(voter)).collect(),
         awaited: topology.awaited(names).into_iter().map(|awaited| names.pod(awaited)).collect(),
-        durability: topology.durability().filter(|_| !topology.follows()).map(
-            |durability| match durability {
-                pgkeel_protocol::Durability::Preferred => Durability::Preferred,
-                pgkeel_protocol::Durability::Required => Durability::Required,
-                pgkeel_protocol::Durability::Asynchronous => Durability::Asynchronous,
-            },
-        ),
+        durability: durability.map(|durability| match durability {
+            pgkeel_protocol::Durability::Preferred => Durability::Preferred,
+            pgkeel_protocol::Durability::Required => Durability::Required,
+            pgkeel_protocol::Durability::Asynchronous => Durability::Asynchronous,
+        }),
         failover: config.as_ref().map(|config| FailoverSettings {
             enabled: Some(config.failover_enabled),
             timeout_seconds: config.failover_timeout_seconds.try_into().ok(),

@@ -1,7 +1,6 @@
 //! The webhook leaves unread only what cannot change its verdict.
 
-use pgkeel_admission::related::RelatedObjects;
-use pgkeel_admission::related::RequiredReads;
+use pgkeel_admission::related::{RelatedObjects, RequiredReads};
 use pgkeel_admission::target::AdmissionTarget;
 use pgkeel_common::api::{PgCluster, PgClusterSpec};
 use serde_json::{Value, json};

@@ -8,8 +8,7 @@ use serde_json::json;
 use super::{UpgradePlan, UpgradeWait, Upgrader, lineage, wait, with_version_fields};
 use crate::kind::Kind;
 use crate::plan::{Action, Plan};
-use crate::render::upgrade::major;
-use crate::render::{Object, short_digest};
+use crate::render::{Object, major, short_digest};
 
 /// A pod on a dead node never goes. If it commits after all, the leader record decides between it and the standbys.
 const STRAGGLER_SECONDS: i64 = 60;

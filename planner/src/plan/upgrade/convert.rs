@@ -15,9 +15,9 @@ use super::{STEP_TIMEOUT, UpgradePlan, UpgradeWait, Upgrader, wait, with_version
 use crate::operation;
 use crate::plan::template::Template;
 use crate::plan::{Plan, admission, archiving};
-use crate::render::digest;
 use crate::render::pod::Release;
-use crate::render::upgrade::{Pods, check_name, conversion_name, major};
+use crate::render::upgrade::{Pods, check_name, conversion_name};
+use crate::render::{digest, major};
 use crate::snapshot::pod_status::pod_problem;
 use crate::task_pod::{self, TaskState};
 

@@ -24,8 +24,8 @@ use super::scale::Scale;
 use super::{Plan, Wait};
 use crate::event::Event;
 use crate::kind::Kind;
-use crate::render::Object;
-use crate::render::upgrade::{check_name, conversion_name, major};
+use crate::render::upgrade::{check_name, conversion_name};
+use crate::render::{Object, major};
 use crate::settings::Settings;
 use crate::snapshot::ClusterSnapshot;
 

@@ -11,7 +11,10 @@ pub enum UpgradeWait {
     Hibernated,
     #[display("is being rehearsed while the cluster serves. Then every instance stops, and pg_upgrade runs.")]
     Checking,
-    #[display("has failed its check, and nothing was stopped. It goes ahead once this is fixed: {}.", _0.trim_end_matches('.'))]
+    #[display(
+        "has failed its check, and nothing was stopped. It goes ahead once this is fixed: {}.",
+        _0.trim_end_matches('.')
+    )]
     CheckFailed(String),
     /// The upgrade stops the cluster, so every instance must be healthy and idle first.
     #[display("waits until every instance is healthy, and no operation or backup is running.{}", expecting(*_0))]
