@@ -42,12 +42,12 @@ async fn call<T>(what: &'static str, call: impl Future<Output = kube::Result<T>>
 }
 
 /// Reads no more than each case [`RequiredReads`], so that tuning a cluster costs the API server nothing.
-pub struct Reader {
+pub struct RelatedReader {
     client: Client,
     classes: Store<StorageClass>,
 }
 
-impl Reader {
+impl RelatedReader {
     /// The future keeps the reader's storage classes current, and never ends.
     pub fn new(client: Client) -> (Self, impl Future<Output = ()> + Send + 'static) {
         let (classes, writer) = reflector::store();

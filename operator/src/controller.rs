@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, future};
 use kube::Client;
 use pgkeel_client::Error;
-use pgkeel_client::cache::{Cache, Change, Key, Nodes, Priority};
+use pgkeel_client::cache::{Cache, ClusterChange, Key, Nodes, Priority};
 use pgkeel_client::read::{ReadFrom, Reader};
 use pgkeel_client::write::Writer;
 use pgkeel_planner::kind::Kind;
@@ -88,7 +88,7 @@ async fn run_scope(client: &Client, settings: &Settings, namespace: Option<&str>
         queues.push((controller.kind(), sender));
         controllers.spawn(control(controller, receiver, context.clone()));
     }
-    let dispatch = changes.for_each(|Change { cluster, priority }| {
+    let dispatch = changes.for_each(|ClusterChange { cluster, priority }| {
         for &(kind, ref queue) in &queues {
             let objects = match kind {
                 // Also one that has gone, so that the queue forgets it.

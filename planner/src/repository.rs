@@ -9,7 +9,7 @@ use crate::snapshot::secret_text;
 /// It travels in the agents' Secret, which may hold 1 MiB in all.
 const MAX_VALUE_BYTES: usize = 256 << 10;
 
-/// `folder` is where the pod has the repository, if that is a volume. `secret` finds a Secret by its name.
+/// `directory` is where the pod has the repository, if that is a volume. `secret` finds a Secret by its name.
 pub fn locate<'a>(
     repository: &Repository,
     directory: &str,

@@ -23,8 +23,8 @@ const DRAIN: Duration = Duration::from_secs(5);
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let shutdown = pgkeel_platform::signal::shutdown().context("cannot handle signals")?;
     let client = pgkeel_platform::client::connect().await?;
-    let served = Arc::new(trust::Served::default());
-    let (reader, follow_classes) = pgkeel_client::related::Reader::new(client.clone());
+    let served = Arc::new(trust::ServedCertificate::default());
+    let (reader, follow_classes) = pgkeel_client::related::RelatedReader::new(client.clone());
     let (phase, phases) = watch::channel(Phase::Serving);
 
     let server = |tls| Server { tls, limits: Limits::default(), phase: phases.clone() };

@@ -12,7 +12,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use serde_json::Value;
 
-use crate::trust::Served;
+use crate::trust::ServedCertificate;
 
 const TRUSTED: Metric = Metric("pgkeel_webhook_trusted", "Whether the API server can trust this replica.");
 const EXPIRY: Metric =
@@ -68,7 +68,7 @@ pub fn note_certificate(expires: SystemTime) {
     *EXPIRES.lock().unwrap_or_else(PoisonError::into_inner) = Some(expires);
 }
 
-pub fn route(served: Arc<Served>) -> MethodRouter {
+pub fn route(served: Arc<ServedCertificate>) -> MethodRouter {
     get(move || async move {
         let mut page = Page::default();
         page.add(TRUSTED, &[], served.is_trusted());

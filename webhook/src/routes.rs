@@ -10,17 +10,17 @@ use axum::{Json, Router};
 use pgkeel_admission::mutate;
 use pgkeel_admission::review::Request;
 use pgkeel_admission::target::AdmissionTarget;
-use pgkeel_client::related::Reader;
+use pgkeel_client::related::RelatedReader;
 use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::metrics;
 use crate::serve::Phase;
-use crate::trust::Served;
+use crate::trust::ServedCertificate;
 
-type Answer = Result<Json<Value>, (StatusCode, String)>;
+type ReviewResult = Result<Json<Value>, (StatusCode, String)>;
 
-pub fn admission(reader: Reader) -> Router {
+pub fn admission(reader: RelatedReader) -> Router {
     Router::new()
         .route("/mutate", post(|reader, body| metrics::measure("mutate", mutate(reader, body))))
         .route("/validate", post(|reader, body| metrics::measure("validate", validate(reader, body))))
@@ -39,7 +39,7 @@ fn parse(body: Bytes) -> Result<Request, (StatusCode, String)> {
     })
 }
 
-async fn mutate(State(reader): State<Arc<Reader>>, body: Bytes) -> Answer {
+async fn mutate(State(reader): State<Arc<RelatedReader>>, body: Bytes) -> ReviewResult {
     let request = parse(body)?;
     let target = AdmissionTarget::of(&request);
     if target.fails_the_schema() {
@@ -50,7 +50,7 @@ async fn mutate(State(reader): State<Arc<Reader>>, body: Bytes) -> Answer {
     Ok(Json(request.patched(&mutation.patch, &mutation.warnings)))
 }
 
-async fn validate(State(reader): State<Arc<Reader>>, body: Bytes) -> Answer {
+async fn validate(State(reader): State<Arc<RelatedReader>>, body: Bytes) -> ReviewResult {
     let request = parse(body)?;
     let target = AdmissionTarget::of(&request);
     let (kind, namespace, name) = (&request.kind.kind, &request.namespace, request.name());
@@ -72,7 +72,7 @@ async fn validate(State(reader): State<Arc<Reader>>, body: Bytes) -> Answer {
     }))
 }
 
-pub fn probes(served: Arc<Served>, phase: watch::Receiver<Phase>) -> Router {
+pub fn probes(served: Arc<ServedCertificate>, phase: watch::Receiver<Phase>) -> Router {
     let metered = Router::new().route(pgkeel_common::metrics::PATH, metrics::route(served.clone()));
     let ready = async move || match *phase.borrow() {
         Phase::Serving if served.is_trusted() => (StatusCode::OK, "ready\n"),

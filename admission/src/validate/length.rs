@@ -27,7 +27,7 @@ fn long_fields(spec: &PgClusterSpec) -> [(&'static str, usize); 6] {
     ]
 }
 
-pub(super) fn whole(Subject { spec, context, .. }: &Subject, verdict: &mut Verdict) {
+pub(super) fn total(Subject { spec, context, .. }: &Subject, verdict: &mut Verdict) {
     let upgraded = context.previous.filter(|old| old.major().is_some() && old.major() < spec.major());
     let bytes = length(spec);
     let (bytes, limit, what) = match upgraded.map(|old| bytes + length(old)) {

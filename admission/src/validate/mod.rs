@@ -93,7 +93,7 @@ const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
     pod::sidecars,
     pod::scheduling,
     pod::security,
-    length::whole,
+    length::total,
 ];
 
 /// Validates a cluster. Given `context.previous`, it refuses only what the update changes.

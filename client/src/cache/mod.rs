@@ -57,7 +57,7 @@ impl Key {
 
 /// A watch saw something that concerns a cluster, which need not exist. The cache already shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Change {
+pub struct ClusterChange {
     pub cluster: Key,
     pub priority: Priority,
 }
@@ -80,7 +80,7 @@ impl Cache {
         client: &Client,
         namespace: Option<&str>,
         nodes: Nodes,
-    ) -> (Self, BoxStream<'static, Change>) {
+    ) -> (Self, BoxStream<'static, ClusterChange>) {
         let clusters = KindStore::new(Kind::PgCluster);
         let mut kind_stores = BTreeMap::new();
         let mut changes = Vec::new();
@@ -150,7 +150,7 @@ impl KindStore {
         self.store.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn apply(&self, event: &Event<DynamicObject>) -> Vec<Change> {
+    fn apply(&self, event: &Event<DynamicObject>) -> Vec<ClusterChange> {
         let changes = self.store().apply(event);
         if matches!(event, Event::InitDone) {
             self.listed.send_replace(true);
@@ -159,12 +159,12 @@ impl KindStore {
     }
 
     /// The clusters whose spec names what was seen.
-    fn users(&self, seen: &SecretEvent) -> Vec<Change> {
+    fn users(&self, seen: &SecretEvent) -> Vec<ClusterChange> {
         let (clusters, priority) = match seen {
             SecretEvent::Secret(secret) => (self.store().naming(secret), Priority::Normal),
             SecretEvent::Gap => (self.store().naming_any_secret(), Priority::Background),
         };
-        clusters.into_iter().map(|cluster| Change { cluster, priority }).collect()
+        clusters.into_iter().map(|cluster| ClusterChange { cluster, priority }).collect()
     }
 
     async fn filled(&self) {
@@ -173,7 +173,10 @@ impl KindStore {
     }
 
     /// Starts `changes` once this kind has been listed.
-    fn precedes(self: Arc<Self>, changes: BoxStream<'static, Change>) -> BoxStream<'static, Change> {
+    fn precedes(
+        self: Arc<Self>,
+        changes: BoxStream<'static, ClusterChange>,
+    ) -> BoxStream<'static, ClusterChange> {
         let later = async move {
             self.filled().await;
             changes

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::compressed::Compressed;
-use super::{Change, Key};
+use super::{ClusterChange, Key};
 use crate::cache::Priority;
 
 pub struct Store {
@@ -63,7 +63,7 @@ impl Store {
     }
 
     /// A new list replaces the objects one by one, so nothing is held twice. What it lacks was deleted.
-    pub fn apply(&mut self, event: &Event<DynamicObject>) -> Vec<Change> {
+    pub fn apply(&mut self, event: &Event<DynamicObject>) -> Vec<ClusterChange> {
         match event {
             Event::Apply(object) => self.put(object, Priority::Normal),
             Event::Delete(object) => self.delete(&Key::of(object)),
@@ -109,7 +109,7 @@ impl Store {
         naming.map(|(key, _)| key.clone()).collect()
     }
 
-    fn put(&mut self, object: &DynamicObject, if_new: Priority) -> Vec<Change> {
+    fn put(&mut self, object: &DynamicObject, if_new: Priority) -> Vec<ClusterChange> {
         let (key, new) = (Key::of(object), Entry::new(self.kind, object));
         let old = self.take(&key);
         let priority = match &old {
@@ -126,7 +126,9 @@ impl Store {
         // An object that has moved concerns both clusters.
         let clusters: BTreeSet<_> = old.iter().chain([&new]).filter_map(|it| it.cluster.as_deref()).collect();
         let changes = (clusters.into_iter())
-            .filter_map(|name| Some(Change { cluster: Key::new(&key.namespace, name), priority: priority? }))
+            .filter_map(|name| {
+                Some(ClusterChange { cluster: Key::new(&key.namespace, name), priority: priority? })
+            })
             .collect();
 
         new.cluster.iter().for_each(|cluster| self.by_cluster.add(cluster, &key));
@@ -135,11 +137,11 @@ impl Store {
         changes
     }
 
-    fn delete(&mut self, key: &Key) -> Vec<Change> {
+    fn delete(&mut self, key: &Key) -> Vec<ClusterChange> {
         let Some(Entry { cluster: Some(name), urgent_hash, .. }) = self.take(key) else { return Vec::new() };
         let loses_role = self.kind == Kind::Pod && urgent_hash.is_some();
         let priority = if loses_role { Priority::Urgent } else { Priority::Normal };
-        vec![Change { cluster: Key::new(&key.namespace, &name), priority }]
+        vec![ClusterChange { cluster: Key::new(&key.namespace, &name), priority }]
     }
 
     fn take(&mut self, key: &Key) -> Option<Entry> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::compressed::Compressed;
 use super::store::Store;
-use super::{Change, Key};
+use super::{ClusterChange, Key};
 use crate::cache::Priority::{self, Background, Normal, Urgent};
 
 fn object(name: &str, cluster: &str, version: u32, fields: Value) -> DynamicObject {
@@ -26,11 +26,11 @@ fn key(name: &str) -> Key {
     Key::new("ns", name)
 }
 
-fn change(cluster: &str, priority: Priority) -> Change {
-    Change { cluster: key(cluster), priority }
+fn change(cluster: &str, priority: Priority) -> ClusterChange {
+    ClusterChange { cluster: key(cluster), priority }
 }
 
-fn play<const N: usize>(store: &mut Store, events: [Event<DynamicObject>; N]) -> Vec<Change> {
+fn play<const N: usize>(store: &mut Store, events: [Event<DynamicObject>; N]) -> Vec<ClusterChange> {
     events.iter().flat_map(|event| store.apply(event)).collect()
 }
 
@@ -95,7 +95,7 @@ fn a_clusters_annotations_wake_nothing() {
 
 #[test]
 fn a_change_of_role_or_leader_is_urgent_and_the_first_is_not() {
-    let priorities = |changes: Vec<Change>| changes.iter().map(|it| it.priority).collect::<Vec<_>>();
+    let priorities = |changes: Vec<ClusterChange>| changes.iter().map(|it| it.priority).collect::<Vec<_>>();
     let pod = |version, role: Option<&str>| {
         object("shop-0", "shop", version, json!({"metadata": {"labels": {ROLE_LABEL: role}}}))
     };

@@ -94,9 +94,9 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
             writer.status(Kind::PgCluster, metadata, &status).await?;
         }
         let moving = conditions::is_true(&status.conditions, RECONCILING);
-        let lacks_claim = conditions::find(&status.conditions, ARCHIVING)
+        let lacks_pvc = conditions::find(&status.conditions, ARCHIVING)
             .is_some_and(|it| it.reason == Reason::ClaimMissing);
-        return Ok(Some(if ready && !lacks_claim {
+        return Ok(Some(if ready && !lacks_pvc {
             POLL_WHILE_IDLE
         } else if moving {
             POLL_WHILE_RECONCILING

@@ -49,13 +49,13 @@ pub fn describe_all(page: &mut Page, cache: &Cache) {
     let get = |kind: Kind, key: &Key| cache.kind_store(kind)?.get(key).ok().flatten();
     for key in cache.kind_store(Kind::PgCluster).map(|kind_store| kind_store.keys()).unwrap_or_default() {
         let Some(cluster) = get(Kind::PgCluster, &key) else { continue };
-        let authority = get(Kind::Secret, &Key::new(&key.namespace, &Names(&key.name).authority_secret()));
-        describe(page, &key, &cluster, authority.as_ref());
+        let ca = get(Kind::Secret, &Key::new(&key.namespace, &Names(&key.name).authority_secret()));
+        describe(page, &key, &cluster, ca.as_ref());
     }
 }
 
 /// Untyped, so that a cluster whose spec cannot be parsed still shows as stalled.
-fn describe(page: &mut Page, key: &Key, cluster: &DynamicObject, authority: Option<&DynamicObject>) {
+fn describe(page: &mut Page, key: &Key, cluster: &DynamicObject, ca: Option<&DynamicObject>) {
     let mut add = |metric: Metric, label: Option<(&'static str, &str)>, value: Option<f64>| {
         let mut labels = vec![("namespace", key.namespace.as_str()), ("pgcluster", key.name.as_str())];
         labels.extend(label);
@@ -83,8 +83,7 @@ fn describe(page: &mut Page, key: &Key, cluster: &DynamicObject, authority: Opti
         add(CONDITION, Some(("condition", name)), found.map(|it| f64::from(it["status"] == "True")));
     }
     for (name, file) in [("server", "server.crt"), ("peer", "peer.crt")] {
-        let certificate =
-            authority.and_then(|secret| Certificate::from_pem(&secret_text(secret, file)?).ok());
+        let certificate = ca.and_then(|secret| Certificate::from_pem(&secret_text(secret, file)?).ok());
         add(EXPIRY, Some(("certificate", name)), certificate.map(|it| timestamp(it.not_after)));
     }
 }

@@ -21,18 +21,18 @@ use crate::controller::Context;
 const LEADER: Metric = Metric("pgkeel_operator_leader", "Whether this replica leads.");
 
 static LEADS: AtomicBool = AtomicBool::new(false);
-static WORK: LazyLock<Work> = LazyLock::new(Work::new);
+static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 type By<const N: usize, M> = Family<[(&'static str, String); N], M>;
 
-struct Work {
+struct Metrics {
     registry: Registry,
     reconciliations: By<2, Counter>,
     seconds: By<1, Histogram>,
     requests: By<2, Counter>,
 }
 
-impl Work {
+impl Metrics {
     fn new() -> Self {
         let (reconciliations, requests) = (By::<2, Counter>::default(), By::<2, Counter>::default());
         let seconds = By::<1, Histogram>::new_with_constructor(durations);
@@ -67,8 +67,11 @@ pub async fn measure<T>(kind: Kind, work: impl Future<Output = Result<T, Error>>
         Err(error) if error.is_stale() => "stale",
         Err(_) => "failed",
     };
-    WORK.seconds.get_or_create(&[("kind", kind.to_string())]).observe(began.elapsed().as_secs_f64());
-    WORK.reconciliations.get_or_create(&[("kind", kind.to_string()), ("outcome", outcome.to_owned())]).inc();
+    METRICS.seconds.get_or_create(&[("kind", kind.to_string())]).observe(began.elapsed().as_secs_f64());
+    METRICS
+        .reconciliations
+        .get_or_create(&[("kind", kind.to_string()), ("outcome", outcome.to_owned())])
+        .inc();
     result
 }
 
@@ -79,5 +82,5 @@ pub fn page() -> String {
     for context in scopes().iter().filter_map(Weak::upgrade) {
         clusters::describe_all(&mut page, &context.cache);
     }
-    page.render(Some(&WORK.registry))
+    page.render(Some(&METRICS.registry))
 }

@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use http::{Request, Response};
 use tower::Service;
 
-use super::WORK;
+use super::METRICS;
 
 pub struct Counted<S>(pub S);
 
@@ -30,7 +30,7 @@ where
         Box::pin(async move {
             let reply = reply.await;
             let code = reply.as_ref().map_or("none".to_owned(), |reply| reply.status().as_str().to_owned());
-            WORK.requests.get_or_create(&[("method", method.to_string()), ("code", code)]).inc();
+            METRICS.requests.get_or_create(&[("method", method.to_string()), ("code", code)]).inc();
             #[cfg(feature = "crash-test")]
             if reply.as_ref().is_ok_and(|reply| reply.status().is_success()) {
                 crate::crash::count(&method, &uri);

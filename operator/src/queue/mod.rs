@@ -46,20 +46,20 @@ pub struct Queue<K> {
     sleeping: BTreeSet<(Instant, K)>,
     running: BTreeMap<K, Run>,
     tickets: u64,
-    turns: u64,
+    other_starts: u64,
     open: bool,
 }
 
 #[derive(Default)]
 struct Item {
     /// `None` while it runs.
-    place: Option<Place>,
+    position: Option<Position>,
     failures: u32,
     polls: u32,
 }
 
 #[derive(Clone, Copy)]
-enum Place {
+enum Position {
     Waiting(Priority, u64),
     Sleeping(Instant),
 }
@@ -79,7 +79,7 @@ impl<K: Ord + Clone> Queue<K> {
             sleeping: BTreeSet::new(),
             running: BTreeMap::new(),
             tickets: 0,
-            turns: 0,
+            other_starts: 0,
             open: false,
         }
     }
@@ -107,7 +107,7 @@ impl<K: Ord + Clone> Queue<K> {
             let (_, key) = self.sleeping.pop_first()?;
             self.enqueue(key, Priority::Background);
         }
-        let others = match self.turns % BACKGROUND_SHARE {
+        let others = match self.other_starts % BACKGROUND_SHARE {
             0 => [Priority::Background, Priority::Normal],
             _ => [Priority::Normal, Priority::Background],
         };
@@ -115,8 +115,8 @@ impl<K: Ord + Clone> Queue<K> {
         let ticket = lanes.filter(|lane| self.has_slot(*lane, now)).find_map(|lane| self.head(lane))?;
         let key = self.waiting.remove(&ticket)?;
         let urgent = ticket.0 == Priority::Urgent;
-        self.turns += u64::from(!urgent);
-        self.items.entry(key.clone()).or_default().place = None;
+        self.other_starts += u64::from(!urgent);
+        self.items.entry(key.clone()).or_default().position = None;
         self.running.insert(key.clone(), Run { urgent, slow_from: now + SLOW_RUN, woken: None });
         Some(key)
     }
@@ -135,7 +135,7 @@ impl<K: Ord + Clone> Queue<K> {
             (Some(priority), _) => self.enqueue(key, priority),
             (None, Some(pause)) => {
                 let due = now + pause.min(MAX_SLEEP);
-                (item.place, item.polls) = (Some(Place::Sleeping(due)), item.polls.saturating_add(1));
+                (item.position, item.polls) = (Some(Position::Sleeping(due)), item.polls.saturating_add(1));
                 self.sleeping.insert((due, key));
             }
             (None, None) => {
@@ -152,18 +152,18 @@ impl<K: Ord + Clone> Queue<K> {
 
     fn enqueue(&mut self, key: K, priority: Priority) {
         let item = self.items.entry(key.clone()).or_default();
-        match item.place {
-            Some(Place::Waiting(held, _)) if held <= priority => return,
-            Some(Place::Waiting(held, ticket)) => {
+        match item.position {
+            Some(Position::Waiting(held, _)) if held <= priority => return,
+            Some(Position::Waiting(held, ticket)) => {
                 self.waiting.remove(&(held, ticket));
             }
-            Some(Place::Sleeping(due)) => {
+            Some(Position::Sleeping(due)) => {
                 self.sleeping.remove(&(due, key.clone()));
             }
             None => {}
         }
         self.tickets += 1;
-        item.place = Some(Place::Waiting(priority, self.tickets));
+        item.position = Some(Position::Waiting(priority, self.tickets));
         self.waiting.insert((priority, self.tickets), key);
     }
 

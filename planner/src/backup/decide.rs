@@ -10,7 +10,7 @@ use pgkeel_common::parameters;
 use pgkeel_common::reason::Reason;
 
 use super::attempt::{self, AttemptProgress};
-use super::journal::{Attempt, BackupOrigin, End, Interruption, Journal};
+use super::journal::{Attempt, BackupEnd, BackupOrigin, Interruption, Journal};
 use super::snapshot::BackupSnapshot;
 use super::{Action, journals, method, verify};
 use crate::operation::Requests;
@@ -76,7 +76,7 @@ fn start_attempt(
             {
                 let message =
                     format!("It could not start within {} minutes. {why}", BLOCKED_TIMEOUT.as_mins());
-                journal.end = Some(End::failed(now, reason, &message));
+                journal.end = Some(BackupEnd::failed(now, reason, &message));
             }
             why
         }
@@ -84,7 +84,7 @@ fn start_attempt(
             journal.hindered = None;
             if now.duration_since(since) >= MAX_WAIT {
                 let message = format!("It could not start within {} hours. {why}", MAX_WAIT.as_hours());
-                journal.end = Some(End::failed(now, Reason::DeadlineExceeded, &message));
+                journal.end = Some(BackupEnd::failed(now, Reason::DeadlineExceeded, &message));
             }
             why
         }
@@ -160,16 +160,18 @@ fn follow(
     match attempt::follow(backup, journal, &attempt, snapshot, now) {
         AttemptProgress::Running(message) => doing = message,
         AttemptProgress::Delivered => attempt.delivered = Some(at),
-        AttemptProgress::Complete(message, receipt) => {
-            journal.end = Some(End::complete(now, Reason::Stored, &message, Some(receipt)));
+        AttemptProgress::Complete(message, result) => {
+            journal.end = Some(BackupEnd::complete(now, Reason::Stored, &message, Some(result)));
             journal.verification = verify::first(backup, snapshot, now);
         }
-        AttemptProgress::Failed(reason, message) => journal.end = Some(End::failed(now, reason, &message)),
+        AttemptProgress::Failed(reason, message) => {
+            journal.end = Some(BackupEnd::failed(now, reason, &message))
+        }
         AttemptProgress::Lost(cause) => {
             doing = bounded(&format!("Attempt {number} of {ATTEMPTS} was interrupted. {cause}"));
             attempt.loss = Some(Interruption { at, message: doing.clone() });
             if number >= ATTEMPTS {
-                journal.end = Some(End::failed(now, Reason::Interrupted, &doing));
+                journal.end = Some(BackupEnd::failed(now, Reason::Interrupted, &doing));
             }
         }
     }
@@ -180,7 +182,7 @@ fn follow(
 
 fn status(backup: &PgBackup, journal: &Journal, doing: &str, step: &verify::VerifyStep) -> PgBackupStatus {
     let (last, end, generation) = (journal.attempts.last(), journal.end.as_ref(), backup.metadata.generation);
-    let receipt = end.and_then(|end| end.result.as_ref());
+    let result = end.and_then(|end| end.result.as_ref());
     let verified = journal.verification.as_ref().map(|it| verify::condition(it, step, generation));
     PgBackupStatus {
         observed_generation: generation,
@@ -188,9 +190,9 @@ fn status(backup: &PgBackup, journal: &Journal, doing: &str, step: &verify::Veri
         message: Some(end.map_or_else(|| bounded(doing), |end| end.message.clone())),
         method: Some(method(backup)),
         instance: last.map(|attempt| Names(&backup.spec.cluster).pod(attempt.instance)),
-        archive: receipt.map(|receipt| receipt.archive.clone()),
+        archive: result.map(|result| result.archive.clone()),
         id: last.map(|attempt| attempt.id.clone()),
-        stored_bytes: receipt.and_then(|receipt| receipt.bytes?.try_into().ok()),
+        stored_bytes: result.and_then(|result| result.bytes?.try_into().ok()),
         start_time: journal.attempts.first().map(|attempt| attempt.at.clone()),
         completion_time: end.map(|end| end.at.clone()),
         journal: journal.text(),

@@ -8,8 +8,8 @@ use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Ordinal;
 use serde_json::json;
 
-use super::journal::{BackupOrigin, BackupResult, End, Journal};
-use super::{Stored, attempt};
+use super::journal::{BackupEnd, BackupOrigin, BackupResult, Journal};
+use super::{BackupLocation, attempt};
 use crate::fixture::NOW;
 use crate::snapshot::topology::Instance;
 use crate::task::Journal as _;
@@ -42,9 +42,9 @@ pub(super) fn begin(backup: &mut PgBackup, repository: &Repository, now: Timesta
 }
 
 pub(super) fn finish(backup: &mut PgBackup, archive: &str, now: Timestamp) {
-    let receipt = BackupResult { archive: archive.into(), bytes: None };
+    let result = BackupResult { archive: archive.into(), bytes: None };
     note(backup, |journal| {
-        journal.end = Some(End::complete(now, Reason::Stored, "It is stored.", Some(receipt)))
+        journal.end = Some(BackupEnd::complete(now, Reason::Stored, "It is stored.", Some(result)))
     });
 }
 
@@ -55,7 +55,7 @@ pub fn running(name: &str, repository: &Repository) -> PgBackup {
     backup
 }
 
-pub fn complete(name: &str, stored: Stored) -> PgBackup {
+pub fn complete(name: &str, stored: BackupLocation) -> PgBackup {
     let mut backup = backup(name, stored.method, NOW);
     begin(&mut backup, &stored.repository, NOW);
     note(&mut backup, |journal| journal.attempts[0].id = stored.id);
@@ -65,6 +65,6 @@ pub fn complete(name: &str, stored: Stored) -> PgBackup {
 
 pub fn failed(name: &str, now: Timestamp) -> PgBackup {
     let mut backup = backup(name, Method::Physical, now);
-    note(&mut backup, |journal| journal.end = Some(End::failed(now, Reason::BackupFailed, "No room.")));
+    note(&mut backup, |journal| journal.end = Some(BackupEnd::failed(now, Reason::BackupFailed, "No room.")));
     backup
 }

@@ -23,11 +23,11 @@ pub struct BaseBackup {
 impl BaseBackup {
     pub fn of(backup: &PgBackup) -> Option<Self> {
         let journal = Journal::of(backup);
-        let (origin, receipt) = (journal.origin?, journal.end?.result?);
+        let (origin, result) = (journal.origin?, journal.end?.result?);
         let started = journal.attempts.last().filter(|_| method(backup) == Method::Physical)?.at.0;
         Some(Self {
             repository: origin.repository,
-            archive: receipt.archive,
+            archive: result.archive,
             image: origin.image,
             major: origin.major,
             storage: origin.storage,
@@ -37,7 +37,7 @@ impl BaseBackup {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum State {
+pub enum BackupState {
     Open,
     Complete {
         at: Timestamp,
@@ -49,25 +49,27 @@ pub enum State {
     },
 }
 
-pub fn state(backup: &PgBackup) -> State {
+pub fn state(backup: &PgBackup) -> BackupState {
     let (journal, name) = (Journal::of(backup), backup.name_any());
-    let Some(end) = journal.end else { return State::Open };
+    let Some(end) = journal.end else { return BackupState::Open };
     match journal.verification.map(|verification| verification.stage) {
         _ if !end.complete => {
-            State::Useless { at: end.at.0, why: format!("PgBackup {name} has failed: {}", end.message) }
+            BackupState::Useless { at: end.at.0, why: format!("PgBackup {name} has failed: {}", end.message) }
         }
         Some(VerificationStage::Ended { at, outcome: Outcome::Damaged, message, .. }) => {
-            State::Useless { at: at.0, why: format!("PgBackup {name} is damaged: {message}") }
+            BackupState::Useless { at: at.0, why: format!("PgBackup {name} is damaged: {message}") }
         }
-        _ => State::Complete { at: end.at.0 },
+        _ => BackupState::Complete { at: end.at.0 },
     }
 }
 
 /// Why the last physical backup to end is of no use, if it is not.
 pub fn last_failure(backups: &[PgBackup]) -> Option<String> {
     let physical = backups.iter().filter(|backup| method(backup) == Method::Physical);
-    match state(physical.filter(|backup| state(backup) != State::Open).max_by_key(|backup| age(*backup))?) {
-        State::Useless { why, .. } => Some(why),
-        State::Open | State::Complete { .. } => None,
+    match state(
+        physical.filter(|backup| state(backup) != BackupState::Open).max_by_key(|backup| age(*backup))?,
+    ) {
+        BackupState::Useless { why, .. } => Some(why),
+        BackupState::Open | BackupState::Complete { .. } => None,
     }
 }

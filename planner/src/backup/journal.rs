@@ -13,7 +13,7 @@ use crate::event::Event;
 use crate::kind::Kind;
 use crate::task;
 
-pub type End = task::End<BackupResult>;
+pub type BackupEnd = task::TaskEnd<BackupResult>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
@@ -28,7 +28,7 @@ pub struct Journal {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<BackupOrigin>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub end: Option<End>,
+    pub end: Option<BackupEnd>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verification: Option<Verification>,
 }
@@ -163,7 +163,7 @@ impl task::Journal for Journal {
                 loss.iter().map(|loss| Event::warning("AttemptInterrupted", loss.message.clone(), id)),
             );
         }
-        events.extend(self.end.iter().map(End::event));
+        events.extend(self.end.iter().map(BackupEnd::event));
         if let Some(Verification {
             pods,
             stage: VerificationStage::Ended { outcome, reason, message, .. },
@@ -192,11 +192,11 @@ mod tests {
             (sound.attempts[0].id.as_str(), sound.pod()),
             ("20261231T200338Z-c36ad506", Some("shop-first-4c51d5a9-verify-916e73bf"))
         );
-        let receipt = BackupResult {
+        let result = BackupResult {
             archive: "verified-2gscq.shop.7725561311612641298".into(),
             bytes: Some(3_555_386),
         };
-        assert_eq!(sound.end.unwrap().result, Some(receipt));
+        assert_eq!(sound.end.unwrap().result, Some(result));
         assert_eq!(sound.origin.unwrap().major, Some(17));
         assert_eq!(journals["queued"].origin.as_ref().unwrap().repository.claim(), Some("backups"));
         assert_eq!(journals["inconclusive"].origin.as_ref().unwrap().parameters["max_connections"], "120");

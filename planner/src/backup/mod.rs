@@ -27,7 +27,7 @@ use crate::task::{self, Journal as _, age};
 
 /// Where a complete backup is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stored {
+pub struct BackupLocation {
     pub repository: Repository,
     pub archive: String,
     pub id: String,
@@ -57,20 +57,19 @@ pub fn order(backups: &[PgBackup], repository: &Repository) -> Option<Order> {
 }
 
 /// The error completes a sentence that begins with the backup's name.
-pub fn stored(backup: &PgBackup) -> Result<Stored, String> {
+pub fn stored(backup: &PgBackup) -> Result<BackupLocation, String> {
     if task::unreadable::fault::<Journal>(backup).is_some() {
         return Err("has a journal that cannot be read. See its status".into());
     }
     let journal = Journal::of(backup);
     let Some(end) = &journal.end else { return Err("is not complete yet. Wait for it".into()) };
-    let (Some(receipt), Some(origin), Some(attempt)) =
-        (&end.result, &journal.origin, journal.attempts.last())
+    let (Some(result), Some(origin), Some(attempt)) = (&end.result, &journal.origin, journal.attempts.last())
     else {
         return Err("has failed. Name another".into());
     };
-    Ok(Stored {
+    Ok(BackupLocation {
         repository: origin.repository.clone(),
-        archive: receipt.archive.clone(),
+        archive: result.archive.clone(),
         id: attempt.id.clone(),
         method: method(backup),
     })

@@ -8,13 +8,13 @@ use pgkeel_common::conditions::{self, bounded};
 use pgkeel_common::names::Names;
 use pgkeel_common::reason::Reason;
 
-use super::journal::{End, Journal, Start};
+use super::journal::{Journal, OperationEnd, Start};
 use super::snapshot::OperationSnapshot;
 use super::snapshot::Progress::{self, Complete, Failed, Measured, Running, Waiting};
 use super::{is_disruptive, is_open, job, rebuild, restart, switchover};
 use crate::task::{self, Journal as _, age};
 
-/// `scene` is `None` if the cluster does not exist. It is not looked at once the operation has ended.
+/// `snapshot` is `None` if the cluster does not exist. It is not looked at once the operation has ended.
 pub fn decide(
     operation: &PgOperation,
     snapshot: Option<&OperationSnapshot>,
@@ -30,11 +30,13 @@ pub fn decide(
                 doing = message;
             }
             Waiting(message) | Running(message) => doing = message,
-            Complete(reason, message) => journal.end = Some(End::complete(now, reason, &message, None)),
-            Measured(message, result) => {
-                journal.end = Some(End::complete(now, Reason::Measured, &message, Some(result)))
+            Complete(reason, message) => {
+                journal.end = Some(OperationEnd::complete(now, reason, &message, None))
             }
-            Failed(reason, message) => journal.end = Some(End::failed(now, reason, &message)),
+            Measured(message, result) => {
+                journal.end = Some(OperationEnd::complete(now, Reason::Measured, &message, Some(result)))
+            }
+            Failed(reason, message) => journal.end = Some(OperationEnd::failed(now, reason, &message)),
         }
     }
     let status = status(operation, &journal, &doing);
@@ -42,7 +44,7 @@ pub fn decide(
 }
 
 /// How long an operation that has ended is still kept, unless that is for ever.
-pub fn time_to_live(operation: &PgOperation, end: &End, now: Timestamp) -> Option<SignedDuration> {
+pub fn time_to_live(operation: &PgOperation, end: &OperationEnd, now: Timestamp) -> Option<SignedDuration> {
     let ttl = operation.spec.ttl_seconds_after_finished.filter(|seconds| *seconds >= 0)?;
     Some(SignedDuration::from_secs(ttl).saturating_sub(now.duration_since(end.at.0)))
 }

@@ -10,7 +10,7 @@ use crate::event::Event;
 use crate::kind::Kind;
 use crate::task;
 
-pub type End = task::End<BenchmarkResult>;
+pub type OperationEnd = task::TaskEnd<BenchmarkResult>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
@@ -19,7 +19,7 @@ pub struct Journal {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start: Option<Start>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub end: Option<End>,
+    pub end: Option<OperationEnd>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,7 +53,7 @@ impl task::Journal for Journal {
 
     fn events(&self) -> Vec<Event> {
         let start = self.start.iter().map(|start| Event::normal("Started", start.message.clone(), ""));
-        start.chain(self.end.iter().map(End::event)).collect()
+        start.chain(self.end.iter().map(OperationEnd::event)).collect()
     }
 }
 

@@ -20,7 +20,7 @@ pub fn follow(snapshot: &OperationSnapshot, start: &Start) -> Progress {
     let all = start.pods.len();
     let count = count(all.saturating_sub(left), all);
     match snapshot.unhealthy() {
-        Some(describe_problem) => Running(format!("{count} {describe_problem}")),
+        Some(problem) => Running(format!("{count} {problem}")),
         None if left > 0 || snapshot.replicas == 0 => Running(count),
         None => Complete(Reason::Restarted, count),
     }

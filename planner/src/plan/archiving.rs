@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Action, Plan, restore};
 use crate::backup;
-use crate::backup::history::{self, State};
+use crate::backup::history::{self, BackupState};
 use crate::kind::Kind;
 use crate::render::mounts::Mounts;
 use crate::render::{Object, short_digest};
@@ -27,7 +27,7 @@ pub enum RepositoryError {
     #[error("{fault}")]
     Secret { fault: String },
     #[error("Claim {name} does not exist, or is being deleted. Create it")]
-    Claim { name: String },
+    Pvc { name: String },
     #[error("{pod} gets the claim {pvc} when it is replaced")]
     Mount { pvc: String, pod: String },
     /// The PgBackup to restore.
@@ -68,10 +68,10 @@ pub fn back_up_for_upgrade(
         let name = format!("{}-before-{to}-{mark}", snapshot.name());
         let running = format!("PgBackup {name} is being taken.");
         match snapshot.backups.iter().find(|backup| backup.name_any() == name).map(history::state) {
-            Some(State::Open) => return Some(running),
-            Some(State::Complete { at }) if now.duration_since(at) < RECENT => return None,
-            Some(State::Complete { .. }) => (failure, failures) = (None, 0),
-            Some(State::Useless { at, why }) => {
+            Some(BackupState::Open) => return Some(running),
+            Some(BackupState::Complete { at }) if now.duration_since(at) < RECENT => return None,
+            Some(BackupState::Complete { .. }) => (failure, failures) = (None, 0),
+            Some(BackupState::Useless { at, why }) => {
                 let pause = RETRY_PAUSE.saturating_mul(1 << failures.min(MAX_DOUBLINGS));
                 (failure, failures) = ((now.duration_since(at) < pause).then_some(why), failures + 1);
             }
@@ -117,7 +117,7 @@ fn directory(
     spec: &PgClusterSpec,
     pvc: &str,
 ) -> Result<&'static str, RepositoryError> {
-    let missing = || RepositoryError::Claim { name: pvc.to_owned() };
+    let missing = || RepositoryError::Pvc { name: pvc.to_owned() };
     let directory = mounts(snapshot, spec).directory(pvc).ok_or_else(missing)?;
     let mut instances = snapshot.topology.instances.values();
     match instances.find(|instance| instance.mounts.directory(pvc) != Some(directory)) {

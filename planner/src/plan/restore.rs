@@ -6,7 +6,7 @@ use pgkeel_protocol::Cause;
 
 use super::archiving::{self, RepositoryError};
 use super::{Plan, Wait, bootstrap};
-use crate::backup::{self, Stored};
+use crate::backup::{self, BackupLocation};
 use crate::snapshot::ClusterSnapshot;
 
 /// Replaces the restore once there is data. This removes its credentials from the agents' Secret, and makes an agent
@@ -65,7 +65,7 @@ pub fn request(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Resul
         let location = archiving::reach(snapshot, spec, restore.repository.as_ref()?);
         return Some(location.map(|location| Restore { location, archive, backup, dump_file, target }));
     };
-    Some(stored(snapshot, &reference.name).and_then(|Stored { repository, archive, id, method }| {
+    Some(stored(snapshot, &reference.name).and_then(|BackupLocation { repository, archive, id, method }| {
         if method == Method::Dump && target != Target::Latest {
             return Err(RepositoryError::Target { backup: reference.name.clone() });
         }
@@ -75,7 +75,7 @@ pub fn request(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Resul
 }
 
 /// From the PgBackup's own journal, since its cluster may be gone or may have moved to another repository.
-fn stored(snapshot: &ClusterSnapshot, name: &str) -> Result<Stored, RepositoryError> {
+fn stored(snapshot: &ClusterSnapshot, name: &str) -> Result<BackupLocation, RepositoryError> {
     let missing = || "does not exist. Create it, or give a repository instead".to_owned();
     let found = snapshot.sources.get(name).ok_or_else(missing);
     found.and_then(backup::stored).map_err(|fault| RepositoryError::Backup { name: name.to_owned(), fault })

@@ -7,7 +7,7 @@ use pgkeel_common::annotations::Data;
 use pgkeel_common::api::PgClusterSpec;
 use serde_json::{Value, json};
 
-use super::simulation::{Changes, Simulation};
+use super::simulation::{ParameterChanges, Simulation};
 use super::{Impact, Preview};
 use crate::kind::Kind;
 use crate::plan::{Action, ResizeStage, Step, Wait};
@@ -146,7 +146,7 @@ fn scale(simulation: &Simulation, from: i32, to: i32, preview: &mut Preview) {
 }
 
 fn reload(Simulation { before, after, .. }: &Simulation, preview: &mut Preview) {
-    let mut names = Changes::between(before, after).reloaded;
+    let mut names = ParameterChanges::between(before, after).reloaded;
     let old: BTreeMap<_, _> = before.config().into_iter().flat_map(reloadable).collect();
     let new = after.config().into_iter().flat_map(reloadable);
     let changed = new.filter(|(field, value)| old.get(field).unwrap_or(&Value::Null) != value);
@@ -185,7 +185,7 @@ fn pods(Simulation { before, after, pod_updates, .. }: &Simulation, count: i32, 
         );
     }
     let primary = before.topology.leader().map(|ordinal| before.names().pod(ordinal));
-    let Changes { at_start, lowered, .. } = Changes::between(before, after);
+    let ParameterChanges { at_start, lowered, .. } = ParameterChanges::between(before, after);
     let lowered = Some(lowered.join(", ")).filter(|names| !names.is_empty());
     if let Some((primary, lowered)) = primary.as_ref().zip(lowered.as_ref()).filter(|_| at_start.is_empty()) {
         let message = format!(
@@ -217,10 +217,10 @@ fn pods(Simulation { before, after, pod_updates, .. }: &Simulation, count: i32, 
     }
     let topology = &before.topology;
     let revision = before.update_revision().unwrap_or_default();
-    let at_rest = topology.instances.len() == usize::from(before.count())
+    let idle = topology.instances.len() == usize::from(before.count())
         && topology.all_healthy()
         && topology.instances.values().all(|instance| instance.is_at(revision));
-    if !at_rest {
+    if !idle {
         let note = "The cluster is not at rest, so this may include work under way, and may have to wait. See its \
                     status.";
         preview.notes.push(note.to_owned());

@@ -56,7 +56,7 @@ pub fn run(before: &ClusterSnapshot, settings: &Settings, now: Timestamp) -> any
     if steps.iter().any(|step| matches!(step.action, Action::SetTemplate(_))) {
         add_revision(before, &mut after);
     }
-    let Changes { at_start, lowered, .. } = Changes::between(before, &after);
+    let ParameterChanges { at_start, lowered, .. } = ParameterChanges::between(before, &after);
     let leader = after.topology.leader();
     for (ordinal, instance) in &mut after.topology.instances {
         // The primary's agent lowers a limit by itself.
@@ -76,14 +76,14 @@ pub fn run(before: &ClusterSnapshot, settings: &Settings, now: Timestamp) -> any
 
 /// The settings that the agents would find changed.
 #[derive(Default)]
-pub struct Changes {
+pub struct ParameterChanges {
     pub reloaded: Vec<String>,
     pub at_start: Vec<String>,
     /// Limits that a standby can lower only after its primary.
     pub lowered: Vec<String>,
 }
 
-impl Changes {
+impl ParameterChanges {
     pub fn between(before: &ClusterSnapshot, after: &ClusterSnapshot) -> Self {
         let mut changes = Self::default();
         let (Some(old), Some(new)) = (before.config(), after.config()) else { return changes };

@@ -28,14 +28,14 @@ pub fn conversion_name(snapshot: &ClusterSnapshot) -> String {
     format!("{}-upgrade", snapshot.name())
 }
 
-pub struct Pods<'a> {
+pub struct PodRenderer<'a> {
     pub snapshot: &'a ClusterSnapshot,
     pub old: &'a PgClusterSpec,
     pub new: &'a PgClusterSpec,
     pub release: Release,
 }
 
-impl Pods<'_> {
+impl PodRenderer<'_> {
     pub fn check(&self, primary: Ordinal) -> Object {
         let names = self.snapshot.names();
         // The password proves the server too, whoever has signed its certificate.

@@ -16,8 +16,8 @@ pub fn available(snapshot: &ClusterSnapshot, plan: &Plan) -> ConditionState {
             format!("ConfigMap {}: {fault}.", names.leader_record()),
         );
     }
-    if let Some(finding) = standby::read_only(snapshot, plan) {
-        return finding;
+    if let Some(state) = standby::read_only(snapshot, plan) {
+        return state;
     }
     if let Some(primary) = topology.serving().filter(|_| !topology.follows()) {
         let required = topology.durability() == Some(Durability::Required);

@@ -34,14 +34,14 @@ pub fn archiving(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<ConditionSta
             || ConditionState::no(Reason::Hibernated, "spec.replicas is 0, so no WAL is written or sent.");
         return Some(unarchived(snapshot, spec).unwrap_or_else(asleep));
     }
-    if let Some(finding) = standby::read_only(snapshot, plan) {
-        return Some(finding);
+    if let Some(state) = standby::read_only(snapshot, plan) {
+        return Some(state);
     }
     let location = match reach(snapshot, spec, &settings.repository) {
         Ok(location) => location,
         Err(cause) => {
             let reason = match cause {
-                RepositoryError::Claim { .. } => Reason::ClaimMissing,
+                RepositoryError::Pvc { .. } => Reason::ClaimMissing,
                 RepositoryError::Mount { .. } => Reason::Mounting,
                 _ => Reason::SecretMissing,
             };
@@ -104,8 +104,7 @@ fn next_backup(snapshot: &ClusterSnapshot) -> String {
 
 /// Whether `Archiving` is false for a fault.
 pub fn is_failing(snapshot: &ClusterSnapshot, plan: &Plan) -> bool {
-    archiving(snapshot, plan)
-        .is_some_and(|finding| !finding.holds && !BENIGN_REASONS.contains(&finding.reason))
+    archiving(snapshot, plan).is_some_and(|state| !state.holds && !BENIGN_REASONS.contains(&state.reason))
 }
 
 /// The message of `Ready` once every instance has stopped.

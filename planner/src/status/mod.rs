@@ -120,11 +120,11 @@ pub fn status(
 pub fn unreadable(metadata: &ObjectMeta, error: &impl std::fmt::Display) -> PgClusterStatus {
     let message =
         format!("{error}. Correct that value. Until then the operator leaves the cluster as it is.");
-    let finding = ConditionState::no(Reason::InvalidSpec, message);
+    let state = ConditionState::no(Reason::InvalidSpec, message);
     let now = metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default();
     let update = Update { previous: &[], generation: metadata.generation, now };
-    let readiness = Readiness { severity: Severity::Stalled, finding: finding.clone() };
-    let mut conditions = conditions(update, &readiness, &finding, &finding);
+    let readiness = Readiness { severity: Severity::Stalled, state: state.clone() };
+    let mut conditions = conditions(update, &readiness, &state, &state);
     for unobserved in
         conditions.iter_mut().filter(|condition| [AVAILABLE, DURABLE].contains(&&*condition.type_))
     {
@@ -146,13 +146,13 @@ fn conditions(
     durable: &ConditionState,
 ) -> Vec<Condition> {
     let when = |severity, otherwise| match readiness.severity == severity {
-        true => ConditionState { holds: true, ..readiness.finding.clone() },
+        true => ConditionState { holds: true, ..readiness.state.clone() },
         false => otherwise,
     };
     let idle = ConditionState::no(Reason::Idle, "Nothing is under way.");
     let not_stalled = ConditionState::no(Reason::NotStalled, "Nothing is known to need a person.");
     vec![
-        readiness.finding.condition(update, READY),
+        readiness.state.condition(update, READY),
         available.condition(update, AVAILABLE),
         durable.condition(update, DURABLE),
         when(Severity::Reconciling, idle).condition(update, RECONCILING),
@@ -168,7 +168,7 @@ fn phase(
 ) -> &'static str {
     let topology = &snapshot.topology;
     let is_new = topology.last_primary().is_none() && topology.system().is_none();
-    let whole = topology.instances.len() >= plan.count.into()
+    let healthy = topology.instances.len() >= plan.count.into()
         && topology.standby_lost().is_none()
         && topology.all_healthy()
         && topology.instances.values().all(|instance| instance.problem().is_none())
@@ -191,7 +191,7 @@ fn phase(
         {
             "Unavailable"
         }
-        Severity::Reconciling if whole => "Updating",
+        Severity::Reconciling if healthy => "Updating",
         Severity::Reconciling => "Degraded",
     }
 }

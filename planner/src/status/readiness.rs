@@ -24,11 +24,11 @@ pub enum Severity {
 
 pub struct Readiness {
     pub severity: Severity,
-    pub finding: ConditionState,
+    pub state: ConditionState,
 }
 
 pub(super) fn not_ready(severity: Severity, reason: Reason, message: impl Into<String>) -> Readiness {
-    Readiness { severity, finding: ConditionState::no(reason, message) }
+    Readiness { severity, state: ConditionState::no(reason, message) }
 }
 
 pub(super) fn reconciling(reason: Reason, message: impl Into<String>) -> Readiness {
@@ -47,7 +47,7 @@ pub fn readiness(
         (!available.holds && available.reason != Reason::Standby && plan.count > 0).then(|| {
             let severity =
                 if topology.record_fault.is_some() { Severity::Stalled } else { Severity::Reconciling };
-            Readiness { severity, finding: available.clone() }
+            Readiness { severity, state: available.clone() }
         });
     // `AwaitingInstances` outranks a pod's own problem. Any other lack of a primary ranks below it.
     let (awaiting, unavailable) = match available.reason {
@@ -82,14 +82,14 @@ pub fn readiness(
     };
     let first = plan.waits.iter().filter(explains_all).map(waiting);
     first.chain(causes).min_by_key(|cause| cause.severity).unwrap_or_else(|| {
-        let finding = match topology.serving() {
+        let state = match topology.serving() {
             None => ConditionState::yes(Reason::Hibernated, backups::hibernated(snapshot, plan)),
             Some(primary) => {
                 let others = if plan.count == 1 { "the only instance" } else { "every standby streams" };
                 ConditionState::yes(Reason::Ready, format!("{} is the primary, and {others}.", primary.name))
             }
         };
-        Readiness { severity: Severity::Settled, finding }
+        Readiness { severity: Severity::Settled, state }
     })
 }
 
@@ -137,10 +137,10 @@ fn instance_problem(snapshot: &ClusterSnapshot, plan: &Plan, instance: &Instance
     } else {
         Severity::Reconciling
     };
-    let finding = ConditionState::no(problem.reason, format!("{}: {}", instance.name, problem.message));
+    let state = ConditionState::no(problem.reason, format!("{}: {}", instance.name, problem.message));
     Some(Readiness {
         severity,
-        finding: ConditionState { kubelet_reason: instance.kubelet_reason.clone(), ..finding },
+        state: ConditionState { kubelet_reason: instance.kubelet_reason.clone(), ..state },
     })
 }
 
@@ -189,7 +189,7 @@ fn instance_progress(snapshot: &ClusterSnapshot, instance: &Instance) -> Option<
     }
     let role = if topology.streams(instance) { ROLE_REPLICA } else { ROLE_PRIMARY };
     (!snapshot.has_latest_config(instance) || instance.role_label.as_deref() != Some(role))
-        .then(|| Readiness { severity: Severity::Reconciling, finding: maintenance::configuring(instance) })
+        .then(|| Readiness { severity: Severity::Reconciling, state: maintenance::configuring(instance) })
 }
 
 fn surplus_pod(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<Readiness> {

@@ -24,7 +24,7 @@ pub fn status(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<StandbyStatus> 
 
 /// Why nothing is written, provisioned or archived.
 pub fn read_only(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<ConditionState> {
-    let finding = match followed(snapshot, plan) {
+    let state = match followed(snapshot, plan) {
         Some(standby) => {
             let source = standby.address();
             ConditionState::no(
@@ -38,7 +38,7 @@ pub fn read_only(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<ConditionSta
         ),
         None => return None,
     };
-    (plan.count > 0).then_some(finding)
+    (plan.count > 0).then_some(state)
 }
 
 /// For a cluster that was created over what an earlier one of its name left behind.
@@ -84,9 +84,9 @@ pub fn following(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<Readiness> {
         ));
     };
     let others = if plan.count > 1 { ", and the others from it" } else { "" };
-    let finding =
+    let state =
         ConditionState::yes(Reason::Following, format!("{} streams from {source}{others}.", leader.name));
-    Some(Readiness { severity: Severity::Settled, finding })
+    Some(Readiness { severity: Severity::Settled, state })
 }
 
 #[cfg(test)]

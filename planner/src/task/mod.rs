@@ -49,7 +49,7 @@ pub trait Journal: Serialize + DeserializeOwned {
         self.text().filter(|text| task.annotations().get(&self.key()) != Some(text))
     }
 
-    /// The notices of what has happened since status was last written.
+    /// The Events for what has happened since status was last written.
     fn new_events(&self, task: &Self::Task) -> Vec<Event> {
         let told = Self::copy(task).and_then(|text| parse::<Self>(text, self.uid()));
         let told = told.map(|told| told.events()).unwrap_or_default();
@@ -63,7 +63,7 @@ fn parse<J: Journal>(text: &str, uid: &str) -> Option<J> {
 
 /// How a task ended, and what came of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct End<T> {
+pub struct TaskEnd<T> {
     pub at: Time,
     pub complete: bool,
     /// A string, so that a reason of another release is kept as it is.
@@ -73,7 +73,7 @@ pub struct End<T> {
     pub result: Option<T>,
 }
 
-impl<T> End<T> {
+impl<T> TaskEnd<T> {
     pub fn complete(now: Timestamp, reason: Reason, message: &str, result: Option<T>) -> Self {
         Self { complete: true, result, ..Self::failed(now, reason, message) }
     }
@@ -93,7 +93,7 @@ impl<T> End<T> {
     }
 }
 
-pub fn phase<T>(started: bool, end: Option<&End<T>>) -> &'static str {
+pub fn phase<T>(started: bool, end: Option<&TaskEnd<T>>) -> &'static str {
     match end {
         Some(end) if end.complete => COMPLETE,
         Some(_) => FAILED,

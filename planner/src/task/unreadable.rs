@@ -50,7 +50,7 @@ pub fn stalled(task: &(impl Resource + Serialize), message: &str, now: Timestamp
     );
     conditions.retain(|condition| condition.type_ != STALLED);
     conditions.push(stalled);
-    let new_events = json!({"observedGeneration": generation, "phase": STALLED, "message": message, "conditions": conditions});
-    json_patch::merge(&mut status, &new_events);
+    let changes = json!({"observedGeneration": generation, "phase": STALLED, "message": message, "conditions": conditions});
+    json_patch::merge(&mut status, &changes);
     status
 }

@@ -29,9 +29,9 @@ impl Ca {
 }
 
 /// The pairs `N.crt` and `N.key`, and `ca.crt` with all the certificates, for people and their tools.
-pub fn encode(authorities: &[Ca]) -> BTreeMap<String, String> {
+pub fn encode(cas: &[Ca]) -> BTreeMap<String, String> {
     let mut data = BTreeMap::<_, String>::new();
-    for (index, Ca { identity, .. }) in authorities.iter().enumerate() {
+    for (index, Ca { identity, .. }) in cas.iter().enumerate() {
         data.insert(format!("{index}.crt"), identity.certificate.clone());
         data.insert(format!("{index}.key"), identity.key.clone());
         data.entry("ca.crt".to_owned()).or_default().push_str(&identity.certificate);
@@ -43,8 +43,8 @@ pub fn encode(authorities: &[Ca]) -> BTreeMap<String, String> {
 pub fn decode(data: &BTreeMap<String, String>) -> Vec<Ca> {
     let pair = |(name, key): (&String, &String)| {
         let certificate = data.get(&format!("{}.crt", name.strip_suffix(".key")?))?.clone();
-        let authority = Ca::new(Identity { certificate, key: key.clone() }).ok()?;
-        authority.certificate.is_signed_by(&authority.certificate).then_some(authority)
+        let ca = Ca::new(Identity { certificate, key: key.clone() }).ok()?;
+        ca.certificate.is_signed_by(&ca.certificate).then_some(ca)
     };
     data.iter().filter_map(pair).collect()
 }
@@ -59,18 +59,18 @@ pub fn renew(
     lifetime: Duration,
 ) -> Result<Vec<Ca>, pki::Error> {
     stored.extend(in_use.cloned());
-    stored.retain(|authority| authority.certificate.is_valid_at(now));
-    if stored.iter().all(|authority| now >= authority.certificate.renew_at()) {
+    stored.retain(|ca| ca.certificate.is_valid_at(now));
+    if stored.iter().all(|ca| now >= ca.certificate.renew_at()) {
         stored.push(Ca::new(Identity::new_authority("pgkeel webhook", now, lifetime)?)?);
     }
-    stored.sort_by_key(|authority| (authority.certificate.not_after, authority.identity.certificate.clone()));
+    stored.sort_by_key(|ca| (ca.certificate.not_after, ca.identity.certificate.clone()));
     stored.dedup_by(|a, b| a.certificate == b.certificate);
     Ok(stored)
 }
 
 /// The oldest that has not retired, which has been trusted longest.
-pub fn signer(authorities: &[Ca], now: SystemTime) -> Option<&Ca> {
-    authorities.iter().find(|authority| now < authority.retires_at()).or(authorities.last())
+pub fn signer(cas: &[Ca], now: SystemTime) -> Option<&Ca> {
+    cas.iter().find(|ca| now < ca.retires_at()).or(cas.last())
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Keeps the API server able to trust this pod.
 //!
-//! Each pass reads the two webhook configurations and the Secret, and mends whatever differs from what they
+//! Each pass reads the two webhook configurations and the Secret, and fixes whatever differs from what they
 //! should be. Every replica does so, and each write carries the resourceVersion that it was decided on.
 //! The rule that keeps renewals invisible: a CA is published before anything signed by it is served.
 
@@ -41,24 +41,24 @@ const RETRY: Duration = Duration::from_secs(1);
 
 /// What this pod shows to clients.
 #[derive(Debug, Default)]
-pub struct Served {
+pub struct ServedCertificate {
     key: RwLock<Option<Arc<CertifiedKey>>>,
     trusted: AtomicBool,
 }
 
-impl Served {
+impl ServedCertificate {
     pub fn is_trusted(&self) -> bool {
         self.trusted.load(Ordering::Relaxed)
     }
 }
 
-impl ResolvesServerCert for Served {
+impl ResolvesServerCert for ServedCertificate {
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
         self.key.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
-pub fn acceptor(served: Arc<Served>) -> Result<TlsAcceptor, rustls::Error> {
+pub fn acceptor(served: Arc<ServedCertificate>) -> Result<TlsAcceptor, rustls::Error> {
     let mut config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
@@ -82,7 +82,7 @@ impl Credential {
 
 struct CertificateManager<'a> {
     settings: &'a Settings,
-    served: &'a Served,
+    served: &'a ServedCertificate,
     secrets: Api<Secret>,
     registrations: Registrations,
     current: Option<Credential>,
@@ -90,7 +90,7 @@ struct CertificateManager<'a> {
     signer: Option<Ca>,
 }
 
-pub async fn keep(client: Client, settings: &Settings, served: &Served) -> Infallible {
+pub async fn keep(client: Client, settings: &Settings, served: &ServedCertificate) -> Infallible {
     let secrets = Api::namespaced(client.clone(), &settings.namespace);
     let registrations = Registrations::new(client, &settings.configuration);
     let secret = settings.certificate_secret.as_ref().unwrap_or(&settings.authority_secret);

@@ -70,7 +70,7 @@ pub fn plan(snapshot: &ScheduleSnapshot, now: Timestamp) -> Vec<Action> {
 
         let free = |(_, name): &(_, String)| snapshot.backups.iter().all(|it| it.name_any() != *name);
         let due = due(snapshot, kind, &series, now).into_iter().find(free);
-        actions.extend(due.map(|(occasion, name)| create(snapshot, kind, occasion, &name)));
+        actions.extend(due.map(|(trigger, name)| create(snapshot, kind, trigger, &name)));
         let expired = prune::expired(&series, &snapshot.settings, now);
         actions.extend(expired.into_iter().map(|backup| Action::delete(Kind::PgBackup, backup)));
     }
@@ -79,8 +79,8 @@ pub fn plan(snapshot: &ScheduleSnapshot, now: Timestamp) -> Vec<Action> {
 
 /// How long nothing can become due by the passing of time.
 pub fn pause(settings: &BackupSettings, now: Timestamp) -> Duration {
-    let turns = METHODS.into_iter().filter_map(|method| settings.schedule_of(method)?.next_after(now));
-    turns.map(|turn| turn.duration_since(now).unsigned_abs()).fold(POLL_WHILE_IDLE, Duration::min)
+    let times = METHODS.into_iter().filter_map(|method| settings.schedule_of(method)?.next_after(now));
+    times.map(|time| time.duration_since(now).unsigned_abs()).fold(POLL_WHILE_IDLE, Duration::min)
 }
 
 /// Each trigger for a backup now, with the backup's name. Missed scheduled times count as one.
@@ -104,9 +104,9 @@ fn due(
         due.push((FIRST, format!("{cluster}-{FIRST}-{}", short_digest(json!(snapshot.uid)))));
     }
     let last = newest.and_then(|backup| backup.creation_timestamp()).map_or(snapshot.created, |time| time.0);
-    if let Some(turn) = schedule.and_then(|schedule| schedule.last_by(now)).filter(|turn| *turn > last) {
+    if let Some(time) = schedule.and_then(|schedule| schedule.last_by(now)).filter(|time| *time > last) {
         let kind = if physical { "physical" } else { "dump" };
-        due.push((SCHEDULED_TIME, format!("{cluster}-{kind}-{}", turn.strftime("%Y%m%d-%H%M"))));
+        due.push((SCHEDULED_TIME, format!("{cluster}-{kind}-{}", time.strftime("%Y%m%d-%H%M"))));
     }
     if let Some(newest) =
         newest.filter(|_| physical && needs_base_backup(snapshot) && backoff_has_passed(series, now))
@@ -160,8 +160,8 @@ fn backoff_has_passed(series: &Series, now: Timestamp) -> bool {
     end.is_some_and(|end| now.duration_since(end.at.0) >= pause)
 }
 
-fn create(snapshot: &ScheduleSnapshot, method: Method, occasion: &str, name: &str) -> Action {
-    let labels = json!({CLUSTER_LABEL: snapshot.cluster, UID_LABEL: snapshot.uid, SCHEDULED_LABEL: occasion});
+fn create(snapshot: &ScheduleSnapshot, method: Method, trigger: &str, name: &str) -> Action {
+    let labels = json!({CLUSTER_LABEL: snapshot.cluster, UID_LABEL: snapshot.uid, SCHEDULED_LABEL: trigger});
     let fields =
         json!({"metadata": {"labels": labels}, "spec": {"cluster": snapshot.cluster, "method": method}});
     Action::Create(Object::new(Kind::PgBackup, name, fields))

@@ -112,7 +112,7 @@ fn its_scratch_space_is_like_the_claim_that_was_read() {
 #[test]
 fn it_mounts_the_claim_that_the_backup_went_to() {
     let volume = serde_json::from_value(json!({"volume": {"claimName": "old"}})).unwrap();
-    let place = super::super::Stored {
+    let place = super::super::BackupLocation {
         repository: volume,
         archive: ARCHIVE.into(),
         id: "1".into(),

@@ -6,7 +6,7 @@ use pgkeel_common::agent::Problem;
 use pgkeel_common::agent::backup::{ArchiveReport, Outcome};
 use pgkeel_common::reason::Reason;
 
-use super::super::journal::{End, Verification, VerificationStage};
+use super::super::journal::{BackupEnd, Verification, VerificationStage};
 use super::super::schedule::{ScheduleSnapshot, pause, plan};
 use super::*;
 
@@ -74,7 +74,7 @@ impl Clock {
     }
 
     fn fail(&mut self) {
-        let end = End::failed(self.now, Reason::BackupFailed, "no");
+        let end = BackupEnd::failed(self.now, Reason::BackupFailed, "no");
         fixture::note(self.newest(), |journal| journal.end = Some(end));
     }
 

@@ -60,8 +60,8 @@ pub fn advance(
                 VerifyProgress::Running => {}
                 VerifyProgress::Needs(object) => step.action = Some(Action::Create(object)),
                 VerifyProgress::Stuck(message) => step.delay = Some((Reason::CannotStart, message)),
-                VerifyProgress::Found(finding) => {
-                    verification.stage = conclude(finding, verification.tries, now)
+                VerifyProgress::Found(result) => {
+                    verification.stage = conclude(result, verification.tries, now)
                 }
                 VerifyProgress::GivenUp(reason, message) => {
                     verification.stage = ended(Outcome::Inconclusive, reason, &message, now);

@@ -41,7 +41,7 @@ pub fn follow(
 ) -> VerifyProgress {
     let verify_pod = &snapshot.verify_pod;
     let runs = match verify_pod.pod.as_ref().map(task_pod::state) {
-        Some(TaskState::Finished(finding)) => return VerifyProgress::Found(finding),
+        Some(TaskState::Finished(result)) => return VerifyProgress::Found(result),
         Some(TaskState::Interrupted(message)) => {
             return VerifyProgress::Found(Finding { outcome: Outcome::Inconclusive, message });
         }

@@ -18,7 +18,7 @@ use crate::render::task_pod::{escape_dollars, task_pod_spec};
 use crate::render::{Object, controller, selector, short_digest};
 use crate::task::Journal as _;
 
-/// Names the cluster. With the usual label, people and programs would count the pod among its instances.
+/// Names the cluster. With the usual label, people and tools would count the pod among its instances.
 const VERIFIES_LABEL: &str = "pgkeel.dev/verifies";
 const LOCATION_VOLUME: &str = "pgkeel-location";
 const LOCATION_DIR: &str = "/pgkeel-location";

@@ -10,7 +10,7 @@ use pgkeel_common::reason::Reason;
 use serde_json::{Value, json};
 
 use super::{assert_says, condition};
-use crate::backup::Stored;
+use crate::backup::BackupLocation;
 use crate::backup::fixture::{complete, failed, running};
 use crate::event::observed;
 use crate::fixture::Sim;
@@ -284,7 +284,8 @@ fn an_upgrade_waits_for_a_recent_base_backup_and_a_failed_one_is_taken_again() {
 
     sim.now += SignedDuration::from_secs(20);
     let second = dry_run(&sim).1.unwrap();
-    let stored = Stored { repository, archive: "ns.shop.1".into(), id: "b".into(), method: Method::Physical };
+    let stored =
+        BackupLocation { repository, archive: "ns.shop.1".into(), id: "b".into(), method: Method::Physical };
     sim.snapshot.backups.push(complete(&second, stored));
     assert_eq!(dry_run(&sim), (None, None));
     sim.now += SignedDuration::from_hours(1);

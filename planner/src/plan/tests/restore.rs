@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::archiving::{give_claim, give_keys, s3, volume};
 use super::{assert_says, condition};
-use crate::backup::Stored;
+use crate::backup::BackupLocation;
 use crate::backup::fixture::complete;
 use crate::fixture::{Sim, deleted};
 use crate::kind::Kind;
@@ -49,7 +49,7 @@ fn from_a_bucket() -> Sim {
 
 fn name_a_backup(sim: &mut Sim, method: Method) {
     let repository = serde_json::from_value(s3("theirs")).unwrap();
-    let stored = Stored { repository, archive: "ns.gone.1".into(), id: "first".into(), method };
+    let stored = BackupLocation { repository, archive: "ns.gone.1".into(), id: "first".into(), method };
     sim.snapshot.sources.insert("b1".into(), complete("b1", stored));
 }
 

@@ -16,7 +16,7 @@ use crate::operation;
 use crate::plan::template::Template;
 use crate::plan::{Plan, admission, archiving};
 use crate::render::pod::Release;
-use crate::render::upgrade::{Pods, check_name, conversion_name};
+use crate::render::upgrade::{PodRenderer, check_name, conversion_name};
 use crate::render::{digest, major};
 use crate::snapshot::pod_status::pod_problem;
 use crate::task_pod::{self, TaskState};
@@ -55,8 +55,8 @@ impl Upgrader<'_> {
         (held, upgrade_plan)
     }
 
-    fn pods(&self) -> Pods<'_> {
-        Pods {
+    fn pods(&self) -> PodRenderer<'_> {
+        PodRenderer {
             snapshot: self.snapshot,
             old: self.accepted,
             new: self.wanted,
@@ -120,12 +120,12 @@ impl Upgrader<'_> {
     /// Every standby must be healthy, since its data is the last fallback. The API server must accept the new pods.
     fn may_stop(&self, plan: &mut Plan) -> bool {
         let (snapshot, topology) = (self.snapshot, &self.snapshot.topology);
-        let whole = topology.instances.len() == usize::from(snapshot.count())
+        let healthy = topology.instances.len() == usize::from(snapshot.count())
             && topology.standby_lost().is_none()
             && topology.all_healthy();
         let idle = operation::running(&snapshot.operations).next().is_none()
             && archiving::decide(snapshot, self.wanted).is_none_or(|archiving| archiving.order.is_none());
-        let Some(primary) = topology.serving().filter(|_| whole && idle) else { return false };
+        let Some(primary) = topology.serving().filter(|_| healthy && idle) else { return false };
         let template = Template::current(snapshot, self.wanted, self.settings);
         admission::admits(snapshot, &template.body, primary, plan)
     }

@@ -70,7 +70,7 @@ pub fn decide(
     plan: &mut Plan,
 ) -> (PgClusterSpec, UpgradePlan) {
     let Some(accepted) = snapshot.accepted_spec() else { return (wanted, UpgradePlan::default()) };
-    let planner = Upgrader { snapshot, wanted: &wanted, accepted: &accepted, settings, now };
+    let upgrader = Upgrader { snapshot, wanted: &wanted, accepted: &accepted, settings, now };
     let (journal, asked) = (snapshot.upgrade(), major(&wanted));
     // If the record is upgraded already, the pods only have to follow it.
     let is_upgraded = snapshot.topology.system().is_some()
@@ -98,12 +98,12 @@ pub fn decide(
         Some((
             journal,
             UpgradeStage::Starting { handover, .. } | UpgradeStage::Returning { handover, .. },
-        )) => planner.start_new_major(journal, handover, plan),
+        )) => upgrader.start_new_major(journal, handover, plan),
         Some((journal, UpgradeStage::Finishing)) => {
             let spec = if rises { with_version_fields(&wanted, &accepted) } else { wanted.clone() };
-            (spec, planner.finish(journal, pods_are_gone, plan))
+            (spec, upgrader.finish(journal, pods_are_gone, plan))
         }
-        _ if rises => planner.prepare(journal.as_ref(), plan),
+        _ if rises => upgrader.prepare(journal.as_ref(), plan),
         // It is called off, and the journal stays until its pods have gone.
         Some((journal, _)) if !pods_are_gone => {
             (wanted.clone(), journal.at(UpgradeStage::Checking { fault: None }).into())
