@@ -59,10 +59,8 @@ pub fn decide(
     let current = Release::of(settings);
     let (Some(accepted), Some(recorded)) = (snapshot.accepted_spec(), snapshot.recorded_release()) else {
         // An accepted spec that was removed is no reason to replace the pods.
-        let kept = snapshot
-            .recorded_release()
-            .map(|release| Template::new(snapshot, &spec, release))
-            .filter(|it| it.applied);
+        let recorded = snapshot.recorded_release();
+        let kept = recorded.map(|release| Template::new(snapshot, &spec, release)).filter(|it| it.applied);
         let template = kept.unwrap_or_else(|| Template::new(snapshot, &spec, current));
         return (spec, template);
     };

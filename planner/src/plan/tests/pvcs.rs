@@ -48,10 +48,7 @@ fn an_instance_that_is_added_after_a_growth_gets_the_new_size_whichever_write_wa
     }
     assert_eq!(deletions(done), [REPLACE]);
     assert_eq!(sim.converge(), [""; 0]);
-    assert_eq!(
-        recorded_release(sim.snapshot.stateful_set.as_ref().unwrap()).unwrap().agent_image,
-        "pgkeel:1"
-    );
+    assert_eq!(sim.snapshot.recorded_release().unwrap().agent_image, "pgkeel:1");
     assert_eq!(
         sim.snapshot.config().unwrap().volume_bytes,
         [(0, 3 << 30), (1, 8 << 30), (2, 3 << 30)].into()

@@ -10,8 +10,8 @@ use crate::fixture::Sim;
 use crate::kind::Kind;
 use crate::released::FIRST;
 use crate::render::mounts::Mounts;
-use crate::render::pod;
-use crate::render::stateful_set::{has_template, recorded_release};
+use crate::render::pod::{self, Release};
+use crate::render::stateful_set::has_template;
 use crate::snapshot::ClusterSnapshot;
 
 fn accepted(set: &StatefulSet) -> PgClusterSpec {
@@ -42,7 +42,8 @@ fn sets() -> impl Iterator<Item = (String, StatefulSet)> {
 #[test]
 fn released_pod_templates_are_rendered_again() {
     for (name, set) in sets() {
-        let (stored, release) = (json!(set.spec.as_ref().unwrap().template), recorded_release(&set).unwrap());
+        let (stored, release) =
+            (json!(set.spec.as_ref().unwrap().template), Release::recorded_on(&set.metadata).unwrap());
         assert_eq!(release.version, 1);
         let mounts = Mounts::of(&serde_json::from_value(stored.clone()).unwrap());
         let rendered = pod::template(&set.name_any(), &accepted(&set), &release, &mounts);
@@ -69,7 +70,7 @@ fn a_released_cluster_is_taken_over_without_a_write() {
         sim.tamper(Kind::StatefulSet, "shop", json!(set));
         sim.snapshot.topology.instances.clear();
         sim.run_pods();
-        assert_ne!(recorded_release(&set).unwrap().agent_image, sim.settings.agent_image);
+        assert_ne!(Release::recorded_on(&set.metadata).unwrap().agent_image, sim.settings.agent_image);
         assert_eq!(sim.planned(), [""; 0], "{name}");
         super::assert_says(&sim, "Ready", "True");
     }
@@ -87,7 +88,7 @@ fn a_template_of_another_version_stays_until_the_spec_needs_a_new_one() {
     let stored = |sim: &Sim| {
         let set = sim.snapshot.stateful_set.as_ref().unwrap();
         (
-            recorded_release(set).unwrap().version,
+            Release::recorded_on(&set.metadata).unwrap().version,
             json!(set)["spec"]["template"]["spec"]["enableServiceLinks"].take(),
         )
     };
