@@ -8,16 +8,16 @@ use futures::future::join_all;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use k8s_openapi::api::storage::v1::StorageClass;
-use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::api::ListParams;
 use kube::runtime::reflector::{self, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
-use pgkeel_admission::reads::RequiredReads;
-use pgkeel_admission::related::RelatedObjects;
+use pgkeel_admission::related::{RelatedObjects, RequiredReads};
 use pgkeel_admission::target::AdmissionTarget;
 use pgkeel_admission::validate;
 use pgkeel_common::api::PgCluster;
 use pgkeel_common::names::CLUSTER_LABEL;
+use pgkeel_planner::kind::Kind;
 use tokio::time::timeout;
 
 /// Below the 10 seconds that the API server waits for us, so that the user learns the cause.
@@ -42,12 +42,12 @@ async fn call<T>(what: &'static str, call: impl Future<Output = kube::Result<T>>
 }
 
 /// Reads no more than each case [`RequiredReads`], so that tuning a cluster costs the API server nothing.
-pub struct Reader {
+pub struct RelatedReader {
     client: Client,
     classes: Store<StorageClass>,
 }
 
-impl Reader {
+impl RelatedReader {
     /// The future keeps the reader's storage classes current, and never ends.
     pub fn new(client: Client) -> (Self, impl Future<Output = ()> + Send + 'static) {
         let (classes, writer) = reflector::store();
@@ -100,11 +100,7 @@ pub async fn read(
     let mut related = RelatedObjects::default();
     if is_path_segment(name) && is_path_segment(namespace) {
         // Untyped, so that a forged status does not hide the spec.
-        let api = Api::<DynamicObject>::namespaced_with(
-            client.clone(),
-            namespace,
-            &ApiResource::erase::<PgCluster>(&()),
-        );
+        let api = crate::dynamic_api(Kind::PgCluster, client, Some(namespace));
         let spec = call("PgCluster", api.get_opt(name))
             .await?
             .and_then(|object| validate::read_cluster(&object.data["spec"]).ok());

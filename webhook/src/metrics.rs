@@ -1,22 +1,18 @@
 //! The webhook's metrics. Nothing in a request becomes a label.
 
-use std::{
-    sync::{Arc, LazyLock, Mutex, PoisonError},
-    time::{Instant, SystemTime},
-};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::time::{Instant, SystemTime};
 
-use axum::{
-    Json,
-    routing::{MethodRouter, get},
-};
+use axum::Json;
+use axum::routing::{MethodRouter, get};
 use pgkeel_platform::metrics::{HEADERS, Metric, Page, durations, timestamp};
-use prometheus_client::{
-    metrics::{counter::Counter, family::Family, histogram::Histogram},
-    registry::Registry,
-};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
 use serde_json::Value;
 
-use crate::trust::Served;
+use crate::trust::ServedCertificate;
 
 const TRUSTED: Metric = Metric("pgkeel_webhook_trusted", "Whether the API server can trust this replica.");
 const EXPIRY: Metric =
@@ -72,7 +68,7 @@ pub fn note_certificate(expires: SystemTime) {
     *EXPIRES.lock().unwrap_or_else(PoisonError::into_inner) = Some(expires);
 }
 
-pub fn route(served: Arc<Served>) -> MethodRouter {
+pub fn route(served: Arc<ServedCertificate>) -> MethodRouter {
     get(move || async move {
         let mut page = Page::default();
         page.add(TRUSTED, &[], served.is_trusted());

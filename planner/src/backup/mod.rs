@@ -19,7 +19,6 @@ pub mod verify;
 use kube::ResourceExt;
 use pgkeel_common::agent::backup::Order;
 use pgkeel_common::api::{Method, PgBackup, Repository};
-use serde_json::Value;
 
 use self::journal::Journal;
 use crate::kind::Kind;
@@ -28,7 +27,7 @@ use crate::task::{self, Journal as _, age};
 
 /// Where a complete backup is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stored {
+pub struct BackupLocation {
     pub repository: Repository,
     pub archive: String,
     pub id: String,
@@ -58,20 +57,19 @@ pub fn order(backups: &[PgBackup], repository: &Repository) -> Option<Order> {
 }
 
 /// The error completes a sentence that begins with the backup's name.
-pub fn stored(backup: &PgBackup) -> Result<Stored, String> {
+pub fn stored(backup: &PgBackup) -> Result<BackupLocation, String> {
     if task::unreadable::fault::<Journal>(backup).is_some() {
         return Err("has a journal that cannot be read. See its status".into());
     }
     let journal = Journal::of(backup);
     let Some(end) = &journal.end else { return Err("is not complete yet. Wait for it".into()) };
-    let (Some(receipt), Some(origin), Some(attempt)) =
-        (&end.result, &journal.origin, journal.attempts.last())
+    let (Some(result), Some(origin), Some(attempt)) = (&end.result, &journal.origin, journal.attempts.last())
     else {
         return Err("has failed. Name another".into());
     };
-    Ok(Stored {
+    Ok(BackupLocation {
         repository: origin.repository.clone(),
-        archive: receipt.archive.clone(),
+        archive: result.archive.clone(),
         id: attempt.id.clone(),
         method: method(backup),
     })
@@ -86,10 +84,4 @@ fn journals(backups: &[PgBackup]) -> impl Iterator<Item = (&PgBackup, Journal)> 
     let staying = backups.iter().filter(|backup| backup.metadata.deletion_timestamp.is_none());
     let staying = staying.filter(|backup| task::unreadable::fault::<Journal>(backup).is_none());
     staying.map(|backup| (backup, Journal::of(backup)))
-}
-
-fn object(kind: Kind, name: &str, mut body: Value) -> Object {
-    (body["apiVersion"], body["kind"]) = (kind.resource().api_version.into(), kind.to_string().into());
-    body["metadata"]["name"] = name.into();
-    Object { kind, name: name.to_owned(), body }
 }

@@ -11,7 +11,6 @@ use pgkeel_common::parameters::{Catalogue, STANDBY_LIMITS};
 use super::{Preview, effects};
 use crate::kind::{Kind, parse};
 use crate::plan::{self, Action, DryRun, Plan, Step, archiving};
-use crate::render::stateful_set::recorded_release;
 use crate::render::{Object, pod, secrets};
 use crate::settings::Settings;
 use crate::snapshot::ClusterSnapshot;
@@ -57,7 +56,7 @@ pub fn run(before: &ClusterSnapshot, settings: &Settings, now: Timestamp) -> any
     if steps.iter().any(|step| matches!(step.action, Action::SetTemplate(_))) {
         add_revision(before, &mut after);
     }
-    let Changes { at_start, lowered, .. } = Changes::between(before, &after);
+    let ParameterChanges { at_start, lowered, .. } = ParameterChanges::between(before, &after);
     let leader = after.topology.leader();
     for (ordinal, instance) in &mut after.topology.instances {
         // The primary's agent lowers a limit by itself.
@@ -77,14 +76,14 @@ pub fn run(before: &ClusterSnapshot, settings: &Settings, now: Timestamp) -> any
 
 /// The settings that the agents would find changed.
 #[derive(Default)]
-pub struct Changes {
+pub struct ParameterChanges {
     pub reloaded: Vec<String>,
     pub at_start: Vec<String>,
     /// Limits that a standby can lower only after its primary.
     pub lowered: Vec<String>,
 }
 
-impl Changes {
+impl ParameterChanges {
     pub fn between(before: &ClusterSnapshot, after: &ClusterSnapshot) -> Self {
         let mut changes = Self::default();
         let (Some(old), Some(new)) = (before.config(), after.config()) else { return changes };
@@ -159,7 +158,7 @@ fn store(snapshot: &mut ClusterSnapshot, Object { kind, name, body }: Object) ->
 fn add_revision(before: &ClusterSnapshot, after: &mut ClusterSnapshot) {
     if let Some(revision) = before.update_revision()
         && let Some(spec) = before.accepted_spec()
-        && let Some(release) = before.stateful_set.as_ref().and_then(recorded_release)
+        && let Some(release) = before.recorded_release()
     {
         let old = pod::template(before.name(), &spec, &release, &archiving::mounts(before, &spec));
         after.revisions.insert(revision.to_owned(), old);

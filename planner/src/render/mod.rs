@@ -17,6 +17,7 @@ use std::fmt;
 use aws_lc_rs::digest::SHA256;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use pgkeel_common::annotations::Annotation;
+use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::names::{CLUSTER_LABEL, COMPONENT_DATABASE, COMPONENT_LABEL};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -40,6 +41,13 @@ impl fmt::Debug for Object {
 }
 
 impl Object {
+    /// `body` with its type and name.
+    pub fn new(kind: Kind, name: &str, mut body: Value) -> Self {
+        (body["apiVersion"], body["kind"]) = (kind.resource().api_version.into(), kind.to_string().into());
+        body["metadata"]["name"] = name.into();
+        Self { kind, name: name.to_owned(), body }
+    }
+
     /// An object with no owner, which outlives its PgCluster.
     pub fn unowned(snapshot: &ClusterSnapshot, kind: Kind, name: &str, fields: impl Serialize) -> Self {
         let mut body = json!({
@@ -54,14 +62,9 @@ impl Object {
     /// An object that is deleted with its PgCluster.
     pub fn owned(snapshot: &ClusterSnapshot, kind: Kind, name: &str, fields: impl Serialize) -> Self {
         let mut object = Self::unowned(snapshot, kind, name, fields);
-        object.body["metadata"]["ownerReferences"] = json!([{
-            "apiVersion": Kind::PgCluster.resource().api_version,
-            "kind": Kind::PgCluster.to_string(),
-            "name": snapshot.name(),
-            "uid": snapshot.cluster.metadata.uid,
-            "controller": true,
-            "blockOwnerDeletion": true,
-        }]);
+        let mut owners = controller(Kind::PgCluster, snapshot.name(), snapshot.cluster.metadata.uid.clone());
+        owners[0]["blockOwnerDeletion"] = true.into();
+        object.body["metadata"]["ownerReferences"] = owners;
         object
     }
 
@@ -91,6 +94,17 @@ impl Object {
     pub fn resource_version(&self) -> Option<&str> {
         self.body["metadata"]["resourceVersion"].as_str()
     }
+}
+
+/// The major of a spec that admission has accepted.
+pub fn major(spec: &PgClusterSpec) -> u32 {
+    spec.major().map(|major| major.get()).unwrap_or_default()
+}
+
+/// The `ownerReferences` of an object that this one controls.
+pub fn controller(kind: Kind, name: &str, uid: Option<String>) -> Value {
+    let api_version = kind.resource().api_version;
+    json!([{"apiVersion": api_version, "kind": kind.to_string(), "name": name, "uid": uid, "controller": true}])
 }
 
 /// The labels of a cluster's database pods, and of no others.

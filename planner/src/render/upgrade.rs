@@ -9,10 +9,10 @@ use pgkeel_common::parameters;
 use pgkeel_protocol::{Member, Ordinal};
 use serde_json::{Value, json};
 
-use super::Object;
 use super::mounts::Mounts;
-use super::pod::{Release, template};
+use super::pod::{Release, node_preference, template};
 use super::task_pod::{escape_dollars, task_pod_spec};
+use super::{Object, major};
 use crate::kind::Kind;
 use crate::snapshot::ClusterSnapshot;
 
@@ -28,18 +28,14 @@ pub fn conversion_name(snapshot: &ClusterSnapshot) -> String {
     format!("{}-upgrade", snapshot.name())
 }
 
-pub fn major(spec: &PgClusterSpec) -> u32 {
-    spec.major().map(|major| major.get()).unwrap_or_default()
-}
-
-pub struct Pods<'a> {
+pub struct PodRenderer<'a> {
     pub snapshot: &'a ClusterSnapshot,
     pub old: &'a PgClusterSpec,
     pub new: &'a PgClusterSpec,
     pub release: Release,
 }
 
-impl Pods<'_> {
+impl PodRenderer<'_> {
     pub fn check(&self, primary: Ordinal) -> Object {
         let names = self.snapshot.names();
         // The password proves the server too, whoever has signed its certificate.
@@ -77,8 +73,6 @@ impl Pods<'_> {
         let mut fields =
             template(snapshot.name(), &task_pod_spec(self.new.clone()), &self.release, &Mounts::default());
         fields["metadata"]["labels"] = json!({COMPONENT_LABEL: "upgrade", UPGRADES_LABEL: snapshot.name()});
-        let selector = json!({"matchLabels": {POD_NAME_LABEL: snapshot.names().pod(near)}});
-        let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": selector});
         let changes = json!({
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 1,
@@ -88,7 +82,7 @@ impl Pods<'_> {
         });
         let pod = &mut fields["spec"];
         json_patch::merge(pod, &changes);
-        pod["affinity"]["podAffinity"] = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]});
+        pod["affinity"]["podAffinity"] = node_preference(json!({POD_NAME_LABEL: snapshot.names().pod(near)}));
         push(&mut pod["volumes"], data);
 
         let side =

@@ -4,7 +4,6 @@ use pgkeel_common::agent::State;
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::names::{ROLE_PRIMARY, ROLE_REPLICA};
 use pgkeel_common::reason::Reason;
-use pgkeel_protocol::Ordinal;
 
 use super::{ConditionState, backups, maintenance, standby};
 use crate::plan::archiving::RepositoryError;
@@ -25,11 +24,11 @@ pub enum Severity {
 
 pub struct Readiness {
     pub severity: Severity,
-    pub finding: ConditionState,
+    pub state: ConditionState,
 }
 
 pub(super) fn not_ready(severity: Severity, reason: Reason, message: impl Into<String>) -> Readiness {
-    Readiness { severity, finding: ConditionState::no(reason, message) }
+    Readiness { severity, state: ConditionState::no(reason, message) }
 }
 
 pub(super) fn reconciling(reason: Reason, message: impl Into<String>) -> Readiness {
@@ -48,7 +47,7 @@ pub fn readiness(
         (!available.holds && available.reason != Reason::Standby && plan.count > 0).then(|| {
             let severity =
                 if topology.record_fault.is_some() { Severity::Stalled } else { Severity::Reconciling };
-            Readiness { severity, finding: available.clone() }
+            Readiness { severity, state: available.clone() }
         });
     // `AwaitingInstances` outranks a pod's own problem. Any other lack of a primary ranks below it.
     let (awaiting, unavailable) = match available.reason {
@@ -56,18 +55,15 @@ pub fn readiness(
         _ => (None, unavailable),
     };
 
+    let problem = |instance| instance_problem(snapshot, plan, instance);
     // Within one severity the first wins, so causes are listed before their effects.
     let causes = (awaiting.into_iter())
         .chain(standby::own_data(snapshot, plan))
         .chain(standby::would_lose_commits(snapshot))
         .chain(failures.iter().map(failed))
         .chain(missing_pods(snapshot, plan, true))
-        .chain(
-            instances()
-                .filter(|instance| instance.pod_problem.is_some())
-                .filter_map(|it| instance_problem(snapshot, plan, it)),
-        )
-        .chain(instances().filter_map(|it| instance_problem(snapshot, plan, it)))
+        .chain(instances().filter(|instance| instance.pod_problem.is_some()).filter_map(problem))
+        .chain(instances().filter_map(problem))
         .chain(backups::restoring(snapshot, plan))
         .chain(unavailable)
         .chain(plan.waits.iter().filter(|wait| !matches!(wait, Wait::Password { .. })).map(waiting))
@@ -81,26 +77,19 @@ pub fn readiness(
             maintenance::provisioning_failures(snapshot, plan).map(|it| reconciling(it.reason, it.message)),
         )
         .chain(standby::following(snapshot, plan));
-    let refused = plan
-        .waits
-        .iter()
-        .filter(|wait| {
-            wait.is_downtime() || matches!(wait, Wait::SpecRefused { .. } | Wait::Unreadable { .. })
-        })
-        .map(waiting);
-    refused.chain(causes).min_by_key(|cause| cause.severity).unwrap_or_else(|| {
-        let finding = match (topology.serving(), plan.count) {
-            (None, _) => ConditionState::yes(Reason::Hibernated, backups::hibernated(snapshot, plan)),
-            (Some(primary), 1) => ConditionState::yes(
-                Reason::Ready,
-                format!("{} is the primary, and the only instance.", primary.name),
-            ),
-            (Some(primary), _) => ConditionState::yes(
-                Reason::Ready,
-                format!("{} is the primary, and every standby streams.", primary.name),
-            ),
+    let explains_all = |wait: &&Wait| {
+        wait.is_downtime() || matches!(wait, Wait::SpecRefused { .. } | Wait::Unreadable { .. })
+    };
+    let first = plan.waits.iter().filter(explains_all).map(waiting);
+    first.chain(causes).min_by_key(|cause| cause.severity).unwrap_or_else(|| {
+        let state = match topology.serving() {
+            None => ConditionState::yes(Reason::Hibernated, backups::hibernated(snapshot, plan)),
+            Some(primary) => {
+                let others = if plan.count == 1 { "the only instance" } else { "every standby streams" };
+                ConditionState::yes(Reason::Ready, format!("{} is the primary, and {others}.", primary.name))
+            }
         };
-        Readiness { severity: Severity::Settled, finding }
+        Readiness { severity: Severity::Settled, state }
     })
 }
 
@@ -128,14 +117,12 @@ pub(super) fn waiting(wait: &Wait) -> Readiness {
 
 /// The first pod that does not exist. With `refused`, only if Kubernetes has said why.
 fn missing_pods(snapshot: &ClusterSnapshot, plan: &Plan, refused: bool) -> Option<Readiness> {
-    let instances = &snapshot.topology.instances;
-    let name =
-        snapshot.names().pod((0..plan.count).map(Ordinal).find(|ordinal| !instances.contains_key(ordinal))?);
+    let name = snapshot.names().pod(snapshot.topology.first_missing(plan.count)?);
     if !refused {
         return Some(reconciling(Reason::InstanceStarting, format!("{name} is being created.")));
     }
     // An Event from before the newest pod is about a refusal that has passed.
-    let newest = instances.values().map(|instance| instance.created).max();
+    let newest = snapshot.topology.instances.values().map(|instance| instance.created).max();
     let events =
         snapshot.creation_failures.iter().filter_map(|event| Some((event.last_timestamp.as_ref()?.0, event)));
     let (_, event) = events.filter(|(time, _)| Some(*time) >= newest).max_by_key(|(time, _)| *time)?;
@@ -150,10 +137,10 @@ fn instance_problem(snapshot: &ClusterSnapshot, plan: &Plan, instance: &Instance
     } else {
         Severity::Reconciling
     };
-    let finding = ConditionState::no(problem.reason, format!("{}: {}", instance.name, problem.message));
+    let state = ConditionState::no(problem.reason, format!("{}: {}", instance.name, problem.message));
     Some(Readiness {
         severity,
-        finding: ConditionState { kubelet_reason: instance.kubelet_reason.clone(), ..finding },
+        state: ConditionState { kubelet_reason: instance.kubelet_reason.clone(), ..state },
     })
 }
 
@@ -202,7 +189,7 @@ fn instance_progress(snapshot: &ClusterSnapshot, instance: &Instance) -> Option<
     }
     let role = if topology.streams(instance) { ROLE_REPLICA } else { ROLE_PRIMARY };
     (!snapshot.has_latest_config(instance) || instance.role_label.as_deref() != Some(role))
-        .then(|| Readiness { severity: Severity::Reconciling, finding: maintenance::configuring(instance) })
+        .then(|| Readiness { severity: Severity::Reconciling, state: maintenance::configuring(instance) })
 }
 
 fn surplus_pod(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<Readiness> {

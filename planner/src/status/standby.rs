@@ -1,15 +1,13 @@
 //! What differs while a cluster follows another PostgreSQL.
 
-use pgkeel_common::{
-    api::{DetachedSubscription, Standby, StandbyStatus},
-    reason::Reason,
-};
+use pgkeel_common::api::{DetachedSubscription, Standby, StandbyStatus};
+use pgkeel_common::reason::Reason;
 
-use super::{
-    ConditionState,
-    readiness::{Readiness, Severity, not_ready, reconciling},
-};
-use crate::{operation::Requests, plan::Plan, snapshot::ClusterSnapshot};
+use super::ConditionState;
+use super::readiness::{Readiness, Severity, not_ready, reconciling};
+use crate::operation::Requests;
+use crate::plan::Plan;
+use crate::snapshot::ClusterSnapshot;
 
 fn asked(plan: &Plan) -> Option<&Standby> {
     plan.spec.as_ref()?.standby.as_ref()
@@ -26,7 +24,7 @@ pub fn status(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<StandbyStatus> 
 
 /// Why nothing is written, provisioned or archived.
 pub fn read_only(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<ConditionState> {
-    let finding = match followed(snapshot, plan) {
+    let state = match followed(snapshot, plan) {
         Some(standby) => {
             let source = standby.address();
             ConditionState::no(
@@ -40,7 +38,7 @@ pub fn read_only(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<ConditionSta
         ),
         None => return None,
     };
-    (plan.count > 0).then_some(finding)
+    (plan.count > 0).then_some(state)
 }
 
 /// For a cluster that was created over what an earlier one of its name left behind.
@@ -86,9 +84,9 @@ pub fn following(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<Readiness> {
         ));
     };
     let others = if plan.count > 1 { ", and the others from it" } else { "" };
-    let finding =
+    let state =
         ConditionState::yes(Reason::Following, format!("{} streams from {source}{others}.", leader.name));
-    Some(Readiness { severity: Severity::Settled, finding })
+    Some(Readiness { severity: Severity::Settled, state })
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! What PgOperations and PgBackups share. Each runs once, and remembers how far it has come in a journal.
 
+#[cfg(test)]
+pub mod fixture;
 pub mod unreadable;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -47,7 +49,7 @@ pub trait Journal: Serialize + DeserializeOwned {
         self.text().filter(|text| task.annotations().get(&self.key()) != Some(text))
     }
 
-    /// The notices of what has happened since status was last written.
+    /// The Events for what has happened since status was last written.
     fn new_events(&self, task: &Self::Task) -> Vec<Event> {
         let told = Self::copy(task).and_then(|text| parse::<Self>(text, self.uid()));
         let told = told.map(|told| told.events()).unwrap_or_default();
@@ -61,7 +63,7 @@ fn parse<J: Journal>(text: &str, uid: &str) -> Option<J> {
 
 /// How a task ended, and what came of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct End<T> {
+pub struct TaskEnd<T> {
     pub at: Time,
     pub complete: bool,
     /// A string, so that a reason of another release is kept as it is.
@@ -71,7 +73,7 @@ pub struct End<T> {
     pub result: Option<T>,
 }
 
-impl<T> End<T> {
+impl<T> TaskEnd<T> {
     pub fn complete(now: Timestamp, reason: Reason, message: &str, result: Option<T>) -> Self {
         Self { complete: true, result, ..Self::failed(now, reason, message) }
     }
@@ -91,7 +93,7 @@ impl<T> End<T> {
     }
 }
 
-pub fn phase<T>(started: bool, end: Option<&End<T>>) -> &'static str {
+pub fn phase<T>(started: bool, end: Option<&TaskEnd<T>>) -> &'static str {
     match end {
         Some(end) if end.complete => COMPLETE,
         Some(_) => FAILED,
@@ -103,33 +105,4 @@ pub fn phase<T>(started: bool, end: Option<&End<T>>) -> &'static str {
 /// Orders tasks from the oldest.
 pub fn age(task: &impl Resource) -> (Option<Timestamp>, Option<&str>) {
     (task.meta().creation_timestamp.as_ref().map(|time| time.0), task.meta().name.as_deref())
-}
-
-/// Opens a directory of released journals, each from the annotation of `task` and from the copy in its status.
-#[cfg(test)]
-pub fn released<J: Journal<Task: DeserializeOwned>>(
-    directory: &str,
-    task: &str,
-) -> std::collections::BTreeMap<String, J> {
-    use serde_json::{Value, from_str, from_value, json};
-
-    use crate::released::FIRST;
-
-    let read = |text: &str| {
-        let (mut task, journal): (Value, Value) =
-            (from_str(&FIRST.text(task)).unwrap(), from_str(text).unwrap());
-        let uid = journal["uid"].as_str().unwrap();
-        task["metadata"] = json!({"uid": uid});
-        task["status"]["journal"] = text.into();
-        let copy = J::of(&from_value(task.clone()).unwrap());
-
-        task["metadata"]["annotations"] = json!({format!("journal.pgkeel.dev/{uid}"): text});
-        task["status"] = Value::Null;
-        let task = from_value(task).unwrap();
-        let journal = J::of(&task);
-        assert_eq!(copy.text(), journal.text());
-        assert_eq!(journal.unwritten(&task), None, "a new operator would rewrite it");
-        journal
-    };
-    FIRST.open_with(directory, read, |journal| journal.text().unwrap())
 }

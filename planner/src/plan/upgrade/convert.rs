@@ -3,6 +3,7 @@
 use k8s_openapi::jiff::SignedDuration;
 use pgkeel_common::agent::FORMAT;
 use pgkeel_common::agent::upgrade::{Finding, Shape};
+use pgkeel_common::annotations::CREATED_EARLY;
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::reason::Reason;
 use pgkeel_common::upgrade_journal::{Conversion, Journal, RollbackCause, UpgradeStage};
@@ -14,9 +15,9 @@ use super::{STEP_TIMEOUT, UpgradePlan, UpgradeWait, Upgrader, wait, with_version
 use crate::operation;
 use crate::plan::template::Template;
 use crate::plan::{Plan, admission, archiving};
-use crate::render::digest;
 use crate::render::pod::Release;
-use crate::render::upgrade::{Pods, check_name, conversion_name, major};
+use crate::render::upgrade::{PodRenderer, check_name, conversion_name};
+use crate::render::{digest, major};
 use crate::snapshot::pod_status::pod_problem;
 use crate::task_pod::{self, TaskState};
 
@@ -54,8 +55,8 @@ impl Upgrader<'_> {
         (held, upgrade_plan)
     }
 
-    fn pods(&self) -> Pods<'_> {
-        Pods {
+    fn pods(&self) -> PodRenderer<'_> {
+        PodRenderer {
             snapshot: self.snapshot,
             old: self.accepted,
             new: self.wanted,
@@ -119,18 +120,14 @@ impl Upgrader<'_> {
     /// Every standby must be healthy, since its data is the last fallback. The API server must accept the new pods.
     fn may_stop(&self, plan: &mut Plan) -> bool {
         let (snapshot, topology) = (self.snapshot, &self.snapshot.topology);
-        let whole = topology.instances.len() == usize::from(snapshot.count())
+        let healthy = topology.instances.len() == usize::from(snapshot.count())
             && topology.standby_lost().is_none()
-            && topology.instances.values().all(|instance| topology.is_healthy(instance));
+            && topology.all_healthy();
         let idle = operation::running(&snapshot.operations).next().is_none()
             && archiving::decide(snapshot, self.wanted).is_none_or(|archiving| archiving.order.is_none());
-        let Some(primary) = topology.serving().filter(|_| whole && idle) else { return false };
-        admission::admits(
-            snapshot,
-            &Template::current(snapshot, self.wanted, self.settings).body,
-            primary,
-            plan,
-        )
+        let Some(primary) = topology.serving().filter(|_| healthy && idle) else { return false };
+        let template = Template::current(snapshot, self.wanted, self.settings);
+        admission::admits(snapshot, &template.body, primary, plan)
     }
 
     fn stop(&self, journal: &Journal, shape: Shape, plan: &mut Plan) -> UpgradePlan {
@@ -181,8 +178,7 @@ impl Upgrader<'_> {
         plan: &mut Plan,
     ) -> Result<Option<(Conversion, String)>, RollbackCause> {
         let snapshot = self.snapshot;
-        let led =
-            snapshot.topology.record.as_ref().and_then(|record| record.last_primary().zip(record.system));
+        let led = snapshot.topology.last_primary().zip(snapshot.topology.system());
         let (last, system) =
             led.ok_or_else(|| RollbackCause::passing("the leader record names no last primary"))?;
         // A standby may yet take over while they all stop.
@@ -196,13 +192,14 @@ impl Upgrader<'_> {
             // It starts while the primary stops, unless sharing the PVC may be what went wrong before.
             None if journal.retries == 0 || self.all_stopped() => {
                 let pod = self.pods().conversion(last, shape);
-                let pod = if self.all_stopped() { pod } else { UpgradePod::early(pod) };
+                let pod = if self.all_stopped() { pod } else { pod.annotated(&CREATED_EARLY, &true) };
                 let started = UpgradePod::start(snapshot, pod, &attempt, plan);
                 // A quota may have room for it once the instances have gone.
-                started
-                    .err()
-                    .filter(|_| self.all_stopped())
-                    .map_or(Ok(()), |cause| Err(RollbackCause::lasting(cause)))?;
+                if let Err(cause) = started
+                    && self.all_stopped()
+                {
+                    return Err(RollbackCause::lasting(cause));
+                }
             }
             None => {}
             Some(task) if !task.is_for(&attempt) => task.delete(plan),
