@@ -63,15 +63,14 @@ impl fmt::Debug for AccessKey {
     }
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Archiving {
     pub location: Location,
     pub timeout_seconds: u32,
     /// Absent keeps everything.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window_seconds: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,
 }
 
@@ -88,6 +87,7 @@ pub struct Order {
 }
 
 /// The last order that an instance began.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct OrderReport {
@@ -96,9 +96,7 @@ pub struct OrderReport {
     pub state: JobState,
     /// What it is doing, or how it ended.
     pub message: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archive: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stored_bytes: Option<u64>,
 }
 
@@ -147,12 +145,9 @@ impl FinalArchive {
 #[serde(rename_all = "camelCase")]
 pub struct Restore {
     pub location: Location,
-    #[serde(default)]
     pub archive: Option<String>,
     /// An id, or a PgBackup's name.
-    #[serde(default)]
     pub backup: Option<String>,
-    #[serde(default)]
     pub dump_file: Option<String>,
     #[serde(default)]
     pub target: Target,

@@ -25,6 +25,7 @@ pub mod keys {
     pub const PEER_KEY: &str = "peer.key";
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Config {
@@ -44,7 +45,7 @@ pub struct Config {
     #[serde(default)]
     pub parameters: BTreeMap<String, String>,
     /// The rules for clients. Absent means TLS and SCRAM from anywhere.
-    #[serde(default)]
+    #[serialize_always]
     pub hba: Option<Vec<String>>,
     /// The superuser, the application's role, and the spec's roles.
     #[serde(default)]
@@ -54,7 +55,6 @@ pub struct Config {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub databases: Vec<Database>,
     /// Shown to clients instead of the cluster's own.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server_certificate: Option<ServerCertificate>,
     #[serde(default)]
     pub initdb: Initdb,
@@ -65,29 +65,23 @@ pub struct Config {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub volume_bytes: BTreeMap<u16, u64>,
     /// The primary of the request's term hands over, once the target streams.
-    #[serde(default)]
+    #[serialize_always]
     pub switchover: Option<Request>,
     /// The target takes over from the request's term, with proof or without.
-    #[serde(default)]
+    #[serialize_always]
     pub forced_failover: Option<Request>,
     /// `restore` was asked for after this term's data was last served, so it may replace that if it is lost.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_over: Option<pgkeel_protocol::Term>,
     /// This copy of the data is erased and cloned anew, once it is no voter.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rebuild: Option<pgkeel_protocol::Member>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<super::Job>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archiving: Option<super::backup::Archiving>,
     /// Takes the place of `initdb`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore: Option<super::backup::Restore>,
     /// The restore leaves subscriptions on their slots.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub resume_subscriptions: bool,
     /// What a standby cluster follows, until it has a leader record.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standby: Option<super::standby::Source>,
 }
 

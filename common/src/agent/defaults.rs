@@ -2,14 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Defaults {
     /// Whose commits wait for no standby, such as `database sales, role report`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub asynchronous: Option<String>,
     /// Whose default makes the sessions of `app` in its database read-only.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub read_only: Option<String>,
 }
 

@@ -9,23 +9,24 @@ use serde::{Deserialize, Serialize};
 use crate::reason::Reason;
 
 /// A dead agent's report stays on its pod, so read it together with the pod's readiness and the record.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Report {
     pub version: u32,
     pub agent_version: String,
+    #[serialize_always]
     pub id: Option<InstanceId>,
     pub state: State,
     /// The last copy that this agent began as a clone. The state `Cloning` can pass too quickly to be reported.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cloned: Option<InstanceId>,
     /// How far a clone, a rewind or a recovery has come, while one runs.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<String>,
     /// The highest term seen. `Primary` and `Streaming` speak of this term.
     pub term: Term,
     /// The resourceVersion of the agents' Secret that is in force here: reloaded, and on a primary with
     /// its roles in place.
+    #[serialize_always]
     pub applied: Option<String>,
     /// The agent has not yet seen how PostgreSQL takes its settings, so no problem here is no good sign.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -34,10 +35,8 @@ pub struct Report {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pending_restart: Vec<String>,
     /// The size in bytes of the volume's file system, while it is nearly full.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub low_disk: Option<u64>,
     /// Where the WAL ends, while the instance is fenced.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<Position>,
     /// The pods without which no primary can be chosen.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -50,20 +49,14 @@ pub struct Report {
     pub elections: Vec<ElectionSummary>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub corrections: Vec<super::Correction>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<super::JobReport>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub backup: Option<super::backup::OrderReport>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub archive: Option<super::backup::ArchiveReport>,
     /// From a primary that has logical slots, or has lost one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub slots: Option<super::slots::SlotsReport>,
     /// How far a restore has come, while one runs.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub restoring: Option<String>,
     /// The fingerprint of the restore that has failed, so that a corrected one is not blamed for it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub restore_tried: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub detached_subscriptions: Vec<crate::api::DetachedSubscription>,

@@ -11,6 +11,7 @@ use crate::time::{Schedule, Window};
 /// The bounds of `backup.archiveTimeoutSeconds`.
 pub const ARCHIVE_TIMEOUT_SECONDS: std::ops::RangeInclusive<i32> = 1..=86_400;
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupSettings {
@@ -18,23 +19,18 @@ pub struct BackupSettings {
     pub repository: Repository,
 
     /// When to take a physical backup: five-field cron in UTC, such as "0 2 * * *". The first is taken at once.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub schedule: Option<String>,
 
     /// When to dump the roles and every database: five-field cron in UTC.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub dump_schedule: Option<String>,
 
     /// What to keep. Without it, nothing is ever removed.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub retention: Option<Retention>,
 
     /// Whether each backup is restored in a throwaway pod, to prove it. The default is true.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub verify: Option<bool>,
 
     /// The longest that a commit waits before its WAL is sent to the repository. The default is 60.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub archive_timeout_seconds: Option<i32>,
 }
 
@@ -69,14 +65,13 @@ pub struct Retention {
 }
 
 /// Exactly one of `s3` and `volume`.
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Repository {
     /// A bucket in S3-compatible storage.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub s3: Option<S3Repository>,
 
     /// A volume claim. Every instance mounts it, so setting it replaces the pods one at a time.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub volume: Option<VolumeRepository>,
 }
 
@@ -95,6 +90,7 @@ impl Repository {
     }
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct S3Repository {
@@ -102,26 +98,22 @@ pub struct S3Repository {
     pub bucket: String,
 
     /// A folder in the bucket. Several clusters may share one.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub prefix: Option<String>,
 
     /// The server's URL, such as https://s3.example.com. The default is Amazon's.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub endpoint: Option<String>,
 
     /// The bucket's region. The default is the pod's AWS_REGION with a cloud identity, and else us-east-1.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub region: Option<String>,
 
     /// The access key. Without it, the pod's cloud identity is used.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub credentials_secret_ref: Option<CredentialsSecretRef>,
 
     /// A private CA that vouches for the endpoint.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub ca_secret_ref: Option<EndpointCaSecretRef>,
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CredentialsSecretRef {
@@ -129,11 +121,9 @@ pub struct CredentialsSecretRef {
     pub name: String,
 
     /// The key of the access key's id. The default is AWS_ACCESS_KEY_ID.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub access_key_id_key: Option<String>,
 
     /// The key of the secret access key. The default is AWS_SECRET_ACCESS_KEY.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub secret_access_key_key: Option<String>,
 }
 
@@ -208,60 +198,50 @@ pub enum Method {
 }
 
 /// How far the backup has come.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PgBackupStatus {
     /// The generation of the spec that this status describes, or -1 before the operator has seen any.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
     /// The state in one word, for people. Programs should read the conditions.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<String>,
 
     /// What it waits for, or how it ended.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 
     /// The method in force.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub method: Option<Method>,
 
     /// The pod that it is taken from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance: Option<String>,
 
     /// The archive in the repository that holds it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archive: Option<String>,
 
     /// Its name in that archive.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
 
     /// Its size in the repository, in bytes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stored_bytes: Option<i64>,
 
     /// When it stopped waiting and began.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_time: Option<Time>,
 
     /// When it became Complete or Failed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub completion_time: Option<Time>,
 
     /// A copy of the operator's annotation. It is read only if that has been removed, as by `kubectl replace`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub journal: Option<String>,
 
     /// Complete or Failed, as on a Job, and Verified.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
 
 /// What a cluster's archive holds.
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ArchiveStatus {
@@ -269,20 +249,16 @@ pub struct ArchiveStatus {
     pub archive: String,
 
     /// The earliest point from which every later one can be restored.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earliest_restore_time: Option<Time>,
 
     /// Every time from `earliestRestoreTime` to this one can be restored. It stands still while a healthy
     /// cluster is busy or idle, so later times usually can be too.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latest_restore_time: Option<Time>,
 
     /// The newest complete backup or dump.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_backup: Option<StoredBackup>,
 
     /// The newest one that was restored and checked.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_verified_backup: Option<StoredBackup>,
 }
 

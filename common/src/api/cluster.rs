@@ -24,6 +24,7 @@ pub const MAX_REPLICAS: i32 = 15;
 pub const FAILOVER_TIMEOUT_SECONDS: std::ops::RangeInclusive<i32> = 1..=300;
 
 /// What the cluster should be. Only `image` and `storage.size` are required.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "pgkeel.dev",
@@ -56,87 +57,73 @@ pub const FAILOVER_TIMEOUT_SECONDS: std::ops::RangeInclusive<i32> = 1..=300;
 pub struct PgClusterSpec {
     /// The number of instances, the primary included. 0 hibernates the cluster and keeps its data.
     #[serde(default = "default_replicas")]
+    #[serde_with(skip_apply)]
     pub replicas: i32,
 
     /// The stock `postgres` image, or one built on it, such as `postgres:17` or `pgvector/pgvector:pg17`.
     /// A new minor version rolls out one instance at a time. A new major needs `upgrade.toVersion`.
+    #[serde_with(skip_apply)]
     pub image: Image,
 
     /// The major version of PostgreSQL in the image, from 14 to 18. Needed only where the tag does not give it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub postgres_version: Option<i32>,
 
     /// Consent to an `image` that needs downtime: a later major version, or one that sorts text differently.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub upgrade: Option<super::Upgrade>,
 
     /// The data volume of each instance.
+    #[serde_with(skip_apply)]
     pub storage: Storage,
 
     /// CPU and memory for each instance. Quantities are stored in canonical form: 0.5 becomes 500m.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,
 
     /// PostgreSQL settings, as in postgresql.conf. A value is a string, a number or a boolean.
     /// Settings that pgkeel manages, and those that could lose an acknowledged commit, are refused.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub parameters: BTreeMap<String, ParameterValue>,
 
     /// Lines of pg_hba.conf for clients. They replace the default rule, which asks for TLS and a password.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub hba: Option<Vec<String>>,
 
     /// When a commit is acknowledged. Preferred, the default: once a standby has it, unless no standby is
     /// left. Required: once a standby has it, however long that takes. Asynchronous: at once, so a failover
     /// may lose the last commits.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub durability: Option<Durability>,
 
     /// Automatic failover.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub failover: FailoverSettings,
 
     /// Roles to create besides `app`. Removing one from the list does not drop it.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub roles: Vec<Role>,
 
     /// Databases to create besides `app`, and their extensions. Removing one from the list does not drop it.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub databases: Vec<Database>,
 
     /// The certificate that PostgreSQL shows its clients. A change restarts nothing.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub tls: Tls,
 
     /// The Services through which clients connect.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub services: Services,
 
     /// WAL archiving, backups and dumps.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub backup: Option<BackupSettings>,
 
     /// How the first instance gets its data. It is read only while no data exists.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub bootstrap: Bootstrap,
 
     /// Makes the cluster a read-only copy of another PostgreSQL. It can be set only at creation.
     /// Removing it promotes the cluster.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub standby: Option<super::Standby>,
 
     /// Additions to the database pods. A change replaces the pods one at a time.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub pod: PodSettings,
 
     /// Refuses the deletion of this cluster and of its volume claims.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub deletion_protection: bool,
 
     /// Stops the operator from changing this cluster. Failover goes on.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
 }
 
@@ -211,6 +198,7 @@ impl PgClusterSpec {
     }
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Storage {
@@ -218,11 +206,9 @@ pub struct Storage {
     pub size: resource::Quantity,
 
     /// The storage class, by default the Kubernetes cluster's default. It cannot change.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub storage_class_name: Option<String>,
 
     /// Grows every volume by half when one is 80% full. `size` is then a floor, and is never rewritten.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub auto_grow: Option<AutoGrow>,
 }
 
@@ -244,14 +230,13 @@ impl Storage {
     }
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resources {
     /// What each instance is guaranteed, such as `cpu: 500m` and `memory: 1Gi`.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub requests: BTreeMap<String, resource::Quantity>,
 
     /// The most that each instance may use.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub limits: BTreeMap<String, resource::Quantity>,
 }
 
@@ -312,15 +297,14 @@ pub enum Durability {
     Asynchronous,
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FailoverSettings {
     /// Whether a standby takes over from a lost primary. The default is true. A switchover works either way.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub enabled: Option<bool>,
 
     /// How long the standbys must have lost the primary before they elect another. The default is 3.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub timeout_seconds: Option<i32>,
 }
 

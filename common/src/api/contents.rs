@@ -19,44 +19,36 @@ pub struct Role {
     pub privileges: Privileges,
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Privileges {
     /// Whether it can log in. The default is true; false makes a group.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub login: Option<bool>,
 
     /// Whether it passes every permission check.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub superuser: bool,
 
     /// Whether it can create databases.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub createdb: bool,
 
     /// Whether it can create roles.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub createrole: bool,
 
     /// Whether it has the privileges of the roles in memberOf without SET ROLE. The default is true.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub inherit: Option<bool>,
 
     /// Whether it can stream changes and manage replication slots.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub replication: bool,
 
     /// Whether it passes row-level security.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub bypassrls: bool,
 
     /// The most sessions that it may have on one instance. The default is -1, for no limit.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub connection_limit: Option<i32>,
 
     /// The roles that it is a member of, such as pg_read_all_data. Removing one revokes it.
     /// Other memberships, granted in SQL, are left alone.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub member_of: Vec<String>,
 }
 
@@ -105,44 +97,40 @@ pub struct Database {
     pub extensions: Vec<Extension>,
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Extension {
     /// The extension's name, such as pg_trgm. The image must have it.
     pub name: String,
 
     /// The version to create, or to update to. Without one, it is created at the image's default and left there.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub version: Option<String>,
 
     /// The schema to put it in, which is created if need be. The default is its own choice, or else `public`.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub schema: Option<String>,
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Bootstrap {
     /// Start from an empty database.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub initdb: Initdb,
 
     /// Start from a backup. It can be corrected until a restore has succeeded.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub restore: Option<super::Restore>,
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Initdb {
     /// The encoding of the databases. The default is UTF8.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub encoding: Option<String>,
 
     /// The locale of the databases, such as C or en_US.utf8. The image must have it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub locale: Option<String>,
 
     /// SQL to run once, before any client can connect: with psql, as the superuser, in the database `app`.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub sql_config_map_ref: Option<SqlConfigMapRef>,
 }
 

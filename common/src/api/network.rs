@@ -8,30 +8,28 @@ use serde::{Deserialize, Serialize};
 use super::is_default;
 use crate::agent::pod::POSTGRES_PORT;
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Services {
     /// The Service with the cluster's name, which leads to the primary.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub primary: ServiceSettings,
 
     /// The Service that leads to the streaming standbys.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub replica: ServiceSettings,
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceSettings {
     /// ClusterIP, the default; NodePort; or LoadBalancer.
-    #[serde(default, rename = "type", skip_serializing_if = "is_default")]
+    #[serde(rename = "type")]
     pub kind: Option<ServiceType>,
 
     /// The port that clients connect to. The default is 5432.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub port: Option<i32>,
 
     /// Annotations for the Service, such as those of a cloud's load balancer.
     /// Keys under pgkeel.dev/ are reserved.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -49,16 +47,15 @@ pub enum ServiceType {
     LoadBalancer,
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tls {
     /// A Secret with the keys `tls.crt`, `tls.key` and `ca.crt`, as cert-manager writes them.
     /// Without it, pgkeel makes a certificate and renews it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub server_secret_ref: Option<ServerSecretRef>,
 
     /// Where the root of that certificate's chain is, if its own Secret lacks `ca.crt`.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub ca_secret_ref: Option<CaSecretRef>,
 }
 

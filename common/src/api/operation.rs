@@ -10,6 +10,7 @@ use super::{PgOperationStatus, is_default};
 
 /// What to do: `cluster`, and exactly one of `restart`, `switchover`, `failover`, `rebuild`, `vacuum` and
 /// `benchmark`. It cannot change.
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "pgkeel.dev",
@@ -33,37 +34,29 @@ pub struct PgOperationSpec {
     pub cluster: String,
 
     /// Replaces each pod once: one at a time, and the primary last.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub restart: Option<Restart>,
 
     /// Hands the primary's role to a standby, and loses nothing.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub switchover: Option<Switchover>,
 
     /// Makes an instance primary when no election or promotion can end. It may lose acknowledged commits.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub failover: Option<ForcedFailover>,
 
     /// Erases a standby's data, and clones the primary's. A standby cluster's leader copies its source again.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub rebuild: Option<Rebuild>,
 
     /// Runs VACUUM on the primary.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub vacuum: Option<Vacuum>,
 
     /// Runs pgbench on the primary, in a scratch database.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub benchmark: Option<Box<Benchmark>>,
 
     /// How long it may wait to start, and then how long it may run. The default is 5 minutes for a
     /// switchover or a failover, an hour for a restart, a day for a rebuild or a vacuum, and an hour more
     /// than its `seconds` for a benchmark.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub deadline_seconds: Option<i64>,
 
     /// Deletes this object so long after it has ended. By default it stays.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub ttl_seconds_after_finished: Option<i64>,
 }
 
@@ -150,33 +143,29 @@ pub struct Rebuild {
     pub id: String,
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Vacuum {
     /// By default, every database that takes connections.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub database: Option<String>,
 
     /// Also updates the planner's statistics.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub analyze: bool,
 
     /// Rewrites each table, which locks it and needs room for a second copy.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub full: bool,
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Benchmark {
     /// pgbench's scale factor. Each unit takes about 16 MB on every instance. The default is 10.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub scale: Option<i64>,
 
     /// The number of sessions. The default is 4.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub clients: Option<i64>,
 
     /// How long to measure. The default is 30.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub seconds: Option<i64>,
 }
 

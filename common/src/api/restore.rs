@@ -7,44 +7,36 @@ use super::{Repository, is_default};
 use crate::{agent::backup::Target, time};
 
 /// Exactly one of `backupRef` and `repository`, and at most one target. With none, it goes to the latest point.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Restore {
     /// A complete PgBackup in the same namespace.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub backup_ref: Option<BackupRef>,
 
     /// A repository, whose cluster need not exist any more.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub repository: Option<Repository>,
 
     /// With `repository`: which archive, if it holds several. A namespace and a name, as prod.shop, will do.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub archive: Option<String>,
 
     /// With `repository`: the id or the name of a backup or a dump. By default, the best physical backup.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub backup: Option<String>,
 
     /// With `repository`: the path in it of another tool's pg_dumpall output: plain, gzip or zstd.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub dump_file: Option<String>,
 
     /// Keep what was committed by this time, which needs a zone: 2026-01-02T03:04:05Z or 2026-01-02 03:04:05+01.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub target_time: Option<String>,
 
     /// Stop at this place in the WAL, such as 0/16B3748.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub target_lsn: Option<String>,
 
     /// Stop at the point that pg_create_restore_point() gave this name.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub target_name: Option<String>,
 
     /// Keeps the copy's subscriptions on their publishers' slots. Set it only if the original is gone for good: each
     /// change goes to just one of the two. By default they are disabled and detached.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub resume_subscriptions: bool,
 }
 

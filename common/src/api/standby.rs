@@ -7,6 +7,7 @@ use super::{CaSecretRef, is_default};
 use crate::agent::pod::POSTGRES_PORT;
 
 /// The PostgreSQL to follow. It must have the same major version, and allow physical replication.
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Standby {
@@ -14,28 +15,23 @@ pub struct Standby {
     pub host: String,
 
     /// The source's port. The default is 5432.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub port: Option<i32>,
 
     /// The name and password of a role that has REPLICATION on the source.
     pub credentials_secret_ref: LoginSecretRef,
 
     /// The role's name, for a Secret that holds only its password.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub username: Option<String>,
 
     /// As libpq's sslmode: disable, allow, prefer, require, verify-ca or verify-full. The default is verify-full
     /// with `caSecretRef`, and otherwise prefer.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub ssl_mode: Option<String>,
 
     /// The certificates that verify the source. Without them, it gets no password in clear text.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub ca_secret_ref: Option<CaSecretRef>,
 
     /// A replication slot on the source, which keeps WAL while this cluster is away. It is created if it is
     /// missing, and dropped at promotion. By default there is none.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub slot_name: Option<String>,
 
     /// Keeps the subscriptions on their publishers' slots at promotion. Set it only if the source is stopped by then:
@@ -66,6 +62,7 @@ impl Standby {
     }
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LoginSecretRef {
@@ -73,11 +70,9 @@ pub struct LoginSecretRef {
     pub name: String,
 
     /// The key of the role's name. The default is `username`.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub username_key: Option<String>,
 
     /// The key of the password. The default is `password`.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub password_key: Option<String>,
 }
 

@@ -4,88 +4,72 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Durability, FailoverSettings};
+use super::{Durability, FailoverSettings, is_default};
 
 /// What the cluster is now.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PgClusterStatus {
     /// The generation of the spec that this status describes, or -1 before the operator has seen any.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
     /// The state in one word, for people. Programs should read the conditions.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<String>,
 
     /// The pod that takes writes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub primary: Option<String>,
 
     /// A number that rises with each election.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub term: Option<i64>,
 
     /// The standbys that acknowledge commits, and that an election needs.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub voters: Vec<String>,
 
     /// The instances without which no election can end.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub awaited: Vec<String>,
 
     /// The durability in force, which trails the spec while a change is under way.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub durability: Option<Durability>,
 
     /// The failover settings in force, defaults included.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failover: Option<FailoverSettings>,
 
     /// The major version of PostgreSQL.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub postgres_version: Option<u32>,
 
     /// The number of instances that exist.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
 
     /// The number of instances that are ready.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ready_replicas: Option<i32>,
 
     /// The label selector of the cluster's pods.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
 
     /// Each instance that exists.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub instances: Vec<InstanceStatus>,
 
     /// What can be restored, as the primary last saw it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backup: Option<super::ArchiveStatus>,
 
     /// The permanent logical replication slots, as the primary last saw them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slots: Vec<super::SlotStatus>,
 
     /// Present while the cluster follows another PostgreSQL. `primary` then streams from that, and takes no writes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standby: Option<super::StandbyStatus>,
 
     /// Up to 32 subscriptions that have no slot, and so receive nothing. A restore or a promotion leaves them so.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub detached_subscriptions: Vec<super::DetachedSubscription>,
 
     /// Ready, Available, Durable, Reconciling, Stalled, Provisioned, StorageSufficient, AgentCurrent, Archiving
     /// and SlotsProtected.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct InstanceStatus {
@@ -93,82 +77,66 @@ pub struct InstanceStatus {
     pub name: String,
 
     /// `primary` or `replica`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role: Option<String>,
 
     /// Whether it serves clients.
     pub ready: bool,
 
     /// What it is doing, in one word for people, such as Streaming or Cloning.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
 
     /// What is wrong with it, if anything is known to be.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 
     /// The node that it runs on.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
 
     /// Whether it acknowledges commits and takes part in elections.
     pub voter: bool,
 
     /// Identifies its data. It changes when the instance is rebuilt.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
 
     /// The size of its volume.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub storage: Option<String>,
 
     /// The release of pgkeel that its agent is from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent_version: Option<String>,
 }
 
 /// How far the operation has come.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PgOperationStatus {
     /// The generation of the spec that this status describes, or -1 before the operator has seen any.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
     /// The state in one word, for people. Programs should read the conditions.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<String>,
 
     /// What it waits for, or how it ended.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 
     /// The cluster's term when it started.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub term: Option<i64>,
 
     /// The pod that was primary, or last had been, when it started.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous_primary: Option<String>,
 
     /// When it stopped waiting and began to act.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_time: Option<Time>,
 
     /// When it became Complete or Failed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub completion_time: Option<Time>,
 
     /// What a benchmark measured.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub benchmark: Option<super::BenchmarkResult>,
 
     /// A copy of the operator's annotation. It is read only if that has been removed, as by `kubectl replace`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub journal: Option<String>,
 
     /// Complete or Failed, as on a Job.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }

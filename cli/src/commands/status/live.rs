@@ -21,16 +21,14 @@ const SCRAPE_TIMEOUT: Duration = Duration::from_secs(3);
 /// By the name of each instance.
 pub type Live = BTreeMap<String, Figures>;
 
+#[serde_with::skip_serializing_none]
 #[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Figures {
     /// Behind the primary, or for the primary of a standby cluster, behind the source.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lag: Option<Lag>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub disk: Option<Disk>,
     /// Why the instance gave no figures.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
 
