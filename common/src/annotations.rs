@@ -1,7 +1,6 @@
 //! Every annotation that pgkeel reads or writes, with the type of its value.
 
-use std::fmt;
-
+use derive_more::Display;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -76,6 +75,8 @@ pub fn journal_key(uid: &str) -> String {
 /// Added fields do not raise it.
 pub const JOURNAL_VERSION: u32 = 1;
 
+#[derive(Display)]
+#[display("{key}")]
 pub struct Annotation<T> {
     pub key: &'static str,
     parse: fn(&str) -> Result<T, Unreadable>,
@@ -135,12 +136,6 @@ impl Annotation<Vec<String>> {
     }
 }
 
-impl<T> fmt::Display for Annotation<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.key)
-    }
-}
-
 /// The count that we last applied, and the generation of the PgCluster that it came from.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct AppliedCount {
@@ -162,10 +157,12 @@ pub enum Data {
 }
 
 /// Why a stored value cannot be read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Unreadable {
     /// It does not quote the text, which may hold a password.
+    #[display("cannot be read")]
     Malformed,
+    #[display("has format {_0}, and this release reads {JOURNAL_VERSION}")]
     TooNew(u64),
 }
 
@@ -184,17 +181,6 @@ impl Unreadable {
         match self {
             Self::Malformed => "Restore its value",
             Self::TooNew(_) => "Upgrade pgkeel",
-        }
-    }
-}
-
-impl fmt::Display for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Malformed => f.write_str("cannot be read"),
-            Self::TooNew(version) => {
-                write!(f, "has format {version}, and this release reads {JOURNAL_VERSION}")
-            }
         }
     }
 }

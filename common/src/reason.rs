@@ -4,8 +4,8 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
-use std::fmt;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 /// The tables of the troubleshooting page.
@@ -46,7 +46,7 @@ macro_rules! reasons {
         ),)+)*];
 
         /// Stored and shown as its name, so a variant is never renamed.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, Serialize, Deserialize)]
         pub enum Reason {
             $($(#[doc = $cause])+ $name,)*
             /// One that this release does not know.
@@ -305,12 +305,6 @@ pub fn with_tables(page: &str) -> String {
 impl AsRef<str> for Reason {
     fn as_ref(&self) -> &str {
         self.as_str()
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
     }
 }
 

@@ -1,13 +1,17 @@
-//! The numbers and names of the protocol, each with its own type.
+//! The numbers and names of the protocol, each with its own type. Those that JSON readers would round are stored
+//! as text.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident($inner:ty)) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+        #[derive(Serialize, Deserialize)]
         pub struct $name(pub $inner);
 
         impl $name {
@@ -16,34 +20,10 @@ macro_rules! number {
                 Self(self.0.saturating_add(step))
             }
         }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    };
-}
-
-/// Stores a type as its text, for numbers that JSON readers would round.
-macro_rules! stored_as_text {
-    ($name:ident) => {
-        impl Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
     };
 }
 
 pub(crate) use number;
-pub(crate) use stored_as_text;
 
 number! {
     /// Raised by each election. A term has at most one primary.
@@ -72,15 +52,10 @@ impl ParseError {
 }
 
 /// PostgreSQL's system identifier: which database a volume holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, SerializeDisplay, DeserializeFromStr,
+)]
 pub struct SystemId(pub u64);
-stored_as_text!(SystemId);
-
-impl fmt::Display for SystemId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 impl FromStr for SystemId {
     type Err = ParseError;
@@ -96,17 +71,24 @@ pub struct ClaimId(pub u32);
 
 /// One copy of the data. It changes whenever that copy may have lost WAL: at a clone, at a rewind,
 /// and when the volume turns up under another PVC.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Display,
+    SerializeDisplay,
+    DeserializeFromStr,
+)]
+#[display("{nonce:08x}{:08x}", claim.0)]
 pub struct InstanceId {
     pub nonce: u32,
     pub claim: ClaimId,
-}
-stored_as_text!(InstanceId);
-
-impl fmt::Display for InstanceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:08x}{:08x}", self.nonce, self.claim.0)
-    }
 }
 
 impl FromStr for InstanceId {

@@ -1,7 +1,8 @@
 //! The names of archives and backups, and the path of each object. No name can leave its directory.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
+use derive_more::Display;
 use pgkeel_common::api::Method;
 use pgkeel_protocol::SystemId;
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ pub(crate) const PARTIAL: &str = ".partial";
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $what:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Serialize, Deserialize)]
         #[serde(try_from = "String")]
         pub struct $name(String);
 
@@ -39,12 +40,6 @@ macro_rules! name {
 
             fn from_str(text: &str) -> Result<Self> {
                 text.to_owned().try_into()
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
             }
         }
     };

@@ -1,7 +1,8 @@
 //! The names of WAL files, and which of them lie along a timeline's history.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
+use derive_more::Display;
 use pgkeel_protocol::{History, Lsn, Position, Timeline};
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +34,8 @@ impl TryFrom<u64> for SegmentSize {
 }
 
 /// A segment's name. They sort as their names do: by timeline first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{:08X}{high:08X}{low:08X}", timeline.0)]
 pub struct Segment {
     pub timeline: Timeline,
     high: u32,
@@ -62,12 +64,6 @@ impl Segment {
     }
 }
 
-impl fmt::Display for Segment {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:08X}{:08X}{:08X}", self.timeline.0, self.high, self.low)
-    }
-}
-
 impl FromStr for Segment {
     type Err = Error;
 
@@ -87,19 +83,11 @@ fn hex(text: &str) -> Option<u32> {
 }
 
 /// A file that recovery may ask for. It reads and prints as its name in `pg_wal`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub enum WalFile {
+    #[display("{:08X}.history", _0.0)]
     History(Timeline),
     Segment(Segment),
-}
-
-impl fmt::Display for WalFile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::History(timeline) => write!(f, "{:08X}.history", timeline.0),
-            Self::Segment(segment) => segment.fmt(f),
-        }
-    }
 }
 
 impl FromStr for WalFile {

@@ -1,9 +1,9 @@
 //! One file: its bytes, its text, and the objects in it.
 
+use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, fs};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde::Serialize;
@@ -21,6 +21,7 @@ pub struct ManifestFile {
 
 /// Why a file cannot be used.
 #[derive(Debug, Serialize, thiserror::Error)]
+#[error("{}: {message}", self.place())]
 pub struct FileError {
     pub file: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,12 +32,6 @@ pub struct FileError {
 impl FileError {
     pub fn place(&self) -> String {
         self.line.map_or_else(|| self.file.clone(), |line| format!("{}:{line}", self.file))
-    }
-}
-
-impl fmt::Display for FileError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.place(), self.message)
     }
 }
 

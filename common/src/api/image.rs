@@ -1,12 +1,11 @@
 //! What an image's name tells about the PostgreSQL inside.
 
-use std::fmt;
-
+use derive_more::{Display, From};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A supported major version of PostgreSQL.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct Major(u8);
 
 impl Major {
@@ -26,12 +25,6 @@ impl Major {
     }
 }
 
-impl fmt::Display for Major {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 /// The distribution under an image. The two sort text differently, and give `postgres` different uids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
@@ -42,7 +35,8 @@ pub enum Flavor {
 const DEBIAN_RELEASES: [&str; 5] = ["buster", "bullseye", "bookworm", "trixie", "forky"];
 
 // An image reference: `[registry[:port]/]path[:tag][@digest]`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display, From)]
+#[from(&str)]
 #[serde(transparent)]
 pub struct Image(pub String);
 
@@ -147,18 +141,6 @@ fn leading_version(word: &str) -> Option<i32> {
     let (digits, rest) = word.split_at(word.bytes().take_while(u8::is_ascii_digit).count());
     let ends_there = rest.is_empty() || [".", "beta", "rc", "devel"].iter().any(|end| rest.starts_with(end));
     digits.parse().ok().filter(|major| ends_there && (8..100).contains(major))
-}
-
-impl From<&str> for Image {
-    fn from(reference: &str) -> Self {
-        Self(reference.to_owned())
-    }
-}
-
-impl fmt::Display for Image {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
 //! What the machine asks of the agent.
 
+use derive_more::From;
+
 use crate::{Cause, History, Lsn, Member, Ordinal, Position, Record, Stored, SyncList, SystemId, Timeline};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, From)]
 pub enum Decision {
     Do(Step),
     Wait(Wait),
@@ -133,17 +135,5 @@ impl Wait {
     /// Whether the view's PVCs should be kept fresh.
     pub fn needs_claims(&self) -> bool {
         !matches!(self, Self::Settled | Self::Progress | Self::Isolated)
-    }
-}
-
-impl From<Step> for Decision {
-    fn from(step: Step) -> Self {
-        Self::Do(step)
-    }
-}
-
-impl From<Wait> for Decision {
-    fn from(wait: Wait) -> Self {
-        Self::Wait(wait)
     }
 }

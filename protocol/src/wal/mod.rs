@@ -2,15 +2,14 @@
 
 mod relation;
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
+use derive_more::Display;
 pub use relation::{Relation, WalEnd, relate};
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use crate::{
-    ParseError,
-    types::{number, stored_as_text},
-};
+use crate::{ParseError, types::number};
 
 number! {
     /// A PostgreSQL timeline. Each winner reserves a new one, so they are ordered as terms are.
@@ -18,15 +17,22 @@ number! {
 }
 
 /// A place in the write-ahead log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Display,
+    SerializeDisplay,
+    DeserializeFromStr,
+)]
+#[display("{:X}/{:X}", self.0 >> 32, self.0 & 0xFFFF_FFFF)]
 pub struct Lsn(pub u64);
-stored_as_text!(Lsn);
-
-impl fmt::Display for Lsn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 & 0xFFFF_FFFF)
-    }
-}
 
 impl FromStr for Lsn {
     type Err = ParseError;
@@ -40,16 +46,11 @@ impl FromStr for Lsn {
 }
 
 /// The end of the last whole WAL record, after the timeline that it is on. Later is greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
+#[display("{lsn} on timeline {timeline}")]
 pub struct Position {
     pub timeline: Timeline,
     pub lsn: Lsn,
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} on timeline {}", self.lsn, self.timeline)
-    }
 }
 
 /// A timeline and its ancestors.

@@ -1,11 +1,12 @@
 //! Promotion gives the roles `postgres` and `app` the passwords in the cluster's Secrets. Where the source has
 //! those roles, the Secrets must hold the passwords that its clients know.
 
-use std::{fmt, num::NonZeroU32};
+use std::num::NonZeroU32;
 
 use anyhow::{Context, Result, ensure};
 use aws_lc_rs::{hmac, pbkdf2};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use derive_more::Display;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::Patch};
 use pgkeel_common::{
@@ -23,34 +24,13 @@ use crate::{
 
 const KEY: &str = "password";
 
+#[derive(Display)]
 pub enum Change {
     /// One of the old resource's variables holds the role's password.
-    Keep {
-        role: &'static str,
-        secret: String,
-        variable: String,
-        password: String,
-    },
-    Reset {
-        role: &'static str,
-        secret: String,
-    },
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Keep { role, secret, variable, .. } => {
-                write!(f, "Copy {variable} to Secret {secret}, so that role {role} keeps its password.")
-            }
-            Self::Reset { role, secret } => {
-                write!(
-                    f,
-                    "Let promotion replace the password of role {role} with the one in Secret {secret}."
-                )
-            }
-        }
-    }
+    #[display("Copy {variable} to Secret {secret}, so that role {role} keeps its password.")]
+    Keep { role: &'static str, secret: String, variable: String, password: String },
+    #[display("Let promotion replace the password of role {role} with the one in Secret {secret}.")]
+    Reset { role: &'static str, secret: String },
 }
 
 impl Change {
