@@ -22,15 +22,13 @@ pub struct Global {
 impl Global {
     /// As kubectl does, this merges the files of `KUBECONFIG` and skips those that are missing.
     pub fn read_kubeconfig(&self) -> Result<Option<Kubeconfig>> {
-        let paths = match &self.kubeconfig {
-            Some(path) => vec![path.clone()],
-            None => {
-                let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
-                let paths: Vec<_> = match listed {
-                    Some(list) => env::split_paths(&list).collect(),
-                    None => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
-                };
-                paths.into_iter().filter(|path| path.exists()).collect()
+        let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+        let paths = match (&self.kubeconfig, listed) {
+            (Some(path), _) => vec![path.clone()],
+            (None, Some(list)) => env::split_paths(&list).filter(|path| path.exists()).collect(),
+            (None, None) => {
+                let default = env::home_dir().map(|home| home.join(".kube/config"));
+                default.into_iter().filter(|path| path.exists()).collect()
             }
         };
         let mut merged: Option<Kubeconfig> = None;

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
-use kube::{Api, Client};
 use pgkeel_common::annotations::FENCE;
 use serde_json::Value;
+
+use crate::connection::Connection;
 
 pub const GROUP: &str = "kubegres.reactive-tech.io";
 pub const KIND: &str = "Kubegres";
@@ -32,14 +34,15 @@ pub enum Origin<'a> {
 }
 
 impl Kubegres {
-    pub fn api(client: &Client, namespace: &str) -> Api<DynamicObject> {
+    pub fn api(connection: &Connection) -> Api<DynamicObject> {
         let kind = GroupVersionKind::gvk(GROUP, "v1", KIND);
-        Api::namespaced_with(client.clone(), namespace, &ApiResource::from_gvk_with_plural(&kind, "kubegres"))
+        let resource = ApiResource::from_gvk_with_plural(&kind, "kubegres");
+        Api::namespaced_with(connection.client.clone(), &connection.namespace, &resource)
     }
 
     /// Those of a namespace. There are none where Kubegres is not installed.
-    pub async fn all(client: &Client, namespace: &str) -> Result<Vec<Self>> {
-        match Self::api(client, namespace).list(&Default::default()).await {
+    pub async fn all(connection: &Connection) -> Result<Vec<Self>> {
+        match Self::api(connection).list(&Default::default()).await {
             Ok(list) => list.items.iter().map(|object| Ok(Self(serde_json::to_value(object)?))).collect(),
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
             Err(error) => Err(error).context("cannot list the Kubegres resources"),

@@ -78,7 +78,7 @@ enum Command {
 async fn main() -> ExitCode {
     pgkeel_platform::tls::install_provider();
     let outcome = match complete::request() {
-        Some(words) => complete::answer(Cli::command(), &words).await,
+        Some(words) => complete::answer(Cli::command(), &words).await.map(|()| ExitCode::SUCCESS),
         None => run(Cli::parse()).await,
     };
     outcome.unwrap_or_else(|error| failure::report(&error))
@@ -86,23 +86,24 @@ async fn main() -> ExitCode {
 
 async fn run(Cli { command, global }: Cli) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Status(args) => status::run(args, &global).await,
-        Command::Psql(args) => psql::run(args, &global).await,
-        Command::Logs(args) => logs::run(args, &global).await,
-        Command::Switchover(args) => operation::switchover(args, &global).await,
-        Command::Failover(args) => operation::failover(args, &global).await,
-        Command::Restart(args) => operation::restart(args, &global).await,
-        Command::Rebuild(args) => operation::rebuild(args, &global).await,
-        Command::Backup(args) => backup::run(args, &global).await,
-        Command::Restore(args) => restore::run(args, &global).await,
-        Command::Hibernate(args) => hibernation::hibernate(args, &global).await,
-        Command::Wake(args) => hibernation::wake(args, &global).await,
-        Command::Check(args) => check::run(args, &global).await,
-        Command::Diff(args) => diff::run(args, &global).await,
-        Command::Import(args) => import::run(args, &global).await,
-        Command::Cutover(args) => cutover::run(args, &global).await,
-        Command::Completion(args) => complete::script(args, Cli::command()),
+        Command::Status(args) => status::run(args, &global.connect().await?).await?,
+        Command::Psql(args) => psql::run(args, &global.connect().await?).await?,
+        Command::Logs(args) => logs::run(args, &global.connect().await?).await?,
+        Command::Switchover(args) => operation::switchover(args, &global.connect().await?).await?,
+        Command::Failover(args) => operation::failover(args, &global.connect().await?).await?,
+        Command::Restart(args) => operation::restart(args, &global.connect().await?).await?,
+        Command::Rebuild(args) => operation::rebuild(args, &global.connect().await?).await?,
+        Command::Backup(args) => backup::run(args, &global.connect().await?).await?,
+        Command::Restore(args) => restore::run(args, &global.connect().await?).await?,
+        Command::Hibernate(args) => hibernation::hibernate(args, &global.connect().await?).await?,
+        Command::Wake(args) => hibernation::wake(args, &global.connect().await?).await?,
+        Command::Cutover(args) => cutover::run(args, &global.connect().await?).await?,
+        Command::Import(args) => import::run(args, &global).await?,
+        Command::Completion(args) => complete::script(args, Cli::command())?,
+        Command::Check(args) => return check::run(args, &global).await,
+        Command::Diff(args) => return Ok(diff::run(args, &global).await),
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 #[cfg(test)]

@@ -6,6 +6,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use console::Alignment;
+use itertools::Itertools;
 use serde::Serialize;
 
 /// The reader has gone, as `head` does. Passed up with `?`, this ends the program without a word.
@@ -57,11 +59,9 @@ pub fn table(rows: &[Vec<String>]) -> String {
     let widths: Vec<_> = (0..rows.iter().map(Vec::len).max().unwrap_or_default()).map(width).collect();
     let mut text = String::new();
     for row in rows {
-        let padded = row.iter().zip(&widths);
-        let cells: Vec<_> = padded
-            .map(|(cell, width)| console::pad_str(cell, *width, console::Alignment::Left, None))
-            .collect();
-        text += cells.join("   ").trim_end();
+        let cells = row.iter().zip(&widths);
+        let mut padded = cells.map(|(cell, width)| console::pad_str(cell, *width, Alignment::Left, None));
+        text += padded.join("   ").trim_end();
         text.push('\n');
     }
     text

@@ -1,6 +1,6 @@
 //! What the commands that change something share: they ask the operator, follow it, and print the result.
 
-use std::{fmt::Debug, process::ExitCode};
+use std::fmt::Debug;
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::Condition};
@@ -53,7 +53,7 @@ impl Flags {
     }
 
     /// Waits until a cluster that was just changed is Ready, and finishes with it.
-    pub async fn settle(self, connection: &Connection, mut cluster: PgCluster) -> Result<ExitCode> {
+    pub async fn settle(self, connection: &Connection, mut cluster: PgCluster) -> Result<()> {
         if self.wait.wait {
             cluster = self.wait.ready(connection, &cluster.name_any()).await?;
         }
@@ -63,20 +63,20 @@ impl Flags {
     }
 
     /// Prints the object, or else the message of work that was waited for.
-    pub fn finish(self, mut object: impl Resource + Serialize, message: Option<&str>) -> Result<ExitCode> {
+    pub fn finish(self, mut object: impl Resource + Serialize, message: Option<&str>) -> Result<()> {
         object.meta_mut().managed_fields = None;
         match (self.output, message.filter(|_| self.wait.wait)) {
             (Some(format), _) => format.print(&object)?,
             (None, Some(message)) => output::line(terminal::printable(message))?,
             (None, None) => {}
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
 
 /// How far a PgOperation or a PgBackup has come. One that has failed is an error.
 pub fn progress(name: &str, all: &[Condition], message: Option<&str>) -> Result<Step<()>> {
-    if let Some(failed) = conditions::find(all, FAILED).filter(|failed| failed.status == "True") {
+    if let Some(failed) = conditions::find_true(all, FAILED) {
         bail!("{name} failed ({}): {}", failed.reason, failed.message);
     }
     if conditions::is_true(all, COMPLETE) {

@@ -62,8 +62,7 @@ impl Wait {
         if self.timeout.is_zero() {
             return looking.await;
         }
-        let outcome = tokio::time::timeout(self.timeout, looking).await;
-        match outcome {
+        match tokio::time::timeout(self.timeout, looking).await {
             Ok(outcome) => outcome,
             Err(_) => bail!("timed out after {:?} waiting until {goal}. {}", self.timeout, progress.last()),
         }
@@ -78,7 +77,7 @@ impl Wait {
 pub fn readiness(cluster: PgCluster) -> Result<Step<PgCluster>> {
     let current = cluster.status.as_ref().filter(|s| s.observed_generation == cluster.metadata.generation);
     let all = current.map(|status| status.conditions.as_slice()).unwrap_or_default();
-    if let Some(stalled) = conditions::find(all, STALLED).filter(|stalled| stalled.status == "True") {
+    if let Some(stalled) = conditions::find_true(all, STALLED) {
         bail!("{} is stalled ({}): {}", cluster.name_any(), stalled.reason, stalled.message);
     }
     Ok(match conditions::find(all, READY) {

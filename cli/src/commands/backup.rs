@@ -1,14 +1,11 @@
 //! `backup`: creates a PgBackup, and follows it.
 
-use std::process::ExitCode;
-
 use anyhow::{Result, ensure};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use pgkeel_common::api::{self, PgBackup, PgBackupSpec};
 
 use crate::connection::Connection;
-use crate::global::Global;
 use crate::instance;
 use crate::task::{self, Flags};
 use crate::wait::Step;
@@ -35,8 +32,7 @@ enum Method {
     Dump,
 }
 
-pub async fn run(Args { cluster, name, method, flags }: Args, global: &Global) -> Result<ExitCode> {
-    let connection = global.connect().await?;
+pub async fn run(Args { cluster, name, method, flags }: Args, connection: &Connection) -> Result<()> {
     let settings = instance::awake(connection.cluster(&cluster).await?)?.spec.backup;
     ensure!(settings.is_some(), "{cluster} has nowhere to keep a backup. Set its spec.backup.repository");
     let generate_name = name.is_none().then(|| format!("{cluster}-backup-"));
@@ -46,10 +42,10 @@ pub async fn run(Args { cluster, name, method, flags }: Args, global: &Global) -
         Method::Dump => api::Method::Dump,
     });
     let request = PgBackup { metadata, spec: PgBackupSpec { cluster, method }, status: None };
-    let mut backup = flags.create(&connection, &request).await?;
+    let mut backup = flags.create(connection, &request).await?;
     if flags.wait.wait {
         let name = backup.name_any();
-        backup = flags.wait.until(&format!("{name} ends"), async || poll(&connection, &name).await).await?;
+        backup = flags.wait.until(&format!("{name} ends"), async || poll(connection, &name).await).await?;
     }
     let message = backup.status.as_ref().and_then(|status| status.message.clone());
     flags.finish(backup, message.as_deref())

@@ -1,7 +1,5 @@
 //! `hibernate` and `wake`: `spec.replicas` goes to 0, and back to what an annotation remembers.
 
-use std::process::ExitCode;
-
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use kube::api::Patch;
@@ -10,7 +8,6 @@ use pgkeel_common::api::{MAX_REPLICAS, PgCluster};
 use serde_json::json;
 
 use crate::connection::{Connection, patch_params};
-use crate::global::Global;
 use crate::instance;
 use crate::task::Flags;
 
@@ -35,14 +32,13 @@ pub struct WakeArgs {
 
 pub async fn hibernate(
     HibernateArgs { cluster: name, flags }: HibernateArgs,
-    global: &Global,
-) -> Result<ExitCode> {
-    let connection = global.connect().await?;
+    connection: &Connection,
+) -> Result<()> {
     let cluster = connection.cluster(&name).await?;
     let done = if cluster.spec.replicas > 0 { "scaled to 0" } else { "unchanged" };
-    let cluster = stop(&connection, cluster).await?;
+    let cluster = stop(connection, cluster).await?;
     flags.announce(&cluster, done)?;
-    flags.settle(&connection, cluster).await
+    flags.settle(connection, cluster).await
 }
 
 /// Asks for hibernation, and does not wait for it.
@@ -55,9 +51,8 @@ pub async fn stop(connection: &Connection, cluster: PgCluster) -> Result<PgClust
 
 pub async fn wake(
     WakeArgs { cluster: name, replicas, flags }: WakeArgs,
-    global: &Global,
-) -> Result<ExitCode> {
-    let connection = global.connect().await?;
+    connection: &Connection,
+) -> Result<()> {
     let mut cluster = connection.cluster(&name).await?;
     let running = cluster.spec.replicas;
     if running > 0 {
@@ -70,12 +65,12 @@ pub async fn wake(
         let replicas = match replicas.or(replicas_when_awake(&cluster)) {
             Some(replicas) => replicas,
             // Something else hibernated it.
-            None => i32::try_from(instance::pvcs(&connection, &name).await?.len())?.clamp(1, MAX_REPLICAS),
+            None => i32::try_from(instance::pvcs(connection, &name).await?.len())?.clamp(1, MAX_REPLICAS),
         };
-        cluster = scale(&connection, &name, replicas, None).await?;
+        cluster = scale(connection, &name, replicas, None).await?;
         flags.announce(&cluster, &format!("scaled to {replicas}"))?;
     }
-    flags.settle(&connection, cluster).await
+    flags.settle(connection, cluster).await
 }
 
 pub fn replicas_when_awake(cluster: &PgCluster) -> Option<i32> {

@@ -3,8 +3,6 @@
 //! The term and the id are read before the question. So if the cluster moves on while the user thinks, the
 //! operation fails, and does nothing that the user has not agreed to.
 
-use std::process::ExitCode;
-
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -16,7 +14,6 @@ use pgkeel_common::reason::Reason;
 
 use crate::commands::status::live::{self, Lag};
 use crate::connection::Connection;
-use crate::global::Global;
 use crate::instance;
 use crate::task::{self, Flags};
 use crate::terminal::Consent;
@@ -55,40 +52,36 @@ pub struct ForceArgs {
     flags: Flags,
 }
 
-pub async fn switchover(args: SwitchoverArgs, global: &Global) -> Result<ExitCode> {
-    let connection = global.connect().await?;
+pub async fn switchover(args: SwitchoverArgs, connection: &Connection) -> Result<()> {
     let cluster = instance::awake(connection.cluster(&args.cluster).await?)?;
     let target = args.instance.map(|given| instance::find(&cluster, &given)).transpose()?;
     let switchover = Some(Switchover { instance: target.map(|target| target.name.clone()) });
     let spec = PgOperationSpec { switchover, ..spec_for(&cluster) };
-    create_and_follow(&connection, "switchover", spec, args.flags).await
+    create_and_follow(connection, "switchover", spec, args.flags).await
 }
 
-pub async fn restart(args: RestartArgs, global: &Global) -> Result<ExitCode> {
-    let connection = global.connect().await?;
+pub async fn restart(args: RestartArgs, connection: &Connection) -> Result<()> {
     let cluster = instance::awake(connection.cluster(&args.cluster).await?)?;
     let spec = PgOperationSpec { restart: Some(Restart {}), ..spec_for(&cluster) };
-    create_and_follow(&connection, "restart", spec, args.flags).await
+    create_and_follow(connection, "restart", spec, args.flags).await
 }
 
-pub async fn failover(args: ForceArgs, global: &Global) -> Result<ExitCode> {
-    let connection = global.connect().await?;
+pub async fn failover(args: ForceArgs, connection: &Connection) -> Result<()> {
     let cluster = instance::awake(connection.cluster(&args.cluster).await?)?;
     let target = instance::find(&cluster, &args.instance)?.name.clone();
     let is_primary = instance::primary(&cluster) == Some(target.as_str()) && !is_promoting(&cluster);
     ensure!(!is_primary, "{target} is the primary already");
     let term = cluster.status.as_ref().and_then(|status| status.term);
     let term = term.with_context(|| format!("{} has never had a primary to take over from", args.cluster))?;
-    let lag = live::read(&connection, &cluster).await.get(&target).and_then(|figures| figures.lag);
+    let lag = live::read(connection, &cluster).await.get(&target).and_then(|figures| figures.lag);
     let question = format!("Force {target} to be the primary?");
     args.consent.confirm(&failover_warning(&cluster, &target, lag), &question)?;
     let failover = Some(ForcedFailover { instance: target, term, accept_data_loss: true });
-    create_and_follow(&connection, "failover", PgOperationSpec { failover, ..spec_for(&cluster) }, args.flags)
+    create_and_follow(connection, "failover", PgOperationSpec { failover, ..spec_for(&cluster) }, args.flags)
         .await
 }
 
-pub async fn rebuild(args: ForceArgs, global: &Global) -> Result<ExitCode> {
-    let connection = global.connect().await?;
+pub async fn rebuild(args: ForceArgs, connection: &Connection) -> Result<()> {
     let cluster = instance::awake(connection.cluster(&args.cluster).await?)?;
     let target = instance::find(&cluster, &args.instance)?;
     let name = &target.name;
@@ -98,7 +91,7 @@ pub async fn rebuild(args: ForceArgs, global: &Global) -> Result<ExitCode> {
         id.with_context(|| format!("the agent of {name} has not reported yet. Its pod must run first"))?;
     args.consent.confirm(&warning, &format!("Erase {name}?"))?;
     let rebuild = Some(Rebuild { instance: name.clone(), id });
-    create_and_follow(&connection, "rebuild", PgOperationSpec { rebuild, ..spec_for(&cluster) }, args.flags)
+    create_and_follow(connection, "rebuild", PgOperationSpec { rebuild, ..spec_for(&cluster) }, args.flags)
         .await
 }
 
@@ -163,7 +156,7 @@ async fn create_and_follow(
     verb: &str,
     spec: PgOperationSpec,
     flags: Flags,
-) -> Result<ExitCode> {
+) -> Result<()> {
     let metadata =
         ObjectMeta { generate_name: Some(format!("{}-{verb}-", spec.cluster)), ..Default::default() };
     let mut operation = flags.create(connection, &PgOperation { metadata, spec, status: None }).await?;

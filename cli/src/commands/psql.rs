@@ -4,7 +4,6 @@ use std::{
     ffi::OsString,
     io::{self, IsTerminal},
     os::unix::process::CommandExt,
-    process::ExitCode,
 };
 
 use anyhow::{Context, Result};
@@ -18,7 +17,6 @@ use pgkeel_common::{
 
 use crate::{
     connection::{Connection, NO_KUBECTL, PSQL_AS_SUPERUSER},
-    global::Global,
     instance,
 };
 
@@ -36,8 +34,7 @@ pub struct Args {
     arguments: Vec<OsString>,
 }
 
-pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
-    let connection = global.connect().await?;
+pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let cluster = instance::awake(connection.cluster(&args.cluster).await?)?;
     let none =
         |what: &str| format!("{} has no {what} now. {}", args.cluster, instance::command(&cluster, "status"));
@@ -49,7 +46,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
                 .find(|it| it.ready && it.role.as_deref() == Some(ROLE_REPLICA));
             standby.with_context(|| none("standby that streams"))?.name.clone()
         }
-        None => primary(&connection, &cluster).await.with_context(|| none("primary"))?,
+        None => primary(connection, &cluster).await.with_context(|| none("primary"))?,
     };
     let mut kubectl = connection.kubectl();
     kubectl.args(["exec", "--stdin", "--quiet", "--container", CONTAINER, &format!("pod/{pod}")]);

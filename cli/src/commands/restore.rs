@@ -1,7 +1,5 @@
 //! `restore`: creates a cluster that is like its source, and starts from a backup. The source is not touched.
 
-use std::process::ExitCode;
-
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -17,7 +15,6 @@ use serde_json::{Value, json};
 
 use crate::commands::hibernation;
 use crate::connection::{Connection, is_name};
-use crate::global::Global;
 use crate::instance;
 use crate::output::Format;
 use crate::task::Flags;
@@ -79,18 +76,16 @@ pub struct Args {
     flags: Flags,
 }
 
-pub async fn run(Args { request, dry_run, flags }: Args, global: &Global) -> Result<ExitCode> {
-    let connection = global.connect().await?;
-    let (source, base) = source(&connection, &request).await?;
+pub async fn run(Args { request, dry_run, flags }: Args, connection: &Connection) -> Result<()> {
+    let (source, base) = source(connection, &request).await?;
     let mut copy = manifest(&request, source.as_ref(), base.as_ref())?;
     copy.metadata.namespace = Some(connection.namespace.clone());
-    ensure_unused(&connection, &request.name).await?;
+    ensure_unused(connection, &request.name).await?;
     if dry_run {
-        flags.output.unwrap_or(Format::Yaml).print(&copy)?;
-        return Ok(ExitCode::SUCCESS);
+        return flags.output.unwrap_or(Format::Yaml).print(&copy);
     }
-    let copy = flags.create(&connection, &copy).await?;
-    flags.settle(&connection, copy).await
+    let copy = flags.create(connection, &copy).await?;
+    flags.settle(connection, copy).await
 }
 
 /// The cluster, unless the PgBackup has outlived it, and a backup that tells what it was like at the target.

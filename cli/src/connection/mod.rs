@@ -67,7 +67,7 @@ pub struct Connection {
     pub client: Client,
     /// From `--namespace`, or else the context. A copy may set another.
     pub namespace: String,
-    global: Global,
+    pub global: Global,
 }
 
 impl Connection {

@@ -6,10 +6,7 @@ use kube::Client;
 use serde_json::{Map, Value, json};
 
 use super::{API_VERSION, Document};
-use crate::{
-    connection::{Connection, is_name},
-    global::Global,
-};
+use crate::connection::{Connection, is_name};
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const DRY_RUN: &str = "dryRun=All&fieldValidation=Strict";
@@ -42,7 +39,7 @@ pub struct Target {
 
 impl Target {
     /// The document's kind must be one of [`super::KINDS`].
-    pub async fn find(document: &Document, connection: &Connection, global: &Global) -> Result<Self> {
+    pub async fn find(document: &Document, connection: &Connection) -> Result<Self> {
         let place = format!("{}:{}", document.source.name(), document.line("metadata.namespace"));
         let namespace = document.namespace().unwrap_or(&connection.namespace).to_owned();
         ensure!(
@@ -50,7 +47,7 @@ impl Target {
             "{place}: metadata.namespace: {namespace:?} cannot be a namespace's name"
         );
         ensure!(
-            global.namespace.as_ref().is_none_or(|named| named.is_empty() || *named == namespace),
+            connection.global.namespace.as_ref().is_none_or(|named| named.is_empty() || *named == namespace),
             "{place}: metadata.namespace: is {namespace}, and --namespace names another. Drop one of them"
         );
         let mut sent = document.value.clone();

@@ -21,8 +21,8 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn files(&self) -> Result<Vec<PathBuf>> {
-        files(&[self.filename.as_slice(), self.more.as_slice()].concat(), self.recursive)
+    pub fn paths(&self) -> Vec<PathBuf> {
+        [self.filename.as_slice(), self.more.as_slice()].concat()
     }
 }
 

@@ -13,7 +13,7 @@ mod yaml;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use inputs::Inputs;
+pub use inputs::{Inputs, files};
 pub use node::{Node, Span};
 pub use scalar::is_plain_text;
 use serde_json::Value;
@@ -59,7 +59,7 @@ impl Document {
 /// Every object in these files and directories. `-` is standard input.
 pub fn read(paths: &[PathBuf], recursive: bool) -> anyhow::Result<Vec<Document>> {
     let mut documents = Vec::new();
-    for path in inputs::files(paths, recursive)? {
+    for path in files(paths, recursive)? {
         documents.extend(ManifestFile::load(&path)?.documents()?);
     }
     Ok(documents)

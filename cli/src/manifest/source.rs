@@ -87,22 +87,16 @@ impl ManifestFile {
     }
 
     pub fn documents(self: &Arc<Self>) -> Result<Vec<Document>, FileError> {
-        let read = || -> Result<Vec<Document>, ParseError> {
-            let text = self.text.as_str();
-            let nodes = if self.starts_as_json() { json::parse(text) } else { yaml::parse(text, 0) }?;
-            let mut documents = Vec::new();
-            for node in
-                nodes.into_iter().filter(|node| !matches!(node.shape, NodeKind::Scalar(Value::Null, _)))
-            {
-                self.unpack(node, &Value::Null, &mut documents)?;
+        let locate =
+            |ParseError { at, message }| FileError { file: self.name(), line: Some(self.line(at)), message };
+        let nodes = if self.starts_as_json() { json::parse(&self.text) } else { yaml::parse(&self.text, 0) };
+        let mut documents = Vec::new();
+        for node in nodes.map_err(locate)? {
+            if !matches!(node.shape, NodeKind::Scalar(Value::Null, _)) {
+                self.unpack(node, &Value::Null, &mut documents).map_err(locate)?;
             }
-            Ok(documents)
-        };
-        read().map_err(|ParseError { at, message }| FileError {
-            file: self.name(),
-            line: Some(self.line(at)),
-            message,
-        })
+        }
+        Ok(documents)
     }
 
     /// To kubectl, whatever has `items` is a list.

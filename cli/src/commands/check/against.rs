@@ -61,7 +61,7 @@ impl Baseline {
                 (Review::new(schemas, kind, document.value.clone(), old.as_ref())?, related, old)
             }
             Self::Live(connection) => {
-                let target = Target::find(document, connection, global).await?;
+                let target = Target::find(document, connection).await?;
                 let review = Review::new(schemas, kind, target.merged(), target.live.as_ref())?;
                 let related = related::read(&connection.client, &target.namespace, &review.target)
                     .await

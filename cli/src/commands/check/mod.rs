@@ -18,7 +18,7 @@ use self::against::Baseline;
 use self::report::Report;
 use self::schema::Schemas;
 use crate::global::Global;
-use crate::manifest::{Document, FileError, Inputs, ManifestFile};
+use crate::manifest::{self, Document, FileError, Inputs, ManifestFile};
 use crate::output::Format;
 
 #[derive(Debug, clap::Args)]
@@ -43,7 +43,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
-    let files = args.inputs.files()?;
+    let files = manifest::files(&args.inputs.paths(), args.inputs.recursive)?;
     let is_stdin = |path: &PathBuf| path == Path::new("-");
     let reads_stdin = files.iter().any(is_stdin);
     ensure!(!(reads_stdin && args.against.iter().any(is_stdin)), "-f and --against cannot both be -");

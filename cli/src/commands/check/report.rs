@@ -128,7 +128,9 @@ impl Report {
             let label = style("fixed").for_stderr().green().bold();
             say(&format!("{file}:{line}"), &label, &format!("{field}: {from} is now {to:?}."));
         }
-        self.errors.iter().for_each(print_fault);
+        for error in &self.errors {
+            say(&error.place(), &style("error").for_stderr().red().bold(), &error.message);
+        }
         for CheckResult { subject, accepted, update, .. } in &self.objects {
             subject.print_findings();
             let word = if *accepted { "accepted" } else { "refused" };
@@ -145,10 +147,6 @@ impl Report {
         }
         Ok(())
     }
-}
-
-fn print_fault(fault: &FileError) {
-    say(&fault.place(), &style("error").for_stderr().red().bold(), &fault.message);
 }
 
 /// In the form that editors and CI systems link to.

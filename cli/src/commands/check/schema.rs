@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use itertools::Itertools;
 use pgkeel_common::crd;
 use pgkeel_common::text::nearest;
 use serde_json::{Map, Value, json};
@@ -50,6 +51,10 @@ fn fault(field: &str, message: impl Into<String>) -> Diagnostic {
     Diagnostic::new("Schema", field, message)
 }
 
+fn strings(list: &Value) -> impl Iterator<Item = &str> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
 fn walk(schema: &Value, value: &mut Value, field: &str, faults: &mut Vec<Diagnostic>) {
     let (fits, wanted) = match schema["type"].as_str() {
         Some("object") => (value.is_object(), "a map"),
@@ -89,8 +94,8 @@ fn wrong_type(value: &Value, wanted: &str) -> String {
 
 fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
     if let Some(choices) = schema["enum"].as_array().filter(|choices| !choices.contains(value)) {
-        let choices: Vec<_> = choices.iter().filter_map(Value::as_str).collect();
-        return Some(format!("{:.100} is not known. Use one of {}.", value.to_string(), choices.join(", ")));
+        let choices = choices.iter().filter_map(Value::as_str).join(", ");
+        return Some(format!("{:.100} is not known. Use one of {choices}.", value.to_string()));
     }
     if schema["format"] == "int32" && value.as_i64().is_some_and(|number| i32::try_from(number).is_err()) {
         return Some(format!("{value} is out of range. Use {} to {}.", i32::MIN, i32::MAX));
@@ -128,8 +133,7 @@ fn map(schema: &Value, entries: &mut Map<String, Value>, field: &str, faults: &m
     for (key, default) in known().filter_map(|(key, schema)| Some((key, schema.get("default")?))) {
         entries.entry(key.as_str()).or_insert_with(|| default.clone());
     }
-    let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    for key in required.filter(|key| !entries.contains_key(*key)) {
+    for key in strings(&schema["required"]).filter(|key| !entries.contains_key(*key)) {
         faults.push(fault(&below(key), "is required. Add it."));
     }
     for (key, value) in entries {
@@ -140,12 +144,7 @@ fn map(schema: &Value, entries: &mut Map<String, Value>, field: &str, faults: &m
 }
 
 fn list(schema: &Value, items: &mut [Value], field: &str, faults: &mut Vec<Diagnostic>) {
-    let keys: Vec<_> = schema["x-kubernetes-list-map-keys"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_str)
-        .collect();
+    let keys: Vec<_> = strings(&schema["x-kubernetes-list-map-keys"]).collect();
     let mut seen = HashSet::new();
     for (index, item) in items.iter_mut().enumerate() {
         let field = format!("{field}[{index}]");

@@ -3,7 +3,6 @@
 mod line;
 
 use std::env;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -28,12 +27,11 @@ pub struct ScriptArgs {
     shell: Shell,
 }
 
-pub fn script(args: ScriptArgs, mut command: clap::Command) -> Result<ExitCode> {
+pub fn script(args: ScriptArgs, mut command: clap::Command) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "kubectl-pgkeel", &mut script);
     // For bash, clap spells a hyphen in the program's name in two ways, and its cases then never match.
-    output::print(String::from_utf8_lossy(&script).replace("kubectl__subcmd__pgkeel", "kubectl__pgkeel"))?;
-    Ok(ExitCode::SUCCESS)
+    output::print(String::from_utf8_lossy(&script).replace("kubectl__subcmd__pgkeel", "kubectl__pgkeel"))
 }
 
 /// The words typed so far, if this run is to complete the last of them.
@@ -42,7 +40,7 @@ pub fn request() -> Option<Vec<String>> {
     (words.next()? == "__complete").then(|| words.collect())
 }
 
-pub async fn answer(mut command: clap::Command, words: &[String]) -> Result<ExitCode> {
+pub async fn answer(mut command: clap::Command, words: &[String]) -> Result<()> {
     command.build();
     let Line { global, wanted, prefix } = Line::read(&command, words);
     let directive = if wanted == Wanted::Files { OFFER_FILES } else { NO_FILES };
@@ -53,8 +51,7 @@ pub async fn answer(mut command: clap::Command, words: &[String]) -> Result<Exit
             output::line(candidate)?;
         }
     }
-    output::line(directive)?;
-    Ok(ExitCode::SUCCESS)
+    output::line(directive)
 }
 
 async fn candidates(wanted: Wanted, global: &Global) -> Result<Vec<String>> {

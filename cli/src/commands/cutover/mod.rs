@@ -8,8 +8,6 @@ mod passwords;
 mod undo;
 mod wal;
 
-use std::process::ExitCode;
-
 use anyhow::{Context, Result, bail, ensure};
 use kube::ResourceExt;
 use kube::api::Patch;
@@ -19,7 +17,6 @@ use self::fence::Fence;
 use self::lock::CutoverLock;
 use self::wal::Positions;
 use crate::connection::{Connection, patch_params};
-use crate::global::Global;
 use crate::kubegres::Kubegres;
 use crate::terminal::{self, Consent};
 use crate::wait::{Step, Wait};
@@ -47,26 +44,25 @@ pub struct Args {
     wait: Wait,
 }
 
-pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
-    let (connection, name) = (global.connect().await?, args.cluster.as_str());
+pub async fn run(args: Args, connection: &Connection) -> Result<()> {
+    let name = args.cluster.as_str();
     if args.undo {
-        undo::run(&connection, name, args.consent, args.wait).await?;
-        return Ok(ExitCode::SUCCESS);
+        return undo::run(connection, name, args.consent, args.wait).await;
     }
     let cluster = promotable(connection.cluster(name).await?)?;
     match &cluster.spec.standby {
-        Some(standby) => cut_over(&connection, &cluster, &standby.host, &args).await?,
+        Some(standby) => cut_over(connection, &cluster, &standby.host, &args).await?,
         None => {
             terminal::note(format_args!("{name} has no spec.standby, so there is nothing left to cut over."))
         }
     }
     if args.wait.wait {
-        instance::awake(args.wait.ready(&connection, name).await?)?;
+        instance::awake(args.wait.ready(connection, name).await?)?;
         output::line(format_args!(
             "{name} takes writes. Point clients at Service {name}, and remove spec.standby from your own copy of the manifest."
         ))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// A hibernated cluster is Ready too, so that condition alone does not show that it takes writes.
@@ -144,7 +140,7 @@ async fn take_lock(connection: &Connection, name: &str, host: &str) -> Result<Cu
 /// The Kubegres resource behind a host, if there is one.
 async fn source(connection: &Connection, host: &str, is_optional: bool) -> Result<Option<Kubegres>> {
     let Some(service) = local_service(host, &connection.namespace) else { return Ok(None) };
-    match Kubegres::all(&connection.client, &connection.namespace).await {
+    match Kubegres::all(connection).await {
         Ok(all) => Ok(all.into_iter().find(|kubegres| kubegres.name() == service)),
         // Someone who does without the fence need not be allowed to see Kubegres.
         Err(_) if is_optional => Ok(None),

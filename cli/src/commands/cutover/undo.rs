@@ -53,7 +53,7 @@ pub async fn run(connection: &Connection, name: &str, consent: Consent, wait: Wa
 
 /// The user may have deleted the cluster.
 async fn observe(connection: &Connection, name: &str) -> Result<(Fence, Option<PgCluster>)> {
-    let all = Kubegres::all(&connection.client, &connection.namespace).await?;
+    let all = Kubegres::all(connection).await?;
     let fences = all.iter().map(Fence::of).collect::<Result<Vec<_>>>()?;
     let fence = fences.into_iter().flatten().find(|fence| fence.cluster() == name).with_context(|| {
         format!(

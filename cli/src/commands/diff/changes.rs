@@ -46,13 +46,8 @@ fn compare(field: String, old: &Value, new: &Value, changes: &mut Vec<Change>) {
         }
         (Value::Array(old), Value::Array(new)) if !old.is_empty() || !new.is_empty() => {
             for index in 0..old.len().max(new.len()) {
-                let (old, new) = (old.get(index).cloned(), new.get(index).cloned());
-                compare(
-                    format!("{field}[{index}]"),
-                    &old.unwrap_or_default(),
-                    &new.unwrap_or_default(),
-                    changes,
-                );
+                let [old, new] = [old, new].map(|items| items.get(index).unwrap_or(&Value::Null));
+                compare(format!("{field}[{index}]"), old, new, changes);
             }
         }
         _ => changes.push(Change { field, from: old.clone(), to: new.clone() }),

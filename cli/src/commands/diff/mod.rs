@@ -19,7 +19,7 @@ use crate::connection::Connection;
 use crate::failure;
 use crate::global::Global;
 use crate::manifest::apply::{Mode, Target};
-use crate::manifest::{Document, Inputs, ManifestFile};
+use crate::manifest::{self, Document, Inputs};
 use crate::output::{self, Format};
 use crate::terminal::{self, printable};
 
@@ -93,25 +93,22 @@ impl ObjectDiff {
 }
 
 /// Exit code 1 means changes here, so no error may take the usual way out.
-pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
+pub async fn run(args: Args, global: &Global) -> ExitCode {
     let code = diff(&args, global).await.unwrap_or_else(|error| {
         let _ = failure::report(&error);
         FAILED
     });
-    Ok(code.into())
+    code.into()
 }
 
 async fn diff(args: &Args, global: &Global) -> Result<u8> {
-    let mut documents = Vec::new();
-    for path in args.inputs.files()? {
-        documents.extend(ManifestFile::load(&path)?.documents()?);
-    }
+    let mut documents = manifest::read(&args.inputs.paths(), args.inputs.recursive)?;
     ensure!(!documents.is_empty(), "the input holds no object");
     documents.retain(Document::is_ours);
     let connection = global.connect().await?;
     let mut outcomes = Vec::new();
     for document in &documents {
-        let outcome = diff_object(document, &args.mode, &connection, global).await?;
+        let outcome = diff_object(document, &args.mode, &connection).await?;
         if args.output.is_none() {
             outcome.print()?;
         }
@@ -125,17 +122,12 @@ async fn diff(args: &Args, global: &Global) -> Result<u8> {
     Ok(outcomes.iter().map(ObjectDiff::code).max().unwrap_or(SAME))
 }
 
-async fn diff_object(
-    document: &Document,
-    mode: &Mode,
-    connection: &Connection,
-    global: &Global,
-) -> Result<ObjectDiff> {
+async fn diff_object(document: &Document, mode: &Mode, connection: &Connection) -> Result<ObjectDiff> {
     if let Some(fault) = type_fault(document) {
         return Ok(ObjectDiff::refused(document, vec![fault]));
     }
     let (kind, name) = (document.kind(), document.name());
-    let target = Target::find(document, connection, global).await?;
+    let target = Target::find(document, connection).await?;
     let stored = match target.dry_run(mode).await {
         Err(kube::Error::Api(status)) if refusal::is_one(status.code) => {
             return Ok(ObjectDiff::refused(document, refusal::findings(&status)));

@@ -4,7 +4,7 @@ mod apply;
 mod convert;
 mod read;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
@@ -56,7 +56,7 @@ struct Request {
     output: Format,
 }
 
-pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
+pub async fn run(args: Args, global: &Global) -> Result<()> {
     let Operator::Kubegres(request) = args.from;
     let old = request.resource.as_str();
     ensure!(is_name(old), "{old:?} is not the name of a resource. `kubectl get kubegres` lists them");
@@ -82,7 +82,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
             "\nApplied PgCluster {name}. Once `kubectl pgkeel status {name}` shows it following, run `kubectl pgkeel cutover {name}`."
         ));
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn render(conversion: &Conversion, format: Format) -> Result<String> {

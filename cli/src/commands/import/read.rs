@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::ListParams;
@@ -18,7 +19,7 @@ const INSPECT: &str =
     r#"cd "$PGDATA" && cat PG_VERSION && sed -n 4p postmaster.pid && cat postgresql.auto.conf"#;
 
 pub async fn live(connection: &Connection, name: &str) -> Result<KubegresSource> {
-    let all = Kubegres::all(&connection.client, &connection.namespace).await?;
+    let all = Kubegres::all(connection).await?;
     let Some(kubegres) = all.iter().find(|kubegres| kubegres.name() == name).cloned() else {
         bail!("there is no Kubegres {name} in namespace {}. {}", connection.namespace, others(&all));
     };
@@ -45,7 +46,7 @@ async fn inspect(connection: &Connection, kubegres: &Kubegres) -> Result<Server>
 fn others(all: &[Kubegres]) -> String {
     match all {
         [] => "There are none at all".to_owned(),
-        _ => format!("There are: {}", all.iter().map(Kubegres::name).collect::<Vec<_>>().join(", ")),
+        _ => format!("There are: {}", all.iter().map(Kubegres::name).join(", ")),
     }
 }
 

@@ -5,7 +5,6 @@ mod entry;
 use std::{
     io::{self, IsTerminal},
     pin::pin,
-    process::ExitCode,
     time::Duration,
 };
 
@@ -17,9 +16,8 @@ use kube::{Api, api::LogParams};
 use pgkeel_common::agent::pod::CONTAINER;
 
 use crate::{
-    failure,
-    global::Global,
-    instance,
+    connection::Connection,
+    failure, instance,
     output::{self, Closed},
     terminal, wait,
 };
@@ -52,8 +50,7 @@ pub struct Args {
     output: Option<Style>,
 }
 
-pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
-    let connection = global.connect().await?;
+pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let cluster = instance::awake(connection.cluster(&args.cluster).await?)?;
     let style = args.output.unwrap_or(if io::stdout().is_terminal() { Style::Text } else { Style::Json });
     let pods: Vec<String> = match &args.instance {
@@ -99,7 +96,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
     if args.follow {
         try_join_all(logs.into_iter().map(|log| log.follow(style))).await?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 struct Log {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use futures::future::join_all;
 use indicatif::HumanBytes;
 use pgkeel_common::agent::pod::PROBE_PORT;
@@ -74,11 +74,10 @@ async fn scrape(connection: &Connection, pod: &str) -> Result<String> {
     let path =
         format!("/api/v1/namespaces/{}/pods/{pod}:{PROBE_PORT}/proxy{}", connection.namespace, metrics::PATH);
     let answer = connection.client.request_text(http::Request::get(path).body(Vec::new())?);
-    match tokio::time::timeout(SCRAPE_TIMEOUT, answer)
-        .await
-        .ok()
-        .with_context(|| format!("no answer in {SCRAPE_TIMEOUT:?}"))?
-    {
+    let Ok(answer) = tokio::time::timeout(SCRAPE_TIMEOUT, answer).await else {
+        bail!("no answer in {SCRAPE_TIMEOUT:?}");
+    };
+    match answer {
         Err(kube::Error::Api(status)) if status.code == 403 => bail!("you may not get pods/proxy"),
         Err(kube::Error::Api(status)) if status.code == 404 => {
             bail!("the pod is gone, or its agent has no metrics")

@@ -7,7 +7,6 @@ mod tests;
 mod view;
 
 use std::io::{self, IsTerminal};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,7 +19,6 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::connection::Connection;
-use crate::global::Global;
 use crate::output::{self, Format};
 use crate::{failure, terminal};
 
@@ -60,9 +58,8 @@ enum Snapshot {
     List(Vec<PgCluster>),
 }
 
-pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
-    let connection = global.connect().await?;
-    let mut snapshot = poll(&connection, &args).await?;
+pub async fn run(args: Args, connection: &Connection) -> Result<()> {
+    let mut snapshot = poll(connection, &args).await?;
     let redraws = args.watch && args.output.is_none() && io::stdout().is_terminal() && !console::is_dumb();
     if args.output.is_none() && snapshot == Snapshot::List(Vec::new()) {
         let place =
@@ -71,7 +68,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
     }
     output::print(format_args!("{}{}", if redraws { REDRAW } else { "" }, render(&snapshot, &args)?))?;
     if !args.watch {
-        return Ok(ExitCode::SUCCESS);
+        return Ok(());
     }
     let before = match args.output {
         Some(Format::Json) => "",
@@ -81,7 +78,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
     };
     loop {
         tokio::time::sleep(REFRESH).await;
-        match poll(&connection, &args).await {
+        match poll(connection, &args).await {
             Ok(next) if redraws || next != snapshot => {
                 output::print(format_args!("{before}{}", render(&next, &args)?))?;
                 snapshot = next;

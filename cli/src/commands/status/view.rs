@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use console::style;
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -21,7 +22,7 @@ pub(super) fn one(Report { cluster, live, open }: &Report, now: Timestamp) -> St
     let status = cluster.status.clone().unwrap_or_default();
     let name = format!("{}/{}", cluster.namespace().unwrap_or_default(), cluster.name_any());
     let mut head = format!("{}: {}\n", style(name).bold(), phase(&status));
-    if let Some(ready) = conditions::find(&status.conditions, READY).filter(|ready| ready.status == "True") {
+    if let Some(ready) = conditions::find_true(&status.conditions, READY) {
         head += &format!("{}\n", printable(&ready.message));
     }
     if cluster.spec.replicas == 0 {
@@ -42,7 +43,7 @@ pub(super) fn one(Report { cluster, live, open }: &Report, now: Timestamp) -> St
         instances(&status, live) + &missing_figures(live),
         notes,
     ];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+    parts.into_iter().filter(|part| !part.is_empty()).join("\n")
 }
 
 pub(super) fn list(clusters: &[PgCluster], with_namespace: bool, now: Timestamp) -> String {
@@ -71,10 +72,7 @@ pub(super) fn list(clusters: &[PgCluster], with_namespace: bool, now: Timestamp)
 }
 
 fn summary(cluster: &PgCluster, status: &PgClusterStatus, live: &Live, now: Timestamp) -> String {
-    let holding = |type_: &str| {
-        let found = conditions::find(&status.conditions, type_).filter(|it| it.status == "True");
-        found.map(|condition| condition.message.as_str())
-    };
+    let holding = |type_| conditions::find_true(&status.conditions, type_).map(|it| it.message.as_str());
     let mut rows = vec![row(["Image", cluster.spec.image.as_str()])];
     let mut add =
         |name: &str, value: Option<String>| rows.extend(value.map(|value| row([name, value.as_str()])));

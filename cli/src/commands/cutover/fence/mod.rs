@@ -141,7 +141,7 @@ impl Fence {
     /// Takes one step. It is done while the primary is seen to refuse clients.
     pub async fn close(&self, connection: &Connection) -> Result<Step<()>> {
         let (name, map) = (self.source(), self.config_map());
-        let live = Kubegres::api(&connection.client, &connection.namespace).get(name).await?.data;
+        let live = Kubegres::api(connection).get(name).await?.data;
         ensure!(
             live["spec"]["customConfig"] == map && live["spec"]["failover"]["isDisabled"] == true,
             "something took the fence out of Kubegres {name}. If that is a GitOps tool, suspend it first"
@@ -171,8 +171,8 @@ impl Fence {
     }
 
     async fn patch(&self, connection: &Connection, patch: Value) -> Result<()> {
-        let (api, name) = (Kubegres::api(&connection.client, &connection.namespace), self.source());
-        let patched = api.patch(name, &patch_params(), &Patch::Merge(patch)).await;
+        let name = self.source();
+        let patched = Kubegres::api(connection).patch(name, &patch_params(), &Patch::Merge(patch)).await;
         patched.map(drop).with_context(|| format!("cannot change Kubegres {name}"))
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use anyhow::{Result, anyhow};
+use itertools::Itertools;
 use pgkeel_admission::validate::{self, ValidationContext, Violation};
 use pgkeel_common::api::PgCluster;
 use serde_json::{Value, json};
@@ -30,7 +31,7 @@ pub struct Draft {
 impl Draft {
     /// Starts from the fields that no cluster can do without.
     pub fn new(name: &str, spec: Value) -> Result<Self, String> {
-        admit(name, &spec).map_err(|errors| join(errors.iter().map(Violation::to_string)))?;
+        admit(name, &spec).map_err(|errors| errors.iter().join(" "))?;
         Ok(Self { name: name.to_owned(), spec, notes: Vec::new() })
     }
 
@@ -46,7 +47,7 @@ impl Draft {
     pub fn try_set(&mut self, path: &[&str], value: Value) -> Result<(), String> {
         let mut spec = self.spec.clone();
         *path.iter().fold(&mut spec, |place, key| &mut place[*key]) = value;
-        admit(&self.name, &spec).map_err(|errors| join(errors.into_iter().map(|error| error.message)))?;
+        admit(&self.name, &spec).map_err(|errors| errors.iter().map(|error| &error.message).join(" "))?;
         self.spec = spec;
         Ok(())
     }
@@ -78,8 +79,8 @@ impl Draft {
 
     /// The spec in its normal form, and the notes with admission's warnings.
     pub fn finish(mut self) -> Result<(Value, Vec<Note>)> {
-        let (cluster, warnings) = admit(&self.name, &self.spec)
-            .map_err(|errors| anyhow!(join(errors.iter().map(Violation::to_string))))?;
+        let (cluster, warnings) =
+            admit(&self.name, &self.spec).map_err(|errors| anyhow!(errors.iter().join(" ")))?;
         let spec = json!(cluster.spec.normalized());
         for field in missing("spec", &self.spec, &spec) {
             self.note(field, "left out, because a PgCluster has no such field. Check its spelling.");
@@ -97,10 +98,6 @@ fn admit(name: &str, spec: &Value) -> Result<(PgCluster, Vec<Violation>), Vec<Vi
     let cluster = PgCluster::new(name, validate::read_cluster(&spec).map_err(|verdict| verdict.errors)?);
     let verdict = validate::cluster(&cluster, &ValidationContext::default());
     if verdict.is_accepted() { Ok((cluster, verdict.warnings)) } else { Err(verdict.errors) }
-}
-
-fn join(messages: impl Iterator<Item = String>) -> String {
-    messages.collect::<Vec<_>>().join(" ")
 }
 
 /// Whether a value says nothing. An operator in Go writes such values for what was never set.
