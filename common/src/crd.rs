@@ -1,5 +1,6 @@
 //! The CustomResourceDefinitions: the schemas that the types derive, and the rules that CEL can say.
 
+use itertools::Itertools;
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
@@ -171,7 +172,7 @@ fn tidy(schema: &mut Value) {
             choices.retain(|choice| !choice.is_null());
         }
         if let Some(Value::String(text)) = fields.get_mut("description") {
-            *text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+            *text = text.split_whitespace().join(" ");
         }
     }
     children(schema).for_each(tidy);

@@ -3,9 +3,9 @@
 //! `make generate` writes the tables of `docs/troubleshooting.md` from the list below.
 
 use std::cmp::Ordering;
-use std::collections::BTreeSet;
 
 use derive_more::Display;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 /// The tables of the troubleshooting page.
@@ -294,9 +294,7 @@ pub fn with_tables(page: &str) -> String {
                 Table::Healthy => "| Reason | Meaning |\n|---|---|",
                 _ => "| Reason | Cause | What to do |\n|---|---|---|",
             });
-            lines.extend(
-                ROWS.iter().filter(|(of, _)| *of == table).map(|(_, row)| *row).collect::<BTreeSet<_>>(),
-            );
+            lines.extend(ROWS.iter().filter(|(of, _)| *of == table).map(|(_, row)| *row).sorted().dedup());
         }
     }
     lines.join("\n") + "\n"

@@ -1,5 +1,6 @@
 //! The API reference of the manual, from the same schemas that `kubectl explain` reads.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 const HEAD: &str = "# API reference
@@ -48,7 +49,7 @@ fn rows(prefix: &str, parent: &Value) -> Vec<String> {
 
 fn type_of(field: &Value) -> String {
     if let Some(choices) = field["enum"].as_array() {
-        return choices.iter().map(|choice| format!("`{}`", text(choice))).collect::<Vec<_>>().join(" or ");
+        return choices.iter().map(|choice| format!("`{}`", text(choice))).join(" or ");
     }
     let bound = |name| field[name].as_f64();
     match (field["type"].as_str(), field.get("additionalProperties"), bound("minimum").zip(bound("maximum")))

@@ -112,7 +112,7 @@ impl Archive {
     }
 
     pub async fn has_wal(&self, file: WalFile) -> Result<bool> {
-        Ok(if_present(self.store.size(&self.name.wal(file)).await)?.is_some())
+        self.store.exists(&self.name.wal(file)).await
     }
 
     /// Stores all that `source` gives. A failure or a drop aborts it. Nothing is offered before [`Self::finish`].
@@ -155,8 +155,8 @@ impl Archive {
 
     /// Replaces a backup's finding. One that is inconclusive, or whose backup is gone, is not kept.
     pub async fn record(&self, id: &BackupId, verified: &Verified) -> Result<()> {
-        let backup = if_present(self.store.size(&self.name.backup_file(id, BACKUP_JSON)).await)?;
-        if backup.is_none() || verified.outcome == Outcome::Inconclusive {
+        let is_finished = self.store.exists(&self.name.backup_file(id, BACKUP_JSON)).await?;
+        if !is_finished || verified.outcome == Outcome::Inconclusive {
             return Ok(());
         }
         let object = self.name.backup_file(id, VERIFIED_JSON);
@@ -176,7 +176,7 @@ impl Archive {
         }
         for id in &pruning.partial {
             // It may have been finished since the catalogue was read.
-            if if_present(self.store.size(&self.name.backup_file(id, BACKUP_JSON)).await)?.is_none() {
+            if !self.store.exists(&self.name.backup_file(id, BACKUP_JSON)).await? {
                 self.store.remove_folder(&self.name.backup_folder(id)).await?;
             }
         }

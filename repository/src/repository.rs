@@ -3,9 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::agent::backup::{Location, Restore};
 
-use crate::{
-    Archive, ArchiveName, Catalogue, Download, Error, Plan, Result, error::if_present, store::Store,
-};
+use crate::{Archive, ArchiveName, Catalogue, Download, Error, Plan, Result, store::Store};
 
 #[derive(Clone)]
 pub struct Repository {
@@ -35,7 +33,7 @@ impl Repository {
             // Other tools' directories may lie beside ours, and we may have no right to read them.
             let is_ours = folder.split('.').nth(2).is_some_and(|system_id| system_id.parse::<u64>().is_ok());
             let Some(name) = folder.parse::<ArchiveName>().ok().filter(|_| is_ours) else { continue };
-            if if_present(self.store.size(&name.descriptor()).await)?.is_some() {
+            if self.store.exists(&name.descriptor()).await? {
                 names.push(name);
             }
         }
@@ -64,11 +62,8 @@ impl Repository {
     pub async fn awaited(&self, restore: &Restore, asked: Timestamp) -> Result<Option<ArchiveName>> {
         for name in select(self.archives().await?, restore.archive.as_deref())? {
             let archive = self.archive(name);
-            if archive
-                .watermark()
-                .await?
-                .is_some_and(|watermark| watermark.expects(&restore.target, asked, Timestamp::now()))
-            {
+            let watermark = archive.watermark().await?;
+            if watermark.is_some_and(|it| it.expects(&restore.target, asked, Timestamp::now())) {
                 return Ok(Some(archive.name));
             }
         }

@@ -16,14 +16,18 @@ pub enum Error {
     TooNew(u64),
 }
 
-fn fields(map: &ConfigMap) -> Result<Option<Map<String, Value>>, Error> {
-    let text = map.data.as_ref().and_then(|data| data.get(KEY));
+fn fields(map: &ConfigMap, key: &str) -> Result<Option<Map<String, Value>>, Error> {
+    let text = map.data.as_ref().and_then(|data| data.get(key));
     Ok(text.map(|text| serde_json::from_str(text)).transpose()?)
 }
 
 /// The record, or `None` if the ConfigMap is still empty.
 pub fn read(map: &ConfigMap) -> Result<Option<Record>, Error> {
-    let Some(fields) = fields(map)? else { return Ok(None) };
+    read_key(map, KEY)
+}
+
+pub(super) fn read_key(map: &ConfigMap, key: &str) -> Result<Option<Record>, Error> {
+    let Some(fields) = fields(map, key)? else { return Ok(None) };
     match fields.get("version").and_then(Value::as_u64) {
         Some(version) if version > u64::from(FORMAT) => Err(Error::TooNew(version)),
         _ => Ok(Some(serde_json::from_value(Value::Object(fields))?)),
@@ -32,7 +36,11 @@ pub fn read(map: &ConfigMap) -> Result<Option<Record>, Error> {
 
 /// The text that replaces the record in `map`. It keeps the fields that newer releases added.
 pub fn write(map: &ConfigMap, record: &Record) -> Result<String, Error> {
-    let mut fields = fields(map)?.unwrap_or_default();
+    write_key(map, KEY, record)
+}
+
+pub(super) fn write_key(map: &ConfigMap, key: &str, record: &Record) -> Result<String, Error> {
+    let mut fields = fields(map, key)?.unwrap_or_default();
     if let Value::Object(ours) = serde_json::to_value(record)? {
         fields.extend(ours);
     }

@@ -69,21 +69,13 @@ pub fn is_lead(record: &Record) -> bool {
     record.primary().is_some() && record.timeline == NO_TIMELINE
 }
 
-fn as_record(map: &ConfigMap) -> ConfigMap {
-    let text = map.data.as_ref().and_then(|data| data.get(KEY));
-    ConfigMap {
-        data: text.map(|text| [(record::KEY.to_owned(), text.clone())].into()),
-        ..ConfigMap::default()
-    }
-}
-
 pub fn read(map: &ConfigMap) -> Result<Option<Record>, Error> {
-    record::read(&as_record(map))
+    record::read_key(map, KEY)
 }
 
 /// The text that replaces the lead in `map`.
 pub fn write(map: &ConfigMap, lead: &Record) -> Result<String, Error> {
-    record::write(&as_record(map), lead)
+    record::write_key(map, KEY, lead)
 }
 
 /// The leader record, or the lead until there is one.

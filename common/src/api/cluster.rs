@@ -69,7 +69,7 @@ pub struct PgClusterSpec {
     pub postgres_version: Option<i32>,
 
     /// Consent to an `image` that needs downtime: a later major version, or one that sorts text differently.
-    pub upgrade: Option<super::Upgrade>,
+    pub upgrade: Option<Upgrade>,
 
     /// The data volume of each instance.
     #[serde_with(skip_apply)]
@@ -196,6 +196,19 @@ impl PgClusterSpec {
         };
         respelt().map_or(Cow::Borrowed(self), Cow::Owned)
     }
+}
+
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Upgrade {
+    /// The major version that `image` may move to, such as 18. By itself it changes nothing, and it may stay
+    /// in the spec afterwards.
+    pub to_version: Option<i32>,
+
+    /// Lets an image that sorts text differently roll out. The new primary then rebuilds the indexes that depend on
+    /// that, and admits no clients until it has. Remove it afterwards.
+    pub reindex: bool,
 }
 
 #[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]

@@ -13,10 +13,8 @@ mod pod;
 #[cfg(test)]
 mod released;
 mod restore;
-mod slots;
 mod standby;
 mod status;
-mod upgrade;
 
 pub use backup::*;
 pub use cluster::*;
@@ -26,10 +24,8 @@ pub use network::*;
 pub use operation::*;
 pub use pod::*;
 pub use restore::*;
-pub use slots::*;
 pub use standby::*;
 pub use status::*;
-pub use upgrade::*;
 
 /// Keeps unset fields out of objects, and their defaults out of the schema.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -55,7 +55,7 @@ pub struct PgClusterStatus {
     pub backup: Option<super::ArchiveStatus>,
 
     /// The permanent logical replication slots, as the primary last saw them.
-    pub slots: Vec<super::SlotStatus>,
+    pub slots: Vec<SlotStatus>,
 
     /// Present while the cluster follows another PostgreSQL. `primary` then streams from that, and takes no writes.
     pub standby: Option<super::StandbyStatus>,
@@ -102,6 +102,19 @@ pub struct InstanceStatus {
 
     /// The release of pgkeel that its agent is from.
     pub agent_version: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SlotStatus {
+    /// The slot's name.
+    pub name: String,
+
+    /// The database whose changes it decodes.
+    pub database: String,
+
+    /// Whether there is a standby to fail over to, and every standby has a usable copy of the slot.
+    pub survives_failover: bool,
 }
 
 /// How far the operation has come.

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use itertools::Itertools;
+
 use super::{Kind, number};
 use crate::text::{nearest, quoted};
 
@@ -167,10 +169,7 @@ fn amount(text: &str, read: fn(&str) -> Option<(f64, &str)>, unit: Option<Unit>)
         (given, Some(unit)) => unit.convert(number, given).ok_or_else(|| {
             let way_out = match unit.respell(given) {
                 Some(right) => format!("Did you mean {}{right}?", text[..text.len() - rest.len()].trim()),
-                None => format!(
-                    "Use one of {}.",
-                    unit.scale.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
-                ),
+                None => format!("Use one of {}.", unit.scale.iter().map(|(name, _)| *name).join(", ")),
             };
             format!("{} has a unit that PostgreSQL does not take here. {way_out}", quoted(text))
         }),

@@ -90,11 +90,6 @@ impl Machine {
         self.server
     }
 
-    /// Whether commits wait for just what the stored record says.
-    pub fn list_matches_record(&self) -> bool {
-        self.record().is_some_and(|record| self.sync.loaded == Some(SyncList::of(record)))
-    }
-
     pub fn decide(&self, view: &View) -> Decision {
         decide::decide(self, view)
     }

@@ -111,10 +111,10 @@ impl Catalogue {
         match self.histories.get(&timeline) {
             Some(history) => Ok(history.clone()),
             None if timeline == Timeline(1) => Ok(History { forks: Vec::new(), current: timeline }),
-            None => Err(Error::Damaged {
-                object: self.name.wal(WalFile::History(timeline)),
-                cause: "it is missing, or cannot be read".to_owned(),
-            }),
+            None => Err(Error::damaged(
+                &self.name.wal(WalFile::History(timeline)),
+                "it is missing, or cannot be read",
+            )),
         }
     }
 

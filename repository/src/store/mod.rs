@@ -180,6 +180,10 @@ impl Store {
         Ok(self.retry(head).await?.meta.size)
     }
 
+    pub async fn exists(&self, object: &str) -> Result<bool> {
+        Ok(if_present(self.size(object).await)?.is_some())
+    }
+
     pub async fn replace(&self, object: &str, content: Bytes) -> Result<()> {
         let path = path(object)?;
         let put = || self.sending(object, content.len(), self.objects.put(&path, content.clone().into()));

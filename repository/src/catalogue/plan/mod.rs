@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+use itertools::Itertools;
 use pgkeel_common::agent::backup::{Outcome, Target};
 use pgkeel_protocol::History;
 
@@ -47,10 +48,7 @@ impl Plan {
             return Err(Error::not_held(wanted, catalogues.iter().flat_map(Catalogue::contents)));
         }
         // A time tells the lives of one cluster apart. It must not choose between different clusters.
-        let is_one_cluster = fitting.windows(2).all(|pair| {
-            (&pair[0].info.namespace, &pair[0].info.cluster)
-                == (&pair[1].info.namespace, &pair[1].info.cluster)
-        });
+        let is_one_cluster = fitting.iter().map(|it| (&it.info.namespace, &it.info.cluster)).all_equal();
         if fitting.len() > 1 && is_one_cluster && matches!(target, Target::Time(_)) {
             let range = listed(fitting.iter().map(|catalogue| catalogue.range()));
             fitting.retain(|catalogue| {
