@@ -68,7 +68,7 @@ impl Names<'_> {
 /// Leaves room for every suffix, and for the revision hash that a StatefulSet puts in a label.
 pub const MAX_NAME_LENGTH: usize = 40;
 
-/// A cluster `shop-replica` would PVC the Service of a cluster `shop`.
+/// A cluster `shop-replica` would take the Service of a cluster `shop`.
 pub const RESERVED_SUFFIXES: [&str; 5] = ["-replica", "-pods", "-pooler", "-agent", "-metrics"];
 
 #[cfg(test)]

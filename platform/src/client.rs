@@ -34,7 +34,7 @@ pub async fn connect() -> Result<Client, Error> {
     build(config().await?)
 }
 
-/// The same, for a program that runs only in a pod. It needs no parser of kubeconfigs, which is a megabyte.
+/// The same, for a binary that runs only in a pod. It needs no parser of kubeconfigs, which is a megabyte.
 pub fn from_pod() -> Result<Client, Error> {
     build(tuned(Config::incluster()?))
 }

@@ -1,4 +1,4 @@
-//! The I/O that several pgkeel programs share.
+//! The I/O that several pgkeel binaries share.
 
 pub mod chain;
 pub mod client;
@@ -9,7 +9,7 @@ pub mod random;
 pub mod signal;
 pub mod tls;
 
-/// What every program does first: sets up logs and installs the crypto provider.
+/// What every binary does first: sets up logs and installs the crypto provider.
 pub fn init() {
     logging::init();
     tls::install_provider();

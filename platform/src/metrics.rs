@@ -33,7 +33,7 @@ impl Page {
         self.0.entry(metric).or_default().push((labels, value.into()));
     }
 
-    /// The text of this page, after that of the metrics that the program keeps between scrapes.
+    /// The text of this page, after that of the metrics that the binary keeps between scrapes.
     pub fn render(mut self, kept: Option<&Registry>) -> String {
         self.add(BUILD, &[("version", env!("CARGO_PKG_VERSION"))], 1);
         let (mut own, mut page) = (Registry::default(), String::new());

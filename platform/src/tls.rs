@@ -38,28 +38,28 @@ pub fn server(identity: &Identity) -> Result<ServerConfig, Error> {
         .with_single_cert(certificates(&identity.certificate)?, key(identity)?)?)
 }
 
-/// A server that refuses any client without a certificate from one of `authorities`.
-pub fn mutual_server(identity: &Identity, authorities: &str) -> Result<ServerConfig, Error> {
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots(authorities)?, provider()).build()?;
+/// A server that refuses any client without a certificate from a CA in `ca_bundle`.
+pub fn mutual_server(identity: &Identity, ca_bundle: &str) -> Result<ServerConfig, Error> {
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots(ca_bundle)?, provider()).build()?;
     Ok(ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
         .with_single_cert(certificates(&identity.certificate)?, key(identity)?)?)
 }
 
-/// A client that trusts only `authorities`, and shows no certificate.
-pub fn client(authorities: &str) -> Result<ClientConfig, Error> {
+/// A client that trusts only `ca_bundle`, and shows no certificate.
+pub fn client(ca_bundle: &str) -> Result<ClientConfig, Error> {
     Ok(ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots(authorities)?)
+        .with_root_certificates(roots(ca_bundle)?)
         .with_no_client_auth())
 }
 
-/// A client that trusts only `authorities`, and shows `identity`.
-pub fn mutual_client(identity: &Identity, authorities: &str) -> Result<ClientConfig, Error> {
+/// A client that trusts only `ca_bundle`, and shows `identity`.
+pub fn mutual_client(identity: &Identity, ca_bundle: &str) -> Result<ClientConfig, Error> {
     Ok(ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots(authorities)?)
+        .with_root_certificates(roots(ca_bundle)?)
         .with_client_auth_cert(certificates(&identity.certificate)?, key(identity)?)?)
 }
 
@@ -130,9 +130,9 @@ fn key(identity: &Identity) -> Result<PrivateKeyDer<'static>, Error> {
     PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).map_err(|_| Error::ReadKey)
 }
 
-fn roots(authorities: &str) -> Result<Arc<RootCertStore>, Error> {
+fn roots(ca_bundle: &str) -> Result<Arc<RootCertStore>, Error> {
     let mut roots = RootCertStore::empty();
-    for certificate in certificates(authorities)? {
+    for certificate in certificates(ca_bundle)? {
         roots.add(certificate)?;
     }
     Ok(Arc::new(roots))
@@ -147,7 +147,7 @@ mod tests {
     use super::*;
     use crate::pki::{Leaf, Usage};
 
-    /// An authority's certificate, and a peer that it signed.
+    /// A CA's certificate, and a peer that it signed.
     fn cluster(name: &str) -> (String, Identity) {
         let (now, lifetime) = (SystemTime::now(), Duration::from_secs(3600));
         let authority = Identity::new_authority(name, now, lifetime).unwrap();

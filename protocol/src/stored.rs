@@ -63,7 +63,7 @@ pub enum SyncList {
 }
 
 impl SyncList {
-    /// The list that goes with a record at rest.
+    /// The list that goes with a settled record.
     pub fn of(record: &Record) -> Self {
         match (record.guarantors(), record.durability) {
             ([], Durability::Required) => Self::Nobody,

@@ -7,14 +7,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::AsyncRead;
 
 use crate::{
-    ArchiveInfo, ArchiveName, BackupId, BackupInfo, Download, Error, PackedWal, Pruning, Result, Rival,
-    Segment, Size, Verified, WalFile, Watermark,
+    ArchiveInfo, ArchiveName, BackupId, BackupInfo, ConflictingWal, Download, Error, PackedWal, Pruning,
+    Result, Segment, Size, Verified, WalFile, Watermark,
     descriptors::{decode, encode},
     download,
     error::{blocking, if_present, unless_damaged},
     names::{BACKUP_JSON, VERIFIED_JSON},
     store::Store,
-    upload::{Cut, upload, upload_blocking},
+    upload::{PartLayout, upload, upload_blocking},
 };
 
 #[derive(Clone)]
@@ -42,7 +42,7 @@ impl Archive {
     /// Writes `archive.json`, or checks that the one there is of the same database.
     pub async fn create(&self, info: &ArchiveInfo) -> Result<()> {
         // Some servers would make a missing bucket on a write, and only a listing says that it is missing.
-        self.store.list(&self.name.backups_folder()).await?;
+        self.store.list(&self.name.backups_dir()).await?;
         self.describe_once(self.name.descriptor(), info).await
     }
 
@@ -53,11 +53,12 @@ impl Archive {
     /// Stores a file durably, and never replaces one. Storing the same content again succeeds.
     ///
     /// Store segments in their order: one that overtakes another makes a gap for as long as it is ahead.
-    pub async fn put_packed(&self, packed: PackedWal) -> Result<std::result::Result<(), Rival>> {
+    pub async fn put_packed(&self, packed: PackedWal) -> Result<std::result::Result<(), ConflictingWal>> {
         let object = self.name.wal(packed.file);
         let Some(bytes) = self.store.create(&object, packed.bytes.clone()).await? else { return Ok(Ok(())) };
-        let rival = Rival { object, packed: PackedWal { file: packed.file, bytes } };
-        blocking(move || if packed.has_content_of(&rival.packed.bytes) { Ok(()) } else { Err(rival) }).await
+        let existing = ConflictingWal { object, packed: PackedWal { file: packed.file, bytes } };
+        blocking(move || if packed.has_content_of(&existing.packed.bytes) { Ok(()) } else { Err(existing) })
+            .await
     }
 
     /// Stores a segment that is too large to hold in memory. Returns false if there is one of its name already.
@@ -72,7 +73,7 @@ impl Archive {
 
     pub async fn put_wal(&self, file: WalFile, content: Vec<u8>) -> Result<()> {
         let packed = PackedWal::new(file, Cursor::new(content)).await?;
-        self.put_packed(packed).await?.map_err(|rival| rival.conflict())
+        self.put_packed(packed).await?.map_err(|existing| existing.conflict())
     }
 
     /// Stores the segment in which a primary has stopped. PostgreSQL goes on in it, so it cannot have its own name.
@@ -126,7 +127,7 @@ impl Archive {
         if if_present(self.store.read(&object).await)?.is_some() {
             return Err(Error::Conflict { object });
         }
-        upload(&self.store, &self.name.data(id, method), source, Cut::USUAL).await
+        upload(&self.store, &self.name.data(id, method), source, PartLayout::DEFAULT).await
     }
 
     /// Makes an upload a backup. The caller must have seen its source end well, and its WAL arrive.
@@ -153,7 +154,7 @@ impl Archive {
         unless_damaged(self.descriptor(&self.name.backup_file(id, VERIFIED_JSON)).await)
     }
 
-    /// Replaces a backup's finding. One that is inconclusive, or whose backup is gone, is not kept.
+    /// Replaces a backup's verification result. One that is inconclusive, or whose backup is gone, is not kept.
     pub async fn record(&self, id: &BackupId, verified: &Verified) -> Result<()> {
         let is_finished = self.store.exists(&self.name.backup_file(id, BACKUP_JSON)).await?;
         if !is_finished || verified.outcome == Outcome::Inconclusive {
@@ -166,7 +167,7 @@ impl Archive {
     /// `backup.json` goes first, so that what is half removed is never offered.
     pub async fn remove_backup(&self, id: &BackupId) -> Result<()> {
         self.store.remove(vec![self.name.backup_file(id, BACKUP_JSON)]).await?;
-        self.store.remove_folder(&self.name.backup_folder(id)).await
+        self.store.remove_dir(&self.name.backup_dir(id)).await
     }
 
     /// Backups go before their WAL, so that it may be cut short anywhere.
@@ -177,11 +178,11 @@ impl Archive {
         for id in &pruning.partial {
             // It may have been finished since the catalogue was read.
             if !self.store.exists(&self.name.backup_file(id, BACKUP_JSON)).await? {
-                self.store.remove_folder(&self.name.backup_folder(id)).await?;
+                self.store.remove_dir(&self.name.backup_dir(id)).await?;
             }
         }
         let segments = pruning.segments.iter().map(|&segment| self.name.wal(WalFile::Segment(segment)));
-        let leftovers = pruning.leftovers.iter().map(|file| format!("{}/{file}", self.name.wal_folder()));
+        let leftovers = pruning.leftovers.iter().map(|file| format!("{}/{file}", self.name.wal_dir()));
         let objects = segments.chain(leftovers).collect();
         self.store.remove(objects).await
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{BackupId, Error, Result, SegmentSize};
 
-/// The version of the layout that this program writes, and the newest that it reads.
+/// The version of the layout that this binary writes, and the newest that it reads.
 pub const VERSION: u32 = 1;
 
 /// `archive.json`.

@@ -80,7 +80,7 @@ impl Download {
         let chunks = Chunks::fetch(store, pieces(store, object, size).await?);
         let progress = chunks.progress.clone();
         let decoder = zstd::Decoder::with_buffer(chunks).map_err(Error::interrupted)?;
-        Ok(Self { reader: Box::new(decoder), object: whole(object, size), progress })
+        Ok(Self { reader: Box::new(decoder), object: display_name(object, size), progress })
     }
 
     pub fn progress(&self) -> DownloadProgress {
@@ -116,12 +116,12 @@ pub(crate) async fn pieces(store: &Store, object: &str, size: Size) -> Result<Ve
     let found: u64 = pieces.iter().map(|(_, bytes)| bytes).sum();
     if found != size.stored_bytes {
         let cause = format!("it has {found} bytes, and {} were stored", size.stored_bytes);
-        return Err(Error::damaged(&whole(object, size), cause));
+        return Err(Error::damaged(&display_name(object, size), cause));
     }
     Ok(pieces)
 }
 
-fn whole(object: &str, size: Size) -> String {
+fn display_name(object: &str, size: Size) -> String {
     if size.pieces > 1 { format!("{object}*") } else { object.to_owned() }
 }
 

@@ -25,6 +25,6 @@ pub use descriptors::{ArchiveInfo, BackupInfo, Size, Span, VERSION, Verified, Wa
 pub use download::{Download, DownloadProgress};
 pub use error::{Error, Result};
 pub use names::{ArchiveName, BackupId};
-pub use packed::{PackedWal, Rival};
+pub use packed::{ConflictingWal, PackedWal};
 pub use repository::Repository;
 pub use wal::{Segment, SegmentSize, WalFile, parse_history, segments_between};

@@ -89,7 +89,7 @@ impl ArchiveName {
         format!("{self}/wal/{file}{PARTIAL}.zst")
     }
 
-    pub(crate) fn wal_folder(&self) -> String {
+    pub(crate) fn wal_dir(&self) -> String {
         format!("{self}/wal")
     }
 
@@ -97,11 +97,11 @@ impl ArchiveName {
         format!("{self}/wal/{file}.zst")
     }
 
-    pub(crate) fn backups_folder(&self) -> String {
+    pub(crate) fn backups_dir(&self) -> String {
         format!("{self}/backups")
     }
 
-    pub(crate) fn backup_folder(&self, id: &BackupId) -> String {
+    pub(crate) fn backup_dir(&self, id: &BackupId) -> String {
         format!("{self}/backups/{id}")
     }
 

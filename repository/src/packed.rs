@@ -53,12 +53,12 @@ impl PackedWal {
 }
 
 /// A file with other content, which the repository holds under the name of one that was to be stored.
-pub struct Rival {
+pub struct ConflictingWal {
     pub(crate) object: String,
     pub(crate) packed: PackedWal,
 }
 
-impl Rival {
+impl ConflictingWal {
     pub fn conflict(&self) -> Error {
         Error::Conflict { object: self.object.clone() }
     }

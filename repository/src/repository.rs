@@ -29,10 +29,10 @@ impl Repository {
 
     pub async fn archives(&self) -> Result<Vec<ArchiveName>> {
         let mut names = Vec::new();
-        for folder in self.store.folders().await? {
+        for dir in self.store.dirs().await? {
             // Other tools' directories may lie beside ours, and we may have no right to read them.
-            let is_ours = folder.split('.').nth(2).is_some_and(|system_id| system_id.parse::<u64>().is_ok());
-            let Some(name) = folder.parse::<ArchiveName>().ok().filter(|_| is_ours) else { continue };
+            let is_ours = dir.split('.').nth(2).is_some_and(|system_id| system_id.parse::<u64>().is_ok());
+            let Some(name) = dir.parse::<ArchiveName>().ok().filter(|_| is_ours) else { continue };
             if self.store.exists(&name.descriptor()).await? {
                 names.push(name);
             }

@@ -27,18 +27,23 @@ const PARTS_IN_FLIGHT: usize = 2;
 /// How a stream is cut. Some servers want equal parts and none takes over 10,000, so a long stream goes on
 /// in another object, and not in larger parts.
 #[derive(Clone, Copy)]
-pub struct Cut {
+pub struct PartLayout {
     part_bytes: usize,
     parts_in_piece: usize,
 }
 
-impl Cut {
-    pub const USUAL: Self = Self { part_bytes: 8 << 20, parts_in_piece: 8192 };
+impl PartLayout {
+    pub const DEFAULT: Self = Self { part_bytes: 8 << 20, parts_in_piece: 8192 };
 }
 
-pub async fn upload(store: &Store, object: &str, source: impl AsyncRead + Unpin, cut: Cut) -> Result<Size> {
+pub async fn upload(
+    store: &Store,
+    object: &str,
+    source: impl AsyncRead + Unpin,
+    layout: PartLayout,
+) -> Result<Size> {
     let (chunks, to_compress) = channel(2);
-    compress_and_send(store, object, read(source, chunks), to_compress, cut).await
+    compress_and_send(store, object, read(source, chunks), to_compress, layout).await
 }
 
 /// The same, from a reader that blocks.
@@ -50,7 +55,7 @@ pub async fn upload_blocking(
     let (chunks, to_compress) = channel(2);
     // The channel stays open until the outcome is here, so that a failed read cannot pass for the end.
     let reading = async move { blocking(move || (read_blocking(source, &chunks), chunks)).await?.0 };
-    compress_and_send(store, object, reading, to_compress, Cut::USUAL).await
+    compress_and_send(store, object, reading, to_compress, PartLayout::DEFAULT).await
 }
 
 async fn compress_and_send(
@@ -58,13 +63,15 @@ async fn compress_and_send(
     object: &str,
     reading: impl Future<Output = Result<u64>>,
     chunks: Receiver<Vec<u8>>,
-    cut: Cut,
+    layout: PartLayout,
 ) -> Result<Size> {
     let (parts, to_send) = channel(1);
     let compressing = async {
-        blocking(move || compress_stream(chunks, &parts, cut.part_bytes)).await?.map_err(Error::interrupted)
+        blocking(move || compress_stream(chunks, &parts, layout.part_bytes))
+            .await?
+            .map_err(Error::interrupted)
     };
-    let (raw_bytes, size, ()) = tokio::try_join!(reading, send(store, object, to_send, cut), compressing)?;
+    let (raw_bytes, size, ()) = tokio::try_join!(reading, send(store, object, to_send, layout), compressing)?;
     Ok(Size { raw_bytes, ..size })
 }
 
@@ -133,12 +140,12 @@ fn compress_stream(
     Ok(())
 }
 
-async fn send(store: &Store, object: &str, mut parts: Receiver<Bytes>, cut: Cut) -> Result<Size> {
+async fn send(store: &Store, object: &str, mut parts: Receiver<Bytes>, layout: PartLayout) -> Result<Size> {
     let mut size = Size::default();
     while let Some(first) = parts.recv().await {
         let mut upload = Multipart::begin(store, &piece(object, size.pieces)).await?;
         let (mut in_flight, mut sent) = (FuturesUnordered::from_iter([upload.put(first)]), Vec::new());
-        let mut room = cut.parts_in_piece - 1;
+        let mut room = layout.parts_in_piece - 1;
         while room > 0 || !in_flight.is_empty() {
             tokio::select! {
                 part = parts.recv(), if room > 0 && in_flight.len() < PARTS_IN_FLIGHT => match part {
@@ -168,7 +175,7 @@ mod tests {
 
     #[test]
     fn the_parts_and_pieces_of_a_huge_backup_are_within_the_limits_of_s3() {
-        let Cut { part_bytes, parts_in_piece } = Cut::USUAL;
+        let PartLayout { part_bytes, parts_in_piece } = PartLayout::DEFAULT;
         let piece_bytes = part_bytes * parts_in_piece;
         assert!(
             (5 << 20..=5 << 30).contains(&part_bytes) && parts_in_piece <= 10_000 && piece_bytes <= 5 << 40
@@ -179,16 +186,16 @@ mod tests {
 
     #[tokio::test]
     async fn a_long_stream_goes_on_in_equal_pieces_that_read_back_as_one() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(&Location::Folder(folder.path().display().to_string())).await.unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(&Location::Folder(dir.path().display().to_string())).await.unwrap();
         let content: Vec<u8> =
             (0..400_000_u32).flat_map(|n| n.wrapping_mul(2_654_435_761).to_le_bytes()).collect();
-        let cut = Cut { part_bytes: 100_000, parts_in_piece: 3 };
+        let layout = PartLayout { part_bytes: 100_000, parts_in_piece: 3 };
 
-        let size = upload(&store, "x.zst", content.as_slice(), cut).await.unwrap();
+        let size = upload(&store, "x.zst", content.as_slice(), layout).await.unwrap();
         assert!(size.pieces > 2);
         assert_eq!(u64::from(size.pieces), size.stored_bytes.div_ceil(300_000));
-        assert_eq!(fs::metadata(folder.path().join("x.zst.0001")).unwrap().len(), 300_000);
+        assert_eq!(fs::metadata(dir.path().join("x.zst.0001")).unwrap().len(), 300_000);
 
         let mut download = Download::compressed(&store, "x.zst", size).await.unwrap();
         let read = blocking(move || {
@@ -197,7 +204,7 @@ mod tests {
         });
         assert!(read.await.unwrap().unwrap() == content);
 
-        fs::remove_file(folder.path().join("x.zst.0001")).unwrap();
+        fs::remove_file(dir.path().join("x.zst.0001")).unwrap();
         let error = Download::compressed(&store, "x.zst", size).await.err();
         assert_eq!(error, Some(Error::Missing { object: "x.zst.0001".into() }));
     }

@@ -1,4 +1,4 @@
-//! Runs programs in pods, through the user's own kubectl.
+//! Runs commands in pods, through the user's own kubectl.
 
 use std::{ffi::OsString, process::Stdio};
 
@@ -38,21 +38,21 @@ impl Connection {
         command
     }
 
-    /// Runs a program in a pod, and returns its trimmed output. With no container, kubectl picks the default.
+    /// Runs a command in a pod, and returns its trimmed output. With no container, kubectl picks the default.
     pub async fn exec(
         &self,
         pod: &str,
         container: Option<&str>,
-        program: &[&str],
+        argv: &[&str],
         input: &str,
     ) -> Result<String> {
         let mut command = self.kubectl();
         command.args(["exec", "--stdin", "--quiet", &format!("pod/{pod}")]);
-        command.args(container.map(|name| format!("--container={name}"))).arg("--").args(program);
+        command.args(container.map(|name| format!("--container={name}"))).arg("--").args(argv);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().context(NO_KUBECTL)?;
         let mut stdin = child.stdin.take().context("kubectl has no input")?;
-        // A program that exits without reading its input explains itself in its output.
+        // A command that exits without reading its input explains itself in its output.
         let feed = async move { stdin.write_all(input.as_bytes()).await.ok() };
         let (_, output) = tokio::join!(feed, child.wait_with_output());
         let output = output.context(NO_KUBECTL)?;

@@ -47,7 +47,7 @@ pub fn files(paths: &[PathBuf], recursive: bool) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-/// A link to a folder is not followed, so no loop of links can hold it.
+/// A link to a directory is not followed, so no loop of links can hold it.
 fn descend(directory: &Path, recursive: bool, found: &mut Vec<PathBuf>) -> io::Result<()> {
     let mut entries = fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()?;
     entries.sort_by_key(fs::DirEntry::file_name);

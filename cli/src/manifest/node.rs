@@ -21,7 +21,7 @@ pub struct Node {
 
 #[derive(Clone, Debug)]
 pub(super) enum NodeKind {
-    /// The spots are where it is spelt out, and then the alias that it came by.
+    /// The spans are where it is spelt out, and then the alias that it came by.
     Scalar(Value, Vec<Span>),
     List(Vec<Node>),
     Map(BTreeMap<String, Node>),
@@ -100,9 +100,9 @@ impl Node {
             NodeKind::Map(entries) => {
                 let fitting = entries.iter().filter_map(|(key, node)| {
                     let (head, rest) = field.split_at_checked(key.len())?;
-                    let whole = !key.is_empty() && (rest.is_empty() || rest.starts_with(MARKS));
+                    let is_segment = !key.is_empty() && (rest.is_empty() || rest.starts_with(MARKS));
                     let fit = (key.len(), head == key.as_str());
-                    (whole && head.eq_ignore_ascii_case(key)).then_some((fit, node, rest))
+                    (is_segment && head.eq_ignore_ascii_case(key)).then_some((fit, node, rest))
                 });
                 fitting.max_by_key(|(fit, ..)| *fit).map(|(_, node, rest)| (node, rest))
             }

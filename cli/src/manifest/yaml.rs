@@ -34,19 +34,19 @@ fn document(text: &str, part: Span) -> Result<Option<Node>, ParseError> {
     // Files that were joined may each have brought a byte-order mark.
     let own = text[part.clone()].trim_start_matches('\u{feff}');
     let options = granit_parser::options! { emit_comments: false };
-    let mut reader = Reader {
+    let mut builder = NodeBuilder {
         parser: Parser::new_from_str_with_options(own, options),
         start: part.end - own.len(),
         anchors: HashMap::new(),
         copied: 0,
     };
     loop {
-        match reader.next()? {
+        match builder.next()? {
             (Event::StreamEnd, _) => return Ok(None),
             (event, span) if event.is_node() => {
-                let node = reader.node(event, span, 0)?;
+                let node = builder.node(event, span, 0)?;
                 // A fault after the last value shows only here.
-                reader.next()?;
+                builder.next()?;
                 return Ok(Some(node));
             }
             _ => {}
@@ -54,7 +54,7 @@ fn document(text: &str, part: Span) -> Result<Option<Node>, ParseError> {
     }
 }
 
-struct Reader<'a> {
+struct NodeBuilder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     /// Where the parser's text begins in the file's.
     start: usize,
@@ -62,7 +62,7 @@ struct Reader<'a> {
     copied: usize,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> NodeBuilder<'a> {
     fn next(&mut self) -> Result<(Event<'a>, Span), ParseError> {
         match self.parser.next() {
             Some(Ok((event, span))) => {

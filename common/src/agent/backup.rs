@@ -78,7 +78,7 @@ pub struct Archiving {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Order {
-    /// The backup's folder in the archive. Each attempt has a new one.
+    /// The backup's directory in the archive. Each attempt has a new one.
     pub id: String,
     /// The PgBackup's.
     pub name: String,
@@ -86,7 +86,7 @@ pub struct Order {
     pub instance: Ordinal,
 }
 
-/// The last order that an instance began.
+/// The last request that an instance began.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

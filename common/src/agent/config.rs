@@ -72,7 +72,7 @@ pub struct Config {
     pub forced_failover: Option<Request>,
     /// `restore` was asked for after this term's data was last served, so it may replace that if it is lost.
     pub start_over: Option<pgkeel_protocol::Term>,
-    /// This copy of the data is erased and cloned anew, once it is no voter.
+    /// This copy of the data is erased and cloned again, once it is no voter.
     pub rebuild: Option<pgkeel_protocol::Member>,
     pub job: Option<super::Job>,
     pub archiving: Option<super::backup::Archiving>,

@@ -13,7 +13,7 @@
 //! | the leader ConfigMap | get, list, watch, patch | its data |
 //! | the primary Service | get, list, watch, patch | [`pod::POD_NAME_LABEL`] in the selector, and [`TERM_ANNOTATION`] |
 //! | the cluster's pods | get, list, watch, patch | the role label and [`REPORT_ANNOTATION`] |
-//! | the cluster's claims | get | |
+//! | the cluster's PVCs | get | |
 //!
 //! # What the operator leaves to the agents
 //!

@@ -1,7 +1,7 @@
 //! The layout of a database pod.
 //!
 //! The init container runs [`IMAGE_BINARY`]` install `[`BINARY`] from the product image. The database
-//! container runs [`BINARY`]` run`, with PostgreSQL's programs on its `PATH`. Any uid will do, and the
+//! container runs [`BINARY`]` run`, with PostgreSQL's binaries on its `PATH`. Any uid will do, and the
 //! root file system may be read-only. The agent needs a termination grace period of a minute.
 
 pub const CONTAINER: &str = "postgres";
@@ -12,14 +12,14 @@ pub const IMAGE_BINARY: &str = "/pgkeel-agent";
 /// An `emptyDir` that both containers mount.
 pub const BINARY_DIR: &str = "/pgkeel";
 pub const BINARY: &str = "/pgkeel/pgkeel-agent";
-/// The claim. PGDATA is the folder in it that is named after the major.
+/// The PVC. PGDATA is the directory in it that is named after the major.
 pub const DATA_DIR: &str = "/pgdata";
 /// An `emptyDir` for PostgreSQL's socket and the files that the agent renders. It outlives a container's
-/// restart, and can be written when the claim is full.
+/// restart, and can be written when the PVC is full.
 pub const RUN_DIR: &str = "/var/run/postgresql";
-/// The claim of a repository that is a volume.
+/// The PVC of a repository that is a volume.
 pub const REPOSITORY_DIR: &str = "/pgrepository";
-/// The claim to restore from, unless it is that same one.
+/// The PVC to restore from, unless it is that same one.
 pub const RESTORE_DIR: &str = "/pgrestore";
 
 /// The template's termination grace period.

@@ -24,7 +24,7 @@ pub struct Report {
     pub progress: Option<String>,
     /// The highest term seen. `Primary` and `Streaming` speak of this term.
     pub term: Term,
-    /// The resourceVersion of the agents' Secret that is in force here: reloaded, and on a primary with
+    /// The resourceVersion of the agents' Secret that is applied here: reloaded, and on a primary with
     /// its roles in place.
     #[serialize_always]
     pub applied: Option<String>,

@@ -36,7 +36,7 @@ pub struct Source {
     pub password: String,
     /// PEM.
     pub authorities: Option<String>,
-    /// Why the user's Secrets cannot be read now. What they last held stays in force.
+    /// Why the user's Secrets cannot be read now. What they last held stays applied.
     pub fault: Option<String>,
     /// The field is gone from the spec. The source stays until the promotion has taken its last WAL.
     pub promote: bool,

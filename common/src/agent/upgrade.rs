@@ -66,7 +66,7 @@ pub enum Finding {
     /// The new data is ready beside the old. With `pg_upgrade`'s script for extensions, which may be empty.
     Converted(String),
     Failed(String),
-    /// The old data was not at rest. Running the old major once more cures that.
+    /// The old data was not shut down cleanly. Running the old major once more cures that.
     Unready(String),
 }
 

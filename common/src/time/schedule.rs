@@ -36,12 +36,12 @@ pub enum ScheduleError {
 }
 
 impl Schedule {
-    /// The first turn that is later than `time`.
+    /// The first scheduled time that is later than `time`.
     pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
         from_chrono(self.0.find_next_occurrence(&to_chrono(time)?, false))
     }
 
-    /// The last turn that is not later than `time`.
+    /// The last scheduled time that is not later than `time`.
     pub fn last_by(&self, time: Timestamp) -> Option<Timestamp> {
         from_chrono(self.0.find_previous_occurrence(&to_chrono(time)?, true))
     }
@@ -51,8 +51,8 @@ fn to_chrono(time: Timestamp) -> Option<DateTime<Utc>> {
     DateTime::from_timestamp(time.as_second(), 0)
 }
 
-fn from_chrono(turn: Result<DateTime<Utc>, CronError>) -> Option<Timestamp> {
-    Timestamp::from_second(turn.ok()?.timestamp()).ok()
+fn from_chrono(occurrence: Result<DateTime<Utc>, CronError>) -> Option<Timestamp> {
+    Timestamp::from_second(occurrence.ok()?.timestamp()).ok()
 }
 
 impl FromStr for Schedule {
@@ -70,8 +70,8 @@ impl FromStr for Schedule {
             return Err(ScheduleError::Fields);
         }
         let schedule = Self(line.parse().map_err(|_| faulty_field(&fields))?);
-        let turn = Timestamp::from_second(LATE).ok().and_then(|late| schedule.next_after(late));
-        turn.map(|_| schedule).ok_or(ScheduleError::Never)
+        let occurrence = Timestamp::from_second(LATE).ok().and_then(|late| schedule.next_after(late));
+        occurrence.map(|_| schedule).ok_or(ScheduleError::Never)
     }
 }
 
@@ -96,10 +96,10 @@ fn faulty_field(fields: &[&str]) -> ScheduleError {
 mod tests {
     use super::*;
 
-    /// The turns before and after a time.
+    /// The scheduled times before and after a time.
     fn around(line: &str, time: &str) -> [String; 2] {
         let (schedule, time): (Schedule, _) = (line.parse().unwrap(), time.parse().unwrap());
-        [schedule.last_by(time), schedule.next_after(time)].map(|turn| turn.unwrap().to_string())
+        [schedule.last_by(time), schedule.next_after(time)].map(|occurrence| occurrence.unwrap().to_string())
     }
 
     fn fault(line: &str) -> ScheduleError {

@@ -45,7 +45,7 @@ impl FromStr for Lsn {
     }
 }
 
-/// The end of the last whole WAL record, after the timeline that it is on. Later is greater.
+/// The end of the last complete WAL record, after the timeline that it is on. Later is greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 #[display("{lsn} on timeline {timeline}")]
 pub struct Position {

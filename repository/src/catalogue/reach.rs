@@ -55,7 +55,7 @@ impl Catalogue {
             .filter(|it| replay.history.includes(it.position) && it.position.lsn <= self.end_lsn(replay))
     }
 
-    /// Whether there are physical backups, and the WAL carries none of them to the latest point. Findings do
+    /// Whether there are physical backups, and the WAL carries none of them to the latest point. Verification does
     /// not count: a new backup of a damaged database would fix nothing.
     pub fn is_broken(&self) -> bool {
         self.physical().next().is_some() && self.unbroken().next().is_none()

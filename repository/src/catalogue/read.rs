@@ -17,7 +17,7 @@ use crate::{
 const READS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
-struct Folder {
+struct BackupDir {
     modified: Timestamp,
     is_finished: bool,
     is_verified: bool,
@@ -35,22 +35,22 @@ impl Archive {
     }
 
     async fn read_backups(&self, catalogue: &mut Catalogue) -> Result<()> {
-        let mut folders = BTreeMap::<BackupId, Folder>::new();
-        for entry in self.store.list(&self.name.backups_folder()).await? {
+        let mut dirs = BTreeMap::<BackupId, BackupDir>::new();
+        for entry in self.store.list(&self.name.backups_dir()).await? {
             let Some((Ok(id), file)) = entry.path.split_once('/').map(|(id, file)| (id.parse(), file)) else {
                 continue;
             };
-            let folder = folders.entry(id).or_default();
-            folder.modified = folder.modified.max(entry.modified);
-            folder.is_finished |= file == BACKUP_JSON;
-            folder.is_verified |= file == VERIFIED_JSON;
+            let dir = dirs.entry(id).or_default();
+            dir.modified = dir.modified.max(entry.modified);
+            dir.is_finished |= file == BACKUP_JSON;
+            dir.is_verified |= file == VERIFIED_JSON;
         }
         let mut reads = Vec::new();
-        for (id, folder) in folders {
-            if folder.is_finished {
-                reads.push(async move { (id.clone(), self.read_backup(&id, folder.is_verified).await) });
+        for (id, dir) in dirs {
+            if dir.is_finished {
+                reads.push(async move { (id.clone(), self.read_backup(&id, dir.is_verified).await) });
             } else {
-                catalogue.partial.push(Partial { id, modified: folder.modified });
+                catalogue.partial.push(Partial { id, modified: dir.modified });
             }
         }
         let mut reads = stream::iter(reads).buffered(READS_AT_ONCE);
@@ -75,7 +75,7 @@ impl Archive {
 
     async fn read_wal(&self, catalogue: &mut Catalogue) -> Result<()> {
         let (mut reads, mut partials) = (Vec::new(), BTreeMap::new());
-        for entry in self.store.list(&self.name.wal_folder()).await? {
+        for entry in self.store.list(&self.name.wal_dir()).await? {
             let Some((stem, rest)) = entry.path.split_once(".zst") else { continue };
             let partial = stem.strip_suffix(PARTIAL);
             let Ok(file) = partial.unwrap_or(stem).parse() else { continue };

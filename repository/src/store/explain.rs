@@ -19,7 +19,7 @@ pub fn request(place: &str, object: &str, error: &object_store::Error) -> Error 
     if let Some(http) = causes(error).find_map(|cause| cause.downcast_ref::<HttpError>()) {
         return transport(place, http.kind(), &root.to_string());
     }
-    if let Some(answer) = Answer::within(&root.to_string()) {
+    if let Some(answer) = ErrorResponse::within(&root.to_string()) {
         return answer.explain(place, object);
     }
     match (error, root.downcast_ref::<io::Error>()) {
@@ -49,7 +49,7 @@ pub fn cannot_create_only(error: &object_store::Error) -> bool {
     let root = causes(error).last().unwrap_or(error);
     match root.downcast_ref::<io::Error>() {
         Some(error) => matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::PermissionDenied),
-        None => Answer::within(&root.to_string()).is_some_and(|answer| answer.status == 501),
+        None => ErrorResponse::within(&root.to_string()).is_some_and(|answer| answer.status == 501),
     }
 }
 
@@ -72,14 +72,14 @@ fn transport(place: &str, kind: HttpErrorKind, root: &str) -> Error {
 }
 
 /// A server's refusal. The client keeps its type private, so it is read from the text.
-struct Answer<'a> {
+struct ErrorResponse<'a> {
     status: u16,
     code: Option<&'a str>,
     /// MinIO gives it as the cause of an internal error.
     has_no_space: bool,
 }
 
-impl<'a> Answer<'a> {
+impl<'a> ErrorResponse<'a> {
     fn within(text: &'a str) -> Option<Self> {
         let status = match text.strip_prefix("Server returned non-2xx status code: ") {
             Some(rest) => rest.get(..3)?.parse().ok()?,

@@ -1,7 +1,7 @@
 //! Objects in a bucket or a directory, with our errors. A write that has returned is durable.
 
+mod directory;
 mod explain;
-mod folder;
 mod multipart;
 mod retry;
 mod s3;
@@ -73,7 +73,7 @@ impl Store {
             Location::S3(bucket) => s3::open(bucket).await,
             Location::Folder(root) => {
                 let root = PathBuf::from(root);
-                blocking(move || folder::open(root)).await?
+                blocking(move || directory::open(root)).await?
             }
             Location::Unavailable(why) => Err(Error::Unavailable(why.clone())),
         }
@@ -200,7 +200,7 @@ impl Store {
         // Looking first is the only guard on a server that ignores If-None-Match.
         if let Some(existing) = if_present(self.read(object).await)? {
             // Its writer may have died before it flushed the directory.
-            self.sync_folder_of(object).await?;
+            self.sync_dir_of(object).await?;
             return Ok(Some(existing));
         }
         let path = path(object)?;
@@ -211,7 +211,7 @@ impl Store {
             Err(error @ object_store::Error::AlreadyExists { .. }) => {
                 // Servers answer 409 for other reasons too, such as a quota.
                 let existing = if_present(self.read(object).await)?;
-                self.sync_folder_of(object).await?;
+                self.sync_dir_of(object).await?;
                 existing.map(Some).ok_or_else(|| self.explain(object, &error))
             }
             Err(error) if explain::cannot_create_only(&error) => {
@@ -222,27 +222,27 @@ impl Store {
     }
 
     /// The directories at the top.
-    pub async fn folders(&self) -> Result<Vec<String>> {
+    pub async fn dirs(&self) -> Result<Vec<String>> {
         let listed = self.retry(|| self.more("", self.objects.list_with_delimiter(None))).await?;
         Ok(listed.common_prefixes.iter().filter_map(Path::filename).map(str::to_owned).collect())
     }
 
     /// Everything below a directory. On a volume that includes the files of unfinished writes.
-    pub async fn list(&self, folder: &str) -> Result<Vec<Entry>> {
+    pub async fn list(&self, dir: &str) -> Result<Vec<Entry>> {
         if let Some(root) = &self.root {
-            let folder = root.join(folder);
-            return self.on_disk(move || folder::list(&folder)).await;
+            let dir = root.join(dir);
+            return self.on_disk(move || directory::list(&dir)).await;
         }
         let entry = |object: object_store::ObjectMeta| {
-            let path = object.location.as_ref().strip_prefix(folder)?.strip_prefix('/')?.to_owned();
+            let path = object.location.as_ref().strip_prefix(dir)?.strip_prefix('/')?.to_owned();
             Some(Entry {
                 path,
                 modified: Timestamp::from_millisecond(object.last_modified.timestamp_millis()).ok()?,
             })
         };
         self.retry(|| async {
-            let (mut listing, mut entries) = (self.objects.list(Some(&path(folder)?)), Vec::new());
-            while let Some(object) = self.more(folder, listing.try_next()).await? {
+            let (mut listing, mut entries) = (self.objects.list(Some(&path(dir)?)), Vec::new());
+            while let Some(object) = self.more(dir, listing.try_next()).await? {
                 entries.extend(entry(object));
             }
             Ok(entries)
@@ -253,7 +253,7 @@ impl Store {
     /// An object that is already gone is no error.
     pub async fn remove(&self, objects: Vec<String>) -> Result<()> {
         if let Some(root) = self.root.clone() {
-            return self.on_disk(move || folder::remove(&root, &objects)).await;
+            return self.on_disk(move || directory::remove(&root, &objects)).await;
         }
         // The client would send many requests at once, and a slow link would then answer none in time.
         for batch in objects.chunks(REMOVED_AT_ONCE) {
@@ -264,18 +264,18 @@ impl Store {
         Ok(())
     }
 
-    pub async fn remove_folder(&self, folder: &str) -> Result<()> {
+    pub async fn remove_dir(&self, dir: &str) -> Result<()> {
         if let Some(root) = &self.root {
-            let folder = root.join(folder);
-            return self.on_disk(move || folder::remove_all(&folder)).await;
+            let dir = root.join(dir);
+            return self.on_disk(move || directory::remove_all(&dir)).await;
         }
-        let entries = self.list(folder).await?;
-        self.remove(entries.iter().map(|entry| format!("{folder}/{}", entry.path)).collect()).await
+        let entries = self.list(dir).await?;
+        self.remove(entries.iter().map(|entry| format!("{dir}/{}", entry.path)).collect()).await
     }
 
-    async fn sync_folder_of(&self, object: &str) -> Result<()> {
+    async fn sync_dir_of(&self, object: &str) -> Result<()> {
         let Some(file) = self.root.as_ref().map(|root| root.join(object)) else { return Ok(()) };
-        self.on_disk(move || folder::sync_parent(&file)).await
+        self.on_disk(move || directory::sync_parent(&file)).await
     }
 
     async fn on_disk<T: Send + 'static>(

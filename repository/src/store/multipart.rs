@@ -33,7 +33,7 @@ pub struct Multipart {
 
 enum Upload {
     Bucket(Arc<dyn MultipartStore>, MultipartId),
-    Folder(Box<dyn MultipartUpload>),
+    Directory(Box<dyn MultipartUpload>),
 }
 
 /// A part that has arrived: its number, and a bucket's receipt.
@@ -51,7 +51,7 @@ impl Multipart {
                 let (objects, path, runtime) = (store.objects.clone(), path.clone(), Handle::current());
                 // This opens a file on the calling thread, which a dead mount would hang.
                 let begun = blocking(move || runtime.block_on(objects.put_multipart(&path))).await?;
-                Upload::Folder(begun.map_err(|error| store.explain(object, &error))?)
+                Upload::Directory(begun.map_err(|error| store.explain(object, &error))?)
             }
         };
         Ok(Self {
@@ -77,7 +77,7 @@ impl Multipart {
                 }
                 .boxed()
             }
-            Some(Upload::Folder(upload)) => (upload.put_part(part.into()))
+            Some(Upload::Directory(upload)) => (upload.put_part(part.into()))
                 .map(move |put| {
                     put.map(|()| Sent(index, None)).map_err(|error| store.explain(&object, &error))
                 })
@@ -103,7 +103,7 @@ impl Multipart {
                     return Err(error);
                 }
             }
-            Some(Upload::Folder(upload)) => {
+            Some(Upload::Directory(upload)) => {
                 upload.complete().await.map_err(|error| store.explain(object, &error))?;
             }
             None => {}
@@ -122,7 +122,7 @@ impl Drop for Multipart {
                 Upload::Bucket(bucket, id) => {
                     store.retry(|| store.answer(&object, bucket.abort_multipart(&path, &id))).await
                 }
-                Upload::Folder(mut upload) => store.answer(&object, upload.abort()).await,
+                Upload::Directory(mut upload) => store.answer(&object, upload.abort()).await,
             };
             if let Err(error) = aborted {
                 tracing::warn!(%error, "cannot abort an upload");

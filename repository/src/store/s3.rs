@@ -72,14 +72,14 @@ fn options(bucket: &Bucket) -> Result<ClientOptions> {
         // The client's timeouts include the sending, so on a slow link nothing large would ever arrive.
         .with_timeout_disabled()
         .with_connect_timeout(Duration::from_secs(5));
-    let private = bucket.authorities.as_deref().map(authorities).transpose()?.unwrap_or_default();
+    let private = bucket.authorities.as_deref().map(ca_certificates).transpose()?.unwrap_or_default();
     // Debian's PostgreSQL image has no CA bundle, so the public CAs are built in.
     let public =
         TLS_SERVER_ROOT_CERTS.iter().filter(|_| needs_tls).flat_map(|root| Certificate::from_der(root));
     Ok(public.chain(private).fold(options, ClientOptions::with_root_certificate))
 }
 
-fn authorities(pem: &str) -> Result<Vec<Certificate>> {
+fn ca_certificates(pem: &str) -> Result<Vec<Certificate>> {
     let found = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|found| !found.is_empty());
     found.ok_or_else(|| {
         Error::Unavailable("the repository's CA holds no certificate. Supply one in PEM".into())

@@ -104,7 +104,7 @@ fn find<'a>(
         .min_by_key(|other| other.namespace().or(flag) != wanted)
 }
 
-/// An older manifest is taken to be in force, so a cluster has the volume that it asked for.
+/// An older manifest is taken to be applied, so a cluster has the volume that it asked for.
 fn assumed(old: &Value) -> Result<RelatedObjects> {
     let storage = &old["spec"]["storage"];
     let (Some(name), Some(size)) = (old["metadata"]["name"].as_str(), storage["size"].as_str()) else {

@@ -22,7 +22,7 @@ pub struct FixedFile {
 /// Fails unless the new text reads as the old one does, but for the quantities.
 pub fn rewrite(source: &ManifestFile, documents: Vec<Document>) -> Result<FixedFile> {
     let wanted: Vec<_> = documents.iter().map(rewrites).collect();
-    // Through anchors, one spot may give several values. It can change only if all of them should.
+    // Through anchors, one span may give several values. It can change only if all of them should.
     let mut others: HashMap<Span, usize> = HashMap::new();
     for span in documents.iter().flat_map(|document| document.node.spans()) {
         *others.entry(span).or_default() += 1;
@@ -74,11 +74,11 @@ fn rewrites(document: &Document) -> Vec<(Rewrite, Vec<Span>)> {
         return Vec::new();
     }
     let spec = document.node.child(&Step::Key("spec".into()));
-    let with_spots = |rewrite: Rewrite| {
+    let with_spans = |rewrite: Rewrite| {
         let node = spec.and_then(|spec| rewrite.place.0.iter().try_fold(spec, Node::child));
         (rewrite, node.map(Node::spans).unwrap_or_default())
     };
-    quantity::rewrites(&document.value["spec"]).into_iter().map(with_spots).collect()
+    quantity::rewrites(&document.value["spec"]).into_iter().map(with_spans).collect()
 }
 
 /// Quotes stay as they were, and are added where the text would be read as a number.

@@ -8,7 +8,7 @@ use crate::manifest::{API_VERSION, Document, KINDS};
 
 const RULE: &str = "Metadata";
 /// Fields that an exported object has.
-const UNJUDGED: [&str; 9] = [
+const UNCHECKED_FIELDS: [&str; 9] = [
     "creationTimestamp",
     "deletionGracePeriodSeconds",
     "deletionTimestamp",
@@ -31,7 +31,7 @@ pub fn schema() -> Value {
         "annotations": map,
         "finalizers": {"type": "array", "items": text},
     });
-    for name in UNJUDGED {
+    for name in UNCHECKED_FIELDS {
         fields[name] = json!({});
     }
     json!({"type": "object", "properties": fields})

@@ -28,8 +28,8 @@ impl Diagnostic {
 }
 
 impl From<validate::Violation> for Diagnostic {
-    fn from(finding: validate::Violation) -> Self {
-        Self::new(&format!("{:?}", finding.rule), &finding.field, finding.message)
+    fn from(violation: validate::Violation) -> Self {
+        Self::new(&format!("{:?}", violation.rule), &violation.field, violation.message)
     }
 }
 
@@ -48,11 +48,11 @@ pub struct CheckedObject {
 
 impl CheckedObject {
     pub fn locate(document: &Document, mut errors: Vec<Diagnostic>, mut warnings: Vec<Diagnostic>) -> Self {
-        for findings in [&mut errors, &mut warnings] {
-            for finding in findings.iter_mut() {
-                finding.line = document.line(&finding.field);
+        for diagnostics in [&mut errors, &mut warnings] {
+            for diagnostic in diagnostics.iter_mut() {
+                diagnostic.line = document.line(&diagnostic.field);
             }
-            findings.sort_by_key(|finding| finding.line);
+            diagnostics.sort_by_key(|diagnostic| diagnostic.line);
         }
         Self {
             file: document.source.name(),
@@ -65,12 +65,12 @@ impl CheckedObject {
         }
     }
 
-    pub fn print_findings(&self) {
-        for (label, findings) in
+    pub fn print_diagnostics(&self) {
+        for (label, diagnostics) in
             [(style("error").red(), &self.errors), (style("warning").yellow(), &self.warnings)]
         {
             let label = label.for_stderr().bold();
-            for Diagnostic { line, field, message, .. } in findings {
+            for Diagnostic { line, field, message, .. } in diagnostics {
                 let field = if field.is_empty() { String::new() } else { format!("{field}: ") };
                 say(&format!("{}:{line}", self.file), &label, &format!("{field}{message}"));
             }
@@ -122,7 +122,7 @@ impl Report {
         self.errors.is_empty() && !self.objects.iter().any(fails)
     }
 
-    /// Findings go to standard error. So do the verdicts, if standard output holds a manifest.
+    /// Diagnostics go to standard error. So do the verdicts, if standard output holds a manifest.
     pub fn print(&self, output_is_taken: bool) -> Result<()> {
         for Fixed { file, line, field, from, to } in &self.fixed {
             let label = style("fixed").for_stderr().green().bold();
@@ -132,7 +132,7 @@ impl Report {
             say(&error.place(), &style("error").for_stderr().red().bold(), &error.message);
         }
         for CheckResult { subject, accepted, update, .. } in &self.objects {
-            subject.print_findings();
+            subject.print_diagnostics();
             let word = if *accepted { "accepted" } else { "refused" };
             let line =
                 format!("{subject} is {word} as {}.", if *update { "an update" } else { "a new object" });

@@ -1,4 +1,4 @@
-//! `kubectl_complete-pgkeel`, which kubectl runs to complete the plugin's arguments. It is a program and no script,
+//! `kubectl_complete-pgkeel`, which kubectl runs to complete the plugin's arguments. It is a binary and no script,
 //! so that `cargo install` brings it too.
 
 use std::{env, io, os::unix::process::CommandExt, process::Command};

@@ -7,7 +7,7 @@ use clap::{Arg, Command};
 use crate::global::Global;
 
 #[derive(Debug, PartialEq)]
-pub enum Wanted {
+pub enum Completion {
     /// Each may have a tab and a description after it.
     Words(Vec<String>),
     Files,
@@ -18,14 +18,14 @@ pub enum Wanted {
     Instances(String),
 }
 
-pub struct Line {
+pub struct CommandLine {
     pub global: Global,
-    pub wanted: Wanted,
+    pub completion: Completion,
     /// What has been typed of it.
     pub prefix: String,
 }
 
-impl Line {
+impl CommandLine {
     /// `command` must have been built, so that its subcommands have the global flags.
     pub fn read(mut command: &Command, words: &[String]) -> Self {
         let (last, before) = words.split_last().map_or(("", words), |(last, before)| (last.as_str(), before));
@@ -36,7 +36,7 @@ impl Line {
             if let Some(flag) = awaited.take() {
                 note(&mut global, flag, word);
             } else if word == "--" {
-                return Self { global, wanted: Wanted::Words(Vec::new()), prefix: last.to_owned() };
+                return Self { global, completion: Completion::Words(Vec::new()), prefix: last.to_owned() };
             } else if let Some((flag, value)) = flag_of(command, word) {
                 match value {
                     Some(value) => note(&mut global, flag, value),
@@ -52,20 +52,20 @@ impl Line {
             }
         }
         let cluster = positionals.first().copied();
-        let (wanted, prefix) = match (awaited, flag_of(command, last)) {
+        let (completion, prefix) = match (awaited, flag_of(command, last)) {
             (Some(flag), _) => (values(flag, cluster), last),
             (None, Some((flag, Some(value)))) if last.contains('=') => (values(flag, cluster), value),
             _ if last.starts_with('-') => (flags(command), last),
             _ if command.has_subcommands() => {
                 let all = command.get_subcommands().map(|it| described(it.get_name(), it.get_about()));
-                (Wanted::Words(all.collect()), last)
+                (Completion::Words(all.collect()), last)
             }
             _ => {
                 let next = command.get_positionals().nth(positionals.len());
-                (next.map_or(Wanted::Words(Vec::new()), |next| values(next, cluster)), last)
+                (next.map_or(Completion::Words(Vec::new()), |next| values(next, cluster)), last)
             }
         };
-        Self { global, wanted, prefix: prefix.to_owned() }
+        Self { global, completion, prefix: prefix.to_owned() }
     }
 }
 
@@ -91,10 +91,10 @@ fn note(global: &mut Global, flag: &Arg, value: &str) {
     }
 }
 
-fn flags(command: &Command) -> Wanted {
+fn flags(command: &Command) -> Completion {
     let shown = command.get_arguments().filter(|flag| !flag.is_hide_set());
     let words = shown.filter_map(|flag| Some(described(&format!("--{}", flag.get_long()?), flag.get_help())));
-    Wanted::Words(words.collect())
+    Completion::Words(words.collect())
 }
 
 fn described(word: &str, description: Option<impl Display>) -> String {
@@ -102,18 +102,18 @@ fn described(word: &str, description: Option<impl Display>) -> String {
 }
 
 /// Goes by the placeholder that the help shows.
-fn values(argument: &Arg, cluster: Option<&str>) -> Wanted {
+fn values(argument: &Arg, cluster: Option<&str>) -> Completion {
     let placeholder = argument.get_value_names().and_then(|names| names.first()).map(|name| name.as_str());
     match (placeholder.unwrap_or_default(), cluster) {
-        ("CLUSTER", _) => Wanted::Clusters,
-        ("INSTANCE", Some(cluster)) => Wanted::Instances(cluster.to_owned()),
-        ("BACKUP", _) => Wanted::Backups,
-        ("NAMESPACE", _) => Wanted::Namespaces,
-        ("CONTEXT", _) => Wanted::Contexts,
-        (name, _) if name.contains("FILE") || name.contains("PATH") => Wanted::Files,
-        _ => {
-            Wanted::Words(argument.get_possible_values().iter().map(|it| it.get_name().to_owned()).collect())
-        }
+        ("CLUSTER", _) => Completion::Clusters,
+        ("INSTANCE", Some(cluster)) => Completion::Instances(cluster.to_owned()),
+        ("BACKUP", _) => Completion::Backups,
+        ("NAMESPACE", _) => Completion::Namespaces,
+        ("CONTEXT", _) => Completion::Contexts,
+        (name, _) if name.contains("FILE") || name.contains("PATH") => Completion::Files,
+        _ => Completion::Words(
+            argument.get_possible_values().iter().map(|it| it.get_name().to_owned()).collect(),
+        ),
     }
 }
 
@@ -123,14 +123,14 @@ mod tests {
 
     use super::*;
 
-    fn read(typed: &str) -> Line {
+    fn read(typed: &str) -> CommandLine {
         let mut command = crate::Cli::command();
         command.build();
-        Line::read(&command, &typed.split(' ').map(str::to_owned).collect::<Vec<_>>())
+        CommandLine::read(&command, &typed.split(' ').map(str::to_owned).collect::<Vec<_>>())
     }
 
     fn offers(typed: &str, word: &str) -> bool {
-        matches!(read(typed).wanted, Wanted::Words(all) if all.iter().any(|it| it.split('\t').next() == Some(word)))
+        matches!(read(typed).completion, Completion::Words(all) if all.iter().any(|it| it.split('\t').next() == Some(word)))
     }
 
     #[test]
@@ -139,17 +139,17 @@ mod tests {
         assert!(offers("status --", "--watch") && offers("status --", "--context"));
         assert!(offers("status -o ", "yaml") && offers("status --output=j", "json"));
         assert_eq!(read("status --output=j").prefix, "j");
-        assert_eq!(read("status --kubeconfig ").wanted, Wanted::Files);
+        assert_eq!(read("status --kubeconfig ").completion, Completion::Files);
         assert!(!offers("psql shop -- --", "--context"));
     }
 
     #[test]
     fn names_are_looked_up_where_the_flags_say() {
         let line = read("--context=lab rebuild -n prod --wait --timeout 5m shop ");
-        assert_eq!(line.wanted, Wanted::Instances("shop".to_owned()));
+        assert_eq!(line.completion, Completion::Instances("shop".to_owned()));
         assert_eq!(line.global.context.as_deref(), Some("lab"));
         assert_eq!(line.global.namespace.as_deref(), Some("prod"));
-        assert_eq!(read("status -nprod s").wanted, Wanted::Clusters);
-        assert_eq!(read("restore copy --backup ").wanted, Wanted::Backups);
+        assert_eq!(read("status -nprod s").completion, Completion::Clusters);
+        assert_eq!(read("restore copy --backup ").completion, Completion::Backups);
     }
 }

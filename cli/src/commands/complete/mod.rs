@@ -10,7 +10,7 @@ use clap_complete::Shell;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use line::{Line, Wanted};
+use line::{CommandLine, Completion};
 use pgkeel_common::api::PgBackup;
 
 use crate::global::Global;
@@ -30,7 +30,7 @@ pub struct ScriptArgs {
 pub fn script(args: ScriptArgs, mut command: clap::Command) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "kubectl-pgkeel", &mut script);
-    // For bash, clap spells a hyphen in the program's name in two ways, and its cases then never match.
+    // For bash, clap spells a hyphen in the binary's name in two ways, and its cases then never match.
     output::print(String::from_utf8_lossy(&script).replace("kubectl__subcmd__pgkeel", "kubectl__pgkeel"))
 }
 
@@ -42,10 +42,10 @@ pub fn request() -> Option<Vec<String>> {
 
 pub async fn answer(mut command: clap::Command, words: &[String]) -> Result<()> {
     command.build();
-    let Line { global, wanted, prefix } = Line::read(&command, words);
-    let directive = if wanted == Wanted::Files { OFFER_FILES } else { NO_FILES };
+    let CommandLine { global, completion, prefix } = CommandLine::read(&command, words);
+    let directive = if completion == Completion::Files { OFFER_FILES } else { NO_FILES };
     // An error would land in the middle of the user's command line.
-    let found = tokio::time::timeout(LOOKUP_TIMEOUT, candidates(wanted, &global)).await;
+    let found = tokio::time::timeout(LOOKUP_TIMEOUT, candidates(completion, &global)).await;
     for candidate in found.ok().and_then(Result::ok).unwrap_or_default() {
         if candidate.starts_with(&prefix) {
             output::line(candidate)?;
@@ -54,20 +54,20 @@ pub async fn answer(mut command: clap::Command, words: &[String]) -> Result<()> 
     output::line(directive)
 }
 
-async fn candidates(wanted: Wanted, global: &Global) -> Result<Vec<String>> {
+async fn candidates(completion: Completion, global: &Global) -> Result<Vec<String>> {
     let all = ListParams::default();
-    Ok(match wanted {
-        Wanted::Words(words) => words,
-        Wanted::Files => Vec::new(),
-        Wanted::Contexts => {
+    Ok(match completion {
+        Completion::Words(words) => words,
+        Completion::Files => Vec::new(),
+        Completion::Contexts => {
             global.read_kubeconfig()?.into_iter().flat_map(|file| file.contexts).map(|it| it.name).collect()
         }
-        Wanted::Namespaces => {
+        Completion::Namespaces => {
             names(&Api::<Namespace>::all(global.connect().await?.client).list(&all).await?.items)
         }
-        Wanted::Clusters => names(&global.connect().await?.clusters(false).await?),
-        Wanted::Backups => names(&global.connect().await?.api::<PgBackup>().list(&all).await?.items),
-        Wanted::Instances(cluster) => {
+        Completion::Clusters => names(&global.connect().await?.clusters(false).await?),
+        Completion::Backups => names(&global.connect().await?.api::<PgBackup>().list(&all).await?.items),
+        Completion::Instances(cluster) => {
             let cluster = global.connect().await?.cluster(&cluster).await?;
             instance::all(&cluster).iter().map(|instance| instance.name.clone()).collect()
         }

@@ -1,6 +1,6 @@
 //! Keeps a cutover and its undoing apart, since together they would leave both sides taking writes.
 //!
-//! An annotation on the cluster says whose turn it is. The write that promotes tests it, so the API server
+//! An annotation on the cluster is the lock. The write that promotes tests it, so the API server
 //! decides which of the two came first.
 
 use anyhow::{Context, Result, ensure};

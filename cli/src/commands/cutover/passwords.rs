@@ -25,7 +25,7 @@ use crate::{
 const KEY: &str = "password";
 
 #[derive(Display)]
-pub enum Change {
+pub enum PasswordChange {
     /// One of the old resource's variables holds the role's password.
     #[display("Copy {variable} to Secret {secret}, so that role {role} keeps its password.")]
     Keep { role: &'static str, secret: String, variable: String, password: String },
@@ -33,7 +33,7 @@ pub enum Change {
     Reset { role: &'static str, secret: String },
 }
 
-impl Change {
+impl PasswordChange {
     pub async fn make(&self, connection: &Connection) -> Result<()> {
         let Self::Keep { secret, password, .. } = self else { return Ok(()) };
         let (secrets, patch) =
@@ -51,7 +51,7 @@ pub async fn plan(
     cluster: &PgCluster,
     source: Option<&Kubegres>,
     may_reset: bool,
-) -> Result<Vec<Change>> {
+) -> Result<Vec<PasswordChange>> {
     let (name, secrets) = (cluster.name_any(), connection.api::<Secret>());
     let mut changes = Vec::new();
     'roles: for (role, secret) in
@@ -66,7 +66,7 @@ pub async fn plan(
         for (variable, origin) in source.into_iter().flat_map(|source| source.variables()) {
             if let Some(password) = origin.read(&secrets).await?.filter(|value| fits(&verifier, role, value))
             {
-                changes.push(Change::Keep { role, secret, variable: variable.to_owned(), password });
+                changes.push(PasswordChange::Keep { role, secret, variable: variable.to_owned(), password });
                 continue 'roles;
             }
         }
@@ -74,7 +74,7 @@ pub async fn plan(
             may_reset,
             "nothing was changed: the source's role {role} has another password than Secret {secret}, so promotion would lock its clients out. Put the present one under the Secret's key `{KEY}`, or pass --reset-passwords"
         );
-        changes.push(Change::Reset { role, secret });
+        changes.push(PasswordChange::Reset { role, secret });
     }
     Ok(changes)
 }

@@ -9,20 +9,20 @@ use crate::manifest::apply::LAST_APPLIED;
 
 /// Null stands for a field that is not set.
 #[derive(Serialize)]
-pub struct Change {
+pub struct FieldChange {
     field: String,
     from: Value,
     to: Value,
 }
 
-impl fmt::Display for Change {
+impl fmt::Display for FieldChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let show = |value: &Value| if value.is_null() { "(unset)".to_owned() } else { value.to_string() };
         write!(f, "{}: {} -> {}", self.field, show(&self.from), show(&self.to))
     }
 }
 
-pub fn between(old: &Value, new: &Value) -> Vec<Change> {
+pub fn between(old: &Value, new: &Value) -> Vec<FieldChange> {
     let mut changes = Vec::new();
     for key in ["labels", "annotations", "finalizers", "ownerReferences"] {
         compare(format!("metadata.{key}"), &old["metadata"][key], &new["metadata"][key], &mut changes);
@@ -32,7 +32,7 @@ pub fn between(old: &Value, new: &Value) -> Vec<Change> {
     changes
 }
 
-fn compare(field: String, old: &Value, new: &Value, changes: &mut Vec<Change>) {
+fn compare(field: String, old: &Value, new: &Value, changes: &mut Vec<FieldChange>) {
     if old == new {
         return;
     }
@@ -50,7 +50,7 @@ fn compare(field: String, old: &Value, new: &Value, changes: &mut Vec<Change>) {
                 compare(format!("{field}[{index}]"), old, new, changes);
             }
         }
-        _ => changes.push(Change { field, from: old.clone(), to: new.clone() }),
+        _ => changes.push(FieldChange { field, from: old.clone(), to: new.clone() }),
     }
 }
 
@@ -70,7 +70,7 @@ mod tests {
             "metadata": {"generation": 2, "labels": {"team": "db"}},
             "spec": {"replicas": 5, "hba": ["a"], "image": "postgres:17"},
         });
-        let said: Vec<_> = between(&old, &new).iter().map(Change::to_string).collect();
+        let said: Vec<_> = between(&old, &new).iter().map(FieldChange::to_string).collect();
         let expected = [
             "metadata.labels.team: (unset) -> \"db\"",
             "spec.hba[1]: \"b\" -> (unset)",

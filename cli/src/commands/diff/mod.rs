@@ -12,7 +12,7 @@ use pgkeel_planner::preview::{Effect, Impact, Preview};
 use serde::Serialize;
 use serde_json::json;
 
-use self::changes::Change;
+use self::changes::FieldChange;
 use crate::commands::check::report::{CheckedObject, Diagnostic};
 use crate::commands::check::type_fault;
 use crate::connection::Connection;
@@ -45,13 +45,18 @@ struct ObjectDiff {
     subject: CheckedObject,
     /// The greatest of the effects.
     impact: Impact,
-    changes: Vec<Change>,
+    changes: Vec<FieldChange>,
     #[serde(flatten)]
     preview: Preview,
 }
 
 impl ObjectDiff {
-    fn new(document: &Document, errors: Vec<Diagnostic>, changes: Vec<Change>, preview: Preview) -> Self {
+    fn new(
+        document: &Document,
+        errors: Vec<Diagnostic>,
+        changes: Vec<FieldChange>,
+        preview: Preview,
+    ) -> Self {
         let subject = CheckedObject::locate(document, errors, Vec::new());
         Self { subject, impact: preview.impact(), changes, preview }
     }
@@ -87,7 +92,7 @@ impl ObjectDiff {
         for note in &self.preview.notes {
             output::line(format_args!("  Note: {}", printable(note)))?;
         }
-        self.subject.print_findings();
+        self.subject.print_diagnostics();
         Ok(())
     }
 }
@@ -129,8 +134,8 @@ async fn diff_object(document: &Document, mode: &Mode, connection: &Connection) 
     let (kind, name) = (document.kind(), document.name());
     let target = Target::find(document, connection).await?;
     let stored = match target.dry_run(mode).await {
-        Err(kube::Error::Api(status)) if refusal::is_one(status.code) => {
-            return Ok(ObjectDiff::refused(document, refusal::findings(&status)));
+        Err(kube::Error::Api(status)) if refusal::is_refusal(status.code) => {
+            return Ok(ObjectDiff::refused(document, refusal::diagnostics(&status)));
         }
         stored => stored.with_context(|| format!("cannot apply {kind} {name} as a dry run"))?,
     };

@@ -9,7 +9,7 @@ use kube::{
 use pgkeel_common::{api::PgCluster, names::CLUSTER_LABEL};
 use serde_json::json;
 
-use super::convert::{Conversion, Copied};
+use super::convert::{Conversion, SecretCopy};
 use crate::{
     connection::{Connection, MANAGER, is_name, post_params},
     kubegres::Kubegres,
@@ -36,7 +36,7 @@ pub async fn apply(
     let (params, manifest) = (PatchParams::apply(MANAGER), Patch::Apply(&conversion.manifest));
     clusters.patch(name, &params.clone().dry_run(), &manifest).await.context("the PgCluster was refused")?;
 
-    for Copied { secret, variable } in &conversion.copies {
+    for SecretCopy { secret, variable } in &conversion.copies {
         let password = match kubegres.variable(variable) {
             Some(origin) => origin.read(&secrets).await?,
             None => None,

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::Value;
 
-use super::convert::{KubegresSource, Server};
+use super::convert::{KubegresSource, RunningServer};
 use crate::connection::Connection;
 use crate::kubegres::{BASE_CONFIG, Files, GROUP, KIND, Kubegres};
 use crate::terminal;
@@ -30,13 +30,13 @@ pub async fn live(connection: &Connection, name: &str) -> Result<KubegresSource>
     Ok(KubegresSource { kubegres, files, server: server.ok() })
 }
 
-async fn inspect(connection: &Connection, kubegres: &Kubegres) -> Result<Server> {
+async fn inspect(connection: &Connection, kubegres: &Kubegres) -> Result<RunningServer> {
     let selector = kubegres.primary_selector();
     let pods = connection.api::<Pod>().list(&ListParams::default().labels(&selector)).await?.items;
     let [pod] = pods.as_slice() else { bail!("{} pods have the labels {selector}", pods.len()) };
     let answer = connection.exec(&pod.name_any(), None, &["sh", "-c", INSPECT], "").await?;
     let mut parts = answer.splitn(3, '\n');
-    Ok(Server {
+    Ok(RunningServer {
         major: parts.next().unwrap_or_default().parse().context("PG_VERSION holds no major")?,
         port: parts.next().unwrap_or_default().parse().context("postmaster.pid holds no port")?,
         altered: parts.next().unwrap_or_default().to_owned(),

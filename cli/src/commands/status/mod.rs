@@ -101,13 +101,13 @@ async fn poll(connection: &Connection, args: &Args) -> Result<Snapshot> {
         ));
     };
     let cluster = trimmed(connection.cluster(name).await?);
-    let (live, open) = tokio::join!(live::read(connection, &cluster), open_work(connection, name));
+    let (live, open) = tokio::join!(live::read(connection, &cluster), unfinished(connection, name));
     let open =
         open.unwrap_or_else(|error| vec![("Operations and backups".to_owned(), failure::describe(&error))]);
     Ok(Snapshot::One(Box::new(Report { cluster, live, open })))
 }
 
-async fn open_work(connection: &Connection, cluster: &str) -> Result<Vec<(String, String)>> {
+async fn unfinished(connection: &Connection, cluster: &str) -> Result<Vec<(String, String)>> {
     let (all, mut open) = (ListParams::default(), Vec::new());
     for operation in connection.api::<PgOperation>().list(&all).await?.items {
         let status = operation.status.clone().unwrap_or_default();

@@ -57,14 +57,13 @@ pub(super) fn or_wait(instance: Instance, record: &Record, wait: Wait) -> Decisi
         };
     }
     let Some(last) = record.last_primary() else { return wait.into() };
-    let has_claim =
-        |member: &Member| claims.contains(&Claim { ordinal: member.ordinal, id: member.id.claim });
-    let remains = record.voters.iter().chain([&last]).any(has_claim);
+    let has_pvc = |member: &Member| claims.contains(&Claim { ordinal: member.ordinal, id: member.id.claim });
+    let remains = record.voters.iter().chain([&last]).any(has_pvc);
     // Restored volumes bring the last primary's data back. If only the others have data, it may be older than what
     // was acknowledged, and someone must accept that. The last heartbeat from a deleted volume says nothing of the
     // one that replaced it.
     let restored = |beat: &Heartbeat| {
-        beat.data.is_whole() && beat.member.ordinal == last.ordinal && has_claim(&beat.member)
+        beat.data.is_whole() && beat.member.ordinal == last.ordinal && has_pvc(&beat.member)
     };
     if !remains && current && beats().any(restored) {
         return Step::Write(replacement(instance, Cause::RecordLost)).into();

@@ -34,7 +34,7 @@ impl<'a> Quorum<'a> {
     pub fn proof(&self) -> Proof {
         match self.election.last {
             Some(last) => self.proof_of_members(last),
-            None => self.proof_of_claims(),
+            None => self.proof_of_pvcs(),
         }
     }
 
@@ -79,7 +79,7 @@ impl<'a> Quorum<'a> {
         ordinals
     }
 
-    fn proof_of_claims(&self) -> Proof {
+    fn proof_of_pvcs(&self) -> Proof {
         let Some(claims) = &self.instance.view.claims else { return Proof::Missing(Wait::Claims) };
         let reported = |ordinal| {
             let done = |beat: &&Heartbeat| !beat.data.is_whole() || beat.fenced_at().is_some();
@@ -105,7 +105,7 @@ impl<'a> Quorum<'a> {
         }
     }
 
-    /// The instances whose WAL is at rest at or beyond `proof`, and that can serve it, best first.
+    /// The instances whose WAL has stopped at or beyond `proof`, and that can serve it, best first.
     ///
     /// The one with the most WAL leaves the others nothing to rewind, but a lost logical slot costs more than a rewind.
     /// The last primary comes after the standbys, since the election is meant to replace it. Those that would have to

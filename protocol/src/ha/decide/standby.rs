@@ -63,7 +63,7 @@ pub(crate) fn has_lost_primary(machine: &Machine, view: &View) -> bool {
     view.silence >= Age::Overdue || machine.record().is_some_and(has_resigned)
 }
 
-/// A copy that may be sound is not given up for a primary that may be about to fail or to stop.
+/// A copy that may be valid is not given up for a primary that may be about to fail or to stop.
 fn is_dependable(primary: &Heartbeat, view: &View) -> bool {
     primary.answers && !primary.leaving && view.silence == Age::Fresh
 }

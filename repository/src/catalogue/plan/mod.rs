@@ -29,7 +29,7 @@ pub struct Plan {
 pub struct Replay {
     /// `current` is the timeline to recover to.
     pub history: History,
-    /// In order, from the backup's start to the end or the first hole. Recovery must be given no others:
+    /// In order, from the backup's start to the end or the first gap. Recovery must be given no others:
     /// PostgreSQL would go on with what a deposed primary stored.
     pub segments: Vec<Segment>,
     /// The first segment that is missing, if WAL is known to lie beyond it.

@@ -12,7 +12,7 @@ use pgkeel_protocol::History;
 use super::{Backup, Catalogue};
 use crate::{BackupId, Segment, WalFile};
 
-/// How long an unfinished file is left alone. Its writer may know of an order that we have not seen yet.
+/// How long an unfinished file is left alone. Its writer may know of a request that we have not seen yet.
 const GRACE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,7 +30,7 @@ impl Pruning {
 }
 
 impl Catalogue {
-    /// Without a `window`, only what killed writers left is removed. `running` is the backup that is on order.
+    /// Without a `window`, only what killed writers left is removed. `running` is the backup that is requested.
     pub fn pruning(&self, now: Timestamp, window: Option<Duration>, running: Option<&BackupId>) -> Pruning {
         let ago = |duration| now.checked_sub(duration).unwrap_or(Timestamp::MIN);
         let partial = self.partial.iter().filter(|it| it.modified < ago(GRACE) && Some(&it.id) != running);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::draft::Draft;
 use super::files::Settings;
-use super::{Copied, KubegresSource};
+use super::{KubegresSource, SecretCopy};
 use crate::kubegres::{Kubegres, Origin, REPLICATION_PASSWORD, REPLICATION_ROLE, SUPERUSER_PASSWORD};
 
 #[derive(Clone, Copy)]
@@ -32,13 +32,14 @@ pub fn port(source: &KubegresSource, settings: &Settings) -> Port {
 }
 
 /// `spec.standby`, and the Secrets that must be made from the old resource's variables.
-pub fn standby(kubegres: &Kubegres, name: &str, port: Port) -> Result<(Value, Vec<Copied>)> {
-    let mut copies = vec![Copied { secret: Names(name).superuser_secret(), variable: SUPERUSER_PASSWORD }];
+pub fn standby(kubegres: &Kubegres, name: &str, port: Port) -> Result<(Value, Vec<SecretCopy>)> {
+    let mut copies =
+        vec![SecretCopy { secret: Names(name).superuser_secret(), variable: SUPERUSER_PASSWORD }];
     let credentials = match kubegres.variable(REPLICATION_PASSWORD) {
         Some(Origin::Secret { name, key }) => json!({"name": name, "passwordKey": key}),
         Some(Origin::Literal(_)) => {
             let secret = format!("{name}-source");
-            copies.push(Copied { secret: secret.clone(), variable: REPLICATION_PASSWORD });
+            copies.push(SecretCopy { secret: secret.clone(), variable: REPLICATION_PASSWORD });
             json!({"name": secret})
         }
         None => bail!(
@@ -54,7 +55,7 @@ pub fn standby(kubegres: &Kubegres, name: &str, port: Port) -> Result<(Value, Ve
     Ok((standby, copies))
 }
 
-pub fn clients(source: &KubegresSource, port: Port, copies: &[Copied], draft: &mut Draft) {
+pub fn clients(source: &KubegresSource, port: Port, copies: &[SecretCopy], draft: &mut Draft) {
     let (old, new) = (source.kubegres.name(), draft.name().to_owned());
     if port.number != POSTGRES_PORT {
         for service in ["primary", "replica"] {
@@ -71,7 +72,7 @@ pub fn clients(source: &KubegresSource, port: Port, copies: &[Copied], draft: &m
         format!("Services {old} and {old}-replica"),
         format!("stay with Kubegres. After `kubectl pgkeel cutover {new}`, point clients at {new} and {new}-replica, on the same port."),
     );
-    for Copied { secret, variable } in copies {
+    for SecretCopy { secret, variable } in copies {
         let advice = format!(
             "not printed. --apply copies it to Secret {secret}. Without --apply, first make that Secret yourself, with the key `password` and the label {CLUSTER_LABEL}={new}."
         );

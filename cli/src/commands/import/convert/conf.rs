@@ -70,13 +70,13 @@ fn octal(chars: &mut Peekable<Chars<'_>>) -> Option<u8> {
 pub fn rules(text: &str) -> Vec<(usize, String)> {
     let (mut rules, mut lines) = (Vec::new(), text.lines().zip(1..));
     while let Some((line, number)) = lines.next() {
-        let mut whole = line.to_owned();
-        while whole.ends_with('\\') {
-            whole.pop();
+        let mut joined = line.to_owned();
+        while joined.ends_with('\\') {
+            joined.pop();
             let Some((more, _)) = lines.next() else { break };
-            whole.push_str(more);
+            joined.push_str(more);
         }
-        let rule = tidy(&whole);
+        let rule = tidy(&joined);
         if !rule.is_empty() {
             rules.push((number, rule));
         }

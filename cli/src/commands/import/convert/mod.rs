@@ -22,11 +22,11 @@ use crate::kubegres::{Files, Kubegres};
 pub struct KubegresSource {
     pub kubegres: Kubegres,
     pub files: Files,
-    pub server: Option<Server>,
+    pub server: Option<RunningServer>,
 }
 
 /// What only the running primary can tell.
-pub struct Server {
+pub struct RunningServer {
     pub major: i32,
     pub port: u16,
     /// What `ALTER SYSTEM` has written.
@@ -43,7 +43,7 @@ pub struct Choices {
 
 /// A Secret that must hold, as its `password`, the value of one of the old resource's variables.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Copied {
+pub struct SecretCopy {
     pub secret: String,
     pub variable: &'static str,
 }
@@ -51,7 +51,7 @@ pub struct Copied {
 #[derive(Debug)]
 pub struct Conversion {
     pub manifest: Value,
-    pub copies: Vec<Copied>,
+    pub copies: Vec<SecretCopy>,
     pub notes: Vec<Note>,
 }
 

@@ -54,7 +54,10 @@ fn a_plain_resource_becomes_a_cluster_that_follows_it_and_lets_the_same_clients_
     );
     assert_eq!(spec["hba"], json!(["local all all md5", "host all all all md5"]));
     assert_eq!(spec["parameters"], json!({"default_text_search_config": "pg_catalog.simple"}));
-    assert_eq!(conversion.copies, [Copied { secret: "new-superuser".into(), variable: "POSTGRES_PASSWORD" }]);
+    assert_eq!(
+        conversion.copies,
+        [SecretCopy { secret: "new-superuser".into(), variable: "POSTGRES_PASSWORD" }]
+    );
     assert_notes(
         &conversion,
         &[("Services old and old-replica", "new and new-replica"), ("pg_hba.conf", "not found")],
@@ -126,7 +129,7 @@ fn admission_judges_each_setting_and_the_last_value_wins() {
         include 'more.conf'\nwhat is this\nmax_connections = 3\nsuperuser_reserved_connections = 1\njit = on";
     let mut source = source(json!({}), &[("postgres.conf", "jit = banana")]);
     source.files.custom.insert("postgres.conf".into(), text.into());
-    source.server = Some(Server { major: 17, port: 5433, altered: "jit = 'off'".into() });
+    source.server = Some(RunningServer { major: 17, port: 5433, altered: "jit = 'off'".into() });
     let conversion = converted(&source);
     let spec = &conversion.manifest["spec"];
     let kept = json!({"work_mem": "8MB", "jit": "off", "max_connections": "3", "superuser_reserved_connections": "1",
@@ -218,7 +221,7 @@ fn what_no_cluster_could_follow_is_refused_with_the_way_out() {
 #[test]
 fn the_running_primary_settles_the_major() {
     let mut source = source(json!({"image": "postgres:latest"}), &[]);
-    source.server = Some(Server { major: 16, port: 5432, altered: String::new() });
+    source.server = Some(RunningServer { major: 16, port: 5432, altered: String::new() });
     assert_eq!(converted(&source).manifest["spec"]["postgresVersion"], 16);
     let newer = Choices { image: Some("postgres:17".into()), ..named("new") };
     assert!(

@@ -26,12 +26,12 @@ pub fn open(root: PathBuf) -> Result<Store> {
     Ok(Store { root: Some(root), ..Store::new(Arc::new(files.with_fsync(true)), &place) })
 }
 
-pub fn list(folder: &Path) -> io::Result<Vec<Entry>> {
-    // A directory is read in no order, so of two new segments it may show only the later: a false hole.
+pub fn list(dir: &Path) -> io::Result<Vec<Entry>> {
+    // A directory is read in no order, so of two new segments it may show only the later: a false gap.
     // A first pass finds the last name, and the second leaves out whatever came after it.
-    let last = children(folder)?.iter().map(fs::DirEntry::file_name).max();
+    let last = children(dir)?.iter().map(fs::DirEntry::file_name).max();
     let mut entries = Vec::new();
-    for child in children(folder)?.into_iter().filter(|child| Some(child.file_name()) <= last) {
+    for child in children(dir)?.into_iter().filter(|child| Some(child.file_name()) <= last) {
         let Ok(name) = child.file_name().into_string() else { continue };
         let Some(found) = unless_gone(fs::metadata(child.path()))? else { continue };
         if found.is_dir() {
@@ -45,8 +45,8 @@ pub fn list(folder: &Path) -> io::Result<Vec<Entry>> {
     Ok(entries)
 }
 
-fn children(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
-    unless_gone(fs::read_dir(folder))?.into_iter().flatten().collect()
+fn children(dir: &Path) -> io::Result<Vec<fs::DirEntry>> {
+    unless_gone(fs::read_dir(dir))?.into_iter().flatten().collect()
 }
 
 /// The objects must share a directory.
@@ -57,13 +57,13 @@ pub fn remove(root: &Path, objects: &[String]) -> io::Result<()> {
     objects.last().map_or(Ok(()), |object| sync_parent(&root.join(object)))
 }
 
-pub fn remove_all(folder: &Path) -> io::Result<()> {
-    unless_gone(fs::remove_dir_all(folder)).map(drop)
+pub fn remove_all(dir: &Path) -> io::Result<()> {
+    unless_gone(fs::remove_dir_all(dir)).map(drop)
 }
 
 pub fn sync_parent(file: &Path) -> io::Result<()> {
-    let Some(folder) = file.parent() else { return Ok(()) };
-    unless_gone(File::open(folder))?.map_or(Ok(()), |folder| folder.sync_all())
+    let Some(dir) = file.parent() else { return Ok(()) };
+    unless_gone(File::open(dir))?.map_or(Ok(()), |dir| dir.sync_all())
 }
 
 fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
