@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use k8s_openapi::api::core::v1::ResourceRequirements;
 use k8s_openapi::apimachinery::pkg::api::resource;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -260,17 +259,6 @@ impl Resources {
 
     pub fn limit(&self, name: &str) -> Option<Quantity> {
         self.limits.get(name)?.0.parse().ok()
-    }
-}
-
-impl From<&Resources> for ResourceRequirements {
-    fn from(resources: &Resources) -> Self {
-        let unless_empty = |map: &BTreeMap<_, _>| (!map.is_empty()).then(|| map.clone());
-        Self {
-            requests: unless_empty(&resources.requests),
-            limits: unless_empty(&resources.limits),
-            claims: None,
-        }
     }
 }
 

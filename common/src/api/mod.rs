@@ -2,6 +2,8 @@
 //!
 //! The types read any object that the CRD's schema lets through, however wrong, so that validation can
 //! name every fault. Values that need parsing, such as quantities, are kept as they were sent.
+//!
+//! `apply(_ => ..)` makes every field of a type optional. A required one there needs `skip_apply`.
 
 mod backup;
 mod cluster;

@@ -101,12 +101,6 @@ impl Ord for Quantity {
     }
 }
 
-impl From<Quantity> for resource::Quantity {
-    fn from(quantity: Quantity) -> Self {
-        Self(quantity.to_string())
-    }
-}
-
 impl TryFrom<&resource::Quantity> for Quantity {
     type Error = Error;
 

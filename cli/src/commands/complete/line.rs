@@ -130,7 +130,8 @@ mod tests {
     }
 
     fn offers(typed: &str, word: &str) -> bool {
-        matches!(read(typed).completion, Completion::Words(all) if all.iter().any(|it| it.split('\t').next() == Some(word)))
+        let Completion::Words(all) = read(typed).completion else { return false };
+        all.iter().any(|it| it.split('\t').next() == Some(word))
     }
 
     #[test]
