@@ -1,4 +1,4 @@
-//! The I/O that several pgkeel programs share.
+//! The I/O that several pgkeel binaries share.
 
 pub mod client;
 pub mod logging;
@@ -9,7 +9,7 @@ pub mod tls;
 
 pub use pgkeel_pki as pki;
 
-/// What every program does first: sets up logs and installs the crypto provider.
+/// What every binary does first: sets up logs and installs the crypto provider.
 pub fn init() {
     logging::init();
     tls::install_provider();

@@ -21,8 +21,8 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn files(&self) -> Result<Vec<PathBuf>> {
-        files(&[self.filename.as_slice(), self.more.as_slice()].concat(), self.recursive)
+    pub fn paths(&self) -> Vec<PathBuf> {
+        [self.filename.as_slice(), self.more.as_slice()].concat()
     }
 }
 
@@ -47,7 +47,7 @@ pub fn files(paths: &[PathBuf], recursive: bool) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-/// A link to a folder is not followed, so no loop of links can hold it.
+/// A link to a directory is not followed, so no loop of links can hold it.
 fn descend(directory: &Path, recursive: bool, found: &mut Vec<PathBuf>) -> io::Result<()> {
     let mut entries = fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()?;
     entries.sort_by_key(fs::DirEntry::file_name);

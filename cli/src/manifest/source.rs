@@ -1,9 +1,9 @@
 //! One file: its bytes, its text, and the objects in it.
 
+use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, fs};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde::Serialize;
@@ -21,6 +21,7 @@ pub struct ManifestFile {
 
 /// Why a file cannot be used.
 #[derive(Debug, Serialize, thiserror::Error)]
+#[error("{}: {message}", self.place())]
 pub struct FileError {
     pub file: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,12 +32,6 @@ pub struct FileError {
 impl FileError {
     pub fn place(&self) -> String {
         self.line.map_or_else(|| self.file.clone(), |line| format!("{}:{line}", self.file))
-    }
-}
-
-impl fmt::Display for FileError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.place(), self.message)
     }
 }
 
@@ -92,22 +87,16 @@ impl ManifestFile {
     }
 
     pub fn documents(self: &Arc<Self>) -> Result<Vec<Document>, FileError> {
-        let read = || -> Result<Vec<Document>, ParseError> {
-            let text = self.text.as_str();
-            let nodes = if self.starts_as_json() { json::parse(text) } else { yaml::parse(text, 0) }?;
-            let mut documents = Vec::new();
-            for node in
-                nodes.into_iter().filter(|node| !matches!(node.shape, NodeKind::Scalar(Value::Null, _)))
-            {
-                self.unpack(node, &Value::Null, &mut documents)?;
+        let locate =
+            |ParseError { at, message }| FileError { file: self.name(), line: Some(self.line(at)), message };
+        let nodes = if self.starts_as_json() { json::parse(&self.text) } else { yaml::parse(&self.text, 0) };
+        let mut documents = Vec::new();
+        for node in nodes.map_err(locate)? {
+            if !matches!(node.shape, NodeKind::Scalar(Value::Null, _)) {
+                self.unpack(node, &Value::Null, &mut documents).map_err(locate)?;
             }
-            Ok(documents)
-        };
-        read().map_err(|ParseError { at, message }| FileError {
-            file: self.name(),
-            line: Some(self.line(at)),
-            message,
-        })
+        }
+        Ok(documents)
     }
 
     /// To kubectl, whatever has `items` is a list.

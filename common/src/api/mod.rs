@@ -2,6 +2,8 @@
 //!
 //! The types read any object that the CRD's schema lets through, however wrong, so that validation can
 //! name every fault. Values that need parsing, such as quantities, are kept as they were sent.
+//!
+//! `apply(_ => ..)` makes every field of a type optional. A required one there needs `skip_apply`.
 
 mod backup;
 mod cluster;
@@ -13,10 +15,8 @@ mod pod;
 #[cfg(test)]
 mod released;
 mod restore;
-mod slots;
 mod standby;
 mod status;
-mod upgrade;
 
 pub use backup::*;
 pub use cluster::*;
@@ -26,10 +26,8 @@ pub use network::*;
 pub use operation::*;
 pub use pod::*;
 pub use restore::*;
-pub use slots::*;
 pub use standby::*;
 pub use status::*;
-pub use upgrade::*;
 
 /// Keeps unset fields out of objects, and their defaults out of the schema.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

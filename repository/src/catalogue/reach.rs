@@ -55,7 +55,7 @@ impl Catalogue {
             .filter(|it| replay.history.includes(it.position) && it.position.lsn <= self.end_lsn(replay))
     }
 
-    /// Whether there are physical backups, and the WAL carries none of them to the latest point. Findings do
+    /// Whether there are physical backups, and the WAL carries none of them to the latest point. Verification does
     /// not count: a new backup of a damaged database would fix nothing.
     pub fn is_broken(&self) -> bool {
         self.physical().next().is_some() && self.unbroken().next().is_none()
@@ -111,10 +111,10 @@ impl Catalogue {
         match self.histories.get(&timeline) {
             Some(history) => Ok(history.clone()),
             None if timeline == Timeline(1) => Ok(History { forks: Vec::new(), current: timeline }),
-            None => Err(Error::Damaged {
-                object: self.name.wal(WalFile::History(timeline)),
-                cause: "it is missing, or cannot be read".to_owned(),
-            }),
+            None => Err(Error::damaged(
+                &self.name.wal(WalFile::History(timeline)),
+                "it is missing, or cannot be read",
+            )),
         }
     }
 

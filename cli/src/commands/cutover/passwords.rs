@@ -1,11 +1,12 @@
 //! Promotion gives the roles `postgres` and `app` the passwords in the cluster's Secrets. Where the source has
 //! those roles, the Secrets must hold the passwords that its clients know.
 
-use std::{fmt, num::NonZeroU32};
+use std::num::NonZeroU32;
 
 use anyhow::{Context, Result, ensure};
 use aws_lc_rs::{hmac, pbkdf2};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use derive_more::Display;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::Patch};
 use pgkeel_common::{
@@ -23,37 +24,16 @@ use crate::{
 
 const KEY: &str = "password";
 
-pub enum Change {
+#[derive(Display)]
+pub enum PasswordChange {
     /// One of the old resource's variables holds the role's password.
-    Keep {
-        role: &'static str,
-        secret: String,
-        variable: String,
-        password: String,
-    },
-    Reset {
-        role: &'static str,
-        secret: String,
-    },
+    #[display("Copy {variable} to Secret {secret}, so that role {role} keeps its password.")]
+    Keep { role: &'static str, secret: String, variable: String, password: String },
+    #[display("Let promotion replace the password of role {role} with the one in Secret {secret}.")]
+    Reset { role: &'static str, secret: String },
 }
 
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Keep { role, secret, variable, .. } => {
-                write!(f, "Copy {variable} to Secret {secret}, so that role {role} keeps its password.")
-            }
-            Self::Reset { role, secret } => {
-                write!(
-                    f,
-                    "Let promotion replace the password of role {role} with the one in Secret {secret}."
-                )
-            }
-        }
-    }
-}
-
-impl Change {
+impl PasswordChange {
     pub async fn make(&self, connection: &Connection) -> Result<()> {
         let Self::Keep { secret, password, .. } = self else { return Ok(()) };
         let (secrets, patch) =
@@ -71,7 +51,7 @@ pub async fn plan(
     cluster: &PgCluster,
     source: Option<&Kubegres>,
     may_reset: bool,
-) -> Result<Vec<Change>> {
+) -> Result<Vec<PasswordChange>> {
     let (name, secrets) = (cluster.name_any(), connection.api::<Secret>());
     let mut changes = Vec::new();
     'roles: for (role, secret) in
@@ -86,7 +66,7 @@ pub async fn plan(
         for (variable, origin) in source.into_iter().flat_map(|source| source.variables()) {
             if let Some(password) = origin.read(&secrets).await?.filter(|value| fits(&verifier, role, value))
             {
-                changes.push(Change::Keep { role, secret, variable: variable.to_owned(), password });
+                changes.push(PasswordChange::Keep { role, secret, variable: variable.to_owned(), password });
                 continue 'roles;
             }
         }
@@ -94,7 +74,7 @@ pub async fn plan(
             may_reset,
             "nothing was changed: the source's role {role} has another password than Secret {secret}, so promotion would lock its clients out. Put the present one under the Secret's key `{KEY}`, or pass --reset-passwords"
         );
-        changes.push(Change::Reset { role, secret });
+        changes.push(PasswordChange::Reset { role, secret });
     }
     Ok(changes)
 }

@@ -12,14 +12,14 @@ use pgkeel_planner::preview::{Effect, Impact, Preview};
 use serde::Serialize;
 use serde_json::json;
 
-use self::changes::Change;
+use self::changes::FieldChange;
 use crate::commands::check::report::{CheckedObject, Diagnostic};
 use crate::commands::check::type_fault;
 use crate::connection::Connection;
 use crate::failure;
 use crate::global::Global;
 use crate::manifest::apply::{Mode, Target};
-use crate::manifest::{Document, Inputs, ManifestFile};
+use crate::manifest::{self, Document, Inputs};
 use crate::output::{self, Format};
 use crate::terminal::{self, printable};
 
@@ -45,13 +45,18 @@ struct ObjectDiff {
     subject: CheckedObject,
     /// The greatest of the effects.
     impact: Impact,
-    changes: Vec<Change>,
+    changes: Vec<FieldChange>,
     #[serde(flatten)]
     preview: Preview,
 }
 
 impl ObjectDiff {
-    fn new(document: &Document, errors: Vec<Diagnostic>, changes: Vec<Change>, preview: Preview) -> Self {
+    fn new(
+        document: &Document,
+        errors: Vec<Diagnostic>,
+        changes: Vec<FieldChange>,
+        preview: Preview,
+    ) -> Self {
         let subject = CheckedObject::locate(document, errors, Vec::new());
         Self { subject, impact: preview.impact(), changes, preview }
     }
@@ -87,31 +92,28 @@ impl ObjectDiff {
         for note in &self.preview.notes {
             output::line(format_args!("  Note: {}", printable(note)))?;
         }
-        self.subject.print_findings();
+        self.subject.print_diagnostics();
         Ok(())
     }
 }
 
 /// Exit code 1 means changes here, so no error may take the usual way out.
-pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
+pub async fn run(args: Args, global: &Global) -> ExitCode {
     let code = diff(&args, global).await.unwrap_or_else(|error| {
         let _ = failure::report(&error);
         FAILED
     });
-    Ok(code.into())
+    code.into()
 }
 
 async fn diff(args: &Args, global: &Global) -> Result<u8> {
-    let mut documents = Vec::new();
-    for path in args.inputs.files()? {
-        documents.extend(ManifestFile::load(&path)?.documents()?);
-    }
+    let mut documents = manifest::read(&args.inputs.paths(), args.inputs.recursive)?;
     ensure!(!documents.is_empty(), "the input holds no object");
     documents.retain(Document::is_ours);
     let connection = global.connect().await?;
     let mut outcomes = Vec::new();
     for document in &documents {
-        let outcome = diff_object(document, &args.mode, &connection, global).await?;
+        let outcome = diff_object(document, &args.mode, &connection).await?;
         if args.output.is_none() {
             outcome.print()?;
         }
@@ -125,20 +127,15 @@ async fn diff(args: &Args, global: &Global) -> Result<u8> {
     Ok(outcomes.iter().map(ObjectDiff::code).max().unwrap_or(SAME))
 }
 
-async fn diff_object(
-    document: &Document,
-    mode: &Mode,
-    connection: &Connection,
-    global: &Global,
-) -> Result<ObjectDiff> {
+async fn diff_object(document: &Document, mode: &Mode, connection: &Connection) -> Result<ObjectDiff> {
     if let Some(fault) = type_fault(document) {
         return Ok(ObjectDiff::refused(document, vec![fault]));
     }
     let (kind, name) = (document.kind(), document.name());
-    let target = Target::find(document, connection, global).await?;
+    let target = Target::find(document, connection).await?;
     let stored = match target.dry_run(mode).await {
-        Err(kube::Error::Api(status)) if refusal::is_one(status.code) => {
-            return Ok(ObjectDiff::refused(document, refusal::findings(&status)));
+        Err(kube::Error::Api(status)) if refusal::is_refusal(status.code) => {
+            return Ok(ObjectDiff::refused(document, refusal::diagnostics(&status)));
         }
         stored => stored.with_context(|| format!("cannot apply {kind} {name} as a dry run"))?,
     };

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::Value;
 
-use super::convert::{KubegresSource, Server};
+use super::convert::{KubegresSource, RunningServer};
 use crate::connection::Connection;
 use crate::kubegres::{BASE_CONFIG, Files, GROUP, KIND, Kubegres};
 use crate::terminal;
@@ -18,7 +19,7 @@ const INSPECT: &str =
     r#"cd "$PGDATA" && cat PG_VERSION && sed -n 4p postmaster.pid && cat postgresql.auto.conf"#;
 
 pub async fn live(connection: &Connection, name: &str) -> Result<KubegresSource> {
-    let all = Kubegres::all(&connection.client, &connection.namespace).await?;
+    let all = Kubegres::all(connection).await?;
     let Some(kubegres) = all.iter().find(|kubegres| kubegres.name() == name).cloned() else {
         bail!("there is no Kubegres {name} in namespace {}. {}", connection.namespace, others(&all));
     };
@@ -29,13 +30,13 @@ pub async fn live(connection: &Connection, name: &str) -> Result<KubegresSource>
     Ok(KubegresSource { kubegres, files, server: server.ok() })
 }
 
-async fn inspect(connection: &Connection, kubegres: &Kubegres) -> Result<Server> {
+async fn inspect(connection: &Connection, kubegres: &Kubegres) -> Result<RunningServer> {
     let selector = kubegres.primary_selector();
     let pods = connection.api::<Pod>().list(&ListParams::default().labels(&selector)).await?.items;
     let [pod] = pods.as_slice() else { bail!("{} pods have the labels {selector}", pods.len()) };
     let answer = connection.exec(&pod.name_any(), None, &["sh", "-c", INSPECT], "").await?;
     let mut parts = answer.splitn(3, '\n');
-    Ok(Server {
+    Ok(RunningServer {
         major: parts.next().unwrap_or_default().parse().context("PG_VERSION holds no major")?,
         port: parts.next().unwrap_or_default().parse().context("postmaster.pid holds no port")?,
         altered: parts.next().unwrap_or_default().to_owned(),
@@ -45,7 +46,7 @@ async fn inspect(connection: &Connection, kubegres: &Kubegres) -> Result<Server>
 fn others(all: &[Kubegres]) -> String {
     match all {
         [] => "There are none at all".to_owned(),
-        _ => format!("There are: {}", all.iter().map(Kubegres::name).collect::<Vec<_>>().join(", ")),
+        _ => format!("There are: {}", all.iter().map(Kubegres::name).join(", ")),
     }
 }
 

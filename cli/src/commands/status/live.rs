@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use futures::future::join_all;
 use indicatif::HumanBytes;
 use pgkeel_common::agent::pod::PROBE_PORT;
@@ -21,16 +21,14 @@ const SCRAPE_TIMEOUT: Duration = Duration::from_secs(3);
 /// By the name of each instance.
 pub type Live = BTreeMap<String, Figures>;
 
+#[serde_with::skip_serializing_none]
 #[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Figures {
     /// Behind the primary, or for the primary of a standby cluster, behind the source.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lag: Option<Lag>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub disk: Option<Disk>,
     /// Why the instance gave no figures.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
 
@@ -76,11 +74,10 @@ async fn scrape(connection: &Connection, pod: &str) -> Result<String> {
     let path =
         format!("/api/v1/namespaces/{}/pods/{pod}:{PROBE_PORT}/proxy{}", connection.namespace, metrics::PATH);
     let answer = connection.client.request_text(http::Request::get(path).body(Vec::new())?);
-    match tokio::time::timeout(SCRAPE_TIMEOUT, answer)
-        .await
-        .ok()
-        .with_context(|| format!("no answer in {SCRAPE_TIMEOUT:?}"))?
-    {
+    let Ok(answer) = tokio::time::timeout(SCRAPE_TIMEOUT, answer).await else {
+        bail!("no answer in {SCRAPE_TIMEOUT:?}");
+    };
+    match answer {
         Err(kube::Error::Api(status)) if status.code == 403 => bail!("you may not get pods/proxy"),
         Err(kube::Error::Api(status)) if status.code == 404 => {
             bail!("the pod is gone, or its agent has no metrics")

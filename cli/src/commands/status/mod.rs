@@ -7,7 +7,6 @@ mod tests;
 mod view;
 
 use std::io::{self, IsTerminal};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,7 +19,6 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::connection::Connection;
-use crate::global::Global;
 use crate::output::{self, Format};
 use crate::{failure, terminal};
 
@@ -60,9 +58,8 @@ enum Snapshot {
     List(Vec<PgCluster>),
 }
 
-pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
-    let connection = global.connect().await?;
-    let mut snapshot = poll(&connection, &args).await?;
+pub async fn run(args: Args, connection: &Connection) -> Result<()> {
+    let mut snapshot = poll(connection, &args).await?;
     let redraws = args.watch && args.output.is_none() && io::stdout().is_terminal() && !console::is_dumb();
     if args.output.is_none() && snapshot == Snapshot::List(Vec::new()) {
         let place =
@@ -71,7 +68,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
     }
     output::print(format_args!("{}{}", if redraws { REDRAW } else { "" }, render(&snapshot, &args)?))?;
     if !args.watch {
-        return Ok(ExitCode::SUCCESS);
+        return Ok(());
     }
     let before = match args.output {
         Some(Format::Json) => "",
@@ -81,7 +78,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode> {
     };
     loop {
         tokio::time::sleep(REFRESH).await;
-        match poll(&connection, &args).await {
+        match poll(connection, &args).await {
             Ok(next) if redraws || next != snapshot => {
                 output::print(format_args!("{before}{}", render(&next, &args)?))?;
                 snapshot = next;
@@ -104,13 +101,13 @@ async fn poll(connection: &Connection, args: &Args) -> Result<Snapshot> {
         ));
     };
     let cluster = trimmed(connection.cluster(name).await?);
-    let (live, open) = tokio::join!(live::read(connection, &cluster), open_work(connection, name));
+    let (live, open) = tokio::join!(live::read(connection, &cluster), unfinished(connection, name));
     let open =
         open.unwrap_or_else(|error| vec![("Operations and backups".to_owned(), failure::describe(&error))]);
     Ok(Snapshot::One(Box::new(Report { cluster, live, open })))
 }
 
-async fn open_work(connection: &Connection, cluster: &str) -> Result<Vec<(String, String)>> {
+async fn unfinished(connection: &Connection, cluster: &str) -> Result<Vec<(String, String)>> {
     let (all, mut open) = (ListParams::default(), Vec::new());
     for operation in connection.api::<PgOperation>().list(&all).await?.items {
         let status = operation.status.clone().unwrap_or_default();

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+use itertools::Itertools;
 use pgkeel_common::agent::backup::{Outcome, Target};
 use pgkeel_protocol::History;
 
@@ -28,7 +29,7 @@ pub struct Plan {
 pub struct Replay {
     /// `current` is the timeline to recover to.
     pub history: History,
-    /// In order, from the backup's start to the end or the first hole. Recovery must be given no others:
+    /// In order, from the backup's start to the end or the first gap. Recovery must be given no others:
     /// PostgreSQL would go on with what a deposed primary stored.
     pub segments: Vec<Segment>,
     /// The first segment that is missing, if WAL is known to lie beyond it.
@@ -47,10 +48,7 @@ impl Plan {
             return Err(Error::not_held(wanted, catalogues.iter().flat_map(Catalogue::contents)));
         }
         // A time tells the lives of one cluster apart. It must not choose between different clusters.
-        let is_one_cluster = fitting.windows(2).all(|pair| {
-            (&pair[0].info.namespace, &pair[0].info.cluster)
-                == (&pair[1].info.namespace, &pair[1].info.cluster)
-        });
+        let is_one_cluster = fitting.iter().map(|it| (&it.info.namespace, &it.info.cluster)).all_equal();
         if fitting.len() > 1 && is_one_cluster && matches!(target, Target::Time(_)) {
             let range = listed(fitting.iter().map(|catalogue| catalogue.range()));
             fitting.retain(|catalogue| {
