@@ -40,7 +40,7 @@ impl RequiredReads {
         Self {
             // A Debian release that the pods do not run yet is warned of.
             stateful_set: spec.image.debian_release().is_some(),
-            pvcs: spec.repositories().any(|(_, repository)| repository.claim().is_some()),
+            pvcs: spec.repositories().any(|(_, repository)| repository.pvc().is_some()),
             live_classes: false,
         }
     }

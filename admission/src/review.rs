@@ -111,7 +111,7 @@ impl Request {
     pub fn respond(&self, verdict: &Verdict) -> Value {
         let mut response = json!({"allowed": verdict.is_accepted()});
         if let Some(message) = verdict.refusal() {
-            let cause = |finding: &Violation| json!({"reason": "FieldValueInvalid", "field": finding.field, "message": finding.message});
+            let cause = |result: &Violation| json!({"reason": "FieldValueInvalid", "field": result.field, "message": result.message});
             let causes: Vec<_> = verdict.errors.iter().take(MAX_LISTED).map(cause).collect();
             response["status"] = json!({
                 "status": "Failure",

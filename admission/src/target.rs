@@ -118,6 +118,6 @@ impl AdmissionTarget {
         self.validate(&RelatedObjects::default())
             .errors
             .iter()
-            .any(|finding| finding.rule.effect() == Effect::RefuseAsSchemaDoes)
+            .any(|result| result.rule.effect() == Effect::RefuseAsSchemaDoes)
     }
 }

@@ -40,7 +40,7 @@ pub struct LocationFlags {
 impl LocationFlags {
     pub fn location(&self) -> anyhow::Result<Location> {
         if let Some(folder) = &self.folder {
-            return Ok(Location::Folder(folder.clone()));
+            return Ok(Location::Directory(folder.clone()));
         }
         let read = |path: &PathBuf| {
             fs::read_to_string(path).with_context(|| format!("--ca-file: cannot read {}", path.display()))
@@ -164,7 +164,7 @@ mod tests {
     fn a_repository_is_a_folder_or_a_bucket_and_not_both() {
         let parse = |line: &str| Command::try_parse_from(line.split(' ')).map_err(|error| error.kind());
         let folder = parse("list --folder /backups").unwrap().flags.location.location().unwrap();
-        assert_eq!(folder, Location::Folder("/backups".into()));
+        assert_eq!(folder, Location::Directory("/backups".into()));
         assert_eq!(parse("list --json").err(), Some(clap::error::ErrorKind::MissingRequiredArgument));
         assert_eq!(
             parse("list --folder /a --bucket b").err(),

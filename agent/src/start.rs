@@ -11,7 +11,7 @@ use pgkeel_common::{
     reason::Reason,
 };
 use pgkeel_platform::random;
-use pgkeel_protocol::{ClaimId, Data, InstanceId, Member, Seen, Stored};
+use pgkeel_protocol::{Data, InstanceId, Member, PvcId, Seen, Stored};
 use tokio::{sync::watch, time::sleep};
 use tracing::Instrument;
 
@@ -67,14 +67,14 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, AgentContext)> {
 
     let dir = Path::new(RUN_DIR).join("pgkeel");
     fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
-    let (setups, claim) =
+    let (setups, pvc) =
         tokio::join!(SetupSource::start(&cluster, &dir), own_pvc_id(&cluster, &records, &dir));
     crate::metrics::follow_setups(setups.current.clone());
     let (volume, stored) = loop {
         let setup = setups.current.borrow().clone();
         let record = RecordSnapshot::of(records.map.get()).seen;
         let given_up = |stored: &Stored| is_given_up(&me, stored, setup.config.rebuild, &record);
-        let gate = UpgradeGate { cluster: &cluster, records: &records, config: &setup.config, claim };
+        let gate = UpgradeGate { cluster: &cluster, records: &records, config: &setup.config, pvc };
         match inspect(&gate, given_up).await {
             Ok(found) => break found,
             Err(problem) => {
@@ -108,17 +108,17 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, AgentContext)> {
 
 /// A pod's PVC never changes, so a container that restarts needs no API server. A new pod does: it
 /// also reads the record, so that it never acts on the volume's word alone.
-async fn own_pvc_id(cluster: &Cluster, records: &RecordStore, dir: &Path) -> ClaimId {
+async fn own_pvc_id(cluster: &Cluster, records: &RecordStore, dir: &Path) -> PvcId {
     let cache = dir.join("claim");
-    let cached = fs::read_to_string(&cache).ok().and_then(|text| text.parse().ok()).map(ClaimId);
+    let cached = fs::read_to_string(&cache).ok().and_then(|text| text.parse().ok()).map(PvcId);
     loop {
         match (tokio::try_join!(pvcs::own(cluster), records.read()), cached) {
-            (_, Some(claim)) => return claim,
-            (Ok((claim, _)), None) => {
-                if let Err(error) = fs::write(&cache, claim.0.to_string()) {
+            (_, Some(pvc)) => return pvc,
+            (Ok((pvc, _)), None) => {
+                if let Err(error) = fs::write(&cache, pvc.0.to_string()) {
                     tracing::warn!(%error, "cannot cache the PVC's id");
                 }
-                return claim;
+                return pvc;
             }
             (Err(error), None) => tracing::warn!(error = format!("{error:#}"), "waiting for the API server"),
         }
@@ -142,15 +142,14 @@ async fn inspect(
     gate: &UpgradeGate<'_>,
     given_up: impl Fn(&Stored) -> bool,
 ) -> Result<(Volume, Stored), Problem> {
-    let (major, claim) = (gate.config.major, gate.claim);
+    let (major, pvc) = (gate.config.major, gate.pvc);
     let problem =
         |reason: Reason| move |error: anyhow::Error| Problem { reason, message: format!("{error:#}") };
     let volume = Volume::open(Path::new(DATA_DIR)).map_err(problem(Reason::VolumeUnusable))?;
     gate.settle(&volume).await?;
     tidy(&volume, major).await.map_err(problem(Reason::VolumeUnusable))?;
     check_major(&volume, major).await.map_err(problem(Reason::WrongMajor))?;
-    let stored =
-        read_state(&volume, major, claim, given_up).await.map_err(problem(Reason::VolumeUnusable))?;
+    let stored = read_state(&volume, major, pvc, given_up).await.map_err(problem(Reason::VolumeUnusable))?;
     Ok((volume, stored))
 }
 
@@ -194,7 +193,7 @@ async fn check_major(volume: &Volume, major: u32) -> anyhow::Result<()> {
 async fn read_state(
     volume: &Volume,
     major: u32,
-    claim: ClaimId,
+    pvc: PvcId,
     given_up: impl Fn(&Stored) -> bool,
 ) -> anyhow::Result<Stored> {
     let (before, data) = (volume.load()?, volume.data_dir(major));
@@ -215,7 +214,7 @@ async fn read_state(
             control => Some(control.with_context(damaged)?.system),
         }
     };
-    let stored = volume::reconcile(before.clone(), found, claim, u32::from_ne_bytes(random::bytes()?));
+    let stored = volume::reconcile(before.clone(), found, pvc, u32::from_ne_bytes(random::bytes()?));
     if before.as_ref() != Some(&stored) {
         volume.store(&stored)?;
     }

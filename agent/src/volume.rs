@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use pgkeel_protocol::{ClaimId, Data, InstanceId, Stored, SystemId};
+use pgkeel_protocol::{Data, InstanceId, PvcId, Stored, SystemId};
 use serde_json::{Map, Value};
 
 pub use pgkeel_common::budget::Space;
@@ -122,16 +122,16 @@ pub fn sync(path: &Path) -> io::Result<()> {
 }
 
 /// Squares the stored state with what is really on the volume, and with the PVC that it came under.
-pub fn reconcile(stored: Option<Stored>, found: Option<SystemId>, claim: ClaimId, nonce: u32) -> Stored {
+pub fn reconcile(stored: Option<Stored>, found: Option<SystemId>, pvc: PvcId, nonce: u32) -> Stored {
     match stored {
         Some(stored) if stored.data == Data::Absent || stored.data.system() == found => {
             // Under another PVC it may be an older snapshot, so it is another member.
-            let primary_term = stored.primary_term.filter(|_| stored.id.claim == claim);
-            Stored { id: InstanceId { claim, ..stored.id }, primary_term, ..stored }
+            let primary_term = stored.primary_term.filter(|_| stored.id.pvc == pvc);
+            Stored { id: InstanceId { pvc, ..stored.id }, primary_term, ..stored }
         }
         stored => Stored {
-            id: InstanceId { nonce, claim },
-            data: found.map_or(Data::Absent, Data::Whole),
+            id: InstanceId { nonce, pvc },
+            data: found.map_or(Data::Absent, Data::Complete),
             record: stored.and_then(|stored| stored.record).filter(|_| found.is_none()),
             ..Stored::default()
         },
@@ -147,7 +147,7 @@ mod tests {
 
     /// Those of [`primary`].
     const SYSTEM: SystemId = SystemId(7725561645155262483);
-    const CLAIM: ClaimId = ClaimId(0xc3e3_e70d);
+    const PVC: PvcId = PvcId(0xc3e3_e70d);
 
     fn holding(text: &str) -> (tempfile::TempDir, Volume) {
         let dir = tempfile::tempdir().unwrap();
@@ -169,8 +169,8 @@ mod tests {
         };
         let states = FIRST.open_with("state", |text| holding(text).1.load().unwrap().unwrap(), write);
         let (stored, record) = (&states["primary"], states["primary"].record.clone().unwrap());
-        assert_eq!(stored.id, InstanceId { nonce: 0x62ef_ece9, claim: CLAIM });
-        assert_eq!((stored.data, stored.primary_term), (Data::Whole(SYSTEM), Some(Term(3))));
+        assert_eq!(stored.id, InstanceId { nonce: 0x62ef_ece9, pvc: PVC });
+        assert_eq!((stored.data, stored.primary_term), (Data::Complete(SYSTEM), Some(Term(3))));
         assert_eq!((record.primary().unwrap().id, record.voters.len()), (stored.id, 2));
         assert_eq!(stored.list, SyncList::Of(record.voters));
         assert_eq!((&states["alone"].list, &states["standby"].list), (&SyncList::Off, &SyncList::Nobody));
@@ -202,13 +202,13 @@ mod tests {
 
     #[test]
     fn an_untouched_volume_keeps_its_id_and_reign() {
-        assert_eq!(Some(reconcile(primary(), Some(SYSTEM), CLAIM, 9)), primary());
+        assert_eq!(Some(reconcile(primary(), Some(SYSTEM), PVC, 9)), primary());
     }
 
     #[test]
     fn emptied_swapped_or_restored_data_is_another_member_without_a_reign() {
-        for (found, claim) in [(None, CLAIM), (Some(SystemId(78)), CLAIM), (Some(SYSTEM), ClaimId(3))] {
-            let stored = reconcile(primary(), found, claim, 9);
+        for (found, pvc) in [(None, PVC), (Some(SystemId(78)), PVC), (Some(SYSTEM), PvcId(3))] {
+            let stored = reconcile(primary(), found, pvc, 9);
             assert_ne!(stored.id, primary().unwrap().id);
             assert_eq!((stored.data.system(), stored.primary_term), (found, None));
         }
@@ -216,6 +216,6 @@ mod tests {
 
     #[test]
     fn data_without_state_is_never_taken_for_junk() {
-        assert_eq!(reconcile(None, Some(SystemId(5)), ClaimId(1), 9).data, Data::Whole(SystemId(5)));
+        assert_eq!(reconcile(None, Some(SystemId(5)), PvcId(1), 9).data, Data::Complete(SystemId(5)));
     }
 }

@@ -31,7 +31,7 @@ pub async fn snapshot(reader: Reader<'_>, cluster: PgCluster) -> Result<ClusterS
         (Kind::Service, names.replica_service()),
         (Kind::Service, names.pods_service()),
         (Kind::ConfigMap, names.leader_record()),
-        (Kind::Secret, names.authority_secret()),
+        (Kind::Secret, names.ca_secret()),
         (Kind::Secret, names.app_secret()),
         (Kind::Secret, names.superuser_secret()),
         (Kind::Secret, names.agent()),
@@ -127,7 +127,7 @@ fn inputs(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Vec<((Kind, Strin
     let secrets = spec.secrets().into_iter().filter(|(field, _)| !field.starts_with("spec.bootstrap."));
     let secrets =
         secrets.map(|(_, name)| name).chain(source.iter().flat_map(|it| it.secrets()).map(|(_, name)| name));
-    let pvcs = spec.backup.iter().map(|backup| &backup.repository).chain(&source).filter_map(|it| it.claim());
+    let pvcs = spec.backup.iter().map(|backup| &backup.repository).chain(&source).filter_map(|it| it.pvc());
     let named = (secrets.map(|name| (Kind::Secret, name)))
         .chain(sql.map(|reference| (Kind::ConfigMap, reference.name.as_str())))
         .chain(pvcs.map(|name| (Kind::PersistentVolumeClaim, name)));

@@ -9,7 +9,7 @@ use crate::api::{
     PgBackup, PgCluster, PgOperation,
 };
 use crate::names::{MAX_NAME_LENGTH, RESERVED_SUFFIXES};
-use crate::quantity::PLACES;
+use crate::quantity::QUANTITY_PATHS;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -49,7 +49,7 @@ fn cluster(schema: &mut Value) -> Result<(), Error> {
     children(at(schema, "spec.pod")?).flat_map(children).for_each(drop_descriptions);
 
     // int-or-string refuses an unquoted 0.5, which must work without the webhook too.
-    for place in PLACES {
+    for place in QUANTITY_PATHS {
         let quantity = at(schema, &format!("spec.{place}"))?;
         let description = quantity.get("description").filter(|_| !place.ends_with('*')).cloned();
         *quantity = json!({"x-kubernetes-preserve-unknown-fields": true});

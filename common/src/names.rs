@@ -30,7 +30,7 @@ impl Names<'_> {
         (self.pod(ordinal) == pod).then_some(ordinal)
     }
 
-    pub fn claim(self, ordinal: Ordinal) -> String {
+    pub fn pvc(self, ordinal: Ordinal) -> String {
         format!("{DATA_VOLUME}-{}", self.pod(ordinal))
     }
 
@@ -51,7 +51,7 @@ impl Names<'_> {
     }
 
     /// The cluster's CA, which only the operator reads.
-    pub fn authority_secret(self) -> String {
+    pub fn ca_secret(self) -> String {
         format!("{}-authority", self.0)
     }
 

@@ -3,7 +3,7 @@
 use pgkeel_protocol::{Member, SystemId};
 use serde::{Deserialize, Serialize};
 
-use crate::agent::upgrade::Shape;
+use crate::agent::upgrade::InitdbOptions;
 use crate::api::PgClusterSpec;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub enum UpgradeStage {
     /// The old major serves. A fault stays while the check is repeated.
     Checking { fault: Option<String> },
     /// No instance runs. Times are in seconds since 1970.
-    Converting { shape: Shape, since: i64 },
+    Converting { shape: InitdbOptions, since: i64 },
     /// The pods have the new major, and the instance with the converted data may commit at any moment.
     Starting { handover: Conversion, since: i64 },
     /// Those pods are stopping, after which the leader record tells for certain whether it has.

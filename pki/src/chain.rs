@@ -132,7 +132,7 @@ mod tests {
     }
 
     fn root() -> Identity {
-        Identity::new_authority("root", now(), 30 * DAY).unwrap()
+        Identity::new_ca("root", now(), 30 * DAY).unwrap()
     }
 
     fn intermediate(root: &Identity) -> Identity {

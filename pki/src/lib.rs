@@ -61,7 +61,7 @@ pub struct Leaf {
 
 impl Identity {
     /// A new self-signed authority, which may sign leaves only.
-    pub fn new_authority(common_name: &str, now: SystemTime, lifetime: Duration) -> Result<Self, Error> {
+    pub fn new_ca(common_name: &str, now: SystemTime, lifetime: Duration) -> Result<Self, Error> {
         let mut params = params(common_name, Vec::new(), now, lifetime)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -216,7 +216,7 @@ mod tests {
     }
 
     fn authority() -> Identity {
-        Identity::new_authority("ca", now(), 900 * DAY).unwrap()
+        Identity::new_ca("ca", now(), 900 * DAY).unwrap()
     }
 
     fn leaf() -> Leaf {

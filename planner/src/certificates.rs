@@ -28,7 +28,7 @@ pub struct Certificates {
 
 impl Certificates {
     pub fn of(snapshot: &ClusterSnapshot) -> Self {
-        let secret = snapshot.names().authority_secret();
+        let secret = snapshot.names().ca_secret();
         let read = |stem: &str| {
             let [certificate, key] =
                 ["crt", "key"].map(|end| snapshot.secret(&secret, &format!("{stem}.{end}")));
@@ -75,7 +75,7 @@ impl Certificates {
             Some((ca, certificate)) if now < certificate.renew_at() => ca.clone(),
             _ => {
                 next.previous_ca = current.map(|(ca, _)| ca.clone());
-                Identity::new_authority(&format!("pgkeel {cluster}"), now, CA_LIFETIME)?
+                Identity::new_ca(&format!("pgkeel {cluster}"), now, CA_LIFETIME)?
             }
         };
         next.ca = Some(ca.clone());

@@ -17,7 +17,7 @@ pub fn locate<'a>(
 ) -> Location {
     match &repository.s3 {
         Some(s3) => bucket(s3, secret).map_or_else(Location::Unavailable, Location::S3),
-        None => Location::Folder(directory.to_owned()),
+        None => Location::Directory(directory.to_owned()),
     }
 }
 

@@ -7,8 +7,6 @@ pub mod random;
 pub mod signal;
 pub mod tls;
 
-pub use pgkeel_pki as pki;
-
 /// What every binary does first: sets up logs and installs the crypto provider.
 pub fn init() {
     logging::init();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use pgkeel_pki::Identity;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::{self, PemObject};
@@ -9,8 +10,6 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::{VerifierBuilderError, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
-
-use crate::pki::Identity;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -145,12 +144,12 @@ mod tests {
     use rustls::{CertificateError, ClientConnection, Connection, ServerConnection};
 
     use super::*;
-    use crate::pki::{Leaf, Usage};
+    use pgkeel_pki::{Leaf, Usage};
 
     /// A CA's certificate, and a peer that it signed.
     fn cluster(name: &str) -> (String, Identity) {
         let (now, lifetime) = (SystemTime::now(), Duration::from_secs(3600));
-        let authority = Identity::new_authority(name, now, lifetime).unwrap();
+        let authority = Identity::new_ca(name, now, lifetime).unwrap();
         let dns_names = vec!["peer".into()];
         let leaf = Leaf { common_name: "peer".into(), dns_names, usage: Usage::ServerAndClient, lifetime };
         let peer = authority.issue(&leaf, now).unwrap();

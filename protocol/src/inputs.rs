@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClaimId, Durability, Ordinal, Record, Term};
+use crate::{Durability, Ordinal, PvcId, Record, Term};
 
 /// What the spec and operations ask for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -36,7 +36,7 @@ pub enum Seen {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Claim {
+pub struct Pvc {
     pub ordinal: Ordinal,
-    pub id: ClaimId,
+    pub id: PvcId,
 }

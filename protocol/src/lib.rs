@@ -11,8 +11,8 @@ mod types;
 mod wal;
 
 pub use heartbeat::{Heartbeat, Stance};
-pub use inputs::{Claim, Policy, Request, Seen};
+pub use inputs::{Policy, Pvc, Request, Seen};
 pub use record::{Cause, Durability, Election, Lead, MAX_VOTERS, Record};
 pub use stored::{Data, Stored, SyncList};
-pub use types::{ClaimId, InstanceId, Member, Ordinal, ParseError, Serial, SystemId, Term};
+pub use types::{InstanceId, Member, Ordinal, ParseError, PvcId, Serial, SystemId, Term};
 pub use wal::{History, Lsn, Position, Relation, Timeline, WalEnd, relate};

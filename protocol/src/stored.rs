@@ -32,19 +32,20 @@ pub enum Data {
     Absent,
     /// Initialised, and never served. It may be erased.
     Fresh(SystemId),
-    Whole(SystemId),
+    #[serde(rename = "whole")]
+    Complete(SystemId),
 }
 
 impl Data {
     pub fn system(self) -> Option<SystemId> {
         match self {
             Self::Absent => None,
-            Self::Fresh(system) | Self::Whole(system) => Some(system),
+            Self::Fresh(system) | Self::Complete(system) => Some(system),
         }
     }
 
-    pub fn is_whole(self) -> bool {
-        matches!(self, Self::Whole(_))
+    pub fn is_complete(self) -> bool {
+        matches!(self, Self::Complete(_))
     }
 }
 

@@ -67,7 +67,7 @@ impl FromStr for SystemId {
 
 /// A digest of a PVC's UID.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ClaimId(pub u32);
+pub struct PvcId(pub u32);
 
 /// One copy of the data. It changes whenever that copy may have lost WAL: at a clone, at a rewind,
 /// and when the volume turns up under another PVC.
@@ -85,10 +85,10 @@ pub struct ClaimId(pub u32);
     SerializeDisplay,
     DeserializeFromStr,
 )]
-#[display("{nonce:08x}{:08x}", claim.0)]
+#[display("{nonce:08x}{:08x}", pvc.0)]
 pub struct InstanceId {
     pub nonce: u32,
-    pub claim: ClaimId,
+    pub pvc: PvcId,
 }
 
 impl FromStr for InstanceId {
@@ -97,8 +97,8 @@ impl FromStr for InstanceId {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let half = |half| u32::from_str_radix(half, 16).ok();
         text.split_at_checked(8)
-            .filter(|(_, claim)| claim.len() == 8)
-            .and_then(|(nonce, claim)| Some(Self { nonce: half(nonce)?, claim: ClaimId(half(claim)?) }))
+            .filter(|(_, pvc)| pvc.len() == 8)
+            .and_then(|(nonce, pvc)| Some(Self { nonce: half(nonce)?, pvc: PvcId(half(pvc)?) }))
             .ok_or_else(|| ParseError::new(text, "an instance id of 16 hexadecimal digits"))
     }
 }
@@ -116,7 +116,7 @@ mod tests {
 
     #[test]
     fn an_id_survives_its_text_and_refuses_other_text() {
-        let id = InstanceId { nonce: 7, claim: ClaimId(0xDEAD_BEEF) };
+        let id = InstanceId { nonce: 7, pvc: PvcId(0xDEAD_BEEF) };
         assert_eq!(id.to_string().parse(), Ok(id));
         assert!("0000000é0000000".parse::<InstanceId>().is_err());
     }

@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Read};
 
-use pgkeel_common::{agent::backup::Outcome, api::Method};
+use pgkeel_common::{agent::backup::VerifyOutcome, api::Method};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::AsyncRead;
 
@@ -30,8 +30,8 @@ impl Archive {
 
     /// See [`Repository::patient`](crate::Repository::patient).
     #[must_use]
-    pub fn patient(&self) -> Self {
-        Self { store: self.store.patient(), name: self.name.clone() }
+    pub fn retrying(&self) -> Self {
+        Self { store: self.store.retrying(), name: self.name.clone() }
     }
 
     /// Why a request waits for the repository, if one does.
@@ -157,7 +157,7 @@ impl Archive {
     /// Replaces a backup's verification result. One that is inconclusive, or whose backup is gone, is not kept.
     pub async fn record(&self, id: &BackupId, verified: &Verified) -> Result<()> {
         let is_finished = self.store.exists(&self.name.backup_file(id, BACKUP_JSON)).await?;
-        if !is_finished || verified.outcome == Outcome::Inconclusive {
+        if !is_finished || verified.outcome == VerifyOutcome::Inconclusive {
             return Ok(());
         }
         let object = self.name.backup_file(id, VERIFIED_JSON);

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::{
-    agent::backup::{Outcome, Target},
+    agent::backup::{Target, VerifyOutcome},
     api::Method,
 };
 use pgkeel_protocol::{Lsn, Position, SystemId, Timeline};
@@ -68,13 +68,13 @@ pub struct Size {
 #[serde(rename_all = "camelCase")]
 pub struct Verified {
     version: u32,
-    pub outcome: Outcome,
+    pub outcome: VerifyOutcome,
     pub message: String,
     pub time: Timestamp,
 }
 
 impl Verified {
-    pub fn new(outcome: Outcome, message: String, time: Timestamp) -> Self {
+    pub fn new(outcome: VerifyOutcome, message: String, time: Timestamp) -> Self {
         Self { version: VERSION, outcome, message, time }
     }
 }

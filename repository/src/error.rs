@@ -26,7 +26,7 @@ pub enum Error {
     #[error("{place} does not exist. Create it, or correct its name")]
     NoBucket { place: String },
     #[error("{place} does not exist. Mount the volume, or correct the path")]
-    NoFolder { place: String },
+    NoDirectory { place: String },
     #[error("{place} is full ({answer}). Give it more space, or keep less in it")]
     Full { place: String, answer: String },
     #[error("{place} is unreachable: {cause}. Check the endpoint, the server and the network")]
@@ -69,7 +69,7 @@ pub enum Error {
     )]
     OutOfRange { target: String, range: String },
     #[error("WAL segment {segment} is missing, so {target} cannot be reached. Put it back, or {way_out}")]
-    Hole { segment: Segment, target: String, way_out: String },
+    WalGap { segment: Segment, target: String, way_out: String },
     #[error("{backup} is a dump, which holds one moment only. Remove the target, or name a physical backup")]
     DumpWithTarget { backup: String },
 }
@@ -83,12 +83,12 @@ impl Error {
             Self::Credentials { .. } => Reason::CredentialsRefused,
             Self::NoIdentity { .. } => Reason::CredentialsMissing,
             Self::NoBucket { .. } => Reason::BucketMissing,
-            Self::NoFolder { .. } => Reason::FolderMissing,
+            Self::NoDirectory { .. } => Reason::FolderMissing,
             Self::Full { .. } => Reason::RepositoryFull,
             Self::Unreachable { .. } => Reason::RepositoryUnreachable,
             Self::Untrusted { .. } => Reason::CertificateUntrusted,
             Self::Busy { .. } | Self::Failed { .. } => Reason::RepositoryFailed,
-            Self::Missing { .. } | Self::Hole { .. } => Reason::ObjectMissing,
+            Self::Missing { .. } | Self::WalGap { .. } => Reason::ObjectMissing,
             Self::Damaged { .. } => Reason::ObjectDamaged,
             Self::Conflict { .. } => Reason::ObjectConflict,
             Self::Newer { .. } => Reason::NewerFormat,
@@ -106,11 +106,11 @@ impl Error {
 
     /// Whether it speaks against what is stored, and not just against this attempt to read it.
     pub fn is_damage(&self) -> bool {
-        matches!(self, Self::Missing { .. } | Self::Damaged { .. } | Self::Hole { .. })
+        matches!(self, Self::Missing { .. } | Self::Damaged { .. } | Self::WalGap { .. })
     }
 
     /// Whether it may well go away with nobody's help.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Busy { .. } | Self::Source(_) | Self::Interrupted(_))
     }
 

@@ -18,8 +18,8 @@ impl Repository {
 
     /// A copy whose requests wait out an outage of some minutes. Downloads do that in any case.
     #[must_use]
-    pub fn patient(&self) -> Self {
-        Self { store: self.store.patient() }
+    pub fn retrying(&self) -> Self {
+        Self { store: self.store.retrying() }
     }
 
     /// It need not exist yet.

@@ -187,7 +187,7 @@ mod tests {
     #[tokio::test]
     async fn a_long_stream_goes_on_in_equal_pieces_that_read_back_as_one() {
         let dir = tempfile::tempdir().unwrap();
-        let store = Store::open(&Location::Folder(dir.path().display().to_string())).await.unwrap();
+        let store = Store::open(&Location::Directory(dir.path().display().to_string())).await.unwrap();
         let content: Vec<u8> =
             (0..400_000_u32).flat_map(|n| n.wrapping_mul(2_654_435_761).to_le_bytes()).collect();
         let layout = PartLayout { part_bytes: 100_000, parts_in_piece: 3 };

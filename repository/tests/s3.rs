@@ -78,7 +78,7 @@ impl Server {
 
     /// Begins the `outage` in the middle of an upload and a download, and before a WAL segment is fetched.
     async fn survives(&self, outage: LinkState, lasting: Duration) {
-        let (archive, content, wal) = (self.archive().await.patient(), noise(20), noise(1));
+        let (archive, content, wal) = (self.archive().await.retrying(), noise(20), noise(1));
         archive.put_wal(WalFile::Segment(segment()), wal.clone()).await.unwrap();
         let download = archive.download(&store(&archive, "earlier", &content[..]).await).await.unwrap();
         let (mut program, output) = tokio::io::duplex(MEGABYTE);
@@ -148,7 +148,7 @@ async fn long_work_outlasts_an_outage_and_a_wrong_key_or_bucket_is_not_waited_fo
         ("backups", "a-wrong-secret", Reason::CredentialsRefused),
         ("nowhere", SECRET, Reason::BucketMissing),
     ] {
-        let repository = server.repository(bucket, secret).await.patient();
+        let repository = server.repository(bucket, secret).await.retrying();
         assert_eq!(repository.archives().await.unwrap_err().reason(), reason);
     }
 }

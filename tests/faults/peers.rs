@@ -3,10 +3,8 @@
 use std::{net::IpAddr, sync::Arc, time::SystemTime};
 
 use pgkeel_common::agent::{PEER_NAME, REPLICATION_ROLE, keys, pod::PEER_PORT};
-use pgkeel_platform::{
-    pki::{Identity, Leaf, Usage},
-    tls,
-};
+use pgkeel_pki::{Identity, Leaf, Usage};
+use pgkeel_platform::tls;
 use pgkeel_tests::prelude::*;
 use rustls::{AlertDescription, ClientConfig};
 use tokio::{
@@ -42,7 +40,7 @@ fn a_peer_without_the_clusters_certificate_is_refused() {
         let dns_names = vec![PEER_NAME.into()];
         let leaf =
             Leaf { common_name: REPLICATION_ROLE.into(), dns_names, usage: Usage::ServerAndClient, lifetime };
-        let theirs = Identity::new_authority("another cluster", now, lifetime)?.issue(&leaf, now)?;
+        let theirs = Identity::new_ca("another cluster", now, lifetime)?.issue(&leaf, now)?;
 
         assert_eq!(refusal(agent, tls::mutual_client(&ours, &ca)?).await?, None);
         assert_eq!(refusal(agent, tls::client(&ca)?).await?, Some(AlertDescription::CertificateRequired));

@@ -13,7 +13,7 @@ use pgkeel_common::{
     api::PgClusterStatus,
     conditions::broken_rules,
 };
-use pgkeel_protocol::{ClaimId, InstanceId, Record, Term};
+use pgkeel_protocol::{InstanceId, PvcId, Record, Term};
 use serde_json::Value;
 
 use crate::namespace::{Kind, Namespace, items, text};
@@ -68,7 +68,7 @@ struct Seen {
     /// For each leader record, its terms, with the cause of those whose election was seen open.
     terms: BTreeMap<String, BTreeMap<Term, Option<String>>>,
     /// The PVCs that have held a working copy, and the last that each held. A clone onto any other destroys nothing.
-    filled: BTreeMap<ClaimId, InstanceId>,
+    filled: BTreeMap<PvcId, InstanceId>,
     /// The clones that began on such a PVC, and on another.
     clones: BTreeMap<InstanceId, String>,
     first_clones: BTreeSet<InstanceId>,
@@ -108,11 +108,11 @@ impl Seen {
         let report: Report = serde_json::from_str(report)?;
         let cloned = report.cloned.or(report.id.filter(|_| report.state == State::Cloning));
         match cloned.filter(|id| !self.first_clones.contains(id)) {
-            Some(id) if self.filled.contains_key(&id.claim) => drop(self.clones.insert(id, name.to_owned())),
+            Some(id) if self.filled.contains_key(&id.pvc) => drop(self.clones.insert(id, name.to_owned())),
             first => self.first_clones.extend(first),
         }
         if let Some(id) = report.id.filter(|_| matches!(report.state, State::Primary | State::Streaming))
-            && self.filled.insert(id.claim, id).is_some_and(|earlier| earlier != id)
+            && self.filled.insert(id.pvc, id).is_some_and(|earlier| earlier != id)
         {
             self.replacements.insert(id);
         }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use pgkeel_common::agent::{Config, keys};
-use pgkeel_platform::pki::Certificate;
+use pgkeel_pki::Certificate;
 use serde_json::{Value, json};
 
 use crate::{

@@ -7,7 +7,7 @@ use super::{Rule, Subject, Verdict, cluster_of_pvc};
 
 pub(super) fn each(subject: &Subject, verdict: &mut Verdict) {
     for (field, repository) in subject.spec.repositories() {
-        match (&repository.s3, repository.claim()) {
+        match (&repository.s3, repository.pvc()) {
             (Some(s3), None) => bucket(&format!("{field}.s3"), s3, verdict),
             (None, Some(name)) => pvc(subject, format!("{field}.volume.claimName"), name, verdict),
             (s3, _) => {

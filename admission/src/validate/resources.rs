@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::api::resource;
-use pgkeel_common::quantity::{self, Error, Place, Quantity};
+use pgkeel_common::quantity::{self, Error, Quantity, QuantityPath};
 use pgkeel_common::text::{nearest, quoted};
 use serde_json::Value;
 
@@ -26,7 +26,7 @@ pub(super) fn quantities(Subject { spec, .. }: &Subject, verdict: &mut Verdict) 
     }
 }
 
-fn quantity_fault(place: &Place, value: &Value) -> Option<(Rule, String)> {
+fn quantity_fault(place: &QuantityPath, value: &Value) -> Option<(Rule, String)> {
     let text = value.as_str().unwrap_or_default();
     let name = place.name();
     let is_bytes = ["memory", "size", "limit", "sizeLimit", "storage", "ephemeral-storage"].contains(&name);

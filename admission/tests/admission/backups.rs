@@ -20,7 +20,7 @@ fn restore(fields: &str) -> String {
 
 fn warnings(example: &str) -> Vec<Rule> {
     accepts(example);
-    validate(example).warnings.iter().map(|finding| finding.rule).collect()
+    validate(example).warnings.iter().map(|result| result.rule).collect()
 }
 
 #[test]

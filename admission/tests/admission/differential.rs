@@ -195,7 +195,7 @@ fn we_take_exactly_the_hba_lines_that_postgres_takes() {
         {
             let example = json!({"spec": {"image": format!("postgres:{major}"), "hba": [line]}});
             let errors = serde_json::from_value::<Example>(example).unwrap().validate().errors;
-            let we_refuse = errors.iter().any(|finding| finding.rule == Rule::HbaInvalid);
+            let we_refuse = errors.iter().any(|result| result.rule == Rule::HbaInvalid);
             assert_eq!(we_refuse, refused.contains(&(index + 1)), "{major}: {line}: {errors:?}");
         }
     }

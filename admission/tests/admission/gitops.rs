@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use pgkeel_common::quantity::PLACES;
+use pgkeel_common::quantity::QUANTITY_PATHS;
 use serde_json::Value;
 
 use crate::{project, stdout};
@@ -11,7 +11,7 @@ use crate::{project, stdout};
 fn argo_cds_known_types_cover_every_quantity() {
     let known: Vec<Value> =
         serde_saphyr::from_str(include_str!("../../../gitops/argocd/known-types.yaml")).unwrap();
-    for place in PLACES {
+    for place in QUANTITY_PATHS {
         let covers = |entry: &Value| {
             format!("spec.{place}.").starts_with(&format!("{}.", entry["field"].as_str().unwrap()))
         };

@@ -52,7 +52,7 @@ fn all_faults_are_reported_at_once_with_one_for_each_field() {
         "name: 1-replica, spec: {replicas: -1, image: 'Postgres', storage: {size: 0}, parameters: {fsync: 'off', a: 1},
          resources: {requests: {cpu: true, memory: -1}}}",
     );
-    let mut fields: Vec<_> = verdict.errors.iter().map(|finding| finding.field.as_str()).collect();
+    let mut fields: Vec<_> = verdict.errors.iter().map(|result| result.field.as_str()).collect();
     fields.sort();
     let expected = "metadata.name spec.image spec.parameters.a spec.parameters.fsync spec.replicas \
                     spec.resources.requests.cpu spec.resources.requests.memory spec.storage.size";

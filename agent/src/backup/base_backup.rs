@@ -12,7 +12,7 @@ use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::{
     agent::{
         JobState,
-        backup::{Location, Order},
+        backup::{BackupRequest, Location},
     },
     api::Method,
 };
@@ -47,7 +47,7 @@ const LOOKS_AT_ONCE: usize = 8;
 
 pub struct Attempt<'a> {
     pub context: &'a BackupContext,
-    pub order: &'a Order,
+    pub order: &'a BackupRequest,
     pub role: PostgresRole,
 }
 
@@ -59,7 +59,7 @@ impl Attempt<'_> {
         begun: &OnceCell<(Archive, BackupId)>,
     ) -> Result<(Archive, BackupInfo), ArchiveError> {
         let identity = self.context.identify().await?;
-        let archive = identity.archive(location).await?.patient();
+        let archive = identity.archive(location).await?.retrying();
         let waiting = async {
             loop {
                 sleep(SHORTEST_INTERVAL).await;

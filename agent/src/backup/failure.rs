@@ -47,7 +47,7 @@ impl ArchiveError {
 
 impl From<pgkeel_repository::Error> for ArchiveError {
     fn from(error: pgkeel_repository::Error) -> Self {
-        Self { problem: error.problem(), lasting: !error.is_passing() }
+        Self { problem: error.problem(), lasting: !error.is_transient() }
     }
 }
 

@@ -24,7 +24,7 @@ mod watermark;
 use std::{convert::Infallible, fs, path::Path, sync::Arc, thread};
 
 use anyhow::Context;
-use pgkeel_common::agent::backup::{ArchiveReport, Archiving, Location, Order, OrderReport};
+use pgkeel_common::agent::backup::{ArchiveReport, Archiving, BackupReport, BackupRequest, Location};
 use pgkeel_protocol::{History, Ordinal, SystemId, Term, Timeline};
 use pgkeel_repository::{Archive, ArchiveInfo, ArchiveName, Repository, SegmentSize, VERSION};
 use tokio::{runtime, sync::watch};
@@ -74,7 +74,7 @@ pub struct PostgresRole {
 pub struct BackupStatus {
     pub primary_request: Option<PrimaryRequest>,
     pub archive_progress: Option<ArchiveProgress>,
-    pub order: Option<OrderReport>,
+    pub order: Option<BackupReport>,
     pub archive: Option<ArchiveReport>,
 }
 
@@ -87,7 +87,7 @@ impl BackupInput {
         self.archive_progress.as_ref()?.archive_error.as_ref()
     }
 
-    pub fn order(&self) -> Option<&Order> {
+    pub fn order(&self) -> Option<&BackupRequest> {
         self.archiving.as_ref()?.order.as_ref()
     }
 }

@@ -101,7 +101,7 @@ mod tests {
 
         fn report(&mut self, second: i64) -> Option<ArchiveReport> {
             let now = self.began + Duration::from_secs(second as u64);
-            self.reporter.report(&self.state, &Location::Folder("/backups".into()), now)
+            self.reporter.report(&self.state, &Location::Directory("/backups".into()), now)
         }
 
         /// Stores a watermark, and returns `latestRestoreTime`.

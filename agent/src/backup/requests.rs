@@ -7,7 +7,7 @@ use std::{cell::OnceCell, convert::Infallible, time::Duration};
 use pgkeel_common::{
     agent::{
         JobState,
-        backup::{Location, Order, OrderReport},
+        backup::{BackupReport, BackupRequest, Location},
         for_report,
     },
     api::Method,
@@ -25,11 +25,11 @@ const ROLE_TIMEOUT: Duration = Duration::from_secs(30);
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn run(context: &BackupContext) -> Infallible {
-    let noted: Option<OrderReport> = last_report::read(&context.postgres.volume, NOTE);
+    let noted: Option<BackupReport> = last_report::read(&context.postgres.volume, NOTE);
     context.report_status(|status| status.order = noted);
     loop {
         let last = context.backup_status.borrow().order.as_ref().map(|last| last.id.clone());
-        let is_new = |order: &&Order| {
+        let is_new = |order: &&BackupRequest| {
             order.instance == context.postgres.me.ordinal && Some(&order.id) != last.as_ref()
         };
         let (order, location) = context
@@ -54,7 +54,7 @@ pub async fn run(context: &BackupContext) -> Infallible {
 
 async fn attempt(
     context: &BackupContext,
-    order: &Order,
+    order: &BackupRequest,
     location: &Location,
     begun: &OnceCell<(Archive, BackupId)>,
 ) -> Result<(Archive, BackupInfo), ArchiveError> {
@@ -77,8 +77,8 @@ async fn attempt(
     taken.ok_or_else(|| ArchiveError::passing("It was withdrawn, or the repository's settings changed"))?
 }
 
-pub fn report(order: &Order, state: JobState, message: &str) -> OrderReport {
-    OrderReport {
+pub fn report(order: &BackupRequest, state: JobState, message: &str) -> BackupReport {
+    BackupReport {
         id: order.id.clone(),
         state,
         message: for_report(message),
@@ -87,14 +87,14 @@ pub fn report(order: &Order, state: JobState, message: &str) -> OrderReport {
     }
 }
 
-fn ending(order: &Order, result: Result<(Archive, BackupInfo), ArchiveError>) -> OrderReport {
+fn ending(order: &BackupRequest, result: Result<(Archive, BackupInfo), ArchiveError>) -> BackupReport {
     match result {
         Ok((archive, info)) => {
             let what = match info.method {
                 Method::Physical => "The backup and its WAL are",
                 Method::Dump => "The dump is",
             };
-            OrderReport {
+            BackupReport {
                 archive: Some(archive.name().to_string()),
                 stored_bytes: Some(info.size.stored_bytes),
                 ..report(order, JobState::Done, &format!("{what} in the repository."))
@@ -116,7 +116,8 @@ mod tests {
 
     #[test]
     fn an_outage_is_worth_another_attempt_and_a_missing_bucket_is_not() {
-        let order = Order { id: "a".into(), name: "b".into(), method: Method::Dump, instance: Ordinal(0) };
+        let order =
+            BackupRequest { id: "a".into(), name: "b".into(), method: Method::Dump, instance: Ordinal(0) };
         let end = |error: Error| ending(&order, Err(error.into()));
         let place = || "bucket b".to_owned();
         assert_eq!(
@@ -130,7 +131,7 @@ mod tests {
 
     #[test]
     fn released_notes_of_orders_open_whole() {
-        let notes = last_report::released::<OrderReport>("order", "pgkeel/order.json", NOTE);
+        let notes = last_report::released::<BackupReport>("order", "pgkeel/order.json", NOTE);
         let done = &notes["done"];
         assert_eq!((done.id.as_str(), done.state), ("20261231T200608Z-f4b061e7", JobState::Done));
         assert_eq!(done.archive.as_deref(), Some("examples-cjbg5.shop.7725561817046843411"));

@@ -167,7 +167,7 @@ mod tests {
             file.write_all_at(&vec![7; BYTES as usize], 0).unwrap();
             file.write_all_at(&(number * BYTES).to_ne_bytes(), 8).unwrap();
         }
-        let location = Location::Folder(folder.path().display().to_string());
+        let location = Location::Directory(folder.path().display().to_string());
         let archive = Repository::open(&location).await.unwrap().archive("prod.shop.7".parse().unwrap());
         let (namespace, cluster, system_id) = ("prod".into(), "shop".into(), SystemId(7));
         let info = ArchiveInfo {

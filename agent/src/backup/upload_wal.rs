@@ -189,7 +189,7 @@ mod tests {
         let file = File::create(pg_wal.path().join(segment.to_string())).unwrap();
         file.set_len(size.bytes()).unwrap();
         file.write_all_at(&size.bytes().to_ne_bytes(), 8).unwrap();
-        let location = pgkeel_common::agent::backup::Location::Folder(folder.path().display().to_string());
+        let location = pgkeel_common::agent::backup::Location::Directory(folder.path().display().to_string());
         let repository = pgkeel_repository::Repository::open(&location).await.unwrap();
         let archive = repository.archive("prod.shop.7".parse().unwrap());
         let upload = async |record: &[u8]| {

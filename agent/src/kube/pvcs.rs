@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use pgkeel_common::api::MAX_REPLICAS;
-use pgkeel_protocol::{Claim, ClaimId, Ordinal};
+use pgkeel_protocol::{Ordinal, Pvc, PvcId};
 use tokio::sync::watch;
 
 use super::{Cluster, call};
@@ -16,16 +16,16 @@ const REFRESH: Duration = Duration::from_secs(2);
 const BIND_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// FNV-1a, which is part of the stored ids and so can never change.
-fn digest(pvc: &PersistentVolumeClaim) -> ClaimId {
+fn digest(pvc: &PersistentVolumeClaim) -> PvcId {
     let uid = pvc.metadata.uid.as_deref().unwrap_or_default();
-    ClaimId(uid.bytes().fold(0x811C_9DC5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)))
+    PvcId(uid.bytes().fold(0x811C_9DC5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)))
 }
 
 async fn get(cluster: &Cluster, ordinal: Ordinal) -> anyhow::Result<Option<PersistentVolumeClaim>> {
-    call(cluster.api().get_opt(&cluster.me.names().claim(ordinal))).await
+    call(cluster.api().get_opt(&cluster.me.names().pvc(ordinal))).await
 }
 
-pub async fn own(cluster: &Cluster) -> anyhow::Result<ClaimId> {
+pub async fn own(cluster: &Cluster) -> anyhow::Result<PvcId> {
     Ok(digest(&get(cluster, cluster.me.ordinal).await?.context("this pod's PVC does not exist")?))
 }
 
@@ -33,7 +33,7 @@ pub async fn own(cluster: &Cluster) -> anyhow::Result<ClaimId> {
 pub async fn track(
     cluster: Cluster,
     mut wanted: watch::Receiver<Option<u16>>,
-    pvcs: watch::Sender<Option<Vec<Claim>>>,
+    pvcs: watch::Sender<Option<Vec<Pvc>>>,
 ) {
     while wanted.wait_for(Option::is_some).await.is_ok() {
         let (since, mut still_wanted) = (Instant::now(), wanted.clone());
@@ -56,7 +56,7 @@ pub async fn track(
 }
 
 /// Access is by name, so each possible PVC is asked for. Ordinals below `expected` count in any case.
-async fn list(cluster: &Cluster, expected: Ordinal) -> anyhow::Result<Vec<Claim>> {
+async fn list(cluster: &Cluster, expected: Ordinal) -> anyhow::Result<Vec<Pvc>> {
     let mut pvcs = Vec::new();
     for ordinal in (0..).take(usize::try_from(MAX_REPLICAS)?).map(Ordinal) {
         let pvc = get(cluster, ordinal).await?;
@@ -64,7 +64,7 @@ async fn list(cluster: &Cluster, expected: Ordinal) -> anyhow::Result<Vec<Claim>
             pvc.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some() || spec.data_source.is_some())
         });
         if has_volume || ordinal < expected {
-            pvcs.push(Claim { ordinal, id: pvc.as_ref().map(digest).unwrap_or_default() });
+            pvcs.push(Pvc { ordinal, id: pvc.as_ref().map(digest).unwrap_or_default() });
         }
     }
     Ok(pvcs)

@@ -6,7 +6,7 @@ use anyhow::Context;
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use pgkeel_common::agent::Problem;
-use pgkeel_protocol::{Claim, Ordinal, Record, Term, ha::Api};
+use pgkeel_protocol::{Ordinal, Pvc, Record, Term, ha::Api};
 use tokio::{sync::watch, task::JoinSet};
 use tracing::Instrument;
 
@@ -41,7 +41,7 @@ pub struct KubeState {
     pub api: Api,
     /// By the last call, if one has ended lately.
     pub reaches_api: Option<bool>,
-    pub pvcs: Option<Vec<Claim>>,
+    pub pvcs: Option<Vec<Pvc>>,
     /// A dry run of a failover's writes was refused.
     pub refusal: Option<Problem>,
 }
@@ -64,7 +64,7 @@ pub struct KubeClient<'a> {
     setups: watch::Receiver<Arc<Setup>>,
     maps: watch::Receiver<Option<Arc<ConfigMap>>>,
     record: Rc<RecordSnapshot>,
-    pvcs: watch::Receiver<Option<Vec<Claim>>>,
+    pvcs: watch::Receiver<Option<Vec<Pvc>>>,
     refusal: watch::Sender<Option<Problem>>,
     pvcs_wanted: watch::Sender<Option<u16>>,
     primary_term: watch::Sender<Option<Term>>,

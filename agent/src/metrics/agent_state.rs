@@ -1,10 +1,8 @@
 //! What the agent's report and its Secret say, as metrics.
 
 use pgkeel_common::agent::{ElectionSummary, Report};
-use pgkeel_platform::{
-    metrics::{Metric, Page, timestamp},
-    pki::Certificate,
-};
+use pgkeel_pki::Certificate;
+use pgkeel_platform::metrics::{Metric, Page, timestamp};
 use pgkeel_protocol::{Cause, Term};
 
 use crate::setup::Setup;

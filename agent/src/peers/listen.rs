@@ -125,7 +125,7 @@ mod tests {
         let Message { beat, node, revision, upstream_info, archive_progress, .. } =
             (*messages["primary"]).clone();
         assert_eq!((beat.term, beat.serial, beat.timeline), (Term(3), Serial(15), Timeline(4)));
-        assert_eq!((beat.data, beat.history.forks.len()), (Data::Whole(SystemId(7725561645155262483)), 1));
+        assert_eq!((beat.data, beat.history.forks.len()), (Data::Complete(SystemId(7725561645155262483)), 1));
         assert_eq!((node.as_str(), revision.as_str()), ("n2", "4355"));
         let (upstream_info, archive_progress) = (upstream_info.unwrap(), archive_progress.unwrap());
         assert_eq!(

@@ -55,7 +55,7 @@ pub async fn watch(postgres: Arc<Postgres>, maintenance: watch::Sender<Maintenan
             Err(error) => Err(error),
         };
         let refusal =
-            access.as_ref().err().and_then(|error| error.as_db_error()).filter(|it| !is_passing(it));
+            access.as_ref().err().and_then(|error| error.as_db_error()).filter(|it| !is_transient(it));
         refusals = if refusal.is_some() { refusals + 1 } else { 0 };
         let problem =
             refusal.filter(|_| refusals >= REFUSALS_BEFORE_REPORT).map(|it| problem(it, &endpoint.user));
@@ -148,7 +148,7 @@ async fn repair(
 }
 
 /// The server is starting or stopping.
-fn is_passing(refusal: &DbError) -> bool {
+fn is_transient(refusal: &DbError) -> bool {
     refusal.code().code().starts_with("57")
 }
 

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use pgkeel_platform::pki::{Identity, Leaf, Usage};
+use pgkeel_pki::{Identity, Leaf, Usage};
 
 use super::test_data::TestData;
 use crate::files::write_private;
@@ -16,7 +16,7 @@ use crate::files::write_private;
 const HOUR: Duration = Duration::from_secs(3600);
 
 pub fn authority() -> Identity {
-    Identity::new_authority("public", SystemTime::now(), HOUR).unwrap()
+    Identity::new_ca("public", SystemTime::now(), HOUR).unwrap()
 }
 
 pub fn certificate(authority: &Identity, common_name: &str, dns_names: &[&str]) -> Identity {

@@ -156,7 +156,7 @@ mod tests {
 
     #[test]
     fn a_new_target_stops_a_running_restore_and_a_missing_secret_does_not() {
-        let location = Location::Folder("/backups".into());
+        let location = Location::Directory("/backups".into());
         let running =
             Restore { location, archive: None, backup: None, dump_file: None, target: Target::Latest };
         let retargeted = Restore { target: Target::Name("before".into()), ..running.clone() };

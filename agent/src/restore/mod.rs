@@ -61,7 +61,7 @@ impl RestoreSource {
         check_major(plan.backup.method, plan.backup.major, major)
             .with_context(|| format!("cannot restore {}", plan.backup.id))?;
         // Up to here an outage costs nothing, and a wrong endpoint shows at once.
-        Ok(Self::Backup(repository.patient().archive(plan.archive.clone()), Box::new(plan)))
+        Ok(Self::Backup(repository.retrying().archive(plan.archive.clone()), Box::new(plan)))
     }
 }
 

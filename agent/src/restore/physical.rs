@@ -71,7 +71,7 @@ impl Recovery<'_> {
                     .map_err(|server_log| self.failure(&server_log))
             }
             (Err(server_log), unread) => {
-                let obstacle = unread.or(self.replay.hole);
+                let obstacle = unread.or(self.replay.gap);
                 match target_check::missed(target, &server_log, self.backup, &plan.range, obstacle) {
                     Some(message) => bail!(target_check::TargetMissed(message)),
                     None => Err(self.failure(&server_log)),

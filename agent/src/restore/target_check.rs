@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn recovery_has_read_everything_only_once_it_asks_for_more() {
         let segments = vec![segment("000000010000000000000002"), segment("000000030000000000000003")];
-        let replay = Replay { history: History::default(), segments: segments.clone(), hole: None };
+        let replay = Replay { history: History::default(), segments: segments.clone(), gap: None };
         let after = |number: u64| unread(&replay, None, Lsn(number << 24), SegmentSize::DEFAULT);
         assert_eq!([2, 3, 4].map(after), [Some(segments[0]), Some(segments[1]), None]);
         let partial =
@@ -132,8 +132,8 @@ mod tests {
 
     #[test]
     fn a_hole_is_named_and_another_failure_is_not_blamed_on_the_target() {
-        let hole = "000000010000000000000009";
-        assert!(told(&[ENDED], Some(segment(hole))).unwrap().contains(hole));
+        let gap = "000000010000000000000009";
+        assert!(told(&[ENDED], Some(segment(gap))).unwrap().contains(gap));
         assert_eq!(told(&["PANIC:  could not write to file"], None), None);
     }
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow};
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::{
     agent::{
-        backup::{Finding, Location, Outcome},
+        backup::{Location, VerifyOutcome, VerifyResult},
         pod::{DATA_DIR, RUN_DIR},
     },
     conditions::shortened,
@@ -61,12 +61,12 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let finding = match open(&flags).await {
+    let result = match open(&flags).await {
         Ok(archive) => verify(&flags, &archive).await,
-        Err(error) => finding(Outcome::Inconclusive, &format!("{error:#}")),
+        Err(error) => result(VerifyOutcome::Inconclusive, &format!("{error:#}")),
     };
-    tracing::info!(outcome = ?finding.outcome, finding = finding.message, "verified");
-    fs::write(&flags.finding, serde_json::to_vec(&finding)?)
+    tracing::info!(outcome = ?result.outcome, result = result.message, "verified");
+    fs::write(&flags.finding, serde_json::to_vec(&result)?)
         .with_context(|| format!("cannot write {}", flags.finding.display()))
 }
 
@@ -76,33 +76,34 @@ async fn open(flags: &Flags) -> anyhow::Result<Archive> {
     // The parser's message can quote the key.
     let location: Location =
         serde_json::from_slice(&json).map_err(|_| anyhow!("{path} holds no location"))?;
-    let repository = Repository::open(&location).await?.patient();
+    let repository = Repository::open(&location).await?.retrying();
     // Only a listing tells a missing bucket from a missing object.
     repository.archives().await?;
     Ok(repository.archive(flags.archive.clone()))
 }
 
-async fn verify(flags: &Flags, archive: &Archive) -> Finding {
+async fn verify(flags: &Flags, archive: &Archive) -> VerifyResult {
     let data = flags.scratch.join("pgkeel-verify");
     let work = async |workspace: &Workspace| check(workspace, archive, &flags.backup).await;
     let found = match flags.server.with_workspace(&data, &flags.run_dir, work).await {
-        Ok(done) => finding(Outcome::Sound, &done),
-        Err(error) if is_damage(&error) => finding(Outcome::Damaged, &format!("{error:#}")),
-        Err(error) => finding(Outcome::Inconclusive, &format!("{error:#}")),
+        Ok(done) => result(VerifyOutcome::Sound, &done),
+        Err(error) if is_damage(&error) => result(VerifyOutcome::Damaged, &format!("{error:#}")),
+        Err(error) => result(VerifyOutcome::Inconclusive, &format!("{error:#}")),
     };
     let _only_litter = remove_dir(&data);
-    if found.outcome == Outcome::Inconclusive {
+    if found.outcome == VerifyOutcome::Inconclusive {
         return found;
     }
     let verified = Verified::new(found.outcome, found.message.clone(), Timestamp::now());
     match (archive.record(&flags.backup, &verified).await, found.outcome) {
         (Ok(()), _) => found,
         // Retention and status go by the repository's note, so this is worth another try.
-        (Err(error), Outcome::Sound) => {
-            finding(Outcome::Inconclusive, &format!("the backup is sound, but that cannot be noted: {error}"))
-        }
+        (Err(error), VerifyOutcome::Sound) => result(
+            VerifyOutcome::Inconclusive,
+            &format!("the backup is sound, but that cannot be noted: {error}"),
+        ),
         (Err(error), outcome) => {
-            finding(outcome, &format!("{}. That cannot be noted: {error}", found.message))
+            result(outcome, &format!("{}. That cannot be noted: {error}", found.message))
         }
     }
 }
@@ -145,7 +146,7 @@ async fn replay(archive: &Archive, span: Span, size: SegmentSize) -> anyhow::Res
         }
     };
     let segments = segments_between(&history, span.start_lsn, span.end_lsn, size);
-    Ok(Replay { history, segments, hole: None })
+    Ok(Replay { history, segments, gap: None })
 }
 
 /// The WAL is left to recovery, which checks every record.
@@ -167,9 +168,9 @@ async fn check_manifest(workspace: &Workspace, object: &str) -> anyhow::Result<(
     }
 }
 
-fn finding(outcome: Outcome, message: &str) -> Finding {
+fn result(outcome: VerifyOutcome, message: &str) -> VerifyResult {
     let message = message.replace(char::is_control, " ");
-    Finding { outcome, message: shortened(&message, MESSAGE_BYTES) }
+    VerifyResult { outcome, message: shortened(&message, MESSAGE_BYTES) }
 }
 
 #[cfg(test)]
@@ -185,7 +186,7 @@ mod tests {
     #[test]
     fn a_finding_fits_a_termination_message_whatever_it_quotes() {
         for text in ["\"", "\u{1}", "é", "a€"] {
-            let found = finding(Outcome::Inconclusive, &(text.repeat(5000) + "the cause"));
+            let found = result(VerifyOutcome::Inconclusive, &(text.repeat(5000) + "the cause"));
             let json = serde_json::to_vec(&found).unwrap();
             assert!(found.message.ends_with("the cause"));
             assert!((500..4096).contains(&json.len()), "{text:?}: {}", json.len());

@@ -8,7 +8,8 @@ use std::{path::Path, sync::Arc};
 use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use pgkeel_common::agent::{Config, FORMAT, keys};
-use pgkeel_platform::{pki::Identity, tls};
+use pgkeel_pki::Identity;
+use pgkeel_platform::tls;
 use rustls::{ClientConfig, ServerConfig};
 
 use crate::files::write_private;

@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 use k8s_openapi::ByteString;
 use pgkeel_common::{
     agent::{
-        FirstSql, Task,
+        InitScripts, Task,
         backup::{Location, Target},
     },
     api::Method,
@@ -16,7 +16,7 @@ use crate::released::FIRST;
 /// From a Secret with this `config.json`. No private key is stored, so the certificates are new.
 pub fn read(config: &str) -> Setup {
     let Identity { certificate, key } =
-        Identity::new_authority("test", SystemTime::now(), Duration::from_secs(3600)).unwrap();
+        Identity::new_ca("test", SystemTime::now(), Duration::from_secs(3600)).unwrap();
     let data = [
         ("config.json", config),
         ("ca.crt", &certificate),
@@ -53,8 +53,8 @@ fn released_configurations_open_whole() {
     let certificate = of("certificate").server_certificate.unwrap();
     assert_eq!((certificate.chain.as_str(), certificate.key.as_str()), ("fake-chain", "fake-key"));
     assert_eq!(certificate.expires, SystemTime::UNIX_EPOCH + Duration::from_secs(1_861_819_873));
-    assert!(matches!(of("sql").initdb.sql, Some(FirstSql::Scripts(scripts)) if scripts.len() == 2));
-    assert!(matches!(of("sql-unavailable").initdb.sql, Some(FirstSql::Unavailable(_))));
+    assert!(matches!(of("sql").initdb.sql, Some(InitScripts::Scripts(scripts)) if scripts.len() == 2));
+    assert!(matches!(of("sql-unavailable").initdb.sql, Some(InitScripts::Unavailable(_))));
 
     let source = configs["standby"].followed().unwrap();
     assert_eq!((source.host.as_str(), source.user.as_str()), ("source.example.test", "copier"));

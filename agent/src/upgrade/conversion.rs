@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, ensure};
 use pgkeel_common::agent::{
     FORMAT,
-    upgrade::{Finding, Shape},
+    upgrade::{InitdbOptions, UpgradeResult},
 };
 use pgkeel_protocol::{Data, InstanceId};
 use tokio::time::{Instant, sleep};
@@ -32,24 +32,28 @@ const PRIMARY_STOP_TIMEOUT: Duration = Duration::from_secs(90);
 const MAX_FAILURES: u32 = 3;
 
 /// An error asks for another try, in a pod where nothing is left of this one.
-pub async fn run(toolchain: &Toolchain, copy: InstanceId, shape: &Shape) -> anyhow::Result<Finding> {
+pub async fn run(
+    toolchain: &Toolchain,
+    copy: InstanceId,
+    shape: &InitdbOptions,
+) -> anyhow::Result<UpgradeResult> {
     let began = Instant::now();
     let volume = loop {
         match Volume::open(&toolchain.root) {
             Ok(volume) => break volume,
             Err(_) if began.elapsed() < PRIMARY_STOP_TIMEOUT => sleep(relay::POLL).await,
-            Err(error) => return Ok(Finding::Unready(format!("{error:#}"))),
+            Err(error) => return Ok(UpgradeResult::Unready(format!("{error:#}"))),
         }
     };
     let marker = match begin(toolchain, &volume, copy).await {
         Ok(marker) => marker,
-        Err(error) => return Ok(Finding::Unready(one_line(&format!("{error:#}")))),
+        Err(error) => return Ok(UpgradeResult::Unready(one_line(&format!("{error:#}")))),
     };
     if marker.ready(&volume).is_none()
         && let Err(error) = convert(toolchain, &volume, marker, shape).await
     {
         if replication::is_undrained(&error) {
-            return Ok(Finding::Unready(one_line(&format!("{error:#}"))));
+            return Ok(UpgradeResult::Unready(one_line(&format!("{error:#}"))));
         }
         let failures = marker.failures + 1;
         let tries_again =
@@ -57,13 +61,15 @@ pub async fn run(toolchain: &Toolchain, copy: InstanceId, shape: &Shape) -> anyh
         return if tries_again { Err(error) } else { Ok(failed(&error)) };
     }
     let script = fs::read_to_string(volume.own_file(EXTENSIONS_SCRIPT)).unwrap_or_default();
-    Ok(Finding::Converted(one_line(&script)))
+    Ok(UpgradeResult::Converted(one_line(&script)))
 }
 
 /// Checks whose data this is, and that it has all its WAL in its files.
 async fn begin(toolchain: &Toolchain, volume: &Volume, copy: InstanceId) -> anyhow::Result<Marker> {
     let data = volume.load()?.filter(|stored| stored.id == copy).map(|stored| stored.data);
-    let Some(Data::Whole(old)) = data else { anyhow::bail!("the PVC does not hold the last primary's data") };
+    let Some(Data::Complete(old)) = data else {
+        anyhow::bail!("the PVC does not hold the last primary's data")
+    };
     let (from, to) = (toolchain.old.major, toolchain.new.major);
     match Marker::load(volume)? {
         Some(marker) if marker.old == old => {
@@ -90,7 +96,7 @@ async fn convert(
     toolchain: &Toolchain,
     volume: &Volume,
     marker: Marker,
-    shape: &Shape,
+    shape: &InitdbOptions,
 ) -> anyhow::Result<()> {
     marker.undo(volume)?;
     toolchain.configure(shape)?;

@@ -20,7 +20,7 @@ use anyhow::Context;
 use pgkeel_common::{
     agent::{
         pod::{DATA_DIR, RUN_DIR},
-        upgrade::{Finding, Order, Shape},
+        upgrade::{InitdbOptions, UpgradeRequest, UpgradeResult},
     },
     conditions::shortened,
 };
@@ -60,8 +60,8 @@ pub enum Task {
         #[arg(long)]
         copy: InstanceId,
         /// What the check has found, as JSON.
-        #[arg(long, value_parser = json::<Shape>)]
-        shape: Shape,
+        #[arg(long, value_parser = json::<InitdbOptions>)]
+        shape: InitdbOptions,
     },
 }
 
@@ -81,8 +81,8 @@ pub struct Flags {
     #[command(flatten)]
     directories: Directories,
     /// The two majors and their settings, as JSON.
-    #[arg(long, value_parser = json::<Order>)]
-    order: Order,
+    #[arg(long, value_parser = json::<UpgradeRequest>)]
+    order: UpgradeRequest,
     /// Where the finding goes, as JSON.
     #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
     finding: PathBuf,
@@ -99,7 +99,7 @@ pub async fn run(task: Task) -> anyhow::Result<()> {
         Task::Check { flags, source } => {
             let check = async |toolchain: &Toolchain| {
                 let checked = preflight::run(toolchain, &source).await;
-                Ok(checked.map_or_else(|error| failed(&error), Finding::Passed))
+                Ok(checked.map_or_else(|error| failed(&error), UpgradeResult::Passed))
             };
             flags.carry_out(check).await
         }
@@ -114,23 +114,23 @@ impl Flags {
     /// An error leaves no finding, and the operator then starts another pod.
     async fn carry_out(
         self,
-        work: impl AsyncFnOnce(&Toolchain) -> anyhow::Result<Finding>,
+        work: impl AsyncFnOnce(&Toolchain) -> anyhow::Result<UpgradeResult>,
     ) -> anyhow::Result<()> {
         process::start_reaping()?;
-        let finding = match Toolchain::open(self.directories, self.order).await {
+        let result = match Toolchain::open(self.directories, self.order).await {
             Ok(toolchain) => work(&toolchain).await,
             Err(error) => Ok(failed(&error)),
         };
         relay::kill_servers().await;
-        let finding = finding?;
-        tracing::info!(?finding, "the upgrade task has ended");
-        fs::write(&self.finding, serde_json::to_vec(&finding)?)
+        let result = result?;
+        tracing::info!(?result, "the upgrade task has ended");
+        fs::write(&self.finding, serde_json::to_vec(&result)?)
             .with_context(|| format!("cannot write {}", self.finding.display()))
     }
 }
 
-fn failed(error: &anyhow::Error) -> Finding {
-    Finding::Failed(one_line(&format!("{error:#}")))
+fn failed(error: &anyhow::Error) -> UpgradeResult {
+    UpgradeResult::Failed(one_line(&format!("{error:#}")))
 }
 
 /// Short enough for a finding.

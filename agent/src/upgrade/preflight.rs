@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs, process::Command, time::Duration};
 use anyhow::{Context, ensure};
 use pgkeel_common::agent::{
     SUPERUSER,
-    upgrade::{PASSWORD_VARIABLE, Shape},
+    upgrade::{InitdbOptions, PASSWORD_VARIABLE},
 };
 use pgkeel_protocol::Lsn;
 use tokio::time::{Instant, sleep};
@@ -57,9 +57,10 @@ struct LivePrimary<'a> {
     admitted_by: Instant,
 }
 
-pub async fn run(toolchain: &Toolchain, source: &str) -> anyhow::Result<Shape> {
+pub async fn run(toolchain: &Toolchain, source: &str) -> anyhow::Result<InitdbOptions> {
     let live = LivePrimary { toolchain, source, admitted_by: Instant::now() + HBA_TIMEOUT };
-    let shape: Shape = serde_json::from_str(&live.ask_once_admitted("postgres", SHAPE).await?.concat())?;
+    let shape: InitdbOptions =
+        serde_json::from_str(&live.ask_once_admitted("postgres", SHAPE).await?.concat())?;
     let obstacles = live.ask("postgres", OBSTACLES).await?;
     ensure!(obstacles.is_empty(), "{}", obstacles.join(" "));
     live.can_keep_replication().await?;
@@ -67,7 +68,7 @@ pub async fn run(toolchain: &Toolchain, source: &str) -> anyhow::Result<Shape> {
         (live.ask("postgres", "select pg_current_wal_flush_lsn()").await?.concat().parse()?, Instant::now());
 
     // Larger segments would only fill the scratch space.
-    let scratch = Shape { segment_megabytes: shape.segment_megabytes.min(16), ..shape.clone() };
+    let scratch = InitdbOptions { segment_megabytes: shape.segment_megabytes.min(16), ..shape.clone() };
     toolchain.configure(&scratch)?;
     let began = Instant::now();
     toolchain.new.initdb(&scratch).await?;
@@ -90,7 +91,7 @@ pub async fn run(toolchain: &Toolchain, source: &str) -> anyhow::Result<Shape> {
     live.consumers_reach(mark, marked + CONFIRM_TIMEOUT).await?;
     // A consumer may have left meanwhile.
     live.can_keep_replication().await?;
-    Ok(Shape { downtime: Some(downtime::estimate(rehearsed, relations, large_objects)), ..shape })
+    Ok(InitdbOptions { downtime: Some(downtime::estimate(rehearsed, relations, large_objects)), ..shape })
 }
 
 impl LivePrimary<'_> {

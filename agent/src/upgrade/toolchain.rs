@@ -13,7 +13,7 @@ use pgkeel_common::{
     agent::{
         SUPERUSER,
         pod::POSTGRES_PORT,
-        upgrade::{Order, Shape, Side},
+        upgrade::{InitdbOptions, ServerConfig, UpgradeRequest},
     },
     budget::{Budget, MEGABYTE, Room},
 };
@@ -68,7 +68,7 @@ pub struct Tools {
 impl Toolchain {
     pub async fn open(
         Directories { data_dir: root, run_dir: dir }: Directories,
-        order: Order,
+        order: UpgradeRequest,
     ) -> anyhow::Result<Self> {
         let wrappers = dir.join("old-programs");
         // First, so that the other container ends whenever this one does.
@@ -81,7 +81,7 @@ impl Toolchain {
         );
         fs::write(dir.join(config::HBA_FILE), "local all all trust\n")?;
         fs::write(dir.join(config::IDENT_FILE), "")?;
-        let tools = |Side { major, parameters }, bin_dir| Tools {
+        let tools = |ServerConfig { major, parameters }, bin_dir| Tools {
             major,
             data: root.join(major.to_string()),
             bin_dir,
@@ -93,7 +93,7 @@ impl Toolchain {
     }
 
     /// Before any server starts.
-    pub fn configure(&self, shape: &Shape) -> anyhow::Result<()> {
+    pub fn configure(&self, shape: &InitdbOptions) -> anyhow::Result<()> {
         let segment = u64::from(shape.segment_megabytes) * MEGABYTE;
         let room = Room::of_file_system(volume::space(&self.root)?, 0, segment);
         for tools in [&self.old, &self.new] {
@@ -139,7 +139,7 @@ impl Tools {
         Ok(command)
     }
 
-    pub async fn initdb(&self, shape: &Shape) -> anyhow::Result<()> {
+    pub async fn initdb(&self, shape: &InitdbOptions) -> anyhow::Result<()> {
         let mut command = self.command("initdb")?;
         // `pg_upgrade` syncs it.
         command.arg("-D").arg(&self.data).args(["--no-sync", "--auth=reject", "--username", SUPERUSER]);

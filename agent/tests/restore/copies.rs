@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use pgkeel_common::{agent::backup::Outcome, api::Method};
+use pgkeel_common::{agent::backup::VerifyOutcome, api::Method};
 
 use crate::source::{Source, text};
 
@@ -65,7 +65,7 @@ async fn a_copy_leaves_the_slots_of_the_originals_subscription_alone() {
     let connections =
         || fs::read_to_string(source.path("log")).unwrap().matches("starting logical decoding").count();
     let before = connections();
-    assert_eq!(source.verify("b1").outcome, Outcome::Sound);
+    assert_eq!(source.verify("b1").outcome, VerifyOutcome::Sound);
     for (to, flags) in [("physical", &[][..]), ("dump", &["--backup=d1"])] {
         let copy = Copy::restore(&source, to, flags);
         assert_eq!(copy.sql(SUBSCRIBER, STATE), "f|", "{to}");

@@ -12,7 +12,7 @@ use std::{
 };
 
 use flate2::{Compression, write::GzEncoder};
-use pgkeel_common::{agent::backup::Outcome, api::Method};
+use pgkeel_common::{agent::backup::VerifyOutcome, api::Method};
 use source::{Source, text};
 
 #[track_caller]
@@ -109,16 +109,16 @@ async fn damage_is_named_and_never_passes_for_the_end_of_the_wal() {
     let wal = |segment: &String| source.object(&format!("wal/{segment}.zst"));
     let (first, last) = (&segments[0], segments.last().unwrap());
 
-    assert_eq!(source.verify("b1").outcome, Outcome::Sound, "{:?}", source.verify("b1"));
+    assert_eq!(source.verify("b1").outcome, VerifyOutcome::Sound, "{:?}", source.verify("b1"));
     assert_says(&fs::read_to_string(source.object("backups/b1/verified.json")).unwrap(), &["Sound"]);
     for (file, name) in [(source.object("backups/b1/base.tar.zst"), "base.tar.zst"), (wal(first), first)] {
-        let finding = with_damage(&file, || source.verify("b1"));
-        assert_eq!(finding.outcome, Outcome::Damaged, "{finding:?}");
-        assert_says(&finding.message, &[name]);
+        let result = with_damage(&file, || source.verify("b1"));
+        assert_eq!(result.outcome, VerifyOutcome::Damaged, "{result:?}");
+        assert_says(&result.message, &[name]);
     }
     // The last finding counts, and a restore passes over a damaged backup.
     assert_says(&source.restore("new", &[]).unwrap_err(), &["no sound physical backup"]);
-    assert_eq!(source.verify("b1").outcome, Outcome::Sound);
+    assert_eq!(source.verify("b1").outcome, VerifyOutcome::Sound);
     assert_says(&with_damage(&wal(last), || source.restore("new", &[])).unwrap_err(), &[last, "damaged"]);
 
     // A segment that was damaged before it was stored has a sound checksum.
@@ -130,12 +130,12 @@ async fn damage_is_named_and_never_passes_for_the_end_of_the_wal() {
     let setting = tar.windows(11).position(|bytes| bytes == b"fsync = off").unwrap();
     tar[setting] = b'#';
     source.store("b2", Method::Physical, &tar).await;
-    let finding = source.verify("b2");
-    assert_eq!(finding.outcome, Outcome::Damaged, "{finding:?}");
-    assert_says(&finding.message, &["manifest", "postgresql.conf"]);
+    let result = source.verify("b2");
+    assert_eq!(result.outcome, VerifyOutcome::Damaged, "{result:?}");
+    assert_says(&result.message, &["manifest", "postgresql.conf"]);
 
     fs::rename(source.path("repository"), source.path("unmounted")).unwrap();
-    assert_eq!(source.verify("b1").outcome, Outcome::Inconclusive);
+    assert_eq!(source.verify("b1").outcome, VerifyOutcome::Inconclusive);
 }
 
 #[tokio::test]
@@ -148,9 +148,9 @@ async fn an_index_whose_function_needs_a_search_path_is_no_damage() {
     );
     source.store("b1", Method::Physical, &source.base_backup()).await;
     source.ship().await;
-    let finding = source.verify("b1");
-    assert_eq!(finding.outcome, Outcome::Sound, "{finding:?}");
-    assert_says(&finding.message, &["not its indexes against their tables", "outer_one"]);
+    let result = source.verify("b1");
+    assert_eq!(result.outcome, VerifyOutcome::Sound, "{result:?}");
+    assert_says(&result.message, &["not its indexes against their tables", "outer_one"]);
 }
 
 #[tokio::test]
@@ -159,7 +159,7 @@ async fn a_dump_loads_only_if_it_is_whole_and_has_no_error() {
     source.sql("create role replication replication login password 'md5a0123456789abcdef0123456789abcde'");
     source.sql("create database shop owner replication");
     source.store("d1", Method::Dump, &source.tool("pg_dumpall", &[])).await;
-    assert_eq!(source.verify("d1").outcome, Outcome::Sound, "{:?}", source.verify("d1"));
+    assert_eq!(source.verify("d1").outcome, VerifyOutcome::Sound, "{:?}", source.verify("d1"));
     assert_eq!(source.restore("ours", &["--backup=d1"]).unwrap(), "1");
 
     let dump = text(&source.tool("pg_dumpall", &["--clean"]));
@@ -182,8 +182,8 @@ async fn restores_and_verifies_with_segments_of(megabytes: u64) {
     source.sql("insert into ledger values (2)");
     source.ship().await;
     assert_eq!(source.restore("copy", &[]).unwrap(), "1,2");
-    let finding = source.verify("b1");
-    assert_eq!(finding.outcome, Outcome::Sound, "{finding:?}");
+    let result = source.verify("b1");
+    assert_eq!(result.outcome, VerifyOutcome::Sound, "{result:?}");
 }
 
 #[tokio::test]

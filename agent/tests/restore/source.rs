@@ -10,7 +10,7 @@ use std::{
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use pgkeel_common::{
-    agent::backup::{Finding, Location},
+    agent::backup::{Location, VerifyResult},
     api::Method,
 };
 use pgkeel_protocol::{Lsn, Position, SystemId, Timeline};
@@ -51,7 +51,7 @@ impl Source {
         let folder = dir.path().join("repository");
         fs::create_dir(&folder).unwrap();
         fs::copy(env!("CARGO_BIN_EXE_pgkeel-agent"), dir.path().join("agent")).unwrap();
-        let location = Location::Folder(folder.display().to_string());
+        let location = Location::Directory(folder.display().to_string());
         fs::write(dir.path().join("location"), serde_json::to_vec(&location).unwrap()).unwrap();
         let name = ArchiveName::new("prod", "shop", SystemId(1), None).unwrap();
         let archive = Repository::open(&location).await.unwrap().archive(name);
@@ -222,7 +222,7 @@ impl Source {
         printed.split_once("string_agg = \"").expect(&printed).1.split('"').next().unwrap().to_owned()
     }
 
-    pub fn verify(&self, id: &str) -> Finding {
+    pub fn verify(&self, id: &str) -> VerifyResult {
         let places = ["--location=location", "--scratch=.", "--run-dir=.", "--finding=finding"];
         let output = self.agent(
             &[&["verify", "--archive", self.archive.name().as_str(), "--backup", id], &places[..]].concat(),

@@ -1,6 +1,6 @@
 //! A verification's result depends on the data, and on nothing that its owners have set.
 
-use pgkeel_common::{agent::backup::Outcome, api::Method};
+use pgkeel_common::{agent::backup::VerifyOutcome, api::Method};
 
 use crate::{assert_says, source::Source};
 
@@ -43,10 +43,10 @@ async fn defaults_of_roles_and_databases_are_no_damage_and_a_corrupt_index_is() 
     source.ship().await;
 
     for id in ["b1", "d1"] {
-        let finding = source.verify(id);
-        assert_eq!(finding.outcome, Outcome::Sound, "{finding:?}");
+        let result = source.verify(id);
+        assert_eq!(result.outcome, VerifyOutcome::Sound, "{result:?}");
     }
-    let finding = source.verify("b2");
-    assert_eq!(finding.outcome, Outcome::Damaged, "{finding:?}");
-    assert_says(&finding.message, &["fails pg_amcheck", "ledger_pkey"]);
+    let result = source.verify("b2");
+    assert_eq!(result.outcome, VerifyOutcome::Damaged, "{result:?}");
+    assert_says(&result.message, &["fails pg_amcheck", "ledger_pkey"]);
 }

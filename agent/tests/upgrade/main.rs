@@ -8,7 +8,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use pgkeel_common::agent::upgrade::{Finding, Shape};
+use pgkeel_common::agent::upgrade::{InitdbOptions, UpgradeResult};
 use serde_json::json;
 
 const NOBODY: u32 = 65534;
@@ -121,7 +121,7 @@ impl Machine {
     }
 
     /// Runs both containers of a pod.
-    fn pod(&self, data: &Path, parameters: serde_json::Value, task: &[&str]) -> Finding {
+    fn pod(&self, data: &Path, parameters: serde_json::Value, task: &[&str]) -> UpgradeResult {
         let run_dir = self.make("run");
         let container = |major: usize, task: &[&str]| {
             let mut command = self.command(major, self.path("agent"));
@@ -130,18 +130,18 @@ impl Machine {
         };
         let mut old = container(self.old, &["serve"]).spawn().unwrap();
         let order = json!({"old": {"major": self.old, "parameters": logical()}, "new": {"major": 18, "parameters": parameters}});
-        let finding = run_dir.join("finding");
-        run(container(18, task).arg(format!("--order={order}")).arg("--finding").arg(&finding));
+        let result = run_dir.join("finding");
+        run(container(18, task).arg(format!("--order={order}")).arg("--finding").arg(&result));
         assert!(old.wait().unwrap().success());
-        serde_json::from_slice(&fs::read(finding).unwrap()).unwrap()
+        serde_json::from_slice(&fs::read(result).unwrap()).unwrap()
     }
 
-    fn check(&self, parameters: serde_json::Value) -> Finding {
+    fn check(&self, parameters: serde_json::Value) -> UpgradeResult {
         let source = format!("--source=host={}", self.dir.path().display());
         self.pod(&self.make("scratch"), parameters, &["check", &source])
     }
 
-    fn convert(&self, copy: &str, shape: &Shape) -> Finding {
+    fn convert(&self, copy: &str, shape: &InitdbOptions) -> UpgradeResult {
         self.pod(
             &self.path("volume"),
             logical(),
@@ -159,8 +159,8 @@ impl Drop for Machine {
 }
 
 #[track_caller]
-fn assert_says(finding: &Finding, words: &[&str]) {
-    assert!(words.iter().all(|word| format!("{finding:?}").contains(word)), "{finding:?}");
+fn assert_says(result: &UpgradeResult, words: &[&str]) {
+    assert!(words.iter().all(|word| format!("{result:?}").contains(word)), "{result:?}");
 }
 
 #[test]
@@ -180,7 +180,7 @@ fn the_check_names_an_incompatible_column_a_missing_library_and_a_closed_databas
 fn only_the_last_primarys_data_at_rest_is_converted_and_an_interrupted_conversion_starts_over() {
     let machine = Machine::start(17);
     let checked = machine.check(json!({}));
-    let Finding::Passed(shape) = &checked else { panic!("{checked:?}") };
+    let UpgradeResult::Passed(shape) = &checked else { panic!("{checked:?}") };
     assert_eq!((shape.checksums, shape.segment_megabytes), (false, 1));
 
     machine.stop("immediate");
@@ -230,7 +230,8 @@ fn a_slot_needs_a_consumer_and_the_new_settings_and_is_carried_over_only_once_it
     machine.sql("insert into notes values (43)");
     machine.stop("fast");
     let (encoding, collate, ctype) = ("UTF8".into(), "C".into(), "C".into());
-    let shape = Shape { encoding, collate, ctype, checksums: false, segment_megabytes: 1, downtime: None };
+    let shape =
+        InitdbOptions { encoding, collate, ctype, checksums: false, segment_megabytes: 1, downtime: None };
     assert_says(&machine.convert(COPY, &shape), &["Unready", "feed", "has not consumed"]);
 
     machine.serve(17);
@@ -251,7 +252,7 @@ fn large_wal_segments_are_upgraded_and_the_check_counts_large_objects_and_a_late
     let machine = Machine::with_segments(17, 64);
     machine.sql("select count(lo_create(0)) from generate_series(1, 300)");
     let checked = machine.check(json!({}));
-    let Finding::Passed(shape) = &checked else { panic!("{checked:?}") };
+    let UpgradeResult::Passed(shape) = &checked else { panic!("{checked:?}") };
     assert_says(&checked, &["segment_megabytes: 64", "relations: 1,", "large_objects: 300"]);
 
     machine.sql(&format!("create tablespace fast location '{}'", machine.make("fast").display()));

@@ -15,7 +15,8 @@ use crate::api::{ArchiveStatus, Method};
 #[serde(rename_all = "camelCase")]
 pub enum Location {
     S3(Bucket),
-    Folder(String),
+    #[serde(rename = "folder")]
+    Directory(String),
     /// Why it cannot be reached, such as a missing Secret. WAL is held meanwhile.
     Unavailable(String),
 }
@@ -27,7 +28,7 @@ impl Location {
             Self::S3(Bucket { name, prefix, endpoint, region, key, authorities }) => {
                 json!([name, prefix, endpoint, region, key.as_ref().map(|key| &key.id), authorities])
             }
-            Self::Folder(text) | Self::Unavailable(text) => json!(text),
+            Self::Directory(text) | Self::Unavailable(text) => json!(text),
         })
     }
 }
@@ -71,13 +72,13 @@ pub struct Archiving {
     pub timeout_seconds: u32,
     /// Absent keeps everything.
     pub window_seconds: Option<u64>,
-    pub order: Option<Order>,
+    pub order: Option<BackupRequest>,
 }
 
 /// One attempt at a backup. Its instance begins it at most once, and cancels it when it leaves the configuration.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Order {
+pub struct BackupRequest {
     /// The backup's directory in the archive. Each attempt has a new one.
     pub id: String,
     /// The PgBackup's.
@@ -90,7 +91,7 @@ pub struct Order {
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct OrderReport {
+pub struct BackupReport {
     pub id: String,
     /// `Interrupted` is worth another attempt, and `Failed` is not.
     pub state: JobState,
@@ -174,13 +175,13 @@ pub enum Target {
 /// What `pgkeel-agent verify` leaves as its container's termination message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Finding {
-    pub outcome: Outcome,
+pub struct VerifyResult {
+    pub outcome: VerifyOutcome,
     pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
+pub enum VerifyOutcome {
     Sound,
     Damaged,
     /// It says nothing of the backup: the repository was down, or the scratch space was full.

@@ -130,12 +130,12 @@ pub struct Initdb {
     pub encoding: Option<String>,
     pub locale: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sql: Option<FirstSql>,
+    pub sql: Option<InitScripts>,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum FirstSql {
+pub enum InitScripts {
     /// The scripts, by name.
     Scripts(BTreeMap<String, String>),
     /// Why there are none to run. No data may be made without them.
@@ -143,7 +143,7 @@ pub enum FirstSql {
 }
 
 /// Scripts may hold passwords.
-impl fmt::Debug for FirstSql {
+impl fmt::Debug for InitScripts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Scripts(scripts) => f.debug_list().entries(scripts.keys()).finish(),

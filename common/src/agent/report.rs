@@ -50,7 +50,7 @@ pub struct Report {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub corrections: Vec<super::Correction>,
     pub job: Option<super::JobReport>,
-    pub backup: Option<super::backup::OrderReport>,
+    pub backup: Option<super::backup::BackupReport>,
     pub archive: Option<super::backup::ArchiveReport>,
     /// From a primary that has logical slots, or has lost one.
     pub slots: Option<super::slots::SlotsReport>,

@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 pub const PASSWORD_VARIABLE: &str = "PGKEEL_PASSWORD";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Order {
-    pub old: Side,
-    pub new: Side,
+pub struct UpgradeRequest {
+    pub old: ServerConfig,
+    pub new: ServerConfig,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Side {
+pub struct ServerConfig {
     pub major: u32,
     pub parameters: BTreeMap<String, String>,
 }
@@ -24,7 +24,7 @@ pub struct Side {
 /// What `initdb` fixes for good, and `pg_upgrade` needs to be the same on both sides.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Shape {
+pub struct InitdbOptions {
     pub encoding: String,
     pub collate: String,
     pub ctype: String,
@@ -61,8 +61,8 @@ impl fmt::Display for Downtime {
 /// A pod's termination message. One that ends without it was interrupted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Finding {
-    Passed(Shape),
+pub enum UpgradeResult {
+    Passed(InitdbOptions),
     /// The new data is ready beside the old. With `pg_upgrade`'s script for extensions, which may be empty.
     Converted(String),
     Failed(String),

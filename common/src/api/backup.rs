@@ -76,7 +76,7 @@ pub struct Repository {
 }
 
 impl Repository {
-    pub fn claim(&self) -> Option<&str> {
+    pub fn pvc(&self) -> Option<&str> {
         Some(&self.volume.as_ref()?.claim_name)
     }
 

@@ -9,7 +9,7 @@ fn released_clusters_open_whole() {
     let (spec, status) = (&clusters["ready"].spec, clusters["ready"].status.as_ref().unwrap());
     assert_eq!((spec.replicas, spec.image.0.as_str()), (2, "lab.local/postgres:17"));
     let backup = spec.backup.as_ref().unwrap();
-    assert_eq!((backup.repository.claim(), backup.verify), (Some("backups"), Some(false)));
+    assert_eq!((backup.repository.pvc(), backup.verify), (Some("backups"), Some(false)));
     assert_eq!(
         (status.primary.as_deref(), status.term, status.postgres_version),
         (Some("shop-0"), Some(1), Some(17))

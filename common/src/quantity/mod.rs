@@ -1,14 +1,14 @@
 //! Kubernetes quantities, with exact arithmetic.
 
 mod parse;
-mod places;
+mod paths;
 mod spelling;
 
 use std::{cmp::Ordering, fmt};
 
 use k8s_openapi::apimachinery::pkg::api::resource;
 pub use parse::Error;
-pub use places::{PLACES, Place, Rewrite, Step, find, normalize, rewrites};
+pub use paths::{QUANTITY_PATHS, QuantityPath, Rewrite, Step, find, normalize, rewrites};
 pub use spelling::respell;
 
 const DECIMAL_SUFFIXES: [&str; 8] = ["m", "", "k", "M", "G", "T", "P", "E"];

@@ -10,7 +10,7 @@ use pgkeel_planner::render::{Object, secrets};
 use pgkeel_planner::snapshot::ClusterSnapshot;
 use pgkeel_planner::snapshot::topology::REVISION_LABEL;
 use pgkeel_planner::status::Failure;
-use pgkeel_platform::{pki, random};
+use pgkeel_platform::random;
 use serde_json::json;
 
 const PASSWORD_LENGTH: usize = 32;
@@ -27,7 +27,7 @@ enum Error {
     #[error(transparent)]
     Write(#[from] pgkeel_client::Error),
     #[error(transparent)]
-    Issue(#[from] pki::Error),
+    Issue(#[from] pgkeel_pki::Error),
     #[error(transparent)]
     Generate(#[from] random::Error),
 }

@@ -9,10 +9,10 @@ use pgkeel_common::conditions::{
 };
 use pgkeel_common::names::Names;
 use pgkeel_common::time::Schedule;
+use pgkeel_pki::Certificate;
 use pgkeel_planner::kind::Kind;
 use pgkeel_planner::snapshot::secret_text;
 use pgkeel_platform::metrics::{Metric, Page, timestamp};
-use pgkeel_platform::pki::Certificate;
 use serde_json::Value;
 
 const PHASE: Metric = Metric("pgkeel_cluster_phase", "The cluster's phase.");
@@ -49,7 +49,7 @@ pub fn describe_all(page: &mut Page, cache: &Cache) {
     let get = |kind: Kind, key: &Key| cache.kind_store(kind)?.get(key).ok().flatten();
     for key in cache.kind_store(Kind::PgCluster).map(|kind_store| kind_store.keys()).unwrap_or_default() {
         let Some(cluster) = get(Kind::PgCluster, &key) else { continue };
-        let ca = get(Kind::Secret, &Key::new(&key.namespace, &Names(&key.name).authority_secret()));
+        let ca = get(Kind::Secret, &Key::new(&key.namespace, &Names(&key.name).ca_secret()));
         describe(page, &key, &cluster, ca.as_ref());
     }
 }

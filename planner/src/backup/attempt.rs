@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pgkeel_common::agent::JobState;
-use pgkeel_common::agent::backup::OrderReport;
+use pgkeel_common::agent::backup::BackupReport;
 use pgkeel_common::api::{Method, PgBackup, Storage};
 use pgkeel_common::conditions;
 use pgkeel_common::names::Names;
@@ -129,7 +129,7 @@ pub fn follow(
     }
 }
 
-fn ending(report: &OrderReport, instance: &str) -> Option<AttemptProgress> {
+fn ending(report: &BackupReport, instance: &str) -> Option<AttemptProgress> {
     let message = report.message.clone();
     Some(match (report.state, report.archive.clone()) {
         (JobState::Running, _) => return None,

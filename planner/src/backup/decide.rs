@@ -134,7 +134,7 @@ fn next_attempt(
         repository: settings.repository.clone(),
         image: spec.image.clone(),
         major: spec.major().map(|major| major.get()),
-        storage: attempt::storage(&snapshot.pvcs, &Names(name).claim(instance.ordinal), &spec.storage),
+        storage: attempt::storage(&snapshot.pvcs, &Names(name).pvc(instance.ordinal), &spec.storage),
         parameters,
     };
     Ok((attempt::begin(journal, instance, now), origin))

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pgkeel_common::agent::backup::Outcome;
+use pgkeel_common::agent::backup::VerifyOutcome;
 use pgkeel_common::api::{Image, Method, PgBackup, Repository, Storage};
 
 use super::journal::{Journal, VerificationStage};
@@ -56,7 +56,7 @@ pub fn state(backup: &PgBackup) -> BackupState {
         _ if !end.complete => {
             BackupState::Useless { at: end.at.0, why: format!("PgBackup {name} has failed: {}", end.message) }
         }
-        Some(VerificationStage::Ended { at, outcome: Outcome::Damaged, message, .. }) => {
+        Some(VerificationStage::Ended { at, outcome: VerifyOutcome::Damaged, message, .. }) => {
             BackupState::Useless { at: at.0, why: format!("PgBackup {name} is damaged: {message}") }
         }
         _ => BackupState::Complete { at: end.at.0 },

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use pgkeel_common::agent::backup::Outcome;
+use pgkeel_common::agent::backup::VerifyOutcome;
 use pgkeel_common::annotations::JOURNAL_VERSION;
 use pgkeel_common::api::{Image, PgBackup, Repository, Storage};
 use pgkeel_protocol::Ordinal;
@@ -101,7 +101,7 @@ pub enum VerificationStage {
     },
     Ended {
         at: Time,
-        outcome: Outcome,
+        outcome: VerifyOutcome,
         reason: String,
         message: String,
     },
@@ -122,7 +122,7 @@ impl Journal {
     }
 
     /// What its verification found, once that has ended.
-    pub fn outcome(&self) -> Option<Outcome> {
+    pub fn outcome(&self) -> Option<VerifyOutcome> {
         match self.verification.as_ref()?.stage {
             VerificationStage::Ended { outcome, .. } => Some(outcome),
             VerificationStage::Queued { .. } | VerificationStage::Running { .. } => None,
@@ -171,7 +171,7 @@ impl task::Journal for Journal {
         }) = &self.verification
         {
             events.push(Event {
-                warning: *outcome != Outcome::Sound,
+                warning: *outcome != VerifyOutcome::Sound,
                 ..Event::normal(reason, message.clone(), pods)
             });
         }
@@ -198,7 +198,7 @@ mod tests {
         };
         assert_eq!(sound.end.unwrap().result, Some(result));
         assert_eq!(sound.origin.unwrap().major, Some(17));
-        assert_eq!(journals["queued"].origin.as_ref().unwrap().repository.claim(), Some("backups"));
+        assert_eq!(journals["queued"].origin.as_ref().unwrap().repository.pvc(), Some("backups"));
         assert_eq!(journals["inconclusive"].origin.as_ref().unwrap().parameters["max_connections"], "120");
 
         let interrupted = &journals["interrupted"];
@@ -206,7 +206,7 @@ mod tests {
             interrupted.hindered.is_some() && interrupted.attempts[0].loss.is_some() && interrupted.is_busy()
         );
         let outcomes = ["sound", "damaged", "inconclusive"].map(|name| journals[name].outcome().unwrap());
-        assert_eq!(outcomes, [Outcome::Sound, Outcome::Damaged, Outcome::Inconclusive]);
+        assert_eq!(outcomes, [VerifyOutcome::Sound, VerifyOutcome::Damaged, VerifyOutcome::Inconclusive]);
         let stage = |name: &str| journals[name].verification.clone().unwrap().stage;
         assert!(matches!(stage("setback"), VerificationStage::Queued { setback: Some(_), .. }));
         assert!(matches!(stage("verifying"), VerificationStage::Running { .. }));

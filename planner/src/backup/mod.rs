@@ -17,7 +17,7 @@ mod tests;
 pub mod verify;
 
 use kube::ResourceExt;
-use pgkeel_common::agent::backup::Order;
+use pgkeel_common::agent::backup::BackupRequest;
 use pgkeel_common::api::{Method, PgBackup, Repository};
 
 use self::journal::Journal;
@@ -47,11 +47,11 @@ impl Action {
 }
 
 /// What a cluster's agents should be working on. An attempt is never sent to another repository than its own.
-pub fn order(backups: &[PgBackup], repository: &Repository) -> Option<Order> {
+pub fn order(backups: &[PgBackup], repository: &Repository) -> Option<BackupRequest> {
     let orders = journals(backups).filter_map(|(backup, journal)| {
         let attempt = journal.running().filter(|_| journal.goes_to(repository))?;
         let (id, instance) = (attempt.id.clone(), attempt.instance);
-        Some((age(backup), Order { id, name: backup.name_any(), method: method(backup), instance }))
+        Some((age(backup), BackupRequest { id, name: backup.name_any(), method: method(backup), instance }))
     });
     orders.min_by_key(|(age, _)| *age).map(|(_, order)| order)
 }

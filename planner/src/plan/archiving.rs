@@ -89,7 +89,7 @@ pub fn back_up_for_upgrade(
 /// A PVC that is gone or going is left out, because no pod could start with it.
 pub fn mounts(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Mounts {
     let usable = |repository: &Repository| {
-        let name = repository.claim()?;
+        let name = repository.pvc()?;
         let pvc = snapshot.object(Kind::PersistentVolumeClaim, name)?;
         pvc.metadata.deletion_timestamp.is_none().then(|| name.to_owned())
     };
@@ -104,7 +104,7 @@ pub fn reach(
     spec: &PgClusterSpec,
     repository: &Repository,
 ) -> Result<Location, RepositoryError> {
-    let directory = repository.claim().map(|pvc| directory(snapshot, spec, pvc)).transpose()?;
+    let directory = repository.pvc().map(|pvc| directory(snapshot, spec, pvc)).transpose()?;
     match locate(repository, directory.unwrap_or_default(), |name| snapshot.object(Kind::Secret, name)) {
         Location::Unavailable(fault) => Err(RepositoryError::Secret { fault }),
         location => Ok(location),

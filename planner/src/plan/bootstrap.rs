@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pgkeel_common::agent::{FirstSql, Initdb};
+use pgkeel_common::agent::{InitScripts, Initdb};
 use pgkeel_common::api::{PgClusterSpec, SqlConfigMapRef};
 use serde_json::json;
 
@@ -17,7 +17,9 @@ pub fn initdb(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Initdb {
     let sql = initdb.sql_config_map_ref.as_ref().map(|reference| {
         let explain =
             |fault| format!("spec.bootstrap.initdb.sqlConfigMapRef: ConfigMap {} {fault}", reference.name);
-        scripts(snapshot, reference).map_err(explain).map_or_else(FirstSql::Unavailable, FirstSql::Scripts)
+        scripts(snapshot, reference)
+            .map_err(explain)
+            .map_or_else(InitScripts::Unavailable, InitScripts::Scripts)
     });
     Initdb { encoding: initdb.encoding.clone(), locale: initdb.locale.clone(), sql }
 }

@@ -132,7 +132,7 @@ fn certificates(
     now: Timestamp,
     plan: &mut Plan,
 ) -> Option<Certificates> {
-    let secret = secrets::empty(snapshot, &snapshot.names().authority_secret());
+    let secret = secrets::empty(snapshot, &snapshot.names().ca_secret());
     let live = objects::writable(snapshot, &secret, plan)?;
     let current = Certificates::of(snapshot);
     let server_names = services::dns_names(snapshot, &settings.cluster_domain);

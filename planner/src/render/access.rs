@@ -25,7 +25,7 @@ pub fn role(snapshot: &ClusterSnapshot) -> Object {
         (Kind::ConfigMap, vec![names.leader_record()], WRITE),
         (Kind::Service, vec![snapshot.name().to_owned()], WRITE),
         (Kind::Pod, ordinals().map(|ordinal| names.pod(ordinal)).collect(), WRITE),
-        (Kind::PersistentVolumeClaim, ordinals().map(|ordinal| names.claim(ordinal)).collect(), &["get"]),
+        (Kind::PersistentVolumeClaim, ordinals().map(|ordinal| names.pvc(ordinal)).collect(), &["get"]),
     ];
     let mut rules: Vec<_> = rules
         .into_iter()

@@ -46,7 +46,7 @@ pub fn pod(snapshot: &ClusterSnapshot, template: &Value, ordinal: Ordinal) -> Ob
     json_patch::merge(&mut fields, &own);
     if let Some(volumes) = fields["spec"]["volumes"].as_array_mut() {
         volumes
-            .push(json!({"name": DATA_VOLUME, "persistentVolumeClaim": {"claimName": names.claim(ordinal)}}));
+            .push(json!({"name": DATA_VOLUME, "persistentVolumeClaim": {"claimName": names.pvc(ordinal)}}));
     }
     // Some policies refuse a pod that has no controller.
     if let Some(uid) = snapshot.stateful_set.as_ref().and_then(ResourceExt::uid) {
@@ -72,7 +72,7 @@ pub fn stateful_set(
             "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
             "selector": {"matchLabels": selector(snapshot.name())},
             "template": template,
-            "volumeClaimTemplates": [claim_template(snapshot, spec)],
+            "volumeClaimTemplates": [pvc_template(snapshot, spec)],
         },
     });
     Object::owned(snapshot, Kind::StatefulSet, snapshot.name(), fields)
@@ -84,9 +84,9 @@ pub fn stateful_set(
 }
 
 /// A claim template cannot change, so it keeps its size and class until the StatefulSet is replaced.
-fn claim_template(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Value {
+fn pvc_template(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Value {
     let live = || {
-        let template = pvc::claim_template(snapshot.stateful_set.as_ref()?)?;
+        let template = pvc::pvc_template(snapshot.stateful_set.as_ref()?)?;
         Some((pvc::requested(template)?, &template.spec.as_ref()?.storage_class_name))
     };
     let new = PvcRequest::wanted(snapshot, spec)

@@ -2,7 +2,7 @@
 
 use pgkeel_common::agent::pod as layout;
 use pgkeel_common::agent::pod::POD_NAME_LABEL;
-use pgkeel_common::agent::upgrade::{Order, PASSWORD_VARIABLE, Shape, Side};
+use pgkeel_common::agent::upgrade::{InitdbOptions, PASSWORD_VARIABLE, ServerConfig, UpgradeRequest};
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::names::{CLUSTER_LABEL, COMPONENT_LABEL, DATA_VOLUME};
 use pgkeel_common::parameters;
@@ -60,8 +60,8 @@ impl PodRenderer<'_> {
     }
 
     /// It has the cluster's label, so that the operator hears of its end at once.
-    pub fn conversion(&self, last: Member, shape: &Shape) -> Object {
-        let pvc = self.snapshot.names().claim(last.ordinal);
+    pub fn conversion(&self, last: Member, shape: &InitdbOptions) -> Object {
+        let pvc = self.snapshot.names().pvc(last.ordinal);
         let data = json!({"name": DATA_VOLUME, "persistentVolumeClaim": {"claimName": pvc}});
         let flags = [format!("--copy={}", last.id), format!("--shape={}", json!(shape))];
         self.pod(&conversion_name(self.snapshot), "convert", &flags, data, last.ordinal)
@@ -85,9 +85,11 @@ impl PodRenderer<'_> {
         pod["affinity"]["podAffinity"] = node_preference(json!({POD_NAME_LABEL: snapshot.names().pod(near)}));
         push(&mut pod["volumes"], data);
 
-        let side =
-            |spec: &PgClusterSpec| Side { major: major(spec), parameters: parameters::canonical(spec) };
-        let order = format!("--order={}", json!(Order { old: side(self.old), new: side(self.new) }));
+        let side = |spec: &PgClusterSpec| ServerConfig {
+            major: major(spec),
+            parameters: parameters::canonical(spec),
+        };
+        let order = format!("--order={}", json!(UpgradeRequest { old: side(self.old), new: side(self.new) }));
         let mut new = pod["containers"][0].take();
         json_patch::merge(&mut new, &json!({"ports": null, "readinessProbe": null, "livenessProbe": null}));
         let mut old = new.clone();

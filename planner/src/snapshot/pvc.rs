@@ -14,7 +14,7 @@ use pgkeel_protocol::Ordinal;
 
 use crate::snapshot::ClusterSnapshot;
 
-pub fn claim_template(set: &StatefulSet) -> Option<&PersistentVolumeClaim> {
+pub fn pvc_template(set: &StatefulSet) -> Option<&PersistentVolumeClaim> {
     set.spec.as_ref()?.volume_claim_templates.as_ref()?.first()
 }
 
@@ -37,7 +37,7 @@ impl PvcRequest {
     }
 
     pub fn of_template(set: &StatefulSet) -> Option<Self> {
-        Self::of_pvc(claim_template(set)?)
+        Self::of_pvc(pvc_template(set)?)
     }
 
     /// What a new PVC should get. It must hold the same data as the others, however they came to grow.

@@ -165,7 +165,7 @@ impl Machine {
             (Step::Store(stored), StepResult::Done) => self.note_stored(stored),
             (Step::Write(record), StepResult::Done) => self.settled = Some(record.serial),
             (Step::Initialise, StepResult::Built(system)) => self.built = Some(Data::Fresh(system)),
-            (Step::Clone(_), StepResult::Built(system)) => self.built = Some(Data::Whole(system)),
+            (Step::Clone(_), StepResult::Built(system)) => self.built = Some(Data::Complete(system)),
             (Step::Fence, StepResult::Measured { history, end }) => {
                 self.wal = Wal::Fenced(Position { timeline: history.current, lsn: end });
                 self.history = history;
@@ -210,7 +210,7 @@ impl Machine {
             self.built = None;
         }
         // A rewound copy may have streamed from an earlier primary, so it is measured like any other.
-        if self.stored.data.is_whole() != stored.data.is_whole() {
+        if self.stored.data.is_complete() != stored.data.is_complete() {
             self.wal = Wal::Unmeasured;
         }
         if self.record().map(|record| record.term) != stored.record.as_ref().map(|record| record.term) {

@@ -114,7 +114,7 @@ pub enum Wait {
     /// The record cannot be read.
     Record,
     /// The PVCs must be read.
-    Claims,
+    Pvcs,
     /// No primary can be chosen without these instances.
     Awaited(Vec<Ordinal>),
     /// The record is lost. The primary goes on until these instances are heard.
@@ -133,7 +133,7 @@ pub enum Wait {
 
 impl Wait {
     /// Whether the view's PVCs should be kept fresh.
-    pub fn needs_claims(&self) -> bool {
+    pub fn needs_pvcs(&self) -> bool {
         !matches!(self, Self::Settled | Self::Progress | Self::Isolated)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Claim, Heartbeat, Member, Ordinal, Policy, Position, Seen};
+use crate::{Heartbeat, Member, Ordinal, Policy, Position, Pvc, Seen};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct View {
@@ -15,7 +15,7 @@ pub struct View {
     /// The other instances that were heard within the timeout.
     pub peers: Vec<Peer>,
     /// Every PVC that may hold data. It is read only after a [`Wait`](crate::ha::Wait) that asks for it.
-    pub claims: Option<Vec<Claim>>,
+    pub pvcs: Option<Vec<Pvc>>,
     /// On a primary, since any voter was heard. Elsewhere, since the primary was heard and healthy.
     pub silence: Age,
     /// Since the stored record's term or lead last changed, or the agent started.

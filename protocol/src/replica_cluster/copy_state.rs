@@ -48,7 +48,7 @@ impl CopyState {
         }
         let known = self.fault.filter(|_| self.source.as_ref().is_none_or(|it| it == check.source));
         let fault = match (known, check.relation) {
-            _ if !view.own.beat.data.is_whole() => None,
+            _ if !view.own.beat.data.is_complete() => None,
             (Some(Fault::RolledBack), _) | (_, Some(Relation::RolledBack)) => Some(Fault::RolledBack),
             (_, Some(Relation::Forked)) | (Some(Fault::Forked), None) => Some(Fault::Forked),
             (Some(Fault::Forked), Some(Relation::Includes | Relation::Lags)) => None,
@@ -66,6 +66,6 @@ impl CopyState {
         let is_news = theirs.fault.is_some() && self.fault != Some(Fault::RolledBack);
         let is_cured = view.own.status.streams && leader.status.streams;
         let shares = theirs.rebuilds == self.rebuilds && (is_news || is_cured);
-        if shares || !view.own.beat.data.is_whole() { theirs } else { self }
+        if shares || !view.own.beat.data.is_complete() { theirs } else { self }
     }
 }

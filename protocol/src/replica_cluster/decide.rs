@@ -18,7 +18,7 @@ pub fn decide(view: &View) -> Option<Step> {
     if view.is_foreign(&view.own) {
         return stop;
     }
-    match (view.server, own.data.is_whole()) {
+    match (view.server, own.data.is_complete()) {
         (Server::Stopped, true) => Some(Step::Start),
         (Server::WrongUpstream, true) => Some(Step::SetUpstream),
         (Server::NeedsRestart, _) | (Server::WrongUpstream | Server::Running, false) => stop,
@@ -31,13 +31,13 @@ pub fn decide(view: &View) -> Option<Step> {
 
 fn lead(view: &View, record: &Record) -> Option<Step> {
     let own = &view.own.beat;
-    if record.system.is_none() && own.data.is_whole() {
+    if record.system.is_none() && own.data.is_complete() {
         return Some(Step::WriteLead(Record { term: record.term, ..view.lead_for(own.member) }));
     }
     if view.is_rebuilt() {
         return view.source_system.map(Step::Rebuild);
     }
-    if !own.data.is_whole() {
+    if !own.data.is_complete() {
         let successor =
             view.peers.iter().filter(|it| view.has_copy(it) && it.beat.answers && !it.beat.leaving);
         let handover =
@@ -61,7 +61,7 @@ fn lead(view: &View, record: &Record) -> Option<Step> {
 
 fn follow(view: &View) -> Option<Step> {
     let leader = view.leading_peer().filter(|leader| leader.beat.answers && !leader.beat.leaving)?;
-    if !view.own.beat.data.is_whole() {
+    if !view.own.beat.data.is_complete() {
         return Some(Step::Clone(leader.beat.member.ordinal));
     }
     let own = &view.own.status.copy;
@@ -72,7 +72,13 @@ fn follow(view: &View) -> Option<Step> {
 
 fn rank(peer: &&Peer) -> impl Ord + use<> {
     let Peer { beat, status } = peer;
-    (beat.answers, beat.data.is_whole(), status.copy.rebuilds, status.replayed, Reverse(beat.member.ordinal))
+    (
+        beat.answers,
+        beat.data.is_complete(),
+        status.copy.rebuilds,
+        status.replayed,
+        Reverse(beat.member.ordinal),
+    )
 }
 
 fn hand_over(view: &View, target: Option<Ordinal>) -> Option<Step> {

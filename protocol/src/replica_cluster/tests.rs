@@ -9,7 +9,7 @@ const SYSTEM: SystemId = SystemId(77);
 fn peer(ordinal: u16, replayed: u64) -> Peer {
     let member = Member { ordinal: Ordinal(ordinal), ..Member::default() };
     Peer {
-        beat: Heartbeat { member, data: Data::Whole(SYSTEM), answers: true, ..Heartbeat::default() },
+        beat: Heartbeat { member, data: Data::Complete(SYSTEM), answers: true, ..Heartbeat::default() },
         status: ReplicaStatus { streams: true, replayed: Lsn(replayed), ..ReplicaStatus::default() },
     }
 }
@@ -220,7 +220,7 @@ fn an_emptied_leader_hands_over_to_a_copy_and_copies_the_source_only_if_there_is
 #[test]
 fn another_database_is_neither_served_nor_erased() {
     let mut view = View { fault: Some(Fault::WalGone), rebuild: true, ..at_rest(1) };
-    view.own.beat.data = Data::Whole(SystemId(78));
+    view.own.beat.data = Data::Complete(SystemId(78));
     assert_eq!(decide(&view), Some(Step::Stop));
     assert_eq!(decide(&View { server: Server::Stopped, ..view }), None);
 }

@@ -101,7 +101,7 @@ impl View {
     /// Whether its next step would put the source's data in front of what the other volumes hold. One of them may
     /// have been promoted, or have commits that the source has given up.
     pub fn needs_every_pvc(&self) -> bool {
-        !self.promoted && (self.lead == Seen::Empty || self.leads() && !self.own.beat.data.is_whole())
+        !self.promoted && (self.lead == Seen::Empty || self.leads() && !self.own.beat.data.is_complete())
     }
 
     /// The instances whose volumes stand in the way of that step. `None` until the volumes are known.
@@ -131,7 +131,7 @@ impl View {
     }
 
     pub(super) fn has_copy(&self, peer: &Peer) -> bool {
-        peer.beat.data.is_whole() && !self.is_foreign(peer)
+        peer.beat.data.is_complete() && !self.is_foreign(peer)
     }
 
     pub(super) fn is_rebuilt(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pgkeel_protocol::{
-    Claim, Heartbeat, Member, Seen,
+    Heartbeat, Member, Pvc, Seen,
     ha::{Age, Api, Decision, Distance, Health, Peer, Step, StepResult, Streaming, View, Wait},
 };
 
@@ -17,8 +17,7 @@ use crate::{
 impl Agent {
     /// Returns whether it now asks the API server for something else.
     fn note_wait(&mut self, wait: Wait) -> bool {
-        let asks =
-            |wait: Option<&Wait>| (wait.is_some_and(Wait::needs_claims), wait == Some(&Wait::Isolated));
+        let asks = |wait: Option<&Wait>| (wait.is_some_and(Wait::needs_pvcs), wait == Some(&Wait::Isolated));
         asks(self.wait.replace(wait).as_ref()) != asks(self.wait.as_ref())
     }
 }
@@ -123,19 +122,19 @@ impl World {
         if self.hears_lead(i) {
             self.nodes[i].agent.clocks.silence = 0;
         }
-        let wants_claims = self.nodes[i].agent.wait.as_ref().is_some_and(Wait::needs_claims);
-        if !wants_claims {
-            self.nodes[i].agent.claims = None;
+        let wants_pvcs = self.nodes[i].agent.wait.as_ref().is_some_and(Wait::needs_pvcs);
+        if !wants_pvcs {
+            self.nodes[i].agent.pvcs = None;
         }
         if self.reaches_api(i) {
             self.nodes[i].agent.api_failed = false;
             if !self.has(Trouble::StaleWatch(i)) || self.polls(i) {
                 self.read_record(i);
             }
-            if wants_claims {
-                let claims = self.nodes.iter().enumerate();
-                let claims = claims.map(|(j, node)| Claim { ordinal: ordinal(j), id: node.claim }).collect();
-                self.nodes[i].agent.claims = Some(claims);
+            if wants_pvcs {
+                let pvcs = self.nodes.iter().enumerate();
+                let pvcs = pvcs.map(|(j, node)| Pvc { ordinal: ordinal(j), id: node.pvc }).collect();
+                self.nodes[i].agent.pvcs = Some(pvcs);
             }
         }
     }
@@ -173,7 +172,7 @@ impl World {
                 && (agent.machine.record().iter().flat_map(|record| &record.voters))
                     .all(|voter| self.reaches_api(voter.ordinal.0.into())),
             peers: agent.heard.iter().enumerate().filter_map(peer).collect(),
-            claims: agent.claims.clone(),
+            pvcs: agent.pvcs.clone(),
             silence: judge(clocks.silence),
             lead_age: judge(clocks.lead),
             leaving: clocks.leaving.map(|time| age(time, LEAVING)),

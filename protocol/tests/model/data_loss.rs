@@ -8,8 +8,8 @@ use crate::{
     world::World,
 };
 
-fn wiped(world: World, new_claim: bool) -> World {
-    let faults: Vec<_> = (0..world.nodes.len()).map(|node| Wipe { node, new_claim }).collect();
+fn wiped(world: World, new_pvc: bool) -> World {
+    let faults: Vec<_> = (0..world.nodes.len()).map(|node| Wipe { node, new_pvc }).collect();
     world.after(&faults)
 }
 
@@ -22,9 +22,9 @@ fn assert_stalls(world: &World) {
 
 #[test]
 fn no_database_is_made_in_place_of_one_that_is_lost() {
-    for (size, new_claim) in [(1, true), (2, false), (3, true)] {
+    for (size, new_pvc) in [(1, true), (2, false), (3, true)] {
         let before = at_rest(size, Preferred);
-        let world = wiped(before.clone(), new_claim);
+        let world = wiped(before.clone(), new_pvc);
         assert_stalls(&world);
         assert_eq!(world.record, before.record);
     }
@@ -59,7 +59,7 @@ fn a_restore_replaces_only_the_loss_that_it_was_asked_for_and_never_data() {
     };
     let whole = at_rest(3, Preferred);
     let system = whole.current().unwrap().system;
-    let one_left = asked(whole.clone()).after(&[0, 1].map(|node| Wipe { node, new_claim: true }));
+    let one_left = asked(whole.clone()).after(&[0, 1].map(|node| Wipe { node, new_pvc: true }));
     assert_eq!(one_left.nodes[2].files.system, system);
 
     let restored = asked(wiped(whole, true));

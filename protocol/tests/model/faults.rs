@@ -1,7 +1,7 @@
 //! Everything that can go wrong, and what users can ask for. Each costs one from the budget.
 
 use pgkeel_protocol::{
-    ClaimId, Durability, InstanceId, Request, Seen, Stored,
+    Durability, InstanceId, PvcId, Request, Seen, Stored,
     ha::{Step, StepResult},
 };
 
@@ -60,7 +60,7 @@ pub enum Fault {
     Strand(usize),
     Wipe {
         node: usize,
-        new_claim: bool,
+        new_pvc: bool,
     },
     DeleteRecord,
     /// Time passes although agents have work to do.
@@ -111,7 +111,7 @@ impl World {
         let primary = self.current().and_then(|record| record.primary());
         faults.extend(primary.map(|_| Fault::Switchover(None)));
         for (i, node) in self.nodes.iter().enumerate() {
-            faults.extend([false, true].map(|new_claim| Fault::Wipe { node: i, new_claim }));
+            faults.extend([false, true].map(|new_pvc| Fault::Wipe { node: i, new_pvc }));
             if self.has(Down(i)) {
                 continue;
             }
@@ -171,7 +171,7 @@ impl World {
             }
             Fault::PostgresHang(i) => self.nodes[i].hung = Some(0),
             Fault::Strand(i) => self.nodes[i].files.cannot_stream = true,
-            Fault::Wipe { node, new_claim } => self.wipe(node, new_claim),
+            Fault::Wipe { node, new_pvc } => self.wipe(node, new_pvc),
             Fault::DeleteRecord => {
                 self.past.record_deleted = true;
                 self.set_record(Seen::Empty);
@@ -214,14 +214,14 @@ impl World {
         self.nodes[i].agent = Agent::new(i, self.nodes.len(), self.nodes[i].stored.clone());
     }
 
-    fn wipe(&mut self, i: usize, new_claim: bool) {
+    fn wipe(&mut self, i: usize, new_pvc: bool) {
         self.past.wiped = true;
         let node = &mut self.nodes[i];
-        if new_claim {
-            node.claim = ClaimId(node.claim.0 + 0x10);
+        if new_pvc {
+            node.pvc = PvcId(node.pvc.0 + 0x10);
         }
         let nonce = node.stored.id.nonce + u32::from(self.without != Some(Rule::NewId));
-        node.stored = Stored { id: InstanceId { nonce, claim: node.claim }, ..Stored::default() };
+        node.stored = Stored { id: InstanceId { nonce, pvc: node.pvc }, ..Stored::default() };
         node.files = Files::default();
         self.crash(i);
     }

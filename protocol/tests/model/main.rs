@@ -120,7 +120,7 @@ fn an_asynchronous_primary_stops_if_it_is_cut_off_while_it_names_its_first_voter
 #[test]
 fn the_last_heartbeat_of_a_deleted_volume_does_not_pass_for_a_restored_one() {
     let allows =
-        |fault| matches!(fault, Wipe { node: 0, new_claim: true } | Begin(Lag(1) | StaleBeats(0) | Hasty(1)));
+        |fault| matches!(fault, Wipe { node: 0, new_pvc: true } | Begin(Lag(1) | StaleBeats(0) | Hasty(1)));
     exhaust("stale heartbeat", at_rest, 2, 4, allows);
 }
 

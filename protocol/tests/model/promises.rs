@@ -51,7 +51,7 @@ impl World {
     }
 
     fn survives(&self) -> bool {
-        self.nodes.iter().any(|node| node.stored.data.is_whole() && self.is_complete(node))
+        self.nodes.iter().any(|node| node.stored.data.is_complete() && self.is_complete(node))
     }
 
     /// A write that can still land counts as if it had.
@@ -84,7 +84,7 @@ impl World {
     /// one in `Asynchronous`, or one over a lost record after the last copy was wiped.
     fn may_lose(&self, next: &Record) -> bool {
         let Some(record) = self.current().filter(|_| next.primary().is_some()) else { return false };
-        let no_data = || !self.nodes.iter().any(|node| node.stored.data.is_whole());
+        let no_data = || !self.nodes.iter().any(|node| node.stored.data.is_complete());
         record.election().is_some_and(|election| match election.last {
             _ if election.cause == Cause::Forced => true,
             Some(_) => record.durability == Durability::Asynchronous && self.past.unplanned,
@@ -133,7 +133,7 @@ impl World {
     pub fn breach_at_rest(&self) -> Option<Breach> {
         use Trouble::*;
         match self.troubles[..] {
-            [] => (!self.is_whole() && !self.must_wait(None)).then_some(Breach::Unsettled),
+            [] => (!self.is_healthy() && !self.must_wait(None)).then_some(Breach::Unsettled),
             [Down(i) | Cut(i) | Apart(i) | Frozen(i)] => {
                 (!self.serves() && !self.must_wait(Some(i))).then_some(Breach::Unavailable)
             }
@@ -170,7 +170,7 @@ impl World {
             && self.policy.durability == Durability::Required
     }
 
-    fn is_whole(&self) -> bool {
+    fn is_healthy(&self) -> bool {
         let settled = |node: &Node| {
             node.agent.running.is_none()
                 && node.agent.wait == Some(Wait::Settled)
@@ -192,7 +192,7 @@ impl World {
         let Some((record, last)) = self.current().and_then(|record| Some((record, record.last_primary()?)))
         else {
             // A lost record needs every claim, and one of them must hold the data.
-            let no_data = self.nodes.iter().all(|node| !node.stored.data.is_whole());
+            let no_data = self.nodes.iter().all(|node| !node.stored.data.is_complete());
             return out.is_some()
                 || self.past.wiped && no_data && self.current().is_some_and(Record::had_data);
         };

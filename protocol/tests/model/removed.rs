@@ -75,7 +75,7 @@ fn resuming_after_a_final_position_was_sent_loses_a_commit() {
 
 #[test]
 fn a_wiped_volume_that_keeps_its_id_loses_a_commit() {
-    let allows = |fault| matches!(fault, Wipe { new_claim: false, .. });
+    let allows = |fault| matches!(fault, Wipe { new_pvc: false, .. });
     is_needed(Rule::NewId, at_rest(3, Preferred), 1, allows, Breach::NotOnPrimary);
 }
 

@@ -27,7 +27,7 @@ fn is_rewinding(world: &World) -> bool {
 }
 
 fn is_kept(world: &World) -> bool {
-    !world.past.may_clone && world.nodes[0].stored.data.is_whole()
+    !world.past.may_clone && world.nodes[0].stored.data.is_complete()
 }
 
 #[test]
@@ -47,5 +47,5 @@ fn a_rewind_that_fails_before_it_has_changed_anything_is_tried_again() {
 fn a_rewind_outlasts_a_silent_primary_and_one_that_is_interrupted_leads_to_a_clone() {
     assert!(is_kept(&returned(is_rewinding).after(&[Begin(Split(0, 1))]).repaired()));
     let cloned = returned(is_rewinding).after(&[Crash(0)]);
-    assert!(cloned.past.may_clone && cloned.nodes[0].stored.data.is_whole());
+    assert!(cloned.past.may_clone && cloned.nodes[0].stored.data.is_complete());
 }

@@ -41,7 +41,7 @@ impl World {
             (Some(Rule::AllClaims), _) => {
                 let heard =
                     |it| it == ordinal(i) || view.peers.iter().any(|peer| peer.beat.member.ordinal == it);
-                view.claims.iter_mut().for_each(|claims| claims.retain(|claim| heard(claim.ordinal)));
+                view.pvcs.iter_mut().for_each(|pvcs| pvcs.retain(|pvc| heard(pvc.ordinal)));
             }
             (Some(Rule::AllVoters), Some(record)) if record.election().is_some() => {
                 for &member in record.voters.iter().filter(|&&voter| voter != machine.member()) {

@@ -111,7 +111,7 @@ impl World {
         match step {
             Step::Store(_) | Step::Write(_) | Step::Stop => true,
             Step::Exit => stopped,
-            Step::Initialise | Step::Clone(_) | Step::Rewind(_) => stopped && !node.stored.data.is_whole(),
+            Step::Initialise | Step::Clone(_) | Step::Rewind(_) => stopped && !node.stored.data.is_complete(),
             Step::Fence | Step::Follow(_) => has_files && !leads,
             Step::StartFenced | Step::Resume(_) => has_files && stopped,
             Step::Fetch { .. } | Step::Promote { .. } => !stopped && !leads,
@@ -250,7 +250,7 @@ impl World {
             (node.agent.clocks.lead, node.agent.clocks.silence) = (0, 0);
             self.troubles.retain(|&trouble| trouble != Trouble::Hasty(i));
         }
-        if node.stored.id != stored.id || stored.data.is_whole() {
+        if node.stored.id != stored.id || stored.data.is_complete() {
             node.rewind = Rewind::Possible;
         }
         node.stored = stored.clone();

@@ -1,9 +1,9 @@
 //! Single runs, for what a search does not ask: who wins, how soon, and what a wait names.
 
 use pgkeel_protocol::{
-    ClaimId, Data,
+    Data,
     Durability::{Asynchronous, Preferred},
-    Ordinal, Seen, SyncList, SystemId,
+    Ordinal, PvcId, Seen, SyncList, SystemId,
     ha::{Age, Api, Machine, View, Wait},
 };
 
@@ -51,8 +51,8 @@ impl World {
     /// Every volume is copied to a new claim.
     pub fn restored(mut self) -> Self {
         for node in &mut self.nodes {
-            node.claim = ClaimId(node.claim.0 + 0x10);
-            node.stored.id.claim = node.claim;
+            node.pvc = PvcId(node.pvc.0 + 0x10);
+            node.stored.id.pvc = node.pvc;
         }
         self.past.began_at_rest = false;
         self.after(&[CrashAll])
@@ -242,7 +242,7 @@ fn another_database_is_neither_served_nor_erased() {
     let mut world = at_rest(3, Preferred).after(&[Begin(Down(2))]);
     let foreign = SystemId(99);
     let node = &mut world.nodes[2];
-    (node.files.system, node.stored.data) = (Some(foreign), Data::Whole(foreign));
+    (node.files.system, node.stored.data) = (Some(foreign), Data::Complete(foreign));
     node.stored.record.as_mut().unwrap().system = Some(foreign);
     let files = node.files.clone();
     world.crash(2);

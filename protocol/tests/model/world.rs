@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pgkeel_protocol::{
-    Claim, ClaimId, Durability, Heartbeat, InstanceId, Member, Ordinal, Policy, Record, Seen, Stored, Term,
+    Durability, Heartbeat, InstanceId, Member, Ordinal, Policy, Pvc, PvcId, Record, Seen, Stored, Term,
     ha::{Machine, Rewind, Step, Wait},
 };
 
@@ -68,7 +68,7 @@ pub struct Node {
     /// Its zone and its Kubernetes node.
     pub place: (u8, u8),
     /// The volume's claim, and what is on it.
-    pub claim: ClaimId,
+    pub pvc: PvcId,
     pub stored: Stored,
     pub files: Files,
     pub rewind: Rewind,
@@ -91,7 +91,7 @@ pub struct Agent {
     pub seen: Seen,
     pub version: u16,
     pub api_failed: bool,
-    pub claims: Option<Vec<Claim>>,
+    pub pvcs: Option<Vec<Pvc>>,
     pub beat: Option<Arc<Heartbeat>>,
     pub heard: Vec<Option<Arc<Heartbeat>>>,
     pub clocks: Clocks,
@@ -114,7 +114,7 @@ impl Agent {
             seen: Seen::Unknown,
             version: 0,
             api_failed: false,
-            claims: None,
+            pvcs: None,
             beat: None,
             heard: vec![None; size],
             clocks: Clocks::default(),
@@ -140,12 +140,12 @@ impl World {
     /// Empty volumes and an empty record.
     pub fn new(size: usize, durability: Durability) -> Self {
         let node = |i| {
-            let claim = ClaimId(i as u32);
-            let stored = Stored { id: InstanceId { nonce: 0, claim }, ..Stored::default() };
+            let pvc = PvcId(i as u32);
+            let stored = Stored { id: InstanceId { nonce: 0, pvc }, ..Stored::default() };
             let agent = Agent::new(i, size, stored.clone());
             Node {
                 place: (i as u8, i as u8),
-                claim,
+                pvc,
                 stored,
                 files: Files::default(),
                 rewind: Rewind::Possible,

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::{agent::backup::Outcome, api::Method};
+use pgkeel_common::{agent::backup::VerifyOutcome, api::Method};
 use pgkeel_protocol::{Lsn, Position, SystemId, Timeline};
 
 use super::{Backup, Catalogue};
@@ -66,7 +66,7 @@ impl Catalogue {
         self.add(id, number, Method::Dump, None)
     }
 
-    pub(super) fn found(mut self, id: &str, outcome: Outcome) -> Self {
+    pub(super) fn found(mut self, id: &str, outcome: VerifyOutcome) -> Self {
         let backup = self.backups.iter_mut().find(|backup| backup.info.id.as_str() == id).unwrap();
         backup.verified = Some(Verified::new(outcome, String::new(), backup.info.end_time));
         self

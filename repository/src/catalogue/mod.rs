@@ -12,7 +12,7 @@ mod retention;
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::agent::backup::Outcome;
+use pgkeel_common::agent::backup::VerifyOutcome;
 use pgkeel_protocol::{History, Timeline};
 pub use plan::{Plan, Replay};
 pub use retention::Pruning;
@@ -62,7 +62,7 @@ pub struct Backup {
 }
 
 impl Backup {
-    fn was_found(&self, outcome: Outcome) -> bool {
+    fn was_found(&self, outcome: VerifyOutcome) -> bool {
         self.verified.as_ref().is_some_and(|verified| verified.outcome == outcome)
     }
 }

@@ -5,7 +5,7 @@ use k8s_openapi::{
     jiff::{SignedDuration, Timestamp},
 };
 use pgkeel_common::{
-    agent::backup::Outcome,
+    agent::backup::VerifyOutcome,
     api::{ArchiveStatus, StoredBackup},
 };
 use pgkeel_protocol::{History, Lsn, Position, Timeline};
@@ -37,7 +37,7 @@ impl Catalogue {
             last_verified_backup: self
                 .backups
                 .iter()
-                .rfind(|backup| backup.was_found(Outcome::Sound))
+                .rfind(|backup| backup.was_found(VerifyOutcome::Sound))
                 .map(stored),
         }
     }
@@ -132,13 +132,13 @@ impl Catalogue {
     /// The backups that a restore along `history` may choose by itself, oldest first.
     pub(super) fn offered(&self, history: &History) -> Vec<(&Backup, &Span)> {
         self.physical()
-            .filter(|(backup, span)| !backup.was_found(Outcome::Damaged) && span.lies_on(history))
+            .filter(|(backup, span)| !backup.was_found(VerifyOutcome::Damaged) && span.lies_on(history))
             .collect()
     }
 
     /// The oldest offered backup from which the WAL is unbroken.
     pub(super) fn earliest(&self) -> Option<(&Backup, &Span)> {
-        self.unbroken().find(|(backup, _)| !backup.was_found(Outcome::Damaged))
+        self.unbroken().find(|(backup, _)| !backup.was_found(VerifyOutcome::Damaged))
     }
 
     fn unbroken(&self) -> impl Iterator<Item = (&Backup, &Span)> {
@@ -166,15 +166,15 @@ impl Catalogue {
     }
 
     pub(super) fn replay(&self, history: History, span: &Span) -> Replay {
-        let (mut segments, mut hole) = (Vec::new(), None);
+        let (mut segments, mut gap) = (Vec::new(), None);
         for segment in walk(&history, span.start_lsn, self.end_of(&history), self.info.wal_segment_size) {
             if !self.segments.contains_key(&segment) {
-                hole = Some(segment);
+                gap = Some(segment);
                 break;
             }
             segments.push(segment);
         }
-        Replay { history, segments, hole }
+        Replay { history, segments, gap }
     }
 
     pub(super) fn end_lsn(&self, replay: &Replay) -> Lsn {
@@ -221,14 +221,14 @@ mod tests {
         assert_eq!((earliest(&catalogue), catalogue.is_broken()), (Some(during(6)), false));
         assert_eq!(catalogue.range().matches("from ").count(), 2, "{}", catalogue.range());
 
-        let catalogue = catalogue.found("a", Outcome::Sound).found("b", Outcome::Damaged);
+        let catalogue = catalogue.found("a", VerifyOutcome::Sound).found("b", VerifyOutcome::Damaged);
         assert_eq!(earliest(&catalogue), Some(during(8)));
         assert_eq!(catalogue.status().last_verified_backup.unwrap().id, "a");
     }
 
     #[test]
     fn a_hole_after_the_newest_backup_breaks_the_archive_and_a_finding_does_not() {
-        let catalogue = archive().wal(1, 1..=3).backup("a", 1, 2).found("a", Outcome::Damaged);
+        let catalogue = archive().wal(1, 1..=3).backup("a", 1, 2).found("a", VerifyOutcome::Damaged);
         assert!(!catalogue.is_broken());
         assert!(catalogue.wal(1, 5..=5).is_broken());
     }

@@ -1,7 +1,7 @@
 //! A repository as a release laid it out.
 
 use pgkeel_common::{
-    agent::backup::{Location, Outcome, Restore, Target},
+    agent::backup::{Location, Restore, Target, VerifyOutcome},
     api::Method,
 };
 use pgkeel_protocol::{Lsn, SystemId, Timeline};
@@ -12,7 +12,7 @@ use crate::{Plan, Repository, SegmentSize, Size, Span, WalFile, descriptors::enc
 const SHOP: &str = "examples-cjbg5.shop.7725561817046843411";
 
 fn location() -> Location {
-    Location::Folder(FIRST.path("repository").display().to_string())
+    Location::Directory(FIRST.path("repository").display().to_string())
 }
 
 fn assert_kept(object: String, descriptor: &impl Serialize) {
@@ -51,8 +51,8 @@ async fn released_descriptors_open_whole() {
         Some(Span { start_lsn: Lsn(0x700_01A8), end_lsn: Lsn(0x700_0278), timeline: Timeline(3) })
     );
     assert_eq!(first.size, Size { raw_bytes: 31_639_552, stored_bytes: 3_548_167, pieces: 1 });
-    assert!(shop.backups[0].was_found(Outcome::Sound) && shop.backups[1].verified.is_none());
-    assert!(damaged.backups[0].was_found(Outcome::Damaged));
+    assert!(shop.backups[0].was_found(VerifyOutcome::Sound) && shop.backups[1].verified.is_none());
+    assert!(damaged.backups[0].was_found(VerifyOutcome::Damaged));
     assert_eq!((dump.backups[0].info.method, dump.backups[0].info.wal), (Method::Dump, None));
     assert_eq!(copy.name.as_str(), "lifetimes-zlzz4.copy.7725561926389997585.c5c0c0d8817bb413");
 }
@@ -78,7 +78,7 @@ async fn a_restore_is_planned_from_a_released_repository() {
     let replay = earlier.replay.unwrap();
     let forks: Vec<_> = replay.history.forks.iter().map(|fork| fork.lsn).collect();
     assert_eq!((replay.history.current, forks), (Timeline(3), vec![Lsn(0x173_A8C8), Lsn(0x600_01A8)]));
-    assert_eq!((replay.segments[0].to_string().as_str(), replay.hole), ("000000030000000000000007", None));
+    assert_eq!((replay.segments[0].to_string().as_str(), replay.gap), ("000000030000000000000007", None));
     let archive = repository.archive(earlier.archive);
     for segment in replay.segments {
         assert_eq!(archive.get_wal(WalFile::Segment(segment)).await.unwrap().len(), 16 << 20);

@@ -19,7 +19,7 @@ pub fn open(root: PathBuf) -> Result<Store> {
     // Creating it would hide a volume that is not mounted.
     let found = unless_gone(fs::metadata(&root)).map_err(|error| explain::disk(&place, &error))?;
     if !found.is_some_and(|found| found.is_dir()) {
-        return Err(Error::NoFolder { place });
+        return Err(Error::NoDirectory { place });
     }
     let files =
         LocalFileSystem::new_with_prefix(&root).map_err(|error| explain::request(&place, "", &error))?;

@@ -64,14 +64,14 @@ impl Store {
     }
 
     /// A copy that waits out an outage.
-    pub fn patient(&self) -> Self {
+    pub fn retrying(&self) -> Self {
         Self { is_patient: true, ..self.clone() }
     }
 
     pub async fn open(location: &Location) -> Result<Self> {
         match location {
             Location::S3(bucket) => s3::open(bucket).await,
-            Location::Folder(root) => {
+            Location::Directory(root) => {
                 let root = PathBuf::from(root);
                 blocking(move || directory::open(root)).await?
             }

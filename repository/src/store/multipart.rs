@@ -98,7 +98,7 @@ impl Multipart {
                 };
                 // If only the answer was lost, the server no longer knows the upload.
                 if let Err(error) = store.retry(join).await
-                    && (error.is_passing() || if_present(store.size(object).await) != Ok(Some(self.bytes)))
+                    && (error.is_transient() || if_present(store.size(object).await) != Ok(Some(self.bytes)))
                 {
                     return Err(error);
                 }

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use k8s_openapi::ByteString;
-use pgkeel_platform::pki::{Identity, Leaf, Usage, split_bundle};
+use pgkeel_pki::{Identity, Leaf, Usage, split_bundle};
 use pgkeel_tests::{
     admission::undisturbed_by,
     installation::{NAMESPACE, WEBHOOK},
@@ -97,7 +97,7 @@ fn trust_mends_itself_whatever_disturbed_it() {
         })
         .await?;
 
-        let stranger = Identity::new_authority("stranger", SystemTime::now(), DAY)?.certificate;
+        let stranger = Identity::new_ca("stranger", SystemTime::now(), DAY)?.certificate;
         let path = "/webhooks/0/clientConfig/caBundle";
         for configuration in CONFIGURATIONS {
             for patch in [
@@ -132,7 +132,7 @@ fn a_users_own_certificate_can_move_to_another_authority_unnoticed() {
         kubectl(&["create", "namespace", NAMESPACE]).await?;
         let system = installation::namespace().await?;
         let provide = async |dns_name: String| -> Result<String> {
-            let authority = Identity::new_authority("own", SystemTime::now(), DAY)?;
+            let authority = Identity::new_ca("own", SystemTime::now(), DAY)?;
             let leaf = Leaf { common_name: "own".into(), dns_names: vec![dns_name], usage: Usage::Server, lifetime: DAY };
             let leaf = authority.issue(&leaf, SystemTime::now())?;
             let data = json!({"tls.crt": leaf.certificate, "tls.key": leaf.key, "ca.crt": authority.certificate});

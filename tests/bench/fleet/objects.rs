@@ -88,7 +88,7 @@ pub fn claim(set: &Value, ordinal: Ordinal) -> Value {
     });
     let labels = &set["spec"]["selector"]["matchLabels"];
     let fields = json!({
-        "metadata": {"name": names(set).claim(ordinal), "labels": labels, "annotations": annotations},
+        "metadata": {"name": names(set).pvc(ordinal), "labels": labels, "annotations": annotations},
         "spec": {"volumeName": format!("pvc-{}-{ordinal}", text(&set["metadata"]["uid"]))},
     });
     merged(template.clone(), fields)
@@ -102,7 +102,7 @@ pub fn bound(claim: &Value) -> Value {
 pub fn pod(set: &Value, ordinal: Ordinal) -> Value {
     let (names, template) = (names(set), &set["spec"]["template"]);
     let name = names.pod(ordinal);
-    let data = json!({"name": DATA_VOLUME, "persistentVolumeClaim": {"claimName": names.claim(ordinal)}});
+    let data = json!({"name": DATA_VOLUME, "persistentVolumeClaim": {"claimName": names.pvc(ordinal)}});
     let volumes: Vec<_> = items(&template["spec"]["volumes"]).iter().cloned().chain([data]).collect();
     let fields = json!({
         "metadata": {

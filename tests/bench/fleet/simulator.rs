@@ -132,7 +132,7 @@ impl Simulator {
             let (claim, pod) = (objects::claim(&set, ordinal), objects::pod(&set, ordinal));
             claims.create(&claim).await?;
             pods.create(&pod).await?;
-            claims.patch(&names.claim(ordinal), "kube-controller-manager", &objects::bound(&claim)).await?;
+            claims.patch(&names.pvc(ordinal), "kube-controller-manager", &objects::bound(&claim)).await?;
             pods.patch(&names.pod(ordinal), "kubelet", &objects::running(&pod)).await?;
         }
         let (maps, services) = (self.beside(key, CORE, "configmaps"), self.beside(key, CORE, "services"));

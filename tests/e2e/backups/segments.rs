@@ -14,7 +14,7 @@ async fn works_with_segments_of(t: &Namespace, megabytes: u32) -> Result<()> {
     note(&shop, 1).await?;
 
     t.plugin(&["hibernate", "shop"]).await?;
-    let claim = format!("claimName: {}", Names("shop").claim(Ordinal(0)));
+    let claim = format!("claimName: {}", Names("shop").pvc(Ordinal(0)));
     let pod = include_str!("toolbox.yaml").split("---\n").last().unwrap_or_default();
     t.apply(pod.replace("IMAGE", &settings()?.image(old)).replace("claimName: backups", &claim)).await?;
     let toolbox = Toolbox(t.clone());

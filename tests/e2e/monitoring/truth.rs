@@ -1,7 +1,8 @@
 //! Compares what Prometheus has with what Kubernetes and PostgreSQL say.
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_platform::{metrics::timestamp, pki::Certificate};
+use pgkeel_pki::Certificate;
+use pgkeel_platform::metrics::timestamp;
 use pgkeel_tests::failover::Roles;
 
 use super::*;

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use pgkeel_platform::pki::{Certificate, Identity, Leaf, Usage};
+use pgkeel_pki::{Certificate, Identity, Leaf, Usage};
 use pgkeel_tests::ledger::Ledger;
 
 use super::*;
@@ -10,7 +10,7 @@ use super::*;
 const DAY: Duration = Duration::from_secs(86_400);
 
 fn authority(name: &str, age_in_days: u32) -> Result<Identity> {
-    Ok(Identity::new_authority(name, SystemTime::now() - age_in_days * DAY, 3650 * DAY)?)
+    Ok(Identity::new_ca(name, SystemTime::now() - age_in_days * DAY, 3650 * DAY)?)
 }
 
 fn issue(authority: &Identity, name: &str, usage: Usage, age_in_days: u32) -> Result<Identity> {

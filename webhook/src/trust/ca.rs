@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use pgkeel_platform::pki::{self, Certificate, Identity};
+use pgkeel_pki::{self as pki, Certificate, Identity};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ca {
@@ -61,7 +61,7 @@ pub fn renew(
     stored.extend(in_use.cloned());
     stored.retain(|ca| ca.certificate.is_valid_at(now));
     if stored.iter().all(|ca| now >= ca.certificate.renew_at()) {
-        stored.push(Ca::new(Identity::new_authority("pgkeel webhook", now, lifetime)?)?);
+        stored.push(Ca::new(Identity::new_ca("pgkeel webhook", now, lifetime)?)?);
     }
     stored.sort_by_key(|ca| (ca.certificate.not_after, ca.identity.certificate.clone()));
     stored.dedup_by(|a, b| a.certificate == b.certificate);

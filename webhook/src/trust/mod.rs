@@ -21,7 +21,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::PostParams;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource};
-use pgkeel_platform::pki::{self, Certificate, Identity, Leaf, Usage};
+use pgkeel_pki::{self as pki, Certificate, Identity, Leaf, Usage};
 use pgkeel_platform::tls;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;

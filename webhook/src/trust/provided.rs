@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use pgkeel_platform::pki::{self, Certificate, Identity};
+use pgkeel_pki::{self as pki, Certificate, Identity};
 
 use super::Credential;
 
@@ -58,14 +58,14 @@ pub(super) fn read(
 mod tests {
     use std::time::Duration;
 
-    use pgkeel_platform::pki::{Leaf, Usage};
+    use pgkeel_pki::{Leaf, Usage};
 
     use super::*;
 
     #[test]
     fn only_a_certificate_that_the_api_server_would_take_is_used() {
         let (now, lifetime, name) = (SystemTime::now(), Duration::from_secs(3600), "hook.system.svc");
-        let [authority, stranger] = [(); 2].map(|()| Identity::new_authority("test", now, lifetime).unwrap());
+        let [authority, stranger] = [(); 2].map(|()| Identity::new_ca("test", now, lifetime).unwrap());
         let leaf =
             Leaf { common_name: "hook".into(), dns_names: vec![name.into()], usage: Usage::Server, lifetime };
         let leaf = authority.issue(&leaf, now).unwrap();

@@ -7,7 +7,7 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::{Api, Client};
-use pgkeel_platform::pki;
+use pgkeel_pki as pki;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

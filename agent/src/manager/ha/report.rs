@@ -26,7 +26,7 @@ const FULL_BYTES: u64 = 32 << 20;
 
 /// What keeps a new client from being served, whatever the agent's own session can do.
 pub fn faults(me: &Instance, inputs: &Inputs) -> Vec<Problem> {
-    let of_disk = inputs.database.disk.problem(&me.names().claim(me.ordinal));
+    let of_disk = inputs.database.disk.problem(&me.names().pvc(me.ordinal));
     let of_login = (inputs.database.sample.login_error.as_ref())
         .map(|error| problem(Reason::PostgresFailing, format!("PostgreSQL cannot start a session: {error}")));
     of_disk.into_iter().chain(of_login).collect()
@@ -40,7 +40,7 @@ impl Tick<'_> {
     /// A standby that loses its primary stays ready for a while, so that reads go on through a failover.
     fn role_label(&self) -> Option<&'static str> {
         let replica = self.observed.streamed
-            && self.own.data.is_whole()
+            && self.own.data.is_complete()
             && !self.own.leaving
             && !self.observed.blocks_clients;
         match self.own.stance {
@@ -97,12 +97,12 @@ impl Tick<'_> {
             (Some(Step::StepDown(_)), _) => State::Stopping,
             (Some(Step::Initialise), _) => State::Initialising,
             // Between attempts too, so that retrying rewrites no report.
-            (None, _) if !self.own.data.is_whole() && cannot_initialise => State::Initialising,
+            (None, _) if !self.own.data.is_complete() && cannot_initialise => State::Initialising,
             (Some(Step::Clone(_)), _) => State::Cloning,
             (Some(Step::Rewind(_)), _) => State::Rewinding,
             _ if matches!(self.wait, Wait::ForeignData | Wait::DataLost) => State::Blocked,
             _ if self.observed.serves => State::Primary,
-            _ if self.observed.streams && self.own.data.is_whole() => State::Streaming,
+            _ if self.observed.streams && self.own.data.is_complete() => State::Streaming,
             _ if self.maintenance().locked_out.is_some() => State::Blocked,
             _ if self.machine.record().is_some_and(|record| record.election().is_some()) => State::Electing,
             (_, Stance::Following | Stance::Fenced(_) | Stance::Diverged) => State::Disconnected,
@@ -129,7 +129,7 @@ impl Tick<'_> {
     }
 
     fn waiting(&self) -> Option<Problem> {
-        let pvc = self.me.names().claim(self.own.member.ordinal);
+        let pvc = self.me.names().pvc(self.own.member.ordinal);
         Some(match self.wait {
             Wait::ForeignData => problem(
                 Reason::ForeignData,
@@ -149,7 +149,7 @@ impl Tick<'_> {
                     self.me.names().leader_record()
                 ),
             ),
-            Wait::RecordLost(unheard) if !unheard.is_empty() && self.own.data.is_whole() => problem(
+            Wait::RecordLost(unheard) if !unheard.is_empty() && self.own.data.is_complete() => problem(
                 Reason::RecordLost,
                 format!(
                     "the leader record is lost, and cannot be rebuilt without {}. Start them, or force a failover",
@@ -168,7 +168,7 @@ impl Tick<'_> {
     }
 
     fn disk_full(&self) -> Option<Problem> {
-        let (space, pvc) = (self.maintenance().space, self.me.names().claim(self.own.member.ordinal));
+        let (space, pvc) = (self.maintenance().space, self.me.names().pvc(self.own.member.ordinal));
         let full = space.total > 0 && space.free < FULL_BYTES;
         full.then(|| problem(Reason::DiskFull, format!("PVC {pvc} is full. Raise spec.storage.size")))
     }

@@ -41,7 +41,7 @@ pub fn hold_back_rebuild(rebuild: &Rebuild, machine: &Machine, view: &mut View) 
     let term = record.map(|record| record.term).unwrap_or_default();
     let primary = record.and_then(Record::primary).filter(|primary| *primary != me);
     let stage = match (view.rebuild, primary) {
-        _ if !machine.stored().data.is_whole() => Stage::Replace,
+        _ if !machine.stored().data.is_complete() => Stage::Replace,
         (Some(copy), Some(primary)) if copy == me => Stage::Prepare(primary.ordinal),
         _ => Stage::None,
     };

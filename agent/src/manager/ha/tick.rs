@@ -54,7 +54,7 @@ impl Tick<'_> {
         lost.extend(self.peers.heard.borrow().iter().filter_map(is_cut_off));
         KubeRequests {
             polling: self.polling(),
-            pvcs: (has_had_no_primary || self.wait.needs_claims())
+            pvcs: (has_had_no_primary || self.wait.needs_pvcs())
                 .then_some(self.observed.view.policy.instances),
             primary_term: leads.then_some(self.own.term),
             lost,
@@ -72,7 +72,7 @@ impl Tick<'_> {
         let record = self.machine.record();
         let members =
             record.into_iter().flat_map(|record| record.voters.iter().copied().chain(record.last_primary()));
-        let pvcs = view.claims.iter().flatten().map(|pvc| pvc.ordinal);
+        let pvcs = view.pvcs.iter().flatten().map(|pvc| pvc.ordinal);
         let all = self.expected().chain(members.map(|member| member.ordinal)).chain(pvcs);
         let missing =
             all.filter(|ordinal| *ordinal != self.own.member.ordinal && !heard.contains(ordinal)).collect();
@@ -88,7 +88,8 @@ impl Tick<'_> {
         };
         // Straight after a promotion all are behind, and a checkpoint would only slow them down.
         let lags = |peer: &Peer| {
-            !peer.beat.data.is_whole() || peer.progress != Streaming::InSync && view.lead_age >= Age::Overdue
+            !peer.beat.data.is_complete()
+                || peer.progress != Streaming::InSync && view.lead_age >= Age::Overdue
         };
         let heard = view.peers.iter().map(|peer| peer.beat.member.ordinal);
         match self.own.stance {

@@ -65,7 +65,7 @@ pub async fn perform(
         Step::CopySource(system) | Step::Rebuild(system) => {
             let (source, is_rebuild) =
                 (source.context("there is no source")?, matches!(step, Step::Rebuild(_)));
-            if before.data.is_whole() && !is_rebuild {
+            if before.data.is_complete() && !is_rebuild {
                 let (_, relation) =
                     source::compare(&postgres, &source, &upstream::wal_end(&postgres).await?).await?;
                 ensure!(
@@ -78,7 +78,7 @@ pub async fn perform(
             clone_source::run(&postgres, &source, system).await.context("cannot copy the source")?;
             let rebuilds = rebuilds.saturating_add(is_rebuild.into());
             copy_state::store(&postgres.volume, &CopyState { rebuilds, ..CopyState::default() })?;
-            stored.data = Data::Whole(system);
+            stored.data = Data::Complete(system);
             if is_rebuild {
                 stored.id.nonce = u32::from_ne_bytes(random::bytes()?);
             }
@@ -88,7 +88,7 @@ pub async fn perform(
         }
         Step::Clone(leader) => {
             upstream::set(&postgres, upstream).await?;
-            stored.data = Data::Whole(clone::run(&postgres, leader).await?);
+            stored.data = Data::Complete(clone::run(&postgres, leader).await?);
         }
         Step::Start => {
             source.iter().try_for_each(|source| source::trust(&postgres, source))?;

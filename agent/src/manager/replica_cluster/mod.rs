@@ -278,7 +278,7 @@ impl<K, D> Controller<K, D> for ReplicaController<'_> {
         let others: BTreeSet<_> = all.filter(|&ordinal| ordinal != env.me.ordinal).collect();
         let missing = &others - &heard;
 
-        let mut problems = Vec::from_iter(database.disk.problem(&env.me.names().claim(env.me.ordinal)));
+        let mut problems = Vec::from_iter(database.disk.problem(&env.me.names().pvc(env.me.ordinal)));
         problems.extend(observed.problems.iter().cloned());
         problems.extend(
             steps.retries.problems(step, *now).into_iter().filter(|it| it.reason != Reason::PromotionBlocked),

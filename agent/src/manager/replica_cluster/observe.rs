@@ -157,7 +157,7 @@ impl Observer {
         let unresponsive = self.alive.note((sample.count, run.pid.is_some()), now);
         let unresponsive = unresponsive.min(self.overloaded.note(sample.overloaded, now));
         let answers = run.pid.is_some()
-            && stored.data.is_whole()
+            && stored.data.is_complete()
             && unresponsive < SAMPLE_TIMEOUT
             && matches!(sample.state, State::Standby { .. });
         let streaming = matches!(sample.state, State::Standby { streaming: true, .. });
@@ -168,7 +168,7 @@ impl Observer {
         if let State::Standby { replayed, .. } = sample.state {
             self.replayed = replayed;
         }
-        if answers || !stored.data.is_whole() {
+        if answers || !stored.data.is_complete() {
             self.crash = None;
         } else if run.crashed {
             self.crash = Some(run.cause.clone().unwrap_or_else(|| "its log may say why".into()));
@@ -185,7 +185,7 @@ impl Observer {
         let failing =
             self.crash.is_some() || locked_out || run.pid.is_some() && unresponsive >= SAMPLE_TIMEOUT;
         let advances = self.recovery.advances(run.pid, &sample.state, local.starting, now);
-        let recovers = advances && stored.data.is_whole() && !answers && !failing;
+        let recovers = advances && stored.data.is_complete() && !answers && !failing;
         let status =
             ReplicaStatus { streams, recovers, replayed, role: local.role.clone(), copy: local.copy.clone() };
         (Peer { beat, status }, unresponsive)

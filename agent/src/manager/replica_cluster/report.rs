@@ -70,7 +70,7 @@ impl ReportBuilder<'_> {
         if view.is_foreign(&view.own) {
             let message = format!(
                 "PVC {} holds another database, so it is left alone. Delete the PVC and the pod",
-                names.claim(own.member.ordinal)
+                names.pvc(own.member.ordinal)
             );
             return Some(problem(Reason::ForeignData, message));
         }
@@ -79,12 +79,12 @@ impl ReportBuilder<'_> {
             let message = format!(
                 "it does not follow the source yet, because PVC {} may hold commits that the source lacks. Start {}, \
                  or delete that PVC",
-                names.claim(other),
+                names.pvc(other),
                 names.pod(other)
             );
             return Some(problem(Reason::AwaitingCopies, message));
         }
-        if view.leads() && !view.has_source && !own.data.is_whole() && self.step.is_none() {
+        if view.leads() && !view.has_source && !own.data.is_complete() && self.step.is_none() {
             let message = format!(
                 "spec.standby is gone, and no running instance has a copy of the source. Create the cluster again \
                  with that field. For an empty database, delete ConfigMap {} too, and leave the field out",

@@ -103,9 +103,9 @@ impl World {
 
     pub fn store(&mut self, i: usize, stored: Stored) {
         let facts = &mut self.promises.nodes[i];
-        facts.may_clone = !stored.data.is_whole() && (facts.may_clone || self.nodes[i].wal_is_gone);
+        facts.may_clone = !stored.data.is_complete() && (facts.may_clone || self.nodes[i].wal_is_gone);
         self.nodes[i].stored = stored;
-        let mut complete = self.nodes.iter().filter(|node| node.stored.data.is_whole());
+        let mut complete = self.nodes.iter().filter(|node| node.stored.data.is_complete());
         let survives = self.promises.acknowledged.is_none()
             || complete.any(|node| self.holds_every_commit(node.wal.as_ref()));
         self.require(survives, "the last copy of a commit is given up");

@@ -2,9 +2,7 @@
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
-use pgkeel_protocol::{
-    Claim, ClaimId, Durability, InstanceId, Ordinal, Record, Seen, Stored, Term, ha::Rewind,
-};
+use pgkeel_protocol::{Durability, InstanceId, Ordinal, Pvc, PvcId, Record, Seen, Stored, Term, ha::Rewind};
 
 use super::{
     faults::Fault,
@@ -74,7 +72,7 @@ pub struct Node {
     pub starts_at: Duration,
     pub asked_to_stop: bool,
     pub record: Rc<RecordSnapshot>,
-    pub pvcs: Option<Vec<Claim>>,
+    pub pvcs: Option<Vec<Pvc>>,
     /// When the last call to the API server ended, and whether it succeeded.
     pub last_call: Option<(Duration, bool)>,
     pub kube_requests: KubeRequests,
@@ -90,8 +88,7 @@ impl World {
         let mut setup = example_setup();
         (setup.config.instances, setup.config.durability) = (size as u16, durability);
         let node = |i| {
-            let stored =
-                Stored { id: InstanceId { nonce: 0, claim: ClaimId(i as u32) }, ..Stored::default() };
+            let stored = Stored { id: InstanceId { nonce: 0, pvc: PvcId(i as u32) }, ..Stored::default() };
             Node { stored, ..Node::default() }
         };
         let mut world = Self {
@@ -184,7 +181,7 @@ impl World {
 
     fn watch_api(&mut self, i: usize) {
         let (is_reached, now) = (self.reaches_api(i), self.now);
-        let pvc = |(j, node): (usize, &Node)| Claim { ordinal: Ordinal(j as u16), id: node.stored.id.claim };
+        let pvc = |(j, node): (usize, &Node)| Pvc { ordinal: Ordinal(j as u16), id: node.stored.id.pvc };
         let pvcs = match self.nodes[i].kube_requests.pvcs {
             Some(_) if is_reached => Some(self.nodes.iter().enumerate().map(pvc).collect()),
             Some(_) => self.nodes[i].pvcs.clone(),

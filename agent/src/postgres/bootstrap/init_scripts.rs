@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::PoisonError, time::Duration};
 
 use anyhow::{anyhow, bail};
-use pgkeel_common::agent::{APP, Config, FirstSql};
+use pgkeel_common::agent::{APP, Config, InitScripts};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -43,8 +43,8 @@ pub fn scripts_to_run<'a>(postgres: &Postgres, setup: &'a Setup) -> anyhow::Resu
     }
     match &setup.config.initdb.sql {
         None => Ok(None),
-        Some(FirstSql::Scripts(scripts)) => Ok(Some(scripts)),
-        Some(FirstSql::Unavailable(why)) => bail!("{why}"),
+        Some(InitScripts::Scripts(scripts)) => Ok(Some(scripts)),
+        Some(InitScripts::Unavailable(why)) => bail!("{why}"),
     }
 }
 

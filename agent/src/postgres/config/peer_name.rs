@@ -6,7 +6,7 @@
 use std::time::SystemTime;
 
 use pgkeel_common::agent::{Config, PEER_NAME};
-use pgkeel_platform::pki::Certificate;
+use pgkeel_pki::Certificate;
 
 use super::conninfo_value;
 
@@ -40,7 +40,7 @@ mod tests {
     use std::time::Duration;
 
     use pgkeel_common::agent::ServerCertificate;
-    use pgkeel_platform::pki::Identity;
+    use pgkeel_pki::Identity;
 
     use super::*;
     use crate::{

@@ -15,7 +15,7 @@ use pgkeel_common::{
     reason::Reason,
 };
 use pgkeel_protocol::{
-    Cause, ClaimId, Data, Election, InstanceId, Lead, Member, Record, Stored, SystemId, Timeline,
+    Cause, Data, Election, InstanceId, Lead, Member, PvcId, Record, Stored, SystemId, Timeline,
 };
 use serde_json::json;
 
@@ -30,7 +30,7 @@ pub struct UpgradeGate<'a> {
     pub cluster: &'a Cluster,
     pub records: &'a RecordStore,
     pub config: &'a Config,
-    pub claim: ClaimId,
+    pub pvc: PvcId,
 }
 
 #[derive(Clone, Copy)]
@@ -103,7 +103,7 @@ fn is_committed(marker: Marker) -> String {
 
 /// An older image would take the volume for damaged, and advise deleting the only copy of the upgraded data.
 fn is_too_old(major: u32, marker: Marker, stored: &Stored) -> bool {
-    major < marker.to && marker.new.is_some_and(|new| stored.data == Data::Whole(new))
+    major < marker.to && marker.new.is_some_and(|new| stored.data == Data::Complete(new))
 }
 
 /// As if the new database had been hibernated with one instance. The protocol takes it from there.
@@ -158,7 +158,7 @@ impl UpgradeGate<'_> {
             bail!(Refusal(is_committed(marker)));
         }
         on_disk(volume, marker::erase_discarded).await?;
-        let marker = marker.filter(|marker| stored.data == Data::Whole(marker.old));
+        let marker = marker.filter(|marker| stored.data == Data::Complete(marker.old));
         let is_usual = marker.is_none() && (held.is_empty() || held.contains(&major));
         if is_usual {
             return Ok(());
@@ -177,8 +177,7 @@ impl UpgradeGate<'_> {
 
         let map = self.records.map.read().await?.context("the leader record has no ConfigMap")?;
         let (record, lineage) = (record::read(&map)?, Lineage::of(&map));
-        let me =
-            Member { ordinal: self.cluster.me.ordinal, id: InstanceId { claim: self.claim, ..stored.id } };
+        let me = Member { ordinal: self.cluster.me.ordinal, id: InstanceId { pvc: self.pvc, ..stored.id } };
         let state = VolumeState {
             major,
             upgrading: self.config.upgrading,
@@ -190,7 +189,7 @@ impl UpgradeGate<'_> {
             lineage: lineage.as_ref(),
         };
         let adopt = |system: SystemId| {
-            volume.store(&Stored { id: stored.id, data: Data::Whole(system), ..Stored::default() })
+            volume.store(&Stored { id: stored.id, data: Data::Complete(system), ..Stored::default() })
         };
         match decide(state) {
             Action::Nothing => Ok(()),

@@ -23,7 +23,7 @@ fn led_by(ordinal: u16) -> Record {
 }
 
 fn holding(system: SystemId) -> Stored {
-    Stored { data: Data::Whole(system), ..Stored::default() }
+    Stored { data: Data::Complete(system), ..Stored::default() }
 }
 
 fn converted<'a>(stored: &'a Stored, record: &'a Record) -> VolumeState<'a> {
@@ -39,7 +39,7 @@ fn only_the_last_primarys_finished_conversion_is_committed() {
     assert_eq!((next.system, next.term, next.last_primary()), (Some(NEW), Term(5), Some(member(0))));
     assert!(next.voters.is_empty() && next.durability == Durability::Required);
 
-    let restored = Member { id: InstanceId { nonce: 0, claim: ClaimId(1) }, ..member(0) };
+    let restored = Member { id: InstanceId { nonce: 0, pvc: PvcId(1) }, ..member(0) };
     for unsafe_scene in [
         VolumeState { record: Some(&theirs), ..scene },
         VolumeState { record: None, ..scene },

@@ -111,7 +111,7 @@ fn assumed(old: &Value) -> Result<RelatedObjects> {
         return Ok(RelatedObjects::default());
     };
     let pvc = serde_json::from_value(json!({
-        "metadata": {"name": Names(name).claim(Ordinal(0))},
+        "metadata": {"name": Names(name).pvc(Ordinal(0))},
         "spec": {
             "volumeName": "assumed",
             "storageClassName": storage["storageClassName"].as_str(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use pgkeel_common::agent::backup::Outcome;
+use pgkeel_common::agent::backup::VerifyOutcome;
 use pgkeel_common::api::{BackupSettings, Method, PgBackup};
 use pgkeel_common::names::CLUSTER_LABEL;
 use pgkeel_common::reason::Reason;
@@ -151,7 +151,7 @@ fn is_extra(backup: &PgBackup) -> bool {
 fn backoff_has_passed(series: &Series, now: Timestamp) -> bool {
     let extras = || series.iter().take_while(|(backup, _)| is_extra(backup)).map(|(_, journal)| journal);
     let failed =
-        extras().take_while(|it| !it.is_complete() || it.outcome() == Some(Outcome::Damaged)).count();
+        extras().take_while(|it| !it.is_complete() || it.outcome() == Some(VerifyOutcome::Damaged)).count();
     let ends = extras().filter_map(|journal| journal.end.as_ref());
     let today = ends.filter(|end| now.duration_since(end.at.0).as_hours() < 24).count();
     let Some(doublings) = failed.max(today.saturating_sub(EXTRAS_A_DAY)).checked_sub(1) else { return true };

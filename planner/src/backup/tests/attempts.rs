@@ -83,7 +83,7 @@ fn a_failure_is_not_tried_again() {
 
 #[test]
 fn only_word_of_this_very_attempt_and_its_archive_completes_it() {
-    let said = |change: fn(&mut OrderReport)| {
+    let said = |change: fn(&mut BackupReport)| {
         let mut run = Run::started();
         change(
             run.agent_says(JobState::Done, "done")

@@ -7,7 +7,7 @@ mod verification;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pgkeel_common::agent::JobState;
-use pgkeel_common::agent::backup::{Archiving, Location, Order, OrderReport};
+use pgkeel_common::agent::backup::{Archiving, BackupReport, BackupRequest, Location};
 use pgkeel_common::api::{Method, PgBackup, PgBackupStatus, PgClusterSpec, Repository};
 use pgkeel_common::conditions::{self, VERIFIED};
 use pgkeel_protocol::Ordinal;
@@ -38,7 +38,7 @@ fn repository() -> Repository {
 }
 
 fn location() -> Location {
-    Location::Folder("/somewhere".into())
+    Location::Directory("/somewhere".into())
 }
 
 impl Run {
@@ -122,7 +122,7 @@ impl Run {
         self
     }
 
-    fn order(&self) -> Option<Order> {
+    fn order(&self) -> Option<BackupRequest> {
         order(std::slice::from_ref(&self.backup), &repository())
     }
 
@@ -134,10 +134,10 @@ impl Run {
 
     /// The instance that has the order answers it.
     fn agent_says(&mut self, state: JobState, message: &str) -> &mut Self {
-        let Order { id, instance, .. } = self.order().unwrap();
+        let BackupRequest { id, instance, .. } = self.order().unwrap();
         let archive = (state == JobState::Done).then(|| ARCHIVE.to_owned());
         self.instance(instance.0).report.as_mut().unwrap().backup =
-            Some(OrderReport { id, state, message: message.into(), archive, stored_bytes: Some(42) });
+            Some(BackupReport { id, state, message: message.into(), archive, stored_bytes: Some(42) });
         self
     }
 

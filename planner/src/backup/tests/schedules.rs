@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pgkeel_common::agent::Problem;
-use pgkeel_common::agent::backup::{ArchiveReport, Outcome};
+use pgkeel_common::agent::backup::{ArchiveReport, VerifyOutcome};
 use pgkeel_common::reason::Reason;
 
 use super::super::journal::{BackupEnd, Verification, VerificationStage};
@@ -78,7 +78,7 @@ impl Clock {
         fixture::note(self.newest(), |journal| journal.end = Some(end));
     }
 
-    fn find(&mut self, outcome: Outcome) {
+    fn find(&mut self, outcome: VerifyOutcome) {
         let asked = conditions::time(self.now);
         let stage = VerificationStage::Ended {
             at: asked.clone(),
@@ -236,7 +236,7 @@ fn a_failed_first_backup_is_made_up_for_ever_more_rarely() {
 fn old_objects_go_but_not_the_newest_the_last_good_or_the_last_verified() {
     let mut clock = Clock::begun(json!({"schedule": "0 * * * *", "retention": {"window": "1d"}}));
     let first = clock.newest().name_any();
-    for outcome in [Outcome::Sound, Outcome::Inconclusive, Outcome::Damaged] {
+    for outcome in [VerifyOutcome::Sound, VerifyOutcome::Inconclusive, VerifyOutcome::Damaged] {
         clock.after(HOUR);
         clock.finish();
         clock.find(outcome);

@@ -45,8 +45,8 @@ impl Run {
     }
 
     fn finds(&mut self, outcome: &str, message: &str) -> &mut Self {
-        let finding = json!({"outcome": outcome, "message": message}).to_string();
-        self.pod_is(container(json!({"terminated": {"exitCode": 0, "message": finding}})))
+        let result = json!({"outcome": outcome, "message": message}).to_string();
+        self.pod_is(container(json!({"terminated": {"exitCode": 0, "message": result}})))
     }
 
     fn dry_run(&mut self, value: &str) -> &mut Self {

@@ -9,7 +9,7 @@ pub mod render;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use pgkeel_common::agent::backup::{Finding, Outcome};
+use pgkeel_common::agent::backup::{VerifyOutcome, VerifyResult};
 use pgkeel_common::annotations::VERIFY;
 use pgkeel_common::api::{BackupSettings, PgBackup};
 use pgkeel_common::conditions::{self, Update, VERIFIED, bounded};
@@ -64,7 +64,7 @@ pub fn advance(
                     verification.stage = conclude(result, verification.tries, now)
                 }
                 VerifyProgress::GivenUp(reason, message) => {
-                    verification.stage = ended(Outcome::Inconclusive, reason, &message, now);
+                    verification.stage = ended(VerifyOutcome::Inconclusive, reason, &message, now);
                 }
             }
         }
@@ -113,8 +113,8 @@ pub fn condition(verification: &Verification, step: &VerifyStep, generation: Opt
     let since =
         |now, holds| Update { previous: &[], generation, now }.condition(VERIFIED, holds, reason, &message);
     match &verification.stage {
-        VerificationStage::Ended { at, outcome: Outcome::Sound, .. } => since(at.0, true),
-        VerificationStage::Ended { at, outcome: Outcome::Damaged, .. } => since(at.0, false),
+        VerificationStage::Ended { at, outcome: VerifyOutcome::Sound, .. } => since(at.0, true),
+        VerificationStage::Ended { at, outcome: VerifyOutcome::Damaged, .. } => since(at.0, false),
         _ => Condition { status: "Unknown".into(), ..since(verification.asked.0, false) },
     }
 }
@@ -150,24 +150,28 @@ fn wait(backup: &PgBackup, own: &Verification, snapshot: &BackupSnapshot, now: T
     ahead.min().map(|(_, name)| format!("The verification of PgBackup {name} goes first."))
 }
 
-fn conclude(Finding { outcome, message }: Finding, tries: usize, now: Timestamp) -> VerificationStage {
+fn conclude(
+    VerifyResult { outcome, message }: VerifyResult,
+    tries: usize,
+    now: Timestamp,
+) -> VerificationStage {
     match (outcome, PAUSES.get(tries.saturating_sub(1))) {
-        (Outcome::Sound, _) => ended(outcome, Reason::Sound, &message, now),
-        (Outcome::Damaged, _) => ended(outcome, Reason::Damaged, &message, now),
-        (Outcome::Inconclusive, Some(pause)) => VerificationStage::Queued {
+        (VerifyOutcome::Sound, _) => ended(outcome, Reason::Sound, &message, now),
+        (VerifyOutcome::Damaged, _) => ended(outcome, Reason::Damaged, &message, now),
+        (VerifyOutcome::Inconclusive, Some(pause)) => VerificationStage::Queued {
             from: conditions::time(now.checked_add(*pause).unwrap_or(now)),
             setback: Some(bounded(&message)),
         },
-        (Outcome::Inconclusive, None) => {
+        (VerifyOutcome::Inconclusive, None) => {
             ended(outcome, Reason::Inconclusive, &format!("{tries} tries gave no answer. {message}"), now)
         }
     }
 }
 
-fn ended(outcome: Outcome, reason: Reason, message: &str, now: Timestamp) -> VerificationStage {
+fn ended(outcome: VerifyOutcome, reason: Reason, message: &str, now: Timestamp) -> VerificationStage {
     let message = match outcome {
-        Outcome::Sound | Outcome::Damaged => bounded(message),
-        Outcome::Inconclusive => bounded(&format!(
+        VerifyOutcome::Sound | VerifyOutcome::Damaged => bounded(message),
+        VerifyOutcome::Inconclusive => bounded(&format!(
             "{}. To try again, give the annotation {VERIFY} a new value.",
             message.trim_end_matches('.')
         )),

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use pgkeel_common::agent::backup::{Finding, Location, Outcome};
+use pgkeel_common::agent::backup::{Location, VerifyOutcome, VerifyResult};
 use pgkeel_common::api::PgBackup;
 use pgkeel_common::reason::Reason;
 
@@ -27,7 +27,7 @@ pub enum VerifyProgress {
     Needs(Object),
     /// It cannot start, for now.
     Stuck(String),
-    Found(Finding),
+    Found(VerifyResult),
     /// Another pod would fare no better.
     GivenUp(Reason, String),
 }
@@ -43,7 +43,7 @@ pub fn follow(
     let runs = match verify_pod.pod.as_ref().map(task_pod::state) {
         Some(TaskState::Finished(result)) => return VerifyProgress::Found(result),
         Some(TaskState::Interrupted(message)) => {
-            return VerifyProgress::Found(Finding { outcome: Outcome::Inconclusive, message });
+            return VerifyProgress::Found(VerifyResult { outcome: VerifyOutcome::Inconclusive, message });
         }
         Some(TaskState::Running) => true,
         Some(TaskState::Pending) | None => false,

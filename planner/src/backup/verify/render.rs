@@ -34,7 +34,7 @@ pub fn name(backup: &PgBackup, number: u32) -> String {
 pub fn pod(backup: &PgBackup, name: &str, snapshot: &BackupSnapshot) -> Option<Object> {
     let (stored, origin, cluster) = (stored(backup).ok()?, Journal::of(backup).origin?, &backup.spec.cluster);
     let release = Release { agent_image: snapshot.agent_image.clone(), version: VERSION };
-    let pvc = origin.repository.claim().map(str::to_owned);
+    let pvc = origin.repository.pvc().map(str::to_owned);
     // A PVC that only one node can attach is where the instances are.
     let near = pvc.as_ref().map(|_| node_preference(json!(selector(cluster))));
     let mounts = Mounts { repository: pvc, ..Mounts::default() };

@@ -38,7 +38,7 @@ pub fn give_keys(sim: &mut Sim) {
     put(sim, "AWS_SECRET_ACCESS_KEY", "hush");
 }
 
-pub fn give_claim(sim: &mut Sim, name: &str) {
+pub fn give_pvc(sim: &mut Sim, name: &str) {
     sim.tamper(Kind::PersistentVolumeClaim, name, json!({}));
 }
 
@@ -121,13 +121,13 @@ fn a_volume_is_mounted_only_while_its_claim_can_be_and_is_used_once_every_pod_ha
     assert_says(&sim, ARCHIVING, "False ClaimMissing");
 
     for pvc in ["a", "b"] {
-        give_claim(&mut sim, pvc);
+        give_pvc(&mut sim, pvc);
         sim.edit(json!({"backup": {"repository": volume(pvc)}}));
         assert!(sim.settle().contains(&"delete Pod shop-2".to_owned()));
         assert_says(&sim, ARCHIVING, "False Mounting");
         assert!(matches!(told(&sim).location, Location::Unavailable(_)));
         assert_eq!(sim.converge().len(), 2);
-        assert_eq!(told(&sim).location, Location::Folder("/pgrepository".into()));
+        assert_eq!(told(&sim).location, Location::Directory("/pgrepository".into()));
         assert_eq!(sim.instance(0).mounts.repository.as_deref(), Some(pvc));
     }
     let going = json!({"metadata": {"deletionTimestamp": "2026-01-02T03:04:05Z"}});
@@ -139,7 +139,7 @@ fn a_volume_is_mounted_only_while_its_claim_can_be_and_is_used_once_every_pod_ha
 #[test]
 fn a_volume_that_no_pod_may_have_stays_off_the_template() {
     let mut sim = Sim::healthy(json!({}));
-    give_claim(&mut sim, "a");
+    give_pvc(&mut sim, "a");
     sim.admission = |_| DryRunResult::Refused("no claims here".into());
     sim.edit(json!({"backup": {"repository": volume("a")}}));
     let revision = sim.snapshot.update_revision().map(str::to_owned);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::jiff::SignedDuration;
-use pgkeel_common::agent::FirstSql;
+use pgkeel_common::agent::InitScripts;
 use pgkeel_pki::{Identity, Leaf, Usage};
 use serde_json::json;
 
@@ -61,7 +61,7 @@ fn a_faulty_certificate_leaves_the_last_good_one_in_force_until_that_expires() {
     let waits = |sim: &Sim| sim.plan().waits.iter().map(ToString::to_string).collect::<String>();
     assert!(waits(&sim).contains("Secret mine does not exist") && shown(&sim).is_none());
 
-    let root = Identity::new_authority("theirs", sim.now.into(), 90 * DAY).unwrap();
+    let root = Identity::new_ca("theirs", sim.now.into(), 90 * DAY).unwrap();
     let leaf =
         Leaf { common_name: "db".into(), dns_names: Vec::new(), usage: Usage::Server, lifetime: 9 * DAY };
     let server = root.issue(&leaf, sim.now.into()).unwrap();
@@ -94,8 +94,8 @@ fn the_first_sql_reaches_the_agents_only_while_there_is_no_data() {
     let sql = |sim: &mut Sim| {
         sim.settle();
         match sim.snapshot.config().unwrap().initdb.sql.unwrap() {
-            FirstSql::Scripts(scripts) => scripts.into_values().collect(),
-            FirstSql::Unavailable(why) => why,
+            InitScripts::Scripts(scripts) => scripts.into_values().collect(),
+            InitScripts::Unavailable(why) => why,
         }
     };
     assert!(sql(&mut sim).ends_with("ConfigMap first does not exist. Create it"));

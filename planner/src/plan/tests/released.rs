@@ -29,7 +29,7 @@ fn released_accepted_specs_open_whole() {
     assert_eq!(of("pod").pod.sidecars[0].name, "side");
     assert_eq!(of("contents").roles[0].privileges.connection_limit, Some(7));
     assert_eq!(of("backup").backup.unwrap().window().unwrap().seconds(), 14 * 86_400);
-    assert_eq!(of("backup-to-claim").backup.unwrap().repository.claim(), Some("backups"));
+    assert_eq!(of("backup-to-claim").backup.unwrap().repository.pvc(), Some("backups"));
     assert_eq!(of("standby").standby.unwrap().host, "source.example.test");
     assert_eq!(of("initdb").bootstrap.initdb.encoding.as_deref(), Some("LATIN1"));
     assert_eq!(of("restore").bootstrap.restore.unwrap().archive.as_deref(), Some("disaster-r5cl2.shop"));

@@ -8,7 +8,7 @@ use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Cause, Election, Lead};
 use serde_json::{Value, json};
 
-use super::archiving::{give_claim, give_keys, s3, volume};
+use super::archiving::{give_keys, give_pvc, s3, volume};
 use super::{assert_says, condition};
 use crate::backup::BackupLocation;
 use crate::backup::fixture::complete;
@@ -127,10 +127,10 @@ fn the_credentials_leave_with_the_first_data_and_return_if_every_volume_is_empti
 #[test]
 fn a_corrected_claim_replaces_every_pod_at_once_and_nobody_restores_from_the_old_one() {
     let mut sim = Sim::new(asking(json!({"repository": volume("wrong")})));
-    give_claim(&mut sim, "wrong");
-    give_claim(&mut sim, "right");
+    give_pvc(&mut sim, "wrong");
+    give_pvc(&mut sim, "right");
     start(&mut sim);
-    assert_eq!(told(&sim).location, Location::Folder("/pgrestore".into()));
+    assert_eq!(told(&sim).location, Location::Directory("/pgrestore".into()));
 
     sim.edit(asking(json!({"repository": volume("right")})));
     sim.plan().actions.iter().for_each(|step| sim.take(&step.action));
@@ -138,13 +138,13 @@ fn a_corrected_claim_replaces_every_pod_at_once_and_nobody_restores_from_the_old
     assert_eq!(deleted(&sim.settle()).len(), 3);
     start(&mut sim);
     assert_eq!(sim.instance(0).mounts.restore.as_deref(), Some("right"));
-    assert_eq!(told(&sim).location, Location::Folder("/pgrestore".into()));
+    assert_eq!(told(&sim).location, Location::Directory("/pgrestore".into()));
 }
 
 #[test]
 fn the_claim_is_let_go_after_the_restore_and_a_lost_record_does_not_bring_it_back() {
     let mut sim = Sim::new(asking(json!({"repository": volume("old")})));
-    give_claim(&mut sim, "old");
+    give_pvc(&mut sim, "old");
     start(&mut sim);
     assert_eq!(sim.converge(), ["shop-2", "shop-1", "shop-0"]);
     assert_eq!(sim.instance(0).mounts.restore, None);
@@ -156,8 +156,8 @@ fn the_claim_is_let_go_after_the_restore_and_a_lost_record_does_not_bring_it_bac
 fn a_claim_that_is_also_backed_up_to_is_mounted_once() {
     let mut sim = Sim::new(asking(json!({"repository": volume("both")})));
     sim.edit(json!({"backup": {"repository": volume("both")}}));
-    give_claim(&mut sim, "both");
+    give_pvc(&mut sim, "both");
     start(&mut sim);
-    assert_eq!(told(&sim).location, Location::Folder("/pgrepository".into()));
+    assert_eq!(told(&sim).location, Location::Directory("/pgrepository".into()));
     assert_eq!(sim.converge(), [""; 0]);
 }

@@ -1,5 +1,5 @@
 use k8s_openapi::jiff::SignedDuration;
-use pgkeel_common::agent::upgrade::{Finding, Lineage, Shape};
+use pgkeel_common::agent::upgrade::{InitdbOptions, Lineage, UpgradeResult};
 use pgkeel_common::conditions::{READY, STALLED};
 use pgkeel_protocol::SystemId;
 use serde_json::{Value, json};
@@ -21,21 +21,21 @@ fn checking(spec: Value) -> Sim {
 
 fn converting() -> Sim {
     let mut sim = checking(json!({}));
-    ends(&mut sim, CHECK, json!(Finding::Passed(Shape::default())));
+    ends(&mut sim, CHECK, json!(UpgradeResult::Passed(InitdbOptions::default())));
     sim
 }
 
 fn starting() -> Sim {
     let mut sim = converting();
     sim.snapshot.topology.instances.clear();
-    ends(&mut sim, CONVERSION, json!(Finding::Converted(String::new())));
+    ends(&mut sim, CONVERSION, json!(UpgradeResult::Converted(String::new())));
     sim
 }
 
 /// A null is no finding.
-fn ends(sim: &mut Sim, pod: &str, finding: Value) -> Vec<String> {
+fn ends(sim: &mut Sim, pod: &str, result: Value) -> Vec<String> {
     assert!(has(sim, pod), "there is no {pod}");
-    let (now, message) = (sim.now.to_string(), finding.to_string());
+    let (now, message) = (sim.now.to_string(), result.to_string());
     let state = json!({"terminated": {"exitCode": 0, "message": message, "finishedAt": now}});
     let container = json!({"name": "postgres", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state});
     let fields =
@@ -71,7 +71,7 @@ fn commit(sim: &mut Sim) {
 #[test]
 fn a_failed_check_stalls_stops_nothing_and_is_repeated() {
     let mut sim = checking(json!({}));
-    ends(&mut sim, CHECK, json!(Finding::Failed("public.t.r is a regproc".into())));
+    ends(&mut sim, CHECK, json!(UpgradeResult::Failed("public.t.r is a regproc".into())));
     assert_eq!(applied(&sim), on(17, 3));
     assert!(condition(&sim, STALLED).ends_with("public.t.r is a regproc."));
 
@@ -86,7 +86,7 @@ fn a_failed_check_stalls_stops_nothing_and_is_repeated() {
 #[test]
 fn the_downtime_that_the_check_expects_is_stated() {
     let mut sim = checking(json!({}));
-    let mut shape = json!(Shape::default());
+    let mut shape = json!(InitdbOptions::default());
     shape["downtime"] = json!({"seconds": 600, "relations": 7, "largeObjects": 2_000_000});
     ends(&mut sim, CHECK, json!({"passed": shape}));
     assert!(condition(&sim, READY).ends_with("about 10 minutes, for 7 relations and 2000000 large objects."));
@@ -102,7 +102,7 @@ fn a_custom_hba_lets_in_the_checking_pod_alone_and_only_while_it_runs() {
         sim.snapshot.config().unwrap().hba.unwrap(),
         ["hostssl all postgres 10.0.0.7/32 scram-sha-256", own]
     );
-    ends(&mut sim, CHECK, json!(Finding::Failed("no".into())));
+    ends(&mut sim, CHECK, json!(UpgradeResult::Failed("no".into())));
     assert_eq!(sim.snapshot.config().unwrap().hba.unwrap(), [own]);
 }
 
@@ -110,7 +110,7 @@ fn a_custom_hba_lets_in_the_checking_pod_alone_and_only_while_it_runs() {
 fn neither_a_sick_cluster_nor_a_hibernated_one_is_upgraded() {
     let mut sim = checking(json!({}));
     sim.instance(2).ready = false;
-    ends(&mut sim, CHECK, json!(Finding::Passed(Shape::default())));
+    ends(&mut sim, CHECK, json!(UpgradeResult::Passed(InitdbOptions::default())));
     assert_eq!(applied(&sim), on(17, 3));
     assert_says(&sim, READY, "False UpgradeWaiting");
 
@@ -128,7 +128,7 @@ fn the_new_major_starts_only_on_converted_data_and_after_every_old_pod_has_gone(
         ends(&mut sim, CONVERSION, Value::Null),
         ["delete Pod shop-upgrade", "create Pod shop-upgrade"]
     );
-    ends(&mut sim, CONVERSION, json!(Finding::Converted(String::new())));
+    ends(&mut sim, CONVERSION, json!(UpgradeResult::Converted(String::new())));
     assert_eq!(applied(&sim), on(17, 0));
 
     sim.snapshot.topology.instances.clear();
@@ -182,7 +182,7 @@ fn a_revert_that_the_commit_overtakes_is_refused_with_the_reason() {
 #[test]
 fn a_conversion_that_fails_or_a_new_pod_that_never_starts_goes_back_for_good() {
     let (mut failed, mut stuck) = (converting(), starting());
-    ends(&mut failed, CONVERSION, json!(Finding::Failed("the disk is full".into())));
+    ends(&mut failed, CONVERSION, json!(UpgradeResult::Failed("the disk is full".into())));
     stuck.now += SignedDuration::from_mins(5);
     stuck.settle();
     for mut sim in [failed, stuck] {
@@ -232,8 +232,8 @@ fn the_upgrade_of_a_deleted_cluster_does_not_count_for_one_that_is_restored_unde
     sim.settle();
     assert_eq!(applied(&sim), on(17, 3));
 
-    ends(&mut sim, CHECK, json!(Finding::Passed(Shape::default())));
+    ends(&mut sim, CHECK, json!(UpgradeResult::Passed(InitdbOptions::default())));
     sim.snapshot.topology.instances.clear();
-    ends(&mut sim, CONVERSION, json!(Finding::Converted(String::new())));
+    ends(&mut sim, CONVERSION, json!(UpgradeResult::Converted(String::new())));
     assert!(sim.snapshot.config().unwrap().upgrading, "it is not committed yet");
 }

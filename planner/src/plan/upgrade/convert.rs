@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::SignedDuration;
 use pgkeel_common::agent::FORMAT;
-use pgkeel_common::agent::upgrade::{Finding, Shape};
+use pgkeel_common::agent::upgrade::{InitdbOptions, UpgradeResult};
 use pgkeel_common::annotations::CREATED_EARLY;
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::reason::Reason;
@@ -78,7 +78,7 @@ impl Upgrader<'_> {
             },
             Some(task) if !task.is_for(&attempt) => task.delete(plan),
             Some(task) => match task_pod::state(&task.0) {
-                TaskState::Finished(Finding::Passed(shape)) => {
+                TaskState::Finished(UpgradeResult::Passed(shape)) => {
                     (fault, hold) = (None, UpgradeWait::Busy(shape.downtime));
                     if let Some(state) =
                         archiving::back_up_for_upgrade(snapshot, self.wanted, journal.to, self.now, plan)
@@ -92,7 +92,9 @@ impl Upgrader<'_> {
                     }
                 }
                 TaskState::Finished(
-                    Finding::Failed(cause) | Finding::Unready(cause) | Finding::Converted(cause),
+                    UpgradeResult::Failed(cause)
+                    | UpgradeResult::Unready(cause)
+                    | UpgradeResult::Converted(cause),
                 )
                 | TaskState::Interrupted(cause) => {
                     let pause = task.ended().duration_since(task.created()).saturating_mul(PAUSE_FACTOR);
@@ -130,7 +132,7 @@ impl Upgrader<'_> {
         admission::admits(snapshot, &template.body, primary, plan)
     }
 
-    fn stop(&self, journal: &Journal, shape: Shape, plan: &mut Plan) -> UpgradePlan {
+    fn stop(&self, journal: &Journal, shape: InitdbOptions, plan: &mut Plan) -> UpgradePlan {
         wait(journal, UpgradeWait::Converting(shape.downtime), plan);
         let message = format!(
             "The check has passed. Stopping to upgrade from PostgreSQL {} to {}.{}",
@@ -148,7 +150,7 @@ impl Upgrader<'_> {
     fn convert(
         &self,
         journal: &Journal,
-        shape: &Shape,
+        shape: &InitdbOptions,
         since: i64,
         plan: &mut Plan,
     ) -> (PgClusterSpec, UpgradePlan) {
@@ -173,7 +175,7 @@ impl Upgrader<'_> {
     fn conversion(
         &self,
         journal: &Journal,
-        shape: &Shape,
+        shape: &InitdbOptions,
         since: i64,
         plan: &mut Plan,
     ) -> Result<Option<(Conversion, String)>, RollbackCause> {
@@ -207,15 +209,19 @@ impl Upgrader<'_> {
             Some(task) if task.is_blocked_by_instances() && self.all_stopped() => task.delete(plan),
             Some(task) => match task_pod::state(&task.0) {
                 TaskState::Running => return Ok(None),
-                TaskState::Finished(Finding::Converted(script)) if self.all_stopped() => {
+                TaskState::Finished(UpgradeResult::Converted(script)) if self.all_stopped() => {
                     return Ok(Some((
                         Conversion { last, system, before: Box::new(self.accepted.clone()) },
                         script,
                     )));
                 }
-                TaskState::Finished(Finding::Failed(cause)) => return Err(RollbackCause::lasting(cause)),
-                TaskState::Finished(Finding::Unready(cause)) => return Err(RollbackCause::passing(cause)),
-                TaskState::Finished(Finding::Converted(_) | Finding::Passed(_)) => {}
+                TaskState::Finished(UpgradeResult::Failed(cause)) => {
+                    return Err(RollbackCause::lasting(cause));
+                }
+                TaskState::Finished(UpgradeResult::Unready(cause)) => {
+                    return Err(RollbackCause::passing(cause));
+                }
+                TaskState::Finished(UpgradeResult::Converted(_) | UpgradeResult::Passed(_)) => {}
                 TaskState::Interrupted(cause) => {
                     task.delete(plan);
                     delay = cause;

@@ -22,7 +22,7 @@ pub(super) fn decide(instance: Instance, record: &Record, election: Election) ->
     let quorum = Quorum::new(instance, record, election, &own);
     let proof = quorum.proof();
 
-    let needed = machine.stored.data.is_whole() && view.peers.iter().any(|peer| !peer.beat.leaving);
+    let needed = machine.stored.data.is_complete() && view.peers.iter().any(|peer| !peer.beat.leaving);
     if let Some(leave) = instance.leave().filter(|_| !needed || view.leaving >= Some(Age::Overdue)) {
         return leave;
     }
@@ -40,7 +40,7 @@ pub(super) fn decide(instance: Instance, record: &Record, election: Election) ->
         Data::Absent | Data::Fresh(_) => {
             return instance.stop().unwrap_or_else(|| wait(instance, record, &quorum, proof));
         }
-        Data::Whole(_) => {}
+        Data::Complete(_) => {}
     }
     let Some(position) = own.fenced_at() else { return Step::Fence.into() };
 

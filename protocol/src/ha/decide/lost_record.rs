@@ -5,7 +5,7 @@
 
 use super::Instance;
 use crate::{
-    Cause, Claim, Data, Election, Heartbeat, Lead, Member, Ordinal, Record, Seen, Stance,
+    Cause, Data, Election, Heartbeat, Lead, Member, Ordinal, Pvc, Record, Seen, Stance,
     ha::{Age, Decision, Server, Step, Wait},
 };
 
@@ -21,9 +21,9 @@ pub(super) fn reopen(instance: Instance) -> Option<Decision> {
     }
     let served = machine.server == Server::Primary
         || view.peers.iter().any(|peer| peer.beat.stance == Stance::Primary);
-    let all_heard = view.claims.as_ref().is_some_and(|claims| unheard(instance, claims).is_empty());
-    let had_data = machine.stored.data.is_whole()
-        || view.peers.iter().any(|peer| peer.beat.data.is_whole())
+    let all_heard = view.pvcs.as_ref().is_some_and(|pvcs| unheard(instance, pvcs).is_empty());
+    let had_data = machine.stored.data.is_complete()
+        || view.peers.iter().any(|peer| peer.beat.data.is_complete())
         || matches!(&view.record, Seen::Holds(record) if record.had_data());
     let cause = if had_data { Cause::RecordLost } else { Cause::NewCluster };
     (all_heard || !served && view.silence >= Age::Overdue)
@@ -32,10 +32,10 @@ pub(super) fn reopen(instance: Instance) -> Option<Decision> {
 
 /// Names the real reason for a wait while the record is behind.
 pub(super) fn explain(instance: Instance, decision: Decision) -> Decision {
-    match (decision, &instance.view.claims) {
-        (Decision::Wait(_), None) if is_behind(instance) => Wait::Claims.into(),
-        (Decision::Wait(_), Some(claims)) if is_behind(instance) => {
-            Wait::RecordLost(unheard(instance, claims)).into()
+    match (decision, &instance.view.pvcs) {
+        (Decision::Wait(_), None) if is_behind(instance) => Wait::Pvcs.into(),
+        (Decision::Wait(_), Some(pvcs)) if is_behind(instance) => {
+            Wait::RecordLost(unheard(instance, pvcs)).into()
         }
         (decision, _) => decision,
     }
@@ -44,7 +44,7 @@ pub(super) fn explain(instance: Instance, decision: Decision) -> Decision {
 /// Waits, unless the wait could never end because the data is gone, or every member of the record has a new PVC.
 pub(super) fn or_wait(instance: Instance, record: &Record, wait: Wait) -> Decision {
     let Instance { machine, view } = instance;
-    let Some(claims) = view.claims.as_ref().filter(|claims| unheard(instance, claims).is_empty()) else {
+    let Some(pvcs) = view.pvcs.as_ref().filter(|pvcs| unheard(instance, pvcs).is_empty()) else {
         return wait.into();
     };
     let own = machine.heartbeat(view);
@@ -57,13 +57,13 @@ pub(super) fn or_wait(instance: Instance, record: &Record, wait: Wait) -> Decisi
         };
     }
     let Some(last) = record.last_primary() else { return wait.into() };
-    let has_pvc = |member: &Member| claims.contains(&Claim { ordinal: member.ordinal, id: member.id.claim });
+    let has_pvc = |member: &Member| pvcs.contains(&Pvc { ordinal: member.ordinal, id: member.id.pvc });
     let remains = record.voters.iter().chain([&last]).any(has_pvc);
     // Restored volumes bring the last primary's data back. If only the others have data, it may be older than what
     // was acknowledged, and someone must accept that. The last heartbeat from a deleted volume says nothing of the
     // one that replaced it.
     let restored = |beat: &Heartbeat| {
-        beat.data.is_whole() && beat.member.ordinal == last.ordinal && has_pvc(&beat.member)
+        beat.data.is_complete() && beat.member.ordinal == last.ordinal && has_pvc(&beat.member)
     };
     if !remains && current && beats().any(restored) {
         return Step::Write(replacement(instance, Cause::RecordLost)).into();
@@ -76,9 +76,9 @@ fn is_behind(instance: Instance) -> bool {
     instance.view.record != Seen::Unknown && !instance.can_write()
 }
 
-fn unheard(instance: Instance, claims: &[Claim]) -> Vec<Ordinal> {
+fn unheard(instance: Instance, pvcs: &[Pvc]) -> Vec<Ordinal> {
     let heard = |ordinal| ordinal == instance.machine.ordinal || instance.view.peer_at(ordinal).is_some();
-    claims.iter().map(|claim| claim.ordinal).filter(|&ordinal| !heard(ordinal)).collect()
+    pvcs.iter().map(|pvc| pvc.ordinal).filter(|&ordinal| !heard(ordinal)).collect()
 }
 
 /// Above everything that is known here. An instance that knows more replaces it again.

@@ -76,7 +76,7 @@ impl Instance<'_> {
     }
 
     fn is_foreign_to(self, record: &Record) -> bool {
-        matches!((self.machine.stored.data, record.system), (Data::Whole(ours), Some(theirs)) if ours != theirs)
+        matches!((self.machine.stored.data, record.system), (Data::Complete(ours), Some(theirs)) if ours != theirs)
     }
 
     fn accepts(self, record: &Record) -> bool {
@@ -88,7 +88,7 @@ impl Instance<'_> {
     }
 
     fn is_forced_from(self, record: &Record) -> bool {
-        self.machine.stored.data.is_whole()
+        self.machine.stored.data.is_complete()
             && self.view.leaving.is_none()
             && self.view.policy.forced_failover.is_some_and(|request| {
                 request.term == record.term && request.target == Some(self.machine.ordinal)

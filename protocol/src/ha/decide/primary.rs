@@ -12,7 +12,7 @@ pub(super) fn decide(instance: Instance, record: &Record) -> Decision {
     let machine = instance.machine;
     // The first primary's write has made its data the cluster's.
     if let Data::Fresh(system) = machine.stored.data {
-        return instance.store(|stored| stored.data = Data::Whole(system));
+        return instance.store(|stored| stored.data = Data::Complete(system));
     }
     let was_promoted = machine.stored.primary_term == Some(record.term);
     match machine.server {
@@ -76,7 +76,10 @@ fn gives_way(view: &View, record: &Record) -> bool {
     // This instance cannot follow a primary that it cannot read of, so it will confirm no commit.
     let needed = if record.durability == Durability::Required { 2 } else { 1 };
     let can_lead = |peer: &Peer| {
-        peer.beat.data.is_whole() && peer.beat.healthy && !peer.beat.leaving && !peer.beat.collation_changed
+        peer.beat.data.is_complete()
+            && peer.beat.healthy
+            && !peer.beat.leaving
+            && !peer.beat.collation_changed
     };
     view.cut_off
         && view.policy.failover_enabled

@@ -80,12 +80,12 @@ impl<'a> Quorum<'a> {
     }
 
     fn proof_of_pvcs(&self) -> Proof {
-        let Some(claims) = &self.instance.view.claims else { return Proof::Missing(Wait::Claims) };
+        let Some(pvcs) = &self.instance.view.pvcs else { return Proof::Missing(Wait::Pvcs) };
         let reported = |ordinal| {
-            let done = |beat: &&Heartbeat| !beat.data.is_whole() || beat.fenced_at().is_some();
+            let done = |beat: &&Heartbeat| !beat.data.is_complete() || beat.fenced_at().is_some();
             self.beats.iter().any(|beat| beat.member.ordinal == ordinal && done(beat))
         };
-        let ordinals = || claims.iter().map(|claim| claim.ordinal);
+        let ordinals = || pvcs.iter().map(|pvc| pvc.ordinal);
         let heard = self.instance.view.peers.iter().map(|peer| peer.beat.member.ordinal);
         let mut awaited: Vec<_> = ordinals().chain(heard).filter(|&ordinal| !reported(ordinal)).collect();
         awaited.sort();
@@ -93,7 +93,7 @@ impl<'a> Quorum<'a> {
         if !awaited.is_empty() {
             return Proof::Missing(Wait::Awaited(awaited));
         }
-        let holders = || self.beats.iter().filter(|beat| beat.data.is_whole());
+        let holders = || self.beats.iter().filter(|beat| beat.data.is_complete());
         if holders().zip(holders().skip(1)).any(|(one, other)| one.data != other.data) {
             return Proof::Missing(Wait::MixedData);
         }
@@ -101,7 +101,7 @@ impl<'a> Quorum<'a> {
             (Some(position), _) => Proof::Reach(position),
             (None, _) if self.record.had_data() => Proof::Missing(Wait::DataLost),
             (None, Some(first)) => Proof::Empty(first),
-            (None, None) => Proof::Missing(Wait::Claims),
+            (None, None) => Proof::Missing(Wait::Pvcs),
         }
     }
 
@@ -112,7 +112,7 @@ impl<'a> Quorum<'a> {
     /// rebuild indexes come after it. Those that are stopping come last. Among equals, a promotion is quickest where replay is furthest.
     pub fn ranked(&self, proof: Position) -> Vec<(&'a Heartbeat, Position)> {
         let mut ranked: Vec<_> = (self.beats.iter())
-            .filter(|beat| beat.answers && beat.data.is_whole())
+            .filter(|beat| beat.answers && beat.data.is_complete())
             .filter_map(|&beat| match beat.stance {
                 Stance::Fenced(position) if position >= proof => Some((beat, position)),
                 _ => None,

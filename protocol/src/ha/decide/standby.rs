@@ -15,7 +15,7 @@ pub(super) fn decide(instance: Instance, record: &Record, primary: Member) -> De
     if is_voter && calls_election(instance, record) {
         return instance.write(record.open(Cause::PrimaryUnreachable, None, None));
     }
-    if !machine.stored.data.is_whole() {
+    if !machine.stored.data.is_complete() {
         return rebuild(instance, record, primary);
     }
     let serving = serving(view, record);
@@ -44,7 +44,7 @@ pub(super) fn decide(instance: Instance, record: &Record, primary: Member) -> De
 
 /// Whether this standby cannot reach the serving primary's history by streaming, or was asked to start afresh.
 pub(crate) fn must_rebuild(machine: &Machine, view: &View) -> bool {
-    let Some(record) = machine.record().filter(|_| machine.stored.data.is_whole()) else { return false };
+    let Some(record) = machine.record().filter(|_| machine.stored.data.is_complete()) else { return false };
     serving(view, record).is_some_and(|primary| match machine.wal {
         _ if view.rebuild == Some(machine.member()) && is_dependable(primary, view) => true,
         Wal::Fenced(position) => !primary.history.includes(position),
@@ -109,7 +109,7 @@ fn rebuild(instance: Instance, record: &Record, primary: Member) -> Decision {
     {
         return match view.postgres {
             Health::Answers => {
-                instance.store(|stored| (stored.data, stored.rewindable) = (Data::Whole(system), false))
+                instance.store(|stored| (stored.data, stored.rewindable) = (Data::Complete(system), false))
             }
             _ if view.cannot_stream => give_up(),
             _ => wait(instance, record, primary),
@@ -130,7 +130,7 @@ fn rebuild(instance: Instance, record: &Record, primary: Member) -> Decision {
 fn wait(instance: Instance, record: &Record, primary: Member) -> Decision {
     let Instance { machine, view } = instance;
     if view.silence < Age::Overdue {
-        let follows = machine.wal == Wal::Following(record.term) && machine.stored.data.is_whole();
+        let follows = machine.wal == Wal::Following(record.term) && machine.stored.data.is_complete();
         return if follows { Wait::Settled } else { Wait::Progress }.into();
     }
     let absent = |&&voter: &&Member| voter != machine.member() && view.peer(voter).is_none();

@@ -101,7 +101,7 @@ fn next_voters(instance: Instance, record: &Record) -> Vec<Member> {
 fn is_fit(peer: &Peer, record: &Record) -> bool {
     let beat = &peer.beat;
     beat.is_in(record)
-        && beat.data.is_whole()
+        && beat.data.is_complete()
         && beat.stance == Stance::Following
         && !beat.leaving
         && peer.progress == Streaming::InSync

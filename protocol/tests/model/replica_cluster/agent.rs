@@ -11,7 +11,7 @@ use crate::world::ordinal;
 impl World {
     fn heartbeat(&self, i: usize) -> Peer {
         let node = &self.nodes[i];
-        let answers = node.upstream.is_some() && node.data.is_whole();
+        let answers = node.upstream.is_some() && node.data.is_complete();
         let beat = Heartbeat {
             member: self.member(i),
             data: node.data,
@@ -22,7 +22,7 @@ impl World {
         };
         let status = ReplicaStatus {
             streams: self.streams(i) && node.upstream == Some(self.wanted_upstream(i)),
-            recovers: node.data.is_whole() && !answers,
+            recovers: node.data.is_complete() && !answers,
             replayed: Lsn(if answers { node.log.len() as u64 } else { 0 }),
             role: String::new(),
             copy: node.copy.clone(),
@@ -130,8 +130,8 @@ impl World {
             // The step compares the two once more.
             Step::CopySource(_) if !self.source.starts_with(&self.nodes[i].log) => {}
             Step::CopySource(_) => {
-                let is_ahead = |node: &Node| node.data.is_whole() && !self.source.starts_with(&node.log);
-                if !self.nodes[i].data.is_whole() && self.nodes.iter().any(is_ahead) {
+                let is_ahead = |node: &Node| node.data.is_complete() && !self.source.starts_with(&node.log);
+                if !self.nodes[i].data.is_complete() && self.nodes.iter().any(is_ahead) {
                     self.breach = Some(Breach::CopyHidden);
                 }
                 self.copy_source(i, 0);
@@ -159,7 +159,8 @@ impl World {
 
     fn replace_data(&mut self, i: usize, log: Option<Vec<Commit>>) {
         let node = &mut self.nodes[i];
-        (node.data, node.wal_is_gone) = (log.as_ref().map_or(Data::Absent, |_| Data::Whole(SYSTEM)), false);
+        (node.data, node.wal_is_gone) =
+            (log.as_ref().map_or(Data::Absent, |_| Data::Complete(SYSTEM)), false);
         let before = std::mem::replace(&mut node.log, log.unwrap_or_default());
         let mut logs = self.nodes.iter().map(|node| &node.log).chain([&self.source]);
         if self.rebuild.is_none() && !logs.any(|log| log.starts_with(&before)) {
@@ -177,7 +178,7 @@ impl World {
                 self.nodes[i].log = self.source.clone();
             }
             let rebuilds = self.nodes[i].copy.rebuilds;
-            if self.nodes.iter().any(|node| node.data.is_whole() && node.copy.rebuilds < rebuilds) {
+            if self.nodes.iter().any(|node| node.data.is_complete() && node.copy.rebuilds < rebuilds) {
                 self.breach = Some(Breach::GivenUpCopyRemains);
             }
         }

@@ -172,7 +172,7 @@ impl World {
         let any = |holds: &dyn Fn(&Node) -> bool| self.nodes.iter().any(holds);
         let fault_lasts = self.source_is_down || any(&|node| node.down || node.apart);
         let has_diverged = any(&|node| !self.source.starts_with(&node.log));
-        let cannot_promote = any(&|node| node.wal_is_gone) || !any(&|node| node.data.is_whole());
+        let cannot_promote = any(&|node| node.wal_is_gone) || !any(&|node| node.data.is_complete());
         match self.has_source {
             _ if fault_lasts || has_diverged => true,
             true => self.all_stream(),
@@ -189,7 +189,7 @@ impl World {
         faults.extend([false, true].map(|forks| SourceGoesBack { forks }));
         for (i, node) in self.nodes.iter().enumerate() {
             faults.extend([Down, Apart, Leave, Wipe, Switchover, Force, Rebuild].map(|fault| fault(i)));
-            faults.extend(node.data.is_whole().then_some(WalGone(i)));
+            faults.extend(node.data.is_complete().then_some(WalGone(i)));
         }
         faults
     }

@@ -4,7 +4,7 @@
 mod tests;
 
 use itertools::Itertools;
-use pgkeel_common::agent::backup::{Outcome, Target};
+use pgkeel_common::agent::backup::{Target, VerifyOutcome};
 use pgkeel_protocol::History;
 
 use super::{Backup, Catalogue};
@@ -33,7 +33,7 @@ pub struct Replay {
     /// PostgreSQL would go on with what a deposed primary stored.
     pub segments: Vec<Segment>,
     /// The first segment that is missing, if WAL is known to lie beyond it.
-    pub hole: Option<Segment>,
+    pub gap: Option<Segment>,
 }
 
 impl Plan {
@@ -102,7 +102,7 @@ impl Catalogue {
         let covers_target =
             matches!(target, Target::Time(time) if watermark.is_some_and(|it| *time <= it.time));
         let (is_early, is_late) = match target {
-            Target::Latest => (false, replay.hole.is_some()),
+            Target::Latest => (false, replay.gap.is_some()),
             Target::Time(time) => {
                 (*time < backup.info.end_time, !covers_target && *time > self.end_time(backup, &replay))
             }
@@ -111,18 +111,18 @@ impl Catalogue {
             Target::Name(_) => (false, false),
         };
         let target = describe(target);
-        match replay.hole {
+        match replay.gap {
             Some(segment) if !is_consistent => {
                 let way_out =
                     format!("name another backup than {}, which needs it: {}", backup.info.id, self.range());
-                Err(Error::Hole { segment, target, way_out })
+                Err(Error::WalGap { segment, target, way_out })
             }
             Some(segment) if is_late => {
                 // Recovery stops at a record, so the target must have one after it.
                 let last = replay.segments.last().map(|last| last.start(self.info.wal_segment_size));
                 let lsn = last.unwrap_or_default().max(span.end_lsn);
                 let way_out = format!("choose a target before it, such as the LSN {lsn}: {range}");
-                Err(Error::Hole { segment, target, way_out })
+                Err(Error::WalGap { segment, target, way_out })
             }
             _ if is_early || is_late => Err(Error::OutOfRange { target, range }),
             _ => Ok(Plan { covers_target, ..plan(Some(replay), range) }),
@@ -176,7 +176,7 @@ impl Catalogue {
     fn contents(&self) -> impl Iterator<Item = String> {
         self.backups.iter().rev().map(|backup| {
             let BackupInfo { id, name, method, end_time, .. } = &backup.info;
-            let damaged = if backup.was_found(Outcome::Damaged) { ", damaged" } else { "" };
+            let damaged = if backup.was_found(VerifyOutcome::Damaged) { ", damaged" } else { "" };
             format!("{id} ({name}, {method:?}, {end_time:.0}{damaged})")
         })
     }

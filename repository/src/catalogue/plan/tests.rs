@@ -31,7 +31,7 @@ fn a_named_point_is_sought_from_the_oldest_backup_with_unbroken_wal() {
 
 #[test]
 fn a_damaged_backup_is_used_only_when_named() {
-    let catalogue = steady().found("b", Outcome::Damaged);
+    let catalogue = steady().found("b", VerifyOutcome::Damaged);
     assert_eq!(chosen(&catalogue, &Target::Latest), "a");
     assert_eq!(catalogue.plan(Some("name-b"), &Target::Latest).unwrap().backup.id.as_str(), "b");
 }
@@ -68,13 +68,13 @@ fn a_hole_is_named_and_what_lies_before_it_can_still_be_reached() {
         );
     }
     let replay = catalogue.plan(None, &Target::Lsn(at(6, 0))).unwrap().replay.unwrap();
-    assert_eq!((replay.segments, replay.hole), (vec![segment(1, 5), segment(1, 6)], Some(segment(1, 7))));
+    assert_eq!((replay.segments, replay.gap), (vec![segment(1, 5), segment(1, 6)], Some(segment(1, 7))));
 }
 
 #[test]
 fn a_backup_that_lacks_its_own_wal_is_refused_even_at_the_end_of_the_archive() {
     let error = archive().wal(1, 1..=1).backup("a", 1, 2).plan(None, &Target::Name("x".into())).unwrap_err();
-    assert!(matches!(error, Error::Hole { segment: missing, .. } if missing == segment(1, 2)), "{error}");
+    assert!(matches!(error, Error::WalGap { segment: missing, .. } if missing == segment(1, 2)), "{error}");
 }
 
 /// Timeline 1 went on past its fork, and timeline 2 was abandoned.

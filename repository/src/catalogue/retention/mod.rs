@@ -6,7 +6,7 @@ mod tests;
 use std::{collections::BTreeSet, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::{agent::backup::Outcome, api::Method};
+use pgkeel_common::{agent::backup::VerifyOutcome, api::Method};
 use pgkeel_protocol::History;
 
 use super::{Backup, Catalogue};
@@ -101,12 +101,12 @@ impl Catalogue {
     }
 
     fn is_good(&self, backup: &Backup) -> bool {
-        !backup.was_found(Outcome::Damaged)
+        !backup.was_found(VerifyOutcome::Damaged)
             && backup.info.wal.is_none_or(|span| self.missing(&span).is_empty())
     }
 
     fn last_verified(&self, method: Method) -> Option<&Backup> {
-        self.of_method(method).rfind(|backup| backup.was_found(Outcome::Sound))
+        self.of_method(method).rfind(|backup| backup.was_found(VerifyOutcome::Sound))
     }
 
     fn of_method(&self, method: Method) -> impl DoubleEndedIterator<Item = &Backup> {

@@ -39,7 +39,7 @@ fn without_a_window_or_with_an_endless_one_nothing_finished_is_removed() {
 
 #[test]
 fn the_window_does_not_rest_on_a_damaged_backup() {
-    let pruning = steady().found("b", Outcome::Damaged).pruning(hour(10), hours(5), None);
+    let pruning = steady().found("b", VerifyOutcome::Damaged).pruning(hour(10), hours(5), None);
     assert_eq!((ids(&pruning.backups), pruning.segments), (vec!["b"], vec![segment(1, 1)]));
 }
 
@@ -52,7 +52,7 @@ fn the_window_does_not_rest_on_a_deposed_primarys_backup() {
 
 #[test]
 fn the_last_verified_backup_keeps_its_wal_until_two_others_have_taken_its_place() {
-    let catalogue = steady().found("a", Outcome::Sound);
+    let catalogue = steady().found("a", VerifyOutcome::Sound);
     assert_eq!(catalogue.pruning(hour(10), hours(5), None).segments, [segment(1, 1)]);
 
     let pruning = catalogue.pruning(hour(10), hours(3), None);
@@ -63,7 +63,7 @@ fn the_last_verified_backup_keeps_its_wal_until_two_others_have_taken_its_place(
 #[test]
 fn with_only_dumps_the_last_good_one_stays_and_old_wal_goes() {
     let catalogue =
-        archive().wal(1, 1..=3).dump("x", 1).dump("y", 2).dump("z", 3).found("z", Outcome::Damaged);
+        archive().wal(1, 1..=3).dump("x", 1).dump("y", 2).dump("z", 3).found("z", VerifyOutcome::Damaged);
     let pruning = catalogue.pruning(hour(99), hours(1), None);
     assert_eq!(
         (ids(&pruning.backups), pruning.segments),
@@ -93,10 +93,10 @@ fn what_is_unfinished_goes_once_it_is_stale_and_not_on_order() {
 
 /// A life of one event an hour: backups, dumps, lost segments, and failovers that may lose the last hour.
 fn life() -> impl Strategy<Value = Catalogue> {
-    let finding = prop::option::of(prop_oneof![Just(Outcome::Sound), Just(Outcome::Damaged)]);
-    prop::collection::vec((0..12, finding), 1..30).prop_map(|events| {
+    let result = prop::option::of(prop_oneof![Just(VerifyOutcome::Sound), Just(VerifyOutcome::Damaged)]);
+    prop::collection::vec((0..12, result), 1..30).prop_map(|events| {
         let (mut catalogue, mut timeline) = (archive().wal(1, 1..=1), 1);
-        for (number, (event, finding)) in (2..).zip(events) {
+        for (number, (event, result)) in (2..).zip(events) {
             let id = format!("b{number}");
             catalogue = match event {
                 0..=3 => catalogue.backup(&id, timeline, number),
@@ -110,7 +110,7 @@ fn life() -> impl Strategy<Value = Catalogue> {
                 _ => catalogue,
             };
             catalogue = catalogue.wal(timeline, number..=number);
-            if let (0..=4, Some(outcome)) = (event, finding) {
+            if let (0..=4, Some(outcome)) = (event, result) {
                 catalogue = catalogue.found(&id, outcome);
             }
         }

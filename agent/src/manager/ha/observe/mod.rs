@@ -147,7 +147,7 @@ impl Observer {
             api: kube.api,
             cut_off: self.cut_off.note(is_cut_off, now) >= MIN_API_OUTAGE.max(3 * timeout) && is_cut_off,
             peers: fresh.iter().map(peer).collect(),
-            claims: kube.pvcs.clone(),
+            pvcs: kube.pvcs.clone(),
             silence: age(silence, timeout),
             lead_age: age(lead_age, timeout),
             leaving: self.leaving(*stopping, machine.server(), awaits_primary, now),

@@ -138,7 +138,7 @@ impl LogicalSlots {
         let (own, record) = (machine.heartbeat(view), machine.record());
         let work = match own.stance {
             Stance::Primary => Duty::Primary,
-            Stance::Following if own.data.is_whole() => Duty::Standby,
+            Stance::Following if own.data.is_complete() => Duty::Standby,
             _ => Duty::None,
         };
         let before = *self.role.borrow();

@@ -94,7 +94,7 @@ impl Model {
 
     pub fn step(&mut self, number: u16) {
         let snapshot = &mut self.sim.snapshot;
-        let name = Names("shop").claim(Ordinal(number));
+        let name = Names("shop").pvc(Ordinal(number));
         for pvc in snapshot.pvcs.iter_mut().filter(|pvc| pvc.metadata.name.as_ref() == Some(&name)) {
             let requests = pvc.spec.as_ref().unwrap().resources.as_ref().unwrap().requests.clone();
             pvc.status.as_mut().unwrap().capacity = requests;

@@ -8,7 +8,7 @@ use super::Quantity;
 
 /// Every path below `spec` that holds a quantity. `*` is each entry of a map, and `[]` each item of a list.
 /// The CRD's schema is built from this list, and a test finds any quantity that is missing from it.
-pub const PLACES: [&str; 13] = [
+pub const QUANTITY_PATHS: [&str; 13] = [
     "storage.size",
     "storage.autoGrow.limit",
     "resources.requests.*",
@@ -32,9 +32,9 @@ pub enum Step {
 
 /// The path from `spec` to one quantity.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Place(pub Vec<Step>);
+pub struct QuantityPath(pub Vec<Step>);
 
-impl Place {
+impl QuantityPath {
     /// The path for people: `spec.pod.sidecars[0].resources.limits.cpu`.
     pub fn field(&self) -> String {
         self.0.iter().fold("spec".to_owned(), |path, step| match step {
@@ -61,9 +61,9 @@ impl Place {
 }
 
 /// Each value in `spec` that should be a quantity.
-pub fn find(spec: &Value) -> Vec<(Place, &Value)> {
-    static PATTERNS: LazyLock<[Vec<&str>; PLACES.len()]> =
-        LazyLock::new(|| PLACES.map(|place| place.split('.').collect()));
+pub fn find(spec: &Value) -> Vec<(QuantityPath, &Value)> {
+    static PATTERNS: LazyLock<[Vec<&str>; QUANTITY_PATHS.len()]> =
+        LazyLock::new(|| QUANTITY_PATHS.map(|place| place.split('.').collect()));
     let (mut path, mut found) = (Vec::new(), Vec::new());
     for pattern in PATTERNS.iter() {
         descend(spec, pattern, &mut path, &mut found);
@@ -75,10 +75,10 @@ fn descend<'a>(
     value: &'a Value,
     pattern: &[&'static str],
     path: &mut Vec<Step>,
-    found: &mut Vec<(Place, &'a Value)>,
+    found: &mut Vec<(QuantityPath, &'a Value)>,
 ) {
     let Some((&next, rest)) = pattern.split_first() else {
-        return found.push((Place(path.clone()), value));
+        return found.push((QuantityPath(path.clone()), value));
     };
     let mut visit = |step, child| {
         path.push(step);
@@ -100,14 +100,14 @@ fn descend<'a>(
 /// A quantity that was not in canonical form.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rewrite {
-    pub place: Place,
+    pub place: QuantityPath,
     pub old: Value,
     pub new: String,
 }
 
 /// What [`normalize`] would change.
 pub fn rewrites(spec: &Value) -> Vec<Rewrite> {
-    let rewrite = |(place, old): (Place, &Value)| {
+    let rewrite = |(place, old): (QuantityPath, &Value)| {
         let new = Quantity::try_from(old).ok()?.to_string();
         (*old != new).then(|| Rewrite { place, old: old.clone(), new })
     };

@@ -12,7 +12,7 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::reason::Reason;
 use pgkeel_common::{
-    agent::backup::{Location, Outcome, Restore, Target},
+    agent::backup::{Location, Restore, Target, VerifyOutcome},
     api::Method,
 };
 use pgkeel_protocol::{Lsn, SystemId, Timeline};
@@ -32,7 +32,7 @@ struct Setup {
 impl Setup {
     async fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
-        let location = Location::Folder(root.path().display().to_string());
+        let location = Location::Directory(root.path().display().to_string());
         let repository = Repository::open(&location).await.unwrap();
         let archive = repository.archive("prod.shop.7".parse().unwrap());
         archive.create(&info()).await.unwrap();
@@ -106,7 +106,7 @@ async fn read(mut download: Download) -> Result<Vec<u8>> {
 async fn a_missing_folder_is_an_error_and_is_not_made() {
     let root = tempfile::tempdir().unwrap();
     let missing = root.path().join("unmounted");
-    let error = Repository::open(&Location::Folder(missing.display().to_string())).await.err().unwrap();
+    let error = Repository::open(&Location::Directory(missing.display().to_string())).await.err().unwrap();
     assert_eq!((error.reason(), missing.exists()), (Reason::FolderMissing, false));
 }
 
@@ -241,8 +241,8 @@ async fn a_restore_is_planned_from_the_files_alone_past_partial_and_damaged_back
     setup.archive.put_wal(WalFile::Segment(segment(101, 4)), noise(4, MIB)).await.unwrap();
     setup.archive.upload(&"b4".parse().unwrap(), Method::Physical, &b"tar"[..]).await.unwrap();
     fs::write(setup.path("backups/b3/backup.json"), "{").unwrap();
-    let finding = Verified::new(Outcome::Damaged, "a bad page".into(), Timestamp::now());
-    setup.archive.record(&"b2".parse().unwrap(), &finding).await.unwrap();
+    let result = Verified::new(VerifyOutcome::Damaged, "a bad page".into(), Timestamp::now());
+    setup.archive.record(&"b2".parse().unwrap(), &result).await.unwrap();
     fs::create_dir(setup.root.path().join("lost+found")).unwrap();
 
     let plan = setup.restore().await.unwrap();
