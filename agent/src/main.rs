@@ -40,7 +40,7 @@ enum Command {
     /// Copy this program to where a database container can run it.
     Install { to: PathBuf },
     /// Run PostgreSQL as an instance of a cluster.
-    Postmaster(instance::Flags),
+    Run(instance::Flags),
     /// Show what a backup repository holds.
     List(listing::Flags),
     /// Restore a backup or a dump into an empty directory.
@@ -63,7 +63,7 @@ fn main() -> anyhow::Result<()> {
                 .and_then(|_| fs::rename(&partial, &to))
                 .with_context(|| format!("cannot install the agent as {}", to.display()))
         }
-        Command::Postmaster(flags) => {
+        Command::Run(flags) => {
             block_on(async { start::run(flags.try_into()?).await }).or_else(|error| logging::exit(error))
         }
         Command::List(flags) => block_on(listing::run(flags)),
@@ -86,6 +86,11 @@ mod tests {
     use clap::{CommandFactory, error::ErrorKind};
 
     use super::*;
+
+    #[test]
+    fn the_commands_that_stored_pod_templates_name_exist() {
+        assert!(Command::has_subcommand("install") && Command::has_subcommand("run"));
+    }
 
     #[test]
     fn a_restore_takes_one_target_at_most_and_no_time_without_a_zone() {
