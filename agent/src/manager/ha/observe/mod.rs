@@ -141,6 +141,13 @@ impl Observer {
             voters.iter().all(|&voter| message_of(voter).is_some_and(|(it, _)| it.reaches_api == Some(true)));
         let is_cut_off = kube.reaches_api == Some(false) && !voters.is_empty() && voters_reach_api;
         let awaits_primary = leading.is_some_and(|primary| primary.beat.leaving);
+        // An upgrade stops all pods, but not at one moment. A standby that took over in between would write WAL
+        // which no logical consumer is there to confirm, and `pg_upgrade` would refuse the slots.
+        let awaits_standbys = self.asked_to_stop.note(*stopping, now) < LEAVE_TIMEOUT
+            && config.upgrading
+            && machine.server() == Server::Primary
+            && fresh.iter().any(|(message, _)| !message.beat.leaving);
+        let leaving = self.leaving(*stopping, machine.server(), awaits_primary, now);
         let mut view = View {
             policy: config.policy(),
             record: kube.record.seen.clone(),
@@ -150,7 +157,7 @@ impl Observer {
             pvcs: kube.pvcs.clone(),
             silence: age(silence, timeout),
             lead_age: age(lead_age, timeout),
-            leaving: self.leaving(*stopping, machine.server(), awaits_primary, now),
+            leaving: leaving.filter(|_| !awaits_standbys),
             postgres,
             replay_lag: replay_lag(&sample.state),
             rebuild: config.rebuild,

@@ -205,6 +205,24 @@ fn a_primary_that_took_long_to_stop_still_has_time_to_open_the_election() {
 }
 
 #[test]
+fn before_an_upgrade_the_primary_serves_until_its_standbys_stop_too_or_clearly_do_not() {
+    for (upgrading, standby_stops, seconds, leaves) in [
+        (false, false, 1.1, true),
+        (true, false, 5.9, false),
+        (true, true, 1.1, true),
+        (true, false, 6.0, true),
+    ] {
+        let mut scene = Scene::new(0, &[1]);
+        Arc::get_mut(&mut scene.setup).unwrap().config.upgrading = upgrading;
+        scene.asked_to_stop = true;
+        scene.answer().at(1.0);
+        scene.hear(Stance::Following, true).saying(|message| message.beat.leaving = standby_stops);
+        let leaving = scene.answer().at(seconds).view.leaving;
+        assert_eq!(leaving.is_some(), leaves, "{upgrading} {standby_stops} {seconds}");
+    }
+}
+
+#[test]
 fn the_pause_begins_when_the_primary_begins_to_shut_down() {
     let mut scene = Scene::new(1, &[0]);
     let mut pause_at = |phase, seconds| {
