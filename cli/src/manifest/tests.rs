@@ -41,6 +41,14 @@ fn scalars_follow_yaml_1_1() {
 }
 
 #[test]
+fn a_value_that_does_not_fit_its_tag_is_refused() {
+    for text in ["!!int abc", "!!float abc", "!!bool oFF", "!!null a"] {
+        let fault = fault(&format!("kind: X\ns: {text}\n"));
+        assert!(fault.contains("a.yaml:2:") && fault.contains("does not fit its tag"), "{fault}");
+    }
+}
+
+#[test]
 fn a_merge_key_overrides_only_the_keys_above_it() {
     let merged = |map: &str| value(&format!("b: &b {{a: 1, c: 1}}\nd: &d {{a: 3, e: 1}}\ns: {map}"));
     assert_eq!(merged("{a: 2, <<: *b}"), json!({"a": 1, "c": 1}));

@@ -181,8 +181,8 @@ fn read_scalar(
     span: Span,
 ) -> Result<NodeKind, ParseError> {
     let parse_error = |message: &str| ParseError::new(span.start, message);
-    let is_typed =
-        tag.is_some_and(|tag| matches!(tag.core_suffix(), Some("int" | "float" | "bool" | "null")));
+    let core_tag = tag.and_then(Tag::core_suffix);
+    let is_typed = matches!(core_tag, Some("int" | "float" | "bool" | "null"));
     let is_binary = tag.is_some_and(|tag| tag.original_parts() == ("!!", "binary"));
     let value = if is_binary {
         let encoded = Value::String(text.split_whitespace().collect());
@@ -193,6 +193,15 @@ fn read_scalar(
     } else {
         text.into()
     };
+    let fits_tag = match core_tag {
+        Some("int" | "float") => value.is_number(),
+        Some("bool") => value.is_boolean(),
+        Some("null") => value.is_null(),
+        _ => true,
+    };
+    if !fits_tag {
+        return Err(parse_error("does not fit its tag. Remove the tag"));
+    }
     // Other text in its place would not fit the tag, or the block's layout.
     let is_fixed = is_typed || is_binary || matches!(style, ScalarStyle::Literal | ScalarStyle::Folded);
     Ok(NodeKind::Scalar(value, if is_fixed { Vec::new() } else { vec![span] }))
