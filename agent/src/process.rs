@@ -6,10 +6,10 @@ use std::{
     fs,
     io::PipeReader,
     process::{Command, Stdio},
-    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use anyhow::{Context, bail};
+use parking_lot::Mutex;
 use rustix::process::{
     Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, setpriority_process, wait,
 };
@@ -25,19 +25,14 @@ use crate::error_summary::ErrorSummary;
 /// It counts only inside the container. Under a CPU limit, the agent's heartbeats then go before any query.
 const NICE: i32 = 19;
 
-type Waiters = BTreeMap<i32, oneshot::Sender<WaitStatus>>;
-
-fn waiters() -> MutexGuard<'static, Waiters> {
-    static WAITERS: Mutex<Waiters> = Mutex::new(BTreeMap::new());
-    WAITERS.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static WAITERS: Mutex<BTreeMap<i32, oneshot::Sender<WaitStatus>>> = Mutex::new(BTreeMap::new());
 
 pub fn start_reaping() -> anyhow::Result<()> {
     rustix::process::set_child_subreaper(Some(getpid()))?;
     let mut exits = signal(SignalKind::child())?;
     tokio::spawn(async move {
         while exits.recv().await.is_some() {
-            let mut waiters = waiters();
+            let mut waiters = WAITERS.lock();
             while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
                 if let Some(waiter) = waiters.remove(&pid.as_raw_pid()) {
                     let _abandoned = waiter.send(status);
@@ -128,7 +123,7 @@ fn launch(mut command: Command, printed: PipeReader) -> anyhow::Result<Child> {
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
     let output = pipe::Receiver::from_owned_fd(printed.into())?;
 
-    let mut waiters = waiters();
+    let mut waiters = WAITERS.lock();
     let child = command.spawn().with_context(|| {
         format!("cannot run {}; spec.image must be a PostgreSQL image", command.get_program().display())
     })?;

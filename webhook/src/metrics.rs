@@ -1,10 +1,11 @@
 //! The webhook's metrics. Nothing in a request becomes a label.
 
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 use std::time::{Instant, SystemTime};
 
 use axum::Json;
 use axum::routing::{MethodRouter, get};
+use parking_lot::Mutex;
 use pgkeel_platform::metrics::{HEADERS, Metric, Page, durations, timestamp};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -65,14 +66,14 @@ pub async fn measure<E>(
 }
 
 pub fn note_certificate(expires: SystemTime) {
-    *EXPIRES.lock().unwrap_or_else(PoisonError::into_inner) = Some(expires);
+    *EXPIRES.lock() = Some(expires);
 }
 
 pub fn route(served: Arc<ServedCertificate>) -> MethodRouter {
     get(move || async move {
         let mut page = Page::default();
         page.add(TRUSTED, &[], served.is_trusted());
-        if let Some(expires) = *EXPIRES.lock().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(expires) = *EXPIRES.lock() {
             page.add(EXPIRY, &[], timestamp(expires));
         }
         (HEADERS, page.render(Some(&REVIEWS.registry)))

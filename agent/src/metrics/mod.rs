@@ -5,9 +5,10 @@ mod agent_state;
 mod queries;
 mod sampler;
 
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock};
 
 use axum::routing::{MethodRouter, get};
+use parking_lot::Mutex;
 use pgkeel_common::{agent::pod::DATA_DIR, metrics as names};
 use pgkeel_platform::metrics::{HEADERS, Metric, Page};
 use tokio::sync::watch;
@@ -31,17 +32,14 @@ struct AgentState {
     elections: Elections,
 }
 
-fn known() -> MutexGuard<'static, AgentState> {
-    static KNOWN: LazyLock<Mutex<AgentState>> = LazyLock::new(Mutex::default);
-    KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static KNOWN: LazyLock<Mutex<AgentState>> = LazyLock::new(Mutex::default);
 
 pub fn follow_reports(pod_reports: watch::Receiver<PodReport>) {
-    known().pod_reports = Some(pod_reports);
+    KNOWN.lock().pod_reports = Some(pod_reports);
 }
 
 pub fn follow_setups(setups: watch::Receiver<Arc<Setup>>) {
-    known().setups = Some(setups);
+    KNOWN.lock().setups = Some(setups);
 }
 
 pub fn route<S: Clone + Send + Sync + 'static>() -> MethodRouter<S> {
@@ -58,7 +56,7 @@ fn complete(sample: Option<Page>) -> Page {
         page.add(DISK_SIZE, &[], total as f64);
         page.add(DISK_USED, &[], total.saturating_sub(free) as f64);
     }
-    let mut known = known();
+    let mut known = KNOWN.lock();
     if let Some(report) = known.pod_reports.as_ref().map(|pod_reports| pod_reports.borrow().report.clone()) {
         agent_state::of_report(&mut page, &report);
         known.elections.add_to(&mut page, &report.elections);

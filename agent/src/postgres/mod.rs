@@ -30,13 +30,10 @@ mod tests;
 #[cfg(test)]
 mod tls_server;
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use pgkeel_common::agent::{Config, Correction, CorrectionKind};
 use rustix::process::Signal;
 use tokio::sync::watch;
@@ -207,7 +204,7 @@ impl Postgres {
         self.refused_rules.borrow().iter().for_each(|refused| refused.replace_in(&mut config));
         self.logical_slots.require_feedback(&mut config);
         let inputs = self.inputs(&config, &mode)?;
-        let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut files = self.files.lock();
         files.write(&inputs, &setup).context("cannot write PostgreSQL's configuration")?;
         send_if_changed(&self.holds_clients, mode.holds_clients());
         Ok(files.generation)

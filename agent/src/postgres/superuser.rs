@@ -1,12 +1,10 @@
 //! Which superuser the agent logs in as. A copy of a source without the superuser `postgres` cannot get that
 //! role before its promotion, so one of the source's own stands in until then.
 
-use std::{
-    fs, io,
-    sync::{Mutex, PoisonError},
-};
+use std::{fs, io};
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use pgkeel_common::agent::{SUPERUSER, standby::is_plain_role};
 
 use super::{
@@ -26,11 +24,11 @@ const SUPERUSERS: &str = "select rolname from pg_catalog.pg_roles where rolsuper
 static SUBSTITUTE: Mutex<Option<String>> = Mutex::new(None);
 
 pub fn role() -> String {
-    SUBSTITUTE.lock().unwrap_or_else(PoisonError::into_inner).as_deref().unwrap_or(SUPERUSER).to_owned()
+    SUBSTITUTE.lock().as_deref().unwrap_or(SUPERUSER).to_owned()
 }
 
 fn set(name: Option<String>) {
-    *SUBSTITUTE.lock().unwrap_or_else(PoisonError::into_inner) = name;
+    *SUBSTITUTE.lock() = name;
 }
 
 pub(super) fn load(volume: &Volume) {

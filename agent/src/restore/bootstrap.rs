@@ -1,11 +1,9 @@
 //! A restore as a cluster's bootstrap: it is tried until it works, and the report says how it goes.
 
-use std::{
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
+use parking_lot::Mutex;
 use pgkeel_common::{
     agent::{
         Config, Problem, Report, State,
@@ -112,7 +110,7 @@ impl BootstrapRestore {
         if report.state != State::Initialising {
             return;
         }
-        let mut shown = self.shown.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shown = self.shown.lock();
         let latest = self.progress.borrow().clone();
         if latest.is_none() || shown.as_ref().is_none_or(|(since, _)| since.elapsed() >= PROGRESS_EVERY) {
             *shown = latest.map(|doing| (Instant::now(), doing));

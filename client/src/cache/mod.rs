@@ -7,13 +7,14 @@ mod tests;
 mod watch;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use kube::api::DynamicObject;
 use kube::runtime::watcher::{Config, Event};
 use kube::{Client, ResourceExt};
+use parking_lot::Mutex;
 use pgkeel_common::names::CLUSTER_LABEL;
 use pgkeel_planner::kind::Kind;
 use serde::de::DeserializeOwned;
@@ -118,12 +119,15 @@ impl Cache {
 
     /// The objects of a cluster that have been seen so far.
     pub fn members(&self, kind: Kind, cluster: &Key) -> Vec<Key> {
-        self.kind_stores.get(&kind).map(|kind_store| kind_store.store().members(cluster)).unwrap_or_default()
+        self.kind_stores
+            .get(&kind)
+            .map(|kind_store| kind_store.store.lock().members(cluster))
+            .unwrap_or_default()
     }
 
     /// The name of the cluster that an object belongs to.
     pub fn cluster_of(&self, kind: Kind, object: &Key) -> Option<String> {
-        self.kind_stores.get(&kind)?.store().cluster_of(object)
+        self.kind_stores.get(&kind)?.store.lock().cluster_of(object)
     }
 }
 
@@ -133,25 +137,21 @@ impl KindStore {
     }
 
     pub fn keys(&self) -> Vec<Key> {
-        self.store().keys()
+        self.store.lock().keys()
     }
 
     pub fn get(&self, key: &Key) -> Result<Option<DynamicObject>> {
-        let compressed = self.store().get(key);
+        let compressed = self.store.lock().get(key);
         compressed.map(|compressed| compressed.open(&key.name)).transpose()
     }
 
     pub fn of_cluster<T: DeserializeOwned>(&self, cluster: &Key) -> Result<Vec<T>> {
-        let all = self.store().of_cluster(cluster);
+        let all = self.store.lock().of_cluster(cluster);
         all.iter().map(|(key, compressed)| compressed.open(&key.name)).collect()
     }
 
-    fn store(&self) -> MutexGuard<'_, Store> {
-        self.store.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn apply(&self, event: &Event<DynamicObject>) -> Vec<ClusterChange> {
-        let changes = self.store().apply(event);
+        let changes = self.store.lock().apply(event);
         if matches!(event, Event::InitDone) {
             self.listed.send_replace(true);
         }
@@ -161,8 +161,8 @@ impl KindStore {
     /// The clusters whose spec names what was seen.
     fn users(&self, seen: &SecretEvent) -> Vec<ClusterChange> {
         let (clusters, priority) = match seen {
-            SecretEvent::Secret(secret) => (self.store().naming(secret), Priority::Normal),
-            SecretEvent::Gap => (self.store().naming_any_secret(), Priority::Background),
+            SecretEvent::Secret(secret) => (self.store.lock().naming(secret), Priority::Normal),
+            SecretEvent::Gap => (self.store.lock().naming_any_secret(), Priority::Background),
         };
         clusters.into_iter().map(|cluster| ClusterChange { cluster, priority }).collect()
     }

@@ -2,20 +2,20 @@
 //! cannot start at once.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 type Locks = BTreeMap<(String, String), Weak<Mutex<()>>>;
 
-static LOCKS: std::sync::Mutex<Locks> = std::sync::Mutex::new(BTreeMap::new());
+static LOCKS: parking_lot::Mutex<Locks> = parking_lot::Mutex::new(BTreeMap::new());
 
 pub async fn cluster(namespace: &str, name: &str) -> OwnedMutexGuard<()> {
     shared(namespace, name).lock_owned().await
 }
 
 fn shared(namespace: &str, name: &str) -> Arc<Mutex<()>> {
-    let mut locks = LOCKS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut locks = LOCKS.lock();
     locks.retain(|_, lock| lock.strong_count() > 0);
     let entry = locks.entry((namespace.to_owned(), name.to_owned())).or_default();
     let lock = entry.upgrade().unwrap_or_default();

@@ -4,9 +4,10 @@ mod clusters;
 mod requests;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use pgkeel_client::Error;
 use pgkeel_planner::kind::Kind;
 use pgkeel_platform::metrics::{Metric, Page, durations};
@@ -22,6 +23,7 @@ const LEADER: Metric = Metric("pgkeel_operator_leader", "Whether this replica le
 
 static LEADS: AtomicBool = AtomicBool::new(false);
 static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+static SCOPES: Mutex<Vec<Weak<Context>>> = Mutex::new(Vec::new());
 
 type By<const N: usize, M> = Family<[(&'static str, String); N], M>;
 
@@ -44,11 +46,6 @@ impl Metrics {
     }
 }
 
-fn scopes() -> MutexGuard<'static, Vec<Weak<Context>>> {
-    static SCOPES: Mutex<Vec<Weak<Context>>> = Mutex::new(Vec::new());
-    SCOPES.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A replica that loses the Lease exits, so nothing undoes this.
 pub fn lead() {
     LEADS.store(true, Ordering::Relaxed);
@@ -56,7 +53,7 @@ pub fn lead() {
 
 /// Shows the clusters of a cache for as long as it lives.
 pub fn follow(context: &Arc<Context>) {
-    scopes().push(Arc::downgrade(context));
+    SCOPES.lock().push(Arc::downgrade(context));
 }
 
 pub async fn measure<T>(kind: Kind, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
@@ -79,7 +76,7 @@ pub async fn measure<T>(kind: Kind, work: impl Future<Output = Result<T, Error>>
 pub fn page() -> String {
     let mut page = Page::default();
     page.add(LEADER, &[], LEADS.load(Ordering::Relaxed));
-    for context in scopes().iter().filter_map(Weak::upgrade) {
+    for context in SCOPES.lock().iter().filter_map(Weak::upgrade) {
         clusters::describe_all(&mut page, &context.cache);
     }
     page.render(Some(&METRICS.registry))

@@ -1,10 +1,8 @@
 //! Waits out a repository that is down, for work that would be expensive to begin again.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::{Error, Result};
@@ -20,11 +18,7 @@ pub struct Outage(Arc<Mutex<Option<Error>>>);
 
 impl Outage {
     pub fn cause(&self) -> Option<Error> {
-        self.lock().clone()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<Error>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().clone()
     }
 }
 
@@ -41,7 +35,7 @@ impl<'a> Retries<'a> {
 
     pub fn succeeded(&mut self) {
         if self.since.take().is_some() {
-            *self.outage.lock() = None;
+            *self.outage.0.lock() = None;
         }
     }
 
@@ -51,7 +45,7 @@ impl<'a> Retries<'a> {
         let Some(pause) = pause(&error, failing) else { return Err(error) };
         self.since.get_or_insert_with(Instant::now);
         // The first words stand, since they may be in a report.
-        self.outage.lock().get_or_insert_with(|| {
+        self.outage.0.lock().get_or_insert_with(|| {
             tracing::warn!(%error, "waiting for the repository");
             error
         });

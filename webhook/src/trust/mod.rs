@@ -10,8 +10,8 @@ mod registration;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
@@ -21,6 +21,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::PostParams;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource};
+use parking_lot::RwLock;
 use pgkeel_pki::{self as pki, Certificate, Identity, Leaf, Usage};
 use pgkeel_platform::tls;
 use rustls::ServerConfig;
@@ -54,7 +55,7 @@ impl ServedCertificate {
 
 impl ResolvesServerCert for ServedCertificate {
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        self.key.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.key.read().clone()
     }
 }
 
@@ -177,7 +178,7 @@ impl CertificateManager<'_> {
                 sleep(SETTLE).await;
             }
             let key = Arc::new(tls::certified_key(&next.identity)?);
-            *self.served.key.write().unwrap_or_else(PoisonError::into_inner) = Some(key);
+            *self.served.key.write() = Some(key);
             crate::metrics::note_certificate(next.leaf()?.not_after);
             let expires = next.leaf()?.not_after.duration_since(SystemTime::now()).unwrap_or_default();
             tracing::info!(expires_in_seconds = expires.as_secs(), "serving a new certificate");

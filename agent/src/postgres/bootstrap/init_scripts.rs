@@ -3,7 +3,7 @@
 //! It is part of making the data. Data that it did not finish is never served, and is erased before the next
 //! attempt, so every script runs exactly once on the data that is kept.
 
-use std::{collections::BTreeMap, sync::PoisonError, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{anyhow, bail};
 use pgkeel_common::agent::{APP, Config, InitScripts};
@@ -35,7 +35,7 @@ pub struct Failure {
 
 /// An error if data should not be made now.
 pub fn scripts_to_run<'a>(postgres: &Postgres, setup: &'a Setup) -> anyhow::Result<Option<&'a Scripts>> {
-    let failed = postgres.failed_init_scripts.lock().unwrap_or_else(PoisonError::into_inner);
+    let failed = postgres.failed_init_scripts.lock();
     if let Some(failed) =
         failed.as_ref().filter(|it| it.revision == setup.revision && it.at.elapsed() < RETRY)
     {
@@ -65,7 +65,7 @@ pub async fn run(postgres: &Postgres, setup: &Setup, scripts: &Scripts) -> anyho
     if let Err(error) = &outcome {
         let failure =
             Failure { revision: setup.revision.clone(), at: Instant::now(), message: format!("{error:#}") };
-        *postgres.failed_init_scripts.lock().unwrap_or_else(PoisonError::into_inner) = Some(failure);
+        *postgres.failed_init_scripts.lock() = Some(failure);
     }
     outcome?;
     server.stop().await

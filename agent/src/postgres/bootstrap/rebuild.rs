@@ -1,10 +1,8 @@
 //! A rebuild that someone asks for. The standby goes on working until its new copy is complete, or the primary is checked.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use pgkeel_common::{
     agent::{CorrectionKind, Problem},
     reason::Reason,
@@ -48,16 +46,12 @@ pub struct Rebuild {
 }
 
 impl Rebuild {
-    fn prepared(&self) -> MutexGuard<'_, Option<Replacement>> {
-        self.prepared.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn is_prepared(&self) -> bool {
-        self.prepared().is_some()
+        self.prepared.lock().is_some()
     }
 
     pub fn take(&self) -> Option<Replacement> {
-        self.prepared().take()
+        self.prepared.lock().take()
     }
 
     pub fn problem(&self) -> Option<Problem> {
@@ -111,7 +105,7 @@ async fn prepare(postgres: &Postgres, primary: Ordinal, term: Term) {
         let error = match attempt.await {
             Ok(replacement) => {
                 rebuild.failure.send_replace(None);
-                return *rebuild.prepared() = Some(replacement);
+                return *rebuild.prepared.lock() = Some(replacement);
             }
             Err(error) => error,
         };

@@ -4,14 +4,10 @@
 //! there libpq connects to this proxy on the loopback address, which does the TLS and reads each request for
 //! authentication. It holds no credentials.
 
-use std::{
-    io,
-    net::Ipv4Addr,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{io, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail, ensure};
+use parking_lot::Mutex;
 use rustix::net::sockopt;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
@@ -48,7 +44,7 @@ pub struct AuthProxy(Mutex<Option<(Target, u16, JoinSet<()>)>>);
 impl AuthProxy {
     /// The loopback port that leads to `target`. Each target gets its own, so that libpq's settings change with it.
     pub fn port(&self, target: Target) -> io::Result<u16> {
-        let mut current = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.0.lock();
         if let Some((_, port, _)) = current.as_ref().filter(|(served, ..)| *served == target) {
             return Ok(*port);
         }
@@ -61,7 +57,7 @@ impl AuthProxy {
     }
 
     pub fn close(&self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.0.lock().take();
     }
 }
 

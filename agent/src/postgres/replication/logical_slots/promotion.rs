@@ -56,8 +56,8 @@ pub async fn prepare_slots_for_promotion(postgres: &Postgres) -> anyhow::Result<
         return Ok(None);
     }
     let overrun = overrun(postgres).await;
-    slots.staging.changes().slots.retain(|name, _| known.list.valid().any(|slot| slot.name == *name));
-    if !slots.staging.changes().is_empty() {
+    slots.staging.changes.lock().slots.retain(|name, _| known.list.valid().any(|slot| slot.name == *name));
+    if !slots.staging.changes.lock().is_empty() {
         postgres.stop(sleep(SHUTDOWN_TIMEOUT)).await;
         start_standby(postgres, None, true).await?;
         // It must have chosen its timeline before the new one is reserved.

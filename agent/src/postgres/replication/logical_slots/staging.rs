@@ -4,11 +4,11 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
+use parking_lot::Mutex;
 use pgkeel_protocol::Lsn;
 use tokio::time::{Instant, sleep};
 
@@ -32,7 +32,7 @@ pub struct Staging {
     /// Laid out like PGDATA.
     dir: PathBuf,
     /// Only in memory: a new agent cannot know whether the files still fit the data.
-    changes: Mutex<Changes>,
+    pub changes: Mutex<Changes>,
 }
 
 #[derive(Default)]
@@ -59,12 +59,8 @@ impl Staging {
         Self { dir, changes: Mutex::default() }
     }
 
-    pub fn changes(&self) -> MutexGuard<'_, Changes> {
-        self.changes.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn clear(&self) {
-        *self.changes() = Changes::default();
+        *self.changes.lock() = Changes::default();
     }
 
     pub async fn remove_files(&self) -> anyhow::Result<()> {
@@ -112,7 +108,7 @@ impl Staging {
         while catalog::replayed(session).await? < slot.confirmed {
             sleep(REPLAY_POLL).await;
         }
-        let mut changes = self.changes();
+        let mut changes = self.changes.lock();
         let at = changes.slots.get(name).map_or_else(Instant::now, |staged| staged.at);
         changes.slots.insert(name.to_owned(), Staged { slot, state, at });
         Ok(())
@@ -173,7 +169,7 @@ impl Staging {
 
     /// Returns the work of moving it all into the PGDATA of a stopped PostgreSQL.
     pub fn take(&self) -> Option<impl FnOnce(&Path) -> anyhow::Result<()> + use<>> {
-        let (dir, changes) = (self.dir.clone(), std::mem::take(&mut *self.changes()));
+        let (dir, changes) = (self.dir.clone(), std::mem::take(&mut *self.changes.lock()));
         (!changes.is_empty()).then_some(move |data: &Path| {
             for name in &changes.removals {
                 state_file::remove(data, name)?;
@@ -206,7 +202,7 @@ async fn list(primary: &impl FileSource, subdir: &str) -> anyhow::Result<Vec<Str
 pub async fn install_staged_slots(postgres: &Postgres) {
     let slots = &postgres.logical_slots;
     slots.restart.send_replace(false);
-    let names: Vec<_> = slots.staging.changes().slots.keys().cloned().collect();
+    let names: Vec<_> = slots.staging.changes.lock().slots.keys().cloned().collect();
     let Some(install) = slots.staging.take() else { return };
     tracing::info!(?names, "installing logical slots");
     let installed = postgres.on_disk(move |data, _| install(data));

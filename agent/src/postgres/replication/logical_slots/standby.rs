@@ -109,7 +109,7 @@ impl SlotCopier<'_> {
         for change in &changes {
             let result = match change {
                 CopyChange::Advance { .. } if began < self.next_advance => Ok(()),
-                CopyChange::Stage(name) if slots.staging.changes().slots.contains_key(name) => Ok(()),
+                CopyChange::Stage(name) if slots.staging.changes.lock().slots.contains_key(name) => Ok(()),
                 CopyChange::Stage(name) => self.stage(session, known, name).await,
                 change => {
                     advanced = true;
@@ -147,7 +147,7 @@ impl SlotCopier<'_> {
     ) -> anyhow::Result<()> {
         let staging = &self.postgres.logical_slots.staging;
         let oldest = {
-            let mut changes = staging.changes();
+            let mut changes = staging.changes.lock();
             changes.slots.retain(|name, staged| {
                 let listed = known.list.get(name).filter(|it| it.definition == staged.slot.definition);
                 listed.iter().for_each(|slot| staged.state.confirm(slot.confirmed.min(replayed)));
@@ -193,7 +193,7 @@ impl SlotCopier<'_> {
 
     fn publish(&mut self, known: &KnownSlots, local: &Catalog) -> Copies {
         let slots = &self.postgres.logical_slots;
-        let (changes, before) = (slots.staging.changes(), std::mem::take(&mut self.goals));
+        let (changes, before) = (slots.staging.changes.lock(), std::mem::take(&mut self.goals));
         let feedback = known.list.feedback.get(&self.postgres.me.ordinal).copied();
         let error = slots.copies.borrow().as_ref().and_then(|copies| copies.error.clone());
         let mut copies = Copies { term: self.role.term, error, ..Copies::default() };
@@ -238,7 +238,7 @@ impl SlotCopier<'_> {
         }
         checkpoint::take().await?;
         // That restartpoint has removed rewrite mappings, since PostgreSQL knows of no slot that needs them.
-        let names: Vec<_> = slots.staging.changes().slots.keys().cloned().collect();
+        let names: Vec<_> = slots.staging.changes.lock().slots.keys().cloned().collect();
         for name in &names {
             self.stage(session, known, name).await?;
         }

@@ -77,9 +77,9 @@ async fn a_copy_decodes_every_unread_change(major: u32) {
     assert_eq!((&on_disk.definition, on_disk.restart), (&listed.definition, listed.restart), "{major}");
     let staging = Staging::at(second.dir.path().join("staged"));
     let refusal = staging.stage(&standby, &first, "feed", 0).await.unwrap_err().to_string();
-    assert!(refusal.contains("no room") && staging.changes().is_empty(), "{major}: {refusal}");
+    assert!(refusal.contains("no room") && staging.changes.lock().is_empty(), "{major}: {refusal}");
     staging.stage(&standby, &first, "feed", u64::MAX).await.unwrap();
-    staging.changes().slots.values_mut().for_each(|staged| staged.state.confirm(listed.confirmed));
+    staging.changes.lock().slots.values_mut().for_each(|staged| staged.state.confirm(listed.confirmed));
     second.stop();
     staging.take().unwrap()(&second.data()).unwrap();
 
