@@ -27,4 +27,4 @@ pub use error::{Error, Result};
 pub use names::{ArchiveName, BackupId};
 pub use packed::{ConflictingWal, PackedWal};
 pub use repository::Repository;
-pub use wal::{Segment, SegmentSize, WalFile, parse_history, segments_between};
+pub use wal::{Segment, SegmentSize, WalFile, parse_forks, parse_history, segments_between};

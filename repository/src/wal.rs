@@ -101,14 +101,18 @@ impl FromStr for WalFile {
     }
 }
 
-/// Reads the history file of `current`. An empty one is a placeholder, and no history.
-pub fn parse_history(current: Timeline, text: &str) -> Option<History> {
+/// Reads the lines of a history file, and does not check that they fit together.
+pub fn parse_forks(text: &str) -> Option<Vec<Position>> {
     let fork = |line: &str| {
         let mut words = line.split_whitespace();
         Some(Position { timeline: Timeline(words.next()?.parse().ok()?), lsn: words.next()?.parse().ok()? })
     };
-    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let forks: Vec<_> = lines.map(fork).collect::<Option<_>>()?;
+    text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).map(fork).collect()
+}
+
+/// Reads the history file of `current`. An empty one is a placeholder, and no history.
+pub fn parse_history(current: Timeline, text: &str) -> Option<History> {
+    let forks = parse_forks(text)?;
     let rises = forks.iter().map(|fork| fork.timeline).chain([current]).is_sorted_by(|a, b| a < b);
     (rises && forks.is_empty() == (current == Timeline(1))).then_some(History { forks, current })
 }

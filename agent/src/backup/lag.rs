@@ -7,7 +7,8 @@ use pgkeel_protocol::Lsn;
 use pgkeel_repository::SegmentSize;
 use tokio::time::Instant;
 
-use super::wal_switch::{LONG_PAGE_HEADER, PAGE, SHORT_PAGE_HEADER};
+use super::wal_switch::PAGE;
+use crate::postgres::layout::wal::{LONG_PAGE_HEADER, SHORT_PAGE_HEADER};
 
 /// A commit takes its time from the clock just before it writes its record.
 const COMMIT_MARGIN: SignedDuration = SignedDuration::from_secs(1);
@@ -74,7 +75,7 @@ impl Lag {
         let page = inserted / PAGE as u64 * PAGE as u64;
         let header =
             if page.is_multiple_of(self.size.bytes()) { LONG_PAGE_HEADER } else { SHORT_PAGE_HEADER };
-        Lsn(if inserted == page + header as u64 { page } else { inserted })
+        Lsn(if inserted == page + header { page } else { inserted })
     }
 }
 

@@ -9,6 +9,8 @@ use pgkeel_protocol::Lsn;
 use pgkeel_repository::{Segment, SegmentSize};
 use tokio::time::Instant;
 
+use crate::postgres::layout::wal::{CONTINUES_RECORD, LONG_PAGE_HEADER, RECORD_HEADER};
+
 /// Of the timeout, half is left for the upload, or this much.
 const UPLOAD_ALLOWANCE: Duration = Duration::from_secs(10);
 /// A new primary cannot know how long the last one's commits have waited. It only lets the failover settle.
@@ -16,10 +18,6 @@ const AFTER_PROMOTION: Duration = Duration::from_secs(2);
 
 /// These are the same in every supported major.
 pub const PAGE: usize = 8192;
-pub const LONG_PAGE_HEADER: usize = 40;
-pub const SHORT_PAGE_HEADER: usize = 24;
-const RECORD_HEADER: usize = 24;
-const CONTINUES_RECORD: u16 = 0x1;
 const OF_XLOG: u8 = 0;
 const CHECKPOINTS: [u8; 3] = [0x00, 0x10, 0xE0];
 const OF_STANDBY: u8 = 8;
@@ -66,7 +64,8 @@ pub fn has_work(dir: &Path, open: Segment, size: SegmentSize, flushed: Lsn) -> i
 
 /// Whether the beginning of a segment holds only checkpoints, and notes for standbys.
 fn is_routine(bytes: &[u8]) -> bool {
-    let Some(([_, _, low, high, ..], mut records)) = bytes.split_first_chunk::<LONG_PAGE_HEADER>() else {
+    let page = bytes.split_first_chunk::<{ LONG_PAGE_HEADER as usize }>();
+    let Some(([_, _, low, high, ..], mut records)) = page else {
         return false;
     };
     while let Some(header) = records.first_chunk::<RECORD_HEADER>() {
@@ -91,7 +90,7 @@ mod tests {
     const IDLE: [(u8, u8, u32); 4] = [RUNNING, (OF_XLOG, 0xE0, 30), RUNNING, (OF_XLOG, 0x10, 114)];
 
     fn page(flags: u16, records: &[(u8, u8, u32)]) -> Vec<u8> {
-        let mut bytes = vec![0; LONG_PAGE_HEADER];
+        let mut bytes = vec![0; LONG_PAGE_HEADER as usize];
         bytes[2..4].copy_from_slice(&flags.to_ne_bytes());
         for &(owner, kind, length) in records {
             let mut record = vec![0; length.next_multiple_of(8) as usize];

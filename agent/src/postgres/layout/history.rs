@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Context;
 use pgkeel_protocol::{History, Lsn, Position, Timeline};
+use pgkeel_repository::{WalFile, parse_forks};
 
 use super::{control::Control, wal::WalReader};
 use crate::volume;
@@ -23,7 +24,7 @@ impl WalDir {
     }
 
     fn path(&self, timeline: Timeline) -> PathBuf {
-        self.0.join(format!("{:08X}.history", timeline.0))
+        self.0.join(WalFile::History(timeline).to_string())
     }
 
     /// Every file that belongs to a timeline: its history, segments and partial segments.
@@ -57,7 +58,7 @@ impl WalDir {
         }
         let path = self.path(current);
         let text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let forks = parse(&text).with_context(|| format!("{} is damaged", path.display()))?;
+        let forks = parse_forks(&text).with_context(|| format!("{} is damaged", path.display()))?;
         Ok(History { forks, current })
     }
 
@@ -115,14 +116,6 @@ impl WalDir {
 pub fn shorten(mut history: History) -> History {
     history.forks.drain(..history.forks.len().saturating_sub(FORKS_TOLD));
     history
-}
-
-fn parse(text: &str) -> Option<Vec<Position>> {
-    let fork = |line: &str| {
-        let mut words = line.split_whitespace();
-        Some(Position { timeline: Timeline(words.next()?.parse().ok()?), lsn: words.next()?.parse().ok()? })
-    };
-    text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).map(fork).collect()
 }
 
 pub fn print(forks: &[Position]) -> String {

@@ -13,10 +13,12 @@ use std::{
 use anyhow::ensure;
 use pgkeel_protocol::{Lsn, Timeline};
 
-const RECORD_HEADER: usize = 24;
-const SHORT_PAGE_HEADER: u64 = 24;
-const LONG_PAGE_HEADER: u64 = 40;
-const CONTINUES_RECORD: u16 = 0x1;
+use crate::files::if_present;
+
+pub const RECORD_HEADER: usize = 24;
+pub const SHORT_PAGE_HEADER: u64 = 24;
+pub const LONG_PAGE_HEADER: u64 = 40;
+pub const CONTINUES_RECORD: u16 = 0x1;
 /// Crash recovery gave up the record that should have continued on this page.
 const OVERWRITES_RECORD: u16 = 0x8;
 const XLOG_SWITCH: (u8, u8) = (0x40, 0);
@@ -160,10 +162,8 @@ impl WalReader {
             self.page_address = None;
             let segment = address / self.geometry.segment;
             if self.file.as_ref().is_none_or(|(open, _)| *open != segment) {
-                let file = match File::open(self.dir.join(self.geometry.file_name(self.timeline, segment))) {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-                    file => file?,
-                };
+                let path = self.dir.join(self.geometry.file_name(self.timeline, segment));
+                let Some(file) = if_present(File::open(path))? else { return Ok(None) };
                 file.sync_data()?;
                 self.file = Some((segment, file));
             }
