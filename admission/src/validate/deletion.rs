@@ -1,8 +1,9 @@
 //! `deletionProtection` guards a cluster and its PVCs.
 
 use pgkeel_common::api::PgCluster;
+use pgkeel_common::names::Names;
 
-use super::{Rule, Verdict, syntax};
+use super::{Rule, Verdict};
 
 const FIELD: &str = "spec.deletionProtection";
 
@@ -10,7 +11,7 @@ const FIELD: &str = "spec.deletionProtection";
 pub fn cluster_of_pvc(pvc: &str) -> Option<&str> {
     let instance = pvc.strip_prefix("data-")?;
     let (cluster, _) = instance.rsplit_once('-')?;
-    syntax::ordinal(cluster, instance).map(|_| cluster)
+    Names(cluster).ordinal(instance).map(|_| cluster)
 }
 
 /// Takes only the flag, so that a cluster whose spec does not parse is guarded too.

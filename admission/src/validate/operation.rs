@@ -1,10 +1,11 @@
 //! The rules for a PgOperation.
 
 use pgkeel_common::api::{Action, OPERATION_RANGES, PgClusterSpec, PgOperationSpec};
+use pgkeel_common::names::Names;
 use pgkeel_common::text::quoted;
 use pgkeel_protocol::InstanceId;
 
-use super::{Rule, Verdict, basics, syntax};
+use super::{Rule, Verdict, basics};
 
 /// Each instance that the spec names, with its field.
 fn instances(spec: &PgOperationSpec) -> impl Iterator<Item = (&'static str, &str)> {
@@ -38,8 +39,7 @@ pub fn operation(spec: &PgOperationSpec, previous: Option<&PgOperationSpec>) -> 
     if let Some(fault) = basics::name_fault(cluster) {
         verdict.add(Rule::OperationCluster, "spec.cluster", fault);
     } else {
-        for (field, instance) in instances(spec).filter(|(_, name)| syntax::ordinal(cluster, name).is_none())
-        {
+        for (field, instance) in instances(spec).filter(|(_, name)| Names(cluster).ordinal(name).is_none()) {
             let message = format!(
                 "{} is not an instance of {cluster}. Name one of its pods, such as {cluster}-1.",
                 quoted(instance)
@@ -95,7 +95,7 @@ pub fn operation_warnings(spec: &PgOperationSpec, cluster: Option<&PgClusterSpec
     };
     let mut verdict = Verdict::default();
     for (field, instance) in instances(spec) {
-        if syntax::ordinal(name, instance).is_some_and(|ordinal| ordinal >= cluster.replicas) {
+        if Names(name).ordinal(instance).is_some_and(|ordinal| i32::from(ordinal.0) >= cluster.replicas) {
             let message = format!(
                 "{instance} is beyond the {} instances of {name}. The operation cannot run without it.",
                 cluster.replicas

@@ -37,12 +37,6 @@ pub fn is_qualified_name(text: &str) -> bool {
     prefix.is_none_or(is_dns_subdomain) && !name.is_empty() && is_label_value(name)
 }
 
-/// The ordinal in `shop-2`, if the name is one of `cluster`'s instances.
-pub fn ordinal(cluster: &str, instance: &str) -> Option<i32> {
-    let digits = instance.strip_prefix(cluster)?.strip_prefix('-')?;
-    digits.parse::<u16>().ok().filter(|number| number.to_string() == digits).map(i32::from)
-}
-
 impl Verdict {
     /// Refuses a value that is set and is not among `allowed`.
     pub(super) fn one_of(&mut self, rule: Rule, field: String, value: Option<&str>, allowed: &[&str]) {

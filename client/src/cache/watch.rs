@@ -12,11 +12,11 @@ use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher::{Config, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
+use pgkeel_planner::render::pod::ZONE_LABEL;
 use serde::de::DeserializeOwned;
 
 use super::Key;
 
-const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// The API server ends each watch after this long, so one that died in silence is noticed soon after.
 const WATCH_SECONDS: u32 = 60;
 const WATCH_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);

@@ -17,8 +17,8 @@ use crate::settings::Settings;
 
 pub const VERSION: u32 = 1;
 
-const HOSTNAME: &str = "kubernetes.io/hostname";
-const ZONE: &str = "topology.kubernetes.io/zone";
+const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 /// What a template takes from the release of pgkeel that rendered it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -181,7 +181,7 @@ fn spread(cluster: &str, spec: &PgClusterSpec) -> Value {
     spec.pod
         .topology_spread_constraints
         .as_ref()
-        .map_or_else(|| json!([across(HOSTNAME), across(ZONE)]), |own| json!(own))
+        .map_or_else(|| json!([across(HOSTNAME_LABEL), across(ZONE_LABEL)]), |own| json!(own))
 }
 
 /// The scheduler ignores all spread preferences on nodes that have no zone. This holds there too.
@@ -195,7 +195,7 @@ fn affinity(cluster: &str, spec: &PgClusterSpec) -> Value {
 
 /// A preferred affinity, or anti-affinity, to the nodes of the pods with these labels.
 pub fn node_preference(labels: Value) -> Value {
-    let term = json!({"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": labels}});
+    let term = json!({"topologyKey": HOSTNAME_LABEL, "labelSelector": {"matchLabels": labels}});
     json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]})
 }
 

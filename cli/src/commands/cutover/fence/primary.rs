@@ -7,6 +7,7 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, Preconditions};
+use pgkeel_planner::snapshot::pod_status;
 
 use super::layout::RulesMount;
 use crate::connection::{Connection, post_params};
@@ -62,8 +63,7 @@ pub async fn restart_with(
         }
         return Ok(restarting);
     }
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    let is_ready = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    let is_ready = pod_status::condition(&pod, "Ready").is_some_and(|ready| ready.status == "True");
     Ok(if is_ready { Step::Done(name) } else { Step::Waiting(format!("Pod {name} is not ready yet.")) })
 }
 
