@@ -10,6 +10,7 @@ use crate::reason::Reason;
 
 /// A dead agent's report stays on its pod, so read it together with the pod's readiness and the record.
 #[serde_with::skip_serializing_none]
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Report {
@@ -32,22 +33,17 @@ pub struct Report {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unchecked: bool,
     /// Settings that changed, and take effect only at a restart.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pending_restart: Vec<String>,
     /// The size in bytes of the volume's file system, while it is nearly full.
     pub low_disk: Option<u64>,
     /// Where the WAL ends, while the instance is fenced.
     pub position: Option<Position>,
     /// The pods without which no primary can be chosen.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub awaited: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Problem>,
     /// The last few elections that this instance won, oldest first. Agents may not create Events, so the
     /// operator records one for each.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub elections: Vec<ElectionSummary>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub corrections: Vec<super::Correction>,
     pub job: Option<super::JobReport>,
     pub backup: Option<super::backup::BackupReport>,
@@ -58,7 +54,6 @@ pub struct Report {
     pub restoring: Option<String>,
     /// The fingerprint of the restore that has failed, so that a corrected one is not blamed for it.
     pub restore_tried: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub detached_subscriptions: Vec<crate::api::DetachedSubscription>,
     /// From a primary.
     #[serde(skip_serializing_if = "super::Defaults::is_empty")]

@@ -15,24 +15,22 @@ use crate::task;
 
 pub type BackupEnd = task::TaskEnd<BackupResult>;
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
     version: u32,
     uid: String,
     /// Since when the cluster's state has blocked the backup.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hindered: Option<Time>,
     /// All but the last were lost.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<Attempt>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<BackupOrigin>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end: Option<BackupEnd>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verification: Option<Verification>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub id: String,
@@ -42,9 +40,7 @@ pub struct Attempt {
     pub pod: String,
     pub message: String,
     /// When its request was first seen in the agents' Secret, with no answer.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivered: Option<Time>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loss: Option<Interruption>,
 }
 
@@ -74,17 +70,16 @@ pub struct BackupResult {
     pub bytes: Option<u64>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Verification {
     pub asked: Time,
     /// A digest of the annotation that asked for it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,
     /// How many pods this backup has had, and how many of them since `asked`.
     pub pods: u32,
     pub tries: usize,
     /// Set before the pod is created, and cleared after it is deleted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
     pub stage: VerificationStage,
 }

@@ -12,13 +12,12 @@ use crate::task;
 
 pub type OperationEnd = task::TaskEnd<BenchmarkResult>;
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
     version: u32,
     uid: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start: Option<Start>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end: Option<OperationEnd>,
 }
 
