@@ -53,6 +53,8 @@ fn a_source_that_goes_back_in_time_replaces_no_copy_and_allows_no_promotion_with
             with (connect = false); alter subscription orders enable";
         shop.psql("shop-0", subscribe).await?;
         let leader = follows(&copy, &shop).await?;
+        // The copy has no slot, and the snapshot's checkpoint would remove WAL that is still on its way.
+        shop.psql("shop-0", "select pg_create_physical_replication_slot('keeps_wal', true)").await?;
         shop.exec("shop-0", &["sh", "-c", SNAPSHOT]).await?;
         let write = "select pg_logical_emit_message(true, '', repeat('x', 20000000))";
         shop.exec("shop-0", &["psql", "--port=5433", "--command", write]).await?;
