@@ -7,6 +7,7 @@ pub mod crd;
 pub mod metrics;
 pub mod names;
 pub mod parameters;
+pub mod pvc;
 pub mod quantity;
 pub mod reason;
 pub mod reference;

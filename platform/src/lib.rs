@@ -1,9 +1,10 @@
-//! The I/O that several pgkeel binaries share.
+//! The I/O and cryptography that several pgkeel binaries share.
 
 pub mod client;
 pub mod logging;
 pub mod metrics;
 pub mod random;
+pub mod scram;
 pub mod signal;
 pub mod tls;
 

@@ -5,19 +5,9 @@ use k8s_openapi::api::core::v1::{Container, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use pgkeel_common::annotations::{ACCEPTED_SPEC, Data};
 use pgkeel_common::api::{Image, PgClusterSpec};
+use pgkeel_common::pvc::has_volume;
 
 use super::cluster_of_pvc;
-
-/// Whether a PVC is bound, or asks for a volume that exists already. Any other cannot hold data.
-pub fn has_volume(pvc: &PersistentVolumeClaim) -> bool {
-    pvc.status.as_ref().is_some_and(|status| status.capacity.is_some())
-        || pvc.spec.as_ref().is_some_and(|spec| {
-            spec.volume_name.as_ref().is_some_and(|name| !name.is_empty())
-                || spec.data_source.is_some()
-                || spec.data_source_ref.is_some()
-                || spec.selector.is_some()
-        })
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ValidationContext<'a> {

@@ -30,7 +30,7 @@ mod verdict;
 mod wal;
 
 pub use backup::{backup, backup_warnings};
-pub use context::{ValidationContext, has_volume};
+pub use context::ValidationContext;
 pub use deletion::{cluster_deletion, cluster_of_pvc, pvc_deletion};
 pub use operation::{operation, operation_warnings};
 use pgkeel_common::api::{PgCluster, PgClusterSpec};

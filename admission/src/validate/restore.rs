@@ -2,9 +2,10 @@
 
 use pgkeel_common::annotations::Data;
 use pgkeel_common::api::{Initdb, Restore};
+use pgkeel_common::pvc::has_volume;
 use pgkeel_common::text::quoted;
 
-use super::{Rule, Subject, Verdict, has_volume, repository};
+use super::{Rule, Subject, Verdict, repository};
 
 const FIELD: &str = "spec.bootstrap.restore";
 

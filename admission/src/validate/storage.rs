@@ -5,10 +5,11 @@ use kube::ResourceExt;
 use pgkeel_common::annotations::Data;
 use pgkeel_common::api::{AutoGrow, PgClusterSpec};
 use pgkeel_common::budget::LEAST_VOLUME;
+use pgkeel_common::pvc::has_volume;
 use pgkeel_common::quantity::Quantity;
 use pgkeel_common::text::quoted;
 
-use super::{Rule, Subject, ValidationContext, Verdict, has_volume};
+use super::{Rule, Subject, ValidationContext, Verdict};
 
 const SIZE: &str = "spec.storage.size";
 const CLASS: &str = "spec.storage.storageClassName";

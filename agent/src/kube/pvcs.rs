@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use pgkeel_common::api::MAX_REPLICAS;
+use pgkeel_common::{api::MAX_REPLICAS, pvc::has_volume};
 use pgkeel_protocol::{Ordinal, Pvc, PvcId};
 use tokio::sync::watch;
 
@@ -60,10 +60,7 @@ async fn list(cluster: &Cluster, expected: Ordinal) -> anyhow::Result<Vec<Pvc>> 
     let mut pvcs = Vec::new();
     for ordinal in (0..).take(usize::try_from(MAX_REPLICAS)?).map(Ordinal) {
         let pvc = get(cluster, ordinal).await?;
-        let has_volume = pvc.as_ref().is_some_and(|pvc| {
-            pvc.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some() || spec.data_source.is_some())
-        });
-        if has_volume || ordinal < expected {
+        if pvc.as_ref().is_some_and(has_volume) || ordinal < expected {
             pvcs.push(Pvc { ordinal, id: pvc.as_ref().map(digest).unwrap_or_default() });
         }
     }

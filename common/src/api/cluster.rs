@@ -217,7 +217,7 @@ pub struct Storage {
     /// The size of each volume, such as 10Gi. It can grow if the storage class allows that. It cannot shrink.
     pub size: resource::Quantity,
 
-    /// The storage class, by default the Kubernetes cluster's default. It cannot change.
+    /// The storage class, by default the Kubernetes cluster's default. It can change only to the class of an existing PVC.
     pub storage_class_name: Option<String>,
 
     /// Grows every volume by half when one is 80% full. `size` is then a floor, and is never rewritten.

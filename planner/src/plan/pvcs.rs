@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
-use pgkeel_admission::validate::has_volume;
 use pgkeel_common::annotations::{APPLIED_COUNT, OUTDATED_PVCS};
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::names::COMPONENT_LABEL;
+use pgkeel_common::pvc::has_volume;
 
 use super::{Action, Plan, objects};
 use crate::kind::Kind;

@@ -1,8 +1,8 @@
 //! Whether the volumes hold data that an edit must respect.
 
-use pgkeel_admission::validate::has_volume;
 use pgkeel_common::agent::State;
 use pgkeel_common::annotations::Data;
+use pgkeel_common::pvc::has_volume;
 use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Cause, Term};
 

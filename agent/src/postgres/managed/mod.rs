@@ -8,7 +8,6 @@ mod defaults;
 mod extensions;
 mod libraries;
 mod memberships;
-mod password;
 mod removed;
 mod replication;
 mod roles;

@@ -6,12 +6,15 @@ use pgkeel_common::{
     agent::{Correction, CorrectionKind, Role, SUPERUSER},
     reason::Reason,
 };
+use pgkeel_platform::scram;
 use postgres_protocol::password::scram_sha_256;
 use tokio::task::spawn_blocking;
 
-use super::{PassResult, password};
+use super::PassResult;
 use crate::postgres::session::{Row, Session, identifier, literal};
 
+/// A role chooses its own verifier, and could keep a CPU busy for hours. Such a one is replaced.
+const MAX_SCRAM_ITERATIONS: u32 = 100_000;
 const SWITCHES: [&str; 7] =
     ["login", "superuser", "createdb", "createrole", "inherit", "replication", "bypassrls"];
 /// The switches come first, in their order.
@@ -83,7 +86,7 @@ impl Roles {
         } else {
             let (password, stored) = (role.password.clone(), stored.clone());
             let keep_or_make = move || {
-                if password::matches(&password, &stored) {
+                if scram::matches(&password, &stored, MAX_SCRAM_ITERATIONS) {
                     stored
                 } else {
                     scram_sha_256(password.as_bytes())

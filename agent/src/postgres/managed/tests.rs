@@ -94,7 +94,7 @@ async fn what_sql_changes_is_put_back_and_nothing_is_written_while_all_agrees() 
         for Role { name, password, .. } in &primary.config.roles {
             let verifier =
                 primary.sql(&format!("select rolpassword from pg_authid where rolname = '{name}'")).await;
-            assert!(password::matches(password, &verifier), "{name}");
+            assert!(pgkeel_platform::scram::matches(password, &verifier, 4096), "{name}");
         }
         assert!(app.any("select from pg_extension where extname = 'pg_stat_statements'").await.unwrap());
         let standby = primary.server.log_in(REPLICATION_ROLE, "postgres").await.unwrap();

@@ -1,11 +1,7 @@
 //! Promotion gives the roles `postgres` and `app` the passwords in the cluster's Secrets. Where the source has
 //! those roles, the Secrets must hold the passwords that its clients know.
 
-use std::num::NonZeroU32;
-
 use anyhow::{Context, Result, ensure};
-use aws_lc_rs::{hmac, pbkdf2};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use derive_more::Display;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::Patch};
@@ -14,6 +10,7 @@ use pgkeel_common::{
     api::PgCluster,
     names::Names,
 };
+use pgkeel_platform::scram;
 use serde_json::json;
 
 use super::wal;
@@ -82,20 +79,7 @@ pub async fn plan(
 /// Whether `pg_authid.rolpassword` was made from this password.
 fn fits(verifier: &str, role: &str, password: &str) -> bool {
     verifier == postgres_protocol::password::md5(password.as_bytes(), role)
-        || fits_scram(verifier, password) == Some(true)
-}
-
-fn fits_scram(verifier: &str, password: &str) -> Option<bool> {
-    let ["SCRAM-SHA-256", rounds, salt, _stored_key, server_key] =
-        verifier.split(['$', ':']).collect::<Vec<_>>()[..]
-    else {
-        return None;
-    };
-    let (rounds, salt) = (rounds.parse::<NonZeroU32>().ok()?, BASE64_STANDARD.decode(salt).ok()?);
-    let mut salted = [0; 32];
-    pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, rounds, &salt, password.as_bytes(), &mut salted);
-    let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &salted), b"Server Key");
-    Some(BASE64_STANDARD.encode(derived) == server_key)
+        || scram::matches(password, verifier, u32::MAX)
 }
 
 #[cfg(test)]
@@ -110,6 +94,8 @@ mod tests {
             assert!(fits(&verifier, "app", "it's $ecret"), "{verifier}");
             assert!(!fits(&verifier, "app", "another"), "{verifier}");
         }
+        // PostgreSQL normalises a password before it makes a SCRAM verifier.
+        assert!(fits(&scram_sha_256("no\u{a0}break".as_bytes()), "app", "no\u{a0}break"));
         assert!(!fits("SCRAM-SHA-256$0:$:", "app", ""));
     }
 }

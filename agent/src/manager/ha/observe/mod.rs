@@ -147,7 +147,6 @@ impl Observer {
             && config.upgrading
             && machine.server() == Server::Primary
             && fresh.iter().any(|(message, _)| !message.beat.leaving);
-        let leaving = self.leaving(*stopping, machine.server(), awaits_primary, now);
         let mut view = View {
             policy: config.policy(),
             record: kube.record.seen.clone(),
@@ -157,7 +156,9 @@ impl Observer {
             pvcs: kube.pvcs.clone(),
             silence: age(silence, timeout),
             lead_age: age(lead_age, timeout),
-            leaving: leaving.filter(|_| !awaits_standbys),
+            leaving: self
+                .leaving(*stopping, machine.server(), awaits_primary, now)
+                .filter(|_| !awaits_standbys),
             postgres,
             replay_lag: replay_lag(&sample.state),
             rebuild: config.rebuild,

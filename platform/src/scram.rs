@@ -5,16 +5,14 @@ use std::{borrow::Cow, num::NonZeroU32};
 use aws_lc_rs::{digest, hmac, pbkdf2};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-/// A role chooses its own verifier, and could keep a CPU busy for hours. Such a one is replaced.
-const MAX_ITERATIONS: u32 = 100_000;
-
-pub fn matches(password: &str, verifier: &str) -> bool {
-    with_salt_of(password, verifier).is_some_and(|ours| ours == verifier)
+/// One with more than `max_iterations` does not.
+pub fn matches(password: &str, verifier: &str, max_iterations: u32) -> bool {
+    with_salt_of(password, verifier, max_iterations).is_some_and(|ours| ours == verifier)
 }
 
-fn with_salt_of(password: &str, verifier: &str) -> Option<String> {
+fn with_salt_of(password: &str, verifier: &str, max_iterations: u32) -> Option<String> {
     let (iterations, salt) = verifier.strip_prefix("SCRAM-SHA-256$")?.split_once('$')?.0.split_once(':')?;
-    let iterations = iterations.parse::<NonZeroU32>().ok().filter(|it| it.get() <= MAX_ITERATIONS)?;
+    let iterations = iterations.parse::<NonZeroU32>().ok().filter(|it| it.get() <= max_iterations)?;
     // As in PostgreSQL, a password that SASLprep refuses is taken as it is.
     let password = stringprep::saslprep(password).unwrap_or(Cow::Borrowed(password));
     let (mut salted, raw_salt) = ([0; digest::SHA256_OUTPUT_LEN], BASE64_STANDARD.decode(salt).ok()?);
@@ -33,6 +31,7 @@ mod tests {
 
     #[test]
     fn only_a_passwords_own_scram_verifier_matches() {
+        let matches = |password: &str, verifier: &str| matches(password, verifier, 4096);
         for password in ["plain", "I\u{ad}X ª", "refused by SASLprep\n"] {
             let verifier = scram_sha_256(password.as_bytes());
             assert!(matches(password, &verifier) && !matches("other", &verifier), "{password:?}");
