@@ -2776,8 +2776,8 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   storageClassName:
                     description: >-
-                      The storage class, by default the Kubernetes cluster's default. It cannot
-                      change.
+                      The storage class, by default the Kubernetes cluster's default. It can change
+                      only to the class of an existing PVC.
                     type: string
                 required:
                 - size
