@@ -45,7 +45,7 @@ enum Command {
     List(listing::Flags),
     /// Restore a backup or a dump into an empty directory.
     Restore(restore::offline::Flags),
-    /// Restore a backup into scratch space, check it, and note the finding in the repository.
+    /// Restore a backup into scratch space, check it, and note the result in the repository.
     Verify(restore::verify::Flags),
     /// The steps of a major upgrade, for the pods that the operator starts.
     #[command(subcommand)]

@@ -24,7 +24,7 @@ pub const DATA: Annotation<Data> = Annotation {
     parse: |text| serde_json::from_value(text.into()).map_err(|_| Unreadable::Malformed),
     print: |data| json!(data).as_str().unwrap_or_default().to_owned(),
 };
-/// The UIDs of unbound PVCs from an earlier claim template. Changing it also wakes the StatefulSet's controller,
+/// The UIDs of unbound PVCs from an earlier PVC template. Changing it also wakes the StatefulSet's controller,
 /// which does not watch PVCs.
 pub const OUTDATED_PVCS: Annotation<Vec<String>> = Annotation::words("pgkeel.dev/outdated-claims");
 pub const UPGRADE: Annotation<Option<Journal>> = Annotation::clearable("pgkeel.dev/upgrade");

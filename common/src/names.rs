@@ -12,7 +12,7 @@ pub const ROLE_LABEL: &str = "pgkeel.dev/role";
 pub const ROLE_PRIMARY: &str = "primary";
 pub const ROLE_REPLICA: &str = "replica";
 
-/// The claim template, and the volume that it fills.
+/// The PVC template, and the volume that it fills.
 pub const DATA_VOLUME: &str = "data";
 
 /// Derives names from a cluster's name. The StatefulSet and the primary Service have that name itself.

@@ -26,7 +26,7 @@ enum Table {
 const HEADINGS: [(Table, &str); 10] = [
     (Table::NoWrites, "No instance takes writes"),
     (Table::Instances, "An instance is sick"),
-    (Table::Changes, "A change is not in force"),
+    (Table::Changes, "A change is not applied"),
     (Table::Archiving, "Why WAL is not archived"),
     (Table::StandbyClusters, "Standby clusters"),
     (Table::OtherConditions, "The other conditions"),

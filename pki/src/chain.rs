@@ -96,7 +96,7 @@ fn path_to_root(all: &[X509Certificate], now: SystemTime) -> Result<Vec<usize>, 
         }
         let is_authority = |it: &X509Certificate| it.is_ca() || it.version().0 == 0 && signs(it, it);
         let issuers = (0..all.len()).filter(|&at| is_authority(&all[at]) && signs(&all[at], last));
-        // An authority may be there twice: renewed, or signed by an older root as well as by itself.
+        // A CA may be there twice: renewed, or signed by an older root as well as by itself.
         let issuer = issuers.max_by_key(|&at| (is_current(&all[at], now), signs(&all[at], &all[at])));
         let issuer = issuer.filter(|_| path.len() < LONGEST_CHAIN);
         path.push(issuer.ok_or_else(|| Error::NoIssuer(last.issuer().to_string()))?);

@@ -1,4 +1,4 @@
-//! A small certificate authority on ECDSA P-256. PEM goes in and out, and callers pass the time.
+//! A small CA on ECDSA P-256. PEM goes in and out, and callers pass the time.
 
 pub mod chain;
 
@@ -60,7 +60,7 @@ pub struct Leaf {
 }
 
 impl Identity {
-    /// A new self-signed authority, which may sign leaves only.
+    /// A new self-signed CA, which may sign leaves only.
     pub fn new_ca(common_name: &str, now: SystemTime, lifetime: Duration) -> Result<Self, Error> {
         let mut params = params(common_name, Vec::new(), now, lifetime)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -69,14 +69,14 @@ impl Identity {
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
-    /// Signs a leaf with a new key. `self` must be an authority.
+    /// Signs a leaf with a new key. `self` must be a CA.
     pub fn issue(&self, leaf: &Leaf, now: SystemTime) -> Result<Self, Error> {
         use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
         self.inspect()?;
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, self.key_pair()?)?;
         let mut params = params(&leaf.common_name, leaf.dns_names.clone(), now, leaf.lifetime)?;
         params.is_ca = IsCa::ExplicitNoCa;
-        // Lets OpenSSL choose between an old and a new authority of the same name.
+        // Lets OpenSSL choose between an old and a new CA of the same name.
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = match leaf.usage {

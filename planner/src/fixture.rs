@@ -54,7 +54,7 @@ impl Sim {
         Self { snapshot, settings, now: NOW, admission: |_| DryRunResult::Accepted, serial: 0 }
     }
 
-    /// The same, at rest, with `shop-0` as its primary.
+    /// The same, idle, with `shop-0` as its primary.
     pub fn healthy(spec: Value) -> Self {
         let mut sim = Self::new(spec);
         sim.converge();

@@ -40,7 +40,7 @@ fn a_primary_that_lost_its_standbys_does_not_win_their_election_while_they_are_s
         let (slow, voting) = (shop.container(behind).await?, shop.container(voter).await?);
         let (network, slow_network) = (shop.container(&before.primary).await?.network()?, slow.network()?);
 
-        // The voter will wait a whole time-out for this standby to catch up with it.
+        // The voter will wait a whole timeout for this standby to catch up with it.
         slow_network.block_replication().await?;
         shop.voters_become(&[voter]).await?;
         network.block(&[slow.ip, voting.ip]).await?;

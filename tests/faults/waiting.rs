@@ -3,7 +3,7 @@
 use pgkeel_common::names::Names;
 use pgkeel_tests::{failover::Roles, ledger::Ledger, outage::Outage, prelude::*};
 
-/// Long enough for several failure time-outs to pass.
+/// Long enough for several failure timeouts to pass.
 const PATIENCE: Duration = Duration::from_secs(12);
 
 /// Leaves only the second standby running, which lacks commits. Returns the outages of the primary and the voter.

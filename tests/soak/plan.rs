@@ -75,7 +75,7 @@ pub struct Step {
     pub fault: Fault,
     /// From the start of the round.
     pub start: Duration,
-    /// Some end before the failure time-out, some just at it, and some well after.
+    /// Some end before the failure timeout, some just at it, and some well after.
     pub length: Duration,
 }
 

@@ -20,7 +20,7 @@ pub struct Settings {
     #[arg(long, default_value = "pgkeel")]
     pub configuration: String,
 
-    /// The Secret in which the replicas keep their certificate authorities.
+    /// The Secret in which the replicas keep their CAs.
     #[arg(long, default_value = "pgkeel-webhook-ca")]
     pub authority_secret: String,
 
@@ -28,7 +28,7 @@ pub struct Settings {
     #[arg(long)]
     pub certificate_secret: Option<String>,
 
-    /// The lifetime of an authority that the webhook makes.
+    /// The lifetime of a CA that the webhook makes.
     #[arg(long, default_value_t = 3650 * DAY, value_parser = value_parser!(u64).range(30..=36500 * DAY))]
     pub authority_seconds: u64,
 

@@ -70,7 +70,7 @@ pub(super) fn unchanged(Subject { spec, context, .. }: &Subject, verdict: &mut V
         if old != new {
             let message = format!(
                 "cannot change from {} to {}: it is read only when the data is first made. \
-                 Put it back, or create the cluster anew.",
+                 Put it back, or create the cluster again.",
                 show(old),
                 show(new)
             );

@@ -1,4 +1,4 @@
-//! `pgkeel-agent verify`: restores one backup into scratch space, checks it, and leaves a finding.
+//! `pgkeel-agent verify`: restores one backup into scratch space, checks it, and leaves a result.
 
 use std::{
     fs,
@@ -53,7 +53,7 @@ pub struct Flags {
     /// A directory for PostgreSQL's socket.
     #[arg(long, value_name = "FOLDER", default_value = RUN_DIR)]
     run_dir: PathBuf,
-    /// Where the finding goes, as JSON.
+    /// Where the result goes, as JSON.
     #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
     finding: PathBuf,
     #[command(flatten)]

@@ -83,7 +83,7 @@ pub struct Flags {
     /// The two majors and their settings, as JSON.
     #[arg(long, value_parser = json::<UpgradeRequest>)]
     order: UpgradeRequest,
-    /// Where the finding goes, as JSON.
+    /// Where the result goes, as JSON.
     #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
     finding: PathBuf,
 }
@@ -111,7 +111,7 @@ pub async fn run(task: Task) -> anyhow::Result<()> {
 }
 
 impl Flags {
-    /// An error leaves no finding, and the operator then starts another pod.
+    /// An error leaves no result, and the operator then starts another pod.
     async fn carry_out(
         self,
         work: impl AsyncFnOnce(&Toolchain) -> anyhow::Result<UpgradeResult>,
@@ -133,7 +133,7 @@ fn failed(error: &anyhow::Error) -> UpgradeResult {
     UpgradeResult::Failed(one_line(&format!("{error:#}")))
 }
 
-/// Short enough for a finding.
+/// Short enough for a result.
 fn one_line(text: &str) -> String {
     let line = text.replace(char::is_control, " ").split_whitespace().collect::<Vec<_>>().join(" ");
     shortened(&line, MESSAGE_BYTES)

@@ -9,13 +9,13 @@ const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
 
 #[derive(Debug, clap::Args)]
 pub struct Inputs {
-    /// A file or a folder of manifests, or - for standard input. Repeat it for more
+    /// A file or a directory of manifests, or - for standard input. Repeat it for more
     #[arg(short, long, value_name = "FILE", value_delimiter = ',', required_unless_present = "more")]
     filename: Vec<PathBuf>,
-    /// More files or folders
+    /// More files or directories
     #[arg(value_name = "FILE")]
     more: Vec<PathBuf>,
-    /// Read the folders inside folders too
+    /// Read the directories inside directories too
     #[arg(short = 'R', long)]
     pub recursive: bool,
 }

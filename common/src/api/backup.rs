@@ -211,7 +211,7 @@ pub struct PgBackupStatus {
     /// What it waits for, or how it ended.
     pub message: Option<String>,
 
-    /// The method in force.
+    /// The applied method.
     pub method: Option<Method>,
 
     /// The pod that it is taken from.

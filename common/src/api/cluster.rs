@@ -146,7 +146,7 @@ impl PgClusterSpec {
         self.upgrade.as_ref().is_some_and(|upgrade| upgrade.reindex)
     }
 
-    /// The durability in force.
+    /// The applied durability.
     pub fn durability(&self) -> Durability {
         self.durability.unwrap_or_default()
     }

@@ -29,10 +29,10 @@ pub struct PgClusterStatus {
     /// The instances without which no election can end.
     pub awaited: Vec<String>,
 
-    /// The durability in force, which trails the spec while a change is under way.
+    /// The applied durability, which trails the spec while a change is under way.
     pub durability: Option<Durability>,
 
-    /// The failover settings in force, defaults included.
+    /// The applied failover settings, defaults included.
     pub failover: Option<FailoverSettings>,
 
     /// The major version of PostgreSQL.

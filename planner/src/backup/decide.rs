@@ -111,7 +111,7 @@ fn next_attempt(
         return hindered(Reason::Standby, "is a standby cluster. Back up its source, or promote it.");
     }
     let (Some(spec), Some(settings)) = (&snapshot.spec, snapshot.settings()) else {
-        return hindered(Reason::NotConfigured, "has no spec.backup in force. Set spec.backup.repository.");
+        return hindered(Reason::NotConfigured, "has no applied spec.backup. Set spec.backup.repository.");
     };
     let Some(instance) = attempt::instance(cluster, method(backup), journal.attempts.last()) else {
         return hindered(Reason::NoPrimary, "has no primary. See its status.");

@@ -1,6 +1,6 @@
 //! Gives new PVCs the current class and size.
 //!
-//! Kubernetes makes them from the StatefulSet's claim template, which cannot change. So the StatefulSet is deleted
+//! Kubernetes makes them from the StatefulSet's PVC template, which cannot change. So the StatefulSet is deleted
 //! without its pods and created again. What it remembers waits on the disruption budget meanwhile, so that the
 //! operator may stop after any write.
 
@@ -20,7 +20,7 @@ use crate::render::stateful_set::PRESERVED_ANNOTATIONS;
 use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::pvc::PvcRequest;
 
-/// The claim template that the StatefulSet has, and the one that replaces it now.
+/// The PVC template that the StatefulSet has, and the one that replaces it now.
 fn replacement(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<(PvcRequest, PvcRequest)> {
     let set = snapshot.stateful_set.as_ref()?;
     let (old, new) = (PvcRequest::of_template(set)?, PvcRequest::wanted(snapshot, spec)?);
@@ -112,7 +112,7 @@ pub fn replace_stateful_set(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, pl
     true
 }
 
-/// Only once the StatefulSet lists them, and has the new claim template. A PVC that is bound meanwhile has
+/// Only once the StatefulSet lists them, and has the new PVC template. A PVC that is bound meanwhile has
 /// another version, and stays.
 pub fn delete_outdated(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, plan: &mut Plan) {
     let set = snapshot.stateful_set.as_ref().filter(|set| set.metadata.deletion_timestamp.is_none());

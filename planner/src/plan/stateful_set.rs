@@ -23,7 +23,7 @@ pub fn decide(
     undone: Option<Event>,
     plan: &mut Plan,
 ) -> bool {
-    // Only a scale-up waits for a new claim template, so a policy that forbids the deletion blocks nothing else.
+    // Only a scale-up waits for a new PVC template, so a policy that forbids the deletion blocks nothing else.
     if plan.count > snapshot.count() && pvcs::replace_stateful_set(snapshot, spec, plan) {
         return false;
     }
@@ -58,7 +58,7 @@ pub fn decide(
     false
 }
 
-/// Creates the StatefulSet that was deleted, as it was but for its claim template. Any other edit follows later.
+/// Creates the StatefulSet that was deleted, as it was but for its PVC template. Any other edit follows later.
 pub fn recreate(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, plan: &mut Plan) -> Option<()> {
     let accepted = snapshot.accepted_spec().filter(|_| snapshot.is_replacing_stateful_set())?;
     let (count, release) = (APPLIED_COUNT.get(snapshot.stored())?, Release::recorded_on(snapshot.stored()?)?);

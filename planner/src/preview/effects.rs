@@ -221,7 +221,7 @@ fn pods(Simulation { before, after, pod_updates, .. }: &Simulation, count: i32, 
         && topology.all_healthy()
         && topology.instances.values().all(|instance| instance.is_at(revision));
     if !idle {
-        let note = "The cluster is not at rest, so this may include work under way, and may have to wait. See its \
+        let note = "The cluster is not idle, so this may include work under way, and may have to wait. See its \
                     status.";
         preview.notes.push(note.to_owned());
     }

@@ -118,7 +118,7 @@ fn simulate(snapshot: &mut ClusterSnapshot, action: &Action, now: Timestamp) -> 
         {
             object.clone()
         }
-        // Its successor adopts its revisions, so it is enough to let the claim template go.
+        // Its successor adopts its revisions, so it is enough to let the PVC template go.
         Action::Delete { kind: Kind::StatefulSet, .. } => {
             snapshot
                 .stateful_set

@@ -83,7 +83,7 @@ pub fn stateful_set(
         .annotated(&AGENT_IMAGE, &release.agent_image)
 }
 
-/// A claim template cannot change, so it keeps its size and class until the StatefulSet is replaced.
+/// A PVC template cannot change, so it keeps its size and class until the StatefulSet is replaced.
 fn pvc_template(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Value {
     let live = || {
         let template = pvc::pvc_template(snapshot.stateful_set.as_ref()?)?;

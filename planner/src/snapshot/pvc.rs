@@ -23,7 +23,7 @@ pub fn requested(pvc: &PersistentVolumeClaim) -> Option<&resource::Quantity> {
     pvc.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage")
 }
 
-/// What a PVC or a claim template asks for.
+/// What a PVC or a PVC template asks for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PvcRequest {
     pub size: Quantity,

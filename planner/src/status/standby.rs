@@ -45,7 +45,7 @@ pub fn read_only(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<ConditionSta
 pub fn own_data(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<Readiness> {
     asked(plan).filter(|_| followed(snapshot, plan).is_none())?;
     let message = format!(
-        "spec.standby is not in force, because an earlier cluster of this name has left its own database. Remove \
+        "spec.standby is not applied, because an earlier cluster of this name has left its own database. Remove \
          the field to keep that, or delete the PgCluster, its PVCs and ConfigMap {} and create it again.",
         snapshot.names().leader_record()
     );

@@ -14,7 +14,7 @@ fn peer(ordinal: u16, replayed: u64) -> Peer {
     }
 }
 
-/// Three instances at rest, as `me` sees them. The first leads in term 4, and the last has more WAL than the second.
+/// Three idle instances, as `me` sees them. The first leads in term 4, and the last has more WAL than the second.
 fn at_rest(me: usize) -> View {
     let mut peers = vec![peer(0, 30), peer(1, 10), peer(2, 20)];
     let lead = Record {

@@ -37,7 +37,7 @@ pub enum Trouble {
     StaleBeats(usize),
     /// It stays connected, but receives no WAL.
     Lag(usize),
-    /// For a moment, it takes every time-out for long past.
+    /// For a moment, it takes every timeout for long past.
     Hasty(usize),
 }
 

@@ -106,7 +106,7 @@ impl World {
         let member = node.agent.machine.member();
         let own = node.stored.record.as_ref();
         let deposed = own.is_some_and(|own| own.term < self.last_victory);
-        // Only its own time-out stops a primary in `Asynchronous`.
+        // Only its own timeout stops a primary in `Asynchronous`.
         let unfenced =
             node.stored.enlisting || own.is_some_and(|it| it.durability == Durability::Asynchronous);
         if deposed && (unfenced && self.past.bad_timing || self.past.forced) {

@@ -73,7 +73,7 @@ fn only_a_silent_primary_costs_a_time_out() {
             let gap = u8::from(mode == Asynchronous && fault == PostgresCrash(0));
             assert!(at_rest(3, mode).gap(fault) <= gap, "{mode:?}, {fault:?}");
         }
-        // Nothing but a second time-out shows that a primary in `Asynchronous` has stopped.
+        // Nothing but a second timeout shows that a primary in `Asynchronous` has stopped.
         let gap = if mode == Asynchronous { 2 * TIMEOUT } else { TIMEOUT };
         for fault in [Begin(Down(0)), Begin(Cut(0))] {
             assert_eq!(at_rest(3, mode).gap(fault), gap, "{mode:?}, {fault:?}");
@@ -129,7 +129,7 @@ fn after_all_have_stopped_together_any_one_volume_can_lead() {
 fn a_primary_that_stopped_itself_does_not_resume_only_to_stop_again() {
     let world = at_rest(2, Asynchronous);
     let machine = Machine::new(Ordinal(0), world.nodes[0].stored.clone());
-    // The voter's last heartbeat may outlast the time-out by a moment.
+    // The voter's last heartbeat may outlast the timeout by a moment.
     let view = View { silence: Age::Overdue, api: Api::Unreachable, ..world.view(0) };
     assert_eq!(machine.decide(&view), Wait::Isolated.into());
     let heard_again = View { silence: Age::Fresh, ..view };

@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use super::{AFTERMATH, table::Sample};
 use crate::contender::{Contender, Layout, System};
 
-/// A system notices a dead standby only after its time-out, and may stall then. This outlasts Patroni's.
+/// A system notices a dead standby only after its timeout, and may stall then. This outlasts Patroni's.
 const STANDBY_OUTAGE: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]

@@ -108,7 +108,7 @@ fn an_export_restores_in_the_other_orders_too() {
 }
 
 async fn is_restored(t: &Namespace, orders: &[Order]) -> Result<()> {
-    // An election waits one time-out for the last primary, and a busy lab can take longer to start it.
+    // An election waits one timeout for the last primary, and a busy lab can take longer to start it.
     let patient = || t.cluster("shop").replicas(2).spec(json!({"failover": {"timeoutSeconds": 15}}));
     let (shop, _, ledger) = patient().under_slow_ledger().await?;
     let system = "SELECT system_identifier FROM pg_control_system()";

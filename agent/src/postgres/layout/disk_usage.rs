@@ -104,7 +104,7 @@ async fn release_wal(postgres: Arc<Postgres>) {
     }
 }
 
-/// Keeps [`room`] and the finding of a low disk current. It never ends.
+/// Keeps [`room`] and the low-disk flag current. It never ends.
 pub async fn watch(postgres: Arc<Postgres>, maintenance: watch::Sender<MaintenanceStatus>) {
     let (mut walk, mut checkpoints) = (None, JoinSet::new());
     loop {

@@ -139,7 +139,7 @@ spec:
                 description: What it waits for, or how it ended.
                 type: string
               method:
-                description: The method in force.
+                description: The applied method.
                 enum:
                 - Physical
                 - Dump

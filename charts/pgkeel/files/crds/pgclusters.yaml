@@ -2985,14 +2985,14 @@ spec:
                   type: object
                 type: array
               durability:
-                description: The durability in force, which trails the spec while a change is under way.
+                description: The applied durability, which trails the spec while a change is under way.
                 enum:
                 - Preferred
                 - Required
                 - Asynchronous
                 type: string
               failover:
-                description: The failover settings in force, defaults included.
+                description: The applied failover settings, defaults included.
                 properties:
                   enabled:
                     description: >-

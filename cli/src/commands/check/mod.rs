@@ -25,7 +25,7 @@ use crate::output::Format;
 pub struct Args {
     #[command(flatten)]
     inputs: Inputs,
-    /// Judge each object as a change: from an older file or folder, or from the cluster's with `live`
+    /// Judge each object as a change: from an older file or directory, or from the cluster's with `live`
     #[arg(long, value_name = "FILE|live")]
     against: Vec<PathBuf>,
     /// Rewrite quantities in the files as the cluster stores them. Standard input goes to standard output

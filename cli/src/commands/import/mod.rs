@@ -36,10 +36,10 @@ struct Request {
     /// The new cluster's name [default: RESOURCE-pg]
     #[arg(long)]
     name: Option<String>,
-    /// Read the resource and its ConfigMaps from files or folders, and not from Kubernetes. - is standard input
+    /// Read the resource and its ConfigMaps from files or directories, and not from Kubernetes. - is standard input
     #[arg(short, long, value_name = "FILE")]
     filename: Vec<PathBuf>,
-    /// Read the folders of -f recursively
+    /// Read the directories of -f recursively
     #[arg(short = 'R', long)]
     recursive: bool,
     /// Another image of the same major, such as one with a fixed tag
