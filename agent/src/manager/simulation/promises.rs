@@ -13,7 +13,7 @@ use super::{
     postgres::{Role, Wal},
     world::World,
 };
-use crate::manager::retries::Retry;
+use crate::{kube::record::Polling, manager::retries::Retry};
 
 /// For how long a report may lag behind the truth.
 const STATUS_LAG: Duration = Duration::from_secs(15);
@@ -190,7 +190,11 @@ impl World {
                 && (i == primary || node.server.streams && !node.wal_is_gone)
         };
         let is_listed = |voter: &Member| self.senders(primary).any(|(name, _)| name == *voter);
+        // Until it has reached the API server again, it may still give way.
+        let is_cut_off = self.nodes[primary].last_call.is_some_and(|(_, succeeded)| !succeeded)
+            && self.nodes[primary].kube_requests.polling != Polling::Never;
         self.promises.acknowledged_at == self.now
+            && !is_cut_off
             && self.setup.config.switchover.is_none_or(|request| request.term != record.term)
             && record.voters.len() == MAX_VOTERS.min(self.nodes.len() - 1)
             && record.voters.iter().all(is_listed)

@@ -194,9 +194,10 @@ impl World {
         if pvcs != node.pvcs {
             (node.pvcs, node.kube_version) = (pvcs, node.kube_version + 1);
         }
+        let has_failed = node.last_call.is_some_and(|(_, succeeded)| !succeeded);
         let interval = match node.kube_requests.polling {
             Polling::Never => return,
-            Polling::Slow if is_reached => Duration::from_millis(5500),
+            Polling::Slow if is_reached && !has_failed => Duration::from_millis(5500),
             _ if is_reached => Duration::from_millis(500),
             _ => API_TIMEOUT + Duration::from_millis(500),
         };
