@@ -1,6 +1,12 @@
 //! Instances that cannot simply stream again.
 
-use pgkeel_tests::{ledger::Ledger, outage::Outage, prelude::*, process::Signal};
+use pgkeel_tests::{
+    failover::Roles,
+    ledger::Ledger,
+    outage::Outage,
+    prelude::*,
+    process::{Process, Signal},
+};
 
 #[test]
 fn a_primary_that_diverged_under_heavy_writes_is_rewound_after_several_checkpoints() {
@@ -100,6 +106,69 @@ fn a_standby_that_has_not_replayed_its_diverged_wal_is_rewound_too() {
         assert_ne!(shop.report(ahead).await?.id, id);
         Ok(())
     });
+}
+
+#[test]
+#[ignore = "repeats a rewind"]
+fn a_switchover_waits_for_a_rewind_and_only_a_rewind_that_is_cut_short_costs_a_clone() {
+    Test::new("mid-rewind").elections(3).restarts(2).clones(1).run(async |t| {
+        let (shop, first, ledger) = t.cluster("shop").spread(3).under_ledger().await?;
+        let (source, backend) = stop_in_rewind(&shop, &first).await?;
+        let operation = shop.request(json!({"switchover": {}})).await?;
+        eventually("the handover waits", async || {
+            ensure!(t.kubectl(&["logs", &source]).await?.contains("waits for a standby's rewind"));
+            Ok(())
+        })
+        .await?;
+        ledger.advances().await?;
+        backend.signal(Signal::CONT)?;
+        assert!(shop.outcome(&operation).await?.holds);
+        shop.event("Rewound", &[&first.primary, &source]).await?;
+        let second = shop.healthy().await?;
+        assert_ne!(second.primary, source);
+        assert_eq!(shop.events("RewindFailed").await?, [""; 0]);
+
+        let (_, backend) = stop_in_rewind(&shop, &second).await?;
+        backend.signal(Signal::TERM)?;
+        backend.signal(Signal::CONT)?;
+        shop.event("RewindFailed", &[&second.primary, "is cloned"]).await?;
+        shop.recovers(ledger).await.map(drop)
+    });
+}
+
+/// Lets the primary diverge and crash. Returns its successor, and the backend there that serves `pg_rewind`,
+/// stopped while it sends files.
+async fn stop_in_rewind(shop: &Cluster, before: &Roles) -> Result<(String, Process)> {
+    let (admin, outage) =
+        (shop.superuser().await?.connect().await?, Outage::prepare(shop, &before.primary).await?);
+    shop.container(&before.primary).await?.freeze_wal_senders()?;
+    admin.query(&format!("set synchronous_commit = local; create table unsent_{} ()", before.term)).await?;
+    outage.begin()?;
+    let successor = shop.successor(before.term).await?;
+    let container = shop.container(&successor).await?;
+    let admin = eventually("it takes writes", async || {
+        let admin = shop.direct("postgres", &successor).await?.connect().await?;
+        ensure!(admin.value("select pg_is_in_recovery()").await? == "f");
+        Ok(admin)
+    })
+    .await?;
+    // So much that the copy takes seconds.
+    let bulk = "as select repeat('x', 1000) from generate_series(1, 60000)";
+    admin.query(&format!("create table bulk_{} {bulk}", before.term)).await?;
+    outage.end().await?;
+    let sends_files = "select from pg_stat_activity where application_name = 'pgkeel_rewind' \
+        and query like '%unnest%'";
+    let backend = eventually("pg_rewind copies files", async || {
+        // More often than `eventually` would ask.
+        while admin.value(&format!("select exists ({sends_files})")).await? == "f" {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        let serves_rewind = |it: &Process| it.title.contains("pgkeel_replication postgres");
+        container.postgres()?.into_iter().find(serves_rewind).context("it has ended")
+    })
+    .await?;
+    backend.signal(Signal::STOP)?;
+    Ok((successor, backend))
 }
 
 #[test]

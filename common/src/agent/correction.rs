@@ -31,6 +31,8 @@ pub enum CorrectionKind {
     Reindexed,
     /// The instance had WAL that the primary lacks, and gave it up.
     Rewound,
+    /// Its rewind cannot be completed, so it is cloned.
+    RewindFailed,
     /// The primary cannot be copied, so the copy that a rebuild names is kept.
     RebuildRefused,
     /// PostgreSQL ended unasked, or was ended because it hung.

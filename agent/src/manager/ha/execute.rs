@@ -68,7 +68,10 @@ pub async fn perform(
             }
             return Ok(StepResult::Built(Control::read(&postgres.data).await?.system));
         }
-        Step::Clone(primary) => return clone::run(&postgres, primary.ordinal).await.map(StepResult::Built),
+        Step::Clone(primary) => {
+            rewind::report_if_failed(&postgres, input.me.id);
+            return clone::run(&postgres, primary.ordinal).await.map(StepResult::Built);
+        }
         Step::Rewind(primary) => rewind::run(postgres, input.me.id, primary.ordinal, input.timeline).await?,
         Step::Fence => {
             return standby::fence(&postgres)

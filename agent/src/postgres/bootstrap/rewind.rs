@@ -34,7 +34,7 @@ use crate::{
             tablespaces,
             wal::{Geometry, is_segment},
         },
-        replication::file_transfer::FileSource,
+        replication::{file_transfer::FileSource, handover::REWIND_APPLICATION},
         temp_server,
     },
     process,
@@ -135,6 +135,19 @@ pub async fn run(
     result.context("cannot rewind")
 }
 
+/// For an Event, once, when a clone takes the place of a rewind.
+pub fn report_if_failed(postgres: &Postgres, id: InstanceId) {
+    let is_reported =
+        postgres.events.borrow().last().is_some_and(|it| it.kind == CorrectionKind::RewindFailed);
+    if postgres.rewinds.of(id) == Rewind::Impossible && !is_reported {
+        let message = format!(
+            "{} is cloned, because pg_rewind was interrupted while it changed files, or the rewind kept failing.",
+            postgres.me.pod()
+        );
+        postgres.note_event(CorrectionKind::RewindFailed, &message);
+    }
+}
+
 /// `pg_rewind` would do this itself, but its checkpoint would remove the WAL that it then needs. And of a standby
 /// that was shut down, it would see only the WAL that was replayed.
 async fn recover_from_crash(postgres: &Postgres) -> anyhow::Result<Geometry> {
@@ -163,7 +176,8 @@ async fn run_pg_rewind(
 ) -> anyhow::Result<()> {
     let mut command = Command::new("pg_rewind");
     command.env("LC_ALL", "C").arg("-D").arg(&postgres.data);
-    command.args(["--no-ensure-shutdown", "--progress", "--source-server", &origin.conninfo]);
+    let conninfo = format!("{} application_name={REWIND_APPLICATION}", origin.conninfo);
+    command.args(["--no-ensure-shutdown", "--progress", "--source-server", &conninfo]);
     let (mut meter, mut printed) = (postgres.progress.reader("copying"), RewindOutput::default());
     let unwanted = async {
         tokio::select! {
