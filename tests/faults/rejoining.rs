@@ -147,7 +147,7 @@ async fn stop_in_rewind(shop: &Cluster, before: &Roles) -> Result<(String, Proce
     let successor = shop.successor(before.term).await?;
     let container = shop.container(&successor).await?;
     let admin = eventually("it takes writes", async || {
-        let admin = shop.direct("postgres", &successor).await?.connect().await?;
+        let admin = shop.direct("superuser", &successor).await?.connect().await?;
         ensure!(admin.value("select pg_is_in_recovery()").await? == "f");
         Ok(admin)
     })
