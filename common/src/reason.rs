@@ -180,7 +180,7 @@ reasons! {
     CertificateUntrusted: Archiving "The endpoint's certificate does not verify." => "Set `caSecretRef`.";
     CredentialsMissing: Archiving "There is neither an access key nor a cloud identity." => "Set `credentialsSecretRef`, or give the pods an identity.";
     CredentialsRefused: Archiving "The repository refuses the credentials." => "Fix the key, or its permissions.";
-    BucketMissing: Archiving "The bucket does not exist." => "Create it.";
+    BucketMissing: Archiving "The bucket does not exist." => "Create it, or correct its name.";
     FolderMissing: Archiving "The repository's directory does not exist." => "Check its volume.";
     InvalidSettings: Archiving "`backup.repository` has a value that the agent cannot use." => "Fix what the message names.";
     RepositoryUnavailable: Archiving "The agent was given no usable repository." => "Fix what the message names.",
