@@ -154,7 +154,9 @@ impl World {
 
     pub fn streams(&self, i: usize) -> bool {
         let node = &self.nodes[i];
-        !node.wal_is_gone && self.upstream_log(i).is_some_and(|log| log.starts_with(&node.log))
+        node.data.is_complete()
+            && !node.wal_is_gone
+            && self.upstream_log(i).is_some_and(|log| log.starts_with(&node.log))
     }
 
     pub fn stream(&mut self, i: usize) {
