@@ -64,6 +64,16 @@ fn awaited(ordinals: &[u16]) -> Option<Wait> {
 }
 
 #[test]
+fn an_asynchronous_primary_that_was_replaced_does_not_resume_over_a_lost_record() {
+    let mut world = at_rest(2, Asynchronous).after(&[Begin(Down(0))]);
+    assert_eq!(world.leader(), Some(1));
+    world = world.after(&[Begin(Down(1)), DeleteRecord]);
+    world.troubles.retain(|&trouble| trouble != Down(0));
+    world.changed();
+    assert_eq!(world.after(&[]).repaired().leader(), Some(1));
+}
+
+#[test]
 fn only_a_silent_primary_costs_a_time_out() {
     for mode in MODES {
         for fault in

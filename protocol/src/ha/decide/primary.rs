@@ -133,8 +133,10 @@ fn stopped(instance: Instance, record: &Record) -> Decision {
         return Step::Write(record.next()).into();
     }
     let hears_voter = |&voter| view.peer(voter).is_some_and(|peer| peer.beat.is_in(record));
-    let confirmed =
-        record.voters.is_empty() || record.voters.iter().any(hears_voter) || view.api == Api::Confirmed;
+    // A lost record may have named a successor. In `Asynchronous` no voter would hold this primary's commits back.
+    let by_api =
+        view.api == Api::Confirmed && (record.durability != Durability::Asynchronous || instance.can_write());
+    let confirmed = record.voters.is_empty() || record.voters.iter().any(hears_voter) || by_api;
     if confirmed && !is_isolated(instance, record) && !instance.is_deposed() {
         Step::Resume(machine.stored.list.clone()).into()
     } else {
