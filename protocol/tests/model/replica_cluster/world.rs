@@ -48,6 +48,7 @@ pub struct World {
     pub nodes: Vec<Node>,
     pub source: Vec<Commit>,
     pub source_is_down: bool,
+    pub source_went_back: bool,
     pub has_source: bool,
     pub policy: Policy,
     pub rebuild: Option<Member>,
@@ -99,6 +100,7 @@ impl World {
             nodes: vec![Node::default(); size],
             source: vec![Commit { timeline: 1, id: 0 }, Commit { timeline: 1, id: 1 }],
             source_is_down: false,
+            source_went_back: false,
             has_source: true,
             policy: Policy { instances: size as u16, failover_enabled: true, ..Policy::default() },
             rebuild: None,
@@ -173,7 +175,9 @@ impl World {
     pub fn is_settled(&self) -> bool {
         let any = |holds: &dyn Fn(&Node) -> bool| self.nodes.iter().any(holds);
         let fault_lasts = self.source_is_down || any(&|node| node.down || node.apart);
-        let has_diverged = any(&|node| !self.source.starts_with(&node.log));
+        // The others still report a divergence when the only copy that had the lost commits is wiped.
+        let is_reported = self.source_went_back && any(&|node| node.copy.has_diverged());
+        let has_diverged = is_reported || any(&|node| !self.source.starts_with(&node.log));
         let cannot_promote = any(&|node| node.wal_is_gone) || !any(&|node| node.data.is_complete());
         match self.has_source {
             _ if fault_lasts || has_diverged => true,
@@ -204,6 +208,7 @@ impl World {
         match fault {
             Fault::Commit => self.source.push(Commit { timeline, id }),
             Fault::SourceGoesBack { forks } => {
+                self.source_went_back = true;
                 self.source.pop();
                 self.source.push(Commit { timeline: timeline + u8::from(forks), id });
             }
