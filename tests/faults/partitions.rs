@@ -15,6 +15,12 @@ fn a_primary_is_deposed_only_when_every_voter_has_lost_it() {
         shop.voters_become(&[other]).await?;
         ledger.advances().await?;
         network.heal().await?;
+        // Heartbeats return before WAL does, and a voter that is heard but gets no WAL is dropped, not waited for.
+        let admin = shop.superuser().await?;
+        let end = admin.value("select pg_current_wal_flush_lsn()").await?;
+        let both_have_it =
+            format!("select 1 from pg_stat_replication where flush_lsn >= '{end}' having count(*) = 2");
+        eventually("both standbys get WAL again", async || admin.value(&both_have_it).await).await?;
         assert_eq!(shop.healthy().await?.term, before.term);
 
         network.block(&peers).await?;

@@ -1,6 +1,6 @@
 //! The Helm release under test. Only a test that runs alone may change it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, ensure};
 
@@ -9,7 +9,7 @@ use crate::{
     disruptions::restart_count,
     namespace::{Kind, Namespace, items, text},
     settings::settings,
-    wait::eventually,
+    wait::{consistently, eventually},
 };
 
 pub const RELEASE: &str = "pgkeel";
@@ -113,5 +113,18 @@ pub(crate) async fn restore(before: &Fingerprint) -> Result<()> {
         install(&[]).await?;
     }
     let scaled = before.replicas.iter().map(|(deployment, replicas)| scale(deployment, *replicas));
-    futures::future::try_join_all(scaled).await.map(drop)
+    futures::future::try_join_all(scaled).await?;
+    admits().await
+}
+
+/// After a node's power cut, the API server keeps using its dead connection to the webhook for a while.
+async fn admits() -> Result<()> {
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/shop.yaml");
+    let create = async || {
+        kubectl(&["create", "--dry-run=server", "--namespace", NAMESPACE, "-f", example]).await.map(drop)
+    };
+    eventually("the webhook answers", async || {
+        consistently(Duration::from_secs(2), "it admits", create).await
+    })
+    .await
 }
