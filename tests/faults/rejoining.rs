@@ -110,29 +110,30 @@ fn a_standby_that_has_not_replayed_its_diverged_wal_is_rewound_too() {
 
 #[test]
 #[ignore = "repeats a rewind"]
-fn a_switchover_waits_for_a_rewind_and_only_a_rewind_that_is_cut_short_costs_a_clone() {
-    Test::new("mid-rewind").elections(3).restarts(2).clones(1).run(async |t| {
+fn a_rewind_that_is_cut_short_is_repeated_even_against_the_next_primary() {
+    Test::new("mid-rewind").elections(3).restarts(3).run(async |t| {
         let (shop, first, ledger) = t.cluster("shop").spread(3).under_ledger().await?;
-        let (source, backend) = stop_in_rewind(&shop, &first).await?;
-        let operation = shop.request(json!({"switchover": {}})).await?;
-        eventually("the handover waits", async || {
-            ensure!(t.kubectl(&["logs", &source]).await?.contains("waits for a standby's rewind"));
+        let was_undone = async |pod: &str| {
+            ensure!(t.kubectl(&["logs", pod]).await?.contains("undoing a rewind"), "{pod} undid nothing");
             Ok(())
-        })
-        .await?;
-        ledger.advances().await?;
-        backend.signal(Signal::CONT)?;
-        assert!(shop.outcome(&operation).await?.holds);
-        shop.event("Rewound", &[&first.primary, &source]).await?;
-        let second = shop.healthy().await?;
-        assert_ne!(second.primary, source);
-        assert_eq!(shop.events("RewindFailed").await?, [""; 0]);
-
-        let (_, backend) = stop_in_rewind(&shop, &second).await?;
+        };
+        let (source, backend) = stop_in_rewind(&shop, &first).await?;
         backend.signal(Signal::TERM)?;
         backend.signal(Signal::CONT)?;
-        shop.event("RewindFailed", &[&second.primary, "is cloned"]).await?;
-        shop.recovers(ledger).await.map(drop)
+        shop.event("Rewound", &[&first.primary, &source]).await?;
+        was_undone(&first.primary).await?;
+        let second = shop.healthy().await?;
+
+        let (_, backend) = stop_in_rewind(&shop, &second).await?;
+        let outage = shop.take_down(&second.primary).await?;
+        backend.signal(Signal::CONT)?;
+        let operation = shop.request(json!({"switchover": {}})).await?;
+        assert!(shop.outcome(&operation).await?.holds);
+        outage.end().await?;
+        let after = shop.recovers(ledger).await?;
+        was_undone(&second.primary).await?;
+        assert_eq!(shop.events("RewindFailed").await?, [""; 0]);
+        shop.amcheck(&after).await
     });
 }
 
@@ -156,7 +157,7 @@ async fn stop_in_rewind(shop: &Cluster, before: &Roles) -> Result<(String, Proce
     let bulk = "as select repeat('x', 1000) from generate_series(1, 60000)";
     admin.query(&format!("create table bulk_{} {bulk}", before.term)).await?;
     outage.end().await?;
-    let sends_files = "select from pg_stat_activity where application_name = 'pgkeel_rewind' \
+    let sends_files = "select from pg_stat_activity where usename = 'pgkeel_replication' \
         and query like '%unnest%'";
     let backend = eventually("pg_rewind copies files", async || {
         // More often than `eventually` would ask.

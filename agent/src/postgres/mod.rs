@@ -145,9 +145,13 @@ impl Postgres {
     pub fn note_event(&self, kind: CorrectionKind, message: &str) {
         let event = Correction::now(kind, message);
         let repeats = self.events.borrow().last().is_some_and(|last| {
-            kind == CorrectionKind::PostgresFailed
-                && last.kind == kind
-                && event.at.0.duration_since(last.at.0).as_secs() < 60
+            last.kind == kind
+                && match kind {
+                    CorrectionKind::PostgresFailed => event.at.0.duration_since(last.at.0).as_secs() < 60,
+                    // Each attempt at the clone would say it again.
+                    CorrectionKind::RewindFailed => true,
+                    _ => false,
+                }
         });
         if !repeats {
             self.events.send_modify(|events| Correction::append(events, vec![event]));

@@ -88,12 +88,12 @@ pub enum Health {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Rewind {
-    /// No attempt has changed PGDATA.
+    /// No attempt has finished. The next undoes what the last one changed.
     #[default]
     Possible,
     /// The copy is complete once it has replayed WAL up to here.
     Done(Position),
-    /// It was interrupted half way, or keeps failing.
+    /// It keeps failing, or cannot be repeated against the present primary.
     Impossible,
 }
 

@@ -39,13 +39,12 @@ fn a_crash_before_the_rewind_or_after_it_costs_no_clone() {
 }
 
 #[test]
-fn a_rewind_that_fails_before_it_has_changed_anything_is_tried_again() {
+fn a_rewind_that_fails_is_tried_again() {
     assert!(is_kept(&returned(is_rewinding).after(&[Step(0, Fails)])));
 }
 
 #[test]
-fn a_rewind_outlasts_a_silent_primary_and_one_that_is_interrupted_leads_to_a_clone() {
+fn a_rewind_outlasts_a_silent_primary_and_a_crash_half_way() {
     assert!(is_kept(&returned(is_rewinding).after(&[Begin(Split(0, 1))]).repaired()));
-    let cloned = returned(is_rewinding).after(&[Crash(0)]);
-    assert!(cloned.past.may_clone && cloned.nodes[0].stored.data.is_complete());
+    assert!(is_kept(&returned(is_rewinding).after(&[Crash(0)])));
 }

@@ -153,7 +153,7 @@ impl World {
                 self.nodes[i].files = files;
                 self.nodes[i].files.system.map(StepResult::Built)
             }),
-            // It fails before it has changed anything.
+            // What a failed or abandoned attempt changed is undone before the next.
             Step::Rewind(_) if mishap.is_some() => Some(StepResult::Failed),
             Step::Rewind(from) => self.files_of(i, *from).map(|theirs| {
                 let node = &mut self.nodes[i];
@@ -221,10 +221,6 @@ impl World {
         match running.step {
             Step::Write(record) if running.mark == usize::from(self.version) && self.reaches_api(i) => {
                 self.late.push(record);
-            }
-            Step::Rewind(_) => {
-                (self.nodes[i].files, self.nodes[i].rewind) = (Files::default(), Rewind::Impossible);
-                self.past.may_clone = true;
             }
             Step::StepDown(_) => self.postgres_exits(i),
             _ => {}

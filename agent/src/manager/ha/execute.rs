@@ -69,7 +69,7 @@ pub async fn perform(
             return Ok(StepResult::Built(Control::read(&postgres.data).await?.system));
         }
         Step::Clone(primary) => {
-            rewind::report_if_failed(&postgres, input.me.id);
+            rewind::abandon(&postgres, input.me.id).await?;
             return clone::run(&postgres, primary.ordinal).await.map(StepResult::Built);
         }
         Step::Rewind(primary) => rewind::run(postgres, input.me.id, primary.ordinal, input.timeline).await?,

@@ -177,12 +177,8 @@ impl Handle {
 
     async fn rewind(&self, me: Member, primary: Member) -> anyhow::Result<()> {
         let i = self.index;
-        let mut times = [Duration::from_secs(2); 2];
-        self.with(|world| times = times.map(|usual| world.random.heavy_tailed(usual, world.longest)));
-        // It changes nothing until it has compared the two.
-        self.copy_for(times[0], primary).await?;
-        self.with(|world| world.nodes[i].rewind = Some((me.id, Rewind::Impossible)));
-        let wal = self.copy_for(times[1], primary).await?;
+        let takes = self.with(|world| world.random.heavy_tailed(Duration::from_secs(4), world.longest));
+        let wal = self.copy_for(takes, primary).await?;
         let end = wal.position();
         self.with(|world| {
             world.replace_data(i, wal);

@@ -72,7 +72,12 @@ pub async fn moves(postgres: &Postgres, origin: &CopySource) {
 /// Succeeds if the primary would let this instance stream.
 pub async fn probe_primary(postgres: &Postgres, primary: Ordinal) -> anyhow::Result<()> {
     let conninfo = format!("{} replication=true", origin(postgres, primary, |_| true).await?.conninfo);
+    process::run(psql(&conninfo, "IDENTIFY_SYSTEM")).await.map(drop)
+}
+
+/// It prints bare rows.
+pub fn psql(conninfo: &str, statement: &str) -> Command {
     let mut command = Command::new("psql");
-    command.args(["-X", "-w", "-c", "IDENTIFY_SYSTEM", "-d", &conninfo]);
-    process::run(command).await.map(drop)
+    command.args(["-X", "-w", "-A", "-t", "-c", statement, "-d", conninfo]);
+    command
 }

@@ -2,7 +2,6 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use pgkeel_common::agent::REPLICATION_ROLE;
 use pgkeel_protocol::{Lsn, Ordinal};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
@@ -30,10 +29,6 @@ const REPLAY_STALLED: Duration = Duration::from_secs(3);
 const CLEAN_SHUTDOWN: Duration = Duration::from_secs(10);
 /// A sender whose client does not read needs a second signal.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
-/// How often the checkpoint is repeated while a rewind is awaited, and for how long `pg_rewind` may be idle.
-const REWIND_ROUND: Duration = Duration::from_secs(30);
-/// `pg_rewind`'s `application_name`.
-pub const REWIND_APPLICATION: &str = "pgkeel_rewind";
 
 /// The primary tells its standbys.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,30 +65,9 @@ pub async fn prepare_handover(postgres: &Postgres, target: Option<Ordinal>) -> a
         let took = began.elapsed();
         tracing::info!(millis = took.as_millis() as u64, "took a checkpoint for the handover");
         if is_last_round(took, before.replace(took)) {
-            if !is_rewind_source(&session).await? {
-                return Ok(());
-            }
-            tracing::info!("the handover waits for a standby's rewind");
-            timeout(REWIND_ROUND, await_rewinds(&session)).await.unwrap_or(Ok(()))?;
+            return Ok(());
         }
     }
-}
-
-async fn is_rewind_source(session: &Session) -> anyhow::Result<bool> {
-    let rewinds = format!(
-        "select from pg_stat_activity where usename = '{REPLICATION_ROLE}' and application_name = '{REWIND_APPLICATION}' \
-         and (state = 'active' or state_change > now() - interval '{} s')",
-        REWIND_ROUND.as_secs()
-    );
-    session.any(&rewinds).await
-}
-
-/// A rewind that loses its source half way cannot be repeated, and costs a clone.
-async fn await_rewinds(session: &Session) -> anyhow::Result<()> {
-    while is_rewind_source(session).await? {
-        sleep(4 * POLL).await;
-    }
-    Ok(())
 }
 
 /// Standbys may let readers hold up their replay again.
@@ -130,12 +104,7 @@ pub async fn step_down(postgres: &Postgres, handover: Handover, grace: impl Futu
     let prepare = async {
         prepare_handover(postgres, handover.target).await?;
         logical_slots::await_slot_copies(postgres).await;
-        if logical_slots::drains_slots(postgres) {
-            postgres.loaded().await?;
-        }
-        // One may have begun meanwhile.
-        sleep_until(began + handover.serve_at_least).await;
-        await_rewinds(&Session::open().await?).await
+        if logical_slots::drains_slots(postgres) { postgres.loaded().await.map(drop) } else { Ok(()) }
     };
     let grace = futures::FutureExt::shared(grace);
     let within = async |share: f32| sleep_until(began + grace.clone().await.mul_f32(share)).await;
