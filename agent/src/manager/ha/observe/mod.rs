@@ -143,8 +143,7 @@ impl Observer {
         let awaits_primary = leading.is_some_and(|primary| primary.beat.leaving);
         // An upgrade stops all pods, but not at one moment. A standby that took over in between would write WAL
         // which no logical consumer is there to confirm, and `pg_upgrade` would refuse the slots.
-        let awaits_standbys = self.asked_to_stop.note(*stopping, now) < LEAVE_TIMEOUT
-            && config.upgrading
+        let awaits_standbys = config.upgrading
             && machine.server() == Server::Primary
             && fresh.iter().any(|(message, _)| !message.beat.leaving);
         let mut view = View {
@@ -156,9 +155,7 @@ impl Observer {
             pvcs: kube.pvcs.clone(),
             silence: age(silence, timeout),
             lead_age: age(lead_age, timeout),
-            leaving: self
-                .leaving(*stopping, machine.server(), awaits_primary, now)
-                .filter(|_| !awaits_standbys),
+            leaving: self.leaving(*stopping, machine.server(), awaits_primary, awaits_standbys, now),
             postgres,
             replay_lag: replay_lag(&sample.state),
             rebuild: config.rebuild,
@@ -227,11 +224,19 @@ impl Observer {
     }
 
     /// A primary's checkpoints take their time, and then it must still open the election.
-    fn leaving(&mut self, asked: bool, server: Server, awaits_primary: bool, now: Duration) -> Option<Age> {
-        let waits = self.asked_to_stop.note(asked, now) < PRIMARY_STOP_TIMEOUT && awaits_primary
-            || server == Server::Primary;
+    fn leaving(
+        &mut self,
+        asked: bool,
+        server: Server,
+        awaits_primary: bool,
+        awaits_standbys: bool,
+        now: Duration,
+    ) -> Option<Age> {
+        let asked_for = self.asked_to_stop.note(asked, now);
+        let waits = asked_for < PRIMARY_STOP_TIMEOUT && awaits_primary || server == Server::Primary;
         let since = self.leaving.note(asked && !waits, now);
-        asked.then_some(match since {
+        let is_deferred = awaits_standbys && asked_for < LEAVE_TIMEOUT;
+        (asked && !is_deferred).then_some(match since {
             _ if waits => Age::Fresh,
             _ if since >= LEAVE_TIMEOUT => Age::Overdue,
             _ if since >= LINGER => Age::Brief,
