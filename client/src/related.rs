@@ -135,7 +135,7 @@ async fn read_for_cluster(
         call_if(needs.stateful_set, "StatefulSet", async {
             Api::<StatefulSet>::namespaced(client.clone(), namespace).get_opt(name).await
         }),
-        call_if(needs.pvcs, "volume claims", async {
+        call_if(needs.pvcs, "PVCs", async {
             Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace).list(&all).await
         }),
         call_if(needs.live_classes, "storage classes", async {

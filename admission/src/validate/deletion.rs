@@ -30,9 +30,8 @@ pub fn pvc_deletion(pvc: &str, cluster: &PgCluster) -> Verdict {
         && cluster_of_pvc(pvc) == Some(name)
         && cluster.spec.deletion_protection
     {
-        let message = format!(
-            "is true on cluster {name}, so its claim {pvc} cannot be deleted. Set it to false first."
-        );
+        let message =
+            format!("is true on cluster {name}, so its PVC {pvc} cannot be deleted. Set it to false first.");
         verdict.add(Rule::ClaimProtected, FIELD, message);
     }
     verdict

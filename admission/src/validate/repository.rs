@@ -111,18 +111,18 @@ fn pvc(
     let found = context.pvcs.iter().find(|pvc| pvc.metadata.name.as_deref() == Some(name));
     let modes = found.and_then(|pvc| pvc.spec.as_ref()?.access_modes.as_ref());
     let (rule, message) = if cluster_of_pvc(name) == Some(cluster) {
-        (Rule::RepositoryInvalid, format!("{name} holds an instance's data. Use a claim of its own."))
+        (Rule::RepositoryInvalid, format!("{name} holds an instance's data. Use a PVC of its own."))
     } else if extra.any(|pvc| pvc.claim_name == name) {
-        let message = "is in spec.pod.volumes too, and a pod cannot have a claim twice. Remove it there.";
+        let message = "is in spec.pod.volumes too, and a pod cannot have a PVC twice. Remove it there.";
         (Rule::RepositoryInvalid, format!("{name} {message}"))
     } else if found.is_none() && context.has_every_pvc {
-        (Rule::ClaimMissing, format!("Claim {name} does not exist. What needs it waits until it does."))
+        (Rule::ClaimMissing, format!("PVC {name} does not exist. What needs it waits until it does."))
     } else if let Some(modes) =
         modes.filter(|modes| spec.replicas > 1 && modes.iter().all(|it| it.contains("Once")))
     {
         let message = format!(
-            "Claim {name} is {}, and each of the {} instances mounts it, so those on other nodes cannot start. \
-             Use a ReadWriteMany claim, or S3.",
+            "PVC {name} is {}, and each of the {} instances mounts it, so those on other nodes cannot start. \
+             Use a ReadWriteMany PVC, or S3.",
             modes.join(" and "),
             spec.replicas
         );

@@ -101,8 +101,8 @@ pub(super) fn changed(&Subject { name, spec, context, .. }: &Subject, verdict: &
             "counts only while the cluster has no data. If it has, restore into a new cluster.".to_owned()
         }
         (None, Some(_), Some(pvc)) => format!(
-            "never runs over data, and claim {pvc} may hold some. Use another name for the cluster, or delete \
-             its claims and its leader record first."
+            "never runs over data, and PVC {pvc} may hold some. Use another name for the cluster, or delete \
+             its PVCs and its leader record first."
         ),
         _ => return,
     };

@@ -63,7 +63,7 @@ impl Volume {
 
 /// The PVCs that have a volume. The operator replaces the others, so they stand in the way of nothing.
 fn bound(&Subject { name, context, .. }: &Subject) -> Vec<Volume> {
-    let volume = |pvc: &PersistentVolumeClaim| Volume::of_pvc(format!("claim {}", pvc.name_any()), pvc);
+    let volume = |pvc: &PersistentVolumeClaim| Volume::of_pvc(format!("PVC {}", pvc.name_any()), pvc);
     let mut volumes: Vec<_> =
         context.pvcs_of(name).filter(|pvc| has_volume(pvc)).filter_map(volume).collect();
     volumes.sort_by(|a, b| a.title.cmp(&b.title));

@@ -140,9 +140,7 @@ async fn ensure_unused(connection: &Connection, name: &str) -> Result<()> {
         "PgCluster {name} exists, and a restore never runs over data. Give the new cluster another name"
     );
     if let Some(pvc) = instance::pvcs(connection, name).await?.first() {
-        bail!(
-            "claim {pvc} is left of an earlier {name}, and a restore never runs over data. Use another name"
-        );
+        bail!("PVC {pvc} is left of an earlier {name}, and a restore never runs over data. Use another name");
     }
     Ok(())
 }

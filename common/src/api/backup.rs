@@ -71,7 +71,7 @@ pub struct Repository {
     /// A bucket in S3-compatible storage.
     pub s3: Option<S3Repository>,
 
-    /// A volume claim. Every instance mounts it, so setting it replaces the pods one at a time.
+    /// A PVC. Every instance mounts it, so setting it replaces the pods one at a time.
     pub volume: Option<VolumeRepository>,
 }
 
@@ -156,7 +156,7 @@ impl EndpointCaSecretRef {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeRepository {
-    /// A claim in the cluster's namespace. With instances on several nodes it must be ReadWriteMany.
+    /// A PVC in the cluster's namespace. With instances on several nodes it must be ReadWriteMany.
     pub claim_name: String,
 }
 

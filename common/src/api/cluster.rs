@@ -119,7 +119,7 @@ pub struct PgClusterSpec {
     /// Additions to the database pods. A change replaces the pods one at a time.
     pub pod: PodSettings,
 
-    /// Refuses the deletion of this cluster and of its volume claims.
+    /// Refuses the deletion of this cluster and of its PVCs.
     pub deletion_protection: bool,
 
     /// Stops the operator from changing this cluster. Failover goes on.

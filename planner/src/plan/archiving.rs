@@ -26,9 +26,9 @@ const MAX_DOUBLINGS: u32 = 10;
 pub enum RepositoryError {
     #[error("{fault}")]
     Secret { fault: String },
-    #[error("Claim {name} does not exist, or is being deleted. Create it")]
+    #[error("PVC {name} does not exist, or is being deleted. Create it")]
     Pvc { name: String },
-    #[error("{pod} gets the claim {pvc} when it is replaced")]
+    #[error("{pod} gets the PVC {pvc} when it is replaced")]
     Mount { pvc: String, pod: String },
     /// The PgBackup to restore.
     #[error("PgBackup {name} {fault}")]

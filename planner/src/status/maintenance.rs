@@ -64,7 +64,7 @@ pub fn storage(snapshot: &ClusterSnapshot, spec: Option<&PgClusterSpec>) -> Cond
         Some(limit) if capacity >= limit => (Reason::LimitReached, "Raise spec.storage.autoGrow.limit."),
         Some(_) => (Reason::GrowingVolumes, "It is being grown."),
     };
-    ConditionState::no(reason, format!("Claim {name} of {capacity} is nearly full. {advice}"))
+    ConditionState::no(reason, format!("PVC {name} of {capacity} is nearly full. {advice}"))
 }
 
 pub fn agents(snapshot: &ClusterSnapshot, settings: &Settings) -> ConditionState {

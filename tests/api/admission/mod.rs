@@ -40,7 +40,7 @@ async fn claim_is_guarded(t: &Namespace) -> Result<()> {
     let complaint =
         t.try_kubectl(&["delete", "pvc", "data-shop-0", "--dry-run=server"], "").await?.refused()?;
     let message =
-        "spec.deletionProtection: is true on cluster shop, so its claim data-shop-0 cannot be deleted";
+        "spec.deletionProtection: is true on cluster shop, so its PVC data-shop-0 cannot be deleted";
     ensure!(complaint.contains(message), "{complaint}");
     Ok(())
 }

@@ -73,12 +73,12 @@ fn storage_cannot_shrink_or_change_its_class() {
             moved,
             &[(
                 "spec.storage.storageClassName",
-                "claim data-shop-0 cannot move to another class. Keep the class",
+                "PVC data-shop-0 cannot move to another class. Keep the class",
             )],
         )?;
         for size in ["1Gi", "2G"] {
             let message = format!(
-                "cannot shrink from 2Gi to {size}: claim data-shop-0 already holds 2Gi. Keep 2Gi or more"
+                "cannot shrink from 2Gi to {size}: PVC data-shop-0 already holds 2Gi. Keep 2Gi or more"
             );
             refused(shop.edit(json!({"storage": {"size": size}})).await, &[("spec.storage.size", &message)])?;
         }
@@ -94,7 +94,7 @@ fn growth_needs_a_class_that_can_expand_and_can_be_taken_back_until_it_happens()
         let fixed = paused(t, "fixed").create().await?;
         refused(
             fixed.edit(size("2Gi")).await,
-            &[("spec.storage.size", "of claim data-fixed-0 does not allow expansion")],
+            &[("spec.storage.size", "of PVC data-fixed-0 does not allow expansion")],
         )?;
 
         claim(t, "shop", &class(t, "grows", true).await?, "1Gi").await?;

@@ -73,5 +73,5 @@ async fn switches_over(shop: &Cluster, operation: &str) -> Result<()> {
 
     // Here the rules meet a real StatefulSet and bound claims.
     let smaller = shop.edit(json!({"storage": {"size": "1G"}})).await;
-    refused(smaller, &[("spec.storage.size", &format!("claim data-{}-0 already holds 1Gi", shop.name))])
+    refused(smaller, &[("spec.storage.size", &format!("PVC data-{}-0 already holds 1Gi", shop.name))])
 }

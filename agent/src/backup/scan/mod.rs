@@ -139,8 +139,7 @@ impl Archiver<'_> {
             ),
             _ => return Ok((catalogue, archived)),
         };
-        let message =
-            format!("archive {name} {refusal}. Give spec.backup.repository another prefix or claim");
+        let message = format!("archive {name} {refusal}. Give spec.backup.repository another prefix or PVC");
         Err(ArchiveError::lasting(&message).because(Reason::ForeignArchive))
     }
 

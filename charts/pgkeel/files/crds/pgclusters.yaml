@@ -127,13 +127,11 @@ spec:
                         - bucket
                         type: object
                       volume:
-                        description: >-
-                          A volume claim. Every instance mounts it, so setting it replaces the pods one
-                          at a time.
+                        description: A PVC. Every instance mounts it, so setting it replaces the pods one at a time.
                         properties:
                           claimName:
                             description: >-
-                              A claim in the cluster's namespace. With instances on several nodes it must be
+                              A PVC in the cluster's namespace. With instances on several nodes it must be
                               ReadWriteMany.
                             type: string
                         required:
@@ -261,13 +259,11 @@ spec:
                             - bucket
                             type: object
                           volume:
-                            description: >-
-                              A volume claim. Every instance mounts it, so setting it replaces the pods one
-                              at a time.
+                            description: A PVC. Every instance mounts it, so setting it replaces the pods one at a time.
                             properties:
                               claimName:
                                 description: >-
-                                  A claim in the cluster's namespace. With instances on several nodes it must be
+                                  A PVC in the cluster's namespace. With instances on several nodes it must be
                                   ReadWriteMany.
                                 type: string
                             required:
@@ -338,7 +334,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               deletionProtection:
-                description: Refuses the deletion of this cluster and of its volume claims.
+                description: Refuses the deletion of this cluster and of its PVCs.
                 type: boolean
               durability:
                 description: "When a commit is acknowledged. Preferred, the default: once a standby has it, unless no standby is left. Required: once a standby has it, however long that takes. Asynchronous: at once, so a failover may lose the last commits."

@@ -18,7 +18,7 @@ spec:
         !has(params.spec.deletionProtection) || !params.spec.deletionProtection ||
         !oldObject.metadata.name.matches('^data-' + params.metadata.name + '-(0|[1-9][0-9]*)$')
       messageExpression: >-
-        'spec.deletionProtection: is true on cluster ' + params.metadata.name + ', so its claim ' +
+        'spec.deletionProtection: is true on cluster ' + params.metadata.name + ', so its PVC ' +
         oldObject.metadata.name + ' cannot be deleted. Set it to false first.'
 ---
 apiVersion: admissionregistration.k8s.io/v1

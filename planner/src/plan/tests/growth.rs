@@ -44,7 +44,7 @@ fn one_nearly_full_volume_grows_all_by_half_and_no_further_than_the_limit() {
     assert_eq!(requests(&growing(["1536Mi"; 2], Some(GIBIBYTE / 2 * 3))), ["2Gi"; 2]);
     let mut full = growing(["2Gi"; 2], Some(2 * GIBIBYTE));
     assert_eq!(requests(&full), [""; 0]);
-    assert_says(&full, "StorageSufficient", "False LimitReached: Claim data-shop-1 of 2Gi");
+    assert_says(&full, "StorageSufficient", "False LimitReached: PVC data-shop-1 of 2Gi");
     full.converge();
     assert_says(&full, "Ready", "True");
 }

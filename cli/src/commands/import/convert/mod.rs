@@ -73,7 +73,7 @@ const WITHOUT_COUNTERPART: [(&[&str], &str); 5] = [
     (&["failover", "promotePod"], "left out. Use `kubectl pgkeel switchover`."),
     (
         &["backup"],
-        "left out, so the new cluster has no backups yet. Set spec.backup with a repository, and its schedule or dumpSchedule. The old dumps stay on their claim.",
+        "left out, so the new cluster has no backups yet. Set spec.backup with a repository, and its schedule or dumpSchedule. The old dumps stay on their PVC.",
     ),
     (&["probe"], "not needed, because pgkeel's agent answers the probes."),
     (

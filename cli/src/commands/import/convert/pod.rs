@@ -94,7 +94,7 @@ fn volumes(fields: &mut Fields, draft: &mut Draft) {
     for (name, _) in named(&fields.take(&["volume", "volumeClaimTemplates"])) {
         draft.note(
             format!("spec.volume.volumeClaimTemplates, {name}"),
-            "left out, because an instance has one claim. Move any tablespace on it into the data volume first.",
+            "left out, because an instance has one PVC. Move any tablespace on it into the data volume first.",
         );
     }
     for (name, volume) in named(&fields.take(&["volume", "volumes"])) {
@@ -102,7 +102,7 @@ fn volumes(fields: &mut Fields, draft: &mut Draft) {
         if volume["persistentVolumeClaim"].is_null() {
             draft.append(&about, &["pod", "volumes"], volume.clone());
         } else {
-            draft.note(about, "left out, because the old pods still use this claim. Add it to spec.pod.volumes after the cutover.");
+            draft.note(about, "left out, because the old pods still use this PVC. Add it to spec.pod.volumes after the cutover.");
         }
     }
     for (name, mount) in named(&fields.take(&["volume", "volumeMounts"])) {

@@ -114,7 +114,7 @@ fn each_field_is_carried_over_or_listed() {
             ("spec.containerSecurityContext.privileged", "restricted"),
             ("spec.probe", "agent"),
             ("spec.serviceAccountName", "serviceAccountAnnotations"),
-            ("spec.volume.volumeClaimTemplates, cold", "one claim"),
+            ("spec.volume.volumeClaimTemplates, cold", "one PVC"),
             ("spec.volume.volumes, shared", "still use"),
             ("spec.volume.volumeMounts, cold", "not a volume"),
             ("primary_init_script.sh", "not run again"),
