@@ -114,7 +114,7 @@ fn a_rewind_that_is_cut_short_is_repeated_even_against_the_next_primary() {
     Test::new("mid-rewind").elections(3).restarts(3).run(async |t| {
         let (shop, first, ledger) = t.cluster("shop").spread(3).under_ledger().await?;
         let was_undone = async |pod: &str| {
-            ensure!(t.kubectl(&["logs", pod]).await?.contains("undoing a rewind"), "{pod} undid nothing");
+            ensure!(shop.log(pod).await?.contains("undoing a rewind"), "{pod} undid nothing");
             Ok(())
         };
         let (source, backend) = stop_in_rewind(&shop, &first).await?;

@@ -16,6 +16,9 @@ fn a_rebuild_replaces_one_copy_of_the_data_once_and_never_the_primarys() {
         let files = shop.exec(standby, &["ls", &data]).await?;
         assert!(files.contains("PG_VERSION") && !files.contains("old-copy"), "{files}");
         assert_eq!(shop.healthy().await?.voters, [standby.as_str()]);
+        // For the first clone, and for this one.
+        let log = shop.log(&roles.primary).await?;
+        assert!(log.matches("took a checkpoint for a standby's clone").count() >= 2, "{log}");
 
         let next = shop.rebuild_of(standby).await?;
         assert!(next != rebuild && message.contains(text(&next["rebuild"]["id"])), "{message}");

@@ -156,10 +156,9 @@ async fn check_source(postgres: &Postgres, origin: &CopySource) -> anyhow::Resul
     let mut command = base_backup(&origin.conninfo);
     command.args(["--target=blackhole", "--wal-method=none"]);
     if postgres.setup().config.major < BLACKHOLE {
-        command = Command::new("psql");
-        command.args(["-X", "-w", "-o", "/dev/null", "-v", "VERBOSITY=verbose"]);
-        command.args(["-c", "BASE_BACKUP FAST NOWAIT"]);
-        command.args(["-d", &format!("{} replication=true", origin.conninfo)]);
+        command =
+            copy_source::psql(&format!("{} replication=true", origin.conninfo), "BASE_BACKUP FAST NOWAIT");
+        command.args(["-o", "/dev/null", "-v", "VERBOSITY=verbose"]);
     }
     let verb = "with no room for two copies, it first checks the primary's";
     read_primary(postgres, command, origin, verb, u64::MAX).await
@@ -181,11 +180,16 @@ async fn read_primary(
         is_damaged |= line.contains("checksum error occurred") || line.contains("XX001");
         meter.take(line)
     };
-    let read = tokio::select! {
-        read = process::run_reading(command, take, async {
+    let read = async {
+        copy_source::request_checkpoint(postgres, origin).await;
+        let stop = async {
             too_large.notified().await;
             has_no_room = true;
-        }) => read,
+        };
+        process::run_reading(command, take, stop).await
+    };
+    let read = tokio::select! {
+        read = read => read,
         () = copy_source::moves(postgres, origin) => anyhow::bail!("the primary has moved to a new pod"),
     };
     ensure!(!has_no_room, NoRoom);

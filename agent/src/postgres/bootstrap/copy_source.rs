@@ -11,7 +11,7 @@ use crate::{
         Postgres,
         config::{self, Link},
         replication::{
-            file_transfer::{FileSource, Remote, TABLESPACES},
+            file_transfer::{CHECKPOINT, FileSource, Remote, TABLESPACES},
             topology::UpstreamInfo,
         },
         superuser,
@@ -56,6 +56,15 @@ pub async fn wait_for_clone(postgres: &Postgres, ordinal: Ordinal) -> anyhow::Re
             String::from_utf8_lossy(&lines).lines().map(PathBuf::from).collect();
     }
     Ok(origin)
+}
+
+/// The checkpoint that begins a base backup would stall the primary's commits. After this one it has little to write.
+pub async fn request_checkpoint(postgres: &Postgres, origin: &CopySource) {
+    if postgres.mode.borrow().relay.is_none()
+        && let Err(error) = files_of(postgres, origin).download(CHECKPOINT, &mut tokio::io::sink()).await
+    {
+        tracing::warn!(error = format!("{error:#}"), "cloning without a paced checkpoint");
+    }
 }
 
 pub fn files_of(postgres: &Postgres, origin: &CopySource) -> Remote {

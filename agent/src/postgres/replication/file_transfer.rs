@@ -13,12 +13,14 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use crate::peer_link;
+use crate::{peer_link, postgres::checkpoint};
 
 /// In place of a length.
 const ABSENT: u64 = u64::MAX;
 /// It reads as the location of a tablespace on each line.
 pub const TABLESPACES: &str = "pg_tblspc/";
+/// It reads as empty, once the primary has taken a [`checkpoint`] that leaves time for commits.
+pub const CHECKPOINT: &str = "checkpoint";
 const CHUNK_BYTES: u64 = 256 * 1024;
 /// For one chunk. A disk on either side may stall.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -51,7 +53,7 @@ fn is_served(path: &str) -> bool {
     match path.split('/').collect::<Vec<_>>()[..] {
         ["pg_wal", name] | ["pg_logical", "snapshots" | "mappings", name] => is_name(name),
         ["pg_replslot", slot, "state"] => is_name(slot),
-        ["pg_tblspc", ""] => true,
+        ["pg_tblspc", ""] | [CHECKPOINT] => true,
         _ => false,
     }
 }
@@ -59,7 +61,11 @@ fn is_served(path: &str) -> bool {
 pub async fn send(mut stream: impl AsyncWrite + Unpin, data: &Path, name: &str) -> anyhow::Result<()> {
     ensure!(is_served(name), "{name:?} is not served");
     let path = data.join(name);
-    if name.ends_with('/') {
+    if name == CHECKPOINT {
+        let lsn = checkpoint::take().await?;
+        tracing::info!(%lsn, "took a checkpoint for a standby's clone");
+        stream.write_u64(0).await?;
+    } else if name.ends_with('/') {
         let (mut entries, mut names) = (fs::read_dir(&path).await?, String::new());
         while let Some(entry) = entries.next_entry().await? {
             // A tablespace that is in place is no link.
