@@ -39,6 +39,8 @@ use crate::{
 
 /// The state of a PGDATA whose WAL ends with its last checkpoint.
 const SHUT_DOWN: &str = "shut down";
+/// Each download is followed by a run of `pg_rewind` that reads all the WAL so far.
+const WAL_BATCH_BYTES: u64 = 128 << 20;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn run(
@@ -103,6 +105,7 @@ async fn prepare(
     timeline: Timeline,
 ) -> anyhow::Result<(CopySource, Arc<SourceWal>)> {
     let (undo, unfinished) = (UndoLog::of(&postgres.volume), postgres.rewinds.unfinished(id));
+    tablespaces::create_tablespace_directories(postgres).await?;
     if unfinished.is_some() {
         tracing::info!("undoing a rewind that did not finish");
         let undo = undo.clone();
@@ -112,11 +115,11 @@ async fn prepare(
     let origin = copy_source::origin(postgres, primary, |info| info.checkpointed == timeline).await?;
     let history = postgres.topology.heard.borrow().get(&primary).map(|it| it.beat.history.clone());
     let history = history.filter(|it| it.current == timeline).context("the primary has changed")?;
-    if unfinished.is_some_and(|it| !undo::can_repeat(control.start.timeline, &it.source, &history)) {
+    let earlier = unfinished.and_then(|it| it.source);
+    if earlier.is_some_and(|earlier| !undo::can_repeat(control.start.timeline, &earlier, &history)) {
         postgres.rewinds.give_up(id);
         bail!("the last attempt copied from a primary that had less of this instance's WAL");
     }
-    tablespaces::create_tablespace_directories(postgres).await?;
     let list = "select pg_catalog.pg_ls_dir('pg_wal', false, false)";
     let names = process::run(copy_source::psql(&origin.conninfo, list)).await?;
     let source = Arc::new(SourceWal {
@@ -161,41 +164,46 @@ async fn rewind(
             () = copy_source::moves(postgres, origin) => {}
         }
     };
-    let crashes = postgres.rewinds.unfinished(id).map_or(0, |it| it.crashes);
-    let attempt = |crashes| Attempt { source: source.history.clone(), crashes };
-    postgres.rewinds.store_attempt(id, attempt(crashes + 1)).await?;
-    let (end, fork) = match run_pg_rewind(postgres, origin, source, unwanted).await {
-        Ok(done) => done,
-        Err(error) => return postgres.rewinds.store_attempt(id, attempt(crashes)).await.and(Err(error)),
+    let (before, mut printed) =
+        (postgres.rewinds.unfinished(id).unwrap_or_default(), RewindOutput::default());
+    let attempt = |crashes| Attempt { source: Some(source.history.clone()), crashes };
+    postgres.rewinds.store_attempt(id, attempt(before.crashes + 1)).await?;
+    let end = match run_pg_rewind(postgres, origin, source, &mut printed, unwanted).await {
+        Ok(end) => end,
+        Err(error) => {
+            let left = if printed.has_begun { attempt(before.crashes) } else { before };
+            return postgres.rewinds.store_attempt(id, left).await.and(Err(error));
+        }
     };
     postgres.rewinds.store_done(id, end).await?;
     let (pod, primary) = (postgres.me.pod(), postgres.me.names().pod(origin.ordinal));
-    let fork = fork.map(|fork| format!(" after {fork}")).unwrap_or_default();
+    let fork = printed.fork.map(|fork| format!(" after {fork}")).unwrap_or_default();
     let message = format!("{pod} had WAL{fork} that {primary} lacks, and was rewound to follow it.");
     tracing::info!("{message}");
     postgres.note_event(CorrectionKind::Rewound, &message);
     discard_undo_log(postgres).await
 }
 
-/// Returns where the copy is consistent, and where it had diverged.
+/// Returns where the copy is consistent.
 async fn run_pg_rewind(
     postgres: &Postgres,
     origin: &CopySource,
     source: &SourceWal,
+    printed: &mut RewindOutput,
     unwanted: impl Future<Output = ()>,
-) -> anyhow::Result<(Position, Option<String>)> {
+) -> anyhow::Result<Position> {
     let unwanted = unwanted.shared();
     loop {
         let mut command = Command::new("pg_rewind");
         command.env("LC_ALL", "C").arg("-D").arg(&postgres.data);
         command.args(["--no-ensure-shutdown", "--progress", "--source-server", &origin.conninfo]);
-        let (mut meter, mut printed) = (postgres.progress.reader("copying"), RewindOutput::default());
+        let mut meter = postgres.progress.reader("copying");
         let take = |line: &str| {
             printed.take(line);
             meter.take(line)
         };
         let ran = process::run_reading(command, take, unwanted.clone()).await;
-        if let Some(missing) = printed.missing_segment.filter(|_| ran.is_err() && !printed.has_begun) {
+        if let Some(missing) = printed.missing_segment.take().filter(|_| ran.is_err() && !printed.has_begun) {
             tokio::select! {
                 has_it = download_wal(postgres, origin, source, missing) => if has_it? { continue },
                 () = unwanted.clone() => {}
@@ -206,7 +214,7 @@ async fn run_pg_rewind(
         ensure!(printed.has_begun, "pg_rewind found nothing to rewind");
         let end = control::consistent_at(&postgres.data).await?;
         ensure!(source.history.includes(end), "the primary has changed");
-        return Ok((end, printed.fork));
+        return Ok(end);
     }
 }
 
@@ -220,7 +228,8 @@ async fn download_wal(
 ) -> anyhow::Result<bool> {
     let (primary, wal) = (copy_source::files_of(postgres, origin), WalDir::of(&postgres.data).0);
     let kept_from = origin.upstream_info.slots.get(&postgres.me.ordinal).copied().unwrap_or_default();
-    let is_needed = |it: &Segment| *it == missing || *it < missing && it.end(source.segment_size) > kept_from;
+    let from = kept_from.0.min(missing.start(source.segment_size).0.saturating_sub(WAL_BATCH_BYTES));
+    let is_needed = |it: &Segment| *it <= missing && it.end(source.segment_size).0 > from;
     let mut has_it = false;
     for segment in source.files.iter().filter_map(|name| name.parse().ok()).filter(is_needed) {
         let (partial, path) = (postgres.volume.own_file("segment.partial"), wal.join(segment.to_string()));

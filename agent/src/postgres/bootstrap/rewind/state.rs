@@ -19,7 +19,7 @@ const FORMAT: u32 = 1;
 /// Failures count only while the primary is in reach, since a clone would fail as well otherwise.
 const ATTEMPTS: u32 = 5;
 
-/// It holds for one id, which changes whenever a copy is given up.
+/// It holds for one id's nonce, which changes whenever a copy is given up, and stays when the volume gets a new PVC.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct RewindFile {
     version: u32,
@@ -29,9 +29,10 @@ struct RewindFile {
 }
 
 /// One that may have changed PGDATA, and has not finished.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Attempt {
-    pub source: History,
+    /// Of the last primary that files were copied from.
+    pub source: Option<History>,
     /// How many the agent has not outlived, in case they are what kills it.
     pub crashes: u32,
 }
@@ -51,24 +52,26 @@ impl Rewinds {
             text => text.ok().and_then(|text| serde_json::from_slice::<RewindFile>(&text).ok()),
         };
         let mut note = note.filter(|note| note.version <= FORMAT);
-        match note.as_mut().and_then(|note| Some((note.begun.as_ref()?.crashes, note))) {
-            Some((ATTEMPTS.., note)) => note.rewind = Rewind::Impossible,
-            Some(_) => {}
-            None => UndoLog::of(volume).discard_or_warn(),
+        if let Some(note) = &mut note {
+            match &note.begun {
+                Some(attempt) if attempt.crashes >= ATTEMPTS => note.rewind = Rewind::Impossible,
+                Some(_) => {}
+                None => UndoLog::of(volume).discard_or_warn(),
+            }
         }
         Self { path, note: note.into(), failures: 0.into() }
     }
 
     pub fn of(&self, id: InstanceId) -> Rewind {
         match &*self.note.lock() {
-            Some(note) if note.id == id => note.rewind,
+            Some(note) if note.id.nonce == id.nonce => note.rewind,
             Some(_) => Rewind::Possible,
             None => Rewind::Impossible,
         }
     }
 
     pub(super) fn unfinished(&self, id: InstanceId) -> Option<Attempt> {
-        self.note.lock().clone().filter(|note| note.id == id)?.begun
+        self.note.lock().clone().filter(|note| note.id.nonce == id.nonce)?.begun
     }
 
     /// Of an attempt, or of a PostgreSQL on the rewound copy.
@@ -106,7 +109,7 @@ impl Rewinds {
 
 #[cfg(test)]
 mod tests {
-    use pgkeel_protocol::Timeline;
+    use pgkeel_protocol::PvcId;
 
     use super::*;
 
@@ -116,12 +119,25 @@ mod tests {
         let (volume, id) =
             (Volume::open(root.path()).unwrap(), InstanceId { nonce: 7, ..Default::default() });
         for (crashes, expected) in [(ATTEMPTS - 1, Rewind::Possible), (ATTEMPTS, Rewind::Impossible)] {
-            let source = History { forks: Vec::new(), current: Timeline(2) };
-            Rewinds::load(&volume).store_attempt(id, Attempt { source, crashes }).await.unwrap();
+            Rewinds::load(&volume).store_attempt(id, Attempt { source: None, crashes }).await.unwrap();
             let restarted = Rewinds::load(&volume);
             assert_eq!(restarted.of(id), expected);
-            assert_eq!(restarted.unfinished(id).unwrap().crashes, crashes);
+            assert_eq!(restarted.unfinished(InstanceId { pvc: PvcId(9), ..id }).unwrap().crashes, crashes);
             assert!(restarted.unfinished(InstanceId { nonce: 8, ..id }).is_none());
         }
+    }
+
+    #[test]
+    fn a_note_that_cannot_be_read_allows_no_rewind_and_costs_no_undo_log() {
+        let root = tempfile::tempdir().unwrap();
+        let volume = Volume::open(root.path()).unwrap();
+        let undo = UndoLog::of(&volume).0;
+        std::fs::create_dir(&undo).unwrap();
+        std::fs::write(volume.own_file(FILE), "{").unwrap();
+        assert_eq!(Rewinds::load(&volume).of(InstanceId::default()), Rewind::Impossible);
+        assert!(undo.exists());
+        std::fs::remove_file(volume.own_file(FILE)).unwrap();
+        assert_eq!(Rewinds::load(&volume).of(InstanceId::default()), Rewind::Possible);
+        assert!(!undo.exists());
     }
 }

@@ -21,6 +21,11 @@ async fn fork(major: u32, before: &str) -> (TestServer, TestServer) {
     (old, new)
 }
 
+fn wal_files(server: &TestServer) -> HashSet<String> {
+    let entries = fs::read_dir(WalDir::of(&server.data()).0).unwrap().map(Result::unwrap);
+    entries.filter(|it| it.path().is_file()).map(|it| it.file_name().into_string().unwrap()).collect()
+}
+
 /// Supplies each segment that `pg_rewind` asks for, and returns how many those were.
 fn rewind_to(old: &TestServer, new: &TestServer) -> usize {
     let (source, mut lacked) = (format!("host={} user=postgres", new.dir.path().display()), 0);
@@ -74,16 +79,19 @@ async fn a_rewind_that_lost_its_writes_is_undone_and_repeated() {
         let (short, inode) = (fs::metadata(shrunk).unwrap().len(), fs::metadata(untouched).unwrap().ino());
 
         let wal = WalDir::of(&new.data());
-        let names = fs::read_dir(&wal.0).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
         let source = SourceWal {
             history: wal.newest().unwrap(),
-            files: names.collect::<HashSet<_>>(),
+            files: wal_files(&new),
             segment_size: SegmentSize::new(1 << 20).unwrap(),
         };
         let undo = UndoLog(old.dir.path().join("undo"));
         let owner = fs::metadata(old.data()).unwrap().uid().to_string();
+        let before = wal_files(&old);
+        undo.save(&old.data(), &source).and_then(|()| undo.apply(&old.data())).unwrap();
+        assert_eq!(wal_files(&old), before, "{major}: nothing was overwritten");
         for _ in 0..2 {
             undo.save(&old.data(), &source).unwrap();
+            Command::new("chown").args(["-R", &owner]).arg(old.data()).status().unwrap();
             rewind_to(&old, &new);
             // Each file keeps its new length, and loses what was written to it.
             for (path, kept) in [(updated, 0), (dropped, 0), (shrunk, short)] {
@@ -92,9 +100,12 @@ async fn a_rewind_that_lost_its_writes_is_undone_and_repeated() {
                 assert!(length > kept, "{major}: {path:?} was not written to");
                 file.set_len(kept).and_then(|()| file.set_len(length)).unwrap();
             }
+            for name in &source.files {
+                fs::write(WalDir::of(&old.data()).0.join(name), "").unwrap();
+            }
             undo.apply(&old.data()).unwrap();
-            Command::new("chown").args(["-R", &owner]).arg(old.data()).status().unwrap();
         }
+        Command::new("chown").args(["-R", &owner]).arg(old.data()).status().unwrap();
         rewind_to(&old, &new);
 
         let upstream = format!("primary_conninfo = 'host={} user=postgres'", new.dir.path().display());

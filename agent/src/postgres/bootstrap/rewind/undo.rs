@@ -23,6 +23,8 @@ use crate::{
 };
 
 const CONTROL: &str = "global/pg_control";
+/// In the log: links to WAL that both have, which `pg_rewind` may overwrite with the same bytes, or with a part of them.
+const SHARED: &str = "shared";
 const RELATION_DIRS: [&str; 3] = ["base", "global", "pg_tblspc"];
 
 #[derive(Clone)]
@@ -55,8 +57,8 @@ impl UndoLog {
 
     pub fn save(&self, data: &Path, source: &SourceWal) -> anyhow::Result<()> {
         self.discard()?;
-        let wal = WalDir::of(&self.0).0;
-        files::create_dir(&wal)?;
+        let (wal, shared) = (WalDir::of(&self.0).0, self.0.join(SHARED));
+        files::create_dir(&wal).and_then(|()| files::create_dir(&shared))?;
         for (name, path) in files_in(&WalDir::of(data).0)? {
             let is_shared = |it: Segment| {
                 source.history.includes(Position { timeline: it.timeline, lsn: it.end(source.segment_size) })
@@ -64,7 +66,9 @@ impl UndoLog {
             // `pg_rewind` overwrites a file in place, which would reach a link.
             if !source.files.contains(&name) {
                 link(&path, &wal.join(name))?;
-            } else if !name.parse().is_ok_and(is_shared) {
+            } else if name.parse().is_ok_and(is_shared) {
+                link(&path, &shared.join(name))?;
+            } else {
                 fs::copy(path, wal.join(name))?;
             }
         }
@@ -80,9 +84,10 @@ impl UndoLog {
         Ok(volume::sync(&self.0)?)
     }
 
-    /// Afterwards `pg_wal` lacks the segments that the source has too, and can supply.
+    /// Afterwards `pg_wal` lacks the shared segments that were overwritten. The source can supply those.
     pub fn apply(&self, data: &Path) -> anyhow::Result<()> {
         let Some(lengths) = files::if_present(File::open(self.lengths()))? else { return Ok(()) };
+        let saved_at = lengths.metadata()?.modified()?;
         let lengths = serde_json::Deserializer::from_reader(BufReader::new(lengths)).into_iter();
         let lengths: HashMap<String, u64> = lengths.collect::<Result<_, _>>()?;
         for file in relation_files(data) {
@@ -97,6 +102,11 @@ impl UndoLog {
         files_in(&wal)?.iter().try_for_each(|(_, path)| fs::remove_file(path))?;
         for (name, path) in files_in(&WalDir::of(&self.0).0)? {
             link(&path, &wal.join(name))?;
+        }
+        for (name, path) in files_in(&self.0.join(SHARED))? {
+            if path.metadata()?.modified()? < saved_at {
+                link(&path, &wal.join(name))?;
+            }
         }
         files::remove(&data.join("backup_label"))?;
         fs::write(data.join(CONTROL), fs::read(self.0.join("pg_control"))?)?;
