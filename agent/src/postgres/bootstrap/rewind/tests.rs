@@ -104,6 +104,8 @@ async fn a_rewind_that_lost_its_writes_is_undone_and_repeated() {
                 fs::write(WalDir::of(&old.data()).0.join(name), "").unwrap();
             }
             undo.apply(&old.data()).unwrap();
+            // The next run would copy only those pages of the end that the diverged WAL names.
+            assert_eq!(fs::metadata(shrunk).unwrap().len(), short, "{major}");
         }
         Command::new("chown").args(["-R", &owner]).arg(old.data()).status().unwrap();
         rewind_to(&old, &new);
