@@ -64,6 +64,24 @@ fn awaited(ordinals: &[u16]) -> Option<Wait> {
 }
 
 #[test]
+fn over_a_lost_record_an_instance_catches_up_only_if_commits_will_wait_for_it() {
+    for durability in MODES {
+        let mut world = at_rest(3, durability).after(&[Begin(Down(2))]).after(&[Begin(Down(0))]);
+        world = world.after(&[Begin(Down(1)), DeleteRecord]);
+        assert!(world.nodes[2].files.end() < world.nodes[1].files.end());
+        world.repair();
+        let mut has_fetched = false;
+        while !world.idle {
+            world.advance();
+            let step = world.nodes[2].agent.running.as_ref().map(|it| &it.step);
+            has_fetched |= matches!(step, Some(pgkeel_protocol::ha::Step::Fetch { .. }));
+        }
+        assert_eq!(has_fetched, durability != Asynchronous, "{durability:?}");
+        assert!(world.after(&[]).serves());
+    }
+}
+
+#[test]
 fn an_asynchronous_primary_that_was_replaced_does_not_resume_over_a_lost_record() {
     let mut world = at_rest(2, Asynchronous).after(&[Begin(Down(0))]);
     assert_eq!(world.leader(), Some(1));

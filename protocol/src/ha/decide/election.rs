@@ -173,8 +173,18 @@ impl Candidate<'_> {
         };
         let (source, goal) = *self.quorum.ranked(floor).first()?;
         let same_database = source.data == self.instance.machine.stored.data;
-        (same_database && goal > self.position && source.history.includes(self.position))
+        let is_behind = goal > self.position && source.history.includes(self.position);
+        (same_database && is_behind && !self.keeps_position(source))
             .then_some(Step::Fetch { from: source.member.ordinal, goal })
+    }
+
+    /// Over a lost record the proof is the highest report. If the source lost its volume just after a fetch, a third
+    /// instance could win on the report from before it, and the fetched commits would be rewound. In `Asynchronous`
+    /// only the source is likely to have those, and the winner needs no voter, so a fetch gains nothing.
+    fn keeps_position(&self, source: &Heartbeat) -> bool {
+        self.election.cause == Cause::RecordLost
+            && self.record.durability == Durability::Asynchronous
+            && !source.collation_changed
     }
 
     /// Peers whose WAL ends where ours does. One beyond that would have to be rewound.
