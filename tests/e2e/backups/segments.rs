@@ -28,6 +28,7 @@ async fn works_with_segments_of(t: &Namespace, megabytes: u32) -> Result<()> {
     shop.edit(json!({"backup": {"repository": bucket.repository(), "archiveTimeoutSeconds": 2}})).await?;
     shop.scheduled("first", "Physical").await?.is_found("Sound", "pg_amcheck").await?;
     note(&shop, 2).await?;
+    shop.archives_all().await?;
     let copy = restoring(t, "copy", json!({"repository": bucket.repository()})).spec(spec).create().await?;
     holds(&copy, "1 2").await?;
 
