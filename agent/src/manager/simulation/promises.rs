@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pgkeel_common::{agent::State, reason::Reason};
 use pgkeel_protocol::{
-    MAX_VOTERS, Member, Stored, Term,
+    MAX_VOTERS, Member, Stored, SyncList, Term,
     ha::{Rewind, Step},
 };
 
@@ -88,7 +88,12 @@ impl World {
         }
     }
 
-    pub fn check_promotion(&self, i: usize) {
+    /// An agent that froze in its promotion ends it later, though another may lead by then. It must then wait for a
+    /// standby, and `acknowledge` fails if one confirms a commit.
+    pub fn check_promotion(&self, i: usize, list: &SyncList) {
+        if self.primary().is_some_and(|primary| primary != i) {
+            return self.require(*list != SyncList::Off, "a replaced winner commits without a standby");
+        }
         self.require(
             self.holds_every_commit(self.nodes[i].wal.as_ref()),
             "the new primary lacks an acknowledged commit",

@@ -202,8 +202,8 @@ impl World {
     fn promote(&mut self, i: usize, timeline: Timeline, list: SyncList) -> History {
         self.nodes[i].wal.iter_mut().for_each(|wal| wal.fork(timeline));
         (self.nodes[i].synced, self.nodes[i].wal_is_gone) = (self.wal_end(i), false);
+        self.check_promotion(i, &list);
         self.set_role(i, Role::Primary(list));
-        self.check_promotion(i);
         self.begin_to_lead(i)
     }
 
