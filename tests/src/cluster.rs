@@ -1,11 +1,12 @@
 //! A PgCluster under test, seen as its user sees it.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use serde_json::{Value, json};
+use tokio::{net::TcpStream, time::timeout};
 
 use crate::{
     ledger::Ledger,
@@ -138,7 +139,10 @@ impl Cluster {
     }
 
     pub async fn ready(&self) -> Result<()> {
-        self.becomes("Ready", true).await.map(drop)
+        if self.becomes("Ready", true).await?.reason != "Hibernated" {
+            routed(&self.namespace, &self.name).await?;
+        }
+        Ok(())
     }
 
     pub async fn pods(&self) -> Result<Vec<Value>> {
@@ -233,6 +237,22 @@ impl Cluster {
 fn secret_key(secret: &Secret, key: &str) -> Result<String> {
     let bytes = secret.data.as_ref().and_then(|data| data.get(key));
     Ok(String::from_utf8(bytes.with_context(|| format!("the Secret has no key {key}"))?.0.clone())?)
+}
+
+/// Waits until a Service leads to a pod. kube-proxy refuses connections until it has caught up, which no status shows.
+pub async fn routed(namespace: &Namespace, service: &str) -> Result<()> {
+    if !settings()?.in_lab() {
+        return Ok(());
+    }
+    eventually(&format!("kube-proxy routes Service {service}"), async || {
+        let spec = &namespace.get(Kind::SERVICE, service).await?["spec"];
+        let address: SocketAddr =
+            format!("{}:{}", text(&spec["clusterIP"]), spec["ports"][0]["port"]).parse()?;
+        // No answer at all is a fault that the test has caused.
+        timeout(Duration::from_secs(1), TcpStream::connect(address)).await.ok().transpose()?;
+        Ok(())
+    })
+    .await
 }
 
 /// The way to port 5432 of a Service.
