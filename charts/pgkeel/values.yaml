@@ -6,6 +6,11 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
 
+pooler:
+  # PgBouncer 1.24 or later, for a spec.pooler that names no image. Defaults to the second image of `make image`:
+  # image.repository with -pooler, at the same tag. A change restarts no pooler.
+  image: ""
+
 # For the two Deployments. Database pods take theirs from spec.pod.imagePullSecrets.
 imagePullSecrets: []
 

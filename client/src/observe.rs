@@ -14,6 +14,7 @@ use pgkeel_common::names::Names;
 use pgkeel_planner::kind::Kind;
 use pgkeel_planner::plan::{bootstrap, restore, upgrade};
 use pgkeel_planner::render::secrets::role_secret;
+use pgkeel_planner::snapshot::pooler::PoolerPod;
 use pgkeel_planner::snapshot::topology::{Instance, Topology};
 use pgkeel_planner::snapshot::{ClusterSnapshot, belongs};
 use serde_json::Value;
@@ -21,11 +22,22 @@ use serde_json::Value;
 use crate::read::Reader;
 use crate::{Error, Result, parse};
 
+/// What a pooler has besides its StatefulSet, all under one name.
+const POOLER_KINDS: [Kind; 6] = [
+    Kind::PodDisruptionBudget,
+    Kind::Role,
+    Kind::RoleBinding,
+    Kind::Secret,
+    Kind::Service,
+    Kind::ServiceAccount,
+];
+
 pub async fn snapshot(reader: Reader<'_>, cluster: PgCluster) -> Result<ClusterSnapshot> {
     let name = cluster.name_any();
     let names = Names(&name);
     let fixed = [
         (Kind::StatefulSet, name.clone()),
+        (Kind::StatefulSet, names.pooler()),
         (Kind::PodDisruptionBudget, name.clone()),
         (Kind::Service, name.clone()),
         (Kind::Service, names.replica_service()),
@@ -131,7 +143,9 @@ fn inputs(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Vec<((Kind, Strin
     let named = (secrets.map(|name| (Kind::Secret, name)))
         .chain(sql.map(|reference| (Kind::ConfigMap, reference.name.as_str())))
         .chain(pvcs.map(|name| (Kind::PersistentVolumeClaim, name)));
-    generated.chain(named.map(|(kind, name)| ((kind, name.to_owned()), false))).collect()
+    let pooler =
+        spec.pooler.iter().flat_map(|_| POOLER_KINDS).map(|kind| ((kind, snapshot.names().pooler()), true));
+    generated.chain(pooler).chain(named.map(|(kind, name)| ((kind, name.to_owned()), false))).collect()
 }
 
 async fn revisions(reader: Reader<'_>, snapshot: &ClusterSnapshot) -> Result<BTreeMap<String, Value>> {
@@ -161,6 +175,7 @@ pub async fn topology(reader: Reader<'_>, cluster: &str) -> Result<Topology> {
     let instances = pods.iter().filter_map(|pod| Instance::of(names, pod));
     Ok(Topology {
         instances: instances.map(|instance| (instance.ordinal, instance)).collect(),
+        poolers: pods.iter().filter_map(|pod| PoolerPod::of(names, pod)).collect(),
         record_fault: record.as_ref().err().map(ToString::to_string),
         record: record.unwrap_or_default(),
         routed_to: service

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::agent::{REPORT_ANNOTATION, Report};
+use crate::agent::{REPORT_ANNOTATION, Report, pooler};
 use crate::api::PgClusterSpec;
 use crate::upgrade_journal::Journal;
 
@@ -43,6 +43,9 @@ pub const OLDER_PODS: Annotation<Vec<String>> = Annotation::words("pgkeel.dev/po
 // On pods.
 
 pub const REPORT: Annotation<Report> = Annotation::json(REPORT_ANNOTATION);
+pub const POOLER_REPORT: Annotation<pooler::Report> = Annotation::json(REPORT_ANNOTATION);
+/// In the pooler's template: a digest of the fields of the spec that it was rendered from.
+pub const POOLER_SPEC_DIGEST: Annotation<String> = Annotation::text("pgkeel.dev/pooler-spec");
 /// The resources that a resize asked for. Until it is removed, the pod's revision label may be wrong.
 pub const RESIZING: Annotation<String> = Annotation::text("pgkeel.dev/resizing");
 /// The attempt that an upgrade's pod was created for. A result from another attempt is ignored.

@@ -5,8 +5,8 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use crate::api::{
-    ARCHIVE_TIMEOUT_SECONDS, Action, FAILOVER_TIMEOUT_SECONDS, MAX_REPLICAS, Major, OPERATION_RANGES,
-    PgBackup, PgCluster, PgOperation,
+    ARCHIVE_TIMEOUT_SECONDS, Action, FAILOVER_TIMEOUT_SECONDS, HOLD_SECONDS, MAX_REPLICAS, Major,
+    OPERATION_RANGES, POOLER_REPLICAS, PgBackup, PgCluster, PgOperation,
 };
 use crate::names::{MAX_NAME_LENGTH, RESERVED_SUFFIXES};
 use crate::quantity::QUANTITY_PATHS;
@@ -46,7 +46,9 @@ fn finish<K: CustomResourceExt>(refine: fn(&mut Value) -> Result<(), Error>) -> 
 
 fn cluster(schema: &mut Value) -> Result<(), Error> {
     // Kubernetes documents its own types, and their text would take most of the 256 KiB that a CRD may have.
-    children(at(schema, "spec.pod")?).flat_map(children).for_each(drop_descriptions);
+    for pod in ["spec.pod", "spec.pooler.pod"] {
+        children(at(schema, pod)?).flat_map(children).for_each(drop_descriptions);
+    }
 
     // int-or-string refuses an unquoted 0.5, which must work without the webhook too.
     for place in QUANTITY_PATHS {
@@ -61,10 +63,14 @@ fn cluster(schema: &mut Value) -> Result<(), Error> {
     // `/scale` runs the schema's rules, whatever webhooks there are.
     bound(at(schema, "spec.replicas")?, 0, MAX_REPLICAS.into());
     bound(at(schema, "spec.postgresVersion")?, Major::OLDEST.get().into(), Major::NEWEST.get().into());
-    let (shortest, longest) = FAILOVER_TIMEOUT_SECONDS.into_inner();
-    bound(at(schema, "spec.failover.timeoutSeconds")?, shortest.into(), longest.into());
-    let (shortest, longest) = ARCHIVE_TIMEOUT_SECONDS.into_inner();
-    bound(at(schema, "spec.backup.archiveTimeoutSeconds")?, shortest.into(), longest.into());
+    for (field, range) in [
+        ("spec.failover.timeoutSeconds", FAILOVER_TIMEOUT_SECONDS),
+        ("spec.backup.archiveTimeoutSeconds", ARCHIVE_TIMEOUT_SECONDS),
+        ("spec.pooler.replicas", POOLER_REPLICAS),
+        ("spec.pooler.holdSeconds", HOLD_SECONDS),
+    ] {
+        bound(at(schema, field)?, (*range.start()).into(), (*range.end()).into());
+    }
     at(schema, "spec.image")?["minLength"] = json!(1);
 
     let role = at(schema, "spec.roles.[].name")?;

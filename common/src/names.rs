@@ -7,10 +7,13 @@ pub const CLUSTER_LABEL: &str = "pgkeel.dev/cluster";
 /// Tells a cluster's database pods from any others that it has.
 pub const COMPONENT_LABEL: &str = "pgkeel.dev/component";
 pub const COMPONENT_DATABASE: &str = "database";
+pub const COMPONENT_POOLER: &str = "pooler";
 /// On database pods, set by the agents. A pod that is neither primary nor standby has none.
 pub const ROLE_LABEL: &str = "pgkeel.dev/role";
 pub const ROLE_PRIMARY: &str = "primary";
 pub const ROLE_REPLICA: &str = "replica";
+/// On the pooler's pods that the primary hears.
+pub const ROLE_POOLER: &str = "pooler";
 
 /// The PVC template, and the volume that it fills.
 pub const DATA_VOLUME: &str = "data";
@@ -40,6 +43,19 @@ impl Names<'_> {
 
     pub fn pods_service(self) -> String {
         format!("{}-pods", self.0)
+    }
+
+    /// The pooler's StatefulSet, Service, Secret, ServiceAccount, Role, RoleBinding and disruption budget.
+    pub fn pooler(self) -> String {
+        format!("{}-pooler", self.0)
+    }
+
+    pub fn pooler_pod(self, ordinal: Ordinal) -> String {
+        Names(&self.pooler()).pod(ordinal)
+    }
+
+    pub fn pooler_ordinal(self, pod: &str) -> Option<Ordinal> {
+        Names(&self.pooler()).ordinal(pod)
     }
 
     pub fn app_secret(self) -> String {

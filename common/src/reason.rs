@@ -14,6 +14,7 @@ enum Table {
     NoWrites,
     Instances,
     Changes,
+    Pooler,
     Archiving,
     StandbyClusters,
     OtherConditions,
@@ -23,10 +24,11 @@ enum Table {
     Operations,
 }
 
-const HEADINGS: [(Table, &str); 10] = [
+const HEADINGS: [(Table, &str); 11] = [
     (Table::NoWrites, "No instance takes writes"),
     (Table::Instances, "An instance is sick"),
     (Table::Changes, "A change is not applied"),
+    (Table::Pooler, "The pooler"),
     (Table::Archiving, "Why WAL is not archived"),
     (Table::StandbyClusters, "Standby clusters"),
     (Table::OtherConditions, "The other conditions"),
@@ -135,6 +137,11 @@ reasons! {
         Operations "Failed: the PVC holds another database, so it was not erased." => "Delete the PVC and the pod yourself.";
     CollationChanged: Instances stalls "This standby's image [sorts text differently](collations.md), so it admits no clients." => "Go back to the earlier image, or set `upgrade.reindex`.",
         Operations "Failed: the target's image sorts text differently. Nothing was done." => "Go back to the earlier image, or set `upgrade.reindex`.";
+
+    PoolerUpdating: Pooler "A pod of the [pooler](pooler.md) is starting, stopping or loading its configuration." => "Wait. A pod with clients takes half a minute to stop.";
+    PoolerFailing: Pooler "PgBouncer does not start or does not answer, or the image has none from 1.24 on." => "Read the message and the pod's log.";
+    PoolerCutOff: Pooler "A pooler and the primary do not reach each other, so the pod is out of its Service." => "Check its node. Let the pooler's pods reach the instances on ports 5432 and 8009.";
+    PoolerNeedsAgent: Pooler "An instance runs the agent of a release that has no pooler." => "`kubectl pgkeel restart` the cluster.";
 
     InvalidSpec: Changes stalls "A spec that [admission](admission.md) refuses was stored anyway. The last accepted one stays applied." => "Fix the spec.",
         Operations "Failed: its spec is invalid. Nothing was done." => "Create another with a valid spec.";

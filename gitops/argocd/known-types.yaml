@@ -5,3 +5,4 @@
 - {field: spec.pod.env, type: core/v1/EnvVar}
 - {field: spec.pod.sidecars, type: core/v1/Container}
 - {field: spec.pod.volumes, type: core/v1/Volume}
+- {field: spec.pooler.resources, type: core/v1/ResourceRequirements}

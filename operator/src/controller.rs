@@ -59,7 +59,12 @@ impl Context {
 
 /// Runs until it is dropped, or a reconciliation panics.
 pub async fn run(client: Client, flags: Flags) {
-    let settings = Settings { agent_image: flags.agent_image, cluster_domain: flags.cluster_domain };
+    let defaults = Settings::new(&flags.agent_image);
+    let settings = Settings {
+        agent_image: flags.agent_image,
+        pooler_image: flags.pooler_image.unwrap_or(defaults.pooler_image),
+        cluster_domain: flags.cluster_domain,
+    };
     let (nodes, watch_nodes) = Nodes::watch(&client);
     let mut scopes: Vec<_> = flags.namespaces.iter().map(|name| Some(name.as_str())).collect();
     if scopes.is_empty() {

@@ -8,6 +8,10 @@ pub struct Flags {
     #[arg(long)]
     pub agent_image: String,
 
+    /// The image of a pooler whose spec names none. The default is the agent image's name with `-pooler`.
+    #[arg(long)]
+    pub pooler_image: Option<String>,
+
     /// A namespace to manage. Repeat it for more. Without it, all are managed.
     #[arg(long = "namespace")]
     pub namespaces: Vec<String>,

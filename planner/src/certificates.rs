@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use pgkeel_common::agent::{PEER_NAME, REPLICATION_ROLE};
+use pgkeel_common::agent::{PEER_NAME, REPLICATION_ROLE, pooler};
 use pgkeel_pki::{self as pki, Certificate, Identity, Leaf, Usage};
 
 use crate::snapshot::ClusterSnapshot;
@@ -17,6 +17,13 @@ const CA_LIFETIME: Duration = DAY.saturating_mul(3650);
 const LEAF_LIFETIME: Duration = DAY.saturating_mul(730);
 const CA_OVERLAP: Duration = DAY.saturating_mul(180);
 
+/// What the spec needs certificates for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WantedCertificates {
+    pub server_names: Vec<String>,
+    pub pooler: bool,
+}
+
 /// The content of the CA's Secret. What is missing or damaged is `None`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Certificates {
@@ -24,6 +31,7 @@ pub struct Certificates {
     pub previous_ca: Option<Identity>,
     pub server: Option<Identity>,
     pub peer: Option<Identity>,
+    pub pooler: Option<Identity>,
 }
 
 impl Certificates {
@@ -34,19 +42,30 @@ impl Certificates {
                 ["crt", "key"].map(|end| snapshot.secret(&secret, &format!("{stem}.{end}")));
             Some(Identity { certificate: certificate?, key: key? })
         };
-        Self { ca: read("ca"), previous_ca: read("previous-ca"), server: read("server"), peer: read("peer") }
+        Self {
+            ca: read("ca"),
+            previous_ca: read("previous-ca"),
+            server: read("server"),
+            peer: read("peer"),
+            pooler: read("pooler"),
+        }
     }
 
     /// The Secret's keys. All are always written, so that one that is dropped is really gone.
     pub fn data(&self) -> BTreeMap<String, String> {
-        [("ca", &self.ca), ("previous-ca", &self.previous_ca), ("server", &self.server), ("peer", &self.peer)]
-            .into_iter()
-            .flat_map(|(stem, identity)| {
-                let (certificate, key) =
-                    identity.clone().map(|it| (it.certificate, it.key)).unwrap_or_default();
-                [(format!("{stem}.crt"), certificate), (format!("{stem}.key"), key)]
-            })
-            .collect()
+        [
+            ("ca", &self.ca),
+            ("previous-ca", &self.previous_ca),
+            ("server", &self.server),
+            ("peer", &self.peer),
+            ("pooler", &self.pooler),
+        ]
+        .into_iter()
+        .flat_map(|(stem, identity)| {
+            let (certificate, key) = identity.clone().map(|it| (it.certificate, it.key)).unwrap_or_default();
+            [(format!("{stem}.crt"), certificate), (format!("{stem}.key"), key)]
+        })
+        .collect()
     }
 
     /// Every CA to trust.
@@ -54,19 +73,20 @@ impl Certificates {
         [&self.ca, &self.previous_ca].into_iter().flatten().map(|ca| ca.certificate.as_str()).collect()
     }
 
-    pub fn need_renewal(&self, server_names: &[String], now: SystemTime) -> bool {
+    pub fn need_renewal(&self, wanted: &WantedCertificates, now: SystemTime) -> bool {
         let Some((_, signer)) = self.signer(now) else { return true };
         unexpired(&self.ca, now).is_none_or(|(_, ca)| now >= ca.renew_at())
             || self.previous_ca.is_some() && unexpired(&self.previous_ca, now).is_none()
-            || !is_current(&self.server, &server_leaf(server_names), &signer, now)
+            || !is_current(&self.server, &server_leaf(&wanted.server_names), &signer, now)
             || !is_current(&self.peer, &peer_leaf(), &signer, now)
+            || wanted.pooler && !is_current(&self.pooler, &pooler_leaf(), &signer, now)
     }
 
     /// Replaces what is due, and keeps the rest.
     pub fn renewed(
         &self,
         cluster: &str,
-        server_names: &[String],
+        wanted: &WantedCertificates,
         now: SystemTime,
     ) -> Result<Self, pki::Error> {
         let mut next = self.clone();
@@ -83,7 +103,10 @@ impl Certificates {
 
         let signer = next.signer(now).map_or(ca, |(signer, _)| signer.clone());
         let certificate = signer.inspect()?;
-        for (slot, leaf) in [(&mut next.server, server_leaf(server_names)), (&mut next.peer, peer_leaf())] {
+        next.pooler.take_if(|_| !wanted.pooler);
+        let always = [(&mut next.server, server_leaf(&wanted.server_names)), (&mut next.peer, peer_leaf())];
+        for (slot, leaf) in always.into_iter().chain(wanted.pooler.then(|| (&mut next.pooler, pooler_leaf())))
+        {
             if !is_current(slot, &leaf, &certificate, now) {
                 *slot = Some(signer.issue(&leaf, now)?);
             }
@@ -126,6 +149,11 @@ fn peer_leaf() -> Leaf {
     }
 }
 
+fn pooler_leaf() -> Leaf {
+    let common_name = pooler::COMMON_NAME.to_owned();
+    Leaf { common_name, dns_names: Vec::new(), usage: Usage::Client, lifetime: LEAF_LIFETIME }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -134,8 +162,8 @@ mod tests {
         SystemTime::UNIX_EPOCH + DAY * (20_000 + number)
     }
 
-    fn names() -> Vec<String> {
-        vec!["shop".into()]
+    fn names() -> WantedCertificates {
+        WantedCertificates { server_names: vec!["shop".into()], pooler: true }
     }
 
     fn first() -> Certificates {
@@ -160,6 +188,7 @@ mod tests {
             let old_bundle = history[history.len().saturating_sub(5)].bundle();
             assert!(trusts(&old_bundle, &next.server, now), "month {month}");
             assert!(trusts(&next.bundle(), &last.peer, now), "month {month}");
+            assert!(trusts(&next.bundle(), &last.pooler, now), "month {month}");
             history.push(next);
         }
         assert!(!history.last().unwrap().bundle().contains(&history[0].bundle()));
@@ -167,10 +196,13 @@ mod tests {
 
     #[test]
     fn a_new_name_replaces_only_the_server_certificate() {
-        let (before, more) = (first(), vec!["shop".into(), "shop.other".into()]);
+        let (before, more) = (
+            first(),
+            WantedCertificates { server_names: vec!["shop".into(), "shop.other".into()], ..names() },
+        );
         assert!(before.need_renewal(&more, day(1)));
         let after = before.renewed("shop", &more, day(1)).unwrap();
-        assert_eq!(after.server.as_ref().unwrap().inspect().unwrap().dns_names, more);
+        assert_eq!(after.server.as_ref().unwrap().inspect().unwrap().dns_names, more.server_names);
         assert_eq!(Certificates { server: before.server.clone(), ..after }, before);
     }
 

@@ -126,8 +126,8 @@ impl Sim {
                 self.store(object)
             }
             Action::Patch(object) => self.tamper(object.kind, &object.name, object.body.clone()),
-            Action::RenewCertificates { secret, current, server_names } => {
-                let renewed = current.renewed("shop", server_names, self.now.into()).unwrap();
+            Action::RenewCertificates { secret, current, wanted } => {
+                let renewed = current.renewed("shop", wanted, self.now.into()).unwrap();
                 self.store(&secret.clone().with_data(renewed.data()));
             }
             Action::GeneratePassword { secret, login } => {
@@ -150,7 +150,7 @@ impl Sim {
             }
             Action::Delete { kind, name, .. } => {
                 self.snapshot.objects.remove(&(*kind, name.clone()));
-                self.snapshot.stateful_set.take_if(|_| *kind == Kind::StatefulSet);
+                self.snapshot.stateful_set.take_if(|_| *kind == Kind::StatefulSet && name == "shop");
                 self.snapshot.pvcs.retain(|pvc| pvc.metadata.name.as_ref() != Some(name));
             }
             Action::DeletePod { name, uid } => {
@@ -164,7 +164,7 @@ impl Sim {
         let mut body = object.body.clone();
         body["metadata"]["resourceVersion"] = self.serial.to_string().into();
         let stored: DynamicObject = serde_json::from_value(body).unwrap();
-        if object.kind == Kind::StatefulSet {
+        if object.kind == Kind::StatefulSet && object.name == "shop" {
             let template = &object.body["spec"]["template"];
             self.snapshot.revisions.insert(digest(template), template.clone());
             let status =
@@ -217,7 +217,7 @@ impl Sim {
             report.pending_restart =
                 before.and_then(|it| it.report.clone()).unwrap_or_default().pending_restart;
         }
-        self.snapshot.topology = topology;
+        self.snapshot.topology = Topology { poolers: old.poolers, ..topology };
     }
 
     /// That of a pod that is made now.
@@ -287,6 +287,7 @@ pub fn topology(count: u16, primary: u16, term: u64) -> Topology {
                 state,
                 term: Term(term),
                 id: Some(InstanceId::default()),
+                serves_poolers: true,
                 ..Report::default()
             }),
             ..Instance::default()
@@ -305,6 +306,7 @@ pub fn topology(count: u16, primary: u16, term: u64) -> Topology {
     let routed_to = Some(Names("shop").pod(Ordinal(primary)));
     Topology {
         instances: (0..count).map(instance).collect(),
+        poolers: Default::default(),
         record: Some(record),
         record_fault: None,
         routed_to,

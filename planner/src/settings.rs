@@ -4,6 +4,8 @@
 pub struct Settings {
     /// The image from which database pods copy the agent.
     pub agent_image: String,
+    /// For a pooler whose spec names none.
+    pub pooler_image: String,
     /// The DNS suffix of the Kubernetes cluster.
     pub cluster_domain: String,
 }
@@ -12,6 +14,35 @@ pub const DEFAULT_CLUSTER_DOMAIN: &str = "cluster.local";
 
 impl Settings {
     pub fn new(agent_image: &str) -> Self {
-        Self { agent_image: agent_image.to_owned(), cluster_domain: DEFAULT_CLUSTER_DOMAIN.to_owned() }
+        Self {
+            agent_image: agent_image.to_owned(),
+            pooler_image: pooler_image_beside(agent_image),
+            cluster_domain: DEFAULT_CLUSTER_DOMAIN.to_owned(),
+        }
+    }
+}
+
+/// The name that `make image` gives it: `REGISTRY/pgkeel-pooler:TAG` beside `REGISTRY/pgkeel:TAG`.
+fn pooler_image_beside(agent_image: &str) -> String {
+    let tagged = agent_image.split('@').next().unwrap_or_default();
+    match tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')) {
+        Some((repository, tag)) => format!("{repository}-pooler:{tag}"),
+        None => format!("{tagged}-pooler"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_pooler_image_has_the_product_images_registry_and_tag() {
+        for (agent, pooler) in [
+            ("example.com:5000/pgkeel:0.1.0", "example.com:5000/pgkeel-pooler:0.1.0"),
+            ("example.com:5000/pgkeel", "example.com:5000/pgkeel-pooler"),
+            ("pgkeel:1@sha256:00", "pgkeel-pooler:1"),
+        ] {
+            assert_eq!(Settings::new(agent).pooler_image, pooler);
+        }
     }
 }

@@ -35,13 +35,29 @@ const METHODS: [(&str, &str); 13] = [
 ];
 
 /// A rule that PostgreSQL would load.
-struct Line {
-    kind: String,
-    databases: Vec<String>,
-    users: Vec<String>,
+pub(super) struct Line {
+    pub kind: String,
+    pub databases: Vec<Name>,
+    pub users: Vec<Name>,
     /// Empty on a `local` line.
-    address: String,
-    method: String,
+    pub address: String,
+    pub mask: Option<IpAddr>,
+    pub method: String,
+    pub has_options: bool,
+}
+
+/// One item of a field.
+#[derive(Default)]
+pub(super) struct Name {
+    pub text: String,
+    /// It begins with a quotation mark, so it is no keyword.
+    pub is_quoted: bool,
+}
+
+impl Name {
+    pub fn is_keyword(&self, keyword: &str) -> bool {
+        !self.is_quoted && self.text == keyword
+    }
 }
 
 pub(super) fn lines(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
@@ -49,7 +65,7 @@ pub(super) fn lines(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
         let field = format!("spec.hba[{index}]");
         match parse(text, spec.major().unwrap_or(Major::NEWEST)) {
             Err(message) => verdict.add(Rule::HbaInvalid, field, message),
-            Ok(Some(line)) if line.users.iter().any(|user| user == REPLICATION_ROLE) => {
+            Ok(Some(line)) if line.users.iter().any(|user| user.text == REPLICATION_ROLE) => {
                 let message =
                     format!("names {REPLICATION_ROLE}, whose access pgkeel manages. Use a role of your own.");
                 verdict.add(Rule::HbaReserved, field, message);
@@ -90,15 +106,20 @@ impl Line {
     /// Whether it may let `app` in, or surely rejects it. `None` if a later line can decide.
     fn admits_app(&self, database: &str) -> Option<bool> {
         let is_same = |name: &str| database == APP && ["sameuser", "samerole", "samegroup"].contains(&name);
-        let has_database =
-            self.databases.iter().any(|name| name == "all" || name == database || is_same(name));
-        let has_user = self.users.iter().any(|name| ["all", APP, "+app"].contains(&name.as_str()));
+        let has_database = self
+            .databases
+            .iter()
+            .any(|name| name.is_keyword("all") || name.text == database || is_same(&name.text));
+        let has_user = self
+            .users
+            .iter()
+            .any(|name| name.is_keyword("all") || [APP, "+app"].contains(&name.text.as_str()));
         if self.method == "reject" {
             let is_everywhere = ["all", "0.0.0.0/0"].contains(&self.address.as_str());
             return (has_database && has_user && is_everywhere && self.kind != "hostgssenc").then_some(false);
         }
         // What a group or a regular expression matches is not known here.
-        let may_match = |names: &[String]| names.iter().any(|name| name.starts_with(['+', '/']));
+        let may_match = |names: &[Name]| names.iter().any(|name| name.text.starts_with(['+', '/']));
         let host = self.address.split('/').next().unwrap_or_default();
         let is_own_pod = ["localhost", "samehost"].contains(&host)
             || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
@@ -112,18 +133,20 @@ fn shown(word: &str) -> String {
 }
 
 /// Splits a line into fields, each a list with commas between its items.
-fn split(text: &str) -> Result<Vec<Vec<String>>, String> {
-    let (mut fields, mut items, mut word) = (Vec::new(), Vec::new(), None::<String>);
+fn split(text: &str) -> Result<Vec<Vec<Name>>, String> {
+    let (mut fields, mut items, mut word) = (Vec::new(), Vec::new(), None::<Name>);
     let mut in_quotes = false;
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         match c {
-            '"' if in_quotes && chars.next_if_eq(&'"').is_some() => word.get_or_insert_default().push('"'),
+            '"' if in_quotes && chars.next_if_eq(&'"').is_some() => {
+                word.get_or_insert_default().text.push('"')
+            }
             '"' => {
                 in_quotes = !in_quotes;
-                word.get_or_insert_default();
+                word.get_or_insert(Name { is_quoted: true, ..Name::default() });
             }
-            _ if in_quotes => word.get_or_insert_default().push(c),
+            _ if in_quotes => word.get_or_insert_default().text.push(c),
             '#' => break,
             ',' => items.extend(word.take()),
             // After a comma, the list goes on.
@@ -135,7 +158,7 @@ fn split(text: &str) -> Result<Vec<Vec<String>>, String> {
             '@' if word.is_none() => {
                 return Err("reads names from a file, with @. List the names instead.".to_owned());
             }
-            _ => word.get_or_insert_default().push(c),
+            _ => word.get_or_insert_default().text.push(c),
         }
     }
     if in_quotes {
@@ -147,7 +170,7 @@ fn split(text: &str) -> Result<Vec<Vec<String>>, String> {
 }
 
 /// `None` for a blank line or a comment.
-fn parse(text: &str, major: Major) -> Result<Option<Line>, String> {
+pub(super) fn parse(text: &str, major: Major) -> Result<Option<Line>, String> {
     if text.contains(|c: char| c.is_control() && c != '\t') || text.trim_end().ends_with('\\') {
         return Err(
             "spans lines, or has a control character. Give each rule as one item, on one line.".to_owned()
@@ -165,8 +188,8 @@ fn parse(text: &str, major: Major) -> Result<Option<Line>, String> {
             format!("ends before its {what}. Write it like \"hostssl all all 10.0.0.0/8 scram-sha-256\".")
         })
     };
-    let single = |what: &str, list: Vec<String>| match <[String; 1]>::try_from(list) {
-        Ok([word]) => Ok(word),
+    let single = |what: &str, list: Vec<Name>| match <[Name; 1]>::try_from(list) {
+        Ok([word]) => Ok(word.text),
         Err(_) => Err(format!("has a list as its {what}. Write one line for each.")),
     };
 
@@ -176,12 +199,12 @@ fn parse(text: &str, major: Major) -> Result<Option<Line>, String> {
     }
     let databases = list("database")?;
     let users = list("user")?;
-    let mut address = String::new();
+    let (mut address, mut mask) = (String::new(), None);
     if kind != "local" {
         address = single("address", list("address")?)?;
         if let Ok(ip) = address.parse::<IpAddr>() {
-            let mask = single("mask", list("mask")?)?;
-            if !mask.parse::<IpAddr>().is_ok_and(|mask| mask.is_ipv4() == ip.is_ipv4()) {
+            mask = single("mask", list("mask")?)?.parse::<IpAddr>().ok();
+            if mask.is_none_or(|mask| mask.is_ipv4() != ip.is_ipv4()) {
                 return Err(format!("{ip} has no mask. For this one address, write {ip}/{}.", bits(ip)));
             }
         } else {
@@ -189,9 +212,9 @@ fn parse(text: &str, major: Major) -> Result<Option<Line>, String> {
         }
     }
     let method = single("method", list("method")?)?;
-    let options: Vec<_> = fields.flatten().collect();
+    let options: Vec<_> = fields.flatten().map(|option| option.text).collect();
     authentication(&kind, &method, &options, major)?;
-    Ok(Some(Line { kind, databases, users, address, method }))
+    Ok(Some(Line { kind, databases, users, address, mask, method, has_options: !options.is_empty() }))
 }
 
 fn unknown(word: &str, what: &str, known: &[&str]) -> String {

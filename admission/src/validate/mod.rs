@@ -15,6 +15,7 @@ mod network;
 mod operation;
 mod parameters;
 mod pod;
+mod pooler;
 mod read;
 mod references;
 mod repository;
@@ -35,6 +36,7 @@ pub use deletion::{cluster_deletion, cluster_of_pvc, pvc_deletion};
 pub use operation::{operation, operation_warnings};
 use pgkeel_common::api::{PgCluster, PgClusterSpec};
 use pgkeel_common::parameters::Settings;
+pub use pooler::pooler_rules;
 pub use read::{read_cluster, unreadable};
 pub use references::secret_references;
 pub use rule::{Effect, Rule};
@@ -93,6 +95,10 @@ const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
     pod::sidecars,
     pod::scheduling,
     pod::security,
+    pooler::settings,
+    pooler::limits,
+    pooler::pod,
+    pooler::hba,
     length::total,
 ];
 

@@ -3,7 +3,8 @@
 use super::{Rule, Subject, Verdict, pod};
 
 pub(super) fn services(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
-    for (name, service) in [("primary", &spec.services.primary), ("replica", &spec.services.replica)] {
+    let all = &spec.services;
+    for (name, service) in [("primary", &all.primary), ("replica", &all.replica), ("pooler", &all.pooler)] {
         if !(1..=65_535).contains(&service.port()) {
             let message = format!("{} is not a port. Use 1 to 65535.", service.port());
             verdict.add(Rule::ServicePort, format!("spec.services.{name}.port"), message);

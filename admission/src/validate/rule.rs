@@ -29,7 +29,7 @@ rules! {
         NameInvalid, NameSuffix, ReplicasRange, RequiredAlone, FailoverTimeout, ImageMalformed, MajorUnsupported,
         RoleName, RoleReserved, TooMany, Duplicate,
         OperationCluster, OperationAction, OperationConsent, OperationTerm, OperationChanged, OperationRange,
-        ArchiveTimeout, BackupCluster, BackupChanged,
+        ArchiveTimeout, BackupCluster, BackupChanged, PoolerRange,
     ],
     Refuse: [
         Unreadable, SpecTooLarge, QuantityInvalid, QuantityUnit, QuantityZero, ResourceName, RequestAboveLimit, RequestNotLimit,
@@ -45,11 +45,11 @@ rules! {
         OperationInstance, OperationId, OperationDatabase, ClusterProtected, ClaimProtected,
         RepositoryKind, RepositoryInvalid, ScheduleInvalid, WindowInvalid,
         StandbyInvalid, StandbyConflict, StandbyAdded,
-        BootstrapConflict, RestoreSource, RestoreInvalid, RestoreTarget,
+        BootstrapConflict, RestoreSource, RestoreInvalid, RestoreTarget, PoolerHba,
     ],
     Warn: [
         SecretMissing, StorageClassMissing, ClusterMissing, InstanceMissing, ParameterRestart, ParameterRisky,
         SharedBuffersAboveRequest, CollationMayChange, HbaTrust, OwnerUnlisted, BootstrapIgnored,
-        ClaimMissing, ClaimNotShared, BackupUnconfigured, HbaLocksOut, StorageNotReplaced,
+        ClaimMissing, ClaimNotShared, BackupUnconfigured, HbaLocksOut, StorageNotReplaced, PoolerLimits,
     ],
 }

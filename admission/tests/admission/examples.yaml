@@ -59,6 +59,9 @@ DatabaseName: {spec: {databases: [{name: ""}]}}
 DatabaseReserved: {spec: {databases: [{name: template1}]}}
 OwnerUnlisted: {spec: {databases: [{name: sales, owner: report}]}}
 ExtensionInvalid: {spec: {databases: [{name: sales, extensions: [{name: pg_trgm, schema: ""}]}]}}
+PoolerRange: {spec: {pooler: {mode: Transaction, replicas: 0}}}
+PoolerHba: {spec: {pooler: {mode: Transaction}, hba: [hostssl all all all cert]}}
+PoolerLimits: {spec: {pooler: {mode: Transaction, parameters: {default_pool_size: 80}}}}
 ServicePort: {spec: {services: {primary: {port: 70000}}}}
 TlsIncomplete: {spec: {tls: {caSecretRef: {name: root}}}}
 BootstrapIgnored: {old: {}, spec: {bootstrap: {initdb: {sqlConfigMapRef: {name: first-run}}}}}

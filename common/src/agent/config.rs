@@ -83,6 +83,8 @@ pub struct Config {
     pub resume_subscriptions: bool,
     /// What a standby cluster follows, until it has a leader record.
     pub standby: Option<super::standby::Source>,
+    /// How many pods the pooler has. Without it, no pooler is told anything.
+    pub poolers: Option<u16>,
 }
 
 impl Config {

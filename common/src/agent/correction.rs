@@ -37,6 +37,8 @@ pub enum CorrectionKind {
     RebuildRefused,
     /// PostgreSQL ended unasked, or was ended because it hung.
     PostgresFailed,
+    /// The same for PgBouncer.
+    PgBouncerFailed,
     /// A kind that a newer agent added.
     #[serde(other)]
     Corrected,

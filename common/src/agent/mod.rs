@@ -13,6 +13,7 @@
 //! | the leader ConfigMap | get, list, watch, patch | its data |
 //! | the primary Service | get, list, watch, patch | [`pod::POD_NAME_LABEL`] in the selector, and [`TERM_ANNOTATION`] |
 //! | the cluster's pods | get, list, watch, patch | the role label and [`REPORT_ANNOTATION`] |
+//! | the pooler's pods, if it has one | get, patch | the role label |
 //! | the cluster's PVCs | get | |
 //!
 //! # What the operator leaves to the agents
@@ -28,6 +29,7 @@ mod correction;
 mod defaults;
 mod job;
 pub mod pod;
+pub mod pooler;
 pub mod record;
 mod report;
 pub mod slots;

@@ -16,6 +16,9 @@ use crate::reason::Reason;
 pub struct Report {
     pub version: u32,
     pub agent_version: String,
+    /// It tells a pooler from a peer, and holds the poolers before it stops.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub serves_poolers: bool,
     #[serialize_always]
     pub id: Option<InstanceId>,
     pub state: State,

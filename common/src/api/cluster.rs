@@ -106,6 +106,9 @@ pub struct PgClusterSpec {
     /// The Services through which clients connect.
     pub services: Services,
 
+    /// PgBouncer in front of the primary. It holds its clients while the primary changes.
+    pub pooler: Option<super::Pooler>,
+
     /// WAL archiving, backups and dumps.
     pub backup: Option<BackupSettings>,
 

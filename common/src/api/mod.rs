@@ -12,6 +12,7 @@ mod image;
 mod network;
 mod operation;
 mod pod;
+mod pooler;
 #[cfg(test)]
 mod released;
 mod restore;
@@ -25,6 +26,7 @@ pub use image::*;
 pub use network::*;
 pub use operation::*;
 pub use pod::*;
+pub use pooler::*;
 pub use restore::*;
 pub use standby::*;
 pub use status::*;

@@ -16,6 +16,9 @@ pub struct Services {
 
     /// The Service that leads to the streaming standbys.
     pub replica: ServiceSettings,
+
+    /// The Service that leads to the pooler, if there is one.
+    pub pooler: ServiceSettings,
 }
 
 #[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]

@@ -51,6 +51,9 @@ pub struct PgClusterStatus {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub instances: Vec<InstanceStatus>,
 
+    /// Present with `spec.pooler`, and until the pods of one that was removed have stopped.
+    pub pooler: Option<super::PoolerStatus>,
+
     /// What can be restored, as the primary last saw it.
     pub backup: Option<super::ArchiveStatus>,
 

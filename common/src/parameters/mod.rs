@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod number;
+pub mod pgbouncer;
 mod value;
 
 use std::collections::BTreeMap;

@@ -8,11 +8,13 @@ use super::Quantity;
 
 /// Every path below `spec` that holds a quantity. `*` is each entry of a map, and `[]` each item of a list.
 /// The CRD's schema is built from this list, and a test finds any quantity that is missing from it.
-pub const QUANTITY_PATHS: [&str; 13] = [
+pub const QUANTITY_PATHS: [&str; 15] = [
     "storage.size",
     "storage.autoGrow.limit",
     "resources.requests.*",
     "resources.limits.*",
+    "pooler.resources.requests.*",
+    "pooler.resources.limits.*",
     "pod.env.[].valueFrom.resourceFieldRef.divisor",
     "pod.sidecars.[].resources.requests.*",
     "pod.sidecars.[].resources.limits.*",

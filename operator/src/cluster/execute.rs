@@ -81,8 +81,8 @@ async fn execute_action(
         Action::Create(object) => writer.create(object, Mode::Real).await?,
         Action::Apply(object) => writer.apply(object).await?,
         Action::Patch(object) => writer.merge(object.kind, &object.name, &object.body).await?,
-        Action::RenewCertificates { secret, current, server_names } => {
-            let renewed = current.renewed(snapshot.name(), server_names, now.into())?;
+        Action::RenewCertificates { secret, current, wanted } => {
+            let renewed = current.renewed(snapshot.name(), wanted, now.into())?;
             write(&secret.clone().with_data(renewed.data())).await?;
         }
         Action::GeneratePassword { secret, login } => {

@@ -10,7 +10,9 @@ use crate::snapshot::ClusterSnapshot;
 
 pub fn events(snapshot: &ClusterSnapshot, now: Timestamp) -> Vec<Event> {
     let reports = snapshot.topology.instances.values().filter_map(|instance| instance.report.as_ref());
-    let corrections = reports.flat_map(|report| report.corrections.iter().take(CORRECTIONS_KEPT));
+    let poolers = snapshot.topology.poolers.values().filter_map(|pod| pod.report.as_ref());
+    let lists = reports.map(|report| &report.corrections).chain(poolers.map(|report| &report.corrections));
+    let corrections = lists.flat_map(|list| list.iter().take(CORRECTIONS_KEPT));
     let event = |Correction { kind, message, at }: &Correction| Event {
         warning: !matches!(
             kind,

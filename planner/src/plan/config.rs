@@ -63,6 +63,7 @@ pub fn decide(
             spec,
             previous.as_ref().and_then(|config| config.standby.as_ref()),
         ),
+        poolers: spec.pooler.as_ref().map(|pooler| pooler.replicas()),
     };
     let config = super::config_size::fit(config, previous.as_ref(), plan);
     let equivalent = equivalent_versions(snapshot, &config, previous.as_ref(), credentials);

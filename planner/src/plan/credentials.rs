@@ -1,17 +1,18 @@
 //! Certificates and passwords. Each is made once, stored in a Secret of its own, and copied from there.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::agent::{APP, RemovedRole, Role, SUPERUSER, ServerCertificate};
 use pgkeel_common::api::{self, PasswordSecretRef, PgClusterSpec};
+use serde_json::json;
 
 use super::{Action, Plan, Wait, objects, tls};
-use crate::certificates::Certificates;
+use crate::certificates::{Certificates, WantedCertificates};
 use crate::event::Event;
 use crate::kind::Kind;
-use crate::render::secrets::{self, Login, PASSWORD_KEY};
-use crate::render::services;
+use crate::render::secrets::{self, Login, PASSWORD_KEY, POOLER_KEYS};
+use crate::render::{Object, services};
 use crate::settings::Settings;
 use crate::snapshot::{ClusterSnapshot, secret_text};
 
@@ -34,7 +35,7 @@ pub fn decide(
     plan: &mut Plan,
 ) -> Option<Credentials> {
     let names = snapshot.names();
-    let certificates = certificates(snapshot, settings, now, plan);
+    let certificates = certificates(snapshot, spec, settings, now, plan);
     let server_certificate = tls::decide(snapshot, &spec.tls, now.into(), plan);
     // Both, so that clients go on if the server has to fall back on the cluster's own certificate.
     let theirs = server_certificate.as_ref().map_or("", |certificate| &certificate.authorities);
@@ -50,6 +51,9 @@ pub fn decide(
             role: role.to_owned(),
             host: format!("{}.{}.svc", snapshot.name(), snapshot.namespace()),
             port: spec.services.primary.port(),
+            pooler: (spec.pooler.is_some()).then(|| {
+                (format!("{}.{}.svc", names.pooler(), snapshot.namespace()), spec.services.pooler.port())
+            }),
             database: database.to_owned(),
             authorities: authorities.clone(),
         };
@@ -128,6 +132,7 @@ fn referenced(
 
 fn certificates(
     snapshot: &ClusterSnapshot,
+    spec: &PgClusterSpec,
     settings: &Settings,
     now: Timestamp,
     plan: &mut Plan,
@@ -135,8 +140,12 @@ fn certificates(
     let secret = secrets::empty(snapshot, &snapshot.names().ca_secret());
     let live = objects::writable(snapshot, &secret, plan)?;
     let current = Certificates::of(snapshot);
-    let server_names = services::dns_names(snapshot, &settings.cluster_domain);
-    if !current.need_renewal(&server_names, now.into()) {
+    let pooler = spec.pooler.is_some();
+    let wanted = WantedCertificates {
+        server_names: services::dns_names(snapshot, pooler, &settings.cluster_domain),
+        pooler,
+    };
+    if !current.need_renewal(&wanted, now.into()) {
         return Some(current);
     }
     let version = live.and_then(|live| live.metadata.resource_version.as_deref());
@@ -148,11 +157,7 @@ fn certificates(
         )
     });
     plan.push(
-        Action::RenewCertificates {
-            secret: secret.at_version(version),
-            current: current.into(),
-            server_names,
-        },
+        Action::RenewCertificates { secret: secret.at_version(version), current: current.into(), wanted },
         event,
     );
     None
@@ -166,6 +171,11 @@ fn publish(snapshot: &ClusterSnapshot, name: &str, login: Login, password: Optio
         return;
     };
     match password {
+        // An apply would leave the keys that the Secret was created with.
+        Some(_) if login.pooler.is_none() && snapshot.secret(name, POOLER_KEYS[0]).is_some() => {
+            let body = json!({"data": BTreeMap::from(POOLER_KEYS.map(|key| (key, ())))});
+            plan.push(Action::Patch(Object { body, ..secret }), None);
+        }
         Some(password) => {
             objects::ensure(snapshot, secret.with_data(secrets::login_data(&login, password)), plan)
         }

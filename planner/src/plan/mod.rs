@@ -13,6 +13,7 @@ pub mod data_loss;
 mod direct_scale;
 mod dry_run;
 mod objects;
+mod pooler;
 mod pvcs;
 mod resize;
 pub mod restore;
@@ -42,12 +43,12 @@ pub use resize::ResizeStage;
 pub use rollout::preview_pod_updates;
 pub use wait::Wait;
 
-use crate::certificates::Certificates;
+use crate::certificates::{Certificates, WantedCertificates};
 use crate::event::Event;
 use crate::kind::Kind;
+use crate::render::Object;
 use crate::render::secrets::Login;
 use crate::render::services::{disruption_budget, leader_record};
-use crate::render::{Object, access};
 use crate::settings::Settings;
 use crate::snapshot::ClusterSnapshot;
 
@@ -62,7 +63,7 @@ pub enum Action {
     #[display("patch {_0:?}")]
     Patch(Object),
     #[display("issue certificates into {secret:?}")]
-    RenewCertificates { secret: Object, current: Box<Certificates>, server_names: Vec<String> },
+    RenewCertificates { secret: Object, current: Box<Certificates>, wanted: WantedCertificates },
     #[display("generate a password into {secret:?}")]
     GeneratePassword { secret: Object, login: Login },
     /// Writes the StatefulSet with a new template. An apply would leave in it what a restore from a backup owns.
@@ -171,7 +172,7 @@ fn decide(
     services::decide(snapshot, spec, plan);
     objects::ensure(snapshot, leader_record(snapshot), plan);
     objects::ensure(snapshot, pvcs::preserve_annotations(snapshot, spec, disruption_budget(snapshot)), plan);
-    objects::access(snapshot, access::service_account(snapshot, spec), plan);
+    objects::access(snapshot, spec, plan);
     let credentials = credentials::decide(snapshot, spec, settings, now, plan);
     config::decide(snapshot, &upgrade_plan.with_check_access(spec), &scale, credentials.as_ref(), plan);
     // A pod that is replaced could be the one that a scale-down is handing over to.
@@ -181,6 +182,7 @@ fn decide(
         rollout::decide(snapshot, &template, now, plan);
     }
     storage::decide(snapshot, spec, plan);
+    pooler::decide(snapshot, spec, settings, credentials.as_ref(), plan);
 }
 
 /// Applies the rules of admission, in case the webhook did not.

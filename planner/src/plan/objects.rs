@@ -2,6 +2,7 @@
 
 use kube::api::DynamicObject;
 use pgkeel_common::annotations::APPLIED;
+use pgkeel_common::api::PgClusterSpec;
 use serde_json::{Value, json};
 
 use super::{Action, Plan, Wait};
@@ -53,13 +54,14 @@ pub fn writable<'a>(
 }
 
 /// The binding is withheld if either end of it is someone else's.
-pub fn access(snapshot: &ClusterSnapshot, account: Object, plan: &mut Plan) {
+pub fn access(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, plan: &mut Plan) {
+    let account = access::service_account(snapshot, spec);
     let foreign = [Kind::ServiceAccount, Kind::Role]
         .map(|kind| matches!(snapshot.find(kind, &account.name), Found::Foreign));
     ensure(snapshot, account, plan);
-    ensure(snapshot, access::role(snapshot), plan);
+    ensure(snapshot, access::role(snapshot, spec), plan);
     if foreign == [false, false] {
-        ensure(snapshot, access::role_binding(snapshot), plan);
+        ensure(snapshot, access::role_binding(snapshot, &snapshot.names().agent()), plan);
     }
 }
 

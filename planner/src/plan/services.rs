@@ -32,7 +32,7 @@ fn create_primary(snapshot: &ClusterSnapshot, settings: &ServiceSettings, plan: 
     }
 }
 
-fn update(snapshot: &ClusterSnapshot, wanted: Object, plan: &mut Plan) {
+pub fn update(snapshot: &ClusterSnapshot, wanted: Object, plan: &mut Plan) {
     let renumbering = renumber(snapshot, &wanted);
     if let Some(action) = objects::write(snapshot, wanted, plan) {
         plan.push(renumbering.unwrap_or(action), None);

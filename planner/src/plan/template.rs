@@ -81,11 +81,12 @@ pub fn decide(
     if at_stake.is_none_or(|instance| admission::admits(snapshot, &new.body, instance, plan)) {
         return (spec, new);
     }
-    // Parameters wait too, since they may count on more memory or on the new image.
-    let PgClusterSpec { image, postgres_version, resources, pod, parameters, backup, bootstrap, .. } =
-        accepted;
+    // Parameters wait too, since they may count on more memory or on the new image. The pooler can shape the template.
+    let PgClusterSpec {
+        image, postgres_version, resources, pod, parameters, backup, bootstrap, pooler, ..
+    } = accepted;
     let spec = if new.mounts == old.mounts { spec } else { PgClusterSpec { backup, bootstrap, ..spec } };
-    (PgClusterSpec { image, postgres_version, resources, pod, parameters, ..spec }, old)
+    (PgClusterSpec { image, postgres_version, resources, pod, parameters, pooler, ..spec }, old)
 }
 
 /// The cluster wakes, or a restart is about to take its first pod.

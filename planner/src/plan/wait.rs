@@ -41,6 +41,12 @@ pub enum Wait {
     #[error("{pod} is left as it is, because the API server would not accept its successor: {}. Correct the \
          spec, or what refuses it.", .cause.trim_end_matches('.'))]
     PodRefused { pod: String, cause: String },
+    #[error("The API server would not accept {pod}, so the pooler is left as it is: {}. Correct the spec, or what \
+         refuses it.", .cause.trim_end_matches('.'))]
+    PoolerPodRefused { pod: String, cause: String },
+    #[error("The pooler is not started, because an agent from before poolers runs in {}. A PgOperation with \
+         `restart: {{}}` brings today's.", .pods.join(", "))]
+    PoolerNeedsAgent { pods: Vec<String> },
     #[error("{pod} is being resized in place to {amounts}: {detail}.")]
     Resize { pod: String, amounts: String, detail: String },
     /// The only instance's node cannot grant a resize.
@@ -94,7 +100,8 @@ impl Wait {
             Self::Password { .. } => Reason::PasswordMissing,
             Self::ScaleDown { .. } => Reason::ScalingDown,
             Self::DirectScale { .. } => Reason::WriteFailed,
-            Self::PodRefused { .. } => Reason::PodRefused,
+            Self::PodRefused { .. } | Self::PoolerPodRefused { .. } => Reason::PodRefused,
+            Self::PoolerNeedsAgent { .. } => Reason::PoolerNeedsAgent,
             Self::Resize { .. } => Reason::Resizing,
             Self::NoRoomToResize { .. } => Reason::NoRoomToResize,
             Self::Rollout { .. } | Self::RolloutBehindOperation { .. } => Reason::RollingOut,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use pgkeel_common::agent::Config;
 use pgkeel_common::annotations::Data;
-use pgkeel_common::api::PgClusterSpec;
+use pgkeel_common::api::{PgClusterSpec, PoolMode};
 use serde_json::{Value, json};
 
 use super::simulation::{ParameterChanges, Simulation};
@@ -21,7 +21,7 @@ fn reloadable(config: Config) -> [(&'static str, Value); 9] {
         archiving, standby,
         version: _, instances: _, major: _, upgrading: _, parameters: _, removed_roles: _, initdb: _, zones: _,
         volume_bytes: _, switchover: _, forced_failover: _, start_over: _, rebuild: _, job: _, restore: _,
-        resume_subscriptions: _,
+        resume_subscriptions: _, poolers: _,
     } = config;
     [
         ("hba", json!(hba)),
@@ -68,12 +68,14 @@ fn waits(simulation: &Simulation, preview: &mut Preview) {
             | Wait::Unreadable { .. }
             | Wait::ConfigTooLarge { .. }
             | Wait::NameTaken { .. }
+            | Wait::PoolerPodRefused { .. }
             | Wait::PodRefused { .. } => {
                 preview.add(Impact::Refusal, format!("The operator would stall. {wait}"));
             }
             Wait::Password { .. }
             | Wait::Certificate { .. }
             | Wait::Restore(_)
+            | Wait::PoolerNeedsAgent { .. }
             | Wait::Terminating { .. } => {
                 preview.notes.push(wait.to_string());
             }
@@ -84,6 +86,7 @@ fn waits(simulation: &Simulation, preview: &mut Preview) {
 
 fn edit(simulation: &Simulation, old: &PgClusterSpec, new: &PgClusterSpec, preview: &mut Preview) {
     objects(simulation, preview);
+    super::pooler::effects(simulation, old, new, preview);
     scale(simulation, old.replicas, new.replicas, preview);
     if old.standby.is_some() && new.standby.is_none() {
         let message = "The cluster stops following its source and takes writes. That cannot be taken back, and what \
@@ -111,13 +114,17 @@ fn edit(simulation: &Simulation, old: &PgClusterSpec, new: &PgClusterSpec, previ
 }
 
 fn objects(simulation: &Simulation, preview: &mut Preview) {
+    let pooler = simulation.before.names().pooler();
+    let is_new_pooler =
+        |name: &str| name == pooler && simulation.before.object(Kind::StatefulSet, name).is_none();
     for Step { action, event, .. } in &simulation.plan.actions {
         match (action, event) {
             (Action::Apply(object), Some(event)) if object.kind == Kind::PersistentVolumeClaim => {
                 preview.add(Impact::Growth, event.message.as_str());
             }
             (Action::Apply(object) | Action::Patch(object), _)
-                if matches!(object.kind, Kind::Service | Kind::ServiceAccount) =>
+                if matches!(object.kind, Kind::Service | Kind::ServiceAccount)
+                    && !is_new_pooler(&object.name) =>
             {
                 preview.add(Impact::Update, format!("{} {} changes.", object.kind, object.name));
             }
@@ -200,9 +207,13 @@ fn pods(Simulation { before, after, pod_updates, .. }: &Simulation, count: i32, 
             Some(primary) => format!(" The primary {primary} goes last, with a switchover, so writes pause."),
             None => String::new(),
         };
+        let holds = after.cluster.spec.pooler.as_ref().is_some_and(|it| it.mode == PoolMode::Transaction);
+        let pooled = if holds { ", but the pooler's clients only wait" } else { "" };
         let (pods, each) = (replaced.join(", then "), if replaced.len() > 1 { "each " } else { "" });
-        preview
-            .add(Impact::Restart, format!("Replaces {pods}, {each}because {why}.{cost} Open sessions end."));
+        preview.add(
+            Impact::Restart,
+            format!("Replaces {pods}, {each}because {why}.{cost} Open sessions end{pooled}."),
+        );
     }
     // The primary's agent leaves the restart to the operator while other settings need one too.
     if let Some(lowered) = lowered.filter(|_| !at_start.is_empty() && count > 1) {

@@ -119,7 +119,7 @@ fn simulate(snapshot: &mut ClusterSnapshot, action: &Action, now: Timestamp) -> 
             object.clone()
         }
         // Its successor adopts its revisions, so it is enough to let the PVC template go.
-        Action::Delete { kind: Kind::StatefulSet, .. } => {
+        Action::Delete { kind: Kind::StatefulSet, name, .. } if name == snapshot.name() => {
             snapshot
                 .stateful_set
                 .iter_mut()
@@ -127,8 +127,8 @@ fn simulate(snapshot: &mut ClusterSnapshot, action: &Action, now: Timestamp) -> 
                 .for_each(|it| it.volume_claim_templates = None);
             return Ok(());
         }
-        Action::RenewCertificates { secret, current, server_names } => {
-            secret.clone().with_data(current.renewed(snapshot.name(), server_names, now.into())?.data())
+        Action::RenewCertificates { secret, current, wanted } => {
+            secret.clone().with_data(current.renewed(snapshot.name(), wanted, now.into())?.data())
         }
         Action::GeneratePassword { secret, login } => {
             secret.clone().with_data(secrets::login_data(login, "unknown"))
@@ -145,7 +145,7 @@ fn store(snapshot: &mut ClusterSnapshot, Object { kind, name, body }: Object) ->
         stored.metadata.generation = live.metadata.generation;
         stored.metadata.resource_version.clone_from(&live.metadata.resource_version);
     }
-    if kind == Kind::StatefulSet {
+    if kind == Kind::StatefulSet && name == snapshot.name() {
         let status = snapshot.stateful_set.take().and_then(|set| set.status);
         snapshot.stateful_set.insert(parse(&stored)?).status = status;
     }

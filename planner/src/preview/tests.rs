@@ -132,3 +132,27 @@ fn a_growth_says_that_the_stateful_set_is_replaced_and_no_pod() {
     assert_eq!(Vec::from_iter(shown.effects.iter().map(|it| it.impact)), [Impact::Update, Impact::Scale]);
     assert!(shown.effects[0].message.contains("new PVCs have 2Gi"), "{shown:?}");
 }
+
+#[test]
+fn an_edit_of_the_pooler_says_whether_its_sessions_end() {
+    for (pooler, impact, words) in [
+        (json!({"holdSeconds": 5}), Impact::Reload, "The pooler reloads"),
+        (json!({"replicas": 1}), Impact::Scale, "from 2 to 1 pods. The sessions"),
+        (json!({"image": "pgbouncer:1.25"}), Impact::Restart, "one at a time. Their clients' sessions end"),
+        (json!({"mode": "Session"}), Impact::Restart, "one at a time. Their clients' sessions end"),
+        (Value::Null, Impact::Update, "The pooler is removed"),
+    ] {
+        let mut sim = Sim::healthy(json!({"pooler": {"mode": "Transaction"}}));
+        sim.edit(json!({"pooler": pooler}));
+        let found = preview(&sim);
+        assert!(
+            found.impact() == impact && found.effects.last().unwrap().message.contains(words),
+            "{found:#?}"
+        );
+    }
+    let added = preview(&edited(json!({"pooler": {"mode": "Session"}})));
+    assert!(
+        matches!(&added.effects[..], [it] if it.message.starts_with("A pooler in Session mode")),
+        "{added:#?}"
+    );
+}

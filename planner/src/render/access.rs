@@ -1,8 +1,8 @@
-//! What a database pod's token may do. A superuser can read that token, so everything is by name.
+//! What the pods' tokens may do. A superuser can read a database pod's, so everything is by name.
 //! The chart's admission policies narrow the writes to single fields.
 
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
-use pgkeel_common::api::{MAX_REPLICAS, PgClusterSpec};
+use pgkeel_common::api::{MAX_POOLERS, MAX_REPLICAS, PgClusterSpec};
 use pgkeel_protocol::Ordinal;
 use serde_json::json;
 
@@ -15,19 +15,43 @@ pub fn service_account(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Obje
     Object::owned(snapshot, Kind::ServiceAccount, &snapshot.names().agent(), fields)
 }
 
-pub fn role(snapshot: &ClusterSnapshot) -> Object {
-    const READ: &[&str] = &["get", "list", "watch"];
-    const WRITE: &[&str] = &["get", "list", "watch", "patch"];
+const READ: &[&str] = &["get", "list", "watch"];
+const WRITE: &[&str] = &["get", "list", "watch", "patch"];
+
+fn instances(name: impl Fn(Ordinal) -> String) -> Vec<String> {
+    (0..).map(Ordinal).take(MAX_REPLICAS.unsigned_abs() as usize).map(name).collect()
+}
+
+fn pooler_pods(snapshot: &ClusterSnapshot) -> Vec<String> {
+    (0..MAX_POOLERS).map(|ordinal| snapshot.names().pooler_pod(Ordinal(ordinal))).collect()
+}
+
+pub fn role(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Object {
     let names = snapshot.names();
-    let ordinals = || (0..).map(Ordinal).take(MAX_REPLICAS.unsigned_abs() as usize);
-    let rules = [
+    let mut grants = vec![
         (Kind::Secret, vec![names.agent()], READ),
         (Kind::ConfigMap, vec![names.leader_record()], WRITE),
         (Kind::Service, vec![snapshot.name().to_owned()], WRITE),
-        (Kind::Pod, ordinals().map(|ordinal| names.pod(ordinal)).collect(), WRITE),
-        (Kind::PersistentVolumeClaim, ordinals().map(|ordinal| names.pvc(ordinal)).collect(), &["get"]),
+        (Kind::Pod, instances(|ordinal| names.pod(ordinal)), WRITE),
+        (Kind::PersistentVolumeClaim, instances(|ordinal| names.pvc(ordinal)), &["get"]),
     ];
-    let mut rules: Vec<_> = rules
+    grants.extend(spec.pooler.is_some().then(|| (Kind::Pod, pooler_pods(snapshot), &["get", "patch"][..])));
+    let role = Role { rules: Some(rules(snapshot, grants)), ..Role::default() };
+    Object::owned(snapshot, Kind::Role, &names.agent(), role)
+}
+
+pub fn pooler_rules(snapshot: &ClusterSnapshot) -> Vec<PolicyRule> {
+    let names = snapshot.names();
+    let grants = vec![
+        (Kind::Secret, vec![names.pooler()], READ),
+        (Kind::Pod, pooler_pods(snapshot), WRITE),
+        (Kind::Pod, instances(|ordinal| names.pod(ordinal)), &["get"]),
+    ];
+    rules(snapshot, grants)
+}
+
+fn rules(snapshot: &ClusterSnapshot, grants: Vec<(Kind, Vec<String>, &[&str])>) -> Vec<PolicyRule> {
+    let mut rules: Vec<_> = grants
         .into_iter()
         .filter(|(kind, names, _)| {
             !names.iter().any(|name| matches!(snapshot.find(*kind, name), Found::Foreign))
@@ -36,7 +60,7 @@ pub fn role(snapshot: &ClusterSnapshot) -> Object {
         .collect();
     // Grants nothing. The admission policies know an agent by it.
     rules.push(rule("pgkeel.dev", "pgclusters/agent", vec![snapshot.name().to_owned()], &["use"]));
-    Object::owned(snapshot, Kind::Role, &names.agent(), Role { rules: Some(rules), ..Role::default() })
+    rules
 }
 
 fn rule(group: &str, resource: &str, names: Vec<String>, verbs: &[&str]) -> PolicyRule {
@@ -49,8 +73,9 @@ fn rule(group: &str, resource: &str, names: Vec<String>, verbs: &[&str]) -> Poli
     }
 }
 
-pub fn role_binding(snapshot: &ClusterSnapshot) -> Object {
-    let name = snapshot.names().agent();
+/// Between the ServiceAccount and the Role of this name.
+pub fn role_binding(snapshot: &ClusterSnapshot, name: &str) -> Object {
+    let name = name.to_owned();
     let namespace = Some(snapshot.namespace().to_owned());
     let account = Subject { kind: "ServiceAccount".into(), name: name.clone(), namespace, api_group: None };
     let role_ref =

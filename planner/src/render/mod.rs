@@ -3,6 +3,7 @@
 pub mod access;
 pub mod mounts;
 pub mod pod;
+pub mod pooler;
 pub mod secrets;
 pub mod services;
 pub mod stateful_set;

@@ -7,8 +7,8 @@ use kube::api::ObjectMeta;
 use pgkeel_common::agent::pod::env;
 use pgkeel_common::agent::{SUPERUSER, pod as layout};
 use pgkeel_common::annotations::{AGENT_IMAGE, TEMPLATE_VERSION};
-use pgkeel_common::api::{Flavor, PgClusterSpec};
-use pgkeel_common::names::{DATA_VOLUME, Names};
+use pgkeel_common::api::{Flavor, PgClusterSpec, PodSettings};
+use pgkeel_common::names::{CLUSTER_LABEL, COMPONENT_LABEL, COMPONENT_POOLER, DATA_VOLUME, Names};
 use serde_json::{Value, json};
 
 use super::mounts::Mounts;
@@ -46,7 +46,8 @@ pub fn template(cluster: &str, spec: &PgClusterSpec, release: &Release, mounts: 
         over(if privileged { json!({}) } else { json!({"securityContext": restricted()}) }, json!(sidecar))
     });
     let volumes = scratch(spec).map(|(name, _, source)| json!({"name": name, "emptyDir": source}));
-    let template = json!({
+    let uid = if spec.image.flavor() == Some(Flavor::Alpine) { 70 } else { 999 };
+    let mut template = json!({
         "metadata": {
             "labels": over(json!(pod.labels), json!(selector(cluster))),
             "annotations": over(
@@ -58,23 +59,47 @@ pub fn template(cluster: &str, spec: &PgClusterSpec, release: &Release, mounts: 
             "serviceAccountName": Names(cluster).agent(),
             "enableServiceLinks": false,
             "terminationGracePeriodSeconds": layout::GRACE_SECONDS,
-            "securityContext": pod_security(spec),
+            "securityContext": pod_security(pod, uid),
             "initContainers": [installer(spec, release)],
             "containers": join([database(cluster, spec, mounts)], sidecars),
             "volumes": join(volumes.chain(mounts.volumes()), pod.volumes.iter().map(|volume| json!(volume))),
-            "affinity": affinity(cluster, spec),
-            "topologySpreadConstraints": spread(cluster, spec),
+            "affinity": affinity(pod, &[json!(selector(cluster))]),
+            "topologySpreadConstraints": spread(pod, &json!(selector(cluster))),
             "nodeSelector": pod.node_selector,
             "tolerations": pod.tolerations,
             "priorityClassName": pod.priority_class_name,
             "imagePullSecrets": pod.image_pull_secrets,
         },
     });
+    if spec.pooler.is_some() {
+        exempt_poolers(&mut template["spec"]);
+    }
     over(json!({}), template)
 }
 
-fn pod_security(spec: &PgClusterSpec) -> Value {
-    let uid = if spec.image.flavor() == Some(Flavor::Alpine) { 70 } else { 999 };
+/// A hard rule about "the cluster's pods" means its instances. If it counted poolers, one could take an instance's node.
+fn exempt_poolers(spec: &mut Value) {
+    for list in [
+        "/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution",
+        "/topologySpreadConstraints",
+    ] {
+        for rule in spec.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            let names = |label: &str| rule["labelSelector"].to_string().contains(&json!(label).to_string());
+            if names(CLUSTER_LABEL)
+                && !names(COMPONENT_LABEL)
+                && rule["whenUnsatisfiable"] != "ScheduleAnyway"
+            {
+                let expressions = &mut rule["labelSelector"]["matchExpressions"];
+                let exemption =
+                    json!({"key": COMPONENT_LABEL, "operator": "NotIn", "values": [COMPONENT_POOLER]});
+                *expressions =
+                    join(expressions.as_array().cloned().unwrap_or_default(), [exemption].into_iter());
+            }
+        }
+    }
+}
+
+pub(super) fn pod_security(pod: &PodSettings, uid: u32) -> Value {
     let security = json!({
         "runAsNonRoot": true,
         "runAsUser": uid,
@@ -84,7 +109,7 @@ fn pod_security(spec: &PgClusterSpec) -> Value {
         "fsGroupChangePolicy": "OnRootMismatch",
         "seccompProfile": {"type": "RuntimeDefault"},
     });
-    over(security, json!(spec.pod.security_context))
+    over(security, json!(pod.security_context))
 }
 
 fn installer(spec: &PgClusterSpec, release: &Release) -> Value {
@@ -95,19 +120,17 @@ fn installer(spec: &PgClusterSpec, release: &Release) -> Value {
         "volumeMounts": [{"name": "pgkeel-bin", "mountPath": layout::BINARY_DIR}],
         // The same as the database's, which keeps the pod's quality-of-service class and costs nothing more.
         "resources": spec.resources,
-        "securityContext": container_security(spec),
+        "securityContext": container_security(&spec.pod),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     })
 }
 
 fn database(cluster: &str, spec: &PgClusterSpec, repositories: &Mounts) -> Value {
-    let field =
-        |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     let mut variables = vec![
         json!({"name": env::CLUSTER, "value": cluster}),
-        field(env::NAMESPACE, "metadata.namespace"),
-        field(env::POD, "metadata.name"),
-        field(env::NODE, "spec.nodeName"),
+        downward(env::NAMESPACE, "metadata.namespace"),
+        downward(env::POD, "metadata.name"),
+        downward(env::NODE, "spec.nodeName"),
         json!({"name": "PGDATA", "value": format!("{}/{}", layout::DATA_DIR, major(spec))}),
         json!({"name": "PGHOST", "value": layout::RUN_DIR}),
         json!({"name": "PGUSER", "value": SUPERUSER}),
@@ -132,7 +155,7 @@ fn database(cluster: &str, spec: &PgClusterSpec, repositories: &Mounts) -> Value
         ],
         "volumeMounts": join(mounts, spec.pod.volume_mounts.iter().map(|mount| json!(mount))),
         "resources": spec.resources,
-        "securityContext": container_security(spec),
+        "securityContext": container_security(&spec.pod),
         "readinessProbe": {
             "httpGet": get(layout::READINESS_PATH), "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 3,
         },
@@ -142,6 +165,11 @@ fn database(cluster: &str, spec: &PgClusterSpec, repositories: &Mounts) -> Value
         },
         "terminationMessagePolicy": "FallbackToLogsOnError",
     })
+}
+
+/// A variable from one of the pod's own fields.
+pub(super) fn downward(name: &str, path: &str) -> Value {
+    json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}})
 }
 
 /// Our `emptyDir` volumes: name, path and source. A user's mount at the same path takes the place of ours.
@@ -163,44 +191,47 @@ fn restricted() -> Value {
     json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}})
 }
 
-fn container_security(spec: &PgClusterSpec) -> Value {
+pub(super) fn container_security(pod: &PodSettings) -> Value {
     let ours = over(restricted(), json!({"readOnlyRootFilesystem": true}));
-    over(ours, json!(spec.pod.container_security_context))
+    over(ours, json!(pod.container_security_context))
 }
 
 /// Preferences only, so that a cluster also runs on one node.
-fn spread(cluster: &str, spec: &PgClusterSpec) -> Value {
+pub(super) fn spread(pod: &PodSettings, labels: &Value) -> Value {
     let across = |key| {
         json!({
             "maxSkew": 1,
             "topologyKey": key,
             "whenUnsatisfiable": "ScheduleAnyway",
-            "labelSelector": {"matchLabels": selector(cluster)},
+            "labelSelector": {"matchLabels": labels},
         })
     };
-    spec.pod
-        .topology_spread_constraints
+    pod.topology_spread_constraints
         .as_ref()
         .map_or_else(|| json!([across(HOSTNAME_LABEL), across(ZONE_LABEL)]), |own| json!(own))
 }
 
 /// The scheduler ignores all spread preferences on nodes that have no zone. This holds there too.
-fn affinity(cluster: &str, spec: &PgClusterSpec) -> Value {
-    let own = json!(spec.pod.affinity);
-    if spec.pod.topology_spread_constraints.is_some() || own.get("podAntiAffinity").is_some() {
+pub(super) fn affinity(pod: &PodSettings, avoided: &[Value]) -> Value {
+    let own = json!(pod.affinity);
+    if pod.topology_spread_constraints.is_some() || own.get("podAntiAffinity").is_some() {
         return own;
     }
-    over(json!({"podAntiAffinity": node_preference(json!(selector(cluster)))}), own)
+    over(json!({"podAntiAffinity": node_preference(avoided)}), own)
 }
 
-/// A preferred affinity, or anti-affinity, to the nodes of the pods with these labels.
-pub fn node_preference(labels: Value) -> Value {
-    let term = json!({"topologyKey": HOSTNAME_LABEL, "labelSelector": {"matchLabels": labels}});
-    json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]})
+/// A preferred affinity, or anti-affinity, to the nodes of the pods with any of these sets of labels. Each weighs half as much
+/// as the one before.
+pub fn node_preference(labels: &[Value]) -> Value {
+    let terms = labels.iter().enumerate().map(|(index, labels)| {
+        let term = json!({"topologyKey": HOSTNAME_LABEL, "labelSelector": {"matchLabels": labels}});
+        json!({"weight": 100 >> index, "podAffinityTerm": term})
+    });
+    json!({"preferredDuringSchedulingIgnoredDuringExecution": terms.collect::<Value>()})
 }
 
 /// `base` with each field that `fields` sets. Nulls are dropped.
-fn over(mut base: Value, fields: Value) -> Value {
+pub(super) fn over(mut base: Value, fields: Value) -> Value {
     if !fields.is_null() {
         json_patch::merge(&mut base, &fields);
     }

@@ -12,6 +12,7 @@ use crate::kind::Kind;
 use crate::snapshot::ClusterSnapshot;
 
 pub const PASSWORD_KEY: &str = "password";
+pub const POOLER_KEYS: [&str; 3] = ["pooler-host", "pooler-uri", "pooler-jdbc-uri"];
 
 /// All that a client needs, but the password.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +20,8 @@ pub struct Login {
     pub role: String,
     pub host: String,
     pub port: i32,
+    /// The pooler's host and port.
+    pub pooler: Option<(String, i32)>,
     pub database: String,
     pub authorities: String,
 }
@@ -40,17 +43,15 @@ pub fn role_secret(Names(cluster): Names, role: &str) -> String {
 }
 
 pub fn login_data(
-    Login { role, host, port, database, authorities }: &Login,
+    Login { role, host, port, pooler, database, authorities }: &Login,
     password: &str,
 ) -> BTreeMap<String, String> {
+    let [user, secret, path] = [role, password, database].map(escape);
     let uri = format!(
-        "postgresql://{}:{}@{host}:{port}/{}?sslmode=require&connect_timeout=2&target_session_attrs=read-write",
-        escape(role),
-        escape(password),
-        escape(database),
+        "postgresql://{user}:{secret}@{host}:{port}/{path}?sslmode=require&connect_timeout=2&target_session_attrs=read-write",
     );
     let port = port.to_string();
-    string_map([
+    let mut data = string_map([
         ("username", role),
         (PASSWORD_KEY, password),
         ("host", host),
@@ -58,7 +59,15 @@ pub fn login_data(
         ("dbname", database),
         ("uri", &uri),
         ("ca.crt", authorities),
-    ])
+    ]);
+    if let Some((host, port)) = pooler {
+        // No timeout, because a login waits out a hold too.
+        let uri = format!("postgresql://{user}:{secret}@{host}:{port}/{path}?sslmode=require");
+        let jdbc =
+            format!("jdbc:postgresql://{host}:{port}/{path}?user={user}&password={secret}&sslmode=require");
+        data.extend(POOLER_KEYS.map(str::to_owned).into_iter().zip([host.clone(), uri, jdbc]));
+    }
+    data
 }
 
 /// The agents get their certificates, and never the CA's key.

@@ -2,7 +2,6 @@
 
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use pgkeel_common::agent::NO_PRIMARY;
 use pgkeel_common::agent::pod::{POD_NAME_LABEL, POSTGRES_PORT};
@@ -10,7 +9,7 @@ use pgkeel_common::api::ServiceSettings;
 use pgkeel_common::names::{CLUSTER_LABEL, ROLE_LABEL, ROLE_REPLICA};
 use serde_json::{Value, json};
 
-use super::{Object, selector, string_map};
+use super::{Object, selector};
 use crate::kind::Kind;
 use crate::snapshot::ClusterSnapshot;
 
@@ -47,13 +46,20 @@ pub fn first_selector(snapshot: &ClusterSnapshot) -> Value {
 }
 
 pub fn replica(snapshot: &ClusterSnapshot, settings: &ServiceSettings) -> Object {
-    let selector = Some(string_map([(CLUSTER_LABEL, snapshot.name()), (ROLE_LABEL, ROLE_REPLICA)]));
-    service(
-        snapshot,
-        &snapshot.names().replica_service(),
-        settings,
-        ServiceSpec { selector, ..ServiceSpec::default() },
-    )
+    let labels = json!({CLUSTER_LABEL: snapshot.name(), ROLE_LABEL: ROLE_REPLICA});
+    selecting(snapshot, &snapshot.names().replica_service(), settings, labels)
+}
+
+/// A Service that leads to the ready pods with these labels.
+pub fn selecting(
+    snapshot: &ClusterSnapshot,
+    name: &str,
+    settings: &ServiceSettings,
+    labels: Value,
+) -> Object {
+    let mut service = service(snapshot, name, settings, ServiceSpec::default());
+    service.body["spec"]["selector"] = labels;
+    service
 }
 
 pub fn pods(snapshot: &ClusterSnapshot) -> Object {
@@ -66,11 +72,12 @@ pub fn pods(snapshot: &ClusterSnapshot) -> Object {
     service(snapshot, &snapshot.names().pods_service(), &ServiceSettings::default(), spec)
 }
 
-/// Every name under which a client may reach an instance. `localhost` is for port forwarding.
-pub fn dns_names(snapshot: &ClusterSnapshot, cluster_domain: &str) -> Vec<String> {
+/// Every name under which a client may reach an instance or a pooler. `localhost` is for port forwarding.
+pub fn dns_names(snapshot: &ClusterSnapshot, has_pooler: bool, cluster_domain: &str) -> Vec<String> {
     let (names, namespace) = (snapshot.names(), snapshot.namespace());
     [snapshot.name().to_owned(), names.replica_service(), format!("*.{}", names.pods_service())]
-        .iter()
+        .into_iter()
+        .chain(has_pooler.then(|| names.pooler()))
         .flat_map(|host| {
             let within = format!("{host}.{namespace}");
             [host.clone(), within.clone(), format!("{within}.svc"), format!("{within}.svc.{cluster_domain}")]
@@ -84,17 +91,19 @@ pub fn leader_record(snapshot: &ClusterSnapshot) -> Object {
     Object::unowned(snapshot, Kind::ConfigMap, &snapshot.names().leader_record(), json!({}))
 }
 
-/// One instance may always go, even the only one, and so may any that is not ready: a drain must end.
 pub fn disruption_budget(snapshot: &ClusterSnapshot) -> Object {
+    disruption_budget_of(snapshot, snapshot.name(), json!(selector(snapshot.name())))
+}
+
+/// One pod may always go, even the only one, and so may any that is not ready: a drain must end.
+pub fn disruption_budget_of(snapshot: &ClusterSnapshot, name: &str, labels: Value) -> Object {
     let spec = PodDisruptionBudgetSpec {
         max_unavailable: Some(IntOrString::Int(1)),
-        min_available: None,
         unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
-        selector: Some(LabelSelector {
-            match_labels: Some(selector(snapshot.name())),
-            match_expressions: None,
-        }),
+        ..PodDisruptionBudgetSpec::default()
     };
     let budget = PodDisruptionBudget { spec: Some(spec), ..PodDisruptionBudget::default() };
-    Object::owned(snapshot, Kind::PodDisruptionBudget, snapshot.name(), budget)
+    let mut budget = Object::owned(snapshot, Kind::PodDisruptionBudget, name, budget);
+    budget.body["spec"]["selector"] = json!({"matchLabels": labels});
+    budget
 }

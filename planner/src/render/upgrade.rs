@@ -82,7 +82,8 @@ impl PodRenderer<'_> {
         });
         let pod = &mut fields["spec"];
         json_patch::merge(pod, &changes);
-        pod["affinity"]["podAffinity"] = node_preference(json!({POD_NAME_LABEL: snapshot.names().pod(near)}));
+        pod["affinity"]["podAffinity"] =
+            node_preference(&[json!({POD_NAME_LABEL: snapshot.names().pod(near)})]);
         push(&mut pod["volumes"], data);
 
         let side = |spec: &PgClusterSpec| ServerConfig {

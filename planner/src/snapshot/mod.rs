@@ -2,6 +2,7 @@
 
 mod data;
 pub mod pod_status;
+pub mod pooler;
 pub mod pvc;
 pub mod resources;
 pub mod topology;

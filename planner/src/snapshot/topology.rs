@@ -25,6 +25,7 @@ const PROVISIONING: [Reason; 3] = [Reason::RoleFailed, Reason::DatabaseFailed, R
 #[derive(Clone, Debug, Default)]
 pub struct Topology {
     pub instances: BTreeMap<Ordinal, Instance>,
+    pub poolers: BTreeMap<Ordinal, super::pooler::PoolerPod>,
     /// In a standby cluster this is its lead, whose primary streams from the source and takes no writes.
     pub record: Option<Record>,
     /// Why the record could not be read.

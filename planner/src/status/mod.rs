@@ -4,6 +4,7 @@ mod backups;
 
 mod availability;
 mod maintenance;
+mod pooler;
 mod readiness;
 pub mod slots;
 mod standby;
@@ -107,6 +108,7 @@ pub fn status(
         ready_replicas: instances.iter().filter(|instance| instance.ready).count().try_into().ok(),
         selector: Some(selector),
         instances,
+        pooler: pooler::status(snapshot, plan),
         backup: plan.spec.as_ref().and_then(|spec| backups::contents(snapshot, spec)),
         slots: slots::list(snapshot),
         standby: standby::status(snapshot, plan),
@@ -172,7 +174,8 @@ fn phase(
         && topology.standby_lost().is_none()
         && topology.all_healthy()
         && topology.instances.values().all(|instance| instance.problem().is_none())
-        && topology.provisioning_problems().next().is_none();
+        && topology.provisioning_problems().next().is_none()
+        && !pooler::has_problem(snapshot);
     let restores = plan.spec.as_ref().is_some_and(|spec| restore::pending(snapshot, spec).is_some());
     match readiness.severity {
         Severity::Stalled => "Stalled",

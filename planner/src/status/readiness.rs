@@ -5,7 +5,7 @@ use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::names::{ROLE_PRIMARY, ROLE_REPLICA};
 use pgkeel_common::reason::Reason;
 
-use super::{ConditionState, backups, maintenance, standby};
+use super::{ConditionState, backups, maintenance, pooler, standby};
 use crate::plan::archiving::RepositoryError;
 use crate::plan::{self, Plan, Wait};
 use crate::snapshot::ClusterSnapshot;
@@ -76,6 +76,7 @@ pub fn readiness(
         .chain(
             maintenance::provisioning_failures(snapshot, plan).map(|it| reconciling(it.reason, it.message)),
         )
+        .chain(pooler::readiness(snapshot, plan))
         .chain(standby::following(snapshot, plan));
     let explains_all = |wait: &&Wait| {
         wait.is_downtime() || matches!(wait, Wait::SpecRefused { .. } | Wait::Unreadable { .. })

@@ -21,6 +21,9 @@ spec:
           command: [/pgkeel-operator]
           args:
             - {{ printf "--agent-image=%s" (include "pgkeel.image" .) | quote }}
+            {{- with (.Values.pooler).image }}
+            - {{ printf "--pooler-image=%s" . | quote }}
+            {{- end }}
             - --cluster-domain={{ .Values.clusterDomain }}
             {{- range .Values.watchNamespaces }}
             - --namespace={{ . }}

@@ -2,14 +2,14 @@
 A database superuser can read its pod's token. RBAC limits that token to a few objects, by name, and these
 policies limit it to a few fields of each.
 
-A request is an agent's if the ServiceAccount CLUSTER-agent makes it, and either the object has that cluster's
-label or the account has the verb that only an agent's Role grants. The second catches a stranger's object
-under one of the cluster's names. Other software's accounts that end in -agent match neither.
+A request is an agent's if the ServiceAccount CLUSTER-agent or CLUSTER-pooler makes it, and either the object has that
+cluster's label or the account has the verb that only an agent's Role grants. The second catches a stranger's object
+under one of the cluster's names. Other software's accounts with such names match neither.
 
 A policy sees an object after all mutation, so a label that someone's mutating policy sets looks like the agent's.
 But managedFields is updated before mutation: what the request itself set has an owner there, and the rest has none.
 */}}
-{{- $cluster := "request.userInfo.username.split(':')[3].substring(0, request.userInfo.username.split(':')[3].size() - 6)" }}
+{{- $cluster := "request.userInfo.username.split(':')[3].substring(0, request.userInfo.username.split(':')[3].lastIndexOf('-'))" }}
 {{- $kinds := dict
   "pods" (dict "label" "pgkeel.dev/role" "annotation" "pgkeel.dev/report" "allowed" "the label pgkeel.dev/role and the annotation pgkeel.dev/report")
   "services" (dict "label" "" "annotation" "pgkeel.dev/term" "allowed" "the pod that the selector names and the annotation pgkeel.dev/term")
@@ -28,7 +28,7 @@ spec:
   matchConditions:
     - name: an-agent
       expression: >-
-        request.userInfo.?username.orValue('').matches('^system:serviceaccount:[^:]+:[^:]+-agent$') &&
+        request.userInfo.?username.orValue('').matches('^system:serviceaccount:[^:]+:[^:]+-(agent|pooler)$') &&
         [{{ $cluster }}].all(cluster,
           oldObject.metadata.?labels[?'pgkeel.dev/cluster'].orValue('') == cluster ||
           request.name.startsWith(cluster) && ['use', 'no-such-verb'].map(verb,

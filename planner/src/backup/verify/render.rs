@@ -36,7 +36,7 @@ pub fn pod(backup: &PgBackup, name: &str, snapshot: &BackupSnapshot) -> Option<O
     let release = Release { agent_image: snapshot.agent_image.clone(), version: VERSION };
     let pvc = origin.repository.pvc().map(str::to_owned);
     // A PVC that only one node can attach is where the instances are.
-    let near = pvc.as_ref().map(|_| node_preference(json!(selector(cluster))));
+    let near = pvc.as_ref().map(|_| node_preference(&[json!(selector(cluster))]));
     let mounts = Mounts { repository: pvc, ..Mounts::default() };
     let mut fields = template(cluster, &spec(snapshot.spec.as_ref(), &origin), &release, &mounts);
 

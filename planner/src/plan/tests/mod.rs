@@ -6,6 +6,7 @@ mod data_loss;
 mod direct_scale;
 mod growth;
 mod objects;
+mod pooler;
 mod pvcs;
 mod random;
 mod references;

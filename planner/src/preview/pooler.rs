@@ -1,0 +1,36 @@
+//! What an edit does to the pooler.
+
+use pgkeel_common::agent::keys;
+use pgkeel_common::api::PgClusterSpec;
+
+use super::simulation::Simulation;
+use super::{Impact, Preview};
+use crate::kind::Kind;
+use crate::render::pooler::spec_digest;
+
+pub fn effects(simulation: &Simulation, old: &PgClusterSpec, new: &PgClusterSpec, preview: &mut Preview) {
+    let name = simulation.before.names().pooler();
+    let Some(pooler) = &new.pooler else { return };
+    if old.pooler.is_none() {
+        let message = format!(
+            "A pooler in {:?} mode starts behind Service {name}, and the login Secrets get its keys.",
+            pooler.mode
+        );
+        return preview.add(Impact::Update, message);
+    }
+    let runs =
+        old.replicas > 0 && new.replicas > 0 && simulation.before.ours(Kind::StatefulSet, &name).is_some();
+    let Some(before) = old.pooler.as_ref().filter(|_| runs) else { return };
+    let (from, to) = (before.replicas(), pooler.replicas());
+    if from != to {
+        let ends = if to < from { " The sessions of those that stop end." } else { "" };
+        preview.add(Impact::Scale, format!("The pooler goes from {from} to {to} pods.{ends}"));
+    }
+    let config = [simulation.before, &simulation.after].map(|it| it.secret(&name, keys::CONFIG));
+    if spec_digest(old, before) != spec_digest(new, pooler) {
+        let message = "Replaces the pooler's pods one at a time. Their clients' sessions end.";
+        preview.add(Impact::Restart, message);
+    } else if config[0] != config[1] && old.replicas == new.replicas {
+        preview.add(Impact::Reload, "The pooler reloads its configuration, with no restart.");
+    }
+}
