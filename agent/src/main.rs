@@ -14,6 +14,8 @@ mod manager;
 mod metrics;
 mod peer_link;
 mod peers;
+mod pooler;
+mod pooler_link;
 mod postgres;
 mod probes;
 mod process;
@@ -41,6 +43,8 @@ enum Command {
     Install { to: PathBuf },
     /// Run PostgreSQL as an instance of a cluster.
     Run(instance::Flags),
+    /// Run PgBouncer in front of a cluster.
+    Pooler(pooler::Flags),
     /// Show what a backup repository holds.
     List(listing::Flags),
     /// Restore a backup or a dump into an empty directory.
@@ -66,6 +70,7 @@ fn main() -> anyhow::Result<()> {
         Command::Run(flags) => {
             block_on(async { start::run(flags.try_into()?).await }).or_else(|error| logging::exit(error))
         }
+        Command::Pooler(flags) => block_on(pooler::run(flags)).or_else(|error| logging::exit(error)),
         Command::List(flags) => block_on(listing::run(flags)),
         Command::Restore(flags) => block_on(restore::offline::run(flags)),
         Command::Verify(flags) => block_on(restore::verify::run(flags)).or_else(|error| logging::exit(error)),
@@ -89,7 +94,7 @@ mod tests {
 
     #[test]
     fn the_commands_that_stored_pod_templates_name_exist() {
-        assert!(Command::has_subcommand("install") && Command::has_subcommand("run"));
+        assert!(["install", "run", "pooler"].into_iter().all(Command::has_subcommand));
     }
 
     #[test]

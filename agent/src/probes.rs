@@ -6,7 +6,12 @@ use std::{
 };
 
 use anyhow::Context;
-use axum::{Router, extract::State, http::StatusCode, routing::get};
+use axum::{
+    Router,
+    extract::State,
+    http::StatusCode,
+    routing::{MethodRouter, get},
+};
 use pgkeel_common::agent::pod::{LIVENESS_PATH, PROBE_PORT, READINESS_PATH};
 use tokio::{net::TcpListener, sync::watch};
 
@@ -15,7 +20,9 @@ use crate::kube::pod::ProbeState;
 /// The manager runs several times a second, whatever its steps wait for.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
 
-pub async fn serve() -> anyhow::Result<watch::Sender<ProbeState>> {
+pub async fn serve(
+    metrics: MethodRouter<watch::Receiver<ProbeState>>,
+) -> anyhow::Result<watch::Sender<ProbeState>> {
     let (sender, probe_state) = watch::channel(ProbeState::default());
     let listener = listen(PROBE_PORT).await?;
     let check = |passes: fn(ProbeState) -> bool| {
@@ -26,7 +33,7 @@ pub async fn serve() -> anyhow::Result<watch::Sender<ProbeState>> {
     let routes = Router::new()
         .route(LIVENESS_PATH, check(|state| state.at.is_none_or(|at| at.elapsed() < STUCK_AFTER)))
         .route(READINESS_PATH, check(|state| state.ready && !state.report_is_stale))
-        .route(pgkeel_common::metrics::PATH, crate::metrics::route())
+        .route(pgkeel_common::metrics::PATH, metrics)
         .with_state(probe_state);
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(sender)

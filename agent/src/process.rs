@@ -238,15 +238,13 @@ pub enum RunState {
     Stopped,
 }
 
-impl Backend {
-    /// Rises whenever the process runs. It stands still while that is blocked or frozen.
-    pub fn activity(&self) -> u64 {
-        let read = |file| fs::read_to_string(format!("/proc/{}/{file}", self.pid)).unwrap_or_default();
-        let (stat, status) = (read("stat"), read("status"));
-        let ticks = stat.split(' ').skip(13).take(2);
-        let switches = status.lines().filter_map(|line| Some(line.split_once("ctxt_switches:")?.1.trim()));
-        ticks.chain(switches).filter_map(|count| count.parse::<u64>().ok()).sum()
-    }
+/// Rises whenever the process runs. It stands still while that is blocked or frozen.
+pub fn activity(pid: Pid) -> u64 {
+    let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let (stat, status) = (read("stat"), read("status"));
+    let ticks = stat.split(' ').skip(13).take(2);
+    let switches = status.lines().filter_map(|line| Some(line.split_once("ctxt_switches:")?.1.trim()));
+    ticks.chain(switches).filter_map(|count| count.parse::<u64>().ok()).sum()
 }
 
 /// The postmaster, its children, and the orphans of an earlier one.

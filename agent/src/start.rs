@@ -32,7 +32,7 @@ use crate::{
         health::disk_health,
         held_clients,
         layout::control::Control,
-        startup,
+        poolers, startup,
     },
     probes, process,
     upgrade::{commit::UpgradeGate, post_upgrade},
@@ -54,7 +54,7 @@ pub async fn run(me: Instance) -> anyhow::Result<()> {
 
 async fn prepare(me: Instance) -> anyhow::Result<(Stored, AgentContext)> {
     process::start_reaping()?;
-    let probe_state = probes::serve().await?;
+    let probe_state = probes::serve(crate::metrics::route()).await?;
     let cluster = Cluster { client: pgkeel_platform::client::from_pod()?, me: me.clone() };
     let pod_reports = watch::Sender::new(PodReport { report: manager::blank_report(), role: None });
     tokio::spawn(pod::publish(cluster.clone(), pod_reports.subscribe(), probe_state.clone()));
@@ -102,6 +102,7 @@ async fn prepare(me: Instance) -> anyhow::Result<(Stored, AgentContext)> {
     tokio::spawn(startup::run(postgres.clone()).in_current_span());
     tokio::spawn(disk_health::watch(postgres.clone()));
     tokio::spawn(held_clients::run(postgres.clone()));
+    tokio::spawn(poolers::offer(postgres.clone(), pod_reports.subscribe()).in_current_span());
     let context = AgentContext { cluster, records, setups, peers, postgres, pod_reports, probe_state };
     Ok((stored, context))
 }

@@ -13,7 +13,7 @@ use kube::{
 };
 use pgkeel_common::{
     agent::{TERM_ANNOTATION, pod::POD_NAME_LABEL},
-    names::{CLUSTER_LABEL, ROLE_LABEL},
+    names::{CLUSTER_LABEL, Names, ROLE_LABEL},
 };
 use pgkeel_protocol::{Ordinal, Seen, Term};
 use serde_json::json;
@@ -84,15 +84,19 @@ async fn point(
     service.patch(json!({"metadata": metadata, "spec": {"selector": selector}})).await
 }
 
-/// Takes the role label off each instance that the primary loses. Kubernetes needs most of a minute to
+/// Takes the role label off each instance or pooler that the primary loses. Kubernetes needs most of a minute to
 /// notice a dead node. An agent that still lives puts its own label back.
-pub async fn unlabel(cluster: Cluster, mut lost: watch::Receiver<BTreeSet<Ordinal>>) {
+pub async fn unlabel(
+    cluster: Cluster,
+    mut lost: watch::Receiver<BTreeSet<Ordinal>>,
+    pod: fn(Names, Ordinal) -> String,
+) {
     let mut done = BTreeSet::new();
     while lost.changed().await.is_ok() {
         let ordinals = lost.borrow_and_update().clone();
         done.retain(|ordinal| ordinals.contains(ordinal));
         for ordinal in &ordinals - &done {
-            if remove_role(&cluster, ordinal).await.is_ok() {
+            if remove_role(&cluster, &pod(cluster.me.names(), ordinal)).await.is_ok() {
                 done.insert(ordinal);
             } else {
                 tokio::time::sleep(RETRY).await;
@@ -102,11 +106,11 @@ pub async fn unlabel(cluster: Cluster, mut lost: watch::Receiver<BTreeSet<Ordina
     }
 }
 
-async fn remove_role(cluster: &Cluster, ordinal: Ordinal) -> anyhow::Result<()> {
-    let (pods, name) = (cluster.api::<Pod>(), cluster.me.names().pod(ordinal));
-    if call(pods.get_opt(&name)).await?.is_some_and(|pod| pod.labels().contains_key(ROLE_LABEL)) {
+async fn remove_role(cluster: &Cluster, name: &str) -> anyhow::Result<()> {
+    let pods = cluster.api::<Pod>();
+    if call(pods.get_opt(name)).await?.is_some_and(|pod| pod.labels().contains_key(ROLE_LABEL)) {
         let patch = Patch::Merge(json!({"metadata": {"labels": {ROLE_LABEL: null}}}));
-        call(pods.patch(&name, &PatchParams::default(), &patch)).await?;
+        call(pods.patch(name, &PatchParams::default(), &patch)).await?;
     }
     Ok(())
 }

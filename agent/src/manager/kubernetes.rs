@@ -90,7 +90,7 @@ impl<'a> KubeClient<'a> {
         client.maps.mark_changed();
         client.spawn(pvcs::track(cluster.clone(), client.pvcs_wanted.subscribe(), listed));
         client.spawn(services::select(cluster.clone(), records.clone(), client.primary_term.subscribe()));
-        client.spawn(services::unlabel(cluster.clone(), client.lost.subscribe()));
+        client.spawn(services::unlabel(cluster.clone(), client.lost.subscribe(), |names, it| names.pod(it)));
         client
     }
 

@@ -9,7 +9,12 @@ use pgkeel_protocol::Heartbeat;
 use crate::postgres::maintenance::MaintenanceStatus;
 
 pub fn blank_report() -> Report {
-    Report { version: FORMAT, agent_version: env!("CARGO_PKG_VERSION").into(), ..Report::default() }
+    Report {
+        version: FORMAT,
+        agent_version: env!("CARGO_PKG_VERSION").into(),
+        serves_poolers: true,
+        ..Report::default()
+    }
 }
 
 pub fn base_report(state: State, own: &Heartbeat, maintenance: &MaintenanceStatus) -> Report {

@@ -4,14 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use futures::StreamExt;
+use pgkeel_common::agent::{REPLICATION_ROLE, pooler};
+use pgkeel_pki::Certificate;
 use pgkeel_protocol::Ordinal;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     sync::{Semaphore, watch},
     time::timeout,
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::{Message, Peers};
@@ -40,13 +42,24 @@ pub async fn accept(
             continue;
         };
         let Ok(permit) = handshakes.clone().try_acquire_owned() else { continue };
-        let (peers, acceptor) = (peers.clone(), TlsAcceptor::from(setup.borrow().accept.clone()));
+        let (peers, setup) = (peers.clone(), setup.clone());
+        let acceptor = TlsAcceptor::from(setup.borrow().accept.clone());
         tokio::spawn(async move {
             let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await;
             drop(permit);
             match stream {
                 Ok(Ok(stream)) => {
-                    if let Err(error) = receive_heartbeats(stream, &peers, me).await {
+                    let ended = match common_name(&stream).as_deref() {
+                        Some(REPLICATION_ROLE) => receive_heartbeats(stream, &peers, me).await,
+                        Some(pooler::COMMON_NAME) => {
+                            let _only_slower_without = stream.get_ref().0.set_nodelay(true);
+                            super::poolers::serve(stream, &peers, setup, me).await
+                        }
+                        name => {
+                            return tracing::warn!(%from, name, "refused a certificate that is no agent's");
+                        }
+                    };
+                    if let Err(error) = ended {
                         tracing::debug!(%from, error = format!("{error:#}"), "lost a peer's connection");
                     }
                 }
@@ -55,6 +68,10 @@ pub async fn accept(
             }
         });
     }
+}
+
+fn common_name(stream: &TlsStream<TcpStream>) -> Option<String> {
+    Certificate::from_der(stream.get_ref().1.peer_certificates()?.first()?).ok()?.common_name
 }
 
 async fn receive_heartbeats(

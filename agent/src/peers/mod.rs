@@ -6,6 +6,7 @@
 
 mod dial;
 mod listen;
+mod poolers;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,7 +21,7 @@ use tokio::sync::watch;
 
 use crate::{
     backup::{ArchiveProgress, PrimaryRequest},
-    kube::Cluster,
+    kube::{Cluster, services},
     postgres::replication::{
         handover::HandoverPhase,
         logical_slots::Announcement,
@@ -86,6 +87,9 @@ impl Peers {
         tokio::spawn(listen::accept(listener, peers.clone(), setup.clone(), cluster.me.ordinal));
         tokio::spawn(dial::discover(peers.clone(), cluster.clone()));
         tokio::spawn(dial::supervise(peers.clone(), setup.clone()));
+        let (lost, lost_poolers) = watch::channel(BTreeSet::new());
+        tokio::spawn(poolers::watch(peers.clone(), setup.clone(), lost));
+        tokio::spawn(services::unlabel(cluster.clone(), lost_poolers, |names, it| names.pooler_pod(it)));
         Ok(peers)
     }
 

@@ -12,6 +12,7 @@ mod lockout;
 pub mod log;
 pub mod maintenance;
 mod managed;
+pub mod poolers;
 pub mod replication;
 mod server;
 pub mod session;
@@ -141,6 +142,11 @@ impl Postgres {
         self.setup.borrow().clone()
     }
 
+    /// Before a planned stop. See [`poolers::Poolers::hold`].
+    pub async fn hold_poolers(&self) -> poolers::Hold<'_> {
+        self.topology.poolers.hold().await
+    }
+
     /// A PostgreSQL that keeps failing gets one a minute, since each costs a write to the API server.
     pub fn note_event(&self, kind: CorrectionKind, message: &str) {
         let event = Correction::now(kind, message);
@@ -187,6 +193,7 @@ impl Postgres {
             config,
             mode,
             source_address: mode.source.and_then(address),
+            poolers: self.topology.poolers.addresses.borrow().values().copied().collect(),
             room: disk_usage::room(self)?,
             dir: &self.dir,
             role: superuser::role(),

@@ -51,6 +51,13 @@ pub struct Postmaster {
     stopping: bool,
 }
 
+impl Postmaster {
+    /// Its process, unless that was asked to stop.
+    pub fn serving(&self) -> Option<Pid> {
+        self.pid.filter(|_| !self.stopping)
+    }
+}
+
 impl Postgres {
     pub fn is_running(&self) -> bool {
         self.postmaster.borrow().pid.is_some()

@@ -98,7 +98,10 @@ pub async fn perform(
             source.iter().try_for_each(|source| source::trust(&postgres, source))?;
             upstream::set(&postgres, upstream).await?;
         }
-        Step::Stop => postgres.stop(sleep(STANDBY_SHUTDOWN_TIMEOUT)).await,
+        Step::Stop => {
+            let _hold = postgres.hold_poolers().await;
+            postgres.stop(sleep(STANDBY_SHUTDOWN_TIMEOUT)).await
+        }
         Step::Promote(first) => {
             let reached = match is_forced(&first) {
                 true => source.filter(|source| !source.user.is_empty()),

@@ -22,10 +22,24 @@ impl Inputs<'_> {
                 .and_then(|it| it.user.as_deref())
                 .map(|user| format!("local postgres {} trust", quoted(user))),
         );
+        if !self.mode.rejects_clients {
+            ours.extend(self.pooler_rules());
+        }
         let default = ["local all all scram-sha-256", "hostssl all all all scram-sha-256"].map(str::to_owned);
         let clients = self.config.hba.as_deref().unwrap_or(&default);
         let clients = if self.mode.rejects_clients { &[] } else { clients };
         ours.iter().chain(clients).map(|line| line.replace(['\n', '\r'], " ") + "\n").collect()
+    }
+
+    /// A pooler has applied the user's rules to its client's address. They need not admit its own.
+    fn pooler_rules(&self) -> impl Iterator<Item = String> {
+        // `md5` asks for SCRAM where the role has such a verifier. A pooler allows MD5 only where a rule does.
+        let has_md5 = self.config.hba.iter().flatten().any(|rule| rule.contains("md5"));
+        let method = if has_md5 { "md5" } else { "scram-sha-256" };
+        self.poolers.iter().filter(|_| self.config.hba.is_some()).map(move |address| {
+            let bits = if address.is_ipv4() { 32 } else { 128 };
+            format!("hostssl all all {address}/{bits} {method} clientcert=verify-ca")
+        })
     }
 
     pub fn ident(&self) -> String {

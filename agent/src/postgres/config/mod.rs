@@ -93,6 +93,7 @@ pub struct Inputs<'a> {
     pub config: &'a Config,
     pub mode: &'a Mode,
     pub source_address: Option<IpAddr>,
+    pub poolers: Vec<IpAddr>,
     pub room: Room,
     pub dir: &'a Path,
     /// The superuser that the agent logs in as.
@@ -300,7 +301,17 @@ mod tests {
         let (me, config) = (&Instance::example(0), &Config { parameters, ..example_config() });
         let source_address = Some([10, 0, 0, 1].into());
         let (dir, role) = (Path::new("/run"), SUPERUSER.to_owned());
-        Inputs { me, config, mode, source_address, room: Room::of_new_volume(1 << 30), dir, role }.settings()
+        Inputs {
+            me,
+            config,
+            mode,
+            source_address,
+            poolers: Vec::new(),
+            room: Room::of_new_volume(1 << 30),
+            dir,
+            role,
+        }
+        .settings()
     }
 
     #[test]

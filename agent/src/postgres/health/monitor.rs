@@ -21,7 +21,7 @@ use crate::{
         Postgres,
         session::{PROBE_COMMIT, Session},
     },
-    process::{Backend, RunState},
+    process::{self, Backend, RunState},
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -192,7 +192,7 @@ impl Monitor<'_> {
         let works = |backend: &&Backend| {
             matches!(Title::of(backend), Title::Startup(_) | Title::WalReceiver { .. } | Title::Checkpointer)
         };
-        let activity = backends.iter().filter(works).map(Backend::activity).sum();
+        let activity = backends.iter().filter(works).map(|backend| process::activity(backend.pid)).sum();
         // One `fsync` can take minutes on a disk that is busy.
         let disk_works = self.disk.works(self.postgres);
         let awaits_disk = disk_works && backends.iter().filter(works).any(|it| it.state == RunState::Blocked);

@@ -16,7 +16,7 @@ use crate::{
         layout::control::Control,
         session::Session,
     },
-    process,
+    process, volume,
 };
 
 /// After a round of checkpoint and replay that takes no longer, the shutdown and the promotion will not either.
@@ -104,6 +104,10 @@ pub async fn step_down(postgres: &Postgres, handover: Handover, grace: impl Futu
     let prepare = async {
         prepare_handover(postgres, handover.target).await?;
         logical_slots::await_slot_copies(postgres).await;
+        // Through the Service, clients wait longer for kube-proxy than for this.
+        if handover.has_successor && postgres.topology.poolers.offer.borrow().is_some() {
+            begin_segment(&postgres.session().await?, volume::space(&postgres.data)?.free).await?;
+        }
         if logical_slots::drains_slots(postgres) { postgres.loaded().await.map(drop) } else { Ok(()) }
     };
     let grace = futures::FutureExt::shared(grace);
@@ -116,6 +120,7 @@ pub async fn step_down(postgres: &Postgres, handover: Handover, grace: impl Futu
     }
     sleep_until(began + handover.serve_at_least).await;
     let in_step = timeout(REPLAY_STALLED, senders_in_step()).await.ok().and_then(Result::ok);
+    let _hold = postgres.hold_poolers().await;
 
     send_if_changed(&postgres.handover, HandoverPhase::ShuttingDown);
     let give_up = async {
@@ -129,6 +134,15 @@ pub async fn step_down(postgres: &Postgres, handover: Handover, grace: impl Futu
     };
     postgres.stop(give_up).await;
     logical_slots::note_slots_on_disk(postgres).await;
+}
+
+/// After a promotion the standbys fetch the present WAL segment again from its start, and commits wait for that.
+async fn begin_segment(session: &Session, free_bytes: u64) -> anyhow::Result<()> {
+    let switch = format!(
+        "select pg_switch_wal() from pg_control_init(), pg_walfile_name_offset(pg_current_wal_lsn()) \
+         where file_offset > bytes_per_wal_segment / 8 and {free_bytes} > bytes_per_wal_segment * 8::int8"
+    );
+    session.run(&switch).await
 }
 
 /// Once the shutdown checkpoint is written, PostgreSQL waits only for its WAL senders.
@@ -183,6 +197,26 @@ mod tests {
         (0..seconds.len())
             .find(|&round| is_last_round(took(round), round.checked_sub(1).map(took)))
             .map(|it| it + 1)
+    }
+
+    #[tokio::test]
+    async fn a_segment_is_left_only_if_it_is_well_begun_and_there_is_room_for_the_next() {
+        let server = crate::postgres::session::testing::TestServer::new(17, "");
+        let session = server.session().await;
+        let switches = async |free_bytes| {
+            let segment = async || {
+                session.value::<String>("select pg_walfile_name(pg_current_wal_insert_lsn())").await.unwrap()
+            };
+            let before = segment().await;
+            begin_segment(&session, free_bytes).await.unwrap();
+            segment().await != before
+        };
+        session.run("select pg_switch_wal()").await.unwrap();
+        session.run("select pg_logical_emit_message(true, 'test', repeat('x', 3000000))").await.unwrap();
+        assert_eq!(
+            [switches(20 << 20).await, switches(1 << 30).await, switches(1 << 30).await],
+            [false, true, false]
+        );
     }
 
     #[test]

@@ -20,6 +20,7 @@ pub struct Topology {
     pub addresses: watch::Sender<BTreeMap<Ordinal, IpAddr>>,
     /// PGDATA, once peers may download from it.
     pub served: OnceLock<PathBuf>,
+    pub poolers: crate::postgres::poolers::Poolers,
 }
 
 /// From an instance's last heartbeat.
