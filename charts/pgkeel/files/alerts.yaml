@@ -176,6 +176,34 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.pgcluster }} is halfway to a wraparound."
           description: Writes stop at an age of two billion. End old transactions, drop idle slots, and vacuum.
 
+  - name: pgkeel-poolers
+    rules:
+      - alert: PgPoolerDown
+        expr: pgkeel_pooler_up == 0 or up{job="pgkeel-poolers"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "PgBouncer in {{ $labels.namespace }}/{{ $labels.pod }} does not answer."
+          description: "See why: kubectl pgkeel status -n {{ $labels.namespace }} {{ $labels.pgcluster }}"
+
+      - alert: PgPoolerClientsWaiting
+        expr: max by (namespace, pgcluster, pod) (pgkeel_pooler_longest_wait_seconds) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients of {{ $labels.namespace }}/{{ $labels.pod }} wait over a second for a server connection."
+          description: Look for long transactions, or raise default_pool_size in spec.pooler.parameters.
+
+      - alert: PgPoolerClientsNearLimit
+        expr: |
+          sum by (namespace, pgcluster, pod) (pgkeel_pooler_clients)
+          > 0.9 * max by (namespace, pgcluster, pod) (pgkeel_pooler_max_clients)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} has over 90% of the clients that it admits."
+          description: Raise spec.pooler.replicas, or max_client_conn in spec.pooler.parameters.
+
   - name: pgkeel-system
     rules:
       - alert: PgkeelOperatorDown

@@ -20,7 +20,7 @@ use crate::output::Format;
 use crate::task::Flags;
 
 /// What a copy takes from its source's spec. Services and certificates stay behind, because they carry its name.
-const INHERITED: [&str; 12] = [
+const INHERITED: [&str; 13] = [
     "image",
     "postgresVersion",
     "storage",
@@ -32,6 +32,7 @@ const INHERITED: [&str; 12] = [
     "roles",
     "databases",
     "pod",
+    "pooler",
     "backup",
 ];
 
@@ -221,8 +222,10 @@ fn inherited(source: &PgCluster, name: &str) -> Result<Value> {
     {
         spec["storage"]["size"] = json!(largest.to_string());
     }
-    for rules in ["/pod/affinity/podAntiAffinity", "/pod/topologySpreadConstraints"] {
-        if let Some(rules) = spec.pointer_mut(rules) {
+    for rules in ["/pod", "/pooler/pod"].iter().flat_map(|pod| {
+        ["affinity/podAntiAffinity", "topologySpreadConstraints"].map(|it| format!("{pod}/{it}"))
+    }) {
+        if let Some(rules) = spec.pointer_mut(&rules) {
             retarget(rules, &source.name_any(), name);
         }
     }

@@ -1,4 +1,4 @@
-//! `logs`: what the instances have written, in the order of time, and then what they write.
+//! `logs`: what the instances and poolers have written, in the order of time, and then what they write.
 
 mod entry;
 
@@ -12,8 +12,12 @@ use anyhow::{Result, ensure};
 use entry::{Entry, Style};
 use futures::{AsyncBufReadExt, future::try_join_all};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-use kube::{Api, api::LogParams};
-use pgkeel_common::agent::pod::CONTAINER;
+use kube::{Api, ResourceExt, api::LogParams};
+use pgkeel_common::{
+    agent::{pod::CONTAINER, pooler},
+    api::PgCluster,
+    names::Names,
+};
 
 use crate::{
     connection::Connection,
@@ -28,7 +32,7 @@ const RECONNECT: Duration = Duration::from_secs(1);
 pub struct Args {
     /// The PgCluster
     cluster: String,
-    /// One instance, such as shop-1 or 1. By default, all
+    /// One instance, such as shop-1 or 1; one pooler, such as shop-pooler-0; or `pooler` for all of those. By default, all
     instance: Option<String>,
     /// Go on printing, also when a pod is replaced
     #[arg(short, long)]
@@ -43,8 +47,8 @@ pub struct Args {
     #[arg(short, long, conflicts_with = "follow")]
     previous: bool,
     /// The container, for a sidecar's logs
-    #[arg(short, long, default_value = CONTAINER)]
-    container: String,
+    #[arg(short, long)]
+    container: Option<String>,
     /// By default, text on a terminal and JSON lines elsewhere
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Style>,
@@ -53,15 +57,8 @@ pub struct Args {
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let cluster = instance::awake(connection.cluster(&args.cluster).await?)?;
     let style = args.output.unwrap_or(if io::stdout().is_terminal() { Style::Text } else { Style::Json });
-    let pods: Vec<String> = match &args.instance {
-        Some(given) => vec![instance::find(&cluster, given)?.name.clone()],
-        // By the spec too, since a pod that is being replaced is in no status.
-        None => (0..cluster.spec.replicas.max(instance::all(&cluster).len().try_into()?))
-            .map(|ordinal| format!("{}-{ordinal}", args.cluster))
-            .collect(),
-    };
+    let pods = pods(&cluster, args.instance.as_deref(), args.container.as_deref())?;
     let params = LogParams {
-        container: Some(args.container),
         previous: args.previous,
         since_seconds: args
             .since
@@ -74,7 +71,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     };
     let mut logs: Vec<_> = pods
         .into_iter()
-        .map(|pod| Log { api: connection.api(), pod, params: params.clone(), seen: None })
+        .map(|(pod, container)| {
+            let params = LogParams { container: Some(container.to_owned()), ..params.clone() };
+            Log { api: connection.api(), pod, params, seen: None }
+        })
         .collect();
 
     let (mut entries, mut readable) = (Vec::new(), false);
@@ -97,6 +97,39 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         try_join_all(logs.into_iter().map(|log| log.follow(style))).await?;
     }
     Ok(())
+}
+
+/// The pods to read, each with its container.
+fn pods<'a>(
+    cluster: &PgCluster,
+    given: Option<&str>,
+    container: Option<&'a str>,
+) -> Result<Vec<(String, &'a str)>> {
+    let name = cluster.name_any();
+    let (names, database) = (Names(&name), container.unwrap_or(CONTAINER));
+    // By the spec too, since a pod that is being replaced is in no status.
+    let count = cluster.spec.replicas.max(instance::all(cluster).len().try_into()?);
+    let instances = (0..count).map(|ordinal| (format!("{name}-{ordinal}"), database));
+    let wanted = cluster.spec.pooler.as_ref().map_or(0, |pooler| pooler.replicas().into());
+    let running =
+        cluster.status.as_ref().and_then(|status| status.pooler.as_ref()).map_or(0, |it| it.pods.len());
+    let poolers = (0..running.max(wanted))
+        .map(|ordinal| (format!("{}-{ordinal}", names.pooler()), container.unwrap_or(pooler::CONTAINER)));
+    Ok(match given {
+        // A sidecar is in no pooler.
+        None => instances.chain(poolers.filter(|_| container.is_none())).collect(),
+        Some(given) if given.starts_with("pooler") || given.starts_with(&names.pooler()) => {
+            let full =
+                if given.starts_with(&names.pooler()) { given.to_owned() } else { format!("{name}-{given}") };
+            let named: Vec<_> = poolers.filter(|(pod, _)| *pod == full || full == names.pooler()).collect();
+            ensure!(
+                !named.is_empty(),
+                "{name} has no {given:?}. See spec.pooler, and `kubectl pgkeel status {name}`"
+            );
+            named
+        }
+        Some(given) => vec![(instance::find(cluster, given)?.name.clone(), database)],
+    })
 }
 
 struct Log {
@@ -142,5 +175,26 @@ impl Log {
             }
             tokio::time::sleep(RECONNECT).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn poolers_are_read_with_the_instances_or_by_name() {
+        let shop = instance::example(json!({"spec": {"pooler": {"mode": "Session"}}}));
+        let read = |given| {
+            pods(&shop, given, None)
+                .map(|all| Vec::from_iter(all.iter().map(|it| format!("{}/{}", it.0, it.1))))
+        };
+        let poolers = ["shop-pooler-0/pgbouncer", "shop-pooler-1/pgbouncer"];
+        assert_eq!(read(None).unwrap()[2..], ["shop-2/postgres", poolers[0], poolers[1]]);
+        assert_eq!(read(Some("pooler")).unwrap(), poolers);
+        assert_eq!(read(Some("shop-pooler-1")).unwrap(), poolers[1..]);
+        assert!(read(Some("pooler-2")).unwrap_err().to_string().starts_with("shop has no \"pooler-2\""));
     }
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pgkeel_common::api::{InstanceStatus, PgCluster, PgClusterStatus, StoredBackup};
+use pgkeel_common::api::{InstanceStatus, PgCluster, PgClusterStatus, PoolerPodStatus, StoredBackup};
 use pgkeel_common::conditions::{self, ARCHIVING, DURABLE, READY};
 
 use super::live::Live;
@@ -41,6 +41,7 @@ pub(super) fn one(Report { cluster, live, open }: &Report, now: Timestamp) -> St
         head,
         summary(cluster, &status, live, now),
         instances(&status, live) + &missing_figures(live),
+        poolers(&status),
         notes,
     ];
     parts.into_iter().filter(|part| !part.is_empty()).join("\n")
@@ -82,6 +83,13 @@ fn summary(cluster: &PgCluster, status: &PgClusterStatus, live: &Live, now: Time
     add(
         "Durability",
         status.durability.map(|it| if serves { format!("{it:?}. {waits}") } else { format!("{it:?}") }),
+    );
+    let pooler = cluster.spec.pooler.as_ref().zip(status.pooler.as_ref());
+    add(
+        "Pooler",
+        pooler.map(|(spec, it)| {
+            format!("{:?} mode, {} of {} ready", spec.mode, it.ready_replicas, it.replicas)
+        }),
     );
     add("Failover", (!cluster.spec.failover.enabled()).then(|| "off".to_owned()));
     if let Some(standby) = &status.standby {
@@ -127,6 +135,16 @@ fn instances(status: &PgClusterStatus, live: &Live) -> String {
     let mut rows = vec![row(["INSTANCE", "ROLE", "STATE", "VOTER", "LAG", "DISK", "NODE"])];
     rows.extend(status.instances.iter().map(describe));
     table(&rows)
+}
+
+fn poolers(status: &PgClusterStatus) -> String {
+    let describe = |pod: &PoolerPodStatus| {
+        let ready = if pod.ready { style("yes").green() } else { style("no").red() };
+        vec![printable(&pod.name), ready.to_string(), cell(pod.version.as_ref()), cell(pod.node.as_ref())]
+    };
+    let mut rows = vec![row(["POOLER", "READY", "PGBOUNCER", "NODE"])];
+    rows.extend(status.pooler.iter().flat_map(|pooler| &pooler.pods).map(describe));
+    if rows.len() > 1 { table(&rows) } else { String::new() }
 }
 
 /// Which instances gave no figures, and why.
