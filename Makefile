@@ -22,7 +22,7 @@ PLUGIN := --bin kubectl-pgkeel --bin kubectl_complete-pgkeel
 # One release build, without crash-test.
 RELEASE := cargo build --locked --release --workspace $(SERVERS)
 
-demo: running deploy runners ## Starts the lab, installs pgkeel, and kills the primary's node under writes
+demo: running deploy runners ## Starts the lab, installs pgkeel, switches over under pgbench, and kills the primary's node under writes
 	$(LAB_CLI) exec $(TARGET)/debug/pgkeel-demo
 
 help: ## Lists the targets
@@ -49,6 +49,8 @@ lint-files: tools
 	shellcheck --external-sources --check-sourced $(LAB_CLI) .ci/run tests/steps
 	shellcheck cli/pack common/catalogue/generate admission/tests/admission/hba-verdicts
 	luacheck --quiet --std lua51 --read-globals obj -- gitops/argocd/health.lua
+	drivers=$$($(LAB_CLI) drivers) && cd tests/e2e/pooler/drivers && "$$drivers/bin/ruff" check --no-cache && \
+		"$$drivers/bin/biome" lint --error-on-warnings
 	$(LAB_CLI) ansible
 	@# Ansible refuses to run on a stream that does not block, as some CI logs are.
 	$(WITH_TOOLS) LC_ALL=C.UTF-8 ansible-playbook --inventory localhost, --syntax-check gitops/ansible/change.yaml \
@@ -182,10 +184,12 @@ lab-binaries:
 tools: ## Installs etcd, Kubernetes, Helm and the linters. Only Debian's packages need root
 	$(LAB_CLI) tools
 
-fixtures: ## Gives the running lab Ansible, S3, Prometheus and the tests' database images
+fixtures: ## Gives the running lab Ansible, S3, Prometheus, drivers and the tests' database images
 	$(LAB_CLI) ansible
 	$(LAB_CLI) s3
 	$(LAB_CLI) prometheus
+	$(LAB_CLI) pgbouncer
+	$(LAB_CLI) drivers
 	$(LAB_CLI) postgres 17.9
 	$(LAB_CLI) tag lab.local/postgres:18 lab.local/postgres:bookworm
 	$(LAB_CLI) debian 15-bookworm
@@ -205,7 +209,10 @@ down: ## Removes the lab
 
 ENGINE ?= $(shell for engine in docker podman buildah; do $$engine info >/dev/null 2>&1 && echo $$engine && break; done)
 
-image: ## Builds the product image: make image IMAGE=registry.example.com/pgkeel:0.1.0
+# The name that the operator expects unless the chart's pooler.image gives another.
+POOLER_IMAGE ?= $(shell sed -E 's|(:[^:/]+)?$$|-pooler&|' <<<'$(IMAGE)')
+
+image: ## Builds the product's and the pooler's images: make image IMAGE=registry.example.com/pgkeel:0.1.0
 	@[ -n "$(IMAGE)" ] || { echo "Name the image: make image IMAGE=registry.example.com/pgkeel:0.1.0" >&2; exit 2; }
 	@[ "$$(uname -s)" = Linux ] || { echo "The image holds binaries built here, so build it on Linux." >&2; exit 2; }
 	@[ -n "$(ENGINE)" ] || { echo "Building the image needs a working docker, podman or buildah." >&2; exit 2; }
@@ -214,7 +221,9 @@ image: ## Builds the product image: make image IMAGE=registry.example.com/pgkeel
 	mkdir -p dist/image
 	cp $(TARGET)/release/pgkeel-{operator,webhook,agent} dist/image/
 	$(ENGINE) build --file Dockerfile --tag $(IMAGE) dist/image
-	@echo "Built $(IMAGE). Push it with: $(ENGINE) push $(IMAGE)"
+	mkdir -p dist/empty
+	$(ENGINE) build --file Dockerfile.pooler --tag $(POOLER_IMAGE) dist/empty
+	@echo "Built $(IMAGE) and $(POOLER_IMAGE). Push each with: $(ENGINE) push"
 
 dist: ## Packs the plugin's archive
 	cargo build --locked --release --package kubectl-pgkeel

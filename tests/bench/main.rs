@@ -8,6 +8,7 @@ mod failover;
 mod fleet;
 mod instances;
 mod markdown;
+mod pooler;
 mod upgrade;
 mod webhook;
 
@@ -30,6 +31,8 @@ enum Part {
     Failover,
     /// Switchovers and power cuts with gigabytes on throttled disks, under pgbench, beside Patroni
     Disks,
+    /// Errors and waits through the pooler, beside the plain Service and Patroni with PgBouncer
+    Pooler,
     /// Backups and restores, beside pgBackRest
     Backups,
     /// Upgrades
@@ -57,6 +60,8 @@ struct Options {
     failover: failover::Options,
     #[command(flatten, next_help_heading = "Disks")]
     disks: disks::Options,
+    #[command(flatten, next_help_heading = "Pooler")]
+    pooler: pooler::Options,
     #[command(flatten, next_help_heading = "Backups")]
     backups: backups::Options,
 }
@@ -84,6 +89,7 @@ impl Options {
             Part::Crowd => crowd::run(&self.crowd),
             Part::Failover => failover::run(&self.failover, self.runs),
             Part::Disks => disks::run(&self.disks, self.runs),
+            Part::Pooler => pooler::run(&self.pooler, self.runs),
             Part::Backups => backups::run(&self.backups, self.runs),
             Part::Upgrade => upgrade::run(self.runs),
         }

@@ -1,4 +1,4 @@
-//! `make demo`: creates the example cluster on the lab, uses it, and kills its primary's node under writes.
+//! `make demo`: creates the example cluster on the lab, uses it, switches over under pgbench, and kills its primary's node under writes.
 
 use std::time::Instant;
 
@@ -30,6 +30,7 @@ async fn main() -> Result<()> {
     let shop = Cluster::named(&Namespace::existing("default").await?, "shop");
     create(&shop).await?;
     write_and_read(&shop).await?;
+    switch_over(&shop).await?;
     let failed_over = fail_over(&shop).await;
     if failed_over.is_err() {
         lab::restore().await?;
@@ -80,6 +81,35 @@ async fn write_and_read(shop: &Cluster) -> Result<()> {
     let select = format!("select item from orders where id = {id} and pg_is_in_recovery()");
     let item = eventually("a standby has the row", async || replica.value(&select).await).await?;
     println!("a standby says that order {id} is: {item}");
+    Ok(())
+}
+
+async fn switch_over(shop: &Cluster) -> Result<()> {
+    const CLIENTS: usize = 8;
+    step("Adding a pooler, and switching over under pgbench, which never retries");
+    shop.edit_and_wait(json!({"pooler": {"mode": "Transaction"}})).await?;
+    let (before, direct) = (shop.healthy().await?, shop.app().await?);
+    direct.pgbench(&["--initialize", "--quiet"]).await?;
+    let bench = async |endpoint: Endpoint| {
+        let clients = format!("--client={CLIENTS}");
+        let args = ["--no-vacuum", "--builtin=simple-update", "--rate=100", "--time=10", &clients];
+        let output = endpoint.client("pgbench", &args).await?.output().await?;
+        let report = String::from_utf8_lossy(&output.stdout);
+        let done =
+            report.lines().find_map(|line| line.strip_prefix("number of transactions actually processed: "));
+        let errors = String::from_utf8_lossy(&output.stderr).matches("error: client ").count();
+        anyhow::Ok((done.context("pgbench gave no report")?.to_owned(), errors))
+    };
+    let switch = async {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        shop.switch_to(&before.standbys[0]).await
+    };
+    let (pooled, plain, after) =
+        tokio::try_join!(bench(shop.pooler().await?), bench(direct.clone()), switch)?;
+    println!("new primary:         {}", after.primary);
+    println!("through shop-pooler: {} errors in {} transactions", pooled.1, pooled.0);
+    println!("through shop:        {} errors, each of which ended one of {CLIENTS} clients", plain.1);
+    ensure!(pooled.1 == 0, "the pooler's clients had errors");
     Ok(())
 }
 

@@ -10,6 +10,7 @@ mod monitoring;
 mod operations;
 mod operator;
 mod plugin;
+mod pooler;
 mod resizing;
 mod spec;
 mod standby;

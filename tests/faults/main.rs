@@ -23,6 +23,7 @@ mod pauses;
 mod peers;
 mod planned;
 mod policies;
+mod pooler;
 mod rejoining;
 mod sizes;
 mod slots;

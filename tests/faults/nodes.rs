@@ -120,9 +120,9 @@ fn alone_a_standby_on_a_dead_node_leaves_the_replica_service_before_kubernetes_n
     Test::new("dead-standby").node_faults().restarts(1).run(async |t| {
         let shop = t.cluster("shop").spread(3).on_disk().create().await?;
         let standby = shop.healthy().await?.standbys.remove(0);
-        shop.in_replica_service(&standby, true).await?;
+        shop.in_service("replica", &standby, true).await?;
         lab(&["powercut", &shop.node_of(&standby).await?]).await?;
-        shop.in_replica_service(&standby, false).await?;
+        shop.in_service("replica", &standby, false).await?;
         let pod = t.get(Kind::POD, &standby).await?;
         assert!(
             items(&pod["status"]["conditions"])

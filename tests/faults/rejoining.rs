@@ -180,7 +180,7 @@ fn a_standby_whose_wal_is_gone_is_named_leaves_the_replica_service_and_is_rebuil
         let (standby, admin) = (&before.standbys[0], shop.superuser().await?);
         let id = shop.report(standby).await?.id;
         let network = shop.container(standby).await?.network()?;
-        shop.in_replica_service(standby, true).await?;
+        shop.in_service("replica", standby, true).await?;
 
         network.block_replication().await?;
         let needed = admin.value("select pg_walfile_name(pg_current_wal_lsn())").await?;
@@ -195,11 +195,11 @@ fn a_standby_whose_wal_is_gone_is_named_leaves_the_replica_service_and_is_rebuil
         })
         .await?;
         shop.blames("Ready", &[standby]).await?;
-        shop.in_replica_service(standby, false).await?;
+        shop.in_service("replica", standby, false).await?;
 
         network.heal().await?;
         assert_eq!(shop.recovers(ledger).await?.term, before.term);
         assert_ne!(shop.report(standby).await?.id, id, "it was not rebuilt");
-        shop.in_replica_service(standby, true).await
+        shop.in_service("replica", standby, true).await
     });
 }

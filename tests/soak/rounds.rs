@@ -3,7 +3,12 @@
 use std::{convert::Infallible, time::Instant};
 
 use futures::future::{join_all, try_join_all};
-use pgkeel_tests::{consumer::Consumer, ledger::Ledger, prelude::*};
+use pgkeel_tests::{
+    consumer::Consumer,
+    ledger::Ledger,
+    prelude::*,
+    traffic::{Connections, Traffic},
+};
 use tokio::time::sleep;
 
 use crate::{
@@ -25,6 +30,8 @@ const SLOT: &str = "feed";
 /// The one whose disks can turn read-only. The others are on XFS.
 pub const ON_EXT4: &str = "three";
 
+const WITH_POOLER: [&str; 2] = ["three", "two"];
+
 /// The default is an empty database on a disk with no limit.
 #[derive(Clone, Copy, Default, clap::Args)]
 pub struct Size {
@@ -41,6 +48,8 @@ pub struct Subject {
     consumer: Consumer,
     /// Two through the Service, and then each round's writer to the primary of its start.
     writers: Vec<Ledger>,
+    /// Through the pooler, if the cluster has one.
+    pooled: Option<Traffic>,
 }
 
 impl Subject {
@@ -50,7 +59,8 @@ impl Subject {
         size: Size,
     ) -> Result<Self> {
         let class = if name == ON_EXT4 { "disk-ext4" } else { "disk" };
-        let spec = json!({"durability": durability,
+        let pooler = WITH_POOLER.contains(&name).then(|| json!({"mode": "Transaction"}));
+        let spec = json!({"durability": durability, "pooler": pooler,
             "storage": {"storageClassName": class, "size": format!("{}Mi", 1024 + 3 * size.megabytes)},
             "parameters": {"wal_level": "logical", "max_wal_size": "128MB"}});
         let cluster = t.cluster(name).replicas(replicas).spec(spec).create().await?;
@@ -65,7 +75,11 @@ impl Subject {
             drop(cluster.disk(pod).await?.leaving_limit(size.disk_rate));
         }
         let (consumer, ledger) = (Consumer::start(&cluster, SLOT).await?, cluster.ledger().await?);
-        Ok(Self { writers: vec![ledger, Ledger::join(cluster.app().await?)], consumer, cluster })
+        let pooled = match pooler {
+            Some(_) => Some(Traffic::start(&cluster.pooler().await?, &[(Connections::Lasting, 2)]).await?),
+            None => None,
+        };
+        Ok(Self { writers: vec![ledger, Ledger::join(cluster.app().await?)], pooled, consumer, cluster })
     }
 
     /// Adds a writer that stays with today's primary, on its side of any cut, whoever leads later.
@@ -89,16 +103,28 @@ impl Subject {
             .whole()
             .context("the writer to the old primary")?;
         try_join_all(self.writers[..2].iter().map(Ledger::verify)).await?;
+        if let Some(pooled) = &self.pooled {
+            pooled.advances().await.context("the writer through the pooler")?;
+            pooled.verify_at(&self.cluster.app().await?).await.context("the writer through the pooler")?;
+        }
         ensure!(self.consumer.is_running(), "the consumer has given up");
         self.cluster.protects(&[SLOT]).await
     }
 
     pub async fn finish(&self) -> Result<()> {
         self.writers.iter().for_each(Ledger::stop);
+        self.pooled.iter().for_each(Traffic::stop);
         let (roles, app) = (self.cluster.agrees().await?, self.cluster.app().await?);
         let mut commits = 0;
         for writer in &self.writers {
             commits += writer.tally_at(&app).await?.whole()?.acknowledged;
+        }
+        if let Some(pooled) = &self.pooled {
+            let name = &self.cluster.name;
+            println!(
+                "{name}: {} commits through the pooler, none lost or repeated",
+                pooled.verify_at(&app).await?
+            );
         }
         self.consumer.has_every_row().await?;
         for pod in self.cluster.uids().await?.keys() {

@@ -145,8 +145,11 @@ impl Cluster {
         Ok(())
     }
 
+    /// Without the pooler's.
     pub async fn pods(&self) -> Result<Vec<Value>> {
-        self.namespace.list(Kind::POD, &format!("pgkeel.dev/cluster={}", self.name)).await
+        self.namespace
+            .list(Kind::POD, &format!("pgkeel.dev/cluster={},pgkeel.dev/component!=pooler", self.name))
+            .await
     }
 
     /// The pod that status names as the primary.

@@ -27,6 +27,7 @@ pub mod outage;
 pub mod pgbench;
 pub mod plane;
 pub mod plugin;
+pub mod pooler;
 pub mod preview;
 pub mod process;
 pub mod prometheus;
@@ -34,6 +35,7 @@ mod schedule;
 pub mod settings;
 pub mod sql;
 pub mod test;
+pub mod traffic;
 pub mod wait;
 
 /// What nearly every test needs.

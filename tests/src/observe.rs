@@ -75,10 +75,10 @@ impl Cluster {
         .await
     }
 
-    /// Waits until the replica Service leads to this pod, or does not.
-    pub async fn in_replica_service(&self, pod: &str, wanted: bool) -> Result<()> {
-        eventually(&format!("it is {wanted} that the replica Service leads to {pod}"), async || {
-            let selector = format!("kubernetes.io/service-name={}-replica", self.name);
+    /// Waits until the Service `replica` or `pooler` leads to this pod, or does not.
+    pub async fn in_service(&self, service: &str, pod: &str, wanted: bool) -> Result<()> {
+        eventually(&format!("it is {wanted} that the {service} Service leads to {pod}"), async || {
+            let selector = format!("kubernetes.io/service-name={}-{service}", self.name);
             let slices = self.namespace.list(Kind::ENDPOINT_SLICE, &selector).await?;
             let mut endpoints = slices.iter().flat_map(|slice| items(&slice["endpoints"]));
             let found =

@@ -60,11 +60,16 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub async fn connect(&self) -> Result<Session> {
+        self.connect_within(LOGIN).await
+    }
+
+    /// For a login that a pooler may hold.
+    pub async fn connect_within(&self, limit: Duration) -> Result<Session> {
         let (address, forwarder) = match &self.route {
             Route::Direct(address) => (*address, None),
             Route::From { host, address } => {
                 let (stream, relay) = relay(host, *address)?;
-                return self.secure(stream, Some(relay)).await;
+                return self.secure(stream, Some(relay), limit).await;
             }
             Route::Forward { namespace, target } => forward(namespace, target).await?,
         };
@@ -74,7 +79,7 @@ impl Endpoint {
         sockopt::set_tcp_keepidle(&socket, TCP_SILENCE)?;
         sockopt::set_tcp_keepintvl(&socket, TCP_SILENCE)?;
         sockopt::set_tcp_user_timeout(&socket, TCP_SILENCE.as_millis().try_into()?)?;
-        self.secure(socket, forwarder).await
+        self.secure(socket, forwarder, limit).await
     }
 
     /// Runs SQL in a session of its own, and returns the one value that it gives.
@@ -87,8 +92,13 @@ impl Endpoint {
         self.connect().await?.query(sql).await
     }
 
-    async fn secure(&self, socket: impl Stream, forwarder: Option<Child>) -> Result<Session> {
-        timeout(LOGIN, self.negotiate(socket, forwarder)).await.context("the login did not end")?
+    async fn secure(
+        &self,
+        socket: impl Stream,
+        forwarder: Option<Child>,
+        limit: Duration,
+    ) -> Result<Session> {
+        timeout(limit, self.negotiate(socket, forwarder)).await.context("the login did not end")?
     }
 
     async fn negotiate(&self, mut socket: impl Stream, forwarder: Option<Child>) -> Result<Session> {
@@ -174,6 +184,19 @@ impl Session {
         let cancelled = notices.iter().find(|notice| notice.contains("wait for synchronous replication"));
         ensure!(cancelled.is_none(), "the commit was not acknowledged: {cancelled:?}");
         Ok(())
+    }
+
+    /// Sends its cancel request to this address.
+    pub async fn cancel_at(&self, address: SocketAddr) -> Result<()> {
+        // As libpq does, it leaves the hanging up to the server. PgBouncer drops the request of a client that has left.
+        let mut request = Vec::new();
+        self.client
+            .cancel_token()
+            .cancel_query_raw(tokio::io::join(tokio::io::empty(), &mut request), NoTls)
+            .await?;
+        let mut socket = TcpStream::connect(address).await?;
+        socket.write_all(&request).await?;
+        Ok(socket.read_to_end(&mut Vec::new()).await.map(drop)?)
     }
 
     /// Waits until the server has ended this session.

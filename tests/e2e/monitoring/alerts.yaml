@@ -191,3 +191,26 @@ tests:
         exp_samples:
           - {labels: '{alertname="PgkeelOperatorDown"}', value: 1}
           - {labels: '{alertname="PgkeelWebhookDown"}', value: 1}
+
+  - name: a pooler that is down, crowded or slow, and not one that held its clients once
+    interval: 1m
+    input_series:
+      - *leader
+      - *trusted
+      - {series: 'pgkeel_pooler_up{pod="hung"}', values: 0x10}
+      - {series: 'up{job="pgkeel-poolers",pod="gone"}', values: 0x10}
+      - {series: 'pgkeel_pooler_longest_wait_seconds{pod="slow",role="a"}', values: 2x10}
+      - {series: 'pgkeel_pooler_longest_wait_seconds{pod="held",role="a"}', values: 0 30 0x8}
+      - {series: 'pgkeel_pooler_clients{pod="full",state="active"}', values: 50x10}
+      - {series: 'pgkeel_pooler_clients{pod="full",state="waiting"}', values: 45x10}
+      - {series: 'pgkeel_pooler_max_clients{pod="full"}', values: 100x10}
+      - {series: 'pgkeel_pooler_clients{pod="held",state="active"}', values: 80x10}
+      - {series: 'pgkeel_pooler_max_clients{pod="held"}', values: 100x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{alertname="PgPoolerDown",pod="hung"}', value: 1}
+          - {labels: '{alertname="PgPoolerDown",pod="gone"}', value: 1}
+          - {labels: '{alertname="PgPoolerClientsWaiting",pod="slow"}', value: 1}
+          - {labels: '{alertname="PgPoolerClientsNearLimit",pod="full"}', value: 1}

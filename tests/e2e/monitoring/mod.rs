@@ -17,7 +17,7 @@ fn prometheus_sees_the_truth_of_a_cluster_and_its_logs_name_it() {
         let rendered = Rendered::watching(t).await?;
         let prometheus = Prometheus::start(&rendered).await?;
         let backup = json!({"repository": Bucket::plain(t).await?.repository(), "schedule": "0 0 29 2 *"});
-        let shop = t.cluster("shop").replicas(2).spec(json!({"backup": backup})).create().await?;
+        let shop = t.cluster("shop").replicas(2).poolers(1).spec(json!({"backup": backup})).create().await?;
         let before = shop.healthy().await?;
         shop.scheduled("first", "Physical").await?.is_found("Sound", "pg_amcheck").await?;
         let roles = shop.switch_to(&before.standbys[0]).await?;
@@ -28,6 +28,7 @@ fn prometheus_sees_the_truth_of_a_cluster_and_its_logs_name_it() {
         watched.certificates_and_disk().await?;
         watched.sessions_and_slots().await?;
         watched.lag().await?;
+        let _client = watched.pooler().await?;
 
         offers::every_panel_has_data(&prometheus, &rendered, &shop).await?;
         offers::the_rules_load_and_name_real_metrics(&prometheus, &rendered, &shop).await?;

@@ -123,6 +123,31 @@ impl Watched<'_> {
             .map(drop)
     }
 
+    /// Returns a client, without which its pool would have no series.
+    pub async fn pooler(&self) -> Result<Session> {
+        let (pooler, pool) = (self.cluster.pooler().await?, r#"database="app",role="app",state="active""#);
+        let open = pooler.connect().await?;
+        open.query("begin; select 1").await?;
+        let busy = pooler.connect().await?;
+        for _ in 0..100 {
+            busy.value("select 1").await?;
+        }
+        drop(busy);
+        self.all_agree([
+            (self.series("pooler_up", r#"job="pgkeel-poolers""#), 1.0),
+            (self.series("pooler_serving", ""), 1.0),
+            (self.series("pooler_clients", pool), 1.0),
+            (self.series("pooler_servers", pool), 1.0),
+        ])
+        .await?;
+        // PgBouncer counts its own statements too, such as those that apply a client's settings.
+        self.prometheus
+            .sees(&format!("100 <= {} < 105", self.series("pooler_transactions_total", "")))
+            .await?;
+        self.prometheus.sees(&format!("{} > 0", self.series("pooler_hold_seconds_total", ""))).await?;
+        Ok(open)
+    }
+
     pub async fn lag(&self) -> Result<()> {
         let standby = &self.roles.standbys[0];
         let named = format!(r#"standby="{standby}""#);

@@ -68,7 +68,7 @@ async fn shows_lag(copy: &Cluster, leader: &str) -> Result<()> {
 
 #[test]
 fn a_standby_cluster_follows_through_failovers_on_both_sides_and_is_promoted_with_nothing_lost() {
-    Test::new("standby").elections(4).restarts(1).run(async |t| {
+    Test::new("standby").elections(5).restarts(1).run(async |t| {
         t.post(Kind::SECRET, &secret("copier", PASSWORD)).await?;
         t.post(Kind::SECRET, &secret("login", "wrong")).await?;
         let source = json!({
@@ -78,7 +78,7 @@ fn a_standby_cluster_follows_through_failovers_on_both_sides_and_is_promoted_wit
         let shop = t.cluster("shop").replicas(2).spec(source).create().await?;
         let standby = json!({"host": format!("shop.{}.svc", t.name()), "credentialsSecretRef": {"name": "login"},
             "sslMode": "verify-full", "caSecretRef": {"name": "shop-app"}, "slotName": "copy"});
-        let copy = t.cluster("copy").replicas(2).spec(json!({"standby": standby})).create().await?;
+        let copy = t.cluster("copy").replicas(2).poolers(1).spec(json!({"standby": standby})).create().await?;
         let image = settings()?.image(if settings()?.major == 18 { 17 } else { 18 });
         let mismatched = json!({"image": image,
             "standby": {"host": "shop", "credentialsSecretRef": {"name": "copier"}}});
@@ -112,14 +112,27 @@ fn a_standby_cluster_follows_through_failovers_on_both_sides_and_is_promoted_wit
         ledger.advances().await?;
         catches_up(&copy, &shop).await?;
         follows(&copy, &shop).await?;
+        // A client of its pooler notices no new leader.
+        let pooled = Endpoint { password: shop.app().await?.password, ..copy.pooler().await? }.connect().await?;
         let switched = copy.outcome(&copy.request(json!({"switchover": {"instance": first}})).await?).await?;
         assert!(switched.holds, "{switched:?}");
         assert_eq!(follows(&copy, &shop).await?, first);
+        assert_eq!(pooled.value("show cluster_name").await?, first);
+        t.delete(Kind::POD, &first).await?;
+        eventually("the pooler leads to the next leader", async || {
+            ensure!(pooled.value("select current_setting('cluster_name') from pg_sleep(0.1)").await? != first);
+            Ok(())
+        })
+        .await?;
+        follows(&copy, &shop).await?;
 
         ledger.advances().await?;
         ledger.stop();
         copy.edit(json!({"standby": null})).await?;
         copy.healthy().await?;
+        // The promotion sets the copy's own passwords, which ends the sessions of the old ones.
+        pooled.ends().await?;
+        assert_eq!(copy.pooler().await?.value("select pg_is_in_recovery()").await?, "f");
         ledger.tally_at(&copy.app().await?).await?.whole()?;
         copy.recovers(copy.ledger().await?).await?;
         assert_eq!(shop.superuser().await?.value(SLOTS).await?, "0");

@@ -43,7 +43,9 @@ cmd_deploy() {
   mkdir "$work"
   tag=$(cmd_build "$binaries")
   tag=${tag#*:}
-  jq -n --arg tag "$tag" '{image: {repository: "lab.local/pgkeel", $tag}}' >"$RUN/values.json"
+  cmd_pgbouncer
+  jq -n --arg tag "$tag" --arg image "$POOLER_IMAGE" \
+    '{image: {repository: "lab.local/pgkeel", $tag}, pooler: {$image}}' >"$RUN/values.json"
   helm package "$PROJECT/charts/pgkeel" --destination "$work" >/dev/null
   mv "$work"/pgkeel-*.tgz "$RUN/chart.tgz"
   rm -rf "$work"
@@ -51,5 +53,5 @@ cmd_deploy() {
   # From outside the checkout, so that the archive is shown to be whole.
   cd "$RUN" || exit
   in_cp helm upgrade --install pgkeel chart.tgz --namespace pgkeel-system --create-namespace --wait --timeout 3m \
-    --set image.repository=lab.local/pgkeel --set "image.tag=$tag" "$@"
+    --values values.json "$@"
 }

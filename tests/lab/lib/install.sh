@@ -2,8 +2,8 @@
 # Fetches the lab's programs, from Debian and conda-forge.
 
 DEBIAN_PACKAGES=(buildah busybox-static conntrack containerd containernetworking-plugins curl
-  debian-archive-keyring e2fsprogs etcd-server iproute2 iptables jq lua-check mmdebstrap nftables openssl procps runc
-  shellcheck xfsprogs)
+  debian-archive-keyring e2fsprogs etcd-server iproute2 iptables jq libpostgresql-jdbc-java lua-check mmdebstrap nftables
+  openssl procps runc shellcheck xfsprogs)
 
 conda_client() {
   local client

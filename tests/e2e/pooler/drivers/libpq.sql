@@ -1,0 +1,3 @@
+begin;
+insert into driven select 'libpq' where :client_id = 0;
+commit;
