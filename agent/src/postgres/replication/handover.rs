@@ -214,7 +214,7 @@ mod tests {
         session.run("select pg_switch_wal()").await.unwrap();
         session.run("select pg_logical_emit_message(true, 'test', repeat('x', 3000000))").await.unwrap();
         assert_eq!(
-            [switches(20 << 20).await, switches(1 << 30).await, switches(1 << 30).await],
+            [switches(2 << 20).await, switches(1 << 30).await, switches(1 << 30).await],
             [false, true, false]
         );
     }

@@ -121,6 +121,7 @@ fn it_hibernates_and_wakes_with_its_cluster_and_goes_with_its_field() {
     }
     sim.edit(json!({"pooler": null}));
     assert!(sim.settle().contains(&format!("delete StatefulSet {NAME}")));
+    sim.converge();
     assert_says(&sim, "Ready", "False PoolerUpdating: shop-pooler-0 is letting its clients finish");
     sim.snapshot.topology.poolers.clear();
     assert_eq!((sim.snapshot.secret("shop-app", "pooler-uri"), sim.status().pooler), (None, None));
