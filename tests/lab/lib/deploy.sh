@@ -44,7 +44,7 @@ cmd_deploy() {
   tag=$(cmd_build "$binaries")
   tag=${tag#*:}
   cmd_pgbouncer
-  jq -n --arg tag "$tag" --arg image "$POOLER_IMAGE" \
+  jq -n --arg tag "$tag" --arg image "$(pooler_image)" \
     '{image: {repository: "lab.local/pgkeel", $tag}, pooler: {$image}}' >"$RUN/values.json"
   helm package "$PROJECT/charts/pgkeel" --destination "$work" >/dev/null
   mv "$work"/pgkeel-*.tgz "$RUN/chart.tgz"

@@ -21,7 +21,8 @@ spawn() {
       "$RUN/scripts/lab" _init "$@"
   ) </dev/null >>"$RUN/log/$name.log" 2>&1 &
   echo $! >"$RUN/$name.pid"
-  retry 10 init_pid "$name"
+  # In CI the log goes with the lab, so it is shown here.
+  (retry 10 init_pid "$name") || die "$name did not boot: $(tail "$RUN/log/$name.log")"
 }
 
 # Mounts are received from the machine, so that volumes made later appear on the nodes.

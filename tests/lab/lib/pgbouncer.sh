@@ -1,11 +1,12 @@
 # shellcheck shell=bash
 # The pooler's image, from the project's Dockerfile on a Debian that stands in for the registry's.
 
-POOLER_IMAGE=lab.local/pgkeel-pooler:$(sha256sum <"$PROJECT/Dockerfile.pooler" | cut -c1-12)
+# A function, because hosts run a copy of these scripts that has no project beside it.
+pooler_image() { echo "lab.local/pgkeel-pooler:$(sha256sum <"$PROJECT/Dockerfile.pooler" | cut -c1-12)"; }
 
 build_pgbouncer() {
-  local out=$1 work buildah
-  say "building $POOLER_IMAGE"
+  local out=$1 image=$2 work buildah
+  say "building $image"
   work=$(mktemp -d)
   buildah=(buildah --storage-driver vfs --root "$work/storage" --runroot "$work/run")
   mkdir "$work/context"
@@ -13,15 +14,17 @@ build_pgbouncer() {
     --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*/*' trixie "$work/layer.tar"
   pack_image "$work/base.tar" lab.local/debian:trixie '{"Env": ["PATH=/usr/sbin:/usr/bin"]}' "$work/layer.tar"
   "${buildah[@]}" build --quiet --isolation chroot --build-arg "BASE=docker-archive:$work/base.tar" \
-    --file "$PROJECT/Dockerfile.pooler" --tag "$POOLER_IMAGE" "$work/context" >"$work/log" 2>&1 ||
-    die "cannot build $POOLER_IMAGE: $(tail "$work/log")"
-  "${buildah[@]}" push --quiet "$POOLER_IMAGE" "docker-archive:$work/image.tar:$POOLER_IMAGE"
+    --file "$PROJECT/Dockerfile.pooler" --tag "$image" "$work/context" >"$work/log" 2>&1 ||
+    die "cannot build $image: $(tail "$work/log")"
+  "${buildah[@]}" push --quiet "$image" "docker-archive:$work/image.tar:$image"
   mv "$work/image.tar" "$out"
   rm -rf "$work"
 }
 
 cmd_pgbouncer() {
-  local out=$OTHER_IMAGES/pgbouncer-${POOLER_IMAGE#*:}.tar
-  [ -f "$out" ] || build_pgbouncer "$out"
-  loaded "$POOLER_IMAGE" || cmd_load "$out"
+  local image out
+  image=$(pooler_image)
+  out=$OTHER_IMAGES/pgbouncer-${image#*:}.tar
+  [ -f "$out" ] || build_pgbouncer "$out" "$image"
+  loaded "$image" || cmd_load "$out"
 }
