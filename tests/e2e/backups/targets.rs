@@ -29,8 +29,9 @@ async fn restore_against_the_odds(t: &Namespace, bucket: &Bucket, archive: &str,
     let correction = copy.edit(json!({"bootstrap": {"restore": {"targetTime": time}}}));
     tokio::try_join!(correction, freeze_recovery(&container))?;
     fails(&copy, "Ready", "Restoring", &["by-time-0 is restoring"]).await?;
-    container.signal_all(Signal::KILL)?;
+    // In the other order the kubelet may start the container again, which then finishes the restore.
     t.delete(Kind::POD, "by-time-0").await?;
+    container.signal_all(Signal::KILL)?;
     holds(&copy, "1 2").await
 }
 
