@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     Applied, Pooler, config,
     console::{Console, POLL, Pool},
-    hold::{Lease, Primary, Route, SILENT},
+    hold::{Lease, Primary, Route},
     instances::Instance,
     pool_size::{Limits, PoolSize},
     setup::Setup,
@@ -221,11 +221,7 @@ impl<'a> Control<'a> {
         let mut left = console.servers().await?;
         left.retain(|server| server.client.is_some() && server.address != primary);
         let is_heard = |address| {
-            self.pooler
-                .instances
-                .borrow()
-                .values()
-                .any(|it| Some(it.address) == address && it.at.elapsed() < SILENT)
+            self.pooler.instances.borrow().values().any(|it| Some(it.address) == address && it.is_heard())
         };
         if left.is_empty() {
             self.moved_at = None;
@@ -244,7 +240,7 @@ impl<'a> Control<'a> {
     /// Tells each instance that is about to stop once no transaction is open on it. Says whether one still waits.
     async fn answer_holds(&self, console: &Console) -> anyhow::Result<bool> {
         let asking = |(&ordinal, it): (&Ordinal, &Instance)| {
-            Some((ordinal, it.message.hold.filter(|_| it.at.elapsed() < SILENT)?, it.address))
+            Some((ordinal, it.message.hold.filter(|_| it.is_heard())?, it.address))
         };
         let asking: Vec<_> = self.pooler.instances.borrow().iter().filter_map(asking).collect();
         let mut drained = self.pooler.drained.borrow().clone();

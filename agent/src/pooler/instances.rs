@@ -63,6 +63,10 @@ struct Probe {
 }
 
 impl Instance {
+    pub fn is_heard(&self) -> bool {
+        self.at.elapsed() < SILENT
+    }
+
     pub fn heard(&self) -> Heard {
         let InstanceMessage { system, term, serves, hold, .. } = self.message;
         Heard {
@@ -81,7 +85,7 @@ impl Instance {
 
     /// An agent that is killed takes PostgreSQL with it. So the silence counts at once, and no earlier probe does.
     fn disconnect(&mut self) {
-        if self.at.elapsed() < SILENT {
+        if self.is_heard() {
             (self.at, self.probe) = (Instant::now().checked_sub(SILENT).unwrap_or(self.at), None);
         }
     }
@@ -89,9 +93,7 @@ impl Instance {
     /// Its agent says that it serves, and no connection to PostgreSQL gets through.
     pub fn is_unreachable(&self) -> bool {
         let since = self.probe.and_then(|probe| probe.unreachable_since);
-        self.message.serves
-            && self.at.elapsed() < SILENT
-            && since.is_some_and(|it| it.elapsed() >= UNREACHABLE_AFTER)
+        self.message.serves && self.is_heard() && since.is_some_and(|it| it.elapsed() >= UNREACHABLE_AFTER)
     }
 }
 
@@ -141,7 +143,7 @@ async fn keep(pooler: Arc<Pooler>, ordinal: Ordinal) {
 async fn look_up(pooler: &Pooler, ordinal: Ordinal, address: &watch::Sender<Option<IpAddr>>) {
     let mut attempts = 0_u32;
     loop {
-        let is_heard = pooler.instances.borrow().get(&ordinal).is_some_and(|it| it.at.elapsed() < SILENT);
+        let is_heard = pooler.instances.borrow().get(&ordinal).is_some_and(Instance::is_heard);
         attempts = if is_heard { 0 } else { attempts.saturating_add(1) };
         if !is_heard {
             let found = match call(pooler.pods.get_opt(&pooler.names().pod(ordinal))).await {
@@ -155,9 +157,7 @@ async fn look_up(pooler: &Pooler, ordinal: Ordinal, address: &watch::Sender<Opti
 }
 
 fn told_by_others(all: &BTreeMap<Ordinal, Instance>, ordinal: Ordinal) -> Option<IpAddr> {
-    all.values()
-        .filter(|it| it.at.elapsed() < SILENT)
-        .find_map(|it| it.message.instances.get(&ordinal).copied())
+    all.values().filter(|it| it.is_heard()).find_map(|it| it.message.instances.get(&ordinal).copied())
 }
 
 async fn converse(pooler: &Pooler, ordinal: Ordinal, address: IpAddr) -> anyhow::Result<()> {

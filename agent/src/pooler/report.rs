@@ -14,10 +14,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{
-    Pooler,
-    hold::{Route, SILENT},
-};
+use super::{Pooler, hold::Route};
 use crate::{
     kube::{ObjectWatch, RETRY, pod::ProbeState},
     pooler_link::INTERVAL,
@@ -70,11 +67,8 @@ pub async fn publish(pooler: Arc<Pooler>) {
 
 fn serves(pooler: &Pooler) -> bool {
     let Some(Route::To(primary)) = pooler.applied.borrow().route else { return false };
-    let is_heard = pooler
-        .instances
-        .borrow()
-        .values()
-        .any(|it| it.address == primary.address && it.at.elapsed() < SILENT);
+    let is_heard =
+        pooler.instances.borrow().values().any(|it| it.address == primary.address && it.is_heard());
     is_heard && pooler.is_healthy()
 }
 
