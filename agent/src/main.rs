@@ -10,6 +10,7 @@ mod jobs;
 mod kube;
 mod lines;
 mod listing;
+mod location_flags;
 mod manager;
 mod metrics;
 mod peer_link;

@@ -18,7 +18,7 @@ use super::{
     RestoreSource, Workspace, restore,
     workspace::{Activity, remove_dir},
 };
-use crate::{files, listing::LocationFlags, postgres::bootstrap, process};
+use crate::{files, location_flags::LocationFlags, postgres::bootstrap, process};
 
 const LOG_EVERY: Duration = Duration::from_secs(5);
 

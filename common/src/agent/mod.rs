@@ -28,6 +28,7 @@ mod config;
 mod correction;
 mod defaults;
 mod job;
+mod location;
 pub mod pod;
 pub mod pooler;
 pub mod record;

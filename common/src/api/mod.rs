@@ -15,6 +15,7 @@ mod pod;
 mod pooler;
 #[cfg(test)]
 mod released;
+mod repository;
 mod restore;
 mod standby;
 mod status;
@@ -27,6 +28,7 @@ pub use network::*;
 pub use operation::*;
 pub use pod::*;
 pub use pooler::*;
+pub use repository::*;
 pub use restore::*;
 pub use standby::*;
 pub use status::*;
