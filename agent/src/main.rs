@@ -29,6 +29,7 @@ mod setup;
 mod start;
 mod upgrade;
 mod volume;
+mod workers;
 
 use std::{fs, path::PathBuf};
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::api::{
     ARCHIVE_TIMEOUT_SECONDS, Action, FAILOVER_TIMEOUT_SECONDS, HOLD_SECONDS, MAX_REPLICAS, Major,
-    OPERATION_RANGES, POOLER_REPLICAS, PgBackup, PgCluster, PgOperation,
+    OPERATION_RANGES, PARALLELISM, POOLER_REPLICAS, PgBackup, PgCluster, PgOperation,
 };
 use crate::names::{MAX_NAME_LENGTH, RESERVED_SUFFIXES};
 use crate::quantity::QUANTITY_PATHS;
@@ -66,6 +66,7 @@ fn cluster(schema: &mut Value) -> Result<(), Error> {
     for (field, range) in [
         ("spec.failover.timeoutSeconds", FAILOVER_TIMEOUT_SECONDS),
         ("spec.backup.archiveTimeoutSeconds", ARCHIVE_TIMEOUT_SECONDS),
+        ("spec.backup.parallelism", PARALLELISM),
         ("spec.pooler.replicas", POOLER_REPLICAS),
         ("spec.pooler.holdSeconds", HOLD_SECONDS),
     ] {

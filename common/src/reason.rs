@@ -203,7 +203,7 @@ reasons! {
     ArchivingFailed: Archiving "The agent failed on its own side, and tries again." => "Read the message.";
     SourceFailed: Archiving "The agent cannot read what it uploads, and tries again." => "Read the message.";
     Interrupted: Archiving "An upload was interrupted, and is tried again." => "Wait.",
-        Backups "Three attempts lost their pod, their primary or the repository." => "Read the last cause in the message.",
+        Backups "Three attempts in a row lost their pod, their primary or the repository, and stored nothing more." => "Read the last cause in the message.",
         Operations "Failed: the primary restarted or moved during a vacuum or a benchmark." => "Create another.";
     ArchiveLagging: Archiving "A commit has waited longer than `archiveTimeoutSeconds`." => "Check whether the repository is slow or down.";
     NoBaseBackup: Archiving "Nothing can be restored until there is a base backup." => "Wait. The operator takes one.";

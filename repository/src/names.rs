@@ -111,7 +111,7 @@ impl ArchiveName {
 
     pub fn data(&self, id: &BackupId, method: Method) -> String {
         match method {
-            Method::Physical => self.backup_file(id, "base.tar.zst"),
+            Method::Physical | Method::Incremental => self.backup_file(id, "base.tar.zst"),
             Method::Dump => self.backup_file(id, "dump.sql.zst"),
         }
     }

@@ -1,6 +1,6 @@
 //! The rules for `spec.backup`, and for a PgBackup.
 
-use pgkeel_common::api::{ARCHIVE_TIMEOUT_SECONDS, PgBackupSpec, PgClusterSpec};
+use pgkeel_common::api::{ARCHIVE_TIMEOUT_SECONDS, PARALLELISM, PgBackupSpec, PgClusterSpec};
 use pgkeel_common::text::quoted;
 use pgkeel_common::time::{Schedule, Window};
 
@@ -8,13 +8,25 @@ use super::{Rule, Subject, Verdict, basics};
 
 pub(super) fn settings(Subject { spec, settings, .. }: &Subject, verdict: &mut Verdict) {
     let Some(backup) = &spec.backup else { return };
-    for (field, line) in [("schedule", &backup.schedule), ("dumpSchedule", &backup.dump_schedule)] {
+    for (field, line) in [
+        ("schedule", &backup.schedule),
+        ("incrementalSchedule", &backup.incremental_schedule),
+        ("dumpSchedule", &backup.dump_schedule),
+    ] {
         if let Some(line) = line
             && let Err(error) = line.parse::<Schedule>()
         {
             let message = format!("{} {error}", quoted(line));
             verdict.add(Rule::ScheduleInvalid, format!("spec.backup.{field}"), message);
         }
+    }
+    if backup.incremental_schedule.is_some() && backup.schedule.is_none() {
+        let message = "has no spec.backup.schedule beside it, so every increment builds on the same full backup, \
+                       and they grow for ever. Schedule full backups too, such as \"0 2 * * 0\".";
+        verdict.add(Rule::NoFullSchedule, "spec.backup.incrementalSchedule", message);
+    }
+    if let Some(workers) = backup.parallelism {
+        verdict.in_range(Rule::Parallelism, "spec.backup.parallelism", workers, PARALLELISM);
     }
     if let Some(retention) = &backup.retention
         && let Err(error) = retention.window.parse::<Window>()

@@ -29,7 +29,7 @@ rules! {
         NameInvalid, NameSuffix, ReplicasRange, RequiredAlone, FailoverTimeout, ImageMalformed, MajorUnsupported,
         RoleName, RoleReserved, TooMany, Duplicate,
         OperationCluster, OperationAction, OperationConsent, OperationTerm, OperationChanged, OperationRange,
-        ArchiveTimeout, BackupCluster, BackupChanged, PoolerRange,
+        ArchiveTimeout, Parallelism, BackupCluster, BackupChanged, PoolerRange,
     ],
     Refuse: [
         Unreadable, SpecTooLarge, QuantityInvalid, QuantityUnit, QuantityZero, ResourceName, RequestAboveLimit, RequestNotLimit,
@@ -51,5 +51,6 @@ rules! {
         SecretMissing, StorageClassMissing, ClusterMissing, InstanceMissing, ParameterRestart, ParameterRisky,
         SharedBuffersAboveRequest, CollationMayChange, HbaTrust, OwnerUnlisted, BootstrapIgnored,
         ClaimMissing, ClaimNotShared, BackupUnconfigured, HbaLocksOut, StorageNotReplaced, PoolerLimits,
+        NoFullSchedule,
     ],
 }

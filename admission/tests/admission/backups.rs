@@ -33,6 +33,16 @@ fn the_examples_are_accepted_without_a_warning() {
 }
 
 #[test]
+fn increments_need_a_readable_schedule_and_full_backups_beside_them() {
+    let with = |fields: &str| format!("spec: {{backup: {{{REPOSITORY}, {fields}}}}}");
+    refuses(&with("incrementalSchedule: '0 */4 * *'"), "spec.backup.incrementalSchedule", "five fields");
+    assert_eq!(warnings(&with("incrementalSchedule: '0 */4 * * *'")), [Rule::NoFullSchedule]);
+    assert_eq!(warnings(&with("incrementalSchedule: '0 */4 * * *', schedule: '0 0 * * 0'")), []);
+    accepts(&with("parallelism: 64"));
+    refuses(&with("parallelism: 65"), "spec.backup.parallelism", "Use 1 to 64");
+}
+
+#[test]
 fn a_bucket_is_named_in_parts_and_no_part_leads_elsewhere() {
     for endpoint in
         ["https://s3.example.com/", "http://127.0.0.1:9000", "https://[::1]", "https://[::1]:9/a/s3"]

@@ -104,6 +104,8 @@ ClaimNotShared: {spec: {backup: {repository: {volume: {claimName: local}}}}}
 ScheduleInvalid: {spec: {backup: {repository: {s3: {bucket: b}}, schedule: "0 24 * * *"}}}
 WindowInvalid: {spec: {backup: {repository: {s3: {bucket: b}}, retention: {window: 1mo}}}}
 ArchiveTimeout: {spec: {backup: {repository: {s3: {bucket: b}}, archiveTimeoutSeconds: 0}}}
+Parallelism: {spec: {backup: {repository: {s3: {bucket: b}}, parallelism: 0}}}
+NoFullSchedule: {spec: {backup: {repository: {s3: {bucket: b}}, incrementalSchedule: "0 */4 * * *"}}}
 BootstrapConflict: {spec: {bootstrap: {initdb: {locale: C}, restore: {backupRef: {name: b1}}}}}
 RestoreSource: {spec: {bootstrap: {restore: {repository: {s3: {bucket: b}}, backupRef: {name: b1}}}}}
 RestoreInvalid: {spec: {bootstrap: {restore: {repository: {s3: {bucket: b}}, dumpFile: ../shop.sql}}}}

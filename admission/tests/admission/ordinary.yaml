@@ -50,6 +50,8 @@ spec:
         credentialsSecretRef: {name: s3, accessKeyIdKey: id, secretAccessKeyKey: secret}
         caSecretRef: {name: root, key: root.pem}
     schedule: "0 2,14 * * *"
+    incrementalSchedule: "0 */4 * * *"
+    parallelism: 4
     dumpSchedule: "*/30 4 1-7 JAN-JUN SUN"
     retention: {window: 14d}
     verify: false

@@ -89,7 +89,7 @@ impl Attempt<'_> {
         };
         let (major, start_time) = (identity.info.major, Timestamp::now());
         let (size, wal, end_time) = match self.order.method {
-            Method::Physical => self.physical(&archive, &id, &identity.info).await?,
+            Method::Physical | Method::Incremental => self.physical(&archive, &id, &identity.info).await?,
             Method::Dump => {
                 self.refuse_closed_databases().await?;
                 (self.stream(&archive, &id, commands::dump().await?).await?.0, None, Timestamp::now())

@@ -84,6 +84,10 @@ pub fn report(order: &BackupRequest, state: JobState, message: &str) -> BackupRe
         message: for_report(message),
         archive: None,
         stored_bytes: None,
+        backup: None,
+        method: None,
+        parent: None,
+        bad_pages: None,
     }
 }
 
@@ -91,7 +95,7 @@ fn ending(order: &BackupRequest, result: Result<(Archive, BackupInfo), ArchiveEr
     match result {
         Ok((archive, info)) => {
             let what = match info.method {
-                Method::Physical => "The backup and its WAL are",
+                Method::Physical | Method::Incremental => "The backup and its WAL are",
                 Method::Dump => "The dump is",
             };
             BackupReport {
@@ -116,8 +120,14 @@ mod tests {
 
     #[test]
     fn an_outage_is_worth_another_attempt_and_a_missing_bucket_is_not() {
-        let order =
-            BackupRequest { id: "a".into(), name: "b".into(), method: Method::Dump, instance: Ordinal(0) };
+        let order = BackupRequest {
+            id: "a".into(),
+            name: "b".into(),
+            method: Method::Dump,
+            instance: Ordinal(0),
+            incremental: false,
+            resumes: None,
+        };
         let end = |error: Error| ending(&order, Err(error.into()));
         let place = || "bucket b".to_owned();
         assert_eq!(

@@ -105,7 +105,7 @@ async fn retry_recent_point(
 
 fn check_major(method: Method, taken: u32, ours: u32) -> anyhow::Result<()> {
     let (fits, later) = match method {
-        Method::Physical => (taken == ours, ""),
+        Method::Physical | Method::Incremental => (taken == ours, ""),
         Method::Dump => (taken <= ours, " or later"),
     };
     ensure!(fits, "it is of PostgreSQL {taken}, and this is {ours}. Use an image of {taken}{later}");

@@ -74,6 +74,13 @@ groups:
           summary: "A backup of {{ $labels.namespace }}/{{ $labels.pgcluster }} is overdue."
           description: "It has failed, or was not verified. See: kubectl get pgbackups -n {{ $labels.namespace }}"
 
+      - alert: PgBadPages
+        expr: max by (namespace, pgcluster) (pgkeel_cluster_bad_pages) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "A backup of {{ $labels.namespace }}/{{ $labels.pgcluster }} found pages with a bad checksum."
+          description: The field status.backup.badPages names them, and the PgBackup names the instance that it read.
+
       - alert: PgCertificateExpiring
         expr: |
           min by (namespace, pgcluster, certificate) (

@@ -26,8 +26,10 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Method {
-    /// The files, which restore to any later point
+    /// All the files, which restore to any later point
     Physical,
+    /// What has changed in them since the last full backup
+    Incremental,
     /// SQL: the roles and every database
     Dump,
 }
@@ -39,6 +41,7 @@ pub async fn run(Args { cluster, name, method, flags }: Args, connection: &Conne
     let metadata = ObjectMeta { name, generate_name, ..ObjectMeta::default() };
     let method = Some(match method {
         Method::Physical => api::Method::Physical,
+        Method::Incremental => api::Method::Incremental,
         Method::Dump => api::Method::Dump,
     });
     let request = PgBackup { metadata, spec: PgBackupSpec { cluster, method }, status: None };

@@ -18,18 +18,35 @@ pub struct Archiving {
     /// Absent keeps everything.
     pub window_seconds: Option<u64>,
     pub order: Option<BackupRequest>,
+    /// Absent follows the pod's CPU.
+    pub parallelism: Option<u16>,
 }
 
 /// One attempt at a backup. Its instance begins it at most once, and cancels it when it leaves the configuration.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupRequest {
-    /// The backup's directory in the archive. Each attempt has a new one.
+    /// Each attempt has a new one. Without `resumes`, it is the backup's directory in the archive.
     pub id: String,
     /// The PgBackup's.
     pub name: String,
+    /// Never `Incremental`, which an older agent could not read.
     pub method: Method,
     pub instance: Ordinal,
+    /// With `Physical`: an increment will do. Without a fit parent, the agent takes a full backup.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub incremental: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumes: Option<Resumed>,
+}
+
+/// Where a later attempt at a physical backup goes on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resumed {
+    /// The first attempt's id, and so the directory.
+    pub backup: String,
+    /// It counts from 2.
+    pub attempt: u32,
 }
 
 /// The last request that an instance began.
@@ -43,7 +60,17 @@ pub struct BackupReport {
     /// What it is doing, or how it ended.
     pub message: String,
     pub archive: Option<String>,
+    /// Before the end: what all attempts so far have stored for the next to go on from. An attempt that raises
+    /// this does not count against the backup when it is interrupted.
     pub stored_bytes: Option<u64>,
+    /// The directory that it ended up in. Absent means `id`.
+    pub backup: Option<String>,
+    /// What was really taken.
+    pub method: Option<Method>,
+    /// The id of an increment's full backup.
+    pub parent: Option<String>,
+    /// Words that name the pages with a bad checksum. The backup is complete all the same.
+    pub bad_pages: Option<String>,
 }
 
 /// The primary's word on the archive, once it has tried the repository. It does not change with each segment.

@@ -10,6 +10,8 @@ use crate::time::{Schedule, Window};
 
 /// The bounds of `backup.archiveTimeoutSeconds`.
 pub const ARCHIVE_TIMEOUT_SECONDS: std::ops::RangeInclusive<i32> = 1..=86_400;
+/// The bounds of `backup.parallelism`.
+pub const PARALLELISM: std::ops::RangeInclusive<i32> = 1..=64;
 
 #[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -18,8 +20,11 @@ pub struct BackupSettings {
     /// Where WAL, backups and dumps go. Once it is set, WAL is archived and a base backup is taken.
     pub repository: Repository,
 
-    /// When to take a physical backup: five-field cron in UTC, such as "0 2 * * *". The first is taken at once.
+    /// When to take a full backup: five-field cron in UTC, such as "0 2 * * *". The first is taken at once.
     pub schedule: Option<String>,
+
+    /// When to take an incremental backup: five-field cron in UTC. At a time of `schedule`, only the full one is taken.
+    pub incremental_schedule: Option<String>,
 
     /// When to dump the roles and every database: five-field cron in UTC.
     pub dump_schedule: Option<String>,
@@ -32,6 +37,9 @@ pub struct BackupSettings {
 
     /// The longest that a commit waits before its WAL is sent to the repository. The default is 60.
     pub archive_timeout_seconds: Option<i32>,
+
+    /// How many workers back up, restore, verify and move WAL. The default follows the pod's CPU and memory.
+    pub parallelism: Option<i32>,
 }
 
 impl BackupSettings {
@@ -43,10 +51,15 @@ impl BackupSettings {
         self.archive_timeout_seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(60)
     }
 
+    pub fn parallelism(&self) -> Option<u16> {
+        self.parallelism?.try_into().ok()
+    }
+
     /// `None` also for a line that validation refuses.
     pub fn schedule_of(&self, method: Method) -> Option<Schedule> {
         let line = match method {
             Method::Physical => &self.schedule,
+            Method::Incremental => &self.incremental_schedule,
             Method::Dump => &self.dump_schedule,
         };
         line.as_ref()?.parse().ok()
@@ -89,7 +102,8 @@ pub struct PgBackupSpec {
     /// The name of a PgCluster in the same namespace, which has `spec.backup`.
     pub cluster: String,
 
-    /// Physical, the default, can be restored to any later point. Dump is SQL: the roles and every database.
+    /// Physical, the default, is a full backup, and can be restored to any later point. So can Incremental, which
+    /// stores what has changed since the last full one. Dump is SQL: the roles and every database.
     #[serde(default, skip_serializing_if = "is_default")]
     pub method: Option<Method>,
 }
@@ -98,7 +112,15 @@ pub struct PgBackupSpec {
 pub enum Method {
     #[default]
     Physical,
+    Incremental,
     Dump,
+}
+
+impl Method {
+    /// Whether it copies files, in full or as an increment.
+    pub fn is_physical(self) -> bool {
+        self != Self::Dump
+    }
 }
 
 /// How far the backup has come.
@@ -115,8 +137,11 @@ pub struct PgBackupStatus {
     /// What it waits for, or how it ended.
     pub message: Option<String>,
 
-    /// The applied method.
+    /// The applied method. An Incremental that found no full backup to build on ends as Physical.
     pub method: Option<Method>,
+
+    /// The id of the full backup that this increment builds on.
+    pub parent: Option<String>,
 
     /// The pod that it is taken from.
     pub instance: Option<String>,
@@ -164,6 +189,12 @@ pub struct ArchiveStatus {
 
     /// The newest one that was restored and checked.
     pub last_verified_backup: Option<StoredBackup>,
+
+    /// The newest full backup that is not known to be damaged.
+    pub last_full_backup: Option<StoredBackup>,
+
+    /// The pages with a bad checksum that the newest full or incremental PgBackup found in the database.
+    pub bad_pages: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -175,7 +206,7 @@ pub struct StoredBackup {
     /// The PgBackup that asked for it.
     pub name: String,
 
-    /// Physical or Dump.
+    /// Physical, Incremental or Dump.
     pub method: Method,
 
     /// When it ended.

@@ -26,6 +26,12 @@ const LAST_BACKUP: Metric =
     Metric("pgkeel_cluster_last_backup_timestamp_seconds", "When the newest backup or dump ended.");
 const LAST_VERIFIED: Metric =
     Metric("pgkeel_cluster_last_verified_backup_timestamp_seconds", "When the newest verified one ended.");
+const LAST_FULL: Metric =
+    Metric("pgkeel_cluster_last_full_backup_timestamp_seconds", "When the newest full backup ended.");
+const BAD_PAGES: Metric = Metric(
+    "pgkeel_cluster_bad_pages",
+    "Whether the newest physical backup found a page with a bad checksum.",
+);
 const BACKUP_DUE: Metric =
     Metric("pgkeel_cluster_backup_due_timestamp_seconds", "The first turn of the schedule without a backup.");
 const EXPIRY: Metric =
@@ -73,6 +79,8 @@ fn describe(page: &mut Page, key: &Key, cluster: &DynamicObject, ca: Option<&Dyn
     add(TERM, None, status["term"].as_f64());
     add(LAST_BACKUP, None, seconds(ended(cluster, "lastBackup")));
     add(LAST_VERIFIED, None, seconds(ended(cluster, "lastVerifiedBackup")));
+    add(LAST_FULL, None, seconds(ended(cluster, "lastFullBackup")));
+    add(BAD_PAGES, None, status["backup"].as_object().map(|it| it.contains_key("badPages").into()));
     add(BACKUP_DUE, None, seconds(due(cluster)));
     if let Some(phase) = status["phase"].as_str() {
         add(PHASE, Some(("phase", phase)), Some(1.0));
@@ -96,14 +104,24 @@ fn ended(cluster: &DynamicObject, backup: &str) -> Option<Timestamp> {
     cluster.data["status"]["backup"][backup]["time"].as_str()?.parse().ok()
 }
 
-/// Lets one alert serve a nightly schedule and a monthly one. The first backup is due at once.
+/// Lets one alert serve a nightly schedule and a monthly one. The first backup is due at once. Increments do
+/// not make up for a full backup that is missing.
 fn due(cluster: &DynamicObject) -> Option<Timestamp> {
     let settings = &cluster.data["spec"]["backup"];
-    let schedule: Schedule = settings["schedule"].as_str()?.parse().ok()?;
-    match ended(cluster, if settings["verify"] == false { "lastBackup" } else { "lastVerifiedBackup" }) {
-        Some(last) => schedule.next_after(last),
-        None => cluster.metadata.creation_timestamp.as_ref().map(|created| created.0),
-    }
+    let [full, incremental] =
+        ["schedule", "incrementalSchedule"].map(|field| settings[field].as_str()?.parse::<Schedule>().ok());
+    let counted = if settings["verify"] == false { "lastBackup" } else { "lastVerifiedBackup" };
+    let Some(last) = ended(cluster, counted) else {
+        return full
+            .or(incremental)
+            .and(cluster.metadata.creation_timestamp.as_ref())
+            .map(|created| created.0);
+    };
+    let last_full = ended(cluster, "lastFullBackup").map_or(last, |full| full.min(last));
+    [(full, last_full), (incremental, last)]
+        .into_iter()
+        .filter_map(|(line, last)| line?.next_after(last))
+        .min()
 }
 
 #[cfg(test)]
@@ -128,6 +146,32 @@ mod tests {
         assert_eq!(due(Value::Null, both.clone()), "2026-03-02T02:00:00Z");
         assert_eq!(due(json!(false), both), "2026-03-06T02:00:00Z");
         assert_eq!(due(Value::Null, Value::Null), "2026-01-01T00:00:00Z");
+    }
+
+    #[test]
+    fn each_schedule_is_judged_by_its_own_method() {
+        let due = |full: &str, last: &str| {
+            let spec = json!({"backup": {"schedule": "0 2 * * *", "incrementalSchedule": "0 */4 * * *"}});
+            let backup = json!({"lastFullBackup": {"time": full}, "lastVerifiedBackup": {"time": last}});
+            due(&cluster(spec, json!({"backup": backup}))).unwrap().to_string()
+        };
+        assert_eq!(due("2026-03-05T02:10:00Z", "2026-03-05T08:05:00Z"), "2026-03-05T12:00:00Z");
+        assert_eq!(due("2026-03-01T02:10:00Z", "2026-03-05T08:05:00Z"), "2026-03-02T02:00:00Z");
+    }
+
+    #[test]
+    fn bad_pages_have_a_series_once_the_archive_is_known() {
+        for (backup, value) in [(json!({"badPages": "base/5/1, page 7"}), "1.0"), (json!({}), "0.0")] {
+            let mut page = Page::default();
+            describe(
+                &mut page,
+                &Key::new("db", "shop"),
+                &cluster(json!({}), json!({"backup": backup})),
+                None,
+            );
+            let line = format!(r#"pgkeel_cluster_bad_pages{{namespace="db",pgcluster="shop"}} {value}"#);
+            assert!(page.render(None).contains(&line));
+        }
     }
 
     #[test]

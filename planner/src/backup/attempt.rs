@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use pgkeel_common::agent::JobState;
 use pgkeel_common::agent::backup::BackupReport;
 use pgkeel_common::api::{Method, PgBackup, Storage};
-use pgkeel_common::conditions;
+use pgkeel_common::conditions::{self, bounded};
 use pgkeel_common::names::Names;
 use pgkeel_common::reason::Reason;
 use serde_json::json;
@@ -44,9 +44,8 @@ pub fn instance<'a>(
     lost: Option<&Attempt>,
 ) -> Option<&'a Instance> {
     let (topology, primary) = (&cluster.topology, cluster.topology.serving()?);
-    let fit = |it: &&Instance| {
-        method == Method::Physical && topology.streams(it) && it.ordinal.0 < cluster.replicas
-    };
+    let fit =
+        |it: &&Instance| method.is_physical() && topology.streams(it) && it.ordinal.0 < cluster.replicas;
     // Prefer a standby that has not just failed, and then one that commits do not wait for.
     let preference = |it: &&Instance| {
         (lost.is_none_or(|lost| lost.instance != it.ordinal), !topology.votes(it), it.ordinal)
@@ -54,19 +53,26 @@ pub fn instance<'a>(
     Some(topology.instances.values().filter(fit).max_by_key(preference).unwrap_or(primary))
 }
 
-pub fn begin(journal: &Journal, instance: &Instance, now: Timestamp) -> Attempt {
+/// The attempt in whose directory later ones go on. A dump starts again.
+pub fn resumed(journal: &Journal, method: Method) -> Option<&Attempt> {
+    journal.attempts.first().filter(|_| method.is_physical())
+}
+
+pub fn begin(journal: &Journal, method: Method, instance: &Instance, now: Timestamp) -> Attempt {
     let id = format!(
         "{}-{}",
         now.strftime("%Y%m%dT%H%M%SZ"),
         short_digest(json!([journal.uid(), journal.attempts.len()]))
     );
+    let directory = resumed(journal, method).map_or(&id, |first| &first.id);
     Attempt {
-        message: format!("It is taken from {} as {id}.", instance.name),
+        message: format!("It is taken from {} as {directory}.", instance.name),
         id,
         at: conditions::time(now),
         instance: instance.ordinal,
         pod: instance.uid.clone(),
         delivered: None,
+        stored: None,
         loss: None,
     }
 }
@@ -82,6 +88,12 @@ pub fn storage(pvcs: &[PersistentVolumeClaim], name: &str, asked: &Storage) -> S
     }
 }
 
+/// What its instance says of it.
+pub fn report<'a>(attempt: &Attempt, snapshot: &'a BackupSnapshot) -> Option<&'a BackupReport> {
+    let instance = snapshot.cluster.as_ref()?.topology.instances.get(&attempt.instance)?;
+    instance.report.as_ref()?.backup.as_ref().filter(|it| it.id == attempt.id)
+}
+
 pub fn follow(
     backup: &PgBackup,
     journal: &Journal,
@@ -95,7 +107,7 @@ pub fn follow(
     else {
         return Lost(format!("{name} has gone."));
     };
-    let report = instance.report.as_ref().and_then(|it| it.backup.as_ref()).filter(|it| it.id == attempt.id);
+    let report = report(attempt, snapshot);
     // What an agent said of this id stays true, whatever has become of its pod.
     if let Some(ended) = report.and_then(|report| ending(report, &name)) {
         return ended;
@@ -134,7 +146,17 @@ fn ending(report: &BackupReport, instance: &str) -> Option<AttemptProgress> {
     Some(match (report.state, report.archive.clone()) {
         (JobState::Running, _) => return None,
         (JobState::Done, Some(archive)) => {
-            Complete(message, BackupResult { archive, bytes: report.stored_bytes })
+            let text = |text: &Option<String>| text.as_deref().map(bounded);
+            let result = BackupResult {
+                archive,
+                bytes: report.stored_bytes,
+                id: text(&report.backup),
+                parent: text(&report.parent).filter(|_| report.method == Some(Method::Incremental)),
+                bad_pages: text(&report.bad_pages),
+            };
+            let pages = result.bad_pages.as_deref().filter(|pages| !message.contains(pages));
+            let pages = pages.map(|pages| format!("{}. ", pages.trim_end_matches('.'))).unwrap_or_default();
+            Complete(pages + &message, result)
         }
         (JobState::Done, None) => Failed(
             Reason::BackupFailed,

@@ -16,7 +16,10 @@ use super::{Action, journals, method, verify};
 use crate::operation::Requests;
 use crate::task::{self, Journal as _, age};
 
+/// In a row, with nothing more stored.
 const ATTEMPTS: usize = 3;
+/// However much each stores. The journal holds them all.
+const MAX_ATTEMPTS: usize = 50;
 /// An instance that has just failed looks healthy for a few seconds more.
 const BETWEEN_ATTEMPTS: SignedDuration = SignedDuration::from_secs(5);
 /// How long a backup waits for a blocking problem to be fixed.
@@ -137,7 +140,7 @@ fn next_attempt(
         storage: attempt::storage(&snapshot.pvcs, &Names(name).pvc(instance.ordinal), &spec.storage),
         parameters,
     };
-    Ok((attempt::begin(journal, instance, now), origin))
+    Ok((attempt::begin(journal, method(backup), instance, now), origin))
 }
 
 /// The backup that goes first: one that has started, or else the oldest.
@@ -157,6 +160,10 @@ fn follow(
     now: Timestamp,
 ) -> String {
     let (at, number, mut doing) = (conditions::time(now), journal.attempts.len(), attempt.message.clone());
+    if method(backup).is_physical() {
+        attempt.stored =
+            attempt.stored.max(attempt::report(&attempt, snapshot).and_then(|it| it.stored_bytes));
+    }
     match attempt::follow(backup, journal, &attempt, snapshot, now) {
         AttemptProgress::Running(message) => doing = message,
         AttemptProgress::Delivered => attempt.delivered = Some(at),
@@ -168,9 +175,10 @@ fn follow(
             journal.end = Some(BackupEnd::failed(now, reason, &message))
         }
         AttemptProgress::Lost(cause) => {
-            doing = bounded(&format!("Attempt {number} of {ATTEMPTS} was interrupted. {cause}"));
+            let allowed = allowed_attempts(journal.attempts.iter().take(number - 1).chain([&attempt]));
+            doing = bounded(&format!("Attempt {number} of {allowed} was interrupted. {cause}"));
             attempt.loss = Some(Interruption { at, message: doing.clone() });
-            if number >= ATTEMPTS {
+            if number >= allowed {
                 journal.end = Some(BackupEnd::failed(now, Reason::Interrupted, &doing));
             }
         }
@@ -180,18 +188,30 @@ fn follow(
     doing
 }
 
+/// The next attempt goes on from what is stored, so only those count that have added nothing.
+fn allowed_attempts<'a>(attempts: impl Iterator<Item = &'a Attempt>) -> usize {
+    let (mut most, mut last_to_add) = (0, 0);
+    for (number, attempt) in (1..).zip(attempts) {
+        if let Some(stored) = attempt.stored.filter(|stored| *stored > most) {
+            (most, last_to_add) = (stored, number);
+        }
+    }
+    (last_to_add + ATTEMPTS).min(MAX_ATTEMPTS)
+}
+
 fn status(backup: &PgBackup, journal: &Journal, doing: &str, step: &verify::VerifyStep) -> PgBackupStatus {
     let (last, end, generation) = (journal.attempts.last(), journal.end.as_ref(), backup.metadata.generation);
-    let result = end.and_then(|end| end.result.as_ref());
+    let (result, begun) = (journal.result(), attempt::resumed(journal, method(backup)).or(last));
     let verified = journal.verification.as_ref().map(|it| verify::condition(it, step, generation));
     PgBackupStatus {
         observed_generation: generation,
         phase: Some(task::phase(last.is_some(), end).to_owned()),
         message: Some(end.map_or_else(|| bounded(doing), |end| end.message.clone())),
-        method: Some(method(backup)),
+        method: Some(journal.method(method(backup))),
+        parent: result.and_then(|result| result.parent.clone()),
         instance: last.map(|attempt| Names(&backup.spec.cluster).pod(attempt.instance)),
         archive: result.map(|result| result.archive.clone()),
-        id: last.map(|attempt| attempt.id.clone()),
+        id: journal.id().or(begun.map(|attempt| &attempt.id)).cloned(),
         stored_bytes: result.and_then(|result| result.bytes?.try_into().ok()),
         start_time: journal.attempts.first().map(|attempt| attempt.at.clone()),
         completion_time: end.map(|end| end.at.clone()),

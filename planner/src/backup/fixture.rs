@@ -30,7 +30,7 @@ pub(super) fn note(backup: &mut PgBackup, change: impl FnOnce(&mut Journal)) {
 pub(super) fn begin(backup: &mut PgBackup, repository: &Repository, now: Timestamp) {
     note(backup, |journal| {
         let instance = Instance { ordinal: Ordinal(2), ..Instance::default() };
-        journal.attempts = vec![attempt::begin(journal, &instance, now)];
+        journal.attempts = vec![attempt::begin(journal, Method::Physical, &instance, now)];
         journal.origin = Some(BackupOrigin {
             repository: repository.clone(),
             image: Image("postgres:17".into()),
@@ -42,7 +42,7 @@ pub(super) fn begin(backup: &mut PgBackup, repository: &Repository, now: Timesta
 }
 
 pub(super) fn finish(backup: &mut PgBackup, archive: &str, now: Timestamp) {
-    let result = BackupResult { archive: archive.into(), bytes: None };
+    let result = BackupResult { archive: archive.into(), ..BackupResult::default() };
     note(backup, |journal| {
         journal.end = Some(BackupEnd::complete(now, Reason::Stored, "It is stored.", Some(result)))
     });

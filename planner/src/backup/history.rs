@@ -3,10 +3,10 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pgkeel_common::agent::backup::VerifyOutcome;
-use pgkeel_common::api::{Image, Method, PgBackup, Repository, Storage};
+use pgkeel_common::api::{Image, PgBackup, Repository, Storage};
 
 use super::journal::{Journal, VerificationStage};
-use super::method;
+use super::{journals, method};
 use crate::task::{Journal as _, age};
 
 /// A complete physical backup, and what it takes to restore it.
@@ -24,7 +24,7 @@ impl BaseBackup {
     pub fn of(backup: &PgBackup) -> Option<Self> {
         let journal = Journal::of(backup);
         let (origin, result) = (journal.origin?, journal.end?.result?);
-        let started = journal.attempts.last().filter(|_| method(backup) == Method::Physical)?.at.0;
+        let started = journal.attempts.last().filter(|_| method(backup).is_physical())?.at.0;
         Some(Self {
             repository: origin.repository,
             archive: result.archive,
@@ -63,9 +63,19 @@ pub fn state(backup: &PgBackup) -> BackupState {
     }
 }
 
+/// What the newest complete physical backup in `archive` found. Each one reads every page, an increment too.
+pub fn bad_pages(backups: &[PgBackup], archive: &str) -> Option<String> {
+    let physical = journals(backups).filter(|(backup, _)| method(backup).is_physical());
+    let ends = physical.filter_map(|(backup, journal)| {
+        let end = journal.end?;
+        Some(((end.at.0, age(backup)), end.result.filter(|result| result.archive == archive)?))
+    });
+    ends.max_by_key(|(order, _)| *order)?.1.bad_pages
+}
+
 /// Why the last physical backup to end is of no use, if it is not.
 pub fn last_failure(backups: &[PgBackup]) -> Option<String> {
-    let physical = backups.iter().filter(|backup| method(backup) == Method::Physical);
+    let physical = backups.iter().filter(|backup| method(backup).is_physical());
     match state(
         physical.filter(|backup| state(backup) != BackupState::Open).max_by_key(|backup| age(*backup))?,
     ) {

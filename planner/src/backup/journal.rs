@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use pgkeel_common::agent::backup::VerifyOutcome;
 use pgkeel_common::annotations::JOURNAL_VERSION;
-use pgkeel_common::api::{Image, PgBackup, Repository, Storage};
+use pgkeel_common::api::{Image, Method, PgBackup, Repository, Storage};
 use pgkeel_protocol::Ordinal;
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,8 @@ pub struct Attempt {
     pub message: String,
     /// When its request was first seen in the agents' Secret, with no answer.
     pub delivered: Option<Time>,
+    /// The most that its agent has said was stored, by this attempt and those before it.
+    pub stored: Option<u64>,
     pub loss: Option<Interruption>,
 }
 
@@ -64,10 +66,19 @@ pub struct BackupOrigin {
 }
 
 /// The agent's report on a complete backup.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct BackupResult {
     pub archive: String,
     pub bytes: Option<u64>,
+    /// Absent means the last attempt's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// Present for an increment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bad_pages: Option<String>,
 }
 
 #[serde_with::skip_serializing_none]
@@ -106,6 +117,23 @@ impl Journal {
     /// The attempt that is in progress.
     pub fn running(&self) -> Option<&Attempt> {
         self.attempts.last().filter(|attempt| attempt.loss.is_none() && self.end.is_none())
+    }
+
+    pub fn result(&self) -> Option<&BackupResult> {
+        self.end.as_ref()?.result.as_ref()
+    }
+
+    /// The backup's directory in the archive, once it is complete.
+    pub fn id(&self) -> Option<&String> {
+        self.result()?.id.as_ref().or(self.attempts.last().map(|attempt| &attempt.id))
+    }
+
+    /// What was taken, or is still to be. An agent that finds no parent, or knows no increments, takes a full backup.
+    pub fn method(&self, asked: Method) -> Method {
+        match self.result() {
+            Some(result) if asked == Method::Incremental && result.parent.is_none() => Method::Physical,
+            _ => asked,
+        }
     }
 
     pub fn goes_to(&self, repository: &Repository) -> bool {
@@ -159,6 +187,8 @@ impl task::Journal for Journal {
             );
         }
         events.extend(self.end.iter().map(BackupEnd::event));
+        let bad_pages = self.result().and_then(|result| result.bad_pages.clone());
+        events.extend(bad_pages.map(|pages| Event::warning("BadPages", pages, "")));
         if let Some(Verification {
             pods,
             stage: VerificationStage::Ended { outcome, reason, message, .. },
@@ -190,6 +220,7 @@ mod tests {
         let result = BackupResult {
             archive: "verified-2gscq.shop.7725561311612641298".into(),
             bytes: Some(3_555_386),
+            ..BackupResult::default()
         };
         assert_eq!(sound.end.unwrap().result, Some(result));
         assert_eq!(sound.origin.unwrap().major, Some(17));

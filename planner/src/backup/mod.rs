@@ -17,7 +17,7 @@ mod tests;
 pub mod verify;
 
 use kube::ResourceExt;
-use pgkeel_common::agent::backup::BackupRequest;
+use pgkeel_common::agent::backup::{BackupRequest, Resumed};
 use pgkeel_common::api::{Method, PgBackup, Repository};
 
 use self::journal::Journal;
@@ -50,8 +50,18 @@ impl Action {
 pub fn order(backups: &[PgBackup], repository: &Repository) -> Option<BackupRequest> {
     let orders = journals(backups).filter_map(|(backup, journal)| {
         let attempt = journal.running().filter(|_| journal.goes_to(repository))?;
-        let (id, instance) = (attempt.id.clone(), attempt.instance);
-        Some((age(backup), BackupRequest { id, name: backup.name_any(), method: method(backup), instance }))
+        let (asked, number) = (method(backup), journal.attempts.len().try_into().ok()?);
+        let request = BackupRequest {
+            id: attempt.id.clone(),
+            name: backup.name_any(),
+            method: if asked.is_physical() { Method::Physical } else { asked },
+            instance: attempt.instance,
+            incremental: asked == Method::Incremental,
+            resumes: attempt::resumed(&journal, asked)
+                .filter(|first| first.id != attempt.id)
+                .map(|first| Resumed { backup: first.id.clone(), attempt: number }),
+        };
+        Some((age(backup), request))
     });
     orders.min_by_key(|(age, _)| *age).map(|(_, order)| order)
 }
@@ -63,18 +73,18 @@ pub fn stored(backup: &PgBackup) -> Result<BackupLocation, String> {
     }
     let journal = Journal::of(backup);
     let Some(end) = &journal.end else { return Err("is not complete yet. Wait for it".into()) };
-    let (Some(result), Some(origin), Some(attempt)) = (&end.result, &journal.origin, journal.attempts.last())
-    else {
+    let (Some(result), Some(origin), Some(id)) = (&end.result, &journal.origin, journal.id()) else {
         return Err("has failed. Name another".into());
     };
     Ok(BackupLocation {
         repository: origin.repository.clone(),
         archive: result.archive.clone(),
-        id: attempt.id.clone(),
-        method: method(backup),
+        id: id.clone(),
+        method: journal.method(method(backup)),
     })
 }
 
+/// The one that was asked for.
 fn method(backup: &PgBackup) -> Method {
     backup.spec.method.unwrap_or_default()
 }

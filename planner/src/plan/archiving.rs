@@ -48,6 +48,7 @@ pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Archiv
         timeout_seconds: settings.archive_timeout_seconds(),
         window_seconds: settings.window().map(|window| window.seconds()),
         order: backup::order(&snapshot.backups, &settings.repository),
+        parallelism: settings.parallelism(),
     })
 }
 

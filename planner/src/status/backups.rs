@@ -163,6 +163,8 @@ pub fn contents(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Arch
         latest_restore_time: seen.latest_restore_time,
         last_backup: seen.last_backup.map(backup),
         last_verified_backup: seen.last_verified_backup.map(backup),
+        last_full_backup: seen.last_full_backup.map(backup),
+        bad_pages: history::bad_pages(&snapshot.backups, &seen.archive),
     })
 }
 

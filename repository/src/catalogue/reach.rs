@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 use pgkeel_common::{
     agent::backup::VerifyOutcome,
-    api::{ArchiveStatus, StoredBackup},
+    api::{ArchiveStatus, Method, StoredBackup},
 };
 use pgkeel_protocol::{History, Lsn, Position, Timeline};
 
@@ -39,6 +39,12 @@ impl Catalogue {
                 .iter()
                 .rfind(|backup| backup.was_found(VerifyOutcome::Sound))
                 .map(stored),
+            last_full_backup: self
+                .backups
+                .iter()
+                .rfind(|it| it.info.method == Method::Physical && !it.was_found(VerifyOutcome::Damaged))
+                .map(stored),
+            bad_pages: None,
         }
     }
 

@@ -90,6 +90,19 @@ tests:
           - {labels: '{alertname="PgClusterWithoutVoter",pgcluster="shop"}', value: 1}
           - {labels: '{alertname="PgBackupOverdue",pgcluster="shop"}', value: 1}
 
+  - name: bad pages are told at once, until a backup finds none
+    interval: 1m
+    input_series:
+      - *leader
+      - *trusted
+      - {series: 'pgkeel_cluster_bad_pages{pgcluster="shop"}', values: 0x4 1x4 0x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="PgBadPages",pgcluster="shop"}', value: 1}
+      - {expr: *firing, eval_time: 12m, exp_samples: []}
+
   - name: a failover is told for a while, and a switchover is not
     interval: 1m
     input_series:

@@ -50,9 +50,10 @@ spec:
                 maxLength: 40
                 type: string
               method:
-                description: "Physical, the default, can be restored to any later point. Dump is SQL: the roles and every database."
+                description: "Physical, the default, is a full backup, and can be restored to any later point. So can Incremental, which stores what has changed since the last full one. Dump is SQL: the roles and every database."
                 enum:
                 - Physical
+                - Incremental
                 - Dump
                 type: string
             required:
@@ -139,9 +140,12 @@ spec:
                 description: What it waits for, or how it ended.
                 type: string
               method:
-                description: The applied method.
+                description: >-
+                  The applied method. An Incremental that found no full backup to build on ends
+                  as Physical.
                 enum:
                 - Physical
+                - Incremental
                 - Dump
                 type: string
               observedGeneration:
@@ -151,6 +155,9 @@ spec:
                   operator has seen any.
                 format: int64
                 type: integer
+              parent:
+                description: The id of the full backup that this increment builds on.
+                type: string
               phase:
                 description: The state in one word, for people. Programs should read the conditions.
                 type: string

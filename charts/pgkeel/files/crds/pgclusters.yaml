@@ -74,6 +74,17 @@ spec:
                   dumpSchedule:
                     description: "When to dump the roles and every database: five-field cron in UTC."
                     type: string
+                  incrementalSchedule:
+                    description: "When to take an incremental backup: five-field cron in UTC. At a time of `schedule`, only the full one is taken."
+                    type: string
+                  parallelism:
+                    description: >-
+                      How many workers back up, restore, verify and move WAL. The default follows the
+                      pod's CPU and memory.
+                    format: int32
+                    maximum: 64
+                    minimum: 1
+                    type: integer
                   repository:
                     description: >-
                       Where WAL, backups and dumps go. Once it is set, WAL is archived and a base
@@ -150,7 +161,7 @@ spec:
                     - window
                     type: object
                   schedule:
-                    description: "When to take a physical backup: five-field cron in UTC, such as \"0 2 * * *\". The first is taken at once."
+                    description: "When to take a full backup: five-field cron in UTC, such as \"0 2 * * *\". The first is taken at once."
                     type: string
                   verify:
                     description: >-
@@ -3567,6 +3578,11 @@ spec:
                   archive:
                     description: The folder of this database in the repository.
                     type: string
+                  badPages:
+                    description: >-
+                      The pages with a bad checksum that the newest full or incremental PgBackup
+                      found in the database.
+                    type: string
                   earliestRestoreTime:
                     description: The earliest point from which every later one can be restored.
                     format: date-time
@@ -3578,9 +3594,36 @@ spec:
                         description: Its name in the archive.
                         type: string
                       method:
-                        description: Physical or Dump.
+                        description: Physical, Incremental or Dump.
                         enum:
                         - Physical
+                        - Incremental
+                        - Dump
+                        type: string
+                      name:
+                        description: The PgBackup that asked for it.
+                        type: string
+                      time:
+                        description: When it ended.
+                        format: date-time
+                        type: string
+                    required:
+                    - id
+                    - method
+                    - name
+                    - time
+                    type: object
+                  lastFullBackup:
+                    description: The newest full backup that is not known to be damaged.
+                    properties:
+                      id:
+                        description: Its name in the archive.
+                        type: string
+                      method:
+                        description: Physical, Incremental or Dump.
+                        enum:
+                        - Physical
+                        - Incremental
                         - Dump
                         type: string
                       name:
@@ -3603,9 +3646,10 @@ spec:
                         description: Its name in the archive.
                         type: string
                       method:
-                        description: Physical or Dump.
+                        description: Physical, Incremental or Dump.
                         enum:
                         - Physical
+                        - Incremental
                         - Dump
                         type: string
                       name:

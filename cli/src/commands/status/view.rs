@@ -109,6 +109,7 @@ fn summary(cluster: &PgCluster, status: &PgClusterStatus, live: &Live, now: Time
         };
         add("Last backup", Some(stored(&archive.last_backup)));
         add("Last verified", Some(stored(&archive.last_verified_backup)));
+        add("Bad pages", archive.bad_pages.clone());
         add("Restores from", archive.earliest_restore_time.as_ref().map(|time| time.0.to_string()));
         add("Restores to", archive.latest_restore_time.as_ref().map(|time| format!("{} at least", time.0)));
     }

@@ -28,7 +28,7 @@ const EXTRA: &str = "extra";
 /// Tells a cluster's backups from those of an earlier cluster of its name.
 const UID_LABEL: &str = "pgkeel.dev/cluster-uid";
 
-const METHODS: [Method; 2] = [Method::Physical, Method::Dump];
+const METHODS: [Method; 3] = [Method::Physical, Method::Incremental, Method::Dump];
 /// After an extra backup that did not help. It doubles with each further one.
 const EXTRA_PAUSE: SignedDuration = SignedDuration::from_mins(10);
 const MAX_DOUBLINGS: usize = 7;
@@ -53,28 +53,33 @@ pub struct ScheduleSnapshot {
     pub backups: Vec<PgBackup>,
 }
 
-/// The scheduled backups of one method, newest first.
+/// Scheduled backups that stand in for each other, newest first.
 pub type Series<'a> = [(&'a PgBackup, Journal)];
 
 pub fn plan(snapshot: &ScheduleSnapshot, now: Timestamp) -> Vec<Action> {
     if snapshot.suspended {
         return Vec::new();
     }
-    let mut actions = Vec::new();
-    for kind in METHODS {
+    let series = |methods: &[Method]| {
         let own = |backup: &PgBackup| backup.labels().get(UID_LABEL) == Some(&snapshot.uid);
         let mut series: Vec<_> =
-            journals(&snapshot.backups).filter(|(it, _)| own(it) && method(it) == kind).collect();
+            journals(&snapshot.backups).filter(|(it, _)| own(it) && methods.contains(&method(it))).collect();
         // Times are in seconds, and an extra backup may follow a failure within the same one.
         series.sort_by_key(|&(backup, _)| Reverse((age(backup).0, is_extra(backup), age(backup).1)));
-
+        series
+    };
+    let next = |method, series: &Series| {
         let free = |(_, name): &(_, String)| snapshot.backups.iter().all(|it| it.name_any() != *name);
-        let due = due(snapshot, kind, &series, now).into_iter().find(free);
-        actions.extend(due.map(|(trigger, name)| create(snapshot, kind, trigger, &name)));
-        let expired = prune::expired(&series, &snapshot.settings, now);
-        actions.extend(expired.into_iter().map(|backup| Action::delete(Kind::PgBackup, backup)));
-    }
-    actions
+        let (trigger, name) = due(snapshot, method, series, now).into_iter().find(free)?;
+        Some(create(snapshot, method, trigger, &name))
+    };
+    let (physical, dumps) = (series(&[Method::Physical, Method::Incremental]), series(&[Method::Dump]));
+    // A full backup stands in for an increment, and never the other way round.
+    let full = next(Method::Physical, &series(&[Method::Physical]));
+    let created = [full.or_else(|| next(Method::Incremental, &physical)), next(Method::Dump, &dumps)];
+    let expired = [&physical, &dumps].map(|series| prune::expired(series, &snapshot.settings, now));
+    let deleted = expired.into_iter().flatten().map(|backup| Action::delete(Kind::PgBackup, backup));
+    created.into_iter().flatten().chain(deleted).collect()
 }
 
 /// How long nothing can become due by the passing of time.
@@ -98,18 +103,21 @@ fn due(
     }
     let schedule = snapshot.settings.schedule_of(method);
     let newest = series.first().map(|(backup, _)| backup);
-    let physical = method == Method::Physical;
+    let full = method == Method::Physical;
 
-    if physical && newest.is_none() && (schedule.is_some() || needs_base_backup(snapshot)) {
+    if full && newest.is_none() && (schedule.is_some() || needs_base_backup(snapshot)) {
         due.push((FIRST, format!("{cluster}-{FIRST}-{}", short_digest(json!(snapshot.uid)))));
     }
     let last = newest.and_then(|backup| backup.creation_timestamp()).map_or(snapshot.created, |time| time.0);
+    // By the schedules, and not by when the full backup was created: the API server's clock may be behind.
+    let covered = snapshot.settings.schedule_of(Method::Physical).filter(|_| method == Method::Incremental);
+    let last = covered.and_then(|schedule| schedule.last_by(now)).map_or(last, |time| time.max(last));
     if let Some(time) = schedule.and_then(|schedule| schedule.last_by(now)).filter(|time| *time > last) {
-        let kind = if physical { "physical" } else { "dump" };
+        let kind = format!("{method:?}").to_lowercase();
         due.push((SCHEDULED_TIME, format!("{cluster}-{kind}-{}", time.strftime("%Y%m%d-%H%M"))));
     }
     if let Some(newest) =
-        newest.filter(|_| physical && needs_base_backup(snapshot) && backoff_has_passed(series, now))
+        newest.filter(|_| full && needs_base_backup(snapshot) && backoff_has_passed(series, now))
     {
         due.push((EXTRA, format!("{cluster}-{EXTRA}-{}", short_digest(json!(newest.uid())))));
     }
@@ -138,7 +146,7 @@ fn needs_base_backup(snapshot: &ScheduleSnapshot) -> bool {
                 && Some(&it.id) > seen
         })
     };
-    let mut physical = journals(&snapshot.backups).filter(|(it, _)| method(it) == Method::Physical);
+    let mut physical = journals(&snapshot.backups).filter(|(it, _)| method(it).is_physical());
     (report.broken || contents.earliest_restore_time.is_none())
         && !physical.any(|(backup, journal)| journal.end.is_none() || unseen(backup))
 }

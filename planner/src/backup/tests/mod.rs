@@ -1,4 +1,5 @@
 mod attempts;
+mod increments;
 mod life;
 mod pod;
 mod schedules;
@@ -60,6 +61,7 @@ impl Run {
                 timeout_seconds: 60,
                 window_seconds: None,
                 order: None,
+                parallelism: None,
             }),
             agent_image: "pgkeel:2".into(),
             ..BackupSnapshot::default()
@@ -136,9 +138,24 @@ impl Run {
     fn agent_says(&mut self, state: JobState, message: &str) -> &mut Self {
         let BackupRequest { id, instance, .. } = self.order().unwrap();
         let archive = (state == JobState::Done).then(|| ARCHIVE.to_owned());
-        self.instance(instance.0).report.as_mut().unwrap().backup =
-            Some(BackupReport { id, state, message: message.into(), archive, stored_bytes: Some(42) });
+        self.instance(instance.0).report.as_mut().unwrap().backup = Some(BackupReport {
+            id,
+            state,
+            message: message.into(),
+            stored_bytes: archive.as_ref().map(|_| 42),
+            archive,
+            backup: None,
+            method: None,
+            parent: None,
+            bad_pages: None,
+        });
         self
+    }
+
+    /// The answer to the order, to add to.
+    fn report(&mut self) -> &mut BackupReport {
+        let instance = self.order().unwrap().instance.0;
+        self.instance(instance).report.as_mut().unwrap().backup.as_mut().unwrap()
     }
 
     fn complete(mut self) -> Self {

@@ -44,6 +44,13 @@ fn it_verifies_this_backup_once_and_nothing_takes_it_for_an_instance() {
 }
 
 #[test]
+fn it_is_told_how_many_workers_to_use_only_if_the_spec_says() {
+    let args = |spec| pod(&completed(spec))["spec"]["containers"][0]["args"].clone();
+    assert_eq!(args(json!({"backup": {"parallelism": 3}})), json!(["--parallelism", "3"]));
+    assert_eq!(args(json!({})), json!([]));
+}
+
+#[test]
 fn it_passes_the_restricted_level() {
     let pod = pod(&completed(json!({})));
     let spec = &pod["spec"];

@@ -252,6 +252,39 @@ fn old_objects_go_but_not_the_newest_the_last_good_or_the_last_verified() {
 }
 
 #[test]
+fn an_increment_gives_way_to_a_full_backup_of_the_same_or_a_later_time() {
+    let mut clock = Clock::begun(json!({"schedule": "0 */2 * * *", "incrementalSchedule": "0 * * * *"}));
+    assert_eq!(clock.after(HOUR), "shop-incremental-20270115-0900");
+    assert_eq!(clock.newest().spec.method, Some(Method::Incremental));
+    clock.finish();
+    assert_eq!(clock.after(HOUR), "shop-physical-20270115-1000");
+    clock.newest().metadata.creation_timestamp =
+        Some(conditions::time(clock.now - SignedDuration::from_secs(5)));
+    assert_eq!(clock.clone().after(HOUR), "", "the full backup still runs");
+    clock.finish();
+    assert_eq!(clock.after(60), "");
+    assert_eq!(clock.after(HOUR), "shop-incremental-20270115-1100");
+    assert_eq!(clock.after(2 * HOUR), "shop-physical-20270115-1200", "no increment holds up a full backup");
+    assert_eq!(pause(&clock.snapshot.settings, NOW + SignedDuration::from_secs(HOUR - 7)).as_secs(), 7);
+}
+
+#[test]
+fn a_parent_stays_as_long_as_its_increment_and_an_increment_goes_after_a_newer_full_backup() {
+    let settings = json!({"schedule": "0 */4 * * *", "incrementalSchedule": "0 11 15 * *", "retention": {"window": "2h"}});
+    let mut clock = Clock::begun(settings);
+    let (first, parent) = (clock.newest().name_any(), stored(clock.newest()).unwrap().id);
+    assert_eq!(clock.after(3 * HOUR), "shop-incremental-20270115-1100");
+    clock.finish();
+    fixture::note(clock.newest(), |it| {
+        it.end.as_mut().unwrap().result.as_mut().unwrap().parent = Some(parent)
+    });
+    assert_eq!(clock.after(HOUR), "shop-physical-20270115-1200");
+    clock.finish();
+    assert_eq!(clock.after(HOUR), "");
+    assert_eq!(clock.after(1), format!("-shop-incremental-20270115-1100 -{first}"));
+}
+
+#[test]
 fn without_a_window_a_hundred_objects_stay() {
     let mut clock = Clock::begun(hourly());
     for _ in 0..105 {

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use pgkeel_common::agent::backup::Location;
 use pgkeel_common::agent::pod as layout;
-use pgkeel_common::api::{PgBackup, PgClusterSpec, Storage};
+use pgkeel_common::api::{BackupSettings, PgBackup, PgClusterSpec, Storage};
 use pgkeel_common::names::{COMPONENT_LABEL, DATA_VOLUME};
 use serde_json::{Value, json};
 
@@ -72,7 +72,9 @@ pub fn pod(backup: &PgBackup, name: &str, snapshot: &BackupSnapshot) -> Option<O
         stored.id
     ]);
     let parameters = origin.parameters.iter().map(|(name, value)| format!("--parameter={name}={value}"));
-    let args: Vec<_> = parameters.map(|argument| escape_dollars(&argument)).collect();
+    let workers = snapshot.settings().and_then(BackupSettings::parallelism);
+    let workers = workers.into_iter().flat_map(|count| ["--parallelism".to_owned(), count.to_string()]);
+    let args: Vec<_> = parameters.map(|argument| escape_dollars(&argument)).chain(workers).collect();
     let changes = json!({"command": command, "args": args, "ports": null, "readinessProbe": null, "livenessProbe": null});
     json_patch::merge(container, &changes);
     let mount = json!({"name": LOCATION_VOLUME, "mountPath": LOCATION_DIR, "readOnly": true});
