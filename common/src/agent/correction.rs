@@ -33,6 +33,10 @@ pub enum CorrectionKind {
     Rewound,
     /// Its rewind cannot be completed, so it is cloned.
     RewindFailed,
+    /// The instance has a new copy of the data, from the primary or from the repository.
+    Cloned,
+    /// A clone could not use the repository, and goes on from the primary.
+    CloneFellBack,
     /// The primary cannot be copied, so the copy that a rebuild names is kept.
     RebuildRefused,
     /// PostgreSQL ended unasked, or was ended because it hung.

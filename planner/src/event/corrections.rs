@@ -16,7 +16,10 @@ pub fn events(snapshot: &ClusterSnapshot, now: Timestamp) -> Vec<Event> {
     let event = |Correction { kind, message, at }: &Correction| Event {
         warning: !matches!(
             kind,
-            CorrectionKind::RoleLocked | CorrectionKind::Reindexed | CorrectionKind::Rewound
+            CorrectionKind::RoleLocked
+                | CorrectionKind::Reindexed
+                | CorrectionKind::Rewound
+                | CorrectionKind::Cloned
         ),
         reason: format!("{kind:?}"),
         message: bounded(message),

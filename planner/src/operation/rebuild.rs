@@ -45,7 +45,7 @@ pub fn open(snapshot: &OperationSnapshot, rebuild: &Rebuild) -> Progress {
     let required = topology.durability() == Some(Durability::Required);
     let alone = !topology.instances.values().any(|other| other.name != *name && topology.streams(other));
     let cost = if required && alone { " Commits wait while it is away." } else { "" };
-    Running(format!("{name} clones {}, and keeps its old copy for as long as it can.{cost}", primary.name))
+    Running(format!("{name} is cloned to follow {}, and keeps its old copy for as long as it can.{cost}", primary.name))
 }
 
 pub fn follow(snapshot: &OperationSnapshot, start: &Start, rebuild: &Rebuild) -> Progress {
@@ -62,7 +62,7 @@ pub fn follow(snapshot: &OperationSnapshot, start: &Start, rebuild: &Rebuild) ->
         }
         Some(_) if target.state() == Some(State::Cloning) && target.problem().is_none() => {
             let progress = target.progress().map(|progress| format!(": {progress}")).unwrap_or_default();
-            Running(format!("{name} is cloning the primary{progress}."))
+            Running(format!("{name} is being cloned{progress}."))
         }
         Some(_) => Running(format!("The old copy is given up. {}", describe_problem(target))),
     }

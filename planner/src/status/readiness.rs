@@ -180,7 +180,7 @@ fn instance_progress(snapshot: &ClusterSnapshot, instance: &Instance) -> Option<
             Some(State::Cloning) if topology.leader() == Some(instance.ordinal) => {
                 (Reason::InstanceCloning, "is copying the source")
             }
-            Some(State::Cloning) => (Reason::InstanceCloning, "is being built from a copy of the primary"),
+            Some(State::Cloning) => (Reason::InstanceCloning, "is being cloned"),
             Some(State::Rewinding) => (Reason::InstanceRewinding, "is being rewound to follow the primary"),
             None | Some(State::Starting | State::Initialising) => (Reason::InstanceStarting, "is starting"),
             Some(_) => (Reason::StandbyNotStreaming, "is not ready, or does not stream from the primary"),

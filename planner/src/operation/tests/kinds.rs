@@ -137,10 +137,10 @@ fn a_sound_standby_is_rebuilt_only_beside_a_serving_primary_and_healthy_others()
         run.becomes("Pending", words);
         run.instance(sick).ready = true;
     }
-    run.becomes("Running", "clones shop-0");
+    run.becomes("Running", "to follow shop-0");
     (run.report(2).id, run.report(2).state) =
         (Some(InstanceId { nonce: 1, ..InstanceId::default() }), State::Cloning);
-    run.becomes("Running", "shop-2 is cloning");
+    run.becomes("Running", "shop-2 is being cloned");
     assert_eq!(run.requests().rebuild, Some(Member { ordinal: Ordinal(2), id: InstanceId::default() }));
     run.report(2).state = State::Streaming;
     run.becomes("Complete Rebuilt", "0000000100000000");
