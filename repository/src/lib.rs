@@ -10,6 +10,7 @@ mod descriptors;
 mod download;
 mod error;
 mod names;
+pub mod pack;
 mod packed;
 #[cfg(test)]
 #[path = "../../tests/released/mod.rs"]

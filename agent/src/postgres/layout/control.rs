@@ -70,7 +70,7 @@ pub async fn consistent_at(data: &Path) -> anyhow::Result<Position> {
 }
 
 /// `pg_rewind` writes no `START TIMELINE`, so the timeline is taken from the name of the first segment.
-fn backup_start(label: &str) -> anyhow::Result<Position> {
+pub fn backup_start(label: &str) -> anyhow::Result<Position> {
     const START: &str = "START WAL LOCATION";
     let fields = Fields::of(label);
     let start = fields.text(START)?;
