@@ -14,6 +14,7 @@ use pgkeel_common::names::Names;
 use pgkeel_planner::kind::Kind;
 use pgkeel_planner::plan::{bootstrap, restore, upgrade};
 use pgkeel_planner::render::secrets::role_secret;
+use pgkeel_planner::repository::later_keys;
 use pgkeel_planner::snapshot::pooler::PoolerPod;
 use pgkeel_planner::snapshot::topology::{Instance, Topology};
 use pgkeel_planner::snapshot::{ClusterSnapshot, belongs};
@@ -82,6 +83,7 @@ pub async fn snapshot(reader: Reader<'_>, cluster: PgCluster) -> Result<ClusterS
     // Either spec may turn out to be the applied one.
     let accepted = snapshot.accepted_spec();
     snapshot.sources = sources(reader, &snapshot, accepted.as_ref()).await?;
+    snapshot.source_keys = source_keys(reader, &snapshot.sources).await?;
     let specs = accepted.iter().chain([&snapshot.cluster.spec]);
     let inputs: BTreeMap<_, _> = specs.flat_map(|spec| inputs(&snapshot, spec)).collect();
     // Users' objects carry no label of ours, so the cache lacks them.
@@ -128,6 +130,18 @@ async fn sources(
     Ok(found)
 }
 
+async fn source_keys(reader: Reader<'_>, sources: &BTreeMap<String, PgBackup>) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for name in sources.values().map(|backup| &backup.spec.cluster) {
+        let (cluster, backups) = try_join!(
+            reader.get_as::<PgCluster>(Kind::PgCluster, name),
+            reader.of_cluster(Kind::PgBackup, name)
+        )?;
+        names.extend(later_keys(cluster.as_ref().map(|it| &it.spec), &backups));
+    }
+    Ok(names)
+}
+
 /// The objects that a spec refers to, and whether the operator made each.
 fn inputs(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Vec<((Kind, String), bool)> {
     let generated =
@@ -139,6 +153,7 @@ fn inputs(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Vec<((Kind, Strin
     let secrets = spec.secrets().into_iter().filter(|(field, _)| !field.starts_with("spec.bootstrap."));
     let secrets =
         secrets.map(|(_, name)| name).chain(source.iter().flat_map(|it| it.secrets()).map(|(_, name)| name));
+    let secrets = secrets.chain(snapshot.source_keys.iter().map(String::as_str));
     let pvcs = spec.backup.iter().map(|backup| &backup.repository).chain(&source).filter_map(|it| it.pvc());
     let named = (secrets.map(|name| (Kind::Secret, name)))
         .chain(sql.map(|reference| (Kind::ConfigMap, reference.name.as_str())))

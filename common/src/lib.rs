@@ -4,6 +4,7 @@ pub mod api;
 pub mod budget;
 pub mod conditions;
 pub mod crd;
+pub mod encryption;
 pub mod metrics;
 pub mod names;
 pub mod parameters;

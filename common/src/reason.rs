@@ -187,7 +187,7 @@ reasons! {
     CertificateUntrusted: Archiving "The endpoint's certificate does not verify." => "Set `caSecretRef`.";
     CredentialsMissing: Archiving "There is neither an access key nor a cloud identity." => "Set `credentialsSecretRef`, or give the pods an identity.";
     CredentialsRefused: Archiving "The repository refuses the credentials." => "Fix the key, or its permissions.";
-    BucketMissing: Archiving "The bucket does not exist." => "Create it, or correct its name.";
+    BucketMissing: Archiving "The bucket or container does not exist." => "Create it, or correct its name.";
     FolderMissing: Archiving "The repository's directory does not exist." => "Check its volume.";
     InvalidSettings: Archiving "`backup.repository` has a value that the agent cannot use." => "Fix what the message names.";
     RepositoryUnavailable: Archiving "The agent was given no usable repository." => "Fix what the message names.",
@@ -196,6 +196,8 @@ reasons! {
     RepositoryFailed: Archiving "The repository answers with another error." => "Read the message.";
     ObjectMissing: Archiving "An object is gone from the repository." => "Read the message, which names it.";
     ObjectDamaged: Archiving "An object in the repository cannot be read." => "Read the message, which names it.";
+    KeyMissing: Archiving "A backup or a WAL segment is [encrypted](encryption.md) to a key that the Secret lacks." => "Put that identity back. The message gives its public key.";
+    RepositoryNeedsAgent: Archiving "An instance runs the agent of a release that cannot use this repository, so it holds its WAL." => "`kubectl pgkeel restart` the cluster.";
     NewerFormat: Archiving "An object in the repository is from a newer release." => "Upgrade pgkeel.";
     ObjectConflict: Archiving "The archive holds other content under the same name." => "Use another `prefix`.";
     ForeignArchive: Archiving "The archive has another history than this database." => "Use another `prefix`.";
@@ -211,7 +213,7 @@ reasons! {
     TablespaceInUse: Archiving "The database has a tablespace, so only a dump can be taken or restored." => "Drop the tablespace, or use dumps.";
     ArchiveBroken: Archiving "There is a WAL gap after the newest base backup." => "Wait. The operator takes a new one.";
     WalNotArchived: Archiving "The cluster hibernated without archiving its last WAL." => "Keep its PVCs, or wake it.";
-    SecretMissing: Archiving "The Secret of the access key or the CA is missing, or lacks a usable value." => "Create or fix it.";
+    SecretMissing: Archiving "The Secret of the credentials, the CA or the encryption key is missing, or lacks a usable value." => "Create or fix it.";
     ClaimMissing: Archiving "The repository's PVC does not exist, or is being deleted. The pods run without it." => "Create it.";
     Mounting: Archiving "The pods are being replaced, to mount the repository's PVC." => "Wait.";
     Starting: Archiving "The primary has not archived to this repository yet." => "Wait.";

@@ -23,3 +23,8 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     let scored = close.map(|known| (strsim::osa_distance(&word, &known.to_ascii_lowercase()), known));
     scored.filter(|(distance, _)| *distance <= reach).min().map(|(_, known)| known)
 }
+
+/// A file's text without its byte order mark, also if it was saved as UTF-16, as PowerShell does.
+pub fn decoded(file: &[u8]) -> std::borrow::Cow<'_, str> {
+    encoding_rs::UTF_8.decode(file).0
+}

@@ -7,8 +7,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::AsyncRead;
 
 use crate::{
-    ArchiveInfo, ArchiveName, BackupId, BackupInfo, ConflictingWal, Download, Error, PackedWal, Pruning,
-    Result, Segment, Size, Verified, WalFile, Watermark,
+    ArchiveInfo, ArchiveName, BackupId, BackupInfo, ConflictingWal, Download, Error, Keys, PackedWal,
+    Pruning, Result, Segment, Size, Verified, WalFile, Watermark,
     descriptors::{decode, encode},
     download,
     error::{blocking, if_present, unless_damaged},
@@ -26,6 +26,10 @@ pub struct Archive {
 impl Archive {
     pub fn name(&self) -> &ArchiveName {
         &self.name
+    }
+
+    pub fn keys(&self) -> &Keys {
+        self.store.keys()
     }
 
     /// See [`Repository::patient`](crate::Repository::patient).
@@ -54,11 +58,17 @@ impl Archive {
     ///
     /// Store segments in their order: one that overtakes another makes a gap for as long as it is ahead.
     pub async fn put_packed(&self, packed: PackedWal) -> Result<std::result::Result<(), ConflictingWal>> {
-        let object = self.name.wal(packed.file);
-        let Some(bytes) = self.store.create(&object, packed.bytes.clone()).await? else { return Ok(Ok(())) };
-        let existing = ConflictingWal { object, packed: PackedWal { file: packed.file, bytes } };
-        blocking(move || if packed.has_content_of(&existing.packed.bytes) { Ok(()) } else { Err(existing) })
-            .await
+        let (file, object, keys) = (packed.file, self.name.wal(packed.file), self.keys().clone());
+        let ours = packed.encrypt(&keys).await?;
+        let Some(theirs) = self.store.create(&object, ours.clone()).await? else { return Ok(Ok(())) };
+        blocking(move || {
+            // Encrypting the same content twice gives other bytes.
+            let decrypt = |stored| PackedWal::decrypt(file, &object, stored, &keys);
+            let (ours, theirs) = (decrypt(ours)?, decrypt(theirs)?);
+            let is_same = ours.has_content_of(&theirs.bytes);
+            Ok(if is_same { Ok(()) } else { Err(ConflictingWal { object, packed: theirs }) })
+        })
+        .await?
     }
 
     /// Stores a segment that is too large to hold in memory. Returns false if there is one of its name already.
@@ -81,16 +91,15 @@ impl Archive {
         if self.has_wal(packed.file).await? {
             return Err(Error::Conflict { object: self.name.wal(packed.file) });
         }
-        self.store.replace(&self.name.partial_wal(packed.file), packed.bytes).await
+        self.store.replace(&self.name.partial_wal(packed.file), packed.encrypt(self.keys()).await?).await
     }
 
     /// A segment, or else its partial copy, decompressed as it is read.
     pub async fn download_wal(&self, segment: Segment) -> Result<Download> {
         let file = WalFile::Segment(segment);
         for object in [self.name.wal(file), self.name.partial_wal(file)] {
-            if let Some(stored_bytes) = if_present(self.store.size(&object).await)? {
-                let size = Size { stored_bytes, pieces: 1, ..Size::default() };
-                return Download::compressed(&self.store, &object, size).await;
+            if let Some(download) = if_present(Download::object(&self.store, &object).await)? {
+                return Ok(download);
             }
         }
         Err(Error::Missing { object: self.name.wal(file) })
@@ -108,8 +117,8 @@ impl Archive {
 
     pub async fn get_wal(&self, file: WalFile) -> Result<Vec<u8>> {
         let object = self.name.wal(file);
-        let packed = PackedWal { file, bytes: self.store.read(&object).await? };
-        blocking(move || packed.unpack(&object)).await?
+        let (stored, keys) = (self.store.read(&object).await?, self.keys().clone());
+        blocking(move || PackedWal::decrypt(file, &object, stored, &keys)?.unpack(&object)).await?
     }
 
     pub async fn has_wal(&self, file: WalFile) -> Result<bool> {

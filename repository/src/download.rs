@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, BufRead, Read, Seek, SeekFrom},
+    mem,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
@@ -11,14 +12,14 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use futures::TryStreamExt;
-use object_store::{GetOptions, GetRange, GetResultPayload};
+use object_store::{GetOptions, GetRange, GetResult, GetResultPayload};
 use tokio::{
     sync::mpsc::{Receiver, Sender, channel},
     task::AbortHandle,
 };
 
 use crate::{
-    Error, Result, Size,
+    Error, Keys, Result, Size,
     error::blocking,
     names::piece,
     store::{Outage, Retries, Store},
@@ -29,9 +30,15 @@ const CHUNKS_AHEAD: usize = 16;
 
 /// Read it on a blocking thread while the runtime runs, and to its end: the checksum comes last.
 pub struct Download {
-    reader: Box<dyn Read + Send>,
+    reader: Reader,
     object: String,
     progress: DownloadProgress,
+}
+
+/// Only the first read may block, so it is the one that looks at the header.
+enum Reader {
+    Unread { chunks: Chunks, keys: Keys, is_compressed: bool },
+    Open(Box<dyn Read + Send>),
 }
 
 /// How far a download has been read, in stored bytes.
@@ -71,20 +78,41 @@ impl DownloadProgress {
 }
 
 impl Download {
+    /// Decrypted, and not decompressed.
     pub(crate) async fn raw(store: &Store, object: &str) -> Result<Self> {
-        let chunks = Chunks::fetch(store, vec![(object.to_owned(), store.size(object).await?)]);
-        Ok(Self { progress: chunks.progress.clone(), reader: Box::new(chunks), object: object.to_owned() })
+        Ok(Self::new(store, object.to_owned(), Chunks::of_one(store, object).await?, false))
+    }
+
+    /// One compressed object, with one request.
+    pub(crate) async fn object(store: &Store, object: &str) -> Result<Self> {
+        Ok(Self::new(store, object.to_owned(), Chunks::of_one(store, object).await?, true))
     }
 
     pub(crate) async fn compressed(store: &Store, object: &str, size: Size) -> Result<Self> {
-        let chunks = Chunks::fetch(store, pieces(store, object, size).await?);
-        let progress = chunks.progress.clone();
-        let decoder = zstd::Decoder::with_buffer(chunks).map_err(Error::interrupted)?;
-        Ok(Self { reader: Box::new(decoder), object: display_name(object, size), progress })
+        let chunks = Chunks::fetch(store, pieces(store, object, size).await?, None);
+        Ok(Self::new(store, display_name(object, size), chunks, true))
+    }
+
+    fn new(store: &Store, object: String, chunks: Chunks, is_compressed: bool) -> Self {
+        let (progress, keys) = (chunks.progress.clone(), store.keys().clone());
+        Self { reader: Reader::Unread { chunks, keys, is_compressed }, object, progress }
     }
 
     pub fn progress(&self) -> DownloadProgress {
         self.progress.clone()
+    }
+
+    fn read_content(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut reader = match mem::replace(&mut self.reader, Reader::Open(Box::new(io::empty()))) {
+            Reader::Open(reader) => reader,
+            Reader::Unread { chunks, keys, is_compressed } => match keys.decrypt(&self.object, chunks)? {
+                plain if is_compressed => Box::new(zstd::Decoder::with_buffer(plain)?),
+                plain => plain as Box<dyn Read + Send>,
+            },
+        };
+        let read = reader.read(buffer);
+        self.reader = Reader::Open(reader);
+        read
     }
 }
 
@@ -96,11 +124,10 @@ impl Read for Download {
         if buffer.is_empty() {
             return Ok(0);
         }
-        self.reader.read(buffer).map_err(|error| {
-            // An error that is not ours is zstd's.
-            let cause =
-                Error::within(&error).cloned().unwrap_or_else(|| Error::damaged(&self.object, &error));
-            io::Error::other(self.progress.failure.get_or_init(|| cause).clone())
+        self.read_content(buffer).map_err(|error| {
+            io::Error::other(
+                self.progress.failure.get_or_init(|| Error::of_read(&self.object, &error)).clone(),
+            )
         })
     }
 }
@@ -132,14 +159,20 @@ struct Chunks {
 }
 
 impl Chunks {
-    fn fetch(store: &Store, pieces: Vec<(String, u64)>) -> Self {
+    async fn of_one(store: &Store, object: &str) -> Result<Self> {
+        let found = store.begin_read(object).await?;
+        Ok(Self::fetch(store, vec![(object.to_owned(), found.meta.size)], Some(found)))
+    }
+
+    /// `begun` is the answer for the first piece, if that has been asked for.
+    fn fetch(store: &Store, pieces: Vec<(String, u64)>, mut begun: Option<GetResult>) -> Self {
         let total = pieces.iter().map(|(_, bytes)| bytes).sum();
         let (chunks, fetched) = channel(CHUNKS_AHEAD);
         let (store, outage) = (store.clone(), store.outage.clone());
         let task = tokio::spawn(async move {
             for (object, size) in pieces {
                 let mut fetch = Fetch { store: &store, chunks: &chunks, object, size, at: 0, tag: None };
-                if let Err(error) = fetch.run().await {
+                if let Err(error) = fetch.run(begun.take()).await {
                     let _reader_is_gone = chunks.send(Err(error)).await;
                     return;
                 }
@@ -195,10 +228,10 @@ struct Fetch<'a> {
 }
 
 impl Fetch<'_> {
-    async fn run(&mut self) -> Result<()> {
+    async fn run(&mut self, mut begun: Option<GetResult>) -> Result<()> {
         let mut retries = Retries::new(&self.store.outage);
         while self.at < self.size {
-            match self.rest(&mut retries).await {
+            match self.rest(begun.take(), &mut retries).await {
                 Ok(()) if self.at == self.size => {}
                 Ok(()) => {
                     return Err(Error::damaged(&self.object, format!("it ends after {} bytes", self.at)));
@@ -209,9 +242,12 @@ impl Fetch<'_> {
         Ok(())
     }
 
-    async fn rest(&mut self, retries: &mut Retries<'_>) -> Result<()> {
+    async fn rest(&mut self, begun: Option<GetResult>, retries: &mut Retries<'_>) -> Result<()> {
         let range = (self.at > 0).then_some(GetRange::Offset(self.at));
-        let found = self.store.get(&self.object, GetOptions { range, ..GetOptions::default() }).await?;
+        let found = match begun {
+            Some(found) => found,
+            None => self.store.get(&self.object, GetOptions { range, ..GetOptions::default() }).await?,
+        };
         if found.meta.size != self.size || (self.at > 0 && found.meta.e_tag != self.tag) {
             return Err(Error::interrupted(format!("{} changed while it was read", self.object)));
         }

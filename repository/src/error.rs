@@ -47,6 +47,17 @@ pub enum Error {
     Missing { object: String },
     #[error("{object} is damaged: {cause}")]
     Damaged { object: String, cause: String },
+    /// `to` gives public keys.
+    #[error(
+        "{object} is encrypted to {to}, and no key was given. Name the Secret with its identity in the \
+         repository's encryption.keySecretRef, or give pgkeel-agent --identity"
+    )]
+    NoKey { object: String, to: String },
+    #[error(
+        "{object} is encrypted to {to}, and the key that was given is another one. Add the right identity to the \
+         Secret of the repository's encryption.keySecretRef, or to pgkeel-agent's --identity"
+    )]
+    WrongKey { object: String, to: String },
     #[error(
         "{object} already exists with other content, and is never overwritten. Stop any other database that \
          writes to this archive, then move the object away, or use another prefix"
@@ -90,6 +101,7 @@ impl Error {
             Self::Busy { .. } | Self::Failed { .. } => Reason::RepositoryFailed,
             Self::Missing { .. } | Self::WalGap { .. } => Reason::ObjectMissing,
             Self::Damaged { .. } => Reason::ObjectDamaged,
+            Self::NoKey { .. } | Self::WrongKey { .. } => Reason::KeyMissing,
             Self::Conflict { .. } => Reason::ObjectConflict,
             Self::Newer { .. } => Reason::NewerFormat,
             Self::Source(_) => Reason::SourceFailed,
@@ -117,6 +129,11 @@ impl Error {
     /// The cause of a failed read from a [`Download`](crate::Download).
     pub fn within(error: &io::Error) -> Option<&Self> {
         error.get_ref()?.downcast_ref()
+    }
+
+    /// An error that is not ours is age's or zstd's.
+    pub(crate) fn of_read(object: &str, error: &io::Error) -> Self {
+        Self::within(error).cloned().unwrap_or_else(|| Self::damaged(object, error))
     }
 
     pub(crate) fn damaged(object: &str, cause: impl ToString) -> Self {

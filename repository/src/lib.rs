@@ -9,6 +9,7 @@ mod catalogue;
 mod descriptors;
 mod download;
 mod error;
+mod keys;
 mod names;
 pub mod pack;
 mod packed;
@@ -25,6 +26,7 @@ pub use catalogue::{Backup, Catalogue, Leftover, Partial, Plan, Pruning, Replay}
 pub use descriptors::{ArchiveInfo, BackupInfo, Size, Span, VERSION, Verified, Watermark};
 pub use download::{Download, DownloadProgress};
 pub use error::{Error, Result};
+pub use keys::{Encrypting, Keys};
 pub use names::{ArchiveName, BackupId};
 pub use packed::{ConflictingWal, PackedWal};
 pub use repository::Repository;

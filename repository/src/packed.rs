@@ -1,10 +1,10 @@
-//! A WAL file in its stored form. Compressing is apart from storing, so that the two can overlap.
+//! A compressed WAL file. Compressing is apart from storing, so that the two can overlap.
 
 use std::io::{self, BufReader, Read};
 
 use bytes::Bytes;
 
-use crate::{Error, Result, SegmentSize, WalFile, error::blocking, upload::encoder};
+use crate::{Error, Keys, Result, SegmentSize, WalFile, error::blocking, upload::encoder};
 
 const BUFFER_BYTES: usize = 128 << 10;
 
@@ -17,11 +17,25 @@ impl PackedWal {
     /// Reads `source` to its end on a blocking thread, and holds only the compressed bytes.
     pub async fn new(file: WalFile, source: impl Read + Send + 'static) -> Result<Self> {
         let packed = blocking(move || {
-            let mut encoder = encoder(0)?;
+            let mut encoder = encoder(Vec::new())?;
             io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, source), &mut encoder)?;
             encoder.finish()
         });
         Ok(Self { file, bytes: packed.await?.map_err(|error| Error::Source(error.to_string()))?.into() })
+    }
+
+    /// A history file stays plain, so that an archive can be listed with no key. It holds only LSNs.
+    pub(crate) async fn encrypt(self, keys: &Keys) -> Result<Bytes> {
+        let keys = keys.clone();
+        match self.file {
+            WalFile::History(_) => Ok(self.bytes),
+            WalFile::Segment(_) => blocking(move || keys.encrypt_all(self.bytes)).await?,
+        }
+    }
+
+    /// Blocks.
+    pub(crate) fn decrypt(file: WalFile, object: &str, stored: Bytes, keys: &Keys) -> Result<Self> {
+        Ok(Self { file, bytes: keys.decrypt_all(object, stored)? })
     }
 
     /// Blocks.

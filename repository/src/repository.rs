@@ -29,7 +29,7 @@ impl Repository {
 
     pub async fn archives(&self) -> Result<Vec<ArchiveName>> {
         let mut names = Vec::new();
-        for dir in self.store.dirs().await? {
+        for dir in self.store.dirs_in("").await? {
             // Other tools' directories may lie beside ours, and we may have no right to read them.
             let is_ours = dir.split('.').nth(2).is_some_and(|system_id| system_id.parse::<u64>().is_ok());
             let Some(name) = dir.parse::<ArchiveName>().ok().filter(|_| is_ours) else { continue };
@@ -70,7 +70,7 @@ impl Repository {
         Ok(None)
     }
 
-    /// Any file below the prefix or the directory, as it is.
+    /// Any file below the prefix or the directory. It is decrypted, and not decompressed.
     pub async fn read_file(&self, path: &str) -> Result<Download> {
         Download::raw(&self.store, path).await
     }

@@ -1,7 +1,7 @@
-//! Compresses a stream into the repository. Reading, compressing and sending overlap, in about 40 MiB.
+//! Compresses and encrypts a stream into the repository. The stages overlap, in about 40 MiB.
 
 use std::{
-    io::{Read, Write},
+    io::{self, Read, Write},
     mem,
 };
 
@@ -14,7 +14,7 @@ use tokio::{
 use zstd::stream::write::Encoder;
 
 use crate::{
-    Error, Result, Size,
+    Error, Keys, Result, Size,
     error::blocking,
     names::piece,
     store::{Multipart, Store},
@@ -66,17 +66,22 @@ async fn compress_and_send(
     layout: PartLayout,
 ) -> Result<Size> {
     let (parts, to_send) = channel(1);
+    let (keys, parts) =
+        (store.keys().clone(), Parts { part: Vec::new(), part_bytes: layout.part_bytes, parts });
     let compressing = async {
-        blocking(move || compress_stream(chunks, &parts, layout.part_bytes))
-            .await?
-            .map_err(Error::interrupted)
+        // The channel stays open until the outcome is here, so that a failure cannot pass for the end.
+        let compress = move |mut parts: Parts| (compress_stream(chunks, &keys, &mut parts), parts);
+        match blocking(move || compress(parts)).await? {
+            (Err(error), parts) if !parts.parts.is_closed() => Err(Error::interrupted(error)),
+            _ => Ok(()),
+        }
     };
     let (raw_bytes, size, ()) = tokio::try_join!(reading, send(store, object, to_send, layout), compressing)?;
     Ok(Size { raw_bytes, ..size })
 }
 
-pub fn encoder(capacity: usize) -> std::io::Result<Encoder<'static, Vec<u8>>> {
-    let mut encoder = Encoder::new(Vec::with_capacity(capacity), LEVEL)?;
+pub fn encoder<W: Write>(output: W) -> io::Result<Encoder<'static, W>> {
+    let mut encoder = Encoder::new(output, LEVEL)?;
     encoder.include_checksum(true)?;
     Ok(encoder)
 }
@@ -112,32 +117,40 @@ fn read_blocking(mut source: impl Read, chunks: &Sender<Vec<u8>>) -> Result<u64>
     }
 }
 
-fn compress_stream(
-    mut chunks: Receiver<Vec<u8>>,
-    parts: &Sender<Bytes>,
-    part_bytes: usize,
-) -> std::io::Result<()> {
-    let capacity = part_bytes + 2 * CHUNK_BYTES;
-    let mut encoder = encoder(capacity)?;
-    let mut is_last = false;
-    while !is_last {
-        match chunks.blocking_recv() {
-            Some(chunk) => encoder.write_all(&chunk)?,
-            None => {
-                encoder.do_finish()?;
-                is_last = true;
-            }
-        }
-        let output = encoder.get_mut();
-        while output.len() >= part_bytes || (is_last && !output.is_empty()) {
-            let mut part = mem::replace(output, Vec::with_capacity(capacity));
-            output.extend(part.drain(part_bytes.min(part.len())..));
-            if parts.blocking_send(part.into()).is_err() {
-                return Ok(());
-            }
-        }
+fn compress_stream(mut chunks: Receiver<Vec<u8>>, keys: &Keys, parts: &mut Parts) -> io::Result<()> {
+    let mut encoder = encoder(keys.encrypt(parts)?)?;
+    while let Some(chunk) = chunks.blocking_recv() {
+        encoder.write_all(&chunk)?;
     }
-    Ok(())
+    encoder.finish()?.finish()?.send()
+}
+
+/// Cuts what is written into equal parts.
+struct Parts {
+    part: Vec<u8>,
+    part_bytes: usize,
+    parts: Sender<Bytes>,
+}
+
+impl Parts {
+    fn send(&mut self) -> io::Result<()> {
+        self.parts.blocking_send(mem::take(&mut self.part).into()).map_err(io::Error::other)
+    }
+}
+
+impl Write for Parts {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.part.len() == self.part_bytes && !bytes.is_empty() {
+            self.send()?;
+        }
+        let room = self.part_bytes - self.part.len();
+        self.part.reserve_exact(room);
+        self.part.write(&bytes[..room.min(bytes.len())])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 async fn send(store: &Store, object: &str, mut parts: Receiver<Bytes>, layout: PartLayout) -> Result<Size> {

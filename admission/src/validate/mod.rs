@@ -8,6 +8,7 @@ mod bootstrap;
 mod context;
 mod databases;
 mod deletion;
+mod encryption;
 mod hba;
 mod image;
 mod length;
@@ -86,6 +87,8 @@ const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
     standby::added,
     backup::settings,
     repository::each,
+    encryption::keys,
+    encryption::removed,
     references::secrets,
     references::keys,
     pod::metadata,

@@ -86,6 +86,14 @@ pub(super) fn keys(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
         check("spec.tls.caSecretRef.key".to_owned(), secret.key());
     }
     for (field, repository) in spec.repositories() {
+        if let Some(secret) = repository.azure.as_ref().and_then(|it| it.ca_secret_ref.as_ref()) {
+            check(format!("{field}.azure.caSecretRef.key"), secret.key());
+        }
+        if let Some(key) =
+            repository.gcs.as_ref().and_then(|it| it.credentials_secret_ref.as_ref()?.key.as_ref())
+        {
+            check(format!("{field}.gcs.credentialsSecretRef.key"), key);
+        }
         let Some(s3) = &repository.s3 else { continue };
         let field = format!("{field}.s3");
         if let Some(secret) = &s3.credentials_secret_ref {

@@ -1,41 +1,96 @@
 //! Where backups are kept, or restored from.
 
-use pgkeel_common::api::S3Repository;
+use itertools::Itertools;
+use pgkeel_common::api::{Addressing, AzureRepository, GcsRepository, S3Repository};
 use pgkeel_common::text::quoted;
 
 use super::{Rule, Subject, Verdict, cluster_of_pvc};
 
 pub(super) fn each(subject: &Subject, verdict: &mut Verdict) {
     for (field, repository) in subject.spec.repositories() {
-        match (&repository.s3, repository.pvc()) {
-            (Some(s3), None) => bucket(&format!("{field}.s3"), s3, verdict),
-            (None, Some(name)) => pvc(subject, format!("{field}.volume.claimName"), name, verdict),
-            (s3, _) => {
-                let has = if s3.is_some() { "both s3 and volume" } else { "neither s3 nor volume" };
-                verdict.add(Rule::RepositoryKind, field, format!("has {has}. Give exactly one."));
+        match (&repository.s3, &repository.azure, &repository.gcs, repository.pvc()) {
+            (Some(it), None, None, None) => s3(&mut Store { field: format!("{field}.s3"), verdict }, it),
+            (None, Some(it), None, None) => {
+                azure(&mut Store { field: format!("{field}.azure"), verdict }, it)
+            }
+            (None, None, Some(it), None) => gcs(&mut Store { field: format!("{field}.gcs"), verdict }, it),
+            (None, None, None, Some(name)) => {
+                pvc(subject, format!("{field}.volume.claimName"), name, verdict)
+            }
+            (s3, azure, gcs, pvc) => {
+                let given = [s3.is_some(), azure.is_some(), gcs.is_some(), pvc.is_some()];
+                let stores = ["s3", "azure", "gcs", "volume"].into_iter().zip(given);
+                let has = stores.filter_map(|(store, is_given)| is_given.then_some(store)).join(" and ");
+                let has = if has.is_empty() { "no store" } else { &has };
+                let message = format!("has {has}. Give exactly one of s3, azure, gcs and volume.");
+                verdict.add(Rule::RepositoryKind, field, message);
             }
         }
     }
 }
 
-fn bucket(field: &str, s3: &S3Repository, verdict: &mut Verdict) {
-    let mut check = |part: &str, value: Option<&str>, fault: fn(&str) -> Option<&'static str>| {
+struct Store<'a> {
+    field: String,
+    verdict: &'a mut Verdict,
+}
+
+impl Store<'_> {
+    fn check(&mut self, part: &str, value: Option<&str>, fault: impl Fn(&str) -> Option<&'static str>) {
         if let Some((value, fault)) = value.and_then(|value| Some((value, fault(value)?))) {
             let message = format!("{} {fault}", shown(value));
-            verdict.add(Rule::RepositoryInvalid, format!("{field}.{part}"), message);
+            self.verdict.add(Rule::RepositoryInvalid, format!("{}.{part}", self.field), message);
         }
-    };
-    check("bucket", Some(&s3.bucket), bucket_fault);
-    check("prefix", s3.prefix.as_deref(), prefix_fault);
-    check("endpoint", s3.endpoint.as_deref(), endpoint_fault);
-    check("region", s3.region.as_deref(), |region| {
+    }
+}
+
+fn s3(store: &mut Store, s3: &S3Repository) {
+    let is_hosted = s3.addressing == Some(Addressing::VirtualHosted);
+    store.check("bucket", Some(&s3.bucket), bucket_fault);
+    store.check("prefix", s3.prefix.as_deref(), prefix_fault);
+    store.check("endpoint", s3.endpoint.as_deref(), |url| {
+        let fault =
+            "is an IP address, and VirtualHosted needs a DNS name to put the bucket before. Use Path.";
+        endpoint_fault(url).or_else(|| (is_hosted && has_ip_address(url)).then_some(fault))
+    });
+    store.check("region", s3.region.as_deref(), |region| {
         (!is_plain(region, "-_")).then_some("is not a region. Write it like eu-west-1.")
     });
+}
+
+fn azure(store: &mut Store, azure: &AzureRepository) {
+    let is_name = |name: &str, inner, longest| {
+        is_plain(name, inner) && name.len() <= longest && name == name.to_ascii_lowercase()
+    };
+    store.check("account", Some(&azure.account), |name| {
+        let fault =
+            "cannot be a storage account's name. Give only that: up to 24 lower-case letters and digits.";
+        (!is_name(name, "", 24)).then_some(fault)
+    });
+    store.check("container", Some(&azure.container), |name| {
+        let fault = "cannot be a container's name. Use up to 63 lower-case letters, digits and hyphens, and give \
+                     a path as prefix.";
+        (!is_name(name, "-", 63)).then_some(fault)
+    });
+    store.check("prefix", azure.prefix.as_deref(), prefix_fault);
+    store.check("endpoint", azure.endpoint.as_deref().filter(|url| !url.is_empty()), endpoint_fault);
+}
+
+fn gcs(store: &mut Store, gcs: &GcsRepository) {
+    store.check("bucket", Some(&gcs.bucket), bucket_fault);
+    store.check("prefix", gcs.prefix.as_deref(), prefix_fault);
+    store.check("endpoint", gcs.endpoint.as_deref().filter(|url| !url.is_empty()), endpoint_fault);
+}
+
+fn has_ip_address(url: &str) -> bool {
+    let host = url.split(['/', ':']).nth(3).unwrap_or_default();
+    host.starts_with('[') || host.parse::<std::net::Ipv4Addr>().is_ok()
 }
 
 /// A refusal can end up in a status, so it leaves out the parts of a URL that may hold a key.
 fn shown(value: &str) -> String {
     match (value.rsplit_once('@'), value.split_once('?')) {
+        // Azure's connection string.
+        _ if value.contains(';') => quoted("..."),
         (None, None) => quoted(value),
         (Some((_, host)), None) => quoted(&format!("...@{host}")),
         (None, Some((address, _))) => quoted(&format!("{address}?...")),
@@ -73,7 +128,7 @@ fn prefix_fault(prefix: &str) -> Option<&'static str> {
 }
 
 fn endpoint_fault(url: &str) -> Option<&'static str> {
-    if url.contains(['@', '?']) {
+    if url.contains(['@', '?', ';']) {
         return Some(
             "holds credentials or a query. Give only the server's URL, and use credentialsSecretRef.",
         );

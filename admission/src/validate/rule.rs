@@ -43,14 +43,14 @@ rules! {
         MountInvalid, MountReserved, SidecarInvalid, SidecarReserved, PortReserved, SchedulingInvalid,
         SecurityInvalid, NotRestricted,
         OperationInstance, OperationId, OperationDatabase, ClusterProtected, ClaimProtected,
-        RepositoryKind, RepositoryInvalid, ScheduleInvalid, WindowInvalid,
+        RepositoryKind, RepositoryInvalid, EncryptionInvalid, ScheduleInvalid, WindowInvalid,
         StandbyInvalid, StandbyConflict, StandbyAdded,
         BootstrapConflict, RestoreSource, RestoreInvalid, RestoreTarget, PoolerHba,
     ],
     Warn: [
         SecretMissing, StorageClassMissing, ClusterMissing, InstanceMissing, ParameterRestart, ParameterRisky,
         SharedBuffersAboveRequest, CollationMayChange, HbaTrust, OwnerUnlisted, BootstrapIgnored,
-        ClaimMissing, ClaimNotShared, BackupUnconfigured, HbaLocksOut, StorageNotReplaced, PoolerLimits,
+        ClaimMissing, ClaimNotShared, EncryptionRemoved, BackupUnconfigured, HbaLocksOut, StorageNotReplaced, PoolerLimits,
         NoFullSchedule,
     ],
 }

@@ -99,6 +99,11 @@ InstanceMissing: {operation: {cluster: shop, switchover: {instance: shop-3}}}
 
 RepositoryKind: {spec: {backup: {repository: {}}}}
 RepositoryInvalid: {spec: {backup: {repository: {s3: {bucket: "s3://backups/shop"}}}}}
+EncryptionInvalid:
+  spec: {backup: {repository: {s3: {bucket: b}, encryption: {keySecretRef: {name: key}, recipients: [AGE-SECRET-KEY-1X]}}}}
+EncryptionRemoved:
+  old: {backup: {repository: {s3: {bucket: b}, encryption: {keySecretRef: {name: key}}}}}
+  spec: {backup: {repository: {s3: {bucket: b}}}}
 ClaimMissing: {spec: {backup: {repository: {volume: {claimName: backups}}}}}
 ClaimNotShared: {spec: {backup: {repository: {volume: {claimName: local}}}}}
 ScheduleInvalid: {spec: {backup: {repository: {s3: {bucket: b}}, schedule: "0 24 * * *"}}}

@@ -3,7 +3,10 @@
 use std::{cell::RefCell, convert::Infallible, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::{agent::backup::Location, api::ArchiveStatus};
+use pgkeel_common::{
+    agent::backup::{KeyReport, Location},
+    api::ArchiveStatus,
+};
 use pgkeel_protocol::{History, Lsn, Position, Timeline};
 use pgkeel_repository::{Segment, SegmentSize};
 use tokio::{
@@ -57,6 +60,7 @@ pub struct State {
     pub answer: Option<PrimaryReply>,
     /// What the archive holds, and whether it is broken.
     pub scanned: Option<(ArchiveStatus, bool)>,
+    pub keys: KeyReport,
     pub watermark: Option<StoredWatermark>,
     /// A commit has waited too long.
     pub lagging: Option<ArchiveError>,

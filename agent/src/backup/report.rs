@@ -68,6 +68,7 @@ fn without_latest(state: &State, location: &Location) -> Option<ArchiveReport> {
         location: Some(location.fingerprint()),
         problem: archive_error.map(|error| error.problem.clone()),
         broken: scanned.is_some_and(|&(_, broken)| broken),
+        keys: state.keys.clone(),
         contents: scanned
             .map(|(contents, _)| ArchiveStatus { latest_restore_time: None, ..contents.clone() }),
     })

@@ -13,6 +13,7 @@ pub fn blank_report() -> Report {
         version: FORMAT,
         agent_version: env!("CARGO_PKG_VERSION").into(),
         serves_poolers: true,
+        encrypts: true,
         ..Report::default()
     }
 }

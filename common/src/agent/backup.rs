@@ -13,6 +13,7 @@ use crate::api::{ArchiveStatus, Method};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Archiving {
+    #[serde(flatten, with = "in_config")]
     pub location: Location,
     pub timeout_seconds: u32,
     /// Absent keeps everything.
@@ -84,8 +85,26 @@ pub struct ArchiveReport {
     pub problem: Option<Problem>,
     /// WAL was lost after the newest physical backup, so that only a new one makes the present restorable.
     pub broken: bool,
+    /// How the kept backups stand to the present keys.
+    #[serde(skip_serializing_if = "KeyReport::is_empty")]
+    pub keys: KeyReport,
     /// Absent until the repository has been read.
     pub contents: Option<ArchiveStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct KeyReport {
+    /// Names the newest physical backup that no present identity reads, and the public key that it needs.
+    pub missing: Option<String>,
+    /// The newest physical backup is not encrypted to every present recipient.
+    pub outdated: bool,
+}
+
+impl KeyReport {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// What became of the last WAL when a primary stopped with no successor. It is kept beside the leader record,
@@ -117,6 +136,7 @@ impl FinalArchive {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Restore {
+    #[serde(flatten, with = "in_config")]
     pub location: Location,
     pub archive: Option<String>,
     /// An id, or a PgBackup's name.

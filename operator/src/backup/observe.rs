@@ -18,7 +18,7 @@ use pgkeel_planner::backup::journal::{Journal, VerificationStage};
 use pgkeel_planner::backup::snapshot::{BackupSnapshot, VerifyPod};
 use pgkeel_planner::backup::verify;
 use pgkeel_planner::kind::Kind;
-use pgkeel_planner::repository::locate;
+use pgkeel_planner::repository::{later_keys, locate};
 use pgkeel_planner::settings::Settings;
 use pgkeel_planner::task::Journal as _;
 
@@ -80,7 +80,8 @@ async fn verify_pod(
     if !running || verify_pod.pod.is_some() && reader.get(Kind::Secret, name).await?.is_some() {
         return Ok(verify_pod);
     }
-    verify_pod.location = Some(location(reader, &origin.repository).await?);
+    let keys = later_keys(snapshot.spec.as_ref(), &snapshot.backups);
+    verify_pod.location = Some(location(reader, &origin.repository, &keys).await?);
     if verify_pod.pod.is_none()
         && let Some(pod) = verify::render::pod(backup, name, snapshot)
     {
@@ -94,13 +95,14 @@ async fn verify_pod(
     Ok(verify_pod)
 }
 
-async fn location(reader: Reader<'_>, repository: &Repository) -> Result<Location, Error> {
-    let names: Vec<String> = repository.secrets().map(|(_, name)| name.to_owned()).collect();
+async fn location(reader: Reader<'_>, repository: &Repository, keys: &[String]) -> Result<Location, Error> {
+    let names: Vec<String> =
+        repository.secrets().map(|(_, name)| name.to_owned()).chain(keys.to_vec()).collect();
     let mut secrets = BTreeMap::new();
     for name in names {
         if let Some(secret) = reader.get(Kind::Secret, &name).await? {
             secrets.insert(name, secret);
         }
     }
-    Ok(locate(repository, REPOSITORY_DIR, |name| secrets.get(name).map(|secret| &**secret)))
+    Ok(locate(repository, keys, REPOSITORY_DIR, |name| secrets.get(name).map(|secret| &**secret)))
 }

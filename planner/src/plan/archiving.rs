@@ -30,6 +30,11 @@ pub enum RepositoryError {
     Pvc { name: String },
     #[error("{pod} gets the PVC {pvc} when it is replaced")]
     Mount { pvc: String, pod: String },
+    #[error(
+        "the agent in {} is from before encryption, Azure, GCS and s3.addressing. A PgOperation with \
+         `restart: {{}}` brings today's", .pods.join(", ")
+    )]
+    OlderAgent { pods: Vec<String> },
     /// The PgBackup to restore.
     #[error("PgBackup {name} {fault}")]
     Backup { name: String, fault: String },
@@ -105,11 +110,31 @@ pub fn reach(
     spec: &PgClusterSpec,
     repository: &Repository,
 ) -> Result<Location, RepositoryError> {
+    reach_with_keys(snapshot, spec, repository, &[])
+}
+
+/// For reading an earlier backup: see [`locate`].
+pub fn reach_with_keys(
+    snapshot: &ClusterSnapshot,
+    spec: &PgClusterSpec,
+    repository: &Repository,
+    later_keys: &[String],
+) -> Result<Location, RepositoryError> {
     let directory = repository.pvc().map(|pvc| directory(snapshot, spec, pvc)).transpose()?;
-    match locate(repository, directory.unwrap_or_default(), |name| snapshot.object(Kind::Secret, name)) {
+    match locate(repository, later_keys, directory.unwrap_or_default(), |name| {
+        snapshot.object(Kind::Secret, name)
+    }) {
         Location::Unavailable(fault) => Err(RepositoryError::Secret { fault }),
         location => Ok(location),
     }
+}
+
+/// The instances whose agent takes `location` for unavailable.
+pub fn older_agents(snapshot: &ClusterSnapshot, location: &Location) -> Option<RepositoryError> {
+    let instances = snapshot.topology.instances.values();
+    let older = instances.filter(|it| it.report.as_ref().is_some_and(|report| !report.encrypts));
+    let pods: Vec<_> = older.map(|instance| instance.name.clone()).collect();
+    (!pods.is_empty() && !location.is_in_first_release()).then_some(RepositoryError::OlderAgent { pods })
 }
 
 /// An older pod may have another PVC in the same directory, so nobody is sent there until all have this one.

@@ -18,7 +18,10 @@ pub fn decide(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, plan: &mut Plan)
     spec.bootstrap.restore.as_ref()?;
     Some(match request(snapshot, spec) {
         None => unavailable(NOT_READ.to_owned()),
-        Some(Ok(request)) => request,
+        Some(Ok(request)) => {
+            plan.waits.extend(archiving::older_agents(snapshot, &request.location).map(Wait::Restore));
+            request
+        }
         Some(Err(cause)) => {
             let waiting = unavailable(cause.to_string());
             plan.waits.extend((spec.replicas > 0).then_some(Wait::Restore(cause)));
@@ -69,7 +72,7 @@ pub fn request(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Resul
         if method == Method::Dump && target != Target::Latest {
             return Err(RepositoryError::Target { backup: reference.name.clone() });
         }
-        let location = archiving::reach(snapshot, spec, &repository)?;
+        let location = archiving::reach_with_keys(snapshot, spec, &repository, &snapshot.source_keys)?;
         Ok(Restore { location, archive: Some(archive), backup: Some(id), dump_file: None, target })
     }))
 }

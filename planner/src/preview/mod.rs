@@ -2,6 +2,7 @@
 
 mod effects;
 mod pooler;
+mod repository;
 pub mod simulation;
 #[cfg(test)]
 mod tests;

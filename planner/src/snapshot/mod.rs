@@ -42,6 +42,8 @@ pub struct ClusterSnapshot {
     pub backups: Vec<PgBackup>,
     /// The PgBackup that a restore names, which may be any cluster's. Read only while there is no data.
     pub sources: BTreeMap<String, PgBackup>,
+    /// The [`later_keys`](crate::repository::later_keys) of their clusters.
+    pub source_keys: Vec<String>,
     /// The zone of each node that runs an instance.
     pub zones: BTreeMap<String, String>,
     /// Read only while there is a new spec to validate.
@@ -191,8 +193,12 @@ pub fn belongs(object: &DynamicObject, cluster: &str) -> bool {
     }
 }
 
+pub fn secret_bytes(secret: &DynamicObject, key: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(secret.data["data"][key].as_str()?).ok()
+}
+
 /// `None` unless the key holds text that PostgreSQL could take: UTF-8, not empty, and without a NUL.
 pub fn secret_text(secret: &DynamicObject, key: &str) -> Option<String> {
-    let text = String::from_utf8(BASE64_STANDARD.decode(secret.data["data"][key].as_str()?).ok()?).ok()?;
+    let text = String::from_utf8(secret_bytes(secret, key)?).ok()?;
     (!text.is_empty() && !text.contains('\0')).then_some(text)
 }

@@ -9,7 +9,7 @@ use super::readiness::{Readiness, Severity, not_ready, reconciling, waiting};
 use super::{ConditionState, standby};
 use crate::backup::history;
 use crate::kind::Kind;
-use crate::plan::archiving::{RepositoryError, reach};
+use crate::plan::archiving::{RepositoryError, older_agents, reach};
 use crate::plan::{Plan, Wait, restore};
 use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::topology::Instance;
@@ -58,6 +58,11 @@ pub fn archiving(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<ConditionSta
         ));
     };
     let name = &primary.name;
+    let encrypts = primary.report.as_ref().is_some_and(|report| report.encrypts);
+    if let Some(cause) = older_agents(snapshot, &location).filter(|_| !encrypts) {
+        let message = format!("spec.backup.repository: {cause}. WAL is held meanwhile.");
+        return Some(ConditionState::no(Reason::RepositoryNeedsAgent, message));
+    }
     Some(match report(primary, &location) {
         None => {
             ConditionState::no(Reason::Starting, format!("{name} has not archived to this repository yet."))
@@ -73,6 +78,10 @@ pub fn archiving(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<ConditionSta
             ),
         ),
         Some(report) if report.contents.as_ref().is_none_or(|it| it.earliest_restore_time.is_none()) => {
+            if let Some(missing) = &report.keys.missing {
+                let message = format!("No base backup can be read: {missing}. {}", next_backup(snapshot));
+                return Some(ConditionState::no(Reason::KeyMissing, message));
+            }
             let has_failed = history::last_failure(&snapshot.backups).is_some();
             ConditionState::no(
                 if has_failed { Reason::BaseBackupFailed } else { Reason::NoBaseBackup },
@@ -82,11 +91,16 @@ pub fn archiving(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<ConditionSta
                 ),
             )
         }
-        Some(_) => {
+        Some(report) => {
             let seconds = settings.archive_timeout_seconds();
+            let missing =
+                report.keys.missing.as_ref().map(|it| format!(" Earlier times need another key: {it}."));
             ConditionState::yes(
                 Reason::Archiving,
-                format!("{name} sends WAL to the repository within {seconds} s of a commit."),
+                format!(
+                    "{name} sends WAL to the repository within {seconds} s of a commit.{}",
+                    missing.unwrap_or_default()
+                ),
             )
         }
     })

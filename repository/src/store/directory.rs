@@ -39,7 +39,7 @@ pub fn list(dir: &Path) -> io::Result<Vec<Entry>> {
             entries.extend(below.map(|entry| Entry { path: format!("{name}/{}", entry.path), ..entry }));
         } else {
             let modified = Timestamp::try_from(found.modified()?).map_err(io::Error::other)?;
-            entries.push(Entry { path: name, modified });
+            entries.push(Entry { path: name, modified, size: found.len() });
         }
     }
     Ok(entries)

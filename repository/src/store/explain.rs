@@ -49,7 +49,8 @@ pub fn cannot_create_only(error: &object_store::Error) -> bool {
     let root = causes(error).last().unwrap_or(error);
     match root.downcast_ref::<io::Error>() {
         Some(error) => matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::PermissionDenied),
-        None => ErrorResponse::within(&root.to_string()).is_some_and(|answer| answer.status == 501),
+        None => ErrorResponse::within(&root.to_string())
+            .is_some_and(|answer| answer.status == 501 || answer.code == Some("NotImplemented")),
     }
 }
 
@@ -98,9 +99,13 @@ impl<'a> ErrorResponse<'a> {
         let advice = match (self.status, answer.as_str()) {
             _ if self.has_no_space => return Error::Full { place, answer: NO_SPACE.to_owned() },
             (status, _) if is_full || status == 507 => return Error::Full { place, answer },
-            (_, "NoSuchBucket") => return Error::NoBucket { place },
+            (_, "NoSuchBucket" | "ContainerNotFound") => return Error::NoBucket { place },
             (_, "RequestTimeTooSkewed") => "Correct the clock of this node, or of the server",
             (_, "NoSuchUpload") => "Something removed the unfinished upload",
+            // Alibaba's and Tencent's.
+            (_, "SecondLevelDomainForbidden" | "PathStyleDomainForbidden") => {
+                "Set its addressing to VirtualHosted"
+            }
             (301 | 307, _) | (_, "AuthorizationHeaderMalformed") => "Check the region",
             (401 | 403, _) | (_, "ExpiredToken" | "InvalidToken") => {
                 return Error::Credentials { place, answer };

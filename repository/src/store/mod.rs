@@ -1,12 +1,22 @@
 //! Objects in a bucket or a directory, with our errors. A write that has returned is durable.
 
+mod azure;
+mod client;
 mod directory;
 mod explain;
+mod gcs;
 mod multipart;
 mod retry;
 mod s3;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -22,7 +32,7 @@ pub use self::{
     retry::{Outage, Retries},
 };
 use crate::{
-    Error, Result,
+    Error, Keys, Result,
     error::{blocking, if_present},
 };
 
@@ -32,7 +42,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Only for a server that answers other requests, and has lost this one.
 const SLOWEST_BYTES_PER_SECOND: u64 = 5_000;
-const REMOVED_AT_ONCE: usize = 1000;
+const REMOVED_AT_ONCE: usize = 256;
 
 #[derive(Clone)]
 pub struct Store {
@@ -41,6 +51,9 @@ pub struct Store {
     bucket: Option<Arc<dyn MultipartStore>>,
     place: Arc<str>,
     root: Option<PathBuf>,
+    keys: Keys,
+    /// The server has refused `If-None-Match`. Asking again would send each object several times.
+    cannot_create_only: Arc<AtomicBool>,
     is_patient: bool,
     pub outage: Outage,
 }
@@ -49,6 +62,7 @@ pub struct Entry {
     /// Below the directory that was listed.
     pub path: String,
     pub modified: Timestamp,
+    pub size: u64,
 }
 
 impl Store {
@@ -58,6 +72,8 @@ impl Store {
             bucket: None,
             place: place.into(),
             root: None,
+            keys: Keys::default(),
+            cannot_create_only: Arc::default(),
             is_patient: false,
             outage: Outage::default(),
         }
@@ -71,12 +87,22 @@ impl Store {
     pub async fn open(location: &Location) -> Result<Self> {
         match location {
             Location::S3(bucket) => s3::open(bucket).await,
+            Location::Azure(container) => azure::open(container).await,
+            Location::Gcs(bucket) => gcs::open(bucket).await,
+            Location::Encrypted { store, keys } => {
+                Ok(Self { keys: Keys::new(keys)?, ..Box::pin(Self::open(store)).await? })
+            }
             Location::Directory(root) => {
                 let root = PathBuf::from(root);
                 blocking(move || directory::open(root)).await?
             }
             Location::Unavailable(why) => Err(Error::Unavailable(why.clone())),
         }
+    }
+
+    /// A store passes bytes on as they are. Whoever writes data encrypts it with these.
+    pub fn keys(&self) -> &Keys {
+        &self.keys
     }
 
     pub fn explain(&self, object: &str, error: &object_store::Error) -> Error {
@@ -160,6 +186,11 @@ impl Store {
         self.answer(object, self.objects.get_opts(&path(object)?, options)).await
     }
 
+    /// Begins to read a whole object.
+    pub async fn begin_read(&self, object: &str) -> Result<GetResult> {
+        self.retry(|| self.get(object, GetOptions::default())).await
+    }
+
     pub async fn read(&self, object: &str) -> Result<Bytes> {
         self.retry(|| async {
             let found = self.get(object, GetOptions::default()).await?;
@@ -203,6 +234,9 @@ impl Store {
             self.sync_dir_of(object).await?;
             return Ok(Some(existing));
         }
+        if self.cannot_create_only.load(Ordering::Relaxed) {
+            return self.replace(object, content).await.map(|()| None);
+        }
         let path = path(object)?;
         let put =
             async { Ok(self.objects.put_opts(&path, content.clone().into(), PutMode::Create.into()).await) };
@@ -215,15 +249,18 @@ impl Store {
                 existing.map(Some).ok_or_else(|| self.explain(object, &error))
             }
             Err(error) if explain::cannot_create_only(&error) => {
-                self.replace(object, content).await.map(|()| None)
+                self.replace(object, content).await?;
+                self.cannot_create_only.store(true, Ordering::Relaxed);
+                Ok(None)
             }
             Err(error) => Err(self.explain(object, &error)),
         }
     }
 
-    /// The directories at the top.
-    pub async fn dirs(&self) -> Result<Vec<String>> {
-        let listed = self.retry(|| self.more("", self.objects.list_with_delimiter(None))).await?;
+    /// The names of the directories in `dir`, which is empty for the top.
+    pub async fn dirs_in(&self, dir: &str) -> Result<Vec<String>> {
+        let path = path(dir)?;
+        let listed = self.retry(|| self.more(dir, self.objects.list_with_delimiter(Some(&path)))).await?;
         Ok(listed.common_prefixes.iter().filter_map(Path::filename).map(str::to_owned).collect())
     }
 
@@ -237,6 +274,7 @@ impl Store {
             let path = object.location.as_ref().strip_prefix(dir)?.strip_prefix('/')?.to_owned();
             Some(Entry {
                 path,
+                size: object.size,
                 modified: Timestamp::from_millisecond(object.last_modified.timestamp_millis()).ok()?,
             })
         };
@@ -255,10 +293,10 @@ impl Store {
         if let Some(root) = self.root.clone() {
             return self.on_disk(move || directory::remove(&root, &objects)).await;
         }
-        // The client would send many requests at once, and a slow link would then answer none in time.
-        for batch in objects.chunks(REMOVED_AT_ONCE) {
-            let paths = batch.iter().map(|object| path(object)).collect::<Result<Vec<_>>>()?;
-            let mut removals = self.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
+        let paths = objects.iter().map(|object| path(object)).collect::<Result<Vec<_>>>()?;
+        // Azure's client would send many batches at once, and a slow link would then answer none in time.
+        for batch in paths.chunks(REMOVED_AT_ONCE) {
+            let mut removals = self.objects.delete_stream(stream::iter(batch.to_vec()).map(Ok).boxed());
             while if_present(self.more("", removals.try_next()).await)? != Some(None) {}
         }
         Ok(())

@@ -71,9 +71,11 @@ cmd_which() {
   case ${1:-} in
     cargo-nextest) version=0.9.132 ;;
     cargo-deny) version=0.19.0 ;;
+    age) version=1.3.1 ;;
     lua) version=5.1.5 ;;
     minio) conda_env "$MINIO" "minio-server=$MINIO_VERSION" && echo "$MINIO/bin/minio" && return ;;
-    *) die "the lab has no program '${1:-}'. It has cargo-nextest, cargo-deny, lua and minio." ;;
+    azurite) install_azurite && return ;;
+    *) die "the lab has no program '${1:-}'. It has cargo-nextest, cargo-deny, lua, age, minio and azurite." ;;
   esac
   conda_env "$LAB/$1-$version" "$1=$version"
   echo "$LAB/$1-$version/bin/$1"

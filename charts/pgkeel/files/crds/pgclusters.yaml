@@ -90,9 +90,111 @@ spec:
                       Where WAL, backups and dumps go. Once it is set, WAL is archived and a base
                       backup is taken.
                     properties:
+                      azure:
+                        description: A container in Azure Blob Storage.
+                        properties:
+                          account:
+                            description: The storage account's name.
+                            type: string
+                          caSecretRef:
+                            description: A private CA that vouches for the endpoint.
+                            properties:
+                              key:
+                                description: The key of the CA's certificate, in PEM. The default is ca.crt.
+                                type: string
+                              name:
+                                description: The name of a Secret in the cluster's namespace.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          container:
+                            description: The container's name. It must exist.
+                            type: string
+                          credentialsSecretRef:
+                            description: The account key or a SAS token. Without it, the pod's cloud identity is used.
+                            properties:
+                              name:
+                                description: >-
+                                  The name of a Secret in the cluster's namespace, with AZURE_STORAGE_KEY,
+                                  AZURE_STORAGE_ACCOUNT_KEY or AZURE_STORAGE_SAS_TOKEN.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          endpoint:
+                            description: The account's URL. The default is https://ACCOUNT.blob.core.windows.net.
+                            type: string
+                          prefix:
+                            description: A directory in the container. Several clusters may share one.
+                            type: string
+                        required:
+                        - account
+                        - container
+                        type: object
+                      encryption:
+                        description: >-
+                          Encrypts WAL, backups and dumps with age. What was stored before stays as it
+                          is, and can be restored.
+                        properties:
+                          keySecretRef:
+                            description: "The secret keys. Keep a copy outside Kubernetes: nothing can be restored without them."
+                            properties:
+                              name:
+                                description: >-
+                                  The name of a Secret in the cluster's namespace. Its key `identity` holds one
+                                  or more identities, as age-keygen writes them. Those in its optional key `retired`
+                                  only decrypt.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          recipients:
+                            description: >-
+                              Further public keys that everything new is encrypted to, such as one whose
+                              identity is kept offline.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - keySecretRef
+                        type: object
+                      gcs:
+                        description: A bucket in Google Cloud Storage.
+                        properties:
+                          bucket:
+                            description: The bucket's name. It must exist.
+                            type: string
+                          credentialsSecretRef:
+                            description: A service account's key, in JSON. Without it, the pod's cloud identity is used.
+                            properties:
+                              key:
+                                description: The key that holds the JSON. The default is the Secret's only key.
+                                type: string
+                              name:
+                                description: The name of a Secret in the cluster's namespace.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          endpoint:
+                            description: The server's URL. The default is https://storage.googleapis.com.
+                            type: string
+                          prefix:
+                            description: A directory in the bucket. Several clusters may share one.
+                            type: string
+                        required:
+                        - bucket
+                        type: object
                       s3:
                         description: A bucket in S3-compatible storage.
                         properties:
+                          addressing:
+                            description: "Where a request names the bucket: Path, or VirtualHosted for BUCKET.HOST. The default is Path with an endpoint or with dots in the bucket's name, and else VirtualHosted."
+                            enum:
+                            - Path
+                            - VirtualHosted
+                            type: string
                           bucket:
                             description: The bucket's name. It must exist.
                             type: string
@@ -222,9 +324,111 @@ spec:
                       repository:
                         description: A repository, whose cluster need not exist any more.
                         properties:
+                          azure:
+                            description: A container in Azure Blob Storage.
+                            properties:
+                              account:
+                                description: The storage account's name.
+                                type: string
+                              caSecretRef:
+                                description: A private CA that vouches for the endpoint.
+                                properties:
+                                  key:
+                                    description: The key of the CA's certificate, in PEM. The default is ca.crt.
+                                    type: string
+                                  name:
+                                    description: The name of a Secret in the cluster's namespace.
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              container:
+                                description: The container's name. It must exist.
+                                type: string
+                              credentialsSecretRef:
+                                description: The account key or a SAS token. Without it, the pod's cloud identity is used.
+                                properties:
+                                  name:
+                                    description: >-
+                                      The name of a Secret in the cluster's namespace, with AZURE_STORAGE_KEY,
+                                      AZURE_STORAGE_ACCOUNT_KEY or AZURE_STORAGE_SAS_TOKEN.
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              endpoint:
+                                description: The account's URL. The default is https://ACCOUNT.blob.core.windows.net.
+                                type: string
+                              prefix:
+                                description: A directory in the container. Several clusters may share one.
+                                type: string
+                            required:
+                            - account
+                            - container
+                            type: object
+                          encryption:
+                            description: >-
+                              Encrypts WAL, backups and dumps with age. What was stored before stays as it
+                              is, and can be restored.
+                            properties:
+                              keySecretRef:
+                                description: "The secret keys. Keep a copy outside Kubernetes: nothing can be restored without them."
+                                properties:
+                                  name:
+                                    description: >-
+                                      The name of a Secret in the cluster's namespace. Its key `identity` holds one
+                                      or more identities, as age-keygen writes them. Those in its optional key `retired`
+                                      only decrypt.
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              recipients:
+                                description: >-
+                                  Further public keys that everything new is encrypted to, such as one whose
+                                  identity is kept offline.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - keySecretRef
+                            type: object
+                          gcs:
+                            description: A bucket in Google Cloud Storage.
+                            properties:
+                              bucket:
+                                description: The bucket's name. It must exist.
+                                type: string
+                              credentialsSecretRef:
+                                description: A service account's key, in JSON. Without it, the pod's cloud identity is used.
+                                properties:
+                                  key:
+                                    description: The key that holds the JSON. The default is the Secret's only key.
+                                    type: string
+                                  name:
+                                    description: The name of a Secret in the cluster's namespace.
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              endpoint:
+                                description: The server's URL. The default is https://storage.googleapis.com.
+                                type: string
+                              prefix:
+                                description: A directory in the bucket. Several clusters may share one.
+                                type: string
+                            required:
+                            - bucket
+                            type: object
                           s3:
                             description: A bucket in S3-compatible storage.
                             properties:
+                              addressing:
+                                description: "Where a request names the bucket: Path, or VirtualHosted for BUCKET.HOST. The default is Path with an endpoint or with dots in the bucket's name, and else VirtualHosted."
+                                enum:
+                                - Path
+                                - VirtualHosted
+                                type: string
                               bucket:
                                 description: The bucket's name. It must exist.
                                 type: string

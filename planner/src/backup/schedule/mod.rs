@@ -124,7 +124,7 @@ fn due(
     due
 }
 
-/// Whether the present cannot be restored, and a new physical backup would fix that.
+/// Whether the present cannot be restored, or not with each of the present keys, and a new physical backup would fix that.
 fn needs_base_backup(snapshot: &ScheduleSnapshot) -> bool {
     let report = snapshot.topology.serving().and_then(|primary| primary.report.as_ref()?.archive.as_ref());
     let Some(report) = report.filter(|_| !snapshot.upgraded) else { return false };
@@ -147,7 +147,7 @@ fn needs_base_backup(snapshot: &ScheduleSnapshot) -> bool {
         })
     };
     let mut physical = journals(&snapshot.backups).filter(|(it, _)| method(it).is_physical());
-    (report.broken || contents.earliest_restore_time.is_none())
+    (report.broken || report.keys.outdated || contents.earliest_restore_time.is_none())
         && !physical.any(|(backup, journal)| journal.end.is_none() || unseen(backup))
 }
 
