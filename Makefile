@@ -171,6 +171,7 @@ FUZZ_SECONDS ?= 600
 
 fuzz: ## Fuzzes the admission handler and the parsers for FUZZ_SECONDS
 	PGKEEL_FUZZ_SECONDS=$(FUZZ_SECONDS) cargo test $(WORKSPACE) --test webhook -- --nocapture no_review_panics
+	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 20)) cargo test $(WORKSPACE) --test stores fuzz::
 
 build: ## Debug builds of the servers and the plugin
 	cargo build $(WORKSPACE) $(SERVERS) $(PLUGIN)
@@ -184,9 +185,11 @@ lab-binaries:
 tools: ## Installs etcd, Kubernetes, Helm and the linters. Only Debian's packages need root
 	$(LAB_CLI) tools
 
-fixtures: ## Gives the running lab Ansible, S3, Prometheus, drivers and the tests' database images
+fixtures: ## Gives the running lab Ansible, S3, Azurite, Prometheus, drivers and the tests' database images
 	$(LAB_CLI) ansible
 	$(LAB_CLI) s3
+	$(LAB_CLI) which azurite
+	$(LAB_CLI) which age
 	$(LAB_CLI) prometheus
 	$(LAB_CLI) pgbouncer
 	$(LAB_CLI) drivers

@@ -158,19 +158,20 @@ impl FromStr for Recipient {
         let text = text.trim();
         match (text.parse(), text.parse()) {
             (Ok(key), _) if has_identity(text) => Ok(Self::Classic(key)),
-            (_, Ok(key)) => Ok(Self::PostQuantum(Box::new(key))),
+            (_, Ok(key)) if has_identity(text) => Ok(Self::PostQuantum(Box::new(key))),
             _ => Err("is not an age public key. Copy what `age-keygen -y` prints, which begins with age1"),
         }
     }
 }
 
-/// No secret key gives a point of low order, such as all zeros, and age panics when it encrypts to one.
+/// No secret key gives a point of low order, such as all zeros, and age panics when it encrypts to one. Both
+/// kinds of recipient end in an X25519 point.
 fn has_identity(recipient: &str) -> bool {
     let point = age_core::primitives::bech32_decode(
         recipient,
         drop,
         |_| Ok(()),
-        |_, bytes| bytes.collect_array().ok_or(()),
+        |_, bytes| bytes.tail(32).collect_array().ok_or(()),
     );
     point.is_ok_and(|point| x25519_dalek::x25519([1; 32], point) != [0; 32])
 }

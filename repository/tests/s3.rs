@@ -3,18 +3,14 @@
 
 #[path = "../../tests/src/link.rs"]
 mod link;
+#[path = "stores/minio.rs"]
+mod minio;
 
-use std::{
-    fs,
-    io::Read,
-    net::TcpListener,
-    path::Path,
-    process::{Child, Command, Stdio},
-    time::Duration,
-};
+use std::{fs, io::Read, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use link::{Link, LinkState};
+use minio::{Minio, SECRET, USER};
 use pgkeel_common::reason::Reason;
 use pgkeel_common::{
     agent::backup::{AccessKey, Bucket, Location},
@@ -27,48 +23,21 @@ use tokio::{
 };
 
 const MEGABYTE: usize = 1 << 20;
-const SECRET: &str = "only-for-this-test";
 
 struct Server {
-    process: Child,
     link: Link,
-    _dir: tempfile::TempDir,
+    _minio: Minio,
 }
 
 impl Server {
     async fn start() -> Self {
-        let lab = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/lab/lab");
-        let found = Command::new(lab).args(["which", "minio"]).output().unwrap();
-        assert!(found.status.success(), "{}", String::from_utf8_lossy(&found.stderr));
-        let dir = tempfile::tempdir().unwrap();
-        fs::create_dir_all(dir.path().join("data/backups")).unwrap();
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let process = Command::new(String::from_utf8(found.stdout).unwrap().trim())
-            .args(["server", "--quiet", "--address", &address.to_string(), "data"])
-            .current_dir(&dir)
-            .env_clear()
-            .envs([("MINIO_ROOT_USER", "test"), ("MINIO_ROOT_PASSWORD", SECRET)])
-            .envs([
-                ("MINIO_UPDATE", "off"),
-                ("MINIO_BROWSER", "off"),
-                ("HOME", "."),
-                ("PATH", "/usr/bin:/bin"),
-            ])
-            .stdout(Stdio::null())
-            .spawn()
-            .unwrap();
-        let mut server = Self { process, link: Link::to(address).await.unwrap(), _dir: dir };
-        while server.repository("backups", SECRET).await.archives().await.is_err() {
-            assert_eq!(server.process.try_wait().unwrap(), None, "MinIO has ended");
-            sleep(Duration::from_millis(100)).await;
-        }
-        server
+        let minio = Minio::start().await;
+        Self { link: Link::to(minio.address).await.unwrap(), _minio: minio }
     }
 
     async fn repository(&self, bucket: &str, secret: &str) -> Repository {
-        let key = Some(AccessKey { id: "test".into(), secret: secret.into() });
-        let endpoint = Some(format!("http://{}", self.link.address));
-        let bucket = Bucket { name: bucket.into(), endpoint, key, ..Bucket::default() };
+        let key = Some(AccessKey { id: USER.into(), secret: secret.into() });
+        let bucket = Bucket { name: bucket.into(), key, ..minio::bucket(self.link.address) };
         Repository::open(&Location::S3(bucket)).await.unwrap()
     }
 
@@ -104,12 +73,6 @@ impl Server {
         let (later, ()) = tokio::join!(store(&archive, "later", output), meanwhile);
         assert!(read(archive.download(&later).await.unwrap()).await == content);
         assert_eq!(archive.outage(), None);
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).unwrap();
     }
 }
 

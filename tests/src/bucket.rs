@@ -32,6 +32,13 @@ pub struct Server {
     pub ca: String,
 }
 
+impl Server {
+    pub fn of_lab() -> Result<Self> {
+        let file = fs::read(settings()?.s3()?).context("the lab has no S3 server. Run `make fixtures`")?;
+        Ok(serde_json::from_slice(&file)?)
+    }
+}
+
 pub struct Bucket {
     pub server: Server,
     pub endpoint: String,
@@ -61,8 +68,7 @@ impl Bucket {
     }
 
     async fn open(namespace: &Namespace, endpoint: impl FnOnce(&Server) -> String) -> Result<Self> {
-        let file = fs::read(settings()?.s3()?).context("the lab has no S3 server. Run `make fixtures`")?;
-        let server: Server = serde_json::from_slice(&file)?;
+        let server = Server::of_lab()?;
         let endpoint = endpoint(&server);
         let options = ClientOptions::new()
             .with_allow_http(true)

@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod audit;
+pub mod azurite;
 pub mod backup;
 pub mod bucket;
 pub mod certificate;

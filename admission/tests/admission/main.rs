@@ -11,6 +11,7 @@ mod limits;
 mod pooler;
 mod quantities;
 mod rules;
+mod stores;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -48,7 +48,11 @@ spec:
         endpoint: https://s3.example.com:9000
         region: eu-west-1
         credentialsSecretRef: {name: s3, accessKeyIdKey: id, secretAccessKeyKey: secret}
+        addressing: VirtualHosted
         caSecretRef: {name: root, key: root.pem}
+      encryption:
+        keySecretRef: {name: backup-key}
+        recipients: [age17rcfq46yhdt3yyhhxh4e48zsyvsfxdnenmvc5uhgsc34nruwtvxsk65k56]
     schedule: "0 2,14 * * *"
     incrementalSchedule: "0 */4 * * *"
     parallelism: 4

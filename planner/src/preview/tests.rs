@@ -156,3 +156,17 @@ fn an_edit_of_the_pooler_says_whether_its_sessions_end() {
         "{added:#?}"
     );
 }
+
+#[test]
+fn another_store_or_new_keys_are_a_reload_that_says_what_follows() {
+    let mut sim = Sim::healthy(json!({"backup": {"repository": {"s3": {"bucket": "b"}}}}));
+    let mut moved = sim.clone();
+    moved.edit(json!({"backup": {"repository": {"s3": null, "gcs": {"bucket": "b"}}}}));
+    assert_eq!((impacts(&moved), preview(&moved).notes), (vec![Impact::Reload], vec![]));
+    moved.report(1).encrypts = false;
+    assert!(preview(&moved).notes.concat().contains("the agent in shop-1 is from before"));
+
+    sim.edit(json!({"backup": {"repository": {"encryption": {"keySecretRef": {"name": "age"}}}}}));
+    assert_eq!(impacts(&sim), [Impact::Reload]);
+    assert!(preview(&sim).notes.concat().contains("What is already stored stays"));
+}

@@ -301,3 +301,16 @@ fn it_looks_again_at_the_next_turn() {
         Clock::new(json!({"schedule": "0 0 1 1 *", "dumpSchedule": "1 * * * *"})).snapshot.settings;
     assert_eq!(pause(&settings, NOW + SignedDuration::from_secs(53)), Duration::from_secs(7));
 }
+
+#[test]
+fn new_keys_get_one_full_backup() {
+    let mut clock = Clock::begun(yearly());
+    clock.primary_says(false);
+    assert_eq!(clock.after(10), "");
+    clock.primary_says(false).keys.outdated = true;
+    assert!(clock.after(10).starts_with("shop-extra-"));
+    assert_eq!(clock.newest().spec.method, Some(Method::Physical));
+    // The primary has not seen it yet.
+    clock.finish();
+    assert_eq!(clock.after(10), "");
+}

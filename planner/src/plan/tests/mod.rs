@@ -13,6 +13,7 @@ mod references;
 mod released;
 mod resize;
 mod restore;
+mod stores;
 mod turns;
 mod unreadable;
 mod upgrade;
