@@ -35,6 +35,7 @@ use crate::{
         poolers, startup,
     },
     probes, process,
+    restore::in_place::staged::Staged,
     upgrade::{commit::UpgradeGate, post_upgrade},
     volume::{self, Volume},
 };
@@ -158,6 +159,9 @@ async fn inspect(
 async fn tidy(volume: &Volume, major: u32) -> anyhow::Result<()> {
     let volume = volume.clone();
     let work = move || -> anyhow::Result<()> {
+        Staged::on(&volume, &volume.data_dir(major))
+            .settle(&volume)
+            .context("cannot finish the restore in place")?;
         swap::settle(&volume, &volume.data_dir(major)).context("cannot finish replacing the data")?;
         if let Err(error) = swap::remove_partial(&volume) {
             tracing::warn!(%error, "cannot remove a partial copy");

@@ -18,6 +18,8 @@ use crate::files::if_present;
 const FORMAT: u64 = 1;
 /// The agent's own directory.
 pub const OWN: &str = "pgkeel";
+/// In it: the copy that a restore in place builds.
+pub const RESTORE: &str = "restore";
 const STATE: &str = "state.json";
 /// Given up when the volume is full, so that a new term can still be stored.
 const RESERVE: &str = "reserve";

@@ -193,6 +193,7 @@ pub async fn topology(reader: Reader<'_>, cluster: &str) -> Result<Topology> {
         poolers: pods.iter().filter_map(|pod| PoolerPod::of(names, pod)).collect(),
         record_fault: record.as_ref().err().map(ToString::to_string),
         record: record.unwrap_or_default(),
+        restores: map.as_ref().map(pgkeel_common::agent::in_place::RestoreHistory::of).unwrap_or_default(),
         routed_to: service
             .and_then(|service| Some(service.data["spec"]["selector"][POD_NAME_LABEL].as_str()?.to_owned())),
     })

@@ -126,10 +126,17 @@ fn operation(schema: &mut Value) -> Result<(), Error> {
         "fieldPath": ".acceptDataLoss",
         "message": "must be true, because a forced failover may lose commits. A switchover loses none.",
     }]);
+    at(schema, "spec.restore")?["x-kubernetes-validations"] = json!([{
+        "rule": "has(self.acceptDataLoss) && self.acceptDataLoss",
+        "fieldPath": ".acceptDataLoss",
+        "message": "must be true, because the commits after the target leave the database.",
+    }]);
     for (field, range) in OPERATION_RANGES {
         bound(at(schema, &format!("spec.{field}"))?, *range.start(), *range.end());
     }
-    at(schema, "spec.failover.term")?["minimum"] = json!(0);
+    for field in ["spec.failover.term", "spec.restore.term"] {
+        at(schema, field)?["minimum"] = json!(0);
+    }
     at(schema, "spec.cluster")?["maxLength"] = json!(MAX_NAME_LENGTH);
     Ok(())
 }

@@ -98,14 +98,15 @@ reasons! {
     Standby: NoWrites "It is a read-only [standby cluster](standby.md)." => "Promote it when it should take writes.",
         Archiving "A standby cluster archives nothing." => "Back up its source, or promote it.",
         Backups "It is a standby cluster." => "Back up its source, or promote it.",
-        Operations "Failed: a standby cluster runs no vacuum or benchmark." => "Run it on the source.";
+        Operations "Failed: a standby cluster runs no restore, vacuum or benchmark." => "Run it on the source.";
     Promoting: NoWrites "The standby cluster is being promoted." => "Wait.",
         Archiving "Archiving starts after the promotion." => "Wait.";
     NothingToPromote: NoWrites "`spec.standby` was removed before any instance had a copy." => "`kubectl pgkeel rebuild` the first instance, or create the cluster again with that field.";
     InitialiseFailed: NoWrites "`initdb` or an [init script](contents.md#the-first-data) fails." => "Fix `bootstrap.initdb` or the script.";
     RestoreWaiting: NoWrites "The restore's PgBackup, Secret or PVC is missing, or the PgBackup is not complete." => "Supply it.";
     Restoring: NoWrites "The [restore](restore.md) is running." => "Wait. The message shows its progress.";
-    RestoreFailed: NoWrites stalls "The restore fails." => "Fix `bootstrap.restore`. It is tried again at once.";
+    RestoreFailed: NoWrites stalls "The restore fails." => "Fix `bootstrap.restore`. It is tried again at once.",
+        Operations "Failed: the [restore in place](restore-in-place.md) ended before its switch. The data is unchanged." => "Fix the cause in the message, and create another.";
     ArchiveAmbiguous: NoWrites "Shown as `RestoreFailed`: the repository holds several archives." => "Name one in `bootstrap.restore.archive`.";
     BackupMissing: NoWrites "Shown as `RestoreFailed`: the repository lacks that backup." => "Name another.";
     TargetUnreachable: NoWrites "Shown as `RestoreFailed`: the archive does not cover the PITR target." => "Choose a target that it covers.";
@@ -166,7 +167,8 @@ reasons! {
     UpgradeWaiting: Changes "A [major upgrade](upgrades.md) needs a healthy, idle cluster. It stalls one that is hibernated." => "Wait, or wake it.";
     UpgradeChecking: Changes "The upgrade's [check](upgrades.md#the-steps) runs while the cluster serves." => "Wait.";
     UpgradeCheckFailed: Changes stalls "The upgrade's check has failed. Nothing was stopped." => "Fix the cause, or revert `image`.";
-    Upgrading: Changes "The [upgrade](upgrades.md#the-steps) is running. Some steps stop the database." => "Wait.";
+    Upgrading: Changes "The [upgrade](upgrades.md#the-steps) is running. Some steps stop the database." => "Wait.",
+        Operations "Failed: a major upgrade is under way, so nothing was restored." => "Let it end, or revert `image`. Then create another.";
     UpgradeReverting: Changes "The upgrade is going back to the old data." => "Wait.";
     UpgradeFailed: Changes stalls "The upgrade has failed, and the old data serves again." => "Revert `image`, fix the cause, and change it again.";
     UpgradeBlocked: Changes stalls "A volume is in the middle of an upgrade that this image can neither finish nor undo." => "Use the major version that the message names.";
@@ -259,7 +261,8 @@ reasons! {
 
     ClusterNotFound: Backups "The cluster does not exist." => "Fix `spec.cluster`.",
         Operations "Failed: the cluster does not exist." => "Fix `spec.cluster`.";
-    NotConfigured: Backups "The cluster has no `spec.backup`." => "Set `backup.repository`.";
+    NotConfigured: Backups "The cluster has no `spec.backup`." => "Set `backup.repository`.",
+        Operations "Failed: the cluster has no `spec.backup` to restore from." => "[Restore](restore.md) into a new cluster.";
     DeadlineExceeded: Backups "A rollout or other backups went first for 24 hours." => "Read what it waited for in the message.",
         Operations "Failed: `deadlineSeconds` has passed." => "Read what it waited for in the message.";
     NotDelivered: Backups "The request did not reach the agents in 15 minutes." => "See the cluster's status.";
@@ -274,6 +277,7 @@ reasons! {
 
     Restarted: Operations "Complete: every instance is back, and streams or serves." => "Nothing.";
     Rebuilt: Operations "Complete: the instance has a new copy of the data." => "Nothing.";
+    Restored: Operations "Complete: the restored data serves." => "Keep the target in the message, which undoes it.";
     SwitchedOver: Operations "Complete: the new primary serves behind its Service." => "Nothing.";
     FailedOver: Operations "Complete: the new primary serves behind its Service." => "Read in the message whether commits were lost.";
     Vacuumed: Operations "Complete: the vacuum has ended." => "Nothing.";
@@ -282,6 +286,7 @@ reasons! {
     InstanceNotFound: Operations "Failed: the instance does not exist." => "Name another.";
     TermChanged: Operations "Failed: there has been another election. Nothing was done." => "Read the status, and create another if it is still needed.";
     IdChanged: Operations "Failed: the instance has a new copy already. Nothing was done." => "Create another if it is still needed.";
+    AgentTooOld: Operations "Failed: a pod runs an agent that cannot restore in place. Nothing was done." => "Restart the cluster, and create another.";
     InstanceIsPrimary: Operations "Failed: the primary cannot be rebuilt. Nothing was done." => "Switch over first.";
     OtherInstanceWon: Operations "Failed: another instance won the election." => "Create another if it is still needed.";
     PrimaryResumed: Operations "Failed: no standby took over, so the old primary went on." => "Check the standbys.";

@@ -7,7 +7,9 @@ use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use pgkeel_client::read::{ReadFrom, Reader};
 use pgkeel_client::{Error, parse};
-use pgkeel_common::api::PgCluster;
+use pgkeel_common::annotations::UPGRADE;
+use pgkeel_common::api::{PgCluster, PgOperation};
+use pgkeel_common::upgrade_journal::UpgradeStage;
 use pgkeel_planner::kind::Kind;
 use pgkeel_planner::operation::journal::Journal;
 use pgkeel_planner::operation::{OperationSnapshot, decide, is_open};
@@ -67,17 +69,23 @@ pub async fn observe(
     let (set, topology, operations) = futures::try_join!(
         reader.get(Kind::StatefulSet, name),
         pgkeel_client::observe::topology(reader, name),
-        reader.of_cluster(Kind::PgOperation, name),
+        reader.of_cluster::<PgOperation>(Kind::PgOperation, name),
     )?;
+    let restores = operations.iter().any(|operation| operation.spec.restore.is_some() && is_open(operation));
+    let backups = if restores { reader.of_cluster(Kind::PgBackup, name).await? } else { Vec::new() };
+    let upgrade = set.as_ref().and_then(|set| UPGRADE.get(&set.metadata)?);
     Ok(Some(OperationSnapshot {
         name: name.to_owned(),
         // The operator does nothing for a cluster that it cannot read, just as if it were paused.
         paused: spec.as_ref().is_none_or(|spec| spec.paused),
         has_source: spec.as_ref().is_some_and(|spec| spec.standby.is_some()),
+        has_repository: spec.as_ref().is_some_and(|spec| spec.backup.is_some()),
+        upgrading: upgrade.is_some_and(|journal| !matches!(journal.stage, UpgradeStage::Failed { .. })),
         replicas: spec.and_then(|spec| spec.replicas.try_into().ok()).unwrap_or_default(),
         new_template: set.is_some_and(|set| set.data["spec"]["updateStrategy"]["type"] == "OnDelete"),
         topology,
         operations,
+        backups,
         asked: task.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
         seen: Timestamp::now(),
     }))

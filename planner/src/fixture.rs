@@ -289,6 +289,7 @@ pub fn topology(count: u16, primary: u16, term: u64) -> Topology {
                 id: Some(InstanceId::default()),
                 serves_poolers: true,
                 encrypts: true,
+                restores_in_place: true,
                 ..Report::default()
             }),
             ..Instance::default()
@@ -310,6 +311,7 @@ pub fn topology(count: u16, primary: u16, term: u64) -> Topology {
         poolers: Default::default(),
         record: Some(record),
         record_fault: None,
+        restores: Default::default(),
         routed_to,
     }
 }

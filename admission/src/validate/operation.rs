@@ -1,6 +1,6 @@
 //! The rules for a PgOperation.
 
-use pgkeel_common::api::{Action, OPERATION_RANGES, PgClusterSpec, PgOperationSpec};
+use pgkeel_common::api::{Action, InPlaceRestore, OPERATION_RANGES, PgClusterSpec, PgOperationSpec, Restore};
 use pgkeel_common::names::Names;
 use pgkeel_common::text::quoted;
 use pgkeel_protocol::InstanceId;
@@ -53,13 +53,40 @@ pub fn operation(spec: &PgOperationSpec, previous: Option<&PgOperationSpec>) -> 
                 "must be true, because a forced failover may lose commits. A switchover loses none.";
             verdict.add(Rule::OperationConsent, "spec.failover.acceptDataLoss", message);
         }
-        if failover.term < 0 {
-            let message = format!("{} is negative. Copy the cluster's status.term.", failover.term);
-            verdict.add(Rule::OperationTerm, "spec.failover.term", message);
-        }
+        term("spec.failover.term", failover.term, &mut verdict);
+    }
+    if let Some(request) = &spec.restore {
+        restore(request, &mut verdict);
     }
     values(spec, &mut verdict);
     verdict
+}
+
+fn term(field: &str, term: i64, verdict: &mut Verdict) {
+    if term < 0 {
+        verdict.add(
+            Rule::OperationTerm,
+            field,
+            format!("{term} is negative. Copy the cluster's status.term."),
+        );
+    }
+}
+
+fn restore(request: &InPlaceRestore, verdict: &mut Verdict) {
+    let source = request.source();
+    if source == Restore::default() {
+        let message = "has no target. Give targetTime, targetLsn, targetName or backupRef.";
+        verdict.add(Rule::RestoreTarget, "spec.restore", message);
+    }
+    super::restore::target("spec.restore", &source, verdict);
+    if let Some(reference) = &source.backup_ref {
+        verdict.object_name("spec.restore.backupRef.name".to_owned(), &reference.name);
+    }
+    if !request.accept_data_loss {
+        let message = "must be true, because the commits after the target leave the database.";
+        verdict.add(Rule::OperationConsent, "spec.restore.acceptDataLoss", message);
+    }
+    term("spec.restore.term", request.term, verdict);
 }
 
 fn values(spec: &PgOperationSpec, verdict: &mut Verdict) {
@@ -94,6 +121,10 @@ pub fn operation_warnings(spec: &PgOperationSpec, cluster: Option<&PgClusterSpec
         return Verdict::only(Rule::ClusterMissing, "spec.cluster", message);
     };
     let mut verdict = Verdict::default();
+    if spec.restore.is_some() && cluster.backup.is_none() {
+        let message = format!("PgCluster {name} has no spec.backup. The restore cannot run without it.");
+        verdict.add(Rule::BackupUnconfigured, "spec.cluster", message);
+    }
     for (field, instance) in instances(spec) {
         if Names(name).ordinal(instance).is_some_and(|ordinal| i32::from(ordinal.0) >= cluster.replicas) {
             let message = format!(

@@ -18,7 +18,7 @@ pub(super) fn request(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
     }
     source(restore, verdict);
     names(restore, verdict);
-    target(restore, verdict);
+    target(FIELD, restore, verdict);
 }
 
 /// Those of the fields that are set.
@@ -68,7 +68,7 @@ fn names(restore: &Restore, verdict: &mut Verdict) {
     }
 }
 
-fn target(restore: &Restore, verdict: &mut Verdict) {
+pub(super) fn target(parent: &str, restore: &Restore, verdict: &mut Verdict) {
     let Restore { target_time, target_lsn, target_name, .. } = restore;
     let targets =
         given([("targetTime", target_time), ("targetLsn", target_lsn), ("targetName", target_name)]);
@@ -83,7 +83,7 @@ fn target(restore: &Restore, verdict: &mut Verdict) {
             Err(error) => error.to_string(),
             Ok(_) => continue,
         };
-        verdict.add(Rule::RestoreTarget, format!("{FIELD}.{field}"), format!("{} {fault}", quoted(value)));
+        verdict.add(Rule::RestoreTarget, format!("{parent}.{field}"), format!("{} {fault}", quoted(value)));
     }
 }
 

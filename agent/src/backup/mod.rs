@@ -33,7 +33,7 @@ use tracing::Instrument;
 use self::failure::ArchiveError;
 pub use self::{
     messages::{ArchiveProgress, PrimaryRequest},
-    shutdown::archive_last_wal,
+    shutdown::{archive_last_wal, upload_last_wal},
 };
 use crate::{
     channel::{modify_if_changed, until},

@@ -54,7 +54,7 @@ pub async fn archive_last_wal(
     let Some(system) = record.system else { return };
 
     let late = format!("the repository did not take it within {} s", UPLOAD_TIMEOUT.as_secs());
-    let stored = timeout(UPLOAD_TIMEOUT, upload(postgres, location)).await;
+    let stored = timeout(UPLOAD_TIMEOUT, upload_last_wal(postgres, location)).await;
     let mut report = ArchiveReport { location: Some(location.fingerprint()), ..ArchiveReport::default() };
     match stored.unwrap_or_else(|_| Err(ArchiveError::passing(&late))) {
         Ok(archive) => {
@@ -87,7 +87,7 @@ pub async fn remove_note(records: Arc<RecordStore>, backup_inputs: watch::Receiv
     }
 }
 
-async fn upload(postgres: &Postgres, location: &Location) -> Result<Archive, ArchiveError> {
+pub async fn upload_last_wal(postgres: &Postgres, location: &Location) -> Result<Archive, ArchiveError> {
     let control = Control::read(&postgres.data).await?;
     if control.state != "shut down" {
         return Err(ArchiveError::passing("PostgreSQL did not shut down cleanly"));

@@ -7,8 +7,11 @@ use std::{
 
 use anyhow::Context;
 use k8s_openapi::api::core::v1::ConfigMap;
-use pgkeel_common::agent::{record, standby};
-use pgkeel_protocol::{Record, Seen, ha::Api};
+use pgkeel_common::agent::{
+    in_place::{RestoreHistory, Switch},
+    record, standby,
+};
+use pgkeel_protocol::{Record, Seen, SystemId, ha::Api};
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::timeout};
 
@@ -48,6 +51,7 @@ pub struct RecordSnapshot {
     pub seen: Seen,
     /// Who leads a standby cluster.
     pub lead: Seen,
+    pub restores: RestoreHistory,
     pub error: Option<String>,
 }
 
@@ -61,7 +65,16 @@ impl RecordSnapshot {
         let (seen, error) = see(map.as_deref().map(record::read));
         // A leader record that cannot be read may be the one that ended the lead.
         let (lead, fault) = see(map.as_deref().filter(|_| error.is_none()).map(standby::read));
-        Self { map, seen, lead, error: error.or(fault) }
+        let restores = map.as_deref().map(RestoreHistory::of).unwrap_or_default();
+        Self { map, seen, lead, restores, error: error.or(fault) }
+    }
+
+    /// The databases that restores have replaced, on the way to the record's.
+    pub fn replaced(&self) -> Vec<SystemId> {
+        match &self.seen {
+            Seen::Holds(Record { system: Some(system), .. }) => self.restores.replaced_by(*system),
+            _ => Vec::new(),
+        }
     }
 
     fn map(&self) -> anyhow::Result<&ConfigMap> {
@@ -127,6 +140,16 @@ impl RecordStore {
     /// Replaces `base`, if that is still the current version.
     pub async fn swap(&self, base: &RecordSnapshot, record: &Record) -> anyhow::Result<()> {
         self.replace(base, json!({record::KEY: record::write(base.map()?, record)?})).await
+    }
+
+    /// The same, for a record that names a restored database.
+    pub async fn switch(&self, base: &RecordSnapshot, record: &Record, switch: Switch) -> anyhow::Result<()> {
+        let restores = serde_json::to_string(&base.restores.clone().with(switch))?;
+        self.replace(
+            base,
+            json!({record::KEY: record::write(base.map()?, record)?, RestoreHistory::KEY: restores}),
+        )
+        .await
     }
 
     /// The same, for the lead of a standby cluster.

@@ -14,6 +14,7 @@ pub fn blank_report() -> Report {
         agent_version: env!("CARGO_PKG_VERSION").into(),
         serves_poolers: true,
         encrypts: true,
+        restores_in_place: true,
         ..Report::default()
     }
 }

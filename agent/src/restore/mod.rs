@@ -10,6 +10,7 @@ mod dump;
 mod dump_encoding;
 mod dump_filter;
 mod finish;
+pub mod in_place;
 pub mod offline;
 mod physical;
 mod server;

@@ -75,6 +75,7 @@ pub struct Config {
     /// This copy of the data is erased and cloned again, once it is no voter.
     pub rebuild: Option<pgkeel_protocol::Member>,
     pub job: Option<super::Job>,
+    pub in_place: Option<super::in_place::InPlaceRequest>,
     pub archiving: Option<super::backup::Archiving>,
     /// Takes the place of `initdb`.
     pub restore: Option<super::backup::Restore>,

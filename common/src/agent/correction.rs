@@ -39,6 +39,8 @@ pub enum CorrectionKind {
     CloneFellBack,
     /// The primary cannot be copied, so the copy that a rebuild names is kept.
     RebuildRefused,
+    /// A restore in place has replaced the data.
+    DataRestored,
     /// PostgreSQL ended unasked, or was ended because it hung.
     PostgresFailed,
     /// The same for PgBouncer.

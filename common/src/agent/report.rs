@@ -22,6 +22,8 @@ pub struct Report {
     /// It can use every kind of [`Location`](super::backup::Location), and not only the first release's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub encrypts: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restores_in_place: bool,
     #[serialize_always]
     pub id: Option<InstanceId>,
     pub state: State,
@@ -52,6 +54,8 @@ pub struct Report {
     pub elections: Vec<ElectionSummary>,
     pub corrections: Vec<super::Correction>,
     pub job: Option<super::JobReport>,
+    /// A restore in place, until its switch. `Interrupted` means that its deadline has passed.
+    pub in_place: Option<super::JobReport>,
     pub backup: Option<super::backup::BackupReport>,
     pub archive: Option<super::backup::ArchiveReport>,
     /// From a primary that has logical slots, or has lost one.
@@ -78,7 +82,7 @@ impl Report {
         self.problems = summarize(self.problems);
         let archive = self.archive.iter_mut().flat_map(|archive| &mut archive.problem);
         (self.problems.iter_mut().chain(archive).map(|problem| &mut problem.message))
-            .chain(self.job.iter_mut().map(|job| &mut job.message))
+            .chain(self.job.iter_mut().chain(&mut self.in_place).map(|job| &mut job.message))
             .chain(self.backup.iter_mut().map(|backup| &mut backup.message))
             .chain(&mut self.restoring)
             .for_each(|message| *message = for_report(message));

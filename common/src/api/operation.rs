@@ -6,10 +6,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{PgOperationStatus, is_default};
+use super::{BackupRef, PgOperationStatus, Restore, is_default};
 
-/// What to do: `cluster`, and exactly one of `restart`, `switchover`, `failover`, `rebuild`, `vacuum` and
-/// `benchmark`. It cannot change.
+/// What to do: `cluster`, and exactly one of `restart`, `switchover`, `failover`, `rebuild`, `restore`, `vacuum`
+/// and `benchmark`. It cannot change.
 #[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -45,6 +45,9 @@ pub struct PgOperationSpec {
     /// Erases a standby's data, and clones the primary's. A standby cluster's leader copies its source again.
     pub rebuild: Option<Rebuild>,
 
+    /// Takes the cluster's data back to an earlier point, from its backups. Another restore undoes it.
+    pub restore: Option<Box<InPlaceRestore>>,
+
     /// Runs VACUUM on the primary.
     pub vacuum: Option<Vacuum>,
 
@@ -52,8 +55,8 @@ pub struct PgOperationSpec {
     pub benchmark: Option<Box<Benchmark>>,
 
     /// How long it may wait to start, and then how long it may run. The default is 5 minutes for a
-    /// switchover or a failover, an hour for a restart, a day for a rebuild or a vacuum, and an hour more
-    /// than its `seconds` for a benchmark.
+    /// switchover or a failover, an hour for a restart, a day for a rebuild, a restore or a vacuum, and an
+    /// hour more than its `seconds` for a benchmark.
     pub deadline_seconds: Option<i64>,
 
     /// Deletes this object so long after it has ended. By default it stays.
@@ -67,15 +70,16 @@ pub enum Action<'a> {
     Switchover(&'a Switchover),
     Failover(&'a ForcedFailover),
     Rebuild(&'a Rebuild),
+    Restore(&'a InPlaceRestore),
     Vacuum(&'a Vacuum),
     Benchmark(&'a Benchmark),
 }
 
 impl Action<'_> {
-    pub const FIELDS: [&'static str; 6] =
-        ["restart", "switchover", "failover", "rebuild", "vacuum", "benchmark"];
+    pub const FIELDS: [&'static str; 7] =
+        ["restart", "switchover", "failover", "rebuild", "restore", "vacuum", "benchmark"];
     pub const CHOICE: &'static str =
-        "exactly one of restart, switchover, failover, rebuild, vacuum and benchmark";
+        "exactly one of restart, switchover, failover, rebuild, restore, vacuum and benchmark";
 }
 
 impl PgOperationSpec {
@@ -85,6 +89,7 @@ impl PgOperationSpec {
             self.switchover.as_ref().map(Action::Switchover),
             self.failover.as_ref().map(Action::Failover),
             self.rebuild.as_ref().map(Action::Rebuild),
+            self.restore.as_deref().map(Action::Restore),
             self.vacuum.as_ref().map(Action::Vacuum),
             self.benchmark.as_deref().map(Action::Benchmark),
         ];
@@ -102,7 +107,7 @@ impl PgOperationSpec {
         self.deadline_seconds.unwrap_or(match self.action() {
             Some(Action::Switchover(_) | Action::Failover(_)) | None => 300,
             Some(Action::Restart) => HOUR,
-            Some(Action::Rebuild(_) | Action::Vacuum(_)) => 24 * HOUR,
+            Some(Action::Rebuild(_) | Action::Restore(_) | Action::Vacuum(_)) => 24 * HOUR,
             Some(Action::Benchmark(benchmark)) => benchmark.seconds().saturating_add(HOUR),
         })
     }
@@ -141,6 +146,40 @@ pub struct Rebuild {
     /// That instance's `id` in the cluster's `status.instances`. A rebuild changes it, so a copy that is
     /// applied again later does no harm.
     pub id: String,
+}
+
+/// One target, a `backupRef`, or both.
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct InPlaceRestore {
+    /// Keep what was committed by this time, which needs a zone: 2026-01-02T03:04:05Z or 2026-01-02 03:04:05+01.
+    pub target_time: Option<String>,
+
+    /// Stop at this place in the WAL, such as 0/16B3748.
+    pub target_lsn: Option<String>,
+
+    /// Stop at the point that pg_create_restore_point() gave this name.
+    pub target_name: Option<String>,
+
+    /// A complete base backup of this cluster, to start from. Without a target, the restore stops at its end.
+    pub backup_ref: Option<BackupRef>,
+
+    /// The cluster's `status.term`. The operation fails if the term has moved on, so a copy that is applied
+    /// again later does no harm.
+    pub term: i64,
+
+    /// Must be true: the commits after the target leave the database.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub accept_data_loss: bool,
+}
+
+impl InPlaceRestore {
+    /// The backup and the target, which read as they do in `spec.bootstrap.restore`.
+    pub fn source(&self) -> Restore {
+        let Self { target_time, target_lsn, target_name, backup_ref, .. } = self.clone();
+        Restore { target_time, target_lsn, target_name, backup_ref, ..Restore::default() }
+    }
 }
 
 #[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]

@@ -11,7 +11,7 @@ use pgkeel_common::reason::Reason;
 use super::journal::{Journal, OperationEnd, Start};
 use super::snapshot::OperationSnapshot;
 use super::snapshot::Progress::{self, Complete, Failed, Measured, Running, Waiting};
-use super::{is_disruptive, is_open, job, rebuild, restart, switchover};
+use super::{is_disruptive, is_open, job, rebuild, restart, restore, switchover};
 use crate::task::{self, Journal as _, age};
 
 /// `snapshot` is `None` if the cluster does not exist. It is not looked at once the operation has ended.
@@ -24,7 +24,7 @@ pub fn decide(
     let mut doing = String::new();
     if journal.end.is_none() {
         let start = journal.start.as_ref();
-        match within_deadline(operation, start, progress(operation, start, snapshot), now) {
+        match within_deadline(operation, start, progress(operation, start, snapshot, now), now) {
             Running(message) if start.is_none() => {
                 journal.start = snapshot.map(|snapshot| begin(operation, snapshot, &message, now));
                 doing = message;
@@ -58,6 +58,7 @@ fn begin(operation: &PgOperation, snapshot: &OperationSnapshot, message: &str, n
         term: topology.term().unwrap_or_default(),
         primary: last.map(|last| Names(&snapshot.name).pod(last.ordinal)),
         pods: restarted.map(|instance| instance.uid.clone()).collect(),
+        restore: restore::request(operation, snapshot, now),
         message: bounded(message),
     }
 }
@@ -70,7 +71,8 @@ fn within_deadline(
 ) -> Progress {
     let since = start.map(|start| &start.at).or(operation.metadata.creation_timestamp.as_ref());
     let seconds = operation.spec.deadline_seconds();
-    if since.is_none_or(|since| now.duration_since(since.0).as_secs() < seconds) {
+    let grace = if start.is_some_and(|start| start.restore.is_some()) { restore::GRACE_SECONDS } else { 0 };
+    if since.is_none_or(|since| now.duration_since(since.0).as_secs() < seconds.saturating_add(grace)) {
         return progress;
     }
     let limit = format!("{seconds} seconds (spec.deadlineSeconds)");
@@ -88,6 +90,7 @@ fn progress(
     operation: &PgOperation,
     start: Option<&Start>,
     snapshot: Option<&OperationSnapshot>,
+    now: Timestamp,
 ) -> Progress {
     let cluster = &operation.spec.cluster;
     let refusal = validate::operation(&operation.spec, None).refusal();
@@ -101,7 +104,7 @@ fn progress(
         );
     };
     let progress = match start {
-        Some(start) => follow(operation, action, start, snapshot),
+        Some(start) => follow(operation, action, start, snapshot, now),
         None => match (open(action, snapshot), ahead(operation, action, snapshot)) {
             (Waiting(_) | Running(_), Some(other)) => {
                 Waiting(format!("PgOperation {} goes first.", other.name_any()))
@@ -130,11 +133,18 @@ fn open(action: Action, snapshot: &OperationSnapshot) -> Progress {
         }
         Action::Failover(failover) => switchover::open_failover(snapshot, failover),
         Action::Rebuild(rebuild) => rebuild::open(snapshot, rebuild),
+        Action::Restore(restore) => restore::open(snapshot, restore),
         Action::Vacuum(_) | Action::Benchmark(_) => job::open(snapshot),
     }
 }
 
-fn follow(operation: &PgOperation, action: Action, start: &Start, snapshot: &OperationSnapshot) -> Progress {
+fn follow(
+    operation: &PgOperation,
+    action: Action,
+    start: &Start,
+    snapshot: &OperationSnapshot,
+    now: Timestamp,
+) -> Progress {
     match action {
         Action::Restart => restart::follow(snapshot, start),
         Action::Switchover(switchover) => {
@@ -142,6 +152,7 @@ fn follow(operation: &PgOperation, action: Action, start: &Start, snapshot: &Ope
         }
         Action::Failover(failover) => switchover::follow(snapshot, start, Some(&failover.instance), true),
         Action::Rebuild(rebuild) => rebuild::follow(snapshot, start, rebuild),
+        Action::Restore(_) => restore::follow(snapshot, start, now),
         Action::Vacuum(_) | Action::Benchmark(_) => job::follow(snapshot, start, operation),
     }
 }

@@ -21,6 +21,7 @@ pub(super) fn snapshot(topology: Topology) -> OperationSnapshot {
     OperationSnapshot {
         name: "shop".into(),
         replicas: topology.instances.len() as u16,
+        has_repository: true,
         topology,
         ..OperationSnapshot::default()
     }

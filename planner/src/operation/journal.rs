@@ -1,6 +1,7 @@
 //! What an operation remembers: how it started, and how it ended.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use pgkeel_common::agent::in_place::InPlaceRequest;
 use pgkeel_common::annotations::JOURNAL_VERSION;
 use pgkeel_common::api::{BenchmarkResult, PgOperation};
 use pgkeel_protocol::Term;
@@ -31,6 +32,9 @@ pub struct Start {
     /// The UIDs of the pods that a restart replaces.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<String>,
+    /// What a restore asks of the agents.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<InPlaceRequest>,
     pub message: String,
 }
 

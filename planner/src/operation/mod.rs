@@ -2,7 +2,7 @@
 //!
 //! Its controller writes only to the operation: its [`journal`], and then its status. From the start in the
 //! journal to the end, the cluster's own controller passes the operation's [`Requests`] on. Each names a term,
-//! pods or an id that carrying it out uses up, so no crash, retry or copy makes it happen twice.
+//! pods, an id or a database that carrying it out uses up, so no crash, retry or copy makes it happen twice.
 
 pub mod decide;
 #[cfg(test)]
@@ -12,6 +12,7 @@ pub mod journal;
 mod rebuild;
 mod requests;
 mod restart;
+pub mod restore;
 mod snapshot;
 mod switchover;
 #[cfg(test)]

@@ -45,7 +45,10 @@ pub fn open(snapshot: &OperationSnapshot, rebuild: &Rebuild) -> Progress {
     let required = topology.durability() == Some(Durability::Required);
     let alone = !topology.instances.values().any(|other| other.name != *name && topology.streams(other));
     let cost = if required && alone { " Commits wait while it is away." } else { "" };
-    Running(format!("{name} is cloned to follow {}, and keeps its old copy for as long as it can.{cost}", primary.name))
+    Running(format!(
+        "{name} is cloned to follow {}, and keeps its old copy for as long as it can.{cost}",
+        primary.name
+    ))
 }
 
 pub fn follow(snapshot: &OperationSnapshot, start: &Start, rebuild: &Rebuild) -> Progress {

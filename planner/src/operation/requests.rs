@@ -1,5 +1,6 @@
 //! What the operations that have started ask of the cluster's own controller, and through it of the agents.
 
+use pgkeel_common::agent::in_place::InPlaceRequest;
 use pgkeel_common::agent::{Job, Request, Task};
 use pgkeel_common::api::{Action, PgOperation};
 use pgkeel_common::names::Names;
@@ -15,6 +16,7 @@ pub struct Requests {
     pub forced_failover: Option<Request>,
     pub rebuild: Option<Member>,
     pub job: Option<Job>,
+    pub in_place: Option<InPlaceRequest>,
     /// The UIDs of the pods that a restart wants replaced.
     pub restart: Vec<String>,
 }
@@ -25,7 +27,7 @@ impl Requests {
         let mut started: Vec<_> = started(operations).collect();
         started.sort_by_key(|(operation, _, start)| (start.term, age(*operation)));
         let mut requests = Self::default();
-        for (operation, action, Start { term, pods, .. }) in started {
+        for (operation, action, Start { term, pods, restore, .. }) in started {
             let towards = |name: &str| names.ordinal(name).map(|it| Request { term, target: Some(it) });
             let job = |task| operation.metadata.uid.clone().map(|uid| Job { uid, term, task });
             match action {
@@ -39,6 +41,7 @@ impl Requests {
                     let copy = names.ordinal(&rebuild.instance).zip(rebuild.id.parse().ok());
                     requests.rebuild = copy.map(|(ordinal, id)| Member { ordinal, id });
                 }
+                Action::Restore(_) => requests.in_place = restore,
                 Action::Vacuum(vacuum) => requests.job = job(Task::Vacuum(vacuum.clone())),
                 Action::Benchmark(benchmark) => requests.job = job(Task::Benchmark(benchmark.clone())),
             }

@@ -1,7 +1,7 @@
 //! What an operation is decided on, and the states that it can be in.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use pgkeel_common::api::{BenchmarkResult, PgOperation};
+use pgkeel_common::api::{BenchmarkResult, PgBackup, PgOperation};
 use pgkeel_common::names::Names;
 use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Ordinal;
@@ -19,10 +19,16 @@ pub struct OperationSnapshot {
     pub replicas: u16,
     /// Its spec has `standby`.
     pub has_source: bool,
+    /// Its spec has `backup`.
+    pub has_repository: bool,
+    /// A major upgrade has begun, and has neither ended nor failed.
+    pub upgrading: bool,
     /// Its StatefulSet has a template that not every pod has yet.
     pub new_template: bool,
     pub topology: Topology,
     pub operations: Vec<PgOperation>,
+    /// They are read only while a restore is open.
+    pub backups: Vec<PgBackup>,
     /// When the operation or backup was created, and when this snapshot was taken.
     pub asked: Timestamp,
     pub seen: Timestamp,

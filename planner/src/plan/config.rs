@@ -9,8 +9,8 @@ use pgkeel_common::parameters;
 
 use super::credentials::Credentials;
 use super::scale::Scale;
-use super::{Plan, archiving, bootstrap, data_loss, objects, restore, standby};
-use crate::operation::Requests;
+use super::{Action, Plan, archiving, bootstrap, data_loss, objects, restore, standby};
+use crate::operation::{self, Requests};
 use crate::render::{major, secrets};
 use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::topology::Instance;
@@ -28,6 +28,9 @@ pub fn decide(
     };
     let previous = snapshot.config();
     let requests = Requests::of(&snapshot.operations, snapshot.names());
+    if let Some(backup) = spec.backup.as_ref().and(operation::restore::first_backup(snapshot, &requests)) {
+        plan.push(Action::Create(backup), None);
+    }
     let config = Config {
         version: FORMAT,
         // A cluster that hibernates keeps its slots, so that its standbys can go on when it wakes.
@@ -55,6 +58,7 @@ pub fn decide(
         start_over: data_loss::start_over(snapshot, spec),
         rebuild: requests.rebuild,
         job: requests.job,
+        in_place: requests.in_place,
         archiving: archiving::decide(snapshot, spec),
         restore: restore::decide(snapshot, spec, plan),
         resume_subscriptions: spec.bootstrap.restore.as_ref().is_some_and(|it| it.resume_subscriptions),

@@ -30,6 +30,7 @@ pub struct Topology {
     pub record: Option<Record>,
     /// Why the record could not be read.
     pub record_fault: Option<String>,
+    pub restores: pgkeel_common::agent::in_place::RestoreHistory,
     /// The pod that the primary Service selects.
     pub routed_to: Option<String>,
 }

@@ -90,6 +90,15 @@ impl Machine {
         self.server
     }
 
+    /// Whether a switch to the restored copy has begun, and may have landed or may still land. The copy must stay.
+    pub fn may_have_switched(&self) -> bool {
+        let leads = |record: &Record| record.primary() == Some(self.member());
+        matches!(self.intent, Some(Intent::Restore { .. }))
+            || self
+                .record()
+                .is_some_and(|record| leads(record) && self.stored.primary_term != Some(record.term))
+    }
+
     pub fn decide(&self, view: &View) -> Decision {
         decide::decide(self, view)
     }
@@ -131,8 +140,8 @@ impl Machine {
     /// Call before a step has any effect. It forgets whatever the step may make untrue.
     pub fn begin(&mut self, step: &Step) {
         match step {
-            Step::Write(_) => self.settled = None,
-            Step::Initialise | Step::Clone(_) | Step::Rewind(_) => self.wal = Wal::Unmeasured,
+            Step::Write(_) | Step::Switch(_) => self.settled = None,
+            Step::Initialise | Step::Clone(_) | Step::Rewind(_) | Step::Install => self.wal = Wal::Unmeasured,
             Step::StartFenced => self.server = Server::Standby,
             Step::Fetch { .. } => {
                 if let Wal::Fenced(position) = self.wal {
@@ -156,6 +165,7 @@ impl Machine {
             }
             Step::StepDown(intent) => self.intent = Some(*intent),
             Step::Store(_) | Step::Fence | Step::CloseGate | Step::Barrier(_) | Step::Stop | Step::Exit => {}
+            Step::ArchiveWal => {}
         }
     }
 
@@ -165,7 +175,11 @@ impl Machine {
             (Step::Store(stored), StepResult::Done) => self.note_stored(stored),
             (Step::Write(record), StepResult::Done) => self.settled = Some(record.serial),
             (Step::Initialise, StepResult::Built(system)) => self.built = Some(Data::Fresh(system)),
-            (Step::Clone(_), StepResult::Built(system)) => self.built = Some(Data::Complete(system)),
+            (Step::Clone(_) | Step::Install, StepResult::Built(system)) => {
+                self.built = Some(Data::Complete(system))
+            }
+            (Step::ArchiveWal, StepResult::Done) => self.intent = Some(Intent::Restore { archived: true }),
+            (Step::ArchiveWal, _) => self.intent = Some(Intent::Resume),
             (Step::Fence, StepResult::Measured { history, end }) => {
                 self.wal = Wal::Fenced(Position { timeline: history.current, lsn: end });
                 self.history = history;

@@ -5,7 +5,7 @@
 //!
 //! # Guarantees
 //!
-//! Unless the durability is `Asynchronous` or a failover is forced:
+//! Unless the durability is `Asynchronous`, a failover is forced or a restore replaces the data:
 //! 1. Every acknowledged commit is on the record's primary and, if the record lists voters, on a voter.
 //! 2. An older primary acknowledges only commits that every newer primary holds.
 //!
@@ -21,4 +21,4 @@ mod view;
 
 pub use machine::{Machine, Server};
 pub use step::{Decision, Intent, Step, StepResult, Wait};
-pub use view::{Age, Api, Distance, Health, Peer, Rewind, Streaming, View};
+pub use view::{Age, Api, Distance, Health, Peer, RestoredCopy, Rewind, Streaming, View};

@@ -27,6 +27,14 @@ pub enum Step {
     /// Run `pg_rewind` against the primary. The view tells what came of it.
     Rewind(Member),
 
+    /// Store all the WAL of the stopped primary in the repository.
+    ArchiveWal,
+    /// A `Write` of the record that names the restored copy's database. It also notes which one that replaces.
+    Switch(Record),
+    /// Put the restored copy in PGDATA's place. Ends in [`StepResult::Built`]. An agent that starts after a part of
+    /// it does the rest, and stores the outcome.
+    Install,
+
     /// Cut off any source of WAL, and read where the WAL ends. Ends in [`StepResult::Measured`].
     Fence,
     /// Start PostgreSQL as a standby with no source.
@@ -66,6 +74,7 @@ impl Step {
             // These are short, and the machine must learn their outcome.
             (Self::Store(_) | Self::Write(_) | Self::Stop | Self::Fence | Self::Reload(_), _) => false,
             (Self::StartFenced | Self::Follow(_) | Self::Resume(_), _) => false,
+            (Self::Switch(_) | Self::Install, _) => false,
             // A restore may take hours. It only makes data that can be erased, so a wait is no reason to give it up.
             (Self::Initialise, Decision::Wait(_)) => false,
             // A copy may take hours too, and a primary that is silent for a while may well go on.
@@ -91,8 +100,15 @@ impl Step {
 /// What a primary does once it has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Intent {
-    HandOver { cause: Cause, target: Option<Ordinal> },
+    HandOver {
+        cause: Cause,
+        target: Option<Ordinal>,
+    },
     Resume,
+    /// It archives its last WAL, and switches to the restored copy.
+    Restore {
+        archived: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Heartbeat, Member, Ordinal, Policy, Position, Pvc, Seen};
+use crate::{Heartbeat, Member, Ordinal, Policy, Position, Pvc, Seen, SystemId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct View {
@@ -38,6 +38,10 @@ pub struct View {
     pub restart: bool,
     /// This instance's image sorts text differently than its indexes were built.
     pub collation_changed: bool,
+    /// A complete copy from a restore in place, beside this instance's data.
+    pub restored: Option<RestoredCopy>,
+    /// The databases that restores have replaced, on the way to the one that `record` names.
+    pub replaced: Vec<SystemId>,
     /// Random, for a new id.
     pub nonce: u32,
 }
@@ -50,6 +54,15 @@ impl View {
     pub(crate) fn peer_at(&self, ordinal: Ordinal) -> Option<&Peer> {
         self.peers.iter().find(|peer| peer.beat.member.ordinal == ordinal)
     }
+}
+
+/// It has a system id of its own, so the old data is another database to every instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RestoredCopy {
+    pub system: SystemId,
+    pub replaces: SystemId,
+    /// The restore is still asked for, and the primary may stop for it.
+    pub wanted: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

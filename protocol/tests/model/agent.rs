@@ -29,6 +29,7 @@ impl World {
             return false;
         }
         self.observe(i);
+        self.build_or_discard_copy(i);
         let view = self.view(i);
         let slow = self.has(Trouble::Slow(i));
         let agent = &mut self.nodes[i].agent;
@@ -187,6 +188,8 @@ impl World {
             replay_lag: node.replay_lag,
             lacks_slots: node.lacks_slots,
             rebuild: self.rebuild,
+            restored: self.restored_copy(i),
+            replaced: self.restore.replaced_by(&agent.seen),
             restart: agent.restart,
             collation_changed: node.collation_changed,
             nonce: node.stored.id.nonce + 1,

@@ -70,6 +70,9 @@ pub enum Fault {
     Switchover(Option<usize>),
     Force(usize),
     Rebuild(usize),
+    /// Asks for a restore in place.
+    Restore,
+    WithdrawRestore,
     Change(Durability),
 }
 
@@ -110,6 +113,7 @@ impl World {
         faults.extend((!self.idle).then_some(Fault::Rush));
         let primary = self.current().and_then(|record| record.primary());
         faults.extend(primary.map(|_| Fault::Switchover(None)));
+        faults.extend(self.restore.request.map(|_| Fault::WithdrawRestore));
         for (i, node) in self.nodes.iter().enumerate() {
             faults.extend([false, true].map(|new_pvc| Fault::Wipe { node: i, new_pvc }));
             if self.has(Down(i)) {
@@ -130,7 +134,10 @@ impl World {
                 let leads = matches!(node.postgres, Postgres::Primary(_));
                 faults.push(if leads { Fault::Restart(i) } else { Fault::Strand(i) });
             }
-            if matches!(node.agent.running.as_ref().map(|it| &it.step), Some(Step::Write(_))) {
+            if matches!(
+                node.agent.running.as_ref().map(|it| &it.step),
+                Some(Step::Write(_) | Step::Switch(_))
+            ) {
                 faults.push(Fault::Step(i, Mishap::LateWrite));
             }
             faults.extend((!self.idle).then_some(Fault::Step(i, Mishap::Fails)));
@@ -150,7 +157,8 @@ impl World {
             fault,
             Fault::Rush | Fault::Begin(Frozen(_) | Slow(_) | StaleWatch(_) | StaleBeats(_) | Hasty(_))
         );
-        self.past.may_clone |= matches!(fault, Fault::Wipe { .. } | Fault::Strand(_) | Fault::Rebuild(_));
+        self.past.may_clone |=
+            matches!(fault, Fault::Wipe { .. } | Fault::Strand(_) | Fault::Rebuild(_) | Fault::Restore);
         self.ticks = 0;
         match fault {
             Fault::Begin(trouble) => {
@@ -164,7 +172,9 @@ impl World {
             Fault::CrashAll => (0..self.nodes.len()).for_each(|i| self.crash(i)),
             Fault::PostgresCrash(i) => {
                 let running = &mut self.nodes[i].agent.running;
-                if let Some(running) = running.take_if(|running| !matches!(running.step, Step::Write(_))) {
+                if let Some(running) =
+                    running.take_if(|running| !matches!(running.step, Step::Write(_) | Step::Switch(_)))
+                {
                     self.finish(i, &running.step, StepResult::Failed);
                 }
                 self.postgres_exits(i);
@@ -174,6 +184,7 @@ impl World {
             Fault::Wipe { node, new_pvc } => self.wipe(node, new_pvc),
             Fault::DeleteRecord => {
                 self.past.record_deleted = true;
+                self.restore.replaced.clear();
                 self.set_record(Seen::Empty);
             }
             Fault::Rush => self.tick(),
@@ -189,6 +200,8 @@ impl World {
                 self.policy.forced_failover = term.map(|term| Request { term, target: Some(ordinal(i)) });
             }
             Fault::Rebuild(i) => self.rebuild = Some(self.nodes[i].agent.machine.member()),
+            Fault::Restore => self.restore.request = self.current().and_then(|record| record.system),
+            Fault::WithdrawRestore => self.restore.request = None,
             Fault::Change(durability) => self.policy.durability = durability,
         }
         self.changed();
@@ -211,6 +224,7 @@ impl World {
             self.abandon(i, running);
         }
         self.postgres_exits(i);
+        self.settle_install(i);
         self.nodes[i].agent = Agent::new(i, self.nodes.len(), self.nodes[i].stored.clone());
     }
 
@@ -222,7 +236,7 @@ impl World {
         }
         let nonce = node.stored.id.nonce + u32::from(self.without != Some(Rule::NewId));
         node.stored = Stored { id: InstanceId { nonce, pvc: node.pvc }, ..Stored::default() };
-        node.files = Files::default();
+        (node.files, node.restored) = (Files::default(), None);
         self.crash(i);
     }
 }

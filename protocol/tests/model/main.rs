@@ -16,6 +16,7 @@ mod races;
 mod rebuilds;
 mod removed;
 mod replica_cluster;
+mod restores;
 mod returns;
 mod rewinds;
 mod rules;

@@ -21,6 +21,10 @@ pub enum Breach {
     /// The agents erased the last copy of an acknowledged commit.
     Erased,
     StreamsOntoOtherWal,
+    /// A restore has replaced an acknowledged commit that the repository lacks.
+    NotArchived,
+    /// Data that a restore has replaced leads, is a voter, or passes for the restored data.
+    ReplacedDataCounts,
     /// A copy that a rewind could have kept was cloned.
     NeedlessClone,
     ImpossibleStep,
@@ -57,8 +61,8 @@ impl World {
     /// A write that can still land counts as if it had.
     pub fn check_promises(&mut self) {
         let late = self.late.iter().filter(|record| !self.may_lose(record));
-        if let Some(breach) = self.current().into_iter().chain(late).find_map(|record| self.breach_of(record))
-        {
+        let of_records = || self.current().into_iter().chain(late).find_map(|record| self.breach_of(record));
+        if let Some(breach) = self.breach_of_restore().or_else(of_records) {
             self.breach(breach);
         }
         if !self.acknowledged.is_empty() && !self.past.wiped && !self.survives() {

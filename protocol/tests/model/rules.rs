@@ -31,6 +31,8 @@ pub enum Rule {
     ReservedTimelines,
     /// A primary that hears neither a voter nor the API server stops.
     SelfFencing,
+    /// A restored copy stays for as long as the switch to it may land.
+    KeepingTheCopy,
 }
 
 impl World {

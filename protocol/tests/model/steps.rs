@@ -42,7 +42,7 @@ impl World {
                 self.crash(i);
                 return self.add(Trouble::Down(i));
             }
-            Step::Write(_) => {
+            Step::Write(_) | Step::Switch(_) => {
                 mark = node.agent.version.into();
                 None
             }
@@ -50,7 +50,8 @@ impl World {
                 node.files = Files::default();
                 None
             }
-            Step::Rewind(_) | Step::Promote { .. } | Step::CloseGate => None,
+            Step::Rewind(_) | Step::Promote { .. } | Step::CloseGate | Step::ArchiveWal => None,
+            Step::Install => Some(self.install(i)),
             Step::Fence => {
                 if node.postgres != Postgres::Stopped && without != Some(Rule::Fencing) {
                     node.postgres = Postgres::Standby(None);
@@ -110,7 +111,8 @@ impl World {
         let has_files = node.files.system.is_some();
         match step {
             Step::Store(_) | Step::Write(_) | Step::Stop => true,
-            Step::Exit => stopped,
+            Step::Exit | Step::ArchiveWal => stopped,
+            Step::Switch(_) | Step::Install => stopped && node.restored.is_some(),
             Step::Initialise | Step::Clone(_) | Step::Rewind(_) => stopped && !node.stored.data.is_complete(),
             Step::Fence | Step::Follow(_) => has_files && !leads,
             Step::StartFenced | Step::Resume(_) => has_files && stopped,
@@ -122,17 +124,22 @@ impl World {
     /// Returns whether the step got any further.
     pub fn go_on(&mut self, i: usize, running: Running, next: &Decision, mishap: Option<Mishap>) -> bool {
         let outcome = match &running.step {
-            Step::Write(_) if !self.reaches_api(i) => {
+            Step::Write(_) | Step::Switch(_) if !self.reaches_api(i) => {
                 // Retries of one write all fail alike, so the model lets the second hang.
                 let retries = self.nodes[i].agent.api_failed && *next == Decision::Do(running.step.clone());
                 self.nodes[i].agent.api_failed = true;
                 (!retries).then_some(StepResult::Failed)
             }
-            Step::Write(_) if mishap == Some(Mishap::LateWrite) => {
+            Step::Write(_) | Step::Switch(_) if mishap == Some(Mishap::LateWrite) => {
                 self.abandon(i, running);
                 return true;
             }
-            Step::Write(record) => {
+            Step::ArchiveWal if mishap.is_some() => Some(StepResult::Failed),
+            Step::ArchiveWal => {
+                self.restore.archived = self.nodes[i].files.log.clone();
+                Some(StepResult::Done)
+            }
+            Step::Write(record) | Step::Switch(record) => {
                 let wins = running.mark == usize::from(self.version);
                 if wins {
                     self.set_record(Seen::Holds(record.clone()));
@@ -219,7 +226,9 @@ impl World {
     pub fn abandon(&mut self, i: usize, running: Running) {
         self.finish(i, &running.step, StepResult::Failed);
         match running.step {
-            Step::Write(record) if running.mark == usize::from(self.version) && self.reaches_api(i) => {
+            Step::Write(record) | Step::Switch(record)
+                if running.mark == usize::from(self.version) && self.reaches_api(i) =>
+            {
                 self.late.push(record);
             }
             Step::StepDown(_) => self.postgres_exits(i),

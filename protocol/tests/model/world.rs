@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use pgkeel_protocol::{
-    Durability, Heartbeat, InstanceId, Member, Ordinal, Policy, Pvc, PvcId, Record, Seen, Stored, Term,
+    Durability, Heartbeat, InstanceId, Member, Ordinal, Policy, Pvc, PvcId, Record, Seen, Stored, SystemId,
+    Term,
     ha::{Machine, Rewind, Step, Wait},
 };
 
@@ -12,6 +13,7 @@ use crate::{
     faults::Trouble,
     postgres::{Entry, Files, Postgres, Primary},
     promises::Breach,
+    restores::Restores,
     rules::Rule,
 };
 
@@ -23,6 +25,7 @@ pub struct World {
     pub nodes: Vec<Node>,
     pub policy: Policy,
     pub rebuild: Option<Member>,
+    pub restore: Restores,
     pub record: Seen,
     /// The record's resourceVersion.
     pub version: u16,
@@ -71,6 +74,8 @@ pub struct Node {
     pub pvc: PvcId,
     pub stored: Stored,
     pub files: Files,
+    /// The database of the copy that a restore has built here.
+    pub restored: Option<SystemId>,
     pub rewind: Rewind,
     pub replay_lag: u8,
     pub lacks_slots: bool,
@@ -148,6 +153,7 @@ impl World {
                 pvc,
                 stored,
                 files: Files::default(),
+                restored: None,
                 rewind: Rewind::Possible,
                 replay_lag: 0,
                 lacks_slots: false,
@@ -166,6 +172,7 @@ impl World {
                 ..Policy::default()
             },
             rebuild: None,
+            restore: Restores::default(),
             record: Seen::Empty,
             version: 0,
             late: Vec::new(),
@@ -193,6 +200,7 @@ impl World {
     pub fn set_record(&mut self, record: Seen) {
         if let Seen::Holds(record) = &record {
             self.forgive(record);
+            self.note_switch(record);
             if record.primary().is_some() {
                 self.last_victory = record.term;
             }

@@ -1,5 +1,5 @@
 //! What the failover protocol needs of PostgreSQL, and the workers that only a writable cluster has: logical slots,
-//! backups, jobs, and the preparation of switchovers and rebuilds.
+//! backups, jobs, restores, and the preparation of switchovers and rebuilds.
 
 use std::sync::Arc;
 
@@ -22,7 +22,10 @@ use crate::{
         steps::StepFuture,
     },
     postgres::{bootstrap::rebuild, replication::logical_slots},
-    restore::BootstrapRestore,
+    restore::{
+        BootstrapRestore,
+        in_place::{self, InPlace},
+    },
 };
 
 pub trait HaDatabase: Database {
@@ -41,6 +44,8 @@ pub struct HaPostgres<'a> {
     context: &'a AgentContext,
     local: LocalPostgres,
     restore: Arc<BootstrapRestore>,
+    in_place: Arc<InPlace>,
+    in_place_state: watch::Receiver<in_place::State>,
     job: watch::Sender<Option<PrimaryJob>>,
     job_report: watch::Receiver<Option<JobReport>>,
     backup_input: watch::Sender<BackupInput>,
@@ -64,8 +69,23 @@ impl<'a> HaPostgres<'a> {
         local.spawn(requests::prepare_switchovers(postgres.clone(), switchovers, preparations));
         local.spawn(jobs::run(postgres.volume.clone(), jobs, job_reports));
         backup::start(postgres.clone(), records.clone(), backup_inputs, backup_statuses);
-        let restore = Arc::default();
-        Self { context, local, restore, job, job_report, backup_input, backup_status, switchover, prepared }
+        let in_place = Arc::new(InPlace::new(postgres.clone(), backup_status.clone()));
+        local.spawn(in_place.clone().run());
+        local.spawn(in_place::remove_replaced_archives(in_place.clone(), records.clone()));
+        let (restore, in_place_state) = (Arc::default(), in_place.state.subscribe());
+        Self {
+            context,
+            local,
+            restore,
+            in_place,
+            in_place_state,
+            job,
+            job_report,
+            backup_input,
+            backup_status,
+            switchover,
+            prepared,
+        }
     }
 
     pub async fn archive_last_wal(&self, machine: &Machine) {
@@ -84,6 +104,7 @@ impl Database for HaPostgres<'_> {
         tokio::select! {
             () = self.local.changed() => {}
             Ok(()) = self.prepared.changed() => {}
+            Ok(()) = self.in_place_state.changed() => {}
             Ok(()) = self.job_report.changed() => {}
             Ok(()) = self.backup_status.changed() => {}
         }
@@ -99,6 +120,7 @@ impl HaDatabase for HaPostgres<'_> {
         let (postgres, id) = (&self.context.postgres, machine.member().id);
         view.rewind = postgres.rewinds.of(id);
         view.nonce = pgkeel_platform::random::bytes().map_or(id.nonce.wrapping_add(1), u32::from_ne_bytes);
+        view.restored = self.in_place.copy(postgres.setup.borrow().config.in_place.as_ref());
         postgres.logical_slots.observe(machine, view);
         requests::hold_back_switchover(&self.switchover, *self.prepared.borrow(), machine, view);
         requests::hold_back_rebuild(&postgres.rebuild, machine, view);
@@ -106,8 +128,10 @@ impl HaDatabase for HaPostgres<'_> {
     }
 
     fn execute(&self, input: StepInput) -> StepFuture<StepResult> {
-        let AgentContext { postgres, cluster, .. } = self.context;
-        execute::perform(input, postgres.clone(), cluster.clone(), self.restore.clone()).boxed_local()
+        let AgentContext { postgres, cluster, records, .. } = self.context;
+        let (restore, in_place) = (self.restore.clone(), self.in_place.clone());
+        execute::perform(input, postgres.clone(), cluster.clone(), records.clone(), restore, in_place)
+            .boxed_local()
     }
 
     fn rewound_copy_failed(&self, id: InstanceId) {
@@ -123,6 +147,7 @@ impl HaDatabase for HaPostgres<'_> {
         let job = tick.inputs.kube.setup.config.job.clone().filter(|job| job.term == term);
         let is_primary = tick.machine.server() == Server::Primary;
         send_if_changed(&self.job, is_primary.then_some(PrimaryJob { term, job }));
+        self.in_place.direct(tick.machine, tick.inputs.kube.setup.config.in_place.as_ref());
         let backups = self.backup_status.borrow().clone();
         send_if_changed(&self.backup_input, tick.backup_input(&backups));
 
@@ -132,6 +157,7 @@ impl HaDatabase for HaPostgres<'_> {
         heartbeat.logical_slots = Some(postgres.logical_slots.announcement());
         Correction::append(&mut report.corrections, postgres.events.borrow().clone());
         report.slots = logical_slots::slots_report(postgres);
+        report.in_place = self.in_place.state.borrow().report.clone();
         report.job = self.job_report.borrow().clone();
         (report.backup, report.archive) = (backups.order, backups.archive);
         report.archive.iter_mut().for_each(|archive| tick.add_tablespace_problem(archive));

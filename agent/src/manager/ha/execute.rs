@@ -1,6 +1,6 @@
 //! Carries out the protocol's steps. It makes no choices.
 
-use std::{sync::Arc, time::Duration};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::bail;
 use pgkeel_common::reason::Reason;
@@ -11,7 +11,10 @@ use pgkeel_protocol::{
 
 use crate::{
     backoff,
-    kube::{Cluster, pod},
+    kube::{
+        Cluster, pod,
+        record::{RecordSnapshot, RecordStore},
+    },
     manager::{
         database::{EXIT_DELAY, STANDBY_SHUTDOWN_TIMEOUT},
         retries::Retry,
@@ -25,7 +28,7 @@ use crate::{
             primary, standby,
         },
     },
-    restore::BootstrapRestore,
+    restore::{BootstrapRestore, in_place::InPlace},
 };
 
 /// A pod's deletion changes the Service's endpoints, and kube-proxy then holds the next change back for a
@@ -44,6 +47,7 @@ pub struct StepInput {
     /// A stop cannot wait: PostgreSQL may take writes, or is hung.
     pub urgent: bool,
     pub blocks_clients: bool,
+    pub record: Rc<RecordSnapshot>,
     /// A standby streams, and is not stopping.
     pub has_successor: bool,
 }
@@ -52,7 +56,9 @@ pub async fn perform(
     input: StepInput,
     postgres: Arc<Postgres>,
     cluster: Cluster,
+    records: Arc<RecordStore>,
     restore: Arc<BootstrapRestore>,
+    in_place: Arc<InPlace>,
 ) -> anyhow::Result<StepResult> {
     match input.step {
         Step::Store(stored) => {
@@ -73,6 +79,9 @@ pub async fn perform(
             return clone::run(&postgres, primary.ordinal).await.map(StepResult::Built);
         }
         Step::Rewind(primary) => rewind::run(postgres, input.me.id, primary.ordinal, input.timeline).await?,
+        Step::ArchiveWal => in_place.archive_last_wal().await?,
+        Step::Switch(record) => in_place.switch(&records, &input.record, &record).await?,
+        Step::Install => return in_place.install().await.map(StepResult::Built),
         Step::Fence => {
             return standby::fence(&postgres)
                 .await
@@ -97,7 +106,7 @@ pub async fn perform(
                     has_successor: input.has_successor,
                     target,
                 },
-                Intent::Resume => {
+                Intent::Resume | Intent::Restore { .. } => {
                     Handover { serve_at_least: Duration::ZERO, has_successor: false, target: None }
                 }
             };
@@ -119,6 +128,9 @@ impl Retry for Step {
             Self::Initialise => "creating the data",
             Self::Clone(_) => "cloning the primary",
             Self::Rewind(_) => "rewinding",
+            Self::ArchiveWal => "archiving the last WAL",
+            Self::Switch(_) => "naming the restored copy in the leader record",
+            Self::Install => "putting the restored copy in place",
             Self::Fence => "fencing",
             Self::StartFenced => "starting PostgreSQL as a fenced standby",
             Self::Fetch { .. } => "fetching WAL from a peer",
@@ -139,8 +151,8 @@ impl Retry for Step {
         match self {
             Self::Initialise => (Reason::InitialiseFailed, at_most(10)),
             Self::Clone(_) | Self::Rewind(_) => (Reason::CloneFailed, backoff::after_copy(failures, took)),
-            Self::Write(_) => (Reason::RecordUnwritable, at_most(1)),
-            Self::Store(_) => (Reason::VolumeUnusable, at_most(1)),
+            Self::Write(_) | Self::Switch(_) => (Reason::RecordUnwritable, at_most(1)),
+            Self::Store(_) | Self::Install => (Reason::VolumeUnusable, at_most(1)),
             _ => (Reason::StepFailed, at_most(1)),
         }
     }

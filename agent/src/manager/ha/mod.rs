@@ -92,6 +92,10 @@ impl<K: Kube, D: HaDatabase> Controller<K, D> for HaController {
         self.notice_exit(env, inputs, steps);
         let mut observed = self.observer.observe(&self.machine, &env.me.node, inputs);
         env.database.complete_view(&self.machine, &mut observed.view);
+        if steps.running() == Some(&Step::ArchiveWal) {
+            // The step has its own time limit. A failover meanwhile would begin the whole restore again.
+            observed.view.postgres = Health::Busy;
+        }
         let decision = self.machine.decide(&observed.view);
         (observed, decision)
     }
@@ -130,6 +134,7 @@ impl<K: Kube, D: HaDatabase> Controller<K, D> for HaController {
             timeline: self.machine.record().map(|record| record.timeline).unwrap_or_default(),
             urgent: self.machine.server() != Server::Standby || view.postgres == Health::Hung,
             blocks_clients: observed.blocks_clients,
+            record: inputs.kube.record.clone(),
             has_successor: view.peers.iter().any(can_succeed),
         };
         self.machine.begin(step);

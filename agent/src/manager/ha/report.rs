@@ -94,7 +94,7 @@ impl Tick<'_> {
         let cannot_initialise = failures.iter().any(|it| it.reason == Reason::InitialiseFailed);
         match (self.step, self.own.stance) {
             _ if self.own.leaving => State::Stopping,
-            (Some(Step::StepDown(_)), _) => State::Stopping,
+            (Some(Step::StepDown(_) | Step::ArchiveWal), _) => State::Stopping,
             (Some(Step::Initialise), _) => State::Initialising,
             // Between attempts too, so that retrying rewrites no report.
             (None, _) if !self.own.data.is_complete() && cannot_initialise => State::Initialising,

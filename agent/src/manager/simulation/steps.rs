@@ -97,6 +97,7 @@ pub async fn perform(node: Handle, input: StepInput) -> anyhow::Result<StepResul
         }
         Step::Stop => node.stop().await,
         Step::Exit => {}
+        Step::ArchiveWal | Step::Switch(_) | Step::Install => unreachable!("no restore is simulated"),
         Step::Write(_) => unreachable!("it goes to Kubernetes"),
     }
     Ok(StepResult::Done)

@@ -67,6 +67,12 @@ pub fn room(postgres: &Postgres) -> io::Result<Room> {
     steady.map_or_else(|| Ok(measure(postgres, || Ok(0))?.room), |steady| Ok(steady.room))
 }
 
+/// What the PVC has free. On a shared file system, it adds up all files.
+pub fn free(postgres: &Postgres) -> io::Result<u64> {
+    let of_pvc = measure(postgres, || data_size(&postgres.data, &mut None))?.space.free;
+    Ok(of_pvc.min(postgres.volume.space()?.free))
+}
+
 /// `data` gives the size of all files but WAL. It is called only on a shared file system.
 fn measure(postgres: &Postgres, data: impl FnOnce() -> io::Result<u64>) -> io::Result<Measurement> {
     // WAL first: a checkpoint that removes segments in between must not look like data that grew.
@@ -117,7 +123,9 @@ pub async fn watch(postgres: Arc<Postgres>, maintenance: watch::Sender<Maintenan
             Ok((measurement, walked)) => {
                 walk = walked;
                 // A second copy goes again, and must not make the volumes grow.
-                let has_two_copies = postgres.copying.try_lock().is_err() || postgres.rebuild.is_prepared();
+                let has_two_copies = postgres.copying.try_lock().is_err()
+                    || postgres.rebuild.is_prepared()
+                    || postgres.volume.own_file(crate::volume::RESTORE).exists();
                 maintenance.send_if_modified(|status| {
                     let low = measurement.space.nearly_full(status.low_disk);
                     let low = if has_two_copies { status.low_disk } else { low };

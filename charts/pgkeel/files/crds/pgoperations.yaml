@@ -37,7 +37,7 @@ spec:
         description: An action that runs once on a PgCluster, and ends Complete or Failed.
         properties:
           spec:
-            description: "What to do: `cluster`, and exactly one of `restart`, `switchover`, `failover`, `rebuild`, `vacuum` and `benchmark`. It cannot change."
+            description: "What to do: `cluster`, and exactly one of `restart`, `switchover`, `failover`, `rebuild`, `restore`, `vacuum` and `benchmark`. It cannot change."
             properties:
               benchmark:
                 description: Runs pgbench on the primary, in a scratch database.
@@ -70,8 +70,8 @@ spec:
               deadlineSeconds:
                 description: >-
                   How long it may wait to start, and then how long it may run. The default is 5
-                  minutes for a switchover or a failover, an hour for a restart, a day for a rebuild
-                  or a vacuum, and an hour more than its `seconds` for a benchmark.
+                  minutes for a switchover or a failover, an hour for a restart, a day for a
+                  rebuild, a restore or a vacuum, and an hour more than its `seconds` for a benchmark.
                 format: int64
                 maximum: 2147483647
                 minimum: 1
@@ -124,6 +124,48 @@ spec:
               restart:
                 description: "Replaces each pod once: one at a time, and the primary last."
                 type: object
+              restore:
+                description: >-
+                  Takes the cluster's data back to an earlier point, from its backups. Another
+                  restore undoes it.
+                properties:
+                  acceptDataLoss:
+                    description: "Must be true: the commits after the target leave the database."
+                    type: boolean
+                  backupRef:
+                    description: >-
+                      A complete base backup of this cluster, to start from. Without a target, the
+                      restore stops at its end.
+                    properties:
+                      name:
+                        description: The PgBackup's name.
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  targetLsn:
+                    description: Stop at this place in the WAL, such as 0/16B3748.
+                    type: string
+                  targetName:
+                    description: Stop at the point that pg_create_restore_point() gave this name.
+                    type: string
+                  targetTime:
+                    description: "Keep what was committed by this time, which needs a zone: 2026-01-02T03:04:05Z or 2026-01-02 03:04:05+01."
+                    type: string
+                  term:
+                    description: >-
+                      The cluster's `status.term`. The operation fails if the term has moved on, so a
+                      copy that is applied again later does no harm.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                required:
+                - term
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .acceptDataLoss
+                  message: must be true, because the commits after the target leave the database.
+                  rule: has(self.acceptDataLoss) && self.acceptDataLoss
               switchover:
                 description: Hands the primary's role to a standby, and loses nothing.
                 properties:
@@ -154,8 +196,10 @@ spec:
             - cluster
             type: object
             x-kubernetes-validations:
-            - message: give exactly one of restart, switchover, failover, rebuild, vacuum and benchmark
-              rule: "[has(self.restart), has(self.switchover), has(self.failover), has(self.rebuild), has(self.vacuum), has(self.benchmark)].exists_one(given, given)"
+            - message: >-
+                give exactly one of restart, switchover, failover, rebuild, restore, vacuum and
+                benchmark
+              rule: "[has(self.restart), has(self.switchover), has(self.failover), has(self.rebuild), has(self.restore), has(self.vacuum), has(self.benchmark)].exists_one(given, given)"
             - message: cannot change. Create another PgOperation.
               rule: self == oldSelf
           status:

@@ -1,5 +1,6 @@
 mod kinds;
 mod life;
+mod restore;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;

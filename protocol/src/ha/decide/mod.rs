@@ -4,6 +4,7 @@ mod election;
 mod lost_record;
 mod primary;
 mod quorum;
+mod restore;
 mod standby;
 mod voters;
 
@@ -29,14 +30,22 @@ pub(crate) fn decide(machine: &Machine, view: &View) -> Decision {
     if let Seen::Holds(record) = &view.record {
         if instance.is_foreign_to(record) {
             let wait = || lost_record::or_wait(instance, record, Wait::ForeignData);
-            return instance.stop_or_leave().unwrap_or_else(wait);
+            return instance
+                .stop_or_leave()
+                .or_else(|| restore::adopt(instance, record))
+                .unwrap_or_else(wait);
         }
         if instance.accepts(record) {
             return instance.store(|stored| {
+                // No rewind leads to another database.
+                stored.rewindable &= !instance.remembers_another_database(record);
                 stored.record = Some(record.clone());
                 stored.enlisting = false;
             });
         }
+    }
+    if !writable && restore::hears_of_switch(instance) {
+        return instance.stop_or_leave().unwrap_or(Wait::Record.into());
     }
     if machine.server == Server::Standby && view.postgres == Health::Hung {
         return Step::Stop.into();
@@ -80,11 +89,14 @@ impl Instance<'_> {
     }
 
     fn accepts(self, record: &Record) -> bool {
-        self.machine.record().is_none_or(|ours| {
-            // Without data, what it remembers of another database is worth nothing.
-            let replaced = ours.system.zip(record.system).is_some_and(|(ours, theirs)| ours != theirs);
-            record.follows(ours) || replaced
-        })
+        // Without data, what it remembers of another database is worth nothing.
+        self.machine.record().is_none_or(|ours| record.follows(ours))
+            || self.remembers_another_database(record)
+    }
+
+    fn remembers_another_database(self, record: &Record) -> bool {
+        let ours = self.machine.record().and_then(|ours| ours.system);
+        ours.zip(record.system).is_some_and(|(ours, theirs)| ours != theirs)
     }
 
     fn is_forced_from(self, record: &Record) -> bool {

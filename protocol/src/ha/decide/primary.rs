@@ -1,6 +1,6 @@
 //! The instance that the record names: taking office, staying in it, and leaving it.
 
-use super::{Instance, voters};
+use super::{Instance, restore, voters};
 use crate::{
     Cause, Data, Durability, Record, Stance, SyncList,
     ha::{
@@ -66,6 +66,8 @@ fn reason_to_step_down(instance: Instance, record: &Record) -> Option<Intent> {
         Some(Intent::HandOver { cause: Cause::Switchover, target: request.target })
     } else if view.leaving.is_some() {
         Some(Intent::HandOver { cause: Cause::PrimaryStopped, target: None })
+    } else if restore::wanted(instance, record).is_some() {
+        Some(Intent::Restore { archived: false })
     } else {
         (view.restart || gives_way(view, record)).then_some(Intent::Resume)
     }
@@ -115,6 +117,14 @@ fn can_elect(instance: Instance, record: &Record) -> bool {
 
 fn stopped(instance: Instance, record: &Record) -> Decision {
     let Instance { machine, view } = instance;
+    match machine.intent.filter(|_| restore::wanted(instance, record).is_some()) {
+        Some(Intent::Restore { archived: false }) => return Step::ArchiveWal.into(),
+        // The switch may land late, so it must never resume after sending it.
+        Some(Intent::Restore { archived: true }) => {
+            return instance.store(|stored| stored.primary_term = None);
+        }
+        _ => {}
+    }
     let hands_over = view.leaving.is_some() || matches!(machine.intent, Some(Intent::HandOver { .. }));
     if hands_over && !(view.peers.is_empty() && record.voters.is_empty()) && instance.can_write() {
         // A write with a final position may land late, so it must never resume after sending one.
@@ -150,10 +160,13 @@ fn resign(instance: Instance, record: &Record) -> Decision {
     if let Some(leave) = instance.leave().filter(|_| view.leaving >= Some(Age::Overdue)) {
         return leave;
     }
+    if let Some(switch) = restore::switch(instance, record) {
+        return switch.into();
+    }
     let Wal::Fenced(position) = machine.wal else { return Step::Fence.into() };
     let (cause, target) = match machine.intent {
         Some(Intent::HandOver { cause, target }) => (cause, target),
-        Some(Intent::Resume) | None => (Cause::PrimaryStopped, None),
+        Some(Intent::Resume | Intent::Restore { .. }) | None => (Cause::PrimaryStopped, None),
     };
     // When the whole cluster stops, or has stopped, nobody is meant to replace a primary that had taken office.
     let all_stop = view.leaving.is_none() || view.peers.iter().all(|peer| peer.beat.leaving);

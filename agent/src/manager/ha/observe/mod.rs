@@ -159,6 +159,7 @@ impl Observer {
             postgres,
             replay_lag: replay_lag(&sample.state),
             rebuild: config.rebuild,
+            replaced: kube.record.replaced(),
             restart: database.maintenance.lowers_limits,
             collation_changed: database.restriction.is_some(),
             ..View::default()

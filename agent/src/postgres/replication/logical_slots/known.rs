@@ -159,7 +159,7 @@ impl KnownSlots {
         self.lost.truncate(MAX_LOST_SLOTS);
     }
 
-    fn note_loss(&mut self, name: &str, cause: &str, now: Timestamp) {
+    pub fn note_loss(&mut self, name: &str, cause: &str, now: Timestamp) {
         let earlier = self.lost.iter().find(|it| it.name == name);
         if earlier.is_none_or(|it| it.resolved) {
             // Only a later time replaces the earlier loss on the other instances.

@@ -174,6 +174,16 @@ impl LogicalSlots {
         send_if_changed(&self.standbys, standbys.into_values().collect());
     }
 
+    pub fn names(&self) -> Vec<String> {
+        let known = self.known.borrow();
+        known.list.valid().filter(|slot| !slot.is_for_table_sync()).map(|slot| slot.name.clone()).collect()
+    }
+
+    pub fn lose_all(&self, cause: &str) {
+        let (names, now) = (self.names(), k8s_openapi::jiff::Timestamp::now());
+        self.known.send_modify(|known| names.iter().for_each(|name| known.note_loss(name, cause, now)));
+    }
+
     fn lacks_any(&self) -> bool {
         let (known, held) = (self.known.borrow(), self.held.borrow());
         !known.own && known.list.valid().any(|slot| !slot.is_for_table_sync() && !held.contains(&slot.name))
