@@ -17,6 +17,7 @@ mod packed;
 #[path = "../../tests/released/mod.rs"]
 mod released;
 mod repository;
+mod staged;
 mod store;
 mod upload;
 mod wal;
@@ -30,4 +31,5 @@ pub use keys::{Encrypting, Keys};
 pub use names::{ArchiveName, BackupId};
 pub use packed::{ConflictingWal, PackedWal};
 pub use repository::Repository;
+pub use staged::StagedWal;
 pub use wal::{Segment, SegmentSize, WalFile, parse_forks, parse_history, segments_between};

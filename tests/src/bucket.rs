@@ -114,6 +114,23 @@ impl Bucket {
         Ok(paths)
     }
 
+    /// The size of all objects below a directory.
+    pub async fn bytes(&self, dir: &str) -> Result<u64> {
+        let objects: Vec<_> = self.store.list(Some(&self.path(dir))).try_collect().await?;
+        Ok(objects.iter().map(|object| object.size).sum())
+    }
+
+    /// Removes all objects below a directory.
+    pub async fn clear(&self, dir: &str) -> Result<()> {
+        let paths = self.store.list(Some(&self.path(dir))).map_ok(|object| object.location);
+        Ok(self.store.delete_stream(Box::pin(paths)).map_ok(drop).try_collect().await?)
+    }
+
+    /// Whether an object was a multipart upload, which its ETag tells.
+    pub async fn came_in_parts(&self, path: &str) -> Result<bool> {
+        Ok(self.store.head(&self.path(path)).await?.e_tag.is_some_and(|tag| tag.contains('-')))
+    }
+
     pub async fn get(&self, path: &str) -> Result<Vec<u8>> {
         Ok(self.store.get(&self.path(path)).await?.bytes().await?.into())
     }

@@ -8,16 +8,22 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::{Mutex, watch},
     task::{JoinHandle, JoinSet},
-    time::sleep,
+    time::{Instant, sleep, sleep_until},
 };
 
 const CHUNK: usize = 16 << 10;
+/// A timer is too coarse for single chunks, so a throttled connection may catch up by this much.
+const CATCH_UP: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LinkState {
     Up,
     /// All connections and both directions share the rate.
     Slow {
+        bytes_per_second: u32,
+    },
+    /// Each connection gets the rate, in each direction, as an object store gives it.
+    Throttled {
         bytes_per_second: u32,
     },
     /// Connections open and stay open, and nothing passes.
@@ -81,6 +87,7 @@ impl Wire {
 
     async fn copy(&self, mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> Result<()> {
         let (mut state, mut chunk) = (self.state.clone(), vec![0; CHUNK]);
+        let mut due = Instant::now();
         loop {
             let length = from.read(&mut chunk).await?;
             let now = *state.wait_for(|state| *state != LinkState::Stalled).await?;
@@ -90,6 +97,13 @@ impl Wire {
             if let LinkState::Slow { bytes_per_second } = now {
                 let _busy = self.busy.lock().await;
                 sleep(Duration::from_secs(length as u64) / bytes_per_second.max(1)).await;
+            }
+            if let LinkState::Throttled { bytes_per_second } = now {
+                due = due.max(Instant::now() - CATCH_UP)
+                    + Duration::from_secs(length as u64) / bytes_per_second.max(1);
+                if due > Instant::now() {
+                    sleep_until(due).await;
+                }
             }
             to.write_all(&chunk[..length]).await?;
         }
@@ -116,6 +130,12 @@ mod tests {
         client.write_all(&[1; 1000]).await.unwrap();
         server.read_exact(&mut received).await.unwrap();
         assert!(sent.elapsed() >= Duration::from_millis(200) && received == [1; 1000]);
+
+        link.set(LinkState::Throttled { bytes_per_second: 5000 });
+        let sent = Instant::now();
+        server.write_all(&[3; 1000]).await.unwrap();
+        client.read_exact(&mut received).await.unwrap();
+        assert!(sent.elapsed() + CATCH_UP >= Duration::from_millis(200) && received == [3; 1000]);
 
         link.set(LinkState::Stalled);
         server.write_u8(2).await.unwrap();

@@ -3,6 +3,7 @@
 
 use std::{convert::Infallible, time::Duration};
 
+use futures::{StreamExt, TryStreamExt, stream};
 use pgkeel_common::agent::backup::Location;
 use pgkeel_protocol::{Lsn, Position};
 use pgkeel_repository::{WalFile, segments_between};
@@ -12,8 +13,11 @@ use super::{BackupContext, failure::ArchiveError, slot, upload_wal};
 use crate::postgres::session::Session;
 
 const PAUSE: Duration = Duration::from_secs(1);
-/// After this long, the slot is looked after before the next segment. One that is on its way is never cut short.
+/// After this long, the slot is looked after before the next segment. The next in order is never cut short.
 const ROUND: Duration = Duration::from_secs(300);
+/// How many segments are looked for, before those that the archive lacks are sent.
+const BATCH: usize = 64;
+const LOOKS_AT_ONCE: usize = 8;
 
 pub async fn follow(context: &BackupContext, location: &Location) -> Infallible {
     let (mut failing, mut sent) = (false, Lsn::default());
@@ -60,18 +64,25 @@ async fn send(
 ) -> Result<(), ArchiveError> {
     let (identity, history) = (context.identify().await?, context.history(to.timeline).await?);
     let (archive, size) = (identity.open(location).await?, identity.info.wal_segment_size);
-    let began = Instant::now();
-    for segment in segments_between(&history, *sent, to.lsn, size) {
-        if began.elapsed() >= ROUND {
-            break;
+    let (began, wal) = (Instant::now(), context.wal());
+    for batch in segments_between(&history, *sent, to.lsn, size).chunks(BATCH) {
+        let look = async |segment| {
+            archive.has_wal(WalFile::Segment(segment)).await.map(|has| (!has).then_some(segment))
+        };
+        let looks = stream::iter(batch.iter().copied()).map(look).buffered(LOOKS_AT_ONCE);
+        let lacking = looks.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
+        let mut packs = upload_wal::prepare(&archive, &wal, lacking, size, upload_wal::workers(context));
+        while let Some((segment, packed)) = packs.try_next().await? {
+            if let Some(packed) = packed {
+                tracing::info!(%segment, "archiving a segment that the primary does not have");
+                upload_wal::put(&archive, &wal, segment, size, packed).await?;
+            }
+            *sent = segment.end(size);
+            if began.elapsed() >= ROUND {
+                return Ok(());
+            }
         }
-        if !archive.has_wal(WalFile::Segment(segment)).await?
-            && let Some(packed) = upload_wal::pack(context.wal(), segment, size).await?
-        {
-            tracing::info!(%segment, "archiving a segment that the primary does not have");
-            upload_wal::put(&archive, &context.wal(), segment, size, packed).await?;
-        }
-        *sent = segment.end(size);
+        *sent = batch.last().map_or(*sent, |last| last.end(size));
     }
     Ok(())
 }

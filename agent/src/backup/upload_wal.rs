@@ -3,26 +3,34 @@
 use std::{convert::Infallible, io::Read};
 
 use anyhow::Context;
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{History, Timeline};
-use pgkeel_repository::{Archive, Error, PackedWal, Segment, SegmentSize, WalFile, segments_between};
+use pgkeel_repository::{
+    Archive, Error, PackedWal, Segment, SegmentSize, StagedWal, WalFile, segments_between,
+};
 use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{
+    BackupContext,
     archiver::Archiver,
     failure::{ArchiveError, Failures},
     segment::{SegmentReader, same_records},
 };
-use crate::postgres::layout::history::{self, WalDir};
+use crate::{
+    postgres::layout::history::{self, WalDir},
+    workers,
+};
 
-/// One segment is compressed while another is uploaded.
-const IN_MEMORY: usize = 2;
+/// Even with one worker, a segment is compressed while another is uploaded.
+const MIN_IN_MEMORY: usize = 2;
 const LARGEST_IN_MEMORY: u64 = 16 << 20;
 const HISTORIES_AT_ONCE: usize = 8;
 
 pub enum Packed {
     InMemory(PackedWal),
+    /// It is in the bucket, which does not show it yet.
+    Staged(Box<StagedWal>),
     /// It is compressed as it is sent.
     Large(SegmentReader),
 }
@@ -48,11 +56,9 @@ impl Archiver<'_> {
         self.update(|state| state.opened = true);
         loop {
             let (from, to) = self.until(|state| Some((state.archived?, state.finished))).await;
-            let mut packs = stream::iter(segments_between(&self.history, from, to, self.size()))
-                .map(|segment| {
-                    pack(self.context.wal(), segment, self.size()).map_ok(move |packed| (segment, packed))
-                })
-                .buffered(IN_MEMORY);
+            let segments = segments_between(&self.history, from, to, self.size());
+            let mut packs =
+                prepare(&archive, &self.context.wal(), segments, self.size(), workers(self.context));
             let mut skipping = false;
             // In order, so that a gap in the archive is always a loss, and never its end.
             while let Some((segment, packed)) = packs.try_next().await? {
@@ -95,13 +101,44 @@ impl Archiver<'_> {
     }
 }
 
-/// `None` if `pg_wal` no longer has it. The work begins at once, so that it overlaps an upload.
-pub fn pack(
-    wal: WalDir,
-    segment: Segment,
+pub fn workers(context: &BackupContext) -> usize {
+    workers::beside_database(context.backup_inputs.borrow().archiving.as_ref().and_then(|it| it.parallelism))
+}
+
+/// Compresses segments side by side, sends them ahead to a bucket, and yields them in their order. Each worker
+/// holds one. The archive shows nothing before [`put`], and dropping the stream discards the rest.
+pub fn prepare(
+    archive: &Archive,
+    wal: &WalDir,
+    segments: Vec<Segment>,
     size: SegmentSize,
-) -> impl Future<Output = Result<Option<Packed>, ArchiveError>> {
-    let work = tokio::spawn(async move {
+    workers: usize,
+) -> impl Stream<Item = Result<(Segment, Option<Packed>), ArchiveError>> + use<> {
+    let sends_ahead = workers > 1 && archive.can_stage();
+    let (archive, dir) = (archive.clone(), wal.0.clone());
+    let begin = move |(place, segment)| {
+        let (archive, wal) = (archive.clone(), WalDir(dir.clone()));
+        let (task, handle) = async move {
+            // Without a backlog there is only the first, which takes one conditional write.
+            let packed = match pack(wal, segment, size).await? {
+                Some(Packed::InMemory(packed)) if sends_ahead && place > 0 => {
+                    Some(Packed::Staged(Box::new(archive.stage(packed).await?)))
+                }
+                packed => packed,
+            };
+            Ok((segment, packed))
+        }
+        .remote_handle();
+        // A task goes on while the caller waits for an earlier segment's upload.
+        tokio::spawn(task);
+        handle
+    };
+    stream::iter(segments).enumerate().map(begin).buffered(workers.max(MIN_IN_MEMORY))
+}
+
+/// `None` if `pg_wal` no longer has it.
+pub async fn pack(wal: WalDir, segment: Segment, size: SegmentSize) -> Result<Option<Packed>, ArchiveError> {
+    let work = async {
         let Some(source) = spawn_blocking(move || SegmentReader::open(&wal.0, segment, size)).await?? else {
             return anyhow::Ok(None);
         };
@@ -110,8 +147,8 @@ pub fn pack(
         } else {
             Packed::InMemory(PackedWal::new(WalFile::Segment(segment), source).await?)
         }))
-    });
-    async move { work.await?.with_context(|| format!("cannot compress {segment}")) }.err_into()
+    };
+    Ok(work.await.with_context(|| format!("cannot compress {segment}"))?)
 }
 
 pub async fn put(
@@ -125,6 +162,10 @@ pub async fn put(
         Packed::InMemory(packed) => match archive.put_packed(packed).await? {
             Ok(()) => return Ok(()),
             Err(rival) => Box::new(rival.content()?),
+        },
+        Packed::Staged(staged) => match staged.publish().await? {
+            true => return Ok(()),
+            false => Box::new(archive.download_wal(segment).await?),
         },
         Packed::Large(source) => match archive.put_large(segment, source).await? {
             true => return Ok(()),

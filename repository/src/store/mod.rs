@@ -28,7 +28,7 @@ use pgkeel_common::agent::backup::Location;
 use tokio::time::{Instant, sleep, timeout};
 
 pub use self::{
-    multipart::Multipart,
+    multipart::{Multipart, Sent},
     retry::{Outage, Retries},
 };
 use crate::{
@@ -98,6 +98,10 @@ impl Store {
             }
             Location::Unavailable(why) => Err(Error::Unavailable(why.clone())),
         }
+    }
+
+    pub fn is_bucket(&self) -> bool {
+        self.bucket.is_some()
     }
 
     /// A store passes bytes on as they are. Whoever writes data encrypts it with these.

@@ -1,5 +1,6 @@
 //! WAL archiving, backups, verification and restores. They need the lab, and its S3 server.
 
+mod backlog;
 mod data_loss;
 mod defaults;
 mod drill;
