@@ -1,11 +1,15 @@
-//! `pgkeel-agent list`: what a repository holds. It needs nothing from Kubernetes.
+//! What a repository holds. `list` needs nothing from Kubernetes, and `backups` runs in a cluster's pod.
 
 use std::io::{self, Write};
 
-use pgkeel_repository::{Backup, Catalogue, Repository};
+use anyhow::Context;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client, Config};
+use pgkeel_common::{agent::pod::env, names::Names};
+use pgkeel_repository::{Backup, Catalogue, Error, Repository};
 use serde_json::{Value, json};
 
-use crate::location_flags::LocationFlags;
+use crate::{kube::call, location_flags::LocationFlags, setup::Setup};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -18,6 +22,32 @@ pub struct Flags {
     /// Print JSON, and not a table.
     #[arg(long)]
     json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ClusterFlags {
+    #[arg(long, env = env::CLUSTER)]
+    cluster: String,
+    #[arg(long, env = env::NAMESPACE)]
+    namespace: String,
+}
+
+/// Every archive that the cluster's name has had in its present repository.
+pub async fn of_cluster(ClusterFlags { cluster, namespace }: ClusterFlags) -> anyhow::Result<()> {
+    let secrets = Api::<Secret>::namespaced(Client::try_from(Config::incluster()?)?, &namespace);
+    let secret = call(secrets.get(&Names(&cluster).agent())).await;
+    let setup = secret.and_then(|secret| Setup::read(&secret)).context("cannot read the agents' Secret")?;
+    let archiving =
+        setup.config.archiving.context("spec.backup is not applied yet. See the cluster's status")?;
+    let catalogues = match Repository::open(&archiving.location)
+        .await?
+        .catalogues(Some(&format!("{namespace}.{cluster}")))
+        .await
+    {
+        Err(Error::NotHeld { .. }) => Vec::new(),
+        catalogues => catalogues?,
+    };
+    Ok(writeln!(io::stdout(), "{}", Value::from_iter(catalogues.iter().map(as_json)))?)
 }
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {

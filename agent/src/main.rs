@@ -49,6 +49,8 @@ enum Command {
     Pooler(pooler::Flags),
     /// Show what a backup repository holds.
     List(listing::Flags),
+    /// Print, as JSON, what the repository of this pod's cluster holds of it. The kubectl plugin runs this.
+    Backups(listing::ClusterFlags),
     /// Restore a backup or a dump into an empty directory.
     Restore(restore::offline::Flags),
     /// Restore a backup into scratch space, check it, and note the result in the repository.
@@ -74,6 +76,7 @@ fn main() -> anyhow::Result<()> {
         }
         Command::Pooler(flags) => block_on(pooler::run(flags)).or_else(|error| logging::exit(error)),
         Command::List(flags) => block_on(listing::run(flags)),
+        Command::Backups(flags) => block_on(listing::of_cluster(flags)),
         Command::Restore(flags) => block_on(restore::offline::run(flags)),
         Command::Verify(flags) => block_on(restore::verify::run(flags)).or_else(|error| logging::exit(error)),
         Command::Upgrade(task) => block_on(upgrade::run(task)),

@@ -23,7 +23,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     commands::{
-        backup, check, complete, cutover, diff, hibernation, import, logs, operation, psql, restore, status,
+        backup, backups, check, complete, cutover, diff, hibernation, import, logs, operation, psql, restore,
+        status,
     },
     global::Global,
 };
@@ -56,7 +57,9 @@ enum Command {
     Rebuild(operation::ForceArgs),
     /// Take a backup now
     Backup(backup::Args),
-    /// Make a new cluster from a backup
+    /// List what can be restored: the recovery window, and each backup
+    Backups(backups::Args),
+    /// Make a new cluster from a backup, or take one back to an earlier time
     Restore(restore::Args),
     /// Stop every instance, and keep the data
     Hibernate(hibernation::HibernateArgs),
@@ -94,6 +97,7 @@ async fn run(Cli { command, global }: Cli) -> anyhow::Result<ExitCode> {
         Command::Restart(args) => operation::restart(args, &global.connect().await?).await?,
         Command::Rebuild(args) => operation::rebuild(args, &global.connect().await?).await?,
         Command::Backup(args) => backup::run(args, &global.connect().await?).await?,
+        Command::Backups(args) => backups::run(args, &global.connect().await?).await?,
         Command::Restore(args) => restore::run(args, &global.connect().await?).await?,
         Command::Hibernate(args) => hibernation::hibernate(args, &global.connect().await?).await?,
         Command::Wake(args) => hibernation::wake(args, &global.connect().await?).await?,

@@ -1,6 +1,7 @@
 //! A module for each command, or for a few that differ only in what they ask for.
 
 pub mod backup;
+pub mod backups;
 pub mod check;
 pub mod complete;
 pub mod cutover;

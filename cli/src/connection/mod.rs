@@ -56,6 +56,11 @@ pub fn post_params() -> PostParams {
     PostParams { field_manager: Some(MANAGER.to_owned()), ..PostParams::default() }
 }
 
+/// Has the API server and admission judge an object, and stores nothing.
+pub fn dry_run_params() -> PostParams {
+    PostParams { dry_run: true, ..post_params() }
+}
+
 /// Whether the text can name an object, and so be part of a URL.
 pub fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())

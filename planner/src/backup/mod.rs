@@ -9,7 +9,7 @@ pub mod decide;
 pub mod fixture;
 pub mod history;
 pub mod journal;
-
+pub mod pod;
 pub mod schedule;
 pub mod snapshot;
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! `kubectl pgkeel`, installed from its archive. One cluster goes through every command that drives it.
 
 mod habits;
+mod recovery;
 mod user;
 
 use pgkeel_tests::{bucket::Bucket, prelude::*};
@@ -139,7 +140,8 @@ async fn backs_up(user: &User, shop: &Cluster) -> Result<()> {
     eventually("status shows the backup", async || {
         has(&user.does("status shop").await?, &["nightly (Physical)"])
     })
-    .await
+    .await?;
+    has(&user.does("backups shop").await?, &[", current)", "Recovery window: 20", "nightly", "Physical"])
 }
 
 async fn restores(user: &User) -> Result<()> {
@@ -159,6 +161,17 @@ async fn hibernates(user: &User, shop: &Cluster) -> Result<()> {
     assert_eq!(shop.status().await?["phase"], "Hibernated");
     watch.prints("/shop: Hibernated").await?;
     user.is_refused("psql shop", "kubectl pgkeel wake").await?;
+    let listing = user.attempt("backups shop").await?;
+    has(&listing.stderr, &["No instance runs"])?;
+    has(&listing.ok()?, &["Recovery window: 20", "nightly"])?;
+    eventually("the listing's pod is gone", async || {
+        ensure!(
+            shop.namespace.list(Kind::POD, "pgkeel.dev/component=listing").await?.is_empty(),
+            "it is not"
+        );
+        Ok(())
+    })
+    .await?;
 
     // A paused cluster cannot become Ready, however fast the machine is.
     shop.edit(json!({"paused": true})).await?;

@@ -152,5 +152,8 @@ mod tests {
         assert_eq!(line.global.namespace.as_deref(), Some("prod"));
         assert_eq!(read("status -nprod s").completion, Completion::Clusters);
         assert_eq!(read("restore copy --backup ").completion, Completion::Backups);
+        assert_eq!(read("restore copy --to-namespace ").completion, Completion::Namespaces);
+        assert_eq!(read("backups ").completion, Completion::Clusters);
+        assert!(offers("backup shop --method ", "incremental"));
     }
 }

@@ -51,6 +51,25 @@ fn it_is_told_how_many_workers_to_use_only_if_the_spec_says() {
 }
 
 #[test]
+fn a_listings_pod_has_the_repository_and_the_agents_account_but_no_data_and_is_no_instance() {
+    let spec = json!({"image": "postgres:17", "storage": {"size": "1Gi"},
+        "backup": {"repository": {"volume": {"claimName": "backups"}}}});
+    let cluster =
+        serde_json::from_value(json!({"metadata": {"name": "shop", "uid": "1"}, "spec": spec})).unwrap();
+    let pod = super::super::pod::for_listing(&cluster, "pgkeel:2").unwrap();
+    let (pod, volumes) =
+        (json!(serde_json::from_value::<Pod>(pod.clone()).unwrap()), &pod["spec"]["volumes"]);
+    assert_eq!(pod["metadata"]["labels"], json!({"pgkeel.dev/component": "listing"}));
+    assert_eq!(pod["spec"]["serviceAccountName"], "shop-agent");
+    let pvcs =
+        volumes.as_array().unwrap().iter().filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str());
+    assert_eq!(pvcs.collect::<Vec<_>>(), ["backups"]);
+    assert!(
+        names(&pod["spec"]["containers"][0]["volumeMounts"]).iter().all(|it| names(volumes).contains(it))
+    );
+}
+
+#[test]
 fn it_passes_the_restricted_level() {
     let pod = pod(&completed(json!({})));
     let spec = &pod["spec"];

@@ -9,13 +9,12 @@ use pgkeel_common::names::{COMPONENT_LABEL, DATA_VOLUME};
 use serde_json::{Value, json};
 
 use crate::backup::journal::{BackupOrigin, Journal};
+use crate::backup::pod::with_repository;
 use crate::backup::snapshot::BackupSnapshot;
 use crate::backup::stored;
 use crate::kind::Kind;
-use crate::render::mounts::Mounts;
-use crate::render::pod::{Release, VERSION, node_preference, template};
-use crate::render::task_pod::{escape_dollars, task_pod_spec};
-use crate::render::{Object, controller, selector, short_digest};
+use crate::render::task_pod::escape_dollars;
+use crate::render::{Object, controller, short_digest};
 use crate::task::Journal as _;
 
 /// Names the cluster. With the usual label, people and tools would count the pod among its instances.
@@ -33,34 +32,7 @@ pub fn name(backup: &PgBackup, number: u32) -> String {
 /// `None` unless the backup is complete.
 pub fn pod(backup: &PgBackup, name: &str, snapshot: &BackupSnapshot) -> Option<Object> {
     let (stored, origin, cluster) = (stored(backup).ok()?, Journal::of(backup).origin?, &backup.spec.cluster);
-    let release = Release { agent_image: snapshot.agent_image.clone(), version: VERSION };
-    let pvc = origin.repository.pvc().map(str::to_owned);
-    // A PVC that only one node can attach is where the instances are.
-    let near = pvc.as_ref().map(|_| node_preference(&[json!(selector(cluster))]));
-    let mounts = Mounts { repository: pvc, ..Mounts::default() };
-    let mut fields = template(cluster, &spec(snapshot.spec.as_ref(), &origin), &release, &mounts);
-
-    fields["metadata"]["labels"] = labels(backup);
-    fields["metadata"]["ownerReferences"] = controller(Kind::PgBackup, &backup.name_any(), backup.uid());
-    let changes = json!({
-        "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": 5,
-        // The account is there for its cloud identity, which has a token of its own.
-        "automountServiceAccountToken": false,
-        "serviceAccountName": snapshot.spec.as_ref().map(|_| &fields["spec"]["serviceAccountName"]),
-        "affinity": {"podAffinity": null, "podAntiAffinity": null},
-        "topologySpreadConstraints": null,
-        "priorityClassName": null,
-    });
-    let pod = &mut fields["spec"];
-    json_patch::merge(pod, &changes);
-    json_patch::merge(pod, &json!({"affinity": {"podAffinity": near}}));
-    pod["volumes"].as_array_mut()?.extend([
-        json!({"name": LOCATION_VOLUME, "secret": {"secretName": name}}),
-        scratch(backup, &origin.storage),
-    ]);
-
-    let (container, file) = (pod["containers"].get_mut(0)?, format!("{LOCATION_DIR}/{LOCATION_KEY}"));
+    let file = format!("{LOCATION_DIR}/{LOCATION_KEY}");
     let command = json!([
         layout::BINARY,
         "verify",
@@ -71,12 +43,29 @@ pub fn pod(backup: &PgBackup, name: &str, snapshot: &BackupSnapshot) -> Option<O
         "--backup",
         stored.id
     ]);
+    let spec = spec(snapshot.spec.as_ref(), &origin);
+    let mut fields = with_repository(cluster, spec, &origin.repository, &snapshot.agent_image, command)?;
+
+    fields["metadata"]["labels"] = labels(backup);
+    fields["metadata"]["ownerReferences"] = controller(Kind::PgBackup, &backup.name_any(), backup.uid());
+    let changes = json!({
+        // The account is there for its cloud identity, which has a token of its own.
+        "automountServiceAccountToken": false,
+        "serviceAccountName": snapshot.spec.as_ref().map(|_| &fields["spec"]["serviceAccountName"]),
+    });
+    let pod = &mut fields["spec"];
+    json_patch::merge(pod, &changes);
+    pod["volumes"].as_array_mut()?.extend([
+        json!({"name": LOCATION_VOLUME, "secret": {"secretName": name}}),
+        scratch(backup, &origin.storage),
+    ]);
+
+    let container = pod["containers"].get_mut(0)?;
     let parameters = origin.parameters.iter().map(|(name, value)| format!("--parameter={name}={value}"));
     let workers = snapshot.settings().and_then(BackupSettings::parallelism);
     let workers = workers.into_iter().flat_map(|count| ["--parallelism".to_owned(), count.to_string()]);
     let args: Vec<_> = parameters.map(|argument| escape_dollars(&argument)).chain(workers).collect();
-    let changes = json!({"command": command, "args": args, "ports": null, "readinessProbe": null, "livenessProbe": null});
-    json_patch::merge(container, &changes);
+    container["args"] = json!(args);
     let mount = json!({"name": LOCATION_VOLUME, "mountPath": LOCATION_DIR, "readOnly": true});
     container["volumeMounts"].as_array_mut()?.push(mount);
     Some(Object::new(Kind::Pod, name, fields))
@@ -97,7 +86,7 @@ fn spec(cluster: Option<&PgClusterSpec>, origin: &BackupOrigin) -> PgClusterSpec
         spec.image = origin.image.clone();
         spec.postgres_version = origin.major.and_then(|major| major.try_into().ok());
     }
-    task_pod_spec(spec)
+    spec
 }
 
 fn scratch(backup: &PgBackup, storage: &Storage) -> Value {

@@ -1,5 +1,7 @@
 //! `restore`: creates a cluster that is like its source, and starts from a backup. The source is not touched.
 
+mod namespace;
+
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -14,10 +16,10 @@ use pgkeel_planner::backup::history::BaseBackup;
 use serde_json::{Value, json};
 
 use crate::commands::hibernation;
-use crate::connection::{Connection, is_name};
-use crate::instance;
+use crate::connection::{Connection, dry_run_params, is_name};
 use crate::output::Format;
 use crate::task::Flags;
+use crate::{instance, terminal};
 
 /// What a copy takes from its source's spec. Services and certificates stay behind, because they carry its name.
 const INHERITED: [&str; 13] = [
@@ -70,6 +72,9 @@ struct Request {
 pub struct Args {
     #[command(flatten)]
     request: Request,
+    /// The namespace of the new cluster, if not its source's. It gets copies of the repository's Secrets
+    #[arg(long, value_name = "NAMESPACE")]
+    to_namespace: Option<String>,
     /// Print the manifest, and create nothing
     #[arg(long)]
     dry_run: bool,
@@ -77,31 +82,38 @@ pub struct Args {
     flags: Flags,
 }
 
-pub async fn run(Args { request, dry_run, flags }: Args, connection: &Connection) -> Result<()> {
-    let (source, base) = source(connection, &request).await?;
+pub async fn run(
+    Args { request, to_namespace, dry_run, flags }: Args,
+    connection: &Connection,
+) -> Result<()> {
+    let named = named_backup(connection, &request).await?;
+    let (source, base) = source(connection, &request, named.as_ref()).await?;
     let mut copy = manifest(&request, source.as_ref(), base.as_ref())?;
-    copy.metadata.namespace = Some(connection.namespace.clone());
-    ensure_unused(connection, &request.name).await?;
+    let namespace = to_namespace.unwrap_or_else(|| connection.namespace.clone());
+    ensure!(is_name(&namespace), "--to-namespace: {namespace:?} is not the name of a namespace");
+    let target = Connection { namespace, ..connection.clone() };
+    let crosses = target.namespace != connection.namespace;
+    if crosses {
+        namespace::detach(&mut copy.spec, named.as_ref())?.into_iter().for_each(terminal::warn);
+    }
+    copy.metadata.namespace = Some(target.namespace.clone());
+    ensure_unused(&target, &request.name).await?;
     if dry_run {
         return flags.output.unwrap_or(Format::Yaml).print(&copy);
     }
-    let copy = flags.create(connection, &copy).await?;
-    flags.settle(connection, copy).await
+    if crosses {
+        let secrets = namespace::missing_secrets(connection, &target, &copy).await?;
+        // No key is copied for a cluster that would be refused.
+        let judged = target.api::<PgCluster>().create(&dry_run_params(), &copy).await;
+        judged.context("cannot create the PgCluster")?;
+        namespace::create_secrets(&target, &secrets).await?;
+    }
+    let copy = flags.create(&target, &copy).await?;
+    flags.settle(&target, copy).await
 }
 
-/// The cluster, unless the PgBackup has outlived it, and a backup that tells what it was like at the target.
-async fn source(
-    connection: &Connection,
-    request: &Request,
-) -> Result<(Option<PgCluster>, Option<BaseBackup>)> {
-    let Some(name) = &request.backup else {
-        let cluster = connection.cluster(request.from.as_deref().unwrap_or_default()).await?;
-        let Some(time) = time_before_range(request, &cluster) else { return Ok((Some(cluster), None)) };
-        let all = connection.api::<PgBackup>().list(&ListParams::default()).await?.items;
-        let own = all.iter().filter(|backup| backup.spec.cluster == cluster.name_any());
-        let base = last_before(own.filter_map(BaseBackup::of), time);
-        return Ok((Some(cluster), base));
-    };
+async fn named_backup(connection: &Connection, request: &Request) -> Result<Option<PgBackup>> {
+    let Some(name) = &request.backup else { return Ok(None) };
     let found = if is_name(name) { connection.api::<PgBackup>().get_opt(name).await? } else { None };
     let backup = found.with_context(|| {
         format!(
@@ -116,7 +128,27 @@ async fn source(
         request.from.as_ref().is_none_or(|from| from == of),
         "--from: {name} is a backup of {of}. Leave out one"
     );
-    Ok((connection.api::<PgCluster>().get_opt(of).await?, BaseBackup::of(&backup)))
+    Ok(Some(backup))
+}
+
+/// The cluster, unless the PgBackup has outlived it, and a backup that tells what it was like at the target.
+async fn source(
+    connection: &Connection,
+    request: &Request,
+    named: Option<&PgBackup>,
+) -> Result<(Option<PgCluster>, Option<BaseBackup>)> {
+    if let Some(backup) = named {
+        return Ok((
+            connection.api::<PgCluster>().get_opt(&backup.spec.cluster).await?,
+            BaseBackup::of(backup),
+        ));
+    }
+    let cluster = connection.cluster(request.from.as_deref().unwrap_or_default()).await?;
+    let Some(time) = time_before_range(request, &cluster) else { return Ok((Some(cluster), None)) };
+    let all = connection.api::<PgBackup>().list(&ListParams::default()).await?.items;
+    let own = all.iter().filter(|backup| backup.spec.cluster == cluster.name_any());
+    let base = last_before(own.filter_map(BaseBackup::of), time);
+    Ok((Some(cluster), base))
 }
 
 /// The target time, unless the source's present archive is known to reach back to it. An earlier one may: a major

@@ -1,0 +1,56 @@
+//! A dropped table comes back: in another namespace, and in place. The repository is encrypted.
+
+use age::{pq::Identity, secrecy::ExposeSecret};
+
+use super::*;
+
+const KEY: &str = "backup-key";
+
+fn new_key() -> Value {
+    let identity = Identity::generate().to_string();
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": KEY},
+        "stringData": {"identity": identity.expose_secret()}})
+}
+
+#[test]
+fn a_dropped_table_comes_back_with_no_key_on_the_users_machine() {
+    Test::new("recovery").run(async |t| {
+        let mut repository = Bucket::plain(t).await?.repository();
+        repository["encryption"] = json!({"keySecretRef": {"name": KEY}});
+        t.apply(new_key()).await?;
+        let backup = json!({"repository": repository, "verify": false, "archiveTimeoutSeconds": 2});
+        let shop = t.cluster("shop").spec(json!({"backup": backup})).ready().await?;
+        let (user, first) = (User::install(t).await?, shop.scheduled("first", "Physical").await?);
+        let parent = first.completes().await?.id;
+
+        user.does("psql shop -- app -c 'create table orders as select generate_series(1, 5000) id'").await?;
+        user.does("backup shop --name hourly --method incremental").await?;
+        let time = shop.superuser().await?.value("select now()").await?;
+        user.does("psql shop -- app -c 'drop table orders'").await?;
+        let listed = user.json("backups shop").await?["archives"][0]["backups"].take();
+        assert_eq!([&listed[0]["id"], &listed[1]["name"]], [&json!(parent), &json!("hourly")]);
+
+        let restore = format!("restore copy --backup hourly --target-time '{time}'");
+        Test::new("drill").lane(async |drill| elsewhere(&user, drill, &restore).await).await
+    });
+}
+
+async fn elsewhere(user: &User, drill: &Namespace, restore: &str) -> Result<()> {
+    let restore = format!("{restore} --to-namespace {}", drill.name());
+    let secrets = async || drill.kubectl(&["get", "secrets", "--output=name"]).await;
+    user.is_refused(&format!("{restore} --size 1Mi"), "spec.storage.size").await?;
+    assert_eq!(secrets().await?, "");
+
+    drill.apply(new_key()).await?;
+    let theirs = drill.get(Kind::SECRET, KEY).await?;
+    user.is_refused(&restore, &format!("Secret {KEY} in {} differs", drill.name())).await?;
+    assert_eq!((drill.get(Kind::SECRET, KEY).await?, secrets().await?), (theirs, format!("secret/{KEY}")));
+    drill.delete(Kind::SECRET, KEY).await?;
+
+    let restored = user.attempt(&restore).await?;
+    has(&restored.stderr, &["secret/s3 copied", &format!("secret/{KEY} copied")])?;
+    restored.ok()?;
+    let psql = format!("kubectl pgkeel -n {} psql copy {ORDERS}", drill.name());
+    assert_eq!(user.shell(&psql, "").await?.ok()?, "5000");
+    Ok(())
+}
