@@ -9,6 +9,7 @@ mod fuzz;
 mod lookalikes;
 mod minio;
 mod proxy;
+mod staged;
 
 use std::{fs::File, io::Read};
 
@@ -93,4 +94,7 @@ async fn serves_an_archive(location: &Location) {
     let segments = vec![segment(0), segment(1)];
     archive.prune(&Pruning { backups: vec![info.id], segments, ..Pruning::default() }).await.unwrap();
     assert_eq!(held().await, (0, vec![segment(2)]));
+    if archive.can_stage() {
+        staged::shows_only_in_its_turn_and_replaces_nothing(&archive).await;
+    }
 }
