@@ -46,7 +46,7 @@ impl Archive {
     /// Writes `archive.json`, or checks that the one there is of the same database.
     pub async fn create(&self, info: &ArchiveInfo) -> Result<()> {
         // Some servers would make a missing bucket on a write, and only a listing says that it is missing.
-        self.store.list(&self.name.backups_dir()).await?;
+        self.store.dirs_in(&self.name.backups_dir()).await?;
         self.describe_once(self.name.descriptor(), info).await
     }
 
@@ -148,7 +148,7 @@ impl Archive {
     pub async fn backup(&self, id: &BackupId) -> Result<BackupInfo> {
         let object = self.name.backup_file(id, BACKUP_JSON);
         let info: BackupInfo = self.descriptor(&object).await?;
-        if info.id != *id || info.wal.is_some() != (info.method == Method::Physical) {
+        if info.id != *id || info.wal.is_some() != info.method.is_physical() {
             return Err(Error::damaged(&object, "it does not describe this backup"));
         }
         Ok(info)
@@ -201,7 +201,7 @@ impl Archive {
     }
 
     /// Writing the same again succeeds.
-    async fn describe_once<T>(&self, object: String, descriptor: &T) -> Result<()>
+    pub(crate) async fn describe_once<T>(&self, object: String, descriptor: &T) -> Result<()>
     where
         T: Serialize + DeserializeOwned + PartialEq,
     {

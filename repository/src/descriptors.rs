@@ -8,10 +8,12 @@ use pgkeel_common::{
 use pgkeel_protocol::{Lsn, Position, SystemId, Timeline};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{BackupId, Error, Result, SegmentSize};
+use crate::{BackupId, Error, Result, SegmentSize, names::BACKUP_JSON, pack::BadPages};
 
-/// The version of the layout that this binary writes, and the newest that it reads.
+/// Of every descriptor but that of a backup with packs.
 pub const VERSION: u32 = 1;
+/// An agent that knows no parents refuses this one, and then removes nothing from the archive.
+pub const PACKS_VERSION: u32 = 2;
 
 /// `archive.json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +44,36 @@ pub struct BackupInfo {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wal: Option<Span>,
     pub size: Size,
+    /// A dump has none, and nor has a backup that is one tar.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packs: Option<Packs>,
+}
+
+impl BackupInfo {
+    /// The full backup that an increment needs.
+    pub fn parent(&self) -> Option<&BackupId> {
+        self.packs.as_ref()?.parent.as_ref()
+    }
+
+    pub fn bad_pages(&self) -> Option<&BadPages> {
+        Some(&self.packs.as_ref()?.bad_pages).filter(|it| !it.is_empty())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Packs {
+    /// The one that finished. Its indexes count, and may name the packs of earlier ones.
+    pub attempt: u32,
+    pub indexes: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<BackupId>,
+    /// Whom it is encrypted to.
+    pub recipients: Vec<String>,
+    /// How much of the database its parent or an earlier attempt had stored already.
+    pub reused_bytes: u64,
+    #[serde(default, skip_serializing_if = "BadPages::is_empty")]
+    pub bad_pages: BadPages,
 }
 
 /// The WAL that makes a physical backup consistent.
@@ -116,7 +148,7 @@ pub(crate) fn decode<T: DeserializeOwned>(object: &str, json: &[u8]) -> Result<T
     }
     let Versioned { version } =
         serde_json::from_slice(json).map_err(|cause| Error::damaged(object, cause))?;
-    if version > VERSION {
+    if version > if object.ends_with(BACKUP_JSON) { PACKS_VERSION } else { VERSION } {
         return Err(Error::Newer { object: object.to_owned(), version });
     }
     serde_json::from_slice(json).map_err(|cause| Error::damaged(object, cause))
@@ -163,5 +195,8 @@ mod tests {
         let read = |json: &str| decode::<ArchiveInfo>("a/archive.json", json.as_bytes()).unwrap_err();
         assert_eq!(read(r#"{"version": 2}"#), Error::Newer { object: "a/archive.json".into(), version: 2 });
         assert!(read(r#"{"version": 1}"#).is_damage());
+        let backup = |json: &str| decode::<BackupInfo>("a/backup.json", json.as_bytes()).unwrap_err();
+        assert_eq!(backup(r#"{"version": 3}"#), Error::Newer { object: "a/backup.json".into(), version: 3 });
+        assert!(backup(r#"{"version": 2}"#).is_damage());
     }
 }

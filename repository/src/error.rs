@@ -5,7 +5,7 @@ use std::io;
 use pgkeel_common::agent::Problem;
 use pgkeel_common::reason::Reason;
 
-use crate::{Segment, VERSION};
+use crate::Segment;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -63,7 +63,7 @@ pub enum Error {
          writes to this archive, then move the object away, or use another prefix"
     )]
     Conflict { object: String },
-    #[error("{object} has format version {version}, and this pgkeel reads up to {VERSION}. Upgrade pgkeel")]
+    #[error("{object} has format version {version}, which is too new for this pgkeel. Upgrade pgkeel")]
     Newer { object: String, version: u32 },
     /// The reader that an upload was given failed.
     #[error("cannot read what is to be stored: {0}")]

@@ -24,7 +24,9 @@ mod wal;
 
 pub use archive::Archive;
 pub use catalogue::{Backup, Catalogue, Leftover, Partial, Plan, Pruning, Replay};
-pub use descriptors::{ArchiveInfo, BackupInfo, Size, Span, VERSION, Verified, Watermark};
+pub use descriptors::{
+    ArchiveInfo, BackupInfo, PACKS_VERSION, Packs, Size, Span, VERSION, Verified, Watermark,
+};
 pub use download::{Download, DownloadProgress};
 pub use error::{Error, Result};
 pub use keys::{Encrypting, Keys};

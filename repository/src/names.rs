@@ -50,7 +50,7 @@ name! {
     ArchiveName, "the archive name"
 }
 name! {
-    /// The directory of one attempt at a backup.
+    /// The directory of a backup.
     BackupId, "the backup id"
 }
 
@@ -101,7 +101,7 @@ impl ArchiveName {
         format!("{self}/backups")
     }
 
-    pub(crate) fn backup_dir(&self, id: &BackupId) -> String {
+    pub fn backup_dir(&self, id: &BackupId) -> String {
         format!("{self}/backups/{id}")
     }
 
@@ -120,6 +120,25 @@ impl ArchiveName {
 /// The objects of a long stream sort in their order, so that `cat NAME*` joins them.
 pub(crate) fn piece(object: &str, index: u32) -> String {
     if index == 0 { object.to_owned() } else { format!("{object}.{index:04}") }
+}
+
+/// The packs of a tar sort in their order too.
+pub(crate) fn pack_file(is_tar: bool, attempt: u32, number: u32) -> String {
+    if is_tar { format!("base.tar.zst.{number:06}") } else { format!("changes.{attempt}.{number:06}.zst") }
+}
+
+/// What the packs of one attempt have in common.
+pub(crate) fn series(pack: &str) -> &str {
+    pack.trim_end_matches(".zst").trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
+pub(crate) fn index_file(attempt: u32, number: u32) -> String {
+    format!("index.{attempt}.{number:06}.zst")
+}
+
+/// The attempt that wrote a file, if that is an index.
+pub(crate) fn index_attempt(file: &str) -> Option<u32> {
+    file.strip_prefix("index.")?.strip_suffix(".zst")?.split_once('.')?.0.parse().ok()
 }
 
 #[cfg(test)]

@@ -91,8 +91,18 @@ async fn store(archive: &Archive, id: &str, source: impl AsyncRead + Unpin + Sen
     let (name, id, method, now) = (id.to_owned(), id.parse().unwrap(), Method::Dump, Timestamp::now());
     let size = archive.upload(&id, method, source).await.unwrap();
     let (major, wal) = (18, None);
-    let info =
-        BackupInfo { version: VERSION, id, name, method, major, start_time: now, end_time: now, wal, size };
+    let info = BackupInfo {
+        version: VERSION,
+        id,
+        name,
+        method,
+        major,
+        start_time: now,
+        end_time: now,
+        wal,
+        size,
+        packs: None,
+    };
     archive.finish(&info).await.unwrap();
     info
 }

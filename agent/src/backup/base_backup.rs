@@ -2,8 +2,8 @@
 
 use std::{
     cell::{Cell, OnceCell},
-    process::Command,
-    sync::atomic::Ordering,
+    convert::Infallible,
+    sync::atomic::{AtomicU64, Ordering},
     time::Duration,
 };
 
@@ -12,13 +12,15 @@ use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::{
     agent::{
         JobState,
-        backup::{BackupRequest, Location},
+        backup::{BackupReport, BackupRequest, Location},
     },
     api::Method,
 };
 use pgkeel_protocol::Lsn;
 use pgkeel_repository::{
-    Archive, ArchiveInfo, BackupId, BackupInfo, Error, Size, Span, VERSION, WalFile, segments_between,
+    Archive, ArchiveInfo, BackupId, BackupInfo, Error, PACKS_VERSION, Size, Span, VERSION, WalFile,
+    pack::{CONTROL_FILE, CopyOptions, LABEL_FILE, TABLESPACE_MAP, Uploaded},
+    segments_between,
 };
 use tokio::{
     sync::oneshot,
@@ -33,9 +35,15 @@ use super::{
     requests, upload_wal,
 };
 use crate::{
-    postgres::{checkpoint, session::Session},
+    postgres::{
+        backup_session::{BackupEnd, BackupSession},
+        checkpoint,
+        layout::tablespaces,
+        session::{Endpoint, Session},
+    },
     process::{self, ExitReport},
     progress::{Meter, SHORTEST_INTERVAL},
+    workers,
 };
 
 const POLL: Duration = Duration::from_millis(50);
@@ -52,7 +60,7 @@ pub struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    /// `begun` is set before anything is written that a failure should remove.
+    /// `begun` is set before a dump is written, which a failure should remove. Packs stay for the next attempt.
     pub async fn run(
         &self,
         location: &Location,
@@ -80,34 +88,70 @@ impl Attempt<'_> {
         identity: &Identity,
         begun: &OnceCell<(Archive, BackupId)>,
     ) -> Result<(Archive, BackupInfo), ArchiveError> {
-        let id = self.order.id.parse::<BackupId>()?;
+        let id = requests::directory(self.order)?;
         archive.create(&identity.info).await?;
         match archive.backup(&id).await {
-            Err(Error::Missing { .. }) => begun.get_or_init(|| (archive.clone(), id.clone())),
-            // The note of it went with this instance's volume.
+            Err(Error::Missing { .. }) => {}
+            // The note of it went with this instance's volume, or an earlier attempt has ended after all.
             done => return Ok((archive, done?)),
         };
-        let (major, start_time) = (identity.info.major, Timestamp::now());
-        let (size, wal, end_time) = match self.order.method {
-            Method::Physical | Method::Incremental => self.physical(&archive, &id, &identity.info).await?,
-            Method::Dump => {
-                self.refuse_closed_databases().await?;
-                (self.stream(&archive, &id, commands::dump().await?).await?.0, None, Timestamp::now())
-            }
+        let (name, method, major, now) =
+            (self.order.name.clone(), self.order.method, identity.info.major, Timestamp::now());
+        let (start_time, end_time, size) = (now, now, Size::default());
+        let info = BackupInfo {
+            version: VERSION,
+            id,
+            name,
+            method,
+            major,
+            start_time,
+            end_time,
+            wal: None,
+            size,
+            packs: None,
         };
-        let (name, method) = (self.order.name.clone(), self.order.method);
-        let info = BackupInfo { version: VERSION, id, name, method, major, start_time, end_time, wal, size };
-        archive.finish(&info).await?;
+        let info = if method.is_physical() {
+            self.physical(&archive, info, &identity.info).await?
+        } else {
+            begun.get_or_init(|| (archive.clone(), info.id.clone()));
+            self.refuse_closed_databases().await?;
+            let size = self.dump(&archive, &info.id).await?;
+            let info = BackupInfo { size, end_time: Timestamp::now(), ..info };
+            archive.finish(&info).await?;
+            info
+        };
         Ok((archive, info))
     }
 
     async fn physical(
         &self,
         archive: &Archive,
-        id: &BackupId,
+        backup: BackupInfo,
         info: &ArchiveInfo,
-    ) -> Result<(Size, Option<Span>, Timestamp), ArchiveError> {
-        self.refuse_tablespaces().await?;
+    ) -> Result<BackupInfo, ArchiveError> {
+        let parent = match self.order.incremental {
+            true => archive.catalogue().await?.parent(&archive.keys().recipients()).cloned(),
+            false => None,
+        };
+        self.prepare_checkpoint().await?;
+        let (uploaded, span) = self.copy(archive, &backup.id, parent.as_ref()).await?;
+        let backup = BackupInfo {
+            version: PACKS_VERSION,
+            method: if parent.is_some() { Method::Incremental } else { Method::Physical },
+            end_time: self.await_wal(archive, span, info).await?,
+            wal: Some(span),
+            size: uploaded.size,
+            packs: Some(uploaded.packs.clone()),
+            ..backup
+        };
+        match archive.finish_packs(&backup, uploaded).await {
+            // An attempt that was taken for lost has come first.
+            Err(Error::Conflict { .. }) => Ok(archive.backup(&backup.id).await?),
+            finished => Ok(finished.map(|()| backup)?),
+        }
+    }
+
+    async fn prepare_checkpoint(&self) -> Result<(), ArchiveError> {
         if self.role.leads {
             self.wait("archiving to begin", || None, self.primary(|progress| progress.archived)).await?;
         } else {
@@ -117,14 +161,50 @@ impl Attempt<'_> {
             let replay = self.replayed(checkpoint.position.lsn, &reached);
             self.wait("this standby to replay the checkpoint", || reached.get(), replay).await?;
         }
-        // That leaves little for the one of `pg_basebackup`, which would hold up commits.
-        checkpoint::take()
-            .await
-            .map_err(|error| ArchiveError::passing(&format!("cannot take a checkpoint: {error:#}")))?;
-        let (size, tail) = self.stream(archive, id, commands::base_backup(id.as_str(), info.major)).await?;
-        let span = commands::span(&tail)
-            .ok_or_else(|| ArchiveError::passing("the manifest names no single range of WAL"))?;
+        // That leaves little for the backup's own, which would hold up commits.
+        let taken = checkpoint::take().await;
+        taken
+            .map(drop)
+            .map_err(|error| ArchiveError::passing(&format!("cannot take a checkpoint: {error:#}")))
+    }
 
+    async fn copy(
+        &self,
+        archive: &Archive,
+        id: &BackupId,
+        parent: Option<&BackupInfo>,
+    ) -> Result<(Uploaded, Span), ArchiveError> {
+        let (data, progress) = (&self.context.postgres.data, &AtomicU64::new(0));
+        let parallelism =
+            self.context.backup_inputs.borrow().archiving.as_ref().and_then(|it| it.parallelism);
+        let (attempt, workers) =
+            (self.order.resumes.as_ref().map_or(1, |it| it.attempt), workers::beside_database(parallelism));
+        tracing::info!(%id, attempt, workers, parent = parent.map(|it| it.id.as_str()), "copying the database");
+        let session = BackupSession::start(&Endpoint::local(), id.as_str()).await?;
+        let options =
+            CopyOptions { data, id, attempt, parent, checksums: session.checksums, workers, progress };
+        let copied = tokio::select! {
+            copied = archive.copy_files(options) => copied?,
+            never = self.report_progress(archive, progress) => match never {},
+        };
+        let root = data.clone();
+        let map = tokio::task::spawn_blocking(move || tablespaces::map(&root))
+            .await
+            .map_err(anyhow::Error::from)??;
+        let BackupEnd { control, label, span } = session.stop(data).await?;
+        let last =
+            [(CONTROL_FILE, Some(control)), (LABEL_FILE, Some(label.into_bytes())), (TABLESPACE_MAP, map)];
+        let last = last.into_iter().filter_map(|(name, content)| Some((name.into(), content?))).collect();
+        Ok((copied.complete(last, span).await?, span))
+    }
+
+    /// Returns a time after which the backup holds no commit.
+    async fn await_wal(
+        &self,
+        archive: &Archive,
+        span: Span,
+        info: &ArchiveInfo,
+    ) -> Result<Timestamp, ArchiveError> {
         // A standby's backup may end before commits that it has replayed, so the primary says how far to wait.
         let PrimaryReply { position: sealed, time, .. } =
             self.wait("the primary to finish a segment", || None, self.ask(Task::Seal)).await?;
@@ -150,18 +230,7 @@ impl Attempt<'_> {
                 )));
             }
         }
-        Ok((size, Some(span), time))
-    }
-
-    async fn refuse_tablespaces(&self) -> Result<(), ArchiveError> {
-        let ask = "select quote_ident(spcname) from pg_tablespace where spcname not in ('pg_default', 'pg_global') order by 1";
-        match self.context.session().await?.texts(ask).await?.join(", ") {
-            names if names.is_empty() => Ok(()),
-            names => Err(ArchiveError::lasting(&format!(
-                "a physical backup cannot hold the tablespaces {names}. Move what is in them to pg_default and \
-                 drop them, or take a dump"
-            ))),
-        }
+        Ok(time)
     }
 
     /// `pg_dumpall` would leave them out without a word.
@@ -176,48 +245,46 @@ impl Attempt<'_> {
         }
     }
 
-    /// Stores a binary's output, and also returns the end of it.
-    async fn stream(
-        &self,
-        archive: &Archive,
-        id: &BackupId,
-        command: Command,
-    ) -> Result<(Size, Vec<u8>), ArchiveError> {
-        let binary = command.get_program().display().to_string();
-        let (output, end) =
-            process::pipe_from(command).map_err(|error| ArchiveError::lasting(&format!("{error:#}")))?;
+    async fn dump(&self, archive: &Archive, id: &BackupId) -> Result<Size, ArchiveError> {
+        let piped = process::pipe_from(commands::dump().await?);
+        let (output, end) = piped.map_err(|error| ArchiveError::lasting(&format!("{error:#}")))?;
         let (succeed, success) = oneshot::channel();
-        let mut reader = CountingReader::new(output, success);
+        let reader = CountingReader::new(output, success);
         let count = reader.count.clone();
         let supervise = async {
             match end.await? {
                 ExitReport { status: Some(0), .. } => succeed.send(()).or(Ok(())),
-                ExitReport { status, printed } => Err(commands::failure(&binary, status, &printed)),
-            }
-        };
-        let upload = archive.upload(id, self.order.method, &mut reader).err_into();
-        let inform = async {
-            let mut meter = Meter::new(Instant::now());
-            sleep(SHORTEST_INTERVAL).await;
-            let total = self.expected_bytes().await;
-            loop {
-                let (done, now) = (count.load(Ordering::Relaxed), Instant::now());
-                let progress = match total {
-                    Some(total) => meter.share(done, total, now),
-                    None => meter.read(now, |_| format!("{} MB so far", done >> 20)),
-                };
-                if archive.outage().is_none() {
-                    self.report_status(&format!("Copying: {progress}."));
-                }
-                sleep(SHORTEST_INTERVAL).await;
+                ExitReport { status, printed } => Err(commands::failure(status, &printed)),
             }
         };
         // The binary is asked first, since its failure is also the upload's, and it knows the cause.
-        let ((), size) = tokio::select! {
-            both = futures::future::try_join(supervise, upload) => both?,
-            never = inform => never,
-        };
-        Ok((size, reader.tail))
+        tokio::select! {
+            both = futures::future::try_join(supervise, archive.upload(id, Method::Dump, reader).err_into()) => Ok(both?.1),
+            never = self.report_progress(archive, &count) => match never {},
+        }
+    }
+
+    async fn report_progress(&self, archive: &Archive, count: &AtomicU64) -> Infallible {
+        let mut meter = Meter::new(Instant::now());
+        sleep(SHORTEST_INTERVAL).await;
+        let total = self.expected_bytes().await;
+        loop {
+            let (done, now) = (count.load(Ordering::Relaxed), Instant::now());
+            let progress = match total {
+                Some(total) => meter.share(done, total, now),
+                None => meter.read(now, |_| format!("{} MB so far", done >> 20)),
+            };
+            let report = requests::report(self.order, JobState::Running, &format!("Copying: {progress}."));
+            self.context.report_status(|status| {
+                // The count goes only with new words, since each change is a write to the API server.
+                if archive.outage().is_none()
+                    && status.order.as_ref().is_none_or(|it| it.message != report.message)
+                {
+                    status.order = Some(BackupReport { stored_bytes: total.map(|_| done), ..report });
+                }
+            });
+            sleep(SHORTEST_INTERVAL).await;
+        }
     }
 
     /// Nothing foretells the size of a dump.

@@ -15,20 +15,16 @@ use tokio::{
     sync::oneshot,
 };
 
-/// Enough for the end of a manifest, and of the tar around it.
-const TAIL_BYTES: usize = 8192;
-
 /// The output ends only once the binary is known to have succeeded, so that half of it is never stored as all.
 pub struct CountingReader<R> {
     output: R,
     success: Option<oneshot::Receiver<()>>,
     pub count: Arc<AtomicU64>,
-    pub tail: Vec<u8>,
 }
 
 impl<R> CountingReader<R> {
     pub fn new(output: R, success: oneshot::Receiver<()>) -> Self {
-        Self { output, success: Some(success), count: Arc::default(), tail: Vec::new() }
+        Self { output, success: Some(success), count: Arc::default() }
     }
 }
 
@@ -43,8 +39,6 @@ impl<R: AsyncRead + Unpin> AsyncRead for CountingReader<R> {
             reader.success = None;
         }
         reader.count.fetch_add(read.len() as u64, Ordering::Relaxed);
-        reader.tail.extend(&read[read.len().saturating_sub(TAIL_BYTES)..]);
-        reader.tail.drain(..reader.tail.len().saturating_sub(TAIL_BYTES));
         Poll::Ready(Ok(()))
     }
 }
@@ -58,13 +52,13 @@ mod tests {
 
     #[test]
     fn the_output_ends_only_once_the_program_has_succeeded() {
-        let output: Vec<u8> = (0..3 * TAIL_BYTES).map(|at| (at % 251) as u8).collect();
+        let output: Vec<u8> = (0..30_000).map(|at| (at % 251) as u8).collect();
         let (succeed, success) = oneshot::channel();
         let (mut reader, mut passed) = (CountingReader::new(&output[..], success), Vec::new());
         assert!(reader.read_to_end(&mut passed).now_or_never().is_none());
         succeed.send(()).unwrap();
         reader.read_to_end(&mut passed).now_or_never().unwrap().unwrap();
-        assert_eq!((&passed, &reader.tail[..]), (&output, &output[2 * TAIL_BYTES..]));
+        assert_eq!(passed, output);
         assert_eq!(reader.count.load(Ordering::Relaxed), output.len() as u64);
     }
 

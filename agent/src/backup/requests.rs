@@ -68,13 +68,17 @@ async fn attempt(
         let role =
             role.map_err(|_| ArchiveError::passing("PostgreSQL is neither the primary nor follows it"))?;
         let backup = Attempt { context, order, role };
-        // At once, since a planned stop would wait for a backup's WAL sender as for a standby's.
         let ends = |input: &BackupInput| input.stopping || input.role != Some(role);
         let taken = context.unless(ends, backup.run(location, begun)).await;
         taken.ok_or_else(|| ArchiveError::passing("PostgreSQL stopped, or the primary changed"))?
     };
     let taken = context.unless(is_withdrawn, work).await;
     taken.ok_or_else(|| ArchiveError::passing("It was withdrawn, or the repository's settings changed"))?
+}
+
+/// Every attempt at a physical backup works in the first one's.
+pub fn directory(order: &BackupRequest) -> pgkeel_repository::Result<BackupId> {
+    order.resumes.as_ref().map_or(&order.id, |resumed| &resumed.backup).parse()
 }
 
 pub fn report(order: &BackupRequest, state: JobState, message: &str) -> BackupReport {
@@ -94,14 +98,27 @@ pub fn report(order: &BackupRequest, state: JobState, message: &str) -> BackupRe
 fn ending(order: &BackupRequest, result: Result<(Archive, BackupInfo), ArchiveError>) -> BackupReport {
     match result {
         Ok((archive, info)) => {
-            let what = match info.method {
-                Method::Physical | Method::Incremental => "The backup and its WAL are",
-                Method::Dump => "The dump is",
+            let what = match (info.method, info.parent()) {
+                (Method::Dump, _) => "The dump is".to_owned(),
+                (_, Some(parent)) => format!("The increment on {parent} and its WAL are"),
+                _ => "The backup and its WAL are".to_owned(),
             };
+            let resumed = info.packs.as_ref().filter(|it| it.attempt > 1).map(|packs| {
+                let percent = packs.reused_bytes * 100 / info.size.raw_bytes.max(1);
+                format!(" Attempt {} found {percent}% of it stored.", packs.attempt)
+            });
             BackupReport {
                 archive: Some(archive.name().to_string()),
                 stored_bytes: Some(info.size.stored_bytes),
-                ..report(order, JobState::Done, &format!("{what} in the repository."))
+                backup: Some(info.id.to_string()),
+                method: Some(info.method),
+                parent: info.parent().map(BackupId::to_string),
+                bad_pages: info.bad_pages().map(|pages| for_report(&pages.to_string())),
+                ..report(
+                    order,
+                    JobState::Done,
+                    &format!("{what} in the repository.{}", resumed.unwrap_or_default()),
+                )
             }
         }
         Err(ArchiveError { problem, lasting }) => {

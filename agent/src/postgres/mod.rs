@@ -1,6 +1,5 @@
 //! PostgreSQL: its process, its files, and the ways to change its role. Nothing here chooses.
 
-#[allow(dead_code)]
 pub mod backup_session;
 pub mod bootstrap;
 pub mod checkpoint;

@@ -132,8 +132,9 @@ impl ServerLog {
             .any(|it| self.cause().contains(it))
     }
 
-    pub fn lacks_tablespace(&self) -> bool {
-        self.cause().starts_with("FATAL:  directory \"") && self.cause().ends_with("does not exist")
+    /// The location at which replay could not create a tablespace.
+    pub fn missing_tablespace(&self) -> Option<&Path> {
+        Some(self.cause().strip_prefix("FATAL:  directory \"")?.strip_suffix("\" does not exist")?.as_ref())
     }
 
     /// Why it stopped.

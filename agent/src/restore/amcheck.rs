@@ -36,6 +36,7 @@ async fn run(workspace: &Workspace, flags: &[&str]) -> anyhow::Result<Option<Amc
     let mut command = server::endpoint(workspace).client("pg_amcheck", &options);
     // Only a verbose one prints errors' codes.
     command.args(["--all", "--install-missing", "--verbose", "--progress"]).args(flags);
+    command.arg(format!("--jobs={}", workspace.workers));
     let (mut running, mut lines) = server::spawn_client(command, Stdio::null())?;
     let (mut reader, mut meter) = (OutputParser::default(), Meter::new(Instant::now()));
     while let Some(line) = lines.next().await {

@@ -16,19 +16,18 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{
-    RestoreSource, Workspace, restore, retry_recent_point,
-    workspace::{Activity, remove_dir},
-};
+use super::{RestoreSource, Workspace, restore, retry_recent_point, workspace::Activity};
 use crate::{
     backoff::Backoff,
-    postgres::{Postgres, bootstrap},
+    postgres::{Postgres, bootstrap, layout::tablespaces},
     setup::Setup,
+    volume, workers,
 };
 
 /// Each change of the report is a write to the API server.
 const PROGRESS_EVERY: Duration = Duration::from_secs(3);
 const RETRY: Backoff = Backoff::quadrupling(Duration::from_secs(30), Duration::from_mins(512));
+const LEAST_FREE_BYTES: u64 = 64 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -63,9 +62,11 @@ impl BootstrapRestore {
             self.progress.send_replace(None);
             let attempt = async || {
                 let source = RestoreSource::find(request, config.major, &self.progress).await?;
-                let workspace = self.clear(config, postgres).await?;
+                let workspace = self.workspace(config, postgres).await;
+                workspace.on_disk(|it| Ok(tablespaces::erase_outside(&it.data)?)).await?;
                 workspace.prepare().await?;
-                restore(&workspace, source, &request.target, config.resume_subscriptions).await
+                restore(&workspace, source, &request.target, config.resume_subscriptions).await?;
+                workspace.on_disk(|it| tablespaces::move_out(&it.data)).await
             };
             let outcome = tokio::select! {
                 outcome = retry_recent_point(request, &self.progress, attempt) => outcome,
@@ -82,8 +83,8 @@ impl BootstrapRestore {
             let (message, pause) = (format!("{error:#}"), pause(began.elapsed(), failures));
             tracing::warn!(error = message, retry_seconds = pause.as_secs(), "the restore has failed");
             self.failure.send_replace(Some(Failure { fingerprint, message }));
-            // What it left may fill the volume.
-            if has_written && let Err(error) = self.clear(config, postgres).await {
+            if has_written && let Err(error) = self.workspace(config, postgres).await.on_disk(make_room).await
+            {
                 tracing::warn!(error = format!("{error:#}"), "cannot remove what the restore left");
             }
             let cured = |now: &Config| now.restore != config.restore || now.parameters != config.parameters;
@@ -91,18 +92,17 @@ impl BootstrapRestore {
         }
     }
 
-    /// Waits until an earlier attempt has ended, and removes its data.
-    async fn clear(&self, config: &Config, postgres: &Postgres) -> anyhow::Result<Workspace> {
-        let workspace = Workspace {
+    /// Waits until an earlier attempt has ended. The next goes on from its data.
+    async fn workspace(&self, config: &Config, postgres: &Postgres) -> Workspace {
+        Workspace {
             data: postgres.data.clone(),
             run: postgres.dir.join("restore"),
             major: config.major,
             parameters: config.parameters.clone(),
+            workers: workers::alone(config.archiving.as_ref().and_then(|it| it.parallelism)),
             progress: self.progress.clone(),
             disk_lock: Arc::new(postgres.disk.clone().lock_owned().await),
-        };
-        workspace.on_disk(|workspace| remove_dir(&workspace.data)).await?;
-        Ok(workspace)
+        }
     }
 
     /// A failure stays in the report while the same request is tried again.
@@ -121,6 +121,14 @@ impl BootstrapRestore {
             report.restore_tried = Some(fingerprint);
         }
     }
+}
+
+/// What a failed attempt left is kept, unless it fills the volume.
+fn make_room(Workspace { data, .. }: &Workspace) -> anyhow::Result<()> {
+    if data.exists() && volume::space(data)?.free < LEAST_FREE_BYTES {
+        tablespaces::erase_with(data)?;
+    }
+    Ok(())
 }
 
 async fn until(setups: &mut watch::Receiver<Arc<Setup>>, holds: impl Fn(&Config) -> bool) {

@@ -20,6 +20,7 @@ use crate::{
 /// Returns the server, which still runs.
 pub async fn load(workspace: &Workspace, object: &str, download: Download) -> anyhow::Result<TempServer> {
     workspace.tell("preparing to load a dump");
+    workspace.empty().await?;
     let mut initdb = bootstrap::initdb(&workspace.data, &workspace.run, &Initdb::default())?;
     initdb.arg("--no-sync");
     process::run(initdb).await?;
@@ -62,7 +63,7 @@ fn refusal(object: &str, errors: &str) -> anyhow::Error {
 pub async fn analyse(workspace: &Workspace) -> anyhow::Result<()> {
     workspace.tell("analysing the tables");
     let mut vacuumdb = server::client(workspace, "vacuumdb");
-    vacuumdb.args(["--all", "--analyze-only", "--quiet"]);
+    vacuumdb.args(["--all", "--analyze-only", "--quiet"]).arg(format!("--jobs={}", workspace.workers));
     if let Some(errors) = server::run_for_errors(vacuumdb, Stdio::null()).await? {
         tracing::warn!(errors, "not all tables are analysed");
     }

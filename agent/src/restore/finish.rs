@@ -20,7 +20,6 @@ use crate::{
         control::Control,
         history::{self, WalDir},
     },
-    volume,
 };
 
 const LEFTOVERS: [&str; 3] = ["backup_label.old", "backup_manifest", "tablespace_map.old"];
@@ -95,24 +94,10 @@ pub async fn make_durable(workspace: &Workspace) -> anyhow::Result<()> {
     let sync = |Workspace { data, .. }: &Workspace| {
         // It names the private configuration, and `pg_ctl restart` would use that.
         files::remove(&data.join("postmaster.opts"))?;
-        sync_tree(data)?;
-        Ok(data.parent().map_or(Ok(()), volume::sync)?)
+        // One call, where a hundred thousand files would each wait for the disk.
+        Ok(rustix::fs::syncfs(fs::File::open(data)?)?)
     };
     workspace.on_disk(sync).await.context("cannot sync the restored data")
-}
-
-fn sync_tree(dir: &Path) -> anyhow::Result<()> {
-    for entry in fs::read_dir(dir)? {
-        let (kind, path) = entry.and_then(|entry| Ok((entry.file_type()?, entry.path())))?;
-        if kind.is_dir() {
-            sync_tree(&path)?;
-        } else if kind.is_file() {
-            volume::sync(&path).map_err(|error| cannot_write(&path, error))?;
-        } else {
-            bail!("{} leads out of the data directory, and tablespaces are not supported", path.display());
-        }
-    }
-    Ok(volume::sync(dir)?)
 }
 
 #[cfg(test)]

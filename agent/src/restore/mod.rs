@@ -113,7 +113,7 @@ fn check_major(method: Method, taken: u32, ours: u32) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Fills an empty data directory. Afterwards it is shut down cleanly, and durable.
+/// Replaces what the data directory holds. Afterwards it is shut down cleanly, and durable.
 async fn restore(
     workspace: &Workspace,
     source: RestoreSource,

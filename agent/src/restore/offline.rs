@@ -7,18 +7,30 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::agent::backup::{Restore, Target};
 use pgkeel_platform::random;
 use pgkeel_protocol::Lsn;
+use rustix::{
+    io::Errno,
+    process::{Pid, test_kill_process},
+};
 use tokio::{sync::Mutex, time::sleep};
 
 use super::{
     RestoreSource, Workspace, restore,
-    workspace::{Activity, remove_dir},
+    workspace::{Activity, empty, remove_dir},
 };
-use crate::{files, location_flags::LocationFlags, postgres::bootstrap, process};
+use crate::{
+    files,
+    location_flags::LocationFlags,
+    postgres::{
+        bootstrap,
+        layout::{control::Control, tablespaces},
+    },
+    process, workers,
+};
 
 const LOG_EVERY: Duration = Duration::from_secs(5);
 
@@ -26,9 +38,12 @@ const LOG_EVERY: Duration = Duration::from_secs(5);
 pub struct Flags {
     #[command(flatten)]
     repository: LocationFlags,
-    /// The data directory to make. It must be empty, or not exist.
+    /// The data directory to make. Without --delta it must be empty, or not exist.
     #[arg(long, value_name = "FOLDER")]
     to: PathBuf,
+    /// Overwrite an older copy of the same database, or what a restore left, and fetch only what differs.
+    #[arg(long, conflicts_with = "dump_file")]
+    delta: bool,
     /// Which archive, if there are several. A namespace and a name, as prod.shop, will do.
     #[arg(long)]
     archive: Option<String>,
@@ -59,6 +74,9 @@ pub struct ServerFlags {
     /// A setting that the data needs, such as shared_preload_libraries=timescaledb. It may be repeated.
     #[arg(long = "parameter", value_name = "NAME=VALUE", value_parser = parameter)]
     parameters: Vec<(String, String)>,
+    /// How many workers to use. The default follows the CPUs.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64))]
+    parallelism: Option<u16>,
 }
 
 fn parameter(text: &str) -> Result<(String, String), &'static str> {
@@ -84,6 +102,7 @@ impl ServerFlags {
             run: std::path::absolute(&run)?,
             major: bootstrap::major().await.context("PostgreSQL's programs must be on the PATH")?,
             parameters: self.parameters.iter().cloned().collect(),
+            workers: workers::alone(self.parallelism),
             progress: Activity::default(),
             disk_lock: Arc::new(lock.clone().lock_owned().await),
         };
@@ -122,13 +141,25 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let mut dir_lock = None;
     let work = async |workspace: &Workspace| {
         let source = RestoreSource::find(&request, workspace.major, &workspace.progress).await?;
-        dir_lock = Some(lock_empty_dir(&to)?);
+        let lock = lock_dir(&to)?;
+        if fs::read_dir(&to)?.next().is_some() {
+            ensure!(
+                flags.delta,
+                "{} is not empty, and data is never overwritten without --delta. Name another folder",
+                to.display()
+            );
+            check_overwrite(&to, &source)
+                .await
+                .with_context(|| format!("{} is left as it is", to.display()))?;
+        }
+        dir_lock = Some(lock);
         workspace.prepare().await?;
         restore(workspace, source, &request.target, flags.resume_subscriptions).await
     };
     let outcome = flags.server.with_workspace(&to, &std::env::temp_dir(), work).await;
     if outcome.is_err()
         && dir_lock.is_some()
+        && !flags.delta
         && let Err(error) = empty(&to)
     {
         tracing::error!(error = format!("{error:#}"), "cannot remove what the restore left; do not use it");
@@ -137,27 +168,36 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
 }
 
 /// The lock keeps a second restore out.
-fn lock_empty_dir(dir: &Path) -> anyhow::Result<File> {
+fn lock_dir(dir: &Path) -> anyhow::Result<File> {
     let lock = files::create_dir(dir).and_then(|()| File::open(dir));
     let lock = lock.with_context(|| format!("cannot create {}", dir.display()))?;
     let is_free = !matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock));
-    ensure!(
-        is_free && fs::read_dir(dir)?.next().is_none(),
-        "{} is not empty, and data is never overwritten. Name another folder",
-        dir.display()
-    );
+    ensure!(is_free, "another restore is writing to {}. Wait for it, or name another folder", dir.display());
     Ok(lock)
 }
 
-/// The directory itself may be a mount point.
-fn empty(dir: &Path) -> anyhow::Result<()> {
-    for entry in fs::read_dir(dir)? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            fs::remove_dir_all(entry.path())
-        } else {
-            fs::remove_file(entry.path())
-        }?;
+/// A mistyped path must not cost another database, or a directory that is none.
+async fn check_overwrite(dir: &Path, source: &RestoreSource) -> anyhow::Result<()> {
+    let RestoreSource::Backup(_, plan) = source else { bail!("a dump needs an empty folder") };
+    ensure!(plan.replay.is_some(), "a dump needs an empty folder");
+    let is_data = dir.join("PG_VERSION").is_file() || dir.join("base/1").is_dir();
+    ensure!(is_data, "it is no data directory of PostgreSQL's. Name another folder");
+    let noted = files::if_present(fs::read_to_string(dir.join("postmaster.pid")))?.unwrap_or_default();
+    let pid = noted.lines().next().and_then(|pid| Pid::from_raw(pid.trim_start_matches('-').parse().ok()?));
+    if let Some(pid) = pid.filter(|pid| test_kill_process(*pid) != Err(Errno::SRCH)) {
+        bail!(
+            "its server may be running, as process {}. Stop that, or remove postmaster.pid",
+            pid.as_raw_pid()
+        );
+    }
+    if let Ok(Control { system, .. }) = Control::read(dir).await {
+        ensure!(system == plan.info.system_id, "it holds another database, with the system id {system}");
+    }
+    if let Some(location) = tablespaces::locations(dir)?.iter().find(|it| it.is_absolute()) {
+        bail!(
+            "it has a tablespace at {}. Empty or give up that, and remove its link in pg_tblspc",
+            location.display()
+        );
     }
     Ok(())
 }

@@ -1,11 +1,15 @@
 //! Unpacks a physical backup, replays WAL on it, and promotes it.
 
-use std::{io::Write, path::Path};
+use std::{io::Write, path::Path, pin::pin, sync::Arc};
 
 use anyhow::{Context, bail};
 use pgkeel_common::agent::backup::Target;
 use pgkeel_protocol::History;
-use pgkeel_repository::{Archive, ArchiveInfo, BackupInfo, Plan, Replay, WalFile};
+use pgkeel_repository::{
+    Archive, ArchiveInfo, BackupInfo, Plan, Replay, WalFile,
+    pack::{UnpackError, UnpackOptions},
+};
+use tokio::time::{Instant, timeout};
 
 use super::{
     Workspace,
@@ -15,7 +19,7 @@ use super::{
     target_check,
     unpack::unpack,
     wal_prefetch::WalPrefetch,
-    workspace::{create_file, remove_dir},
+    workspace::{PROGRESS_POLL, cannot_write, create_file, remove_dir},
 };
 use crate::{
     files,
@@ -23,9 +27,11 @@ use crate::{
         layout::{
             control::Control,
             history::{self, WalDir},
+            tablespaces,
         },
         temp_server::{ServerLog, TempServer},
     },
+    progress::Meter,
 };
 
 pub struct Recovery<'a> {
@@ -38,18 +44,52 @@ pub struct Recovery<'a> {
 
 impl Recovery<'_> {
     pub fn object(&self) -> String {
-        self.archive.name().data(&self.backup.id, self.backup.method)
+        match self.backup.packs {
+            Some(_) => self.archive.name().backup_dir(&self.backup.id),
+            None => self.archive.name().data(&self.backup.id, self.backup.method),
+        }
     }
 
     /// Leaves exactly what the manifest lists.
     pub async fn unpack(&self) -> anyhow::Result<()> {
-        let (download, object) = (self.archive.download(self.backup).await?, self.object());
         let doing = format!("unpacking backup {}", self.backup.id);
-        self.workspace.consume(download, Some(&doing), move |it, tar| unpack(&object, tar, &it.data)).await?;
+        if self.backup.packs.is_some() {
+            self.unpack_packs(&doing).await?;
+        } else {
+            let (download, object) = (self.archive.download(self.backup).await?, self.object());
+            self.workspace.empty().await?;
+            self.workspace
+                .consume(download, Some(&doing), move |it, tar| unpack(&object, tar, &it.data))
+                .await?;
+        }
         let system = Control::read(&self.workspace.data).await?.system;
         if system != self.info.system_id {
             bail!(Damage(format!("{} is of another database, with the system id {system}", self.object())));
         }
+        Ok(())
+    }
+
+    async fn unpack_packs(&self, doing: &str) -> anyhow::Result<()> {
+        let Workspace { data, workers, disk_lock, .. } = self.workspace;
+        self.workspace.on_disk(|it| Ok(tablespaces::unlink_within(&it.data)?)).await?;
+        let (progress, mut meter) = (&Arc::default(), Meter::new(Instant::now()));
+        let options = UnpackOptions { data, workers: *workers, progress, lock: disk_lock.clone() };
+        let mut work = pin!(self.archive.unpack(self.backup, options));
+        let total = self.backup.size.raw_bytes;
+        loop {
+            self.workspace.tell_progress(
+                doing,
+                meter.share(progress.done(), total, Instant::now()),
+                self.archive.outage(),
+            );
+            match timeout(PROGRESS_POLL, &mut work).await {
+                Err(_) => {}
+                Ok(Ok(())) => break,
+                Ok(Err(UnpackError::Repository(error))) => return Err(error.into()),
+                Ok(Err(UnpackError::Disk { path, error })) => return Err(cannot_write(&path, error)),
+            }
+        }
+        tracing::info!(workers, kept_bytes = progress.kept(), total_bytes = total, "the backup is unpacked");
         Ok(())
     }
 
@@ -87,11 +127,11 @@ impl Recovery<'_> {
     }
 
     fn failure(&self, server_log: &ServerLog) -> anyhow::Error {
-        if server_log.lacks_tablespace() {
+        if let Some(location) = server_log.missing_tablespace() {
             anyhow::anyhow!(
-                "the WAL creates a tablespace, which a restore cannot hold: {}. Choose a target before that, a \
-                 backup from after it was dropped, or a dump",
-                server_log.cause()
+                "the WAL creates a tablespace at {}, which is not on the data volume. Choose a target before that, \
+                 or a backup from after it",
+                location.display()
             )
         } else if server_log.began {
             blame(&format!("{} does not recover with its WAL", self.object()), server_log.cause())
@@ -124,6 +164,13 @@ impl Recovery<'_> {
             let outcome = server::start(self.workspace, Purpose::Recover { timeline, target, floor }).await?;
             // The source may have raised a limit on the way. Recovery notes that, and fails when it matters.
             let Err(server_log) = &outcome else { return Ok(outcome) };
+            let location = server_log.missing_tablespace().filter(|it| tablespaces::is_on_volume(it, data));
+            if let Some(location) = location.filter(|it| !it.exists()).map(Path::to_owned) {
+                let create =
+                    move |_: &_| files::create_dir(&location).map_err(|error| cannot_write(&location, error));
+                self.workspace.on_disk(create).await?;
+                continue;
+            }
             let (before, now) = (floor, Control::read(data).await?.limits);
             floor.0 = std::array::from_fn(|at| before.0[at].max(now.0[at]));
             if !server_log.lacks_room() || raised(parameters, floor) == raised(parameters, before) {
@@ -145,6 +192,7 @@ fn prepare(data: &Path, history: &History) -> anyhow::Result<()> {
         remove_dir(&data.join(name))?;
         files::create_dir(&data.join(name))?;
     }
+    tablespaces::link_within(data)?;
     // The target may lie on an ancestor, whose history is then the start of the new timeline's.
     let wal = WalDir::of(data);
     if !history.forks.is_empty() {

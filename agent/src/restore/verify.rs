@@ -115,11 +115,12 @@ async fn check(workspace: &Workspace, archive: &Archive, id: &BackupId) -> anyho
         .with_context(|| format!("cannot verify {id}"))?;
     workspace.on_disk(|workspace| remove_dir(&workspace.data)).await?;
     workspace.prepare().await?;
-    let object = archive.name().data(id, backup.method);
+    let mut object = archive.name().data(id, backup.method);
     let (_server, done) = match backup.wal {
         Some(span) => {
             let replay = &replay(archive, span, info.wal_segment_size).await?;
             let recovery = Recovery { workspace, archive, info, backup, replay };
+            object = recovery.object();
             recovery.unpack().await?;
             check_manifest(workspace, &object).await?;
             let done = "restored, checked against its manifest, recovered, and checked with pg_amcheck";

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::Context;
-use pgkeel_repository::{Download, Error};
+use pgkeel_repository::{Download, Error, pack::CancelOnDrop};
 use tokio::{
     sync::{OwnedMutexGuard, watch},
     time::{Instant, timeout},
@@ -35,6 +35,7 @@ pub struct Workspace {
     pub run: PathBuf,
     pub major: u32,
     pub parameters: Parameters,
+    pub workers: usize,
     pub progress: Activity,
     pub disk_lock: DiskLock,
 }
@@ -62,6 +63,11 @@ impl Workspace {
             Ok(())
         })
         .await
+    }
+
+    /// Only packs are restored onto what is there.
+    pub async fn empty(&self) -> anyhow::Result<()> {
+        self.on_disk(|workspace| empty(&workspace.data)).await
     }
 
     pub async fn on_disk<T: Send + 'static>(
@@ -95,20 +101,25 @@ impl Workspace {
     }
 }
 
-struct CancelOnDrop(pgkeel_repository::DownloadProgress);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
-}
-
 pub fn create_file(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
 pub fn remove_dir(path: &Path) -> anyhow::Result<()> {
     files::remove_dir(path).with_context(|| format!("cannot remove {}", path.display()))
+}
+
+/// The directory itself may be a mount point.
+pub fn empty(dir: &Path) -> anyhow::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            fs::remove_dir_all(entry.path())
+        } else {
+            fs::remove_file(entry.path())
+        }?;
+    }
+    Ok(())
 }
 
 pub fn cannot_write(path: &Path, error: io::Error) -> anyhow::Error {

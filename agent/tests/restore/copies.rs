@@ -7,11 +7,15 @@ use pgkeel_common::{agent::backup::VerifyOutcome, api::Method};
 use crate::source::{Source, text};
 
 /// A server on a restored directory, beside the source's.
-struct Copy<'a>(&'a Source, &'a str);
+pub struct Copy<'a>(&'a Source, &'a str);
 
 impl<'a> Copy<'a> {
-    fn restore(source: &'a Source, to: &'a str, flags: &[&str]) -> Self {
+    pub fn restore(source: &'a Source, to: &'a str, flags: &[&str]) -> Self {
         source.restore(to, flags).unwrap();
+        Self::start(source, to)
+    }
+
+    pub fn start(source: &'a Source, to: &'a str) -> Self {
         let (sockets, rules) = (source.path(""), source.path("source/pg_hba.conf"));
         let options = format!(
             "-p 5433 -k {} -c hba_file={} -c listen_addresses= -c fsync=off -c max_logical_replication_workers=0",
@@ -22,7 +26,7 @@ impl<'a> Copy<'a> {
         Self(source, to)
     }
 
-    fn sql(&self, database: &str, sql: &str) -> String {
+    pub fn sql(&self, database: &str, sql: &str) -> String {
         text(&self.0.tool("psql", &["-XAtq", "-p", "5433", "-d", database, "-c", sql]))
     }
 }

@@ -1,7 +1,9 @@
 //! `pgkeel-agent restore` and `verify` with real PostgreSQL, and no Kubernetes.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail tests too")]
 
+mod chains;
 mod copies;
+mod packs;
 mod source;
 mod verification;
 
@@ -195,18 +197,4 @@ async fn data_with_large_wal_segments_restores_and_verifies() {
 #[ignore = "it writes many gigabytes"]
 async fn data_with_the_largest_wal_segments_restores_and_verifies() {
     restores_and_verifies_with_segments_of(1024).await;
-}
-
-#[tokio::test]
-async fn a_tablespace_in_the_wal_is_named_with_the_way_around_it() {
-    let mut source = Source::start(17).await;
-    source.store("b1", Method::Physical, &source.base_backup()).await;
-    source.sql("select pg_create_restore_point('before')");
-    let folder = source.path("fast");
-    source.sql(&format!("copy (select) to program 'mkdir {}'", folder.display()));
-    source.sql(&format!("create tablespace fast location '{}'", folder.display()));
-    source.ship().await;
-    fs::remove_dir_all(folder).unwrap();
-    assert_says(&source.restore("copy", &[]).unwrap_err(), &["/fast", "tablespace", "target before"]);
-    assert_eq!(source.restore("copy", &["--target-name=before"]).unwrap(), "1");
 }

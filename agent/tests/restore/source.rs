@@ -12,6 +12,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use pgkeel_common::{
     agent::backup::{Location, VerifyResult},
     api::Method,
+    encryption::{Encryption, Identity},
 };
 use pgkeel_protocol::{Lsn, Position, SystemId, Timeline};
 use pgkeel_repository::{
@@ -23,17 +24,25 @@ const NOBODY: u32 = 65534;
 const SETTINGS: &str = "listen_addresses = ''\nfsync = off\nwal_keep_size = 1GB\nshared_buffers = 16MB\n";
 
 pub struct Source {
-    bin: PathBuf,
+    pub bin: PathBuf,
     dir: tempfile::TempDir,
-    major: u32,
+    pub major: u32,
     segment_size: SegmentSize,
     pub archive: Archive,
     /// Where the first backup starts.
-    from: Option<Lsn>,
+    pub from: Option<Lsn>,
 }
 
 pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).trim().to_owned()
+}
+
+/// A path that the lab's script prints.
+pub fn program(arguments: &[&str]) -> PathBuf {
+    let lab = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/lab/lab");
+    let found = Command::new(lab).args(arguments).output().unwrap();
+    assert!(found.status.success(), "{}", text(&found.stderr));
+    text(&found.stdout).into()
 }
 
 impl Source {
@@ -44,9 +53,7 @@ impl Source {
 
     pub async fn with_segments(major: u32, megabytes: u64) -> Self {
         let segment_size = SegmentSize::new(megabytes << 20).unwrap();
-        let lab = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/lab/lab");
-        let found = Command::new(lab).args(["pgbin", &major.to_string()]).output().unwrap();
-        assert!(found.status.success(), "{}", text(&found.stderr));
+        let bin = program(&["pgbin", &major.to_string()]);
         let dir = tempfile::tempdir().unwrap();
         let folder = dir.path().join("repository");
         fs::create_dir(&folder).unwrap();
@@ -55,12 +62,14 @@ impl Source {
         fs::write(dir.path().join("location"), serde_json::to_vec(&location).unwrap()).unwrap();
         let name = ArchiveName::new("prod", "shop", SystemId(1), None).unwrap();
         let archive = Repository::open(&location).await.unwrap().archive(name);
-        let mut source =
-            Self { bin: text(&found.stdout).into(), dir, major, segment_size, archive, from: None };
+        let mut source = Self { bin, dir, major, segment_size, archive, from: None };
 
         source.hand_over();
         let segments = format!("--wal-segsize={megabytes}");
-        source.tool("initdb", &["--no-sync", &segments, "--username=postgres", "--auth=trust"]);
+        source.tool(
+            "initdb",
+            &["--no-sync", &segments, "--data-checksums", "--username=postgres", "--auth=trust"],
+        );
         source.configure(&format!("{SETTINGS}unix_socket_directories = '{}'\n", source.dir.path().display()));
         source.tool("pg_ctl", &["start", "-l", "log"]);
         source.sql("create table ledger (n int primary key); insert into ledger values (1)");
@@ -82,20 +91,20 @@ impl Source {
     }
 
     /// PostgreSQL does not run as root, so what the test wrote goes to the user that it does run as.
-    fn hand_over(&self) {
+    pub fn hand_over(&self) {
         if rustix::process::geteuid().is_root() {
             let owner = format!("{NOBODY}:{NOBODY}");
             Command::new("chown").args(["-Rf", &owner]).arg(self.dir.path()).status().unwrap();
         }
     }
 
-    fn run(&self, program: &Path, arguments: &[&str], input: &str) -> Output {
+    pub fn run(&self, program: &Path, arguments: &[&str], input: &str) -> Output {
         let mut child = self.spawn(program, arguments);
         child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
         child.wait_with_output().unwrap()
     }
 
-    fn spawn(&self, program: &Path, arguments: &[&str]) -> Child {
+    pub fn spawn(&self, program: &Path, arguments: &[&str]) -> Child {
         let (dir, mut command) = (self.dir.path(), Command::new(program));
         command.args(arguments).current_dir(dir).env_clear().env("LC_ALL", "C").env("PGUSER", "postgres");
         command.env("PATH", format!("{}:/usr/bin:/bin", self.bin.display()));
@@ -154,6 +163,7 @@ impl Source {
             end_time: now,
             wal,
             size,
+            packs: None,
         };
         self.archive.finish(&info).await.unwrap();
     }
@@ -161,8 +171,7 @@ impl Source {
     /// Archives all WAL since the first backup, and returns the segments' names.
     pub async fn ship(&self) -> Vec<String> {
         let end = self.sql("select pg_switch_wal()").parse::<Lsn>().unwrap();
-        let current =
-            Timeline(self.sql("select substr(pg_walfile_name(pg_current_wal_lsn()), 8, 1)").parse().unwrap());
+        let current = self.timeline();
         let read = |file: WalFile| fs::read(self.path(&format!("source/pg_wal/{file}")));
         let history = read(WalFile::History(current)).ok();
         let forks = parse_history(current, &text(history.as_deref().unwrap_or_default())).unwrap();
@@ -174,6 +183,11 @@ impl Source {
             self.archive.put_wal(file, read(file).unwrap()).await.unwrap();
         }
         segments.iter().map(ToString::to_string).collect()
+    }
+
+    pub fn timeline(&self) -> Timeline {
+        let file = self.sql("select pg_walfile_name(pg_current_wal_lsn())");
+        file.parse::<Segment>().unwrap().timeline
     }
 
     fn open_segment(&self) -> Segment {
@@ -201,7 +215,26 @@ impl Source {
 
     pub fn begin_restore(&self, to: &str, flags: &[&str]) -> Child {
         self.hand_over();
-        self.spawn(&self.path("agent"), &[&["restore", "--folder=repository", "--to", to], flags].concat())
+        let key = if self.path("key").exists() { &["--identity=key"][..] } else { &[] };
+        self.spawn(
+            &self.path("agent"),
+            &[&["restore", "--folder=repository", "--to", to], key, flags].concat(),
+        )
+    }
+
+    /// From now on, to the identity in the file `key`.
+    pub async fn encrypt(&mut self) {
+        self.hand_over();
+        assert!(
+            self.run(&program(&["which", "age"]).with_file_name("age-keygen"), &["-o", "key"], "")
+                .status
+                .success()
+        );
+        let identities = Identity::read_all(&fs::read(self.path("key")).unwrap()).unwrap();
+        let location = Location::Directory(self.path("repository").display().to_string());
+        let location = location.with_keys(Some(Encryption::new(&identities, &[]).unwrap()));
+        fs::write(self.path("location"), serde_json::to_vec(&location).unwrap()).unwrap();
+        self.archive = Repository::open(&location).await.unwrap().archive(self.archive.name().clone());
     }
 
     /// Restores into a new folder. Returns the ledger's rows, or else the error, and then nothing is left.

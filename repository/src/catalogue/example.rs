@@ -7,7 +7,9 @@ use pgkeel_common::{agent::backup::VerifyOutcome, api::Method};
 use pgkeel_protocol::{Lsn, Position, SystemId, Timeline};
 
 use super::{Backup, Catalogue};
-use crate::{ArchiveInfo, ArchiveName, BackupInfo, Segment, SegmentSize, Size, Span, VERSION, Verified};
+use crate::{
+    ArchiveInfo, ArchiveName, BackupInfo, Packs, Segment, SegmentSize, Size, Span, VERSION, Verified,
+};
 
 pub fn hour(number: u64) -> Timestamp {
     Timestamp::from_second(number as i64 * 3600).unwrap()
@@ -62,6 +64,17 @@ impl Catalogue {
         self.add(id, number, Method::Physical, Some(span))
     }
 
+    /// A full backup if there is no parent for it.
+    pub(super) fn increment(self, id: &str, timeline: u32, number: u64) -> Self {
+        let parent = self.parent(&[]).map(|parent| parent.id.clone());
+        let mut catalogue = self.backup(id, timeline, number);
+        if parent.is_some() {
+            let info = &mut catalogue.backups.last_mut().unwrap().info;
+            (info.method, info.packs) = (Method::Incremental, Some(Packs { parent, ..Packs::default() }));
+        }
+        catalogue
+    }
+
     pub(super) fn dump(self, id: &str, number: u64) -> Self {
         self.add(id, number, Method::Dump, None)
     }
@@ -83,6 +96,7 @@ impl Catalogue {
             end_time: during(number),
             wal,
             size: Size::default(),
+            packs: wal.map(|_| Packs::default()),
         };
         self.backups.push(Backup { info, verified: None });
         self.backups.sort_by_key(|backup| backup.info.end_time);

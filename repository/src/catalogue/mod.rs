@@ -12,7 +12,7 @@ mod retention;
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::agent::backup::VerifyOutcome;
+use pgkeel_common::{agent::backup::VerifyOutcome, api::Method};
 use pgkeel_protocol::{History, Timeline};
 pub use plan::{Plan, Replay};
 pub use retention::Pruning;
@@ -51,6 +51,25 @@ impl Catalogue {
             partial_segment: None,
             watermark: None,
             leftovers: Vec::new(),
+        }
+    }
+
+    /// The full backup that an increment builds on. There is none after the keys have changed, so that no new
+    /// backup needs an old key, or keeps plain data alive.
+    pub fn parent(&self, recipients: &[String]) -> Option<&BackupInfo> {
+        let last = self.of_method(Method::Physical).rfind(|backup| self.is_good(backup))?;
+        Some(&last.info).filter(|info| info.packs.as_ref().is_some_and(|it| it.recipients == recipients))
+    }
+
+    /// An increment is as damaged as its parent, unless it has been restored since that was found.
+    pub fn is_damaged(&self, backup: &Backup) -> bool {
+        let Some(parent) = backup.info.parent().filter(|_| !backup.was_found(VerifyOutcome::Damaged)) else {
+            return backup.was_found(VerifyOutcome::Damaged);
+        };
+        let time = |backup: &Backup| backup.verified.as_ref().map(|verified| verified.time);
+        match self.backups.iter().find(|it| it.info.id == *parent) {
+            Some(parent) => parent.was_found(VerifyOutcome::Damaged) && time(backup) <= time(parent),
+            None => true,
         }
     }
 }

@@ -44,7 +44,11 @@ impl Catalogue {
                 .iter()
                 .rfind(|it| it.info.method == Method::Physical && !it.was_found(VerifyOutcome::Damaged))
                 .map(stored),
-            bad_pages: None,
+            bad_pages: self
+                .physical()
+                .next_back()
+                .and_then(|(it, _)| it.info.bad_pages())
+                .map(ToString::to_string),
         }
     }
 
@@ -137,14 +141,12 @@ impl Catalogue {
 
     /// The backups that a restore along `history` may choose by itself, oldest first.
     pub(super) fn offered(&self, history: &History) -> Vec<(&Backup, &Span)> {
-        self.physical()
-            .filter(|(backup, span)| !backup.was_found(VerifyOutcome::Damaged) && span.lies_on(history))
-            .collect()
+        self.physical().filter(|(backup, span)| !self.is_damaged(backup) && span.lies_on(history)).collect()
     }
 
     /// The oldest offered backup from which the WAL is unbroken.
     pub(super) fn earliest(&self) -> Option<(&Backup, &Span)> {
-        self.unbroken().find(|(backup, _)| !backup.was_found(VerifyOutcome::Damaged))
+        self.unbroken().find(|(backup, _)| !self.is_damaged(backup))
     }
 
     fn unbroken(&self) -> impl Iterator<Item = (&Backup, &Span)> {

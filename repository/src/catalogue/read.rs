@@ -1,27 +1,16 @@
 //! Reads an archive into a catalogue. One damaged file does not hide the rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
-use k8s_openapi::jiff::Timestamp;
 use pgkeel_protocol::{History, Timeline};
 
 use super::{Backup, Catalogue, Leftover, Partial};
 use crate::{
-    Archive, BackupId, Error, Result, WalFile,
-    error::unless_damaged,
-    names::{BACKUP_JSON, PARTIAL, VERIFIED_JSON},
-    parse_history,
+    Archive, BackupId, Error, Result, WalFile, error::unless_damaged, names::PARTIAL, parse_history,
 };
 
 const READS_AT_ONCE: usize = 8;
-
-#[derive(Default)]
-struct BackupDir {
-    modified: Timestamp,
-    is_finished: bool,
-    is_verified: bool,
-}
 
 impl Archive {
     /// It lists every segment, so it takes longer as the archive grows.
@@ -34,31 +23,21 @@ impl Archive {
         Ok(catalogue)
     }
 
+    /// A backup has thousands of objects, so only an unfinished one is listed.
     async fn read_backups(&self, catalogue: &mut Catalogue) -> Result<()> {
-        let mut dirs = BTreeMap::<BackupId, BackupDir>::new();
-        for entry in self.store.list(&self.name.backups_dir()).await? {
-            let Some((Ok(id), file)) = entry.path.split_once('/').map(|(id, file)| (id.parse(), file)) else {
-                continue;
-            };
-            let dir = dirs.entry(id).or_default();
-            dir.modified = dir.modified.max(entry.modified);
-            dir.is_finished |= file == BACKUP_JSON;
-            dir.is_verified |= file == VERIFIED_JSON;
-        }
-        let mut reads = Vec::new();
-        for (id, dir) in dirs {
-            if dir.is_finished {
-                reads.push(async move { (id.clone(), self.read_backup(&id, dir.is_verified).await) });
-            } else {
-                catalogue.partial.push(Partial { id, modified: dir.modified });
-            }
-        }
+        let dirs = self.store.dirs_in(&self.name.backups_dir()).await?;
+        let ids: BTreeSet<BackupId> = dirs.iter().flat_map(|dir| dir.parse()).collect();
+        let reads: Vec<_> =
+            ids.into_iter().map(|id| async move { (id.clone(), self.read_backup(&id).await) }).collect();
         let mut reads = stream::iter(reads).buffered(READS_AT_ONCE);
         while let Some((id, read)) = reads.next().await {
             match read {
                 Ok(backup) => catalogue.backups.push(backup),
-                // Retention removed it meanwhile.
-                Err(Error::Missing { .. }) => {}
+                Err(Error::Missing { .. }) => {
+                    let entries = self.store.list(&self.name.backup_dir(&id)).await?;
+                    let modified = entries.iter().map(|entry| entry.modified).max();
+                    catalogue.partial.extend(modified.map(|modified| Partial { id, modified }));
+                }
                 Err(error @ Error::Damaged { .. }) => drop(catalogue.unreadable.insert(id, error)),
                 Err(error) => return Err(error),
             }
@@ -67,10 +46,8 @@ impl Archive {
         Ok(())
     }
 
-    async fn read_backup(&self, id: &BackupId, is_verified: bool) -> Result<Backup> {
-        let info = self.backup(id).await?;
-        let verified = if is_verified { self.verified(id).await? } else { None };
-        Ok(Backup { info, verified })
+    async fn read_backup(&self, id: &BackupId) -> Result<Backup> {
+        Ok(Backup { info: self.backup(id).await?, verified: self.verified(id).await? })
     }
 
     async fn read_wal(&self, catalogue: &mut Catalogue) -> Result<()> {

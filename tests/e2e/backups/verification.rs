@@ -71,7 +71,7 @@ fn a_damaged_or_missing_object_fails_the_verification_by_name() {
         let stored = backup.completes().await?;
         assert!(Condition::of(&backup.get().await?, "Verified").is_err(), "verification is off");
 
-        let tar = stored.file("base.tar.zst");
+        let tar = stored.file("base.tar.zst.000000");
         let sound = bucket.get(&tar).await?;
         let mut damaged = sound.clone();
         damaged[sound.len() / 2] ^= 0xFF;

@@ -5,14 +5,14 @@ use std::{convert::Infallible, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{History, Lsn, Position};
-use pgkeel_repository::{Archive, Backup, BackupId, Catalogue, Error, Segment, segments_between};
+use pgkeel_repository::{Archive, Backup, Catalogue, Error, Segment, segments_between};
 use tokio::time::{Instant, sleep};
 
 use super::{
     BackupInput,
     archiver::Archiver,
     failure::{ArchiveError, Failures},
-    upload_wal,
+    requests, upload_wal,
 };
 
 /// A scan lists every segment, so without a cause it comes once a window, within these bounds.
@@ -89,9 +89,7 @@ impl Archiver<'_> {
 
     async fn scan_once(&self, has_filled_gaps: &mut bool) -> Result<(Archive, Vec<Backup>), ArchiveError> {
         let archive = self.identity.archive(self.location).await?;
-        let order = || {
-            self.context.backup_inputs.borrow().order().and_then(|order| order.id.parse::<BackupId>().ok())
-        };
+        let order = || requests::directory(self.context.backup_inputs.borrow().order()?).ok();
         // A backup that ends while the catalogue is read is in neither that nor the later input.
         let running_before = order();
         let (mut catalogue, mut archived) = self.read(&archive).await?;

@@ -32,6 +32,7 @@ fn catalogue(backup_in: u64, segments: &[(u32, u64)]) -> Catalogue {
         end_time: time,
         wal: Some(Span { start_lsn, end_lsn: Lsn(start_lsn.0 + 256), timeline: Timeline(1) }),
         size: Size::default(),
+        packs: None,
     };
     let (namespace, cluster) = ("db".to_owned(), "shop".to_owned());
     let name = ArchiveName::new(&namespace, &cluster, system_id, None).unwrap();

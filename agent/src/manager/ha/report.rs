@@ -1,7 +1,9 @@
 //! What the agent tells Kubernetes of itself, as a pure function of one tick.
 
+use std::path::Path;
+
 use pgkeel_common::{
-    agent::{ElectionSummary, Problem, Report, State, backup::ArchiveReport},
+    agent::{ElectionSummary, Problem, Report, State, backup::ArchiveReport, pod::DATA_DIR},
     names::{ROLE_PRIMARY, ROLE_REPLICA},
     reason::Reason,
 };
@@ -18,7 +20,7 @@ use crate::{
         Inputs,
         report::{base_report, problem},
     },
-    postgres::maintenance::MaintenanceStatus,
+    postgres::{layout::tablespaces, maintenance::MaintenanceStatus},
 };
 
 /// Less than this, and PostgreSQL may fail to create its next WAL segment.
@@ -72,15 +74,17 @@ impl Tick<'_> {
         PodReport { report, role: self.role_label() }
     }
 
-    /// WAL may well reach the repository, but no restore gets past a tablespace.
+    /// WAL may well reach the repository, but replay cannot create a tablespace off the data volume.
     pub fn add_tablespace_problem(&self, archive: &mut ArchiveReport) {
         let upstream_info = self.maintenance().upstream_info.as_ref();
-        let Some(location) = upstream_info.and_then(|info| info.tablespaces.first()) else { return };
+        let mut locations = upstream_info.iter().flat_map(|info| &info.tablespaces);
+        let data = Path::new(DATA_DIR).join("data");
+        let Some(location) = locations.find(|it| !tablespaces::is_on_volume(it, &data)) else { return };
         archive.problem.get_or_insert_with(|| Problem {
             reason: Reason::TablespaceInUse,
             message: format!(
-                "the tablespace at {} allows no base backup, and no restore to a time after its creation. Move its \
-                 tables, drop it, and take a base backup",
+                "the tablespace at {} is not on the data volume, so no restore replays its creation. Move its \
+                 tables to one below {DATA_DIR}, drop it, and take a base backup",
                 location.display()
             ),
         });

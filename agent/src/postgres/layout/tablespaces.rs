@@ -1,6 +1,7 @@
 //! Tablespaces: directories outside PGDATA, which `pg_tblspc` links to. Only those on the data volume can be copied.
 
 use std::{
+    collections::BTreeMap,
     fs, io,
     os::unix::fs::symlink,
     path::{Component, Path, PathBuf},
@@ -8,9 +9,14 @@ use std::{
 
 use anyhow::Context;
 
+use pgkeel_repository::pack::{TABLESPACE_LINKS as LINKS, TABLESPACE_MAP};
+
 use crate::{files, postgres::Postgres, volume};
 
-const LINKS: &str = "pg_tblspc";
+/// In a restored PGDATA: its tablespaces by their OIDs, until they move out.
+const HELD: &str = "pgkeel.tablespaces";
+/// On the volume: restored tablespaces whose own location is elsewhere.
+const RELOCATED: &str = "tablespaces";
 
 /// Each link, and where it leads. A tablespace that is in place is a directory, and needs no care.
 fn links(data: &Path) -> io::Result<Vec<(PathBuf, PathBuf)>> {
@@ -35,6 +41,12 @@ pub fn is_on_volume(location: &Path, data: &Path) -> bool {
 
 /// Erases PGDATA, and what it keeps in its tablespaces on the volume. Whatever else is in those stays.
 pub fn erase_with(data: &Path) -> io::Result<()> {
+    erase_outside(data)?;
+    files::remove_dir(data)
+}
+
+/// Replay must find no pages in a tablespace that it creates.
+pub fn erase_outside(data: &Path) -> io::Result<()> {
     let own = format!("PG_{}_", data.file_name().unwrap_or_default().display());
     for location in locations(data)?.into_iter().filter(|it| is_on_volume(it, data) && it.is_dir()) {
         for entry in fs::read_dir(location)?.collect::<Result<Vec<_>, _>>()? {
@@ -43,7 +55,7 @@ pub fn erase_with(data: &Path) -> io::Result<()> {
             }
         }
     }
-    files::remove_dir(data)
+    Ok(())
 }
 
 /// Moves each tablespace of `data` from where it was copied to, the first of a pair, to where it belongs.
@@ -51,16 +63,77 @@ pub fn move_into_place(data: &Path, mapping: &[(PathBuf, PathBuf)]) -> io::Resul
     for (link, staged) in links(data)? {
         let Some((_, location)) = mapping.iter().find(|(from, _)| *from == staged) else { continue };
         files::create_dir(location)?;
-        for entry in fs::read_dir(&staged)?.collect::<Result<Vec<_>, _>>()? {
+        for entry in fs::read_dir(&link)?.collect::<Result<Vec<_>, _>>()? {
             let to = location.join(entry.file_name());
             files::remove_dir(&to)?;
             fs::rename(entry.path(), to)?;
         }
         location.ancestors().take_while(|it| is_on_volume(it, data)).try_for_each(volume::sync)?;
-        fs::remove_file(&link)?;
-        symlink(location, &link)?;
+        let new = data.join("pgkeel.link");
+        files::remove(&new)?;
+        symlink(location, &new)?;
+        fs::rename(new, &link)?;
     }
     volume::sync(&data.join(LINKS))
+}
+
+/// What a backup holds as [`TABLESPACE_MAP`], if there are tablespaces.
+pub fn map(data: &Path) -> anyhow::Result<Option<Vec<u8>>> {
+    let named = |(link, location): (PathBuf, PathBuf)| Some((oid(&link)?, location.to_str()?.to_owned()));
+    let map: BTreeMap<_, _> = links(data)?.into_iter().filter_map(named).collect();
+    Ok(if map.is_empty() { None } else { Some(serde_json::to_vec(&map)?) })
+}
+
+fn oid(link: &Path) -> Option<String> {
+    Some(link.file_name()?.to_str()?.to_owned())
+}
+
+fn held(oid: &str) -> PathBuf {
+    ["..", HELD, oid].iter().collect()
+}
+
+/// A backup has its tablespaces as directories in `pg_tblspc`, where recovery wants links. They stay in PGDATA.
+pub fn link_within(data: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(data.join(LINKS))?.collect::<Result<Vec<_>, _>>()? {
+        let Some(oid) = oid(&entry.path()).filter(|_| entry.file_type().is_ok_and(|it| it.is_dir())) else {
+            continue;
+        };
+        files::create_dir(&data.join(HELD))?;
+        files::remove_dir(&data.join(HELD).join(&oid))?;
+        fs::rename(entry.path(), data.join(HELD).join(&oid))?;
+        symlink(held(&oid), entry.path())?;
+    }
+    Ok(())
+}
+
+/// Undoes [`link_within`], so that a backup that is unpacked again finds what is there.
+pub fn unlink_within(data: &Path) -> io::Result<()> {
+    for (link, target) in links(data)? {
+        if let Some(oid) = oid(&link).filter(|oid| target == held(oid)) {
+            fs::remove_file(&link)?;
+            files::if_present(fs::rename(data.join(HELD).join(oid), link))?;
+        }
+    }
+    Ok(())
+}
+
+/// Moves a restored PGDATA's tablespaces to where they were, in the place of what this major has there. It may be
+/// repeated after a crash.
+pub fn move_out(data: &Path) -> anyhow::Result<()> {
+    let map = files::if_present(fs::read(data.join(TABLESPACE_MAP)))?;
+    let map = map
+        .map(|json| serde_json::from_slice(&json))
+        .transpose()
+        .context("cannot read the tablespace map")?;
+    let mut map: BTreeMap<String, PathBuf> = map.unwrap_or_default();
+    let place = |oid: String| {
+        let own = map.remove(&oid).filter(|it| is_on_volume(it, data) && !it.starts_with(data.join(HELD)));
+        (held(&oid), own.unwrap_or_else(|| data.with_file_name(RELOCATED).join(oid)))
+    };
+    let mapping: Vec<_> = links(data)?.iter().filter_map(|(link, _)| oid(link)).map(place).collect();
+    move_into_place(data, &mapping).context("cannot move the tablespaces to their locations")?;
+    files::remove_dir(&data.join(HELD))?;
+    Ok(files::remove(&data.join(TABLESPACE_MAP))?)
 }
 
 /// Replay and `pg_rewind` fail at a tablespace whose directory only the primary has.

@@ -4,7 +4,7 @@
 mod tests;
 
 use itertools::Itertools;
-use pgkeel_common::agent::backup::{Target, VerifyOutcome};
+use pgkeel_common::agent::backup::Target;
 use pgkeel_protocol::History;
 
 use super::{Backup, Catalogue};
@@ -176,7 +176,7 @@ impl Catalogue {
     fn contents(&self) -> impl Iterator<Item = String> {
         self.backups.iter().rev().map(|backup| {
             let BackupInfo { id, name, method, end_time, .. } = &backup.info;
-            let damaged = if backup.was_found(VerifyOutcome::Damaged) { ", damaged" } else { "" };
+            let damaged = if self.is_damaged(backup) { ", damaged" } else { "" };
             format!("{id} ({name}, {method:?}, {end_time:.0}{damaged})")
         })
     }

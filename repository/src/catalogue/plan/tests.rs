@@ -1,3 +1,4 @@
+use pgkeel_common::agent::backup::VerifyOutcome;
 use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Position, Timeline};
 

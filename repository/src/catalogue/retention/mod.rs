@@ -45,12 +45,20 @@ impl Catalogue {
         // A timeline with no WAL yet already says which backups a failover has left behind.
         let history = self.histories.values().rfind(|it| it.current > history.current).unwrap_or(&history);
 
-        let (with_wal, alone) = (self.kept_with_wal(start, history), self.kept_alone());
-        let kept: BTreeSet<_> = with_wal.iter().chain(&alone).map(|backup| &backup.info.id).collect();
         let ids = self.backups.iter().map(|backup| &backup.info.id);
-        pruning.backups = ids.clone().filter(|id| !kept.contains(id)).cloned().collect();
+        let is_idle = running.is_none_or(|running| ids.clone().any(|id| id == running));
+        let (with_wal, mut alone) = (self.kept_with_wal(start, history), self.kept_alone());
+        let parents: BTreeSet<_> = with_wal.iter().chain(&alone).filter_map(|it| it.info.parent()).collect();
+        // A running backup may have taken any full one for its parent, as a verification can change the choice.
+        let is_parent = |it: &&Backup| parents.contains(&it.info.id) || !is_idle && it.info.packs.is_some();
+        alone.extend(self.of_method(Method::Physical).filter(is_parent));
+        let kept: BTreeSet<_> = with_wal.iter().chain(&alone).map(|backup| &backup.info.id).collect();
+        let mut unneeded: Vec<_> = self.backups.iter().filter(|it| !kept.contains(&it.info.id)).collect();
+        // Increments go first, so that pruning may be cut short anywhere.
+        unneeded.sort_by_key(|backup| backup.info.parent().is_none());
+        pruning.backups = unneeded.into_iter().map(|backup| backup.info.id.clone()).collect();
         // Where a running backup starts is not known until it ends.
-        if running.is_none_or(|running| ids.clone().any(|id| id == running)) {
+        if is_idle {
             pruning.segments = self.unneeded_segments(start, &with_wal, &alone);
         }
         pruning
@@ -64,7 +72,7 @@ impl Catalogue {
         if let Some(base) = older.next() {
             kept.push(base);
             // The base may yet fail its verification, and then the window rests on the one before it.
-            let last_verified = self.last_verified(Method::Physical);
+            let last_verified = self.last_verified(true);
             kept.extend(older.next().filter(|&previous| Some(previous) == last_verified));
         }
         // A damaged backup is better than none, if it is all that there is.
@@ -77,11 +85,11 @@ impl Catalogue {
 
     /// The backups that are kept however old, with only the WAL that makes them consistent.
     fn kept_alone(&self) -> Vec<&Backup> {
-        let last_ones = |method| {
-            let last = self.of_method(method).rfind(|backup| self.is_good(backup));
-            [last.or_else(|| self.of_method(method).next_back()), self.last_verified(method)]
+        let last_ones = |is_physical| {
+            let last = self.of_kind(is_physical).rfind(|backup| self.is_good(backup));
+            [last.or_else(|| self.of_kind(is_physical).next_back()), self.last_verified(is_physical)]
         };
-        [Method::Physical, Method::Dump].into_iter().flat_map(last_ones).flatten().collect()
+        [true, false].into_iter().flat_map(last_ones).flatten().collect()
     }
 
     fn unneeded_segments(&self, start: Timestamp, with_wal: &[&Backup], alone: &[&Backup]) -> Vec<Segment> {
@@ -100,16 +108,19 @@ impl Catalogue {
             .collect()
     }
 
-    fn is_good(&self, backup: &Backup) -> bool {
-        !backup.was_found(VerifyOutcome::Damaged)
-            && backup.info.wal.is_none_or(|span| self.missing(&span).is_empty())
+    pub(super) fn is_good(&self, backup: &Backup) -> bool {
+        !self.is_damaged(backup) && backup.info.wal.is_none_or(|span| self.missing(&span).is_empty())
     }
 
-    fn last_verified(&self, method: Method) -> Option<&Backup> {
-        self.of_method(method).rfind(|backup| backup.was_found(VerifyOutcome::Sound))
+    fn last_verified(&self, is_physical: bool) -> Option<&Backup> {
+        self.of_kind(is_physical).rfind(|backup| backup.was_found(VerifyOutcome::Sound))
     }
 
-    fn of_method(&self, method: Method) -> impl DoubleEndedIterator<Item = &Backup> {
+    fn of_kind(&self, is_physical: bool) -> impl DoubleEndedIterator<Item = &Backup> {
+        self.backups.iter().filter(move |backup| backup.info.method.is_physical() == is_physical)
+    }
+
+    pub(super) fn of_method(&self, method: Method) -> impl DoubleEndedIterator<Item = &Backup> {
         self.backups.iter().filter(move |backup| backup.info.method == method)
     }
 }

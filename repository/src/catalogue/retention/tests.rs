@@ -79,6 +79,35 @@ fn no_wal_goes_while_a_backup_runs() {
 }
 
 #[test]
+fn a_parent_stays_with_its_own_wal_for_as_long_as_an_increment_does() {
+    let catalogue =
+        archive().wal(1, 1..=9).backup("a", 1, 2).increment("b", 1, 4).increment("c", 1, 6).backup("d", 1, 8);
+    let pruning = catalogue.pruning(hour(10), hours(3), None);
+    assert_eq!(ids(&pruning.backups), ["b"]);
+    assert_eq!(pruning.segments, [1, 3, 4, 5].map(|number| segment(1, number)));
+    assert_eq!(ids(&catalogue.pruning(hour(10), hours(1), None).backups), ["b", "c", "a"]);
+    assert_eq!(ids(&catalogue.pruning(hour(10), hours(1), Some(&"e".parse().unwrap())).backups), ["b", "c"]);
+}
+
+#[test]
+fn a_damaged_or_otherwise_encrypted_backup_is_no_parent_and_its_increments_are_not_offered() {
+    let catalogue = archive().wal(1, 1..=9).backup("a", 1, 2).backup("b", 1, 4).increment("c", 1, 6);
+    let chosen = |it: &Catalogue| {
+        Plan::choose(slice::from_ref(it), None, &Target::Latest).unwrap().backup.id.to_string()
+    };
+    assert_eq!((chosen(&catalogue).as_str(), catalogue.parent(&[]).unwrap().id.as_str()), ("c", "b"));
+    assert_eq!(catalogue.parent(&["age1new".into()]), None);
+
+    let damaged = catalogue.clone().found("b", VerifyOutcome::Damaged);
+    assert_eq!((chosen(&damaged).as_str(), damaged.parent(&[]).unwrap().id.as_str()), ("a", "a"));
+    assert_eq!(chosen(&damaged.found("c", VerifyOutcome::Sound)), "c");
+    assert_eq!(
+        chosen(&pruned(catalogue, &Pruning { backups: vec!["b".parse().unwrap()], ..Pruning::default() })),
+        "a"
+    );
+}
+
+#[test]
 fn what_is_unfinished_goes_once_it_is_stale_and_not_on_order() {
     let mut catalogue = steady();
     for (name, modified) in [("stale", hour(1)), ("fresh", hour(10)), ("running", hour(1))] {
@@ -99,7 +128,8 @@ fn life() -> impl Strategy<Value = Catalogue> {
         for (number, (event, result)) in (2..).zip(events) {
             let id = format!("b{number}");
             catalogue = match event {
-                0..=3 => catalogue.backup(&id, timeline, number),
+                0 | 1 => catalogue.backup(&id, timeline, number),
+                2 | 3 => catalogue.increment(&id, timeline, number),
                 4 => catalogue.dump(&id, number),
                 5 => continue,
                 6 | 7 => {
@@ -134,14 +164,26 @@ proptest! {
     #[test]
     fn the_last_good_and_the_last_verified_of_each_method_stay_whole(before in life(), window in 0..40_u64) {
         let after = pruned(before.clone(), &before.pruning(hour(40), hours(window), None));
-        for method in [Method::Physical, Method::Dump] {
-            let last_good = before.of_method(method).rfind(|backup| before.is_good(backup));
-            for backup in last_good.into_iter().chain(before.last_verified(method)) {
+        for is_physical in [true, false] {
+            let last_good = before.of_kind(is_physical).rfind(|backup| before.is_good(backup));
+            for backup in last_good.into_iter().chain(before.last_verified(is_physical)) {
                 prop_assert!(after.backups.contains(backup));
             }
         }
         for span in after.backups.iter().filter_map(|backup| backup.info.wal) {
             prop_assert_eq!(after.missing(&span), before.missing(&span));
+        }
+    }
+
+    #[test]
+    fn no_increment_is_without_its_parent_wherever_pruning_stops(before in life(), window in 0..40_u64) {
+        let pruning = before.pruning(hour(40), hours(window), None);
+        for count in 0..=pruning.backups.len() {
+            let done = Pruning { backups: pruning.backups[..count].to_vec(), ..Pruning::default() };
+            let left = pruned(before.clone(), &done).backups;
+            for parent in left.iter().filter_map(|backup| backup.info.parent()) {
+                prop_assert!(left.iter().any(|backup| backup.info.id == *parent));
+            }
         }
     }
 
