@@ -212,7 +212,7 @@ reasons! {
     ArchiveLagging: Archiving "A commit has waited longer than `archiveTimeoutSeconds`." => "Check whether the repository is slow or down.";
     NoBaseBackup: Archiving "Nothing can be restored until there is a base backup." => "Wait. The operator takes one.";
     BaseBackupFailed: Archiving "The last base backup failed or is damaged." => "Fix its cause. The operator tries again.";
-    TablespaceInUse: Archiving "The database has a tablespace, so only a dump can be taken or restored." => "Drop the tablespace, or use dumps.";
+    TablespaceInUse: Archiving "The database has a tablespace that is not on the data volume. No restore replays its creation." => "Move its tables to a tablespace on the data volume, and drop it.";
     ArchiveBroken: Archiving "There is a WAL gap after the newest base backup." => "Wait. The operator takes a new one.";
     WalNotArchived: Archiving "The cluster hibernated without archiving its last WAL." => "Keep its PVCs, or wake it.";
     SecretMissing: Archiving "The Secret of the credentials, the CA or the encryption key is missing, or lacks a usable value." => "Create or fix it.";
@@ -266,7 +266,7 @@ reasons! {
     DeadlineExceeded: Backups "A rollout or other backups went first for 24 hours." => "Read what it waited for in the message.",
         Operations "Failed: `deadlineSeconds` has passed." => "Read what it waited for in the message.";
     NotDelivered: Backups "The request did not reach the agents in 15 minutes." => "See the cluster's status.";
-    BackupFailed: Backups "The agent met a lasting error, such as a refused key or a tablespace." => "Read the message.";
+    BackupFailed: Backups "The agent met a lasting error, such as a refused key." => "Read the message.";
 
     Sound: Verification "True: the backup was restored, and passed every check." => "Nothing.";
     Damaged: Verification "False: an object is damaged or missing. The message names it." => "Take another backup.";

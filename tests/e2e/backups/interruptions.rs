@@ -71,7 +71,9 @@ fn a_backup_and_a_dump_whose_pod_dies_are_taken_again_and_the_schedule_goes_on()
         counts(&shop, CHECKPOINTING, "0").await?;
         let dead = attempt(&first).await?;
         t.delete(Kind::POD, "shop-0").await?;
-        is_retried(&first, &dead, &bucket).await?;
+        let stored = first.completes().await?;
+        let info: Value = serde_json::from_slice(&bucket.get(&stored.file("backup.json")).await?)?;
+        assert!(stored.id == dead && info["packs"]["attempt"] == 2, "{info}");
 
         note(&shop, 2).await?;
         let turn = shop.scheduled("turn", "Physical").await?.completes().await?;
@@ -79,7 +81,7 @@ fn a_backup_and_a_dump_whose_pod_dies_are_taken_again_and_the_schedule_goes_on()
         shop.archives_all().await?;
 
         // What a writer would leave that died later than any backup was finished.
-        let mut half = bucket.get(&turn.file("base.tar.zst")).await?;
+        let mut half = bucket.get(&turn.file("base.tar.zst.000000")).await?;
         half.truncate(half.len() / 2);
         bucket.put(&format!("{}/backups/99991231T000000Z-00000000/base.tar.zst", turn.archive), half).await?;
         let copy = restoring(t, "copy", json!({"repository": bucket.repository()})).create().await?;
