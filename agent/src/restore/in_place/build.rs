@@ -23,6 +23,7 @@ use crate::{
         session::{PROBE_COMMIT, Session},
     },
     restore::{RestoreSource, Workspace, restore},
+    workers,
 };
 
 const ROOM_POLL: Duration = Duration::from_millis(100);
@@ -78,6 +79,7 @@ impl InPlace {
             run: self.postgres.dir.join("restore"),
             major: config.major,
             parameters,
+            workers: workers::beside_database(config.archiving.and_then(|it| it.parallelism)),
             progress: self.progress.clone(),
             disk_lock: Arc::new(self.disk.clone().lock_owned().await),
         };
