@@ -183,8 +183,8 @@ fn unescape(text: &str) -> Option<PathBuf> {
 }
 
 impl Archive {
-    pub(super) async fn index(&self, id: &BackupId, file: String) -> Result<Index> {
-        let object = self.name.backup_file(id, &file);
+    pub(super) async fn index(self, id: BackupId, file: String) -> Result<Index> {
+        let object = self.name.backup_file(&id, &file);
         let download = Download::object(&self.store, &object).await?;
         blocking(move || {
             let mut text = String::new();

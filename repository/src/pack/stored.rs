@@ -95,7 +95,7 @@ async fn usable_runs(
     file: String,
     present: Arc<HashSet<String>>,
 ) -> Result<Vec<Run>> {
-    let index = match archive.index(&id, file).await {
+    let index = match archive.clone().index(id, file).await {
         Ok(index) if index.recipients == archive.store.keys().recipients() => index,
         Ok(_) => Index::default(),
         Err(error) if error.is_transient() => return Err(error),

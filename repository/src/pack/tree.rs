@@ -96,14 +96,14 @@ impl Tree {
     }
 
     /// After the last index, which is `object`.
-    pub fn finish(mut self, object: &str) -> Result<Vec<Job>, UnpackError> {
+    pub fn finish(&mut self, object: &str) -> Result<Vec<Job>, UnpackError> {
         if self.last_files != 3 || self.file.2 < self.file.1 {
             return Err(Error::damaged(object, "the backup does not end with it").into());
         }
         while !self.open.is_empty() {
             self.leave()?;
         }
-        Ok(self.jobs.into_values().collect())
+        Ok(std::mem::take(&mut self.jobs).into_values().collect())
     }
 
     fn is_directory(&self, path: &str) -> bool {

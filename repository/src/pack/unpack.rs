@@ -11,8 +11,7 @@ use std::{
     },
 };
 
-use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
+use futures::{SinkExt, StreamExt, TryStreamExt, channel::mpsc, stream};
 use rustix::fs::{Advice, fadvise};
 use tokio::sync::Semaphore;
 
@@ -21,7 +20,10 @@ use super::{
     index::Run,
     tree::{Job, Tree, open_file},
 };
-use crate::{Archive, BackupInfo, Download, DownloadProgress, Error, error::blocking, names::index_file};
+use crate::{
+    Archive, BackupId, BackupInfo, Download, DownloadProgress, Error, Packs, error::blocking,
+    names::index_file,
+};
 
 const CHUNK_BLOCKS: usize = 16;
 const INDEXES_AHEAD: usize = 2;
@@ -85,34 +87,50 @@ impl Archive {
         let (data, progress, permits) =
             (data.to_owned(), progress.clone(), Arc::new(Semaphore::new(workers)));
         let disk = &Arc::new(Disk { data, progress, workers: permits, _lock: lock });
-        let tree = &Arc::new(Mutex::new(Some(on(disk, |disk| Tree::new(&disk.data)).await?)));
-        let read = |number| async move {
-            let file = index_file(packs.attempt, number);
-            let object = self.name.backup_file(&backup.id, &file);
-            Ok((number + 1 == packs.indexes, object, self.index(&backup.id, file).await?))
-        };
-        let apply = |(is_last, object, index): (bool, String, _)| {
-            let tree = tree.clone();
-            on(disk, move |_| {
-                let mut tree = tree.lock();
-                let mut jobs = tree.as_mut().map_or(Ok(Vec::new()), |tree| tree.add(&object, index))?;
-                if let Some(tree) = tree.take_if(|_| is_last) {
-                    jobs.extend(tree.finish(&object)?);
-                }
-                Ok(stream::iter(jobs).map(Ok))
-            })
-        };
-        let jobs =
-            stream::iter(0..packs.indexes).map(read).buffered(INDEXES_AHEAD).and_then(apply).try_flatten();
-        jobs.try_for_each_concurrent(workers * JOBS_PER_WORKER, |job| self.fetch(disk, job)).await
+        let (jobs, to_fetch) = mpsc::channel(0);
+        let fetching = to_fetch
+            .map(Ok)
+            .try_for_each_concurrent(workers * JOBS_PER_WORKER, |job| self.clone().fetch(disk.clone(), job));
+        tokio::try_join!(self.lay_out(disk, &backup.id, packs, jobs), fetching).map(drop)
     }
 
-    async fn fetch(&self, disk: &Arc<Disk>, Job { pack, runs }: Job) -> Result<(), UnpackError> {
+    async fn lay_out(
+        &self,
+        disk: &Arc<Disk>,
+        id: &BackupId,
+        packs: &Packs,
+        mut jobs: mpsc::Sender<Job>,
+    ) -> Result<(), UnpackError> {
+        let file = |number| index_file(packs.attempt, number);
+        let mut indexes = stream::iter(0..packs.indexes)
+            .map(|number| self.clone().index(id.clone(), file(number)))
+            .buffered(INDEXES_AHEAD);
+        let mut tree = on(disk, |disk| Tree::new(&disk.data)).await?;
+        for number in 0..packs.indexes {
+            let (object, is_last) = (self.name.backup_file(id, &file(number)), number + 1 == packs.indexes);
+            let complete;
+            let index = indexes.try_next().await?.unwrap_or_default();
+            (complete, tree) = on(disk, move |_| {
+                let mut complete = tree.add(&object, index)?;
+                if is_last {
+                    complete.extend(tree.finish(&object)?);
+                }
+                Ok((complete, tree))
+            })
+            .await?;
+            for job in complete {
+                jobs.send(job).await.map_err(Error::interrupted)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn fetch(self, disk: Arc<Disk>, Job { pack, runs }: Job) -> Result<(), UnpackError> {
         let is_whole = runs.iter().all(|(_, existed)| !existed);
         let runs = if is_whole {
             runs.into_iter().map(|(run, _)| run).collect()
         } else {
-            on_worker(disk, move |disk| disk.differing(runs)).await?
+            on_worker(&disk, move |disk| disk.differing(runs)).await?
         };
         if runs.is_empty() {
             return Ok(());
@@ -120,7 +138,7 @@ impl Archive {
         let object = format!("{}/{pack}", self.name.backups_dir());
         let mut download = Download::object(&self.store, &object).await?;
         let _cancel = CancelOnDrop(download.progress());
-        on_worker(disk, move |disk| {
+        on_worker(&disk, move |disk| {
             let mut pack = Pack { object: &object, download: &mut download, position: 0 };
             disk.write(&mut pack, &runs)?;
             // zstd's checksum covers tar's headers too, which a verification must prove.
