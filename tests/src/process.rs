@@ -69,6 +69,11 @@ impl Process {
         Ok(fs::read(self.proc("exe"))? == fs::read(binary)?)
     }
 
+    /// Its file system, for as long as it runs.
+    pub fn root(&self) -> PathBuf {
+        self.proc("root")
+    }
+
     /// The most memory that it has ever held, in bytes.
     pub fn peak_memory(&self) -> Result<u64> {
         self.bytes("VmHWM:")

@@ -6,6 +6,7 @@ mod defaults;
 mod drill;
 mod dumps;
 mod failovers;
+mod in_place;
 mod increments;
 mod interruptions;
 mod lifetimes;

@@ -1,0 +1,257 @@
+//! The operation `restore`.
+
+use std::{fs, path::Path, thread, time::Instant};
+
+use pgkeel_tests::{
+    link::LinkState,
+    operator::LocalOperator,
+    process::{Process, Signal},
+};
+
+use super::*;
+
+const PASSWORD: &str = "changed-after-the-target";
+
+async fn action(shop: &Cluster, mut restore: Value) -> Result<Value> {
+    (restore["term"], restore["acceptDataLoss"]) = (json!(shop.record().await?.term), true.into());
+    Ok(json!({"restore": restore}))
+}
+
+async fn request(shop: &Cluster, restore: Value) -> Result<String> {
+    shop.request(action(shop, restore).await?).await
+}
+
+async fn now(shop: &Cluster) -> Result<Value> {
+    Ok(json!({"targetTime": shop.app().await?.value("select clock_timestamp()").await?}))
+}
+
+/// Returns the message, and the target in it that undoes the restore.
+async fn completes(shop: &Cluster, operation: &str) -> Result<(String, Value)> {
+    let end = shop.outcome(operation).await?;
+    ensure!(end.holds && end.reason == "Restored", "{end:?}");
+    let time = end.message.split_once("targetTime ").and_then(|(_, rest)| rest.split_once('.'));
+    let undo = json!({"targetTime": time.with_context(|| format!("{end:?} names no target"))?.0});
+    Ok((end.message, undo))
+}
+
+async fn is_refused(shop: &Cluster, operation: &str, reason: &str, words: &str) -> Result<()> {
+    let end = shop.outcome(operation).await?;
+    ensure!(!end.holds && end.reason == reason && end.message.contains(words), "expected {reason}: {end:?}");
+    Ok(())
+}
+
+async fn leaves_no_copy(shop: &Cluster, pod: &str) -> Result<()> {
+    eventually(&format!("{pod} has no second copy"), async || {
+        shop.exec(pod, &["test", "!", "-e", "/pgdata/pgkeel/restore"]).await.map(drop)
+    })
+    .await
+}
+
+#[test]
+fn a_dropped_table_comes_back_in_place_and_another_restore_undoes_that() {
+    Test::new("in-place").elections(2).clones(4).restarts(1).run(async |t| {
+        let shop = archiving(t, "shop", Bucket::plain(t).await?.repository()).replicas(3);
+        let (shop, before, ledger) =
+            shop.spec(json!({"parameters": {"wal_level": "logical"}})).under_slow_ledger().await?;
+        shop.scheduled("first", "Physical").await?.completes().await?;
+        note(&shop, 1).await?;
+        let (target, kept) = (now(&shop).await?, ledger.acknowledged());
+        shop.app().await?.query("drop table notes").await?;
+        let password = json!({"stringData": {"password": PASSWORD}});
+        t.patch(Kind::SECRET, "shop-superuser", password).await?;
+        eventually("the new password works", async || shop.superuser().await?.connect().await).await?;
+
+        let missed = request(&shop, json!({"targetName": "never"})).await?;
+        is_refused(&shop, &missed, "RestoreFailed", "\"never\" cannot be reached").await?;
+        leaves_no_copy(&shop, &before.primary).await?;
+        let after = shop.healthy().await?;
+        assert_eq!((after.term, &after.voters), (before.term, &before.voters));
+        ledger.verify().await?;
+
+        let absent = &before.standbys[1];
+        let outage = shop.take_down(absent).await?;
+        shop.create_slot("feed").await?;
+        let restore = action(&shop, target).await?;
+        let operation = shop.request(restore.clone()).await?;
+        // It writes until the old primary stops, and must not add to the restored data.
+        eventually("the primary has stopped", async || {
+            ensure!(shop.record().await?.term > before.term, "it has not");
+            Ok(())
+        })
+        .await?;
+        ledger.stop();
+        let (message, undo) = completes(&shop, &operation).await?;
+        assert!(message.contains("start again: feed.") && message.contains(absent.as_str()), "{message}");
+        let tally = ledger.tally_at(&shop.app().await?).await?;
+        assert!(!tally.lost.is_empty() && tally.acknowledged - tally.lost.len() + 1 >= kept, "{tally:?}");
+        fails(&shop, "SlotsProtected", "SlotLost", &["feed", "a restore in place"]).await?;
+        shop.event("DataRestored", &[text(&undo["targetTime"])]).await?;
+
+        outage.end().await?;
+        holds(&shop, "1").await?;
+        assert_eq!(shop.superuser().await?.password, PASSWORD);
+        let roles = shop.agrees().await?;
+        for standby in &roles.standbys {
+            assert_eq!(shop.direct("app", standby).await?.value(NOTES).await?, "1");
+        }
+        is_refused(&shop, &shop.request(restore).await?, "TermChanged", "spec.restore.term: ").await?;
+
+        completes(&shop, &request(&shop, undo).await?).await?;
+        shop.agrees().await?;
+        assert_eq!(shop.app().await?.value("select to_regclass('notes') is null").await?, "t");
+        ledger.tally_at(&shop.app().await?).await?.whole()?;
+        leaves_no_copy(&shop, &roles.primary).await
+    });
+}
+
+#[test]
+#[ignore = "takes minutes: make soak-repeats"]
+fn one_instance_finds_each_time_in_its_own_history_and_old_archives_leave_with_the_window() {
+    Test::new("in-place-often").elections(5).run(async |t| {
+        let bucket = Bucket::plain(t).await?;
+        let shop = archiving(t, "shop", bucket.repository()).ready().await?;
+        note(&shop, 1).await?;
+        let first = shop.back_up("nightly").await?;
+        note(&shop, 2).await?;
+        let restore = async |target: Value, notes: &str| {
+            completes(&shop, &request(&shop, target).await?).await?;
+            holds(&shop, notes).await
+        };
+        let in_first = now(&shop).await?;
+        restore(json!({"backupRef": {"name": "nightly"}}), "1").await?;
+        note(&shop, 3).await?;
+        let in_second = now(&shop).await?;
+        note(&shop, 4).await?;
+        restore(in_first.clone(), "1 2").await?;
+        restore(in_second, "1 3").await?;
+        let admin = shop.superuser().await?;
+        admin.query("select pg_create_restore_point('point')").await?;
+        note(&shop, 5).await?;
+        let lsn = admin.value("select pg_logical_emit_message(false, 'test', '') - 1").await?;
+        restore(json!({"targetName": "point"}), "1 3").await?;
+        let beyond = request(&shop, json!({"targetLsn": format!("F{lsn}")})).await?;
+        is_refused(&shop, &beyond, "RestoreFailed", "the LSN F0/").await?;
+
+        let archive = json!(format!("{}.shop", t.name()));
+        let copy = json!({"repository": bucket.repository(), "archive": archive, "targetTime": in_first["targetTime"]});
+        holds(&restoring(t, "copy", copy).create().await?, "1 2").await?;
+
+        shop.edit(json!({"backup": {"retention": {"window": "1m"}}})).await?;
+        eventually("the first archive is emptied", async || {
+            let mut left = bucket.list().await?;
+            left.retain(|path| path.starts_with(&format!("{}/", first.archive)) && !path.contains(".history"));
+            ensure!(left.len() == 2, "it holds {left:?}");
+            Ok(())
+        })
+        .await?;
+        note(&shop, 6).await?;
+        let latest = now(&shop).await?;
+        note(&shop, 7).await?;
+        restore(latest, "1 3 6").await
+    });
+}
+
+#[test]
+#[ignore = "takes minutes: make soak-repeats"]
+fn a_restore_that_fails_or_is_withdrawn_before_its_switch_leaves_the_cluster_as_it_was() {
+    Test::new("in-place-fails").run(async |t| {
+        let (bucket, link) = Bucket::over_link(t).await?;
+        let (shop, before, ledger) =
+            archiving(t, "shop", bucket.repository()).replicas(2).under_slow_ledger().await?;
+        let stored = shop.scheduled("first", "Physical").await?.completes().await?;
+        let (primary, target) = (&before.primary, now(&shop).await?);
+
+        shop.exec(primary, &["fallocate", "--length=850M", "/pgdata/filler"]).await?;
+        is_refused(&shop, &request(&shop, target.clone()).await?, "RestoreFailed", "Raise spec.storage.size")
+            .await?;
+        shop.exec(primary, &["rm", "/pgdata/filler"]).await?;
+
+        link.set(LinkState::Slow { bytes_per_second: 100_000 });
+        let mut late = action(&shop, target.clone()).await?;
+        late["deadlineSeconds"] = 10.into();
+        is_refused(&shop, &shop.request(late).await?, "DeadlineExceeded", "data is unchanged").await?;
+        leaves_no_copy(&shop, primary).await?;
+        let deleted = request(&shop, target.clone()).await?;
+        eventually("it builds", async || shop.exec(primary, &["ls", "/pgdata/pgkeel/restore/data"]).await)
+            .await?;
+        t.delete(Kind::OPERATION, &deleted).await?;
+        leaves_no_copy(&shop, primary).await?;
+        link.set(LinkState::Up);
+
+        let objects = bucket.list().await?;
+        let data =
+            objects.iter().find(|path| path.starts_with(&stored.file("base.tar"))).context("no data")?;
+        let mut content = bucket.get(data).await?;
+        content[200..].iter_mut().step_by(1000).for_each(|byte| *byte ^= 1);
+        bucket.put(data, content).await?;
+        is_refused(&shop, &request(&shop, target).await?, "RestoreFailed", "base.tar").await?;
+        leaves_no_copy(&shop, primary).await?;
+        assert_eq!(shop.recovers(ledger).await?.voters, before.voters);
+        Ok(())
+    });
+}
+
+/// What shows on the primary's volume that a restore has come to a step, given the volume and PGDATA.
+type Step = (&'static str, fn(&Path, &Path) -> bool);
+
+const STEPS: [Step; 7] = [
+    ("unpacking", |volume, _| volume.join("pgkeel/restore/data/base").exists()),
+    ("replaying", |volume, _| volume.join("pgkeel/restore/data/postmaster.pid").exists()),
+    ("complete", |volume, _| volume.join("pgkeel/restore/complete.json").exists()),
+    ("stopped", |_, data| !data.join("postmaster.pid").exists()),
+    ("archived", |volume, _| {
+        fs::read_to_string(volume.join("pgkeel/state.json"))
+            .is_ok_and(|state| state.contains(r#""reign":null"#))
+    }),
+    ("installing", |volume, _| volume.join("pgkeel/restore/replaced").exists()),
+    ("starting", |volume, data| {
+        volume.join("pgkeel/restore/replaced").exists() && data.join("standby.signal").exists()
+    }),
+];
+
+/// It blocks, since some steps take a millisecond. The container ends with its agent.
+fn kill_at(agent: &Process, (name, has_come): Step) -> Result<()> {
+    let volume = agent.root().join("pgdata");
+    let (data, began) = (volume.join(settings()?.major.to_string()), Instant::now());
+    while !has_come(&volume, &data) {
+        ensure!(began.elapsed() < Duration::from_secs(180), "the restore has not come to the step {name}");
+        thread::sleep(Duration::from_micros(200));
+    }
+    agent.signal(Signal::KILL)
+}
+
+/// Each restore undoes the one before, so it also shows that the last commit was archived.
+#[test]
+#[ignore = "takes minutes: make soak-repeats"]
+fn own_operator_restores_in_place_once_though_it_and_the_agent_are_killed_at_each_step() {
+    Test::new("in-place-crash").any_disruption().own_operator().run(async |t| {
+        let operator = LocalOperator::new(t).await?;
+        let shop = archiving(t, "shop", Bucket::plain(t).await?.repository()).replicas(2).create().await?;
+        operator.until(async { shop.scheduled("first", "Physical").await?.completes().await }).await?;
+        note(&shop, 0).await?;
+        let (mut target, mut expected) = (now(&shop).await?, "0".to_owned());
+        let only = std::env::var("PGKEEL_TEST_SCENARIO").unwrap_or_default();
+        for (step, number) in
+            STEPS.into_iter().filter(|(name, _)| only.is_empty() || only.contains(name)).zip(1..)
+        {
+            let primary = operator.until(shop.healthy()).await?.primary;
+            note(&shop, number).await?;
+            let present = shop.app().await?.value(NOTES).await?;
+            let agent = shop.container(&primary).await?.first()?;
+            let killer = tokio::task::spawn_blocking(move || kill_at(&agent, step));
+            let operation = request(&shop, target).await?;
+            let kill = async {
+                killer.await??;
+                // A new pod starts at once, where the kubelet would back off.
+                t.delete(Kind::POD, &primary).await
+            };
+            let (_, (ended, _)) =
+                tokio::try_join!(kill, operator.harried_until(async || completes(&shop, &operation).await))?;
+            operator.until(holds(&shop, &expected)).await.context(step.0)?;
+            (target, expected) = (ended.1, present);
+            let history = t.get(Kind::CONFIG_MAP, "shop-leader").await?["data"]["restores"].take();
+            assert_eq!(text(&history).matches("undoTime").count(), number as usize, "{history}");
+        }
+        Ok(())
+    });
+}
