@@ -172,6 +172,7 @@ FUZZ_SECONDS ?= 600
 fuzz: ## Fuzzes the admission handler and the parsers for FUZZ_SECONDS
 	PGKEEL_FUZZ_SECONDS=$(FUZZ_SECONDS) cargo test $(WORKSPACE) --test webhook -- --nocapture no_review_panics
 	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 20)) cargo test $(WORKSPACE) --test stores fuzz::
+	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 200)) cargo test $(WORKSPACE) --bin pgkeel-agent transfer::fuzz::
 	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 500)) cargo test $(WORKSPACE) --lib no_index_panics
 
 build: ## Debug builds of the servers and the plugin

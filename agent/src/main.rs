@@ -11,6 +11,7 @@ mod kube;
 mod lines;
 mod listing;
 mod location_flags;
+mod low_priority;
 mod manager;
 mod metrics;
 mod peer_link;

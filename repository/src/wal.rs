@@ -49,7 +49,7 @@ impl Segment {
 
     /// The segment that recovery along `history` reads for `lsn`. The one in which a fork lies is the newer
     /// timeline's, which begins with a copy of the older one's part.
-    pub(crate) fn along(history: &History, lsn: Lsn, size: SegmentSize) -> Self {
+    pub fn along(history: &History, lsn: Lsn, size: SegmentSize) -> Self {
         let unforked = history.forks.iter().find(|fork| fork.lsn.0 / size.0 > lsn.0 / size.0);
         Self::containing(unforked.map_or(history.current, |fork| fork.timeline), lsn, size)
     }

@@ -1,6 +1,143 @@
-//! A clone replaces a standby's copy only when it can, and outlasts a stall.
+//! A clone replaces a standby's copy only when it can, outlasts a stall, resumes, and spares the primary.
 
-use pgkeel_tests::prelude::*;
+use pgkeel_tests::{
+    bucket::Bucket,
+    disk::Disk,
+    outage::Outage,
+    prelude::*,
+    process::{Container, Signal},
+};
+
+/// The primary logs this whenever a clone is about to read its data.
+const READS_PRIMARY: &str = "took a checkpoint for a standby's clone";
+
+#[test]
+fn a_killed_clone_resumes_and_the_next_standby_comes_from_the_repository() {
+    Test::new("resumed").elections(1).restarts(1).run(async |t| {
+        let shop = filled(t, 1).await?;
+        let slow = pace(&shop, "shop-0", 20_000_000).await?;
+        shop.edit(json!({"replicas": 2})).await?;
+        let container = eventually("the new pod runs", async || shop.container("shop-1").await).await?;
+        reaches_last_tenth(&shop, &container).await?;
+        container.signal_all(Signal::KILL)?;
+        drop(slow);
+        has_resumed(&shop, "shop-1 was cloned from shop-0").await?;
+        shop.healthy().await?;
+
+        let repository = Bucket::plain(t).await?.repository();
+        shop.edit(json!({"backup": {"repository": repository, "archiveTimeoutSeconds": 3600}})).await?;
+        let backup = shop.scheduled("first", "Physical").await?.completes().await?;
+        let ledger = shop.ledger().await?;
+        shop.switch_to("shop-1").await?;
+        shop.edit(json!({"replicas": 3})).await?;
+        let event = shop.event("Cloned", &["shop-2 was cloned"]).await?;
+        assert!(event.contains(&format!("from backup {} in the repository", backup.id)), "{event}");
+        shop.recovers(ledger).await?;
+        assert!(!shop.log("shop-1").await?.contains(READS_PRIMARY));
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "takes minutes: make soak-repeats"]
+fn a_rebuild_resumes_in_a_new_pod_and_from_a_new_primary() {
+    Test::new("rebuilt").clones(1).elections(1).restarts(1).run(async |t| {
+        let shop = filled(t, 3).await?;
+        let (roles, ledger) = shop.healthy_under_ledger().await?;
+        let (standby, successor) = (&roles.standbys[0], &roles.standbys[1]);
+        let slow = pace(&shop, &roles.primary, 20_000_000).await?;
+        let (container, outage) = (shop.container(standby).await?, Outage::prepare(&shop, standby).await?);
+        let operation = shop.request(shop.rebuild_of(standby).await?).await?;
+        reaches_last_tenth(&shop, &container).await?;
+        outage.begin()?;
+        drop(slow);
+        shop.voters_become(&[successor]).await?;
+        t.kubectl(&["delete", "pod", &roles.primary]).await?;
+        shop.successor(roles.term).await?;
+        t.kubectl(&["delete", "pod", standby]).await?;
+        outage.end().await?;
+        let outcome = shop.outcome(&operation).await?;
+        assert!(outcome.holds, "{outcome:?}");
+        has_resumed(&shop, &format!("{standby} was cloned from {successor}")).await?;
+        shop.amcheck(&shop.recovers(ledger).await?).await
+    });
+}
+
+#[test]
+#[ignore = "takes minutes: make soak-repeats"]
+fn a_rebuild_comes_from_the_repository_and_a_clone_without_its_wal_from_the_primary() {
+    Test::new("fallback").clones(1).run(async |t| {
+        let (shop, bucket) = (filled(t, 2).await?, Bucket::plain(t).await?);
+        shop.edit(json!({"backup": {"repository": bucket.repository(), "archiveTimeoutSeconds": 3600}}))
+            .await?;
+        let backup = shop.scheduled("first", "Physical").await?.completes().await?;
+        let (roles, ledger) = shop.healthy_under_ledger().await?;
+        let outcome = rebuild(&shop, &roles.standbys[0]).await?;
+        assert!(outcome.holds, "{outcome:?}");
+        shop.event("Cloned", &[&roles.standbys[0], &backup.id]).await?;
+
+        for object in bucket.list().await?.iter().filter(|it| it.contains("/wal/")) {
+            bucket.put(object, b"damage".to_vec()).await?;
+        }
+        shop.edit(json!({"replicas": 3})).await?;
+        shop.event("CloneFellBack", &["shop-2", "cannot fetch WAL segment"]).await?;
+        has_resumed(&shop, &format!("shop-2 was cloned from {}, because it cannot use", roles.primary))
+            .await?;
+        shop.recovers(ledger).await.map(drop)
+    });
+}
+
+/// About 350 MiB, of which a clone comes to the table `last` last.
+async fn filled(t: &Namespace, replicas: u32) -> Result<Cluster> {
+    let storage = json!({"storage": {"size": "2Gi"}});
+    let shop = t.cluster("shop").spread(replicas).on_disk().spec(storage).ready().await?;
+    let app = shop.app().await?;
+    for (table, pages) in [("first", 36_000), ("last", 4000)] {
+        let create = "(id int, body char(900)) with (fillfactor = 10, autovacuum_enabled = off)";
+        app.query(&format!("create table {table} {create}")).await?;
+        app.query(&format!("insert into {table} select generate_series(1, {pages}), ''")).await?;
+    }
+    shop.superuser().await?.query("checkpoint").await?;
+    Ok(shop)
+}
+
+/// Its files must come from the disk, whose limit then paces a clone until the result is dropped.
+async fn pace(shop: &Cluster, pod: &str, bytes_per_second: u64) -> Result<Disk> {
+    let uncache = "find /pgdata -type f -size +20M -exec dd if={} iflag=nocache count=0 status=none ;";
+    shop.exec(pod, &uncache.split(' ').collect::<Vec<_>>()).await?;
+    let disk = shop.disk(pod).await?;
+    disk.throttle(bytes_per_second).await?;
+    Ok(disk)
+}
+
+async fn reaches_last_tenth(shop: &Cluster, container: &Container) -> Result<()> {
+    let file = shop.app().await?.value("select pg_relation_filepath('last')").await?;
+    let path = format!("/pgdata/pgkeel/clone/data/{file}");
+    eventually("the clone has come to the last table", async || {
+        let agent = container.first()?;
+        // More often than `eventually` would ask.
+        while !agent.sees(&path) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn has_resumed(shop: &Cluster, words: &str) -> Result<()> {
+    let megabytes = |event: &str, after: &str| -> Option<u64> {
+        event.split_once(after)?.1.split(' ').next()?.parse().ok()
+    };
+    eventually("an Event says that little was sent again", async || {
+        let mut events = shop.events("Cloned").await?;
+        let event = events.extract_if(.., |it| it.contains(words)).last().context("there is none")?;
+        let (sent, kept) =
+            megabytes(&event, "It sent ").zip(megabytes(&event, "WAL, and ")).context(event.clone())?;
+        ensure!(sent < 64 && kept > 280, "{event}");
+        Ok(())
+    })
+    .await
+}
 
 #[test]
 #[ignore = "takes minutes: make soak-repeats"]
@@ -103,13 +240,9 @@ fn a_slow_clone_tells_its_progress_and_outlasts_a_stalled_disk_and_a_silent_netw
         let admin = shop.superuser().await?;
         admin.fill(390).await?;
         admin.query("checkpoint").await?;
-        // Its files must come from the disk, whose limit then paces the clone.
-        let uncache = "find /pgdata -type f -size +100M -exec dd if={} iflag=nocache count=0 status=none ;";
-        shop.exec("shop-0", &uncache.split(' ').collect::<Vec<_>>()).await?;
-        let source = shop.disk("shop-0").await?;
-        source.throttle(15_000_000).await?;
+        let _slow = pace(&shop, "shop-0", 15_000_000).await?;
         shop.edit(json!({"replicas": 2})).await?;
-        let copy = "select pid from pg_stat_progress_basebackup";
+        let copy = "select pid from pg_stat_activity where query ~ '^select pg_(backup_start|start_backup)'";
         let first = eventually("the copy has begun", async || admin.value(copy).await).await?;
         let (disk, network) = (shop.disk("shop-1").await?, shop.container("shop-1").await?.network()?);
         let goes_on = async |seconds| {
@@ -134,7 +267,7 @@ fn a_slow_clone_tells_its_progress_and_outlasts_a_stalled_disk_and_a_silent_netw
         .await?;
         shop.healthy().await?;
         let log = shop.log("shop-1").await?;
-        assert!(!log.contains("pg_basebackup failed") && !log.contains("abandoned"), "{log}");
+        assert!(!log.contains("cloning the primary has failed") && !log.contains("abandoned"), "{log}");
         Ok(())
     });
 }

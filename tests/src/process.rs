@@ -57,6 +57,11 @@ impl Process {
     }
 
     /// Sends a signal. A process that has ended meanwhile is no error.
+    /// Whether this absolute path exists in its container. It is far quicker than `kubectl exec`.
+    pub fn sees(&self, path: &str) -> bool {
+        Path::new(&format!("/proc/{}/root{path}", self.pid)).exists()
+    }
+
     pub fn signal(&self, signal: Signal) -> Result<()> {
         match kill_process(self.pid, signal) {
             Ok(()) | Err(rustix::io::Errno::SRCH) => Ok(()),

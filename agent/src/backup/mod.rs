@@ -35,6 +35,7 @@ pub use self::{
     messages::{ArchiveProgress, PrimaryRequest},
     shutdown::{archive_last_wal, upload_last_wal},
 };
+pub use crate::postgres::layout::ORIGIN;
 use crate::{
     channel::{modify_if_changed, until},
     files::if_present,
@@ -43,8 +44,6 @@ use crate::{
     postgres::{Postgres, layout::history::WalDir, session::Session},
 };
 
-/// In PGDATA. A restore writes it, since a restored copy keeps its system identifier.
-pub const ORIGIN: &str = "pgkeel.origin";
 /// Under a CPU limit, heartbeats go first.
 const NICENESS: i32 = 19;
 

@@ -18,8 +18,9 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::{Message, Peers};
 use crate::{
+    low_priority,
     peer_link::{HANDSHAKE_TIMEOUT, Hello, VERSION},
-    postgres::replication::file_transfer,
+    postgres::{bootstrap::transfer, replication::file_transfer, session::Endpoint},
     setup::Setup,
 };
 
@@ -75,7 +76,7 @@ fn common_name(stream: &TlsStream<TcpStream>) -> Option<String> {
 }
 
 async fn receive_heartbeats(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     peers: &Peers,
     me: Ordinal,
 ) -> anyhow::Result<()> {
@@ -86,7 +87,12 @@ async fn receive_heartbeats(
     ensure!(hello.version <= VERSION, "the peer speaks version {}", hello.version);
     if let Some(file) = hello.file {
         let data = peers.topology.served.get().context("no files are served")?;
-        return file_transfer::send(lines.into_inner(), data, &file).await;
+        let stream = lines.into_inner();
+        if file == transfer::CLONE {
+            let source = transfer::Source { data: data.clone(), endpoint: Endpoint::local() };
+            return low_priority::run("clone source", (), async move || source.serve(stream).await).await;
+        }
+        return file_transfer::send(stream, data, &file).await;
     }
     let mut last: Option<Arc<Message>> = None;
     let ended = loop {
@@ -106,6 +112,8 @@ async fn receive_heartbeats(
 
 #[cfg(test)]
 mod tests {
+    use std::io::Cursor;
+
     use futures::FutureExt;
     use pgkeel_protocol::{Data, Lsn, Position, Serial, Stance, SystemId, Term, Timeline};
     use tokio::io::{AsyncReadExt, duplex, join, sink};
@@ -117,7 +125,7 @@ mod tests {
     fn heard(line: &str) -> Arc<Message> {
         let (peers, lines) = (Peers::default(), format!("{}\n{line}\n", FIRST.text("hello/hello.json")));
         let (_peer, silence) = duplex(1);
-        let ended = receive_heartbeats(join(lines.as_bytes().chain(silence), sink()), &peers, Ordinal(0))
+        let ended = receive_heartbeats(join(Cursor::new(lines).chain(silence), sink()), &peers, Ordinal(0))
             .now_or_never();
         assert!(ended.is_none(), "{ended:?}");
         assert_eq!(peers.topology.addresses.borrow()[&Ordinal(1)].to_string(), "192.0.2.1");

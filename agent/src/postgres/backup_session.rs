@@ -21,6 +21,7 @@ pub struct BackupSession {
     major: u32,
     /// Present if pages can be checked.
     pub checksums: Option<Checksums>,
+    pub start_lsn: Lsn,
 }
 
 /// What a copy needs besides the walk's files.
@@ -43,7 +44,7 @@ impl BackupSession {
         let has_checksums = "select from pg_control_init() where data_page_checksum_version = 1 \
             and database_block_size = 8192 and blocks_per_segment = 131072";
         let checksums = session.any(has_checksums).await?.then_some(Checksums { backup_start: start_lsn });
-        Ok(Self { session, major, checksums })
+        Ok(Self { session, major, checksums, start_lsn })
     }
 
     /// Call it once every other file has been read. It fails if the server has restarted or was promoted meanwhile.

@@ -7,7 +7,10 @@ use crate::{
     progress::{Meter, SHORTEST_INTERVAL, kilobytes},
 };
 
-#[derive(Default)]
+/// What the page cache has taken in can take the disk much longer.
+pub const SYNCING: &str = "waiting for the disk to take the rest";
+
+#[derive(Clone, Default)]
 pub struct CopyProgress(watch::Sender<Option<String>>);
 
 impl CopyProgress {
@@ -16,20 +19,40 @@ impl CopyProgress {
     }
 
     /// `verb` is such as "copying".
-    pub fn reader(&self, verb: &'static str) -> ProgressReader {
-        ProgressReader { shown: self.0.clone(), verb, began: None }
+    pub fn reader(&self, verb: impl Into<String>) -> ProgressReader {
+        ProgressReader { shown: self.0.clone(), verb: verb.into(), remark: String::new(), began: None }
+    }
+
+    /// Shown until the result is dropped.
+    pub fn doing(&self, what: &str) -> ProgressReader {
+        self.0.send_replace(Some(what.to_owned()));
+        self.reader(what)
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    match bytes >> 20 {
+        megabytes @ ..10_000 => format!("{megabytes} MiB"),
+        megabytes => format!("{} GiB", megabytes >> 10),
     }
 }
 
 /// The progress is withdrawn when this is dropped.
 pub struct ProgressReader {
     shown: watch::Sender<Option<String>>,
-    verb: &'static str,
+    verb: String,
+    remark: String,
     /// The first line comes after the primary's checkpoint, whose time says nothing of the rate.
     began: Option<(Instant, Meter)>,
 }
 
 impl ProgressReader {
+    /// `remark` follows the estimate.
+    pub fn with_remark(mut self, remark: &str) -> Self {
+        remark.clone_into(&mut self.remark);
+        self
+    }
+
     /// Says whether the line, of `pg_basebackup` or `pg_rewind`, told its progress.
     pub fn take(&mut self, line: &str) -> bool {
         self.take_at(line, Instant::now())
@@ -40,8 +63,7 @@ impl ProgressReader {
         if done < total {
             self.show(done, total, now);
         } else {
-            // What the page cache has taken in can take the disk much longer.
-            send_if_changed(&self.shown, Some("waiting for the disk to take the rest".to_owned()));
+            send_if_changed(&self.shown, Some(SYNCING.to_owned()));
         }
         true
     }
@@ -50,14 +72,8 @@ impl ProgressReader {
     pub fn show(&mut self, done: u64, total: u64, now: Instant) {
         let (began, meter) = self.began.get_or_insert_with(|| (now, Meter::new(now)));
         if now - *began >= SHORTEST_INTERVAL {
-            let size = match total >> 10 {
-                megabytes @ ..10_000 => format!("{megabytes} MiB"),
-                megabytes => format!("{} GiB", megabytes >> 10),
-            };
-            send_if_changed(
-                &self.shown,
-                Some(format!("{} {size}, {}", self.verb, meter.share(done, total, now))),
-            );
+            let (size, share) = (size(total.saturating_mul(1024)), meter.share(done, total, now));
+            send_if_changed(&self.shown, Some(format!("{} {size}, {share}{}", self.verb, self.remark)));
         }
     }
 }

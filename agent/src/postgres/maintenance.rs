@@ -265,6 +265,7 @@ impl Maintenance<'_> {
         let mut upstream_info = UpstreamInfo {
             slots: slots.collect(),
             tablespaces: tokio::task::spawn_blocking(move || tablespaces::locations(&data)).await??,
+            sends_blocks: true,
             ..UpstreamInfo::default()
         };
         if has_lagging_standby {

@@ -103,6 +103,7 @@ impl Postgres {
         topology: Arc<Topology>,
     ) -> Self {
         let data = volume.data_dir(setup.borrow().config.major);
+        topology.served.get_or_init(|| data.clone());
         superuser::load(&volume);
         session::set_major(setup.borrow().config.major);
         Self {
@@ -156,7 +157,7 @@ impl Postgres {
                 && match kind {
                     CorrectionKind::PostgresFailed => event.at.0.duration_since(last.at.0).as_secs() < 60,
                     // Each attempt at the clone would say it again.
-                    CorrectionKind::RewindFailed => true,
+                    CorrectionKind::RewindFailed | CorrectionKind::CloneFellBack => true,
                     _ => false,
                 }
         });

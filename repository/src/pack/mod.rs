@@ -17,4 +17,7 @@ mod writer;
 pub use copy::{Copied, CopyOptions, Uploaded};
 pub use pages::{BLOCK_BYTES, BadPages, BlockHash, BlockReader, Checksums, block_hash};
 pub use unpack::{CancelOnDrop, UnpackError, UnpackOptions, UnpackProgress};
-pub use walk::{CONTROL_FILE, Entry, LABEL_FILE, RelationFile, TABLESPACE_LINKS, TABLESPACE_MAP, Walk, walk};
+pub use walk::{
+    CONTROL_FILE, Entry, LABEL_FILE, MANIFEST_FILE, RelationFile, TABLESPACE_LINKS, TABLESPACE_MAP, Walk,
+    walk,
+};

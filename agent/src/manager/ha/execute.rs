@@ -67,6 +67,7 @@ pub async fn perform(
         }
         Step::Write(_) => bail!("the leader record is not PostgreSQL's to write"),
         Step::Initialise => {
+            clone::Cloner::lock(&postgres, true).await.discard().await?;
             let is_restore = postgres.setup.borrow().config.restore.is_some();
             match is_restore {
                 true => restore.run(&postgres).await?,

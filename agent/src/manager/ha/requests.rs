@@ -43,6 +43,7 @@ pub fn hold_back_rebuild(rebuild: &Rebuild, machine: &Machine, view: &mut View) 
     let stage = match (view.rebuild, primary) {
         _ if !machine.stored().data.is_complete() => Stage::Replace,
         (Some(copy), Some(primary)) if copy == me => Stage::Prepare(primary.ordinal),
+        (Some(copy), None) if copy == me => Stage::Waiting,
         _ => Stage::None,
     };
     let request = rebuild::Request { term, stage };

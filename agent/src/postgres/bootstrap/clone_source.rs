@@ -7,7 +7,7 @@ use pgkeel_common::agent::standby::Source;
 use pgkeel_protocol::SystemId;
 use tokio::time::sleep;
 
-use super::{clone, remove_partial, require_major, swap};
+use super::{base_backup, clone::Cloner, remove_partial, require_major, swap};
 use crate::{
     postgres::{Postgres, config::Link, layout::control::Control, replication::source},
     process,
@@ -20,8 +20,9 @@ pub async fn run(postgres: &Postgres, source: &Source, system: SystemId) -> anyh
     require_major(postgres, postgres.setup().config.major)?;
     let partial = postgres.volume.own_file(swap::PARTIAL);
     let copy = async {
+        Cloner::lock(postgres, true).await.discard().await?;
         remove_partial(postgres).await?;
-        base_backup(postgres, source, &partial).await?;
+        copy_to(postgres, source, &partial).await?;
         ensure!(Control::read(&partial).await?.system == system, "the copy is of another database");
         postgres.stop(sleep(SHUTDOWN_TIMEOUT)).await;
         let volume = postgres.volume.clone();
@@ -31,14 +32,14 @@ pub async fn run(postgres: &Postgres, source: &Source, system: SystemId) -> anyh
     copied.and(remove_partial(postgres).await)
 }
 
-async fn base_backup(postgres: &Postgres, source: &Source, to: &Path) -> anyhow::Result<()> {
+async fn copy_to(postgres: &Postgres, source: &Source, to: &Path) -> anyhow::Result<()> {
     let attempt = async |slot: Option<String>| {
         source::trust(postgres, source)?;
         // Of two values for one keyword, the later counts.
         let (timeouts, options) = (Link::Copy.timeouts(), Link::Copy.options());
         let conninfo =
             format!("{} {timeouts} options='{options}'", source::upstream(postgres, source)?.conninfo);
-        let (mut command, mut meter) = (clone::base_backup(&conninfo), postgres.progress.reader("copying"));
+        let (mut command, mut meter) = (base_backup::command(&conninfo), postgres.progress.reader("copying"));
         command.arg("-D").arg(to).arg("--wal-method=stream").args(slot);
         process::run_reading(command, |line| meter.take(line), std::future::pending()).await
     };

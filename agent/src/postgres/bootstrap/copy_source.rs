@@ -78,6 +78,17 @@ pub async fn moves(postgres: &Postgres, origin: &CopySource) {
         addresses.wait_for(|all| all.get(&origin.ordinal) != Some(&origin.address)).await.is_ok();
 }
 
+pub async fn unless_moved<T>(
+    postgres: &Postgres,
+    origin: &CopySource,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    tokio::select! {
+        done = work => done,
+        () = moves(postgres, origin) => anyhow::bail!("the primary has moved to a new pod"),
+    }
+}
+
 /// Succeeds if the primary would let this instance stream.
 pub async fn probe_primary(postgres: &Postgres, primary: Ordinal) -> anyhow::Result<()> {
     let conninfo = format!("{} replication=true", origin(postgres, primary, |_| true).await?.conninfo);

@@ -1,13 +1,17 @@
 //! Fills the first PGDATA of a cluster. The protocol has marked the volume first.
 
+mod base_backup;
 pub mod carry_wal;
 pub mod clone;
 pub mod clone_source;
 pub mod copy_source;
+mod from_repository;
 pub mod init_scripts;
+pub mod partial_clone;
 pub mod rebuild;
 pub mod rewind;
 pub mod swap;
+pub mod transfer;
 
 use std::{
     fs,

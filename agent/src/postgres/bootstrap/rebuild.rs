@@ -1,6 +1,6 @@
 //! A rebuild that someone asks for. The standby goes on working until its new copy is complete, or the primary is checked.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use pgkeel_common::{
@@ -14,8 +14,8 @@ use tokio::{
 };
 
 use super::{
-    clone::{self, CannotCopy, Replacement},
-    copy_source, remove_partial,
+    clone::{CannotCopy, Cloner, Replacement},
+    copy_source,
 };
 use crate::{backoff, postgres::Postgres};
 
@@ -30,7 +30,9 @@ pub struct Request {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
+    /// Nothing is known yet, or a rebuild names this copy and waits for a primary.
     #[default]
+    Waiting,
     None,
     /// A rebuild names this copy.
     Prepare(Ordinal),
@@ -67,22 +69,19 @@ pub async fn run(postgres: Arc<Postgres>) {
     loop {
         let request = *requests.borrow_and_update();
         let is_handed_on = request.stage == Stage::Replace && request.term == last.term;
-        if last.stage != Stage::None && !is_handed_on {
+        if !is_handed_on {
             rebuild.take();
-            // A clone that runs clears it by itself.
-            if let Ok(_lock) = postgres.copying.try_lock()
-                && let Err(error) = remove_partial(&postgres).await
-            {
-                tracing::warn!(%error, "cannot remove the copy of a rebuild that was withdrawn");
-            }
         }
         last = request;
-        if request.stage != Stage::None {
+        if matches!(request.stage, Stage::Prepare(_) | Stage::Replace) {
             rebuild.failure.send_replace(None);
         }
         let work = async {
-            if let Stage::Prepare(primary) = request.stage {
-                prepare(&postgres, primary, request.term).await;
+            match request.stage {
+                Stage::Prepare(primary) => prepare(&postgres, primary, request.term).await,
+                // The rebuild was withdrawn, or the data has come in another way.
+                Stage::None => discard(&Cloner::lock(&postgres, false).await).await,
+                Stage::Waiting | Stage::Replace => {}
             }
             std::future::pending().await
         };
@@ -93,14 +92,18 @@ pub async fn run(postgres: Arc<Postgres>) {
     }
 }
 
+async fn discard(cloner: &Cloner<'_>) {
+    if let Err(error) = cloner.discard().await {
+        tracing::warn!(error = format!("{error:#}"), "cannot give the room of a second copy back");
+    }
+}
+
 async fn prepare(postgres: &Postgres, primary: Ordinal, term: Term) {
-    let rebuild = &postgres.rebuild;
+    let (rebuild, cloner) = (&postgres.rebuild, Cloner::lock(postgres, false).await);
     for failures in 1.. {
         let began = Instant::now();
         let attempt = async {
-            let _lock = postgres.copying.lock().await;
-            let origin = copy_source::wait_for_clone(postgres, primary).await?;
-            clone::prepare_replacement(postgres, &origin, false).await
+            cloner.prepare_replacement(&copy_source::wait_for_clone(postgres, primary).await?).await
         };
         let error = match attempt.await {
             Ok(replacement) => {
@@ -112,6 +115,7 @@ async fn prepare(postgres: &Postgres, primary: Ordinal, term: Term) {
         let message = format!("its copy is kept, because the primary cannot be cloned: {error:#}");
         tracing::warn!(error = format!("{error:#}"), "cannot prepare the rebuild");
         if error.is::<CannotCopy>() {
+            discard(&cloner).await;
             // The operator tells it from an earlier operation's by its time, which has whole seconds.
             sleep(Duration::from_secs(1)).await;
             postgres
@@ -119,6 +123,11 @@ async fn prepare(postgres: &Postgres, primary: Ordinal, term: Term) {
         }
         rebuild.failure.send_replace(Some((term, Instant::now(), message)));
         let least = if error.is::<CannotCopy>() { Duration::from_secs(60) } else { Duration::from_secs(1) };
-        sleep(backoff::after_copy(failures, began.elapsed()).max(least)).await;
+        let mut delay = pin!(sleep(backoff::after_copy(failures, began.elapsed()).max(least)));
+        tokio::select! {
+            () = &mut delay => {}
+            Err(_) = cloner.keep_room() => discard(&cloner).await,
+        }
+        delay.await;
     }
 }

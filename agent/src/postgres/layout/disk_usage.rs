@@ -16,7 +16,9 @@ use tokio::{
 };
 
 use super::{history::WalDir, wal::is_segment};
-use crate::postgres::{Postgres, checkpoint, maintenance::MaintenanceStatus};
+use crate::postgres::{
+    Postgres, bootstrap::partial_clone::PartialClone, checkpoint, maintenance::MaintenanceStatus,
+};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Space must stay free this long to count, or each large sort would cost two reloads.
@@ -117,14 +119,14 @@ pub async fn watch(postgres: Arc<Postgres>, maintenance: watch::Sender<Maintenan
         let measuring = postgres.clone();
         let measured = spawn_blocking(move || {
             let measurement = measure(&measuring, || data_size(&measuring.data, &mut walk))?;
-            io::Result::Ok((measurement, walk))
+            io::Result::Ok((measurement, walk, PartialClone::of(&measuring.volume).exists()))
         });
         match measured.await.map_err(io::Error::from).flatten() {
-            Ok((measurement, walked)) => {
+            Ok((measurement, walked, is_cloning)) => {
                 walk = walked;
                 // A second copy goes again, and must not make the volumes grow.
                 let has_two_copies = postgres.copying.try_lock().is_err()
-                    || postgres.rebuild.is_prepared()
+                    || is_cloning
                     || postgres.volume.own_file(crate::volume::RESTORE).exists();
                 maintenance.send_if_modified(|status| {
                     let low = measurement.space.nearly_full(status.low_disk);

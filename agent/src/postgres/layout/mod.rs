@@ -6,3 +6,6 @@ pub mod history;
 pub mod limits;
 pub mod tablespaces;
 pub mod wal;
+
+/// In PGDATA. A restore writes it, since a restored copy keeps its system identifier.
+pub const ORIGIN: &str = "pgkeel.origin";

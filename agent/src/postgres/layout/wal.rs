@@ -11,7 +11,8 @@ use std::{
 };
 
 use anyhow::ensure;
-use pgkeel_protocol::{Lsn, Timeline};
+use pgkeel_protocol::{History, Lsn, Timeline};
+use pgkeel_repository::{Segment, SegmentSize};
 
 use crate::files::if_present;
 
@@ -21,7 +22,10 @@ pub const LONG_PAGE_HEADER: u64 = 40;
 pub const CONTINUES_RECORD: u16 = 0x1;
 /// Crash recovery gave up the record that should have continued on this page.
 const OVERWRITES_RECORD: u16 = 0x8;
+/// A record's type, and its resource manager.
 const XLOG_SWITCH: (u8, u8) = (0x40, 0);
+const XLOG_PARAMETER_CHANGE: (u8, u8) = (0x60, 0);
+const XLOG_TBLSPC_CREATE: (u8, u8) = (0x00, 5);
 
 /// Whether this is the name of a complete segment.
 pub fn is_segment(name: &str) -> bool {
@@ -59,10 +63,19 @@ impl Geometry {
 pub struct WalReader {
     dir: PathBuf,
     geometry: Geometry,
-    timeline: Timeline,
+    history: History,
+    /// The last that was read.
+    pub rare_record: Option<RareRecord>,
     file: Option<(u64, File)>,
     page: Vec<u8>,
     page_address: Option<u64>,
+}
+
+/// A record that a standby can replay only if it is prepared for it.
+#[derive(Clone, Copy, Debug)]
+pub enum RareRecord {
+    CreatesTablespace,
+    ChangesLimits,
 }
 
 enum Read {
@@ -78,8 +91,21 @@ enum Read {
 
 impl WalReader {
     pub fn new(dir: &Path, geometry: Geometry, timeline: Timeline) -> Self {
+        Self::along(dir, geometry, History { forks: Vec::new(), current: timeline })
+    }
+
+    /// It reads each segment from the timeline that recovery would.
+    pub fn along(dir: &Path, geometry: Geometry, history: History) -> Self {
         let page = vec![0; geometry.page as usize];
-        Self { dir: dir.to_owned(), geometry, timeline, file: None, page, page_address: None }
+        Self {
+            dir: dir.to_owned(),
+            geometry,
+            history,
+            rare_record: None,
+            file: None,
+            page,
+            page_address: None,
+        }
     }
 
     pub fn has_record_at(&mut self, at: Lsn) -> io::Result<bool> {
@@ -151,8 +177,13 @@ impl WalReader {
         if crc32c::crc32c_append(checksum, &header[..20]) != u32::from_ne_bytes(field(&header, 20)) {
             return Ok(Read::End);
         }
-        let switches = (header[16] & 0xF0, header[17]) == XLOG_SWITCH;
-        let end = cursor.next_multiple_of(if switches { geometry.segment } else { 8 });
+        let kind = (header[16] & 0xF0, header[17]);
+        self.rare_record = match kind {
+            XLOG_TBLSPC_CREATE => Some(RareRecord::CreatesTablespace),
+            XLOG_PARAMETER_CHANGE => Some(RareRecord::ChangesLimits),
+            _ => self.rare_record,
+        };
+        let end = cursor.next_multiple_of(if kind == XLOG_SWITCH { geometry.segment } else { 8 });
         Ok(Read::Record { start, previous: u64::from_ne_bytes(field(&header, 8)), end })
     }
 
@@ -162,7 +193,8 @@ impl WalReader {
             self.page_address = None;
             let segment = address / self.geometry.segment;
             if self.file.as_ref().is_none_or(|(open, _)| *open != segment) {
-                let path = self.dir.join(self.geometry.file_name(self.timeline, segment));
+                let size = SegmentSize::new(self.geometry.segment).ok_or(io::ErrorKind::InvalidData)?;
+                let path = self.dir.join(Segment::along(&self.history, Lsn(address), size).to_string());
                 let Some(file) = if_present(File::open(path))? else { return Ok(None) };
                 file.sync_data()?;
                 self.file = Some((segment, file));

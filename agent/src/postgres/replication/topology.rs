@@ -44,6 +44,8 @@ pub struct UpstreamInfo {
     /// Standbys that do not advance, whatever they believe.
     pub stalled: Vec<Ordinal>,
     pub tablespaces: Vec<PathBuf>,
+    /// Its agent serves a [`transfer`](crate::postgres::bootstrap::transfer).
+    pub sends_blocks: bool,
 }
 
 impl Topology {

@@ -220,7 +220,6 @@ pub fn adjust_for_slots(postgres: &Postgres, machine: &Machine, view: &mut View)
 }
 
 pub async fn run(postgres: Arc<Postgres>) {
-    postgres.topology.served.get_or_init(|| postgres.data.clone());
     primary::note_slots_on_disk(&postgres).await;
     tokio::join!(work(&postgres), listen(&postgres), store(&postgres));
 }
