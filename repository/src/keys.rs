@@ -101,18 +101,23 @@ impl Keys {
     }
 
     /// Whether what is encrypted to `recipients` can be read.
-    pub fn holds_any(&self, recipients: &[String]) -> bool {
+    pub(crate) fn holds_any(&self, recipients: &[String]) -> bool {
         let mut held = self.identities.iter().map(|identity| identity.recipient().to_string());
         held.any(|held| recipients.iter().any(|recipient| short(recipient) == short(&held)))
     }
 
     /// The error for what is encrypted to `recipients`, none of which we hold.
-    pub fn missing(&self, object: &str, recipients: &[String]) -> Error {
-        let recipients: Vec<_> = recipients.iter().map(|recipient| short(recipient)).take(3).collect();
-        let to = if recipients.is_empty() { "an age key".to_owned() } else { recipients.join(" and ") };
+    fn missing(&self, object: &str, recipients: &[String]) -> Error {
+        let to = listed(recipients);
         let object = object.to_owned();
         if self.identities.is_empty() { Error::NoKey { object, to } } else { Error::WrongKey { object, to } }
     }
+}
+
+/// For a message.
+pub(crate) fn listed(recipients: &[String]) -> String {
+    let recipients: Vec<_> = recipients.iter().map(|recipient| short(recipient)).take(3).collect();
+    if recipients.is_empty() { "an age key".to_owned() } else { recipients.join(" and ") }
 }
 
 /// What is written is incomplete until [`Self::finish`].

@@ -59,7 +59,7 @@ pub async fn archive_last_wal(
     match stored.unwrap_or_else(|_| Err(ArchiveError::passing(&late))) {
         Ok(archive) => {
             let catalogue = timeout(LIST_TIMEOUT, archive.catalogue()).await.ok().and_then(Result::ok);
-            report.contents = catalogue.map(|catalogue| catalogue.status());
+            report.contents = catalogue.map(|catalogue| catalogue.status_with(archive.keys()).0);
             tracing::info!("the last WAL is archived");
         }
         Err(ArchiveError { problem, .. }) => {

@@ -5,6 +5,7 @@ mod example;
 mod plan;
 mod reach;
 mod read;
+mod readable;
 #[cfg(test)]
 mod released;
 mod retention;

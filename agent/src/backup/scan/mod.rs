@@ -110,7 +110,8 @@ impl Archiver<'_> {
         }
         self.update(|state| {
             expect(&mut catalogue, &self.history, archived, state.finished);
-            state.scanned = Some((catalogue.status(), catalogue.is_broken()));
+            let (status, keys) = catalogue.status_with(archive.keys());
+            (state.scanned, state.keys) = (Some((status, catalogue.is_broken())), keys);
         });
         outcome.map(|()| (archive, catalogue.backups))
     }
