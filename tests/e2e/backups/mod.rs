@@ -5,6 +5,7 @@ mod data_loss;
 mod defaults;
 mod drill;
 mod dumps;
+mod encryption;
 mod failovers;
 mod in_place;
 mod increments;
