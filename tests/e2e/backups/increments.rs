@@ -88,6 +88,8 @@ fn a_backup_and_a_restore_whose_pods_die_late_go_on_from_what_they_had() {
         let shop = archiving(t, "shop", bucket.repository()).ready().await?;
         shop.scheduled("first", "Physical").await?.completes().await?;
         shop.app().await?.query(BULK).await?;
+        // Otherwise the first reader's hint bits change every page.
+        shop.app().await?.query("VACUUM FREEZE bulk").await?;
         shop.archives_all().await?;
 
         link.set(SLOW);
