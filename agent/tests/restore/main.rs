@@ -3,6 +3,7 @@
 
 mod chains;
 mod copies;
+mod keys;
 mod packs;
 mod source;
 mod verification;

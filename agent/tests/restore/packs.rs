@@ -88,7 +88,7 @@ impl Source {
         self.back_up(id, Attempt::default(), |_| {}).await.unwrap()
     }
 
-    async fn increment(&mut self, id: &str) -> BackupInfo {
+    pub async fn increment(&mut self, id: &str) -> BackupInfo {
         self.back_up(id, Attempt { incremental: true, ..Attempt::default() }, |_| {}).await.unwrap()
     }
 
