@@ -14,7 +14,7 @@ use crate::{
     error::{blocking, if_present, unless_damaged},
     names::{BACKUP_JSON, VERIFIED_JSON},
     store::Store,
-    upload::{PartLayout, upload, upload_blocking},
+    upload::{PARTS_IN_PIECE, upload, upload_blocking},
 };
 
 #[derive(Clone)]
@@ -136,7 +136,7 @@ impl Archive {
         if if_present(self.store.read(&object).await)?.is_some() {
             return Err(Error::Conflict { object });
         }
-        upload(&self.store, &self.name.data(id, method), source, PartLayout::DEFAULT).await
+        upload(&self.store, &self.name.data(id, method), source, PARTS_IN_PIECE).await
     }
 
     /// Makes an upload a backup. The caller must have seen its source end well, and its WAL arrive.

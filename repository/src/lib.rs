@@ -13,6 +13,7 @@ mod keys;
 mod names;
 pub mod pack;
 mod packed;
+mod parts;
 #[cfg(test)]
 #[path = "../../tests/released/mod.rs"]
 mod released;

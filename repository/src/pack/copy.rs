@@ -19,7 +19,6 @@ use super::{
     BadPages, BlockReader, Checksums,
     index::Run,
     manifest::Manifest,
-    parts::{PartBudget, send},
     slices::{Piece, Slices},
     stored::StoredRuns,
     walk::{MANIFEST_FILE, walk},
@@ -29,6 +28,7 @@ use crate::{
     Archive, BackupId, BackupInfo, Error, Packs, Result, Size, Span,
     error::blocking,
     names::{BACKUP_JSON, VERIFIED_JSON, index_file, pack_file},
+    parts::{PartBudget, send},
 };
 
 /// Slices end in their order, so this many for each worker may wait behind one that is slow to send.
@@ -186,7 +186,7 @@ impl Target {
         let (file, keys, tar) =
             (pack_file(self.tar.is_some(), *attempt, number), store.keys().clone(), self.tar);
         let (pack, object) = (format!("{id}/{file}").into(), name.backup_file(id, &file));
-        let (parts, to_send) = self.budget.channel();
+        let (parts, mut to_send) = self.budget.channel();
         let worker = self.workers.clone().acquire_owned().await.map_err(Error::interrupted)?;
         let write = move || {
             let (_worker, mut writer) = (worker, SliceWriter::new(&keys, pack, tar, &stored, parts));
@@ -194,7 +194,8 @@ impl Target {
             Ok((writer.finish()?, filled))
         };
         let writing = async { blocking(write).await?.map_err(unreadable) };
-        let ((), (mut written, filled)) = tokio::try_join!(biased; send(store, &object, to_send), writing)?;
+        let sending = send(store, &object, &mut to_send, usize::MAX);
+        let (_, (mut written, filled)) = tokio::try_join!(sending, writing)?;
         let index = std::mem::take(&mut written.index);
         store.replace(&name.backup_file(id, &index_file(*attempt, number)), index.into()).await?;
         Ok((written, filled))

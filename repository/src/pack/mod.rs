@@ -4,7 +4,6 @@ mod copy;
 mod index;
 mod manifest;
 mod pages;
-mod parts;
 mod slices;
 mod stored;
 #[cfg(test)]

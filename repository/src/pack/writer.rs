@@ -16,9 +16,8 @@ use super::{
     BLOCK_BYTES, BlockHash, block_hash,
     index::{Block, Index, Line, Run},
     manifest::Checksum,
-    parts::PartWriter,
 };
-use crate::{Encrypting, Keys, upload::encoder};
+use crate::{Encrypting, Keys, parts::PartWriter, upload::encoder};
 
 /// It fits the CPU's cache, for the several passes over it.
 const CHUNK_BYTES: usize = 16 * BLOCK_BYTES;

@@ -1,4 +1,4 @@
-//! Takes a pack from a worker's thread to the repository. A short one is one request, and a long one goes in parts.
+//! Takes a stream from a worker's thread to the repository. A short one is one request, and a long one goes in parts.
 
 use std::{
     io::{self, ErrorKind, Write},
@@ -16,7 +16,8 @@ use crate::{
     store::{Multipart, Store},
 };
 
-const PART_BYTES: usize = 6 << 20;
+/// Some servers want equal parts, and none takes less than 5 MiB.
+pub const PART_BYTES: usize = 6 << 20;
 /// One is filled while two are sent.
 const PARTS_PER_WORKER: usize = 3;
 
@@ -81,26 +82,32 @@ impl Write for PartWriter {
     }
 }
 
-/// It also succeeds if the writer gave up, which has the error.
-pub async fn send(store: &Store, object: &str, mut parts: UnboundedReceiver<Part>) -> Result<()> {
-    let Some(first) = parts.recv().await else { return Ok(()) };
+/// Stores up to `most_parts` as one object, and returns its size. `None` if there are no more, or if the writer has
+/// given up, which then has the error.
+pub async fn send(
+    store: &Store,
+    object: &str,
+    parts: &mut UnboundedReceiver<Part>,
+    most_parts: usize,
+) -> Result<Option<u64>> {
+    let Some(first) = parts.recv().await else { return Ok(None) };
     if first.is_last {
-        return store.replace(object, first.bytes.into()).await;
+        let bytes = first.bytes.len() as u64;
+        return store.replace(object, first.bytes.into()).await.map(|()| Some(bytes));
     }
     let mut upload = Multipart::begin(store, object).await?;
-    let mut put =
-        |Part { bytes, permit, .. }| upload.put(bytes.into()).map(move |sent| (drop(permit), sent).1);
-    let (mut in_flight, mut sent, mut is_whole) =
-        (FuturesUnordered::from_iter([put(first)]), Vec::new(), false);
-    while !is_whole || !in_flight.is_empty() {
+    let mut put = |Part { bytes, permit, .. }| upload.put(bytes.into()).inspect(move |_| drop(permit));
+    let (mut in_flight, mut sent, mut room) =
+        (FuturesUnordered::from_iter([put(first)]), Vec::new(), most_parts - 1);
+    while room > 0 || !in_flight.is_empty() {
         tokio::select! {
-            part = parts.recv(), if !is_whole => {
-                let Some(part) = part else { return Ok(()) };
-                is_whole = part.is_last;
+            part = parts.recv(), if room > 0 => {
+                let Some(part) = part else { return Ok(None) };
+                room = if part.is_last { 0 } else { room - 1 };
                 in_flight.push(put(part));
             }
             Some(part) = in_flight.next() => sent.push(part?),
         }
     }
-    upload.complete(sent).await.map(drop)
+    upload.complete(sent).await.map(Some)
 }
