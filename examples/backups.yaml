@@ -15,7 +15,8 @@ spec:
         endpoint: https://s3.example.com # leave it out for Amazon
         credentialsSecretRef:
           name: s3
-    schedule: "0 2 * * *" # in UTC
+    schedule: "0 2 * * 0" # a full one on Sundays, in UTC
+    incrementalSchedule: "0 2 * * *"
     dumpSchedule: "0 4 * * 0"
     retention:
       window: 14d

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use pgkeel_tests::{
     backup::Backup,
-    bucket::Bucket,
+    bucket::{BUCKET, Bucket},
+    command,
     consumer::Consumer,
     failover::Roles,
     installation::{NAMESPACE, OPERATOR, RELEASE, WEBHOOK},
@@ -93,6 +94,11 @@ pub async fn run(t: &Namespace, released: &Released) -> Result<()> {
     restore(&shop, &stored, &new_agent).await?;
     println!(
         "today's agent verifies the released backup, and restores it to a time, to the end and from its dump"
+    );
+
+    share_archive(&shop, &bucket, &old_agent).await?;
+    println!(
+        "an increment beside the released backup restores, and the release refuses to read that archive"
     );
     Ok(())
 }
@@ -245,4 +251,34 @@ async fn restore(shop: &Cluster, stored: &Stored, new_agent: &Path) -> Result<()
     })
     .await?;
     backup.is_found("Sound", "pg_amcheck").await
+}
+
+/// The released agent prunes only what it has read whole, so it can remove no parent.
+async fn share_archive(shop: &Cluster, bucket: &Bucket, old_agent: &Path) -> Result<()> {
+    for (name, method) in [("full", "Physical"), ("increment", "Incremental")] {
+        let backup = shop.request_backup(name, "Incremental").await?;
+        backup.completes().await?;
+        assert_eq!(backup.get().await?["status"]["method"], method);
+    }
+    let restore = json!({"bootstrap": {"restore": {"backupRef": {"name": "increment"}}}});
+    let copy = shop.namespace.cluster("from-increment").spec(restore).create().await?;
+    copy.healthy().await?;
+    assert_eq!(copy.app().await?.value(ROWS).await?, shop.app().await?.value(ROWS).await?);
+
+    let (server, ca) = (&bucket.server, tempfile::NamedTempFile::new()?);
+    std::fs::write(&ca, &server.ca)?;
+    let list = [
+        format!("AWS_ACCESS_KEY_ID={}", server.id),
+        format!("AWS_SECRET_ACCESS_KEY={}", server.secret),
+        old_agent.display().to_string(),
+        "list".to_owned(),
+        format!("--endpoint={}", bucket.endpoint),
+        format!("--bucket={BUCKET}"),
+        format!("--prefix={}", bucket.prefix),
+        format!("--ca-file={}", ca.path().display()),
+    ];
+    let refusal = command::run("env", &list.each_ref().map(String::as_str), "").await?.ok().err();
+    let refusal = format!("{:#}", refusal.context("the release has read the archive")?);
+    ensure!(refusal.contains("backup.json has format version 2"), "{refusal}");
+    Ok(())
 }
