@@ -107,7 +107,7 @@ fn a_dropped_table_comes_back_in_place_and_another_restore_undoes_that() {
 #[test]
 #[ignore = "takes minutes: make soak-repeats"]
 fn one_instance_finds_each_time_in_its_own_history_and_old_archives_leave_with_the_window() {
-    Test::new("in-place-often").elections(5).run(async |t| {
+    Test::new("in-place-often").elections(5).restarts(1).run(async |t| {
         let bucket = Bucket::plain(t).await?;
         let shop = archiving(t, "shop", bucket.repository()).ready().await?;
         note(&shop, 1).await?;
@@ -118,7 +118,14 @@ fn one_instance_finds_each_time_in_its_own_history_and_old_archives_leave_with_t
             holds(&shop, notes).await
         };
         let in_first = now(&shop).await?;
+        let agent = shop.container("shop-0").await?.first()?;
+        let killer = tokio::task::spawn_blocking(move || kill_at(&agent, STEPS[1]));
         restore(json!({"backupRef": {"name": "nightly"}}), "1").await?;
+        killer.await??;
+        let log = shop.log("shop-0").await?;
+        let unpacked = log.lines().find(|line| line.contains("the backup is unpacked")).context(log.clone())?;
+        let kept = unpacked.split_once("kept_bytes").context(log.clone())?.1;
+        assert!(!kept.trim_start_matches(['"', ':', '=']).starts_with('0'), "it began again: {unpacked}");
         note(&shop, 3).await?;
         let in_second = now(&shop).await?;
         note(&shop, 4).await?;
@@ -191,6 +198,89 @@ fn a_restore_that_fails_or_is_withdrawn_before_its_switch_leaves_the_cluster_as_
     });
 }
 
+#[test]
+#[ignore = "takes minutes: make soak-repeats"]
+fn tablespaces_are_restored_and_replay_never_writes_to_the_primarys() {
+    Test::new("in-place-spaces").elections(2).clones(2).run(async |t| {
+        let shop = archiving(t, "shop", Bucket::plain(t).await?.repository()).replicas(2).ready().await?;
+        shop.scheduled("first", "Physical").await?.completes().await?;
+        let (roles, admin) = (shop.healthy().await?, shop.admin().await?);
+        for name in ["fast", "gone"] {
+            for pod in [&roles.primary, &roles.standbys[0]] {
+                shop.exec(pod, &["mkdir", &format!("/pgdata/{name}")]).await?;
+            }
+            admin.query(&format!("create tablespace {name} location '/pgdata/{name}'")).await?;
+        }
+        note(&shop, 1).await?;
+        admin.query("alter table notes set tablespace fast").await?;
+        let before_backup = now(&shop).await?;
+        note(&shop, 2).await?;
+        admin.query("checkpoint").await?;
+        let digest = ["sh", "-c", "cat /pgdata/fast/*/*/* | md5sum"];
+        let files = shop.exec(&roles.primary, &digest).await?;
+        is_refused(&shop, &request(&shop, before_backup).await?, "RestoreFailed", "a tablespace was created")
+            .await?;
+        assert_eq!(shop.exec(&roles.primary, &digest).await?, files);
+        leaves_no_copy(&shop, &roles.primary).await?;
+
+        shop.back_up("with-tablespaces").await?;
+        admin.query("drop tablespace gone").await?;
+        let target = now(&shop).await?;
+        note(&shop, 3).await?;
+        let (_, undo) = completes(&shop, &request(&shop, target).await?).await?;
+        let locations = ["sh", "-c", "readlink /pgdata/[0-9]*/pg_tblspc/*"];
+        for (next, notes) in [(Some(undo), "1 2"), (None, "1 2 3")] {
+            holds(&shop, notes).await?;
+            for pod in [&roles.primary, &roles.standbys[0]] {
+                assert_eq!(shop.direct("app", pod).await?.value(NOTES).await?, notes);
+                assert_eq!(shop.exec(pod, &locations).await?.trim(), "/pgdata/fast");
+            }
+            if let Some(target) = next {
+                completes(&shop, &request(&shop, target).await?).await?;
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "takes minutes: make soak-repeats"]
+fn a_primary_that_cannot_archive_its_last_wal_starts_again_and_switches_later() {
+    Test::new("in-place-outage").elections(1).clones(1).run(async |t| {
+        let (bucket, link) = Bucket::over_link(t).await?;
+        let shop = archiving(t, "shop", bucket.repository()).replicas(2).poolers(1);
+        let (shop, before, ledger) = shop.spec(json!({"durability": "Required"})).under_slow_ledger().await?;
+        shop.scheduled("first", "Physical").await?.completes().await?;
+        note(&shop, 1).await?;
+        let target = now(&shop).await?;
+        note(&shop, 2).await?;
+
+        let agent = shop.container(&before.primary).await?.first()?;
+        let operation = request(&shop, target).await?;
+        let stops: Step = ("stopping", |_, data| {
+            fs::read_to_string(data.join("postmaster.pid")).map_or(true, |status| status.contains("stopping"))
+        });
+        tokio::task::spawn_blocking(move || await_step(&agent, stops)).await??;
+        link.set(LinkState::Down);
+        eventually("the primary has given up", async || {
+            ensure!(
+                shop.log(&before.primary).await?.contains("archiving the last WAL has failed"),
+                "it has not"
+            );
+            Ok(())
+        })
+        .await?;
+        ledger.verify().await?;
+        drop(ledger);
+        assert_eq!(shop.record().await?.term, before.term);
+
+        link.set(LinkState::Up);
+        completes(&shop, &operation).await?;
+        shop.pooler().await?.connect().await?.commit("insert into notes values (3)").await?;
+        holds(&shop, "1 3").await
+    });
+}
+
 /// What shows on the primary's volume that a restore has come to a step, given the volume and PGDATA.
 type Step = (&'static str, fn(&Path, &Path) -> bool);
 
@@ -209,14 +299,20 @@ const STEPS: [Step; 7] = [
     }),
 ];
 
-/// It blocks, since some steps take a millisecond. The container ends with its agent.
-fn kill_at(agent: &Process, (name, has_come): Step) -> Result<()> {
+/// It blocks, since some steps take a millisecond.
+fn await_step(agent: &Process, (name, has_come): Step) -> Result<()> {
     let volume = agent.root().join("pgdata");
     let (data, began) = (volume.join(settings()?.major.to_string()), Instant::now());
     while !has_come(&volume, &data) {
         ensure!(began.elapsed() < Duration::from_secs(180), "the restore has not come to the step {name}");
         thread::sleep(Duration::from_micros(200));
     }
+    Ok(())
+}
+
+/// The container ends with its agent.
+fn kill_at(agent: &Process, step: Step) -> Result<()> {
+    await_step(agent, step)?;
     agent.signal(Signal::KILL)
 }
 

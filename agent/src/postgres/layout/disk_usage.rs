@@ -69,10 +69,10 @@ pub fn room(postgres: &Postgres) -> io::Result<Room> {
     steady.map_or_else(|| Ok(measure(postgres, || Ok(0))?.room), |steady| Ok(steady.room))
 }
 
-/// What the PVC has free. On a shared file system, it adds up all files.
-pub fn free(postgres: &Postgres) -> io::Result<u64> {
+/// What the PVC has free, with what `reusable` takes. On a shared file system, it adds up all files.
+pub fn free(postgres: &Postgres, reusable: &Path) -> io::Result<u64> {
     let of_pvc = measure(postgres, || data_size(&postgres.data, &mut None))?.space.free;
-    Ok(of_pvc.min(postgres.volume.space()?.free))
+    Ok(of_pvc.min(postgres.volume.space()?.free).saturating_add(tree_size(reusable, &postgres.data)?))
 }
 
 /// `data` gives the size of all files but WAL. It is called only on a shared file system.

@@ -15,14 +15,14 @@ use pgkeel_protocol::Lsn;
 use pgkeel_repository::{ArchiveName, Plan, Repository};
 use tokio::{task::spawn_blocking, time::sleep};
 
-use super::{InPlace, staged::Note, system_id};
+use super::{InPlace, recover, staged::Note, system_id};
 use crate::{
     channel::until,
     postgres::{
-        layout::{disk_usage, tablespaces},
+        layout::disk_usage,
         session::{PROBE_COMMIT, Session},
     },
-    restore::{RestoreSource, Workspace, restore},
+    restore::{RestoreSource, Workspace},
     workers,
 };
 
@@ -46,14 +46,14 @@ impl InPlace {
     pub(super) async fn build_and_offer(&self, request: &InPlaceRequest) -> anyhow::Result<Infallible> {
         let note = self.state.borrow().note.clone();
         if note.as_ref().is_none_or(|note| note.uid != request.uid) {
-            self.discard().await;
+            self.update(|state| state.note = None);
+            self.on_disk(|staged| Ok(staged.keep_partial()?)).await?;
             let note = self.build(request).await?;
             self.update(|state| state.note = Some(note));
         }
         loop {
             self.state.borrow().attempts.check()?;
             self.await_undo().await?;
-            self.refuse_tablespaces()?;
             self.tell("switching to the restored copy");
             self.update(|state| state.is_ready = true);
             until(self.state.subscribe(), |state| (!state.is_ready).then_some(())).await;
@@ -61,13 +61,12 @@ impl InPlace {
     }
 
     async fn build(&self, request: &InPlaceRequest) -> anyhow::Result<Note> {
-        self.refuse_tablespaces()?;
         let (current, config) =
             (self.archive_newest_wal().await?, self.postgres.setup.borrow().config.clone());
         self.tell("choosing the backup");
         let wanted = self.resolve(request, &current).await?;
         let source = self.find(&wanted, config.major).await?;
-        let RestoreSource::Backup(_, plan) = &source else {
+        let RestoreSource::Backup(archive, plan) = &source else {
             bail!("only a base backup is restored in place")
         };
         self.check_room(plan).await?;
@@ -84,8 +83,7 @@ impl InPlace {
             disk_lock: Arc::new(self.disk.clone().lock_owned().await),
         };
         let work = async {
-            workspace.prepare().await?;
-            restore(&workspace, source, &wanted.target, false).await?;
+            recover::run(&workspace, archive, plan, &wanted.target).await?;
             system_id::renew(&workspace).await
         };
         let system = tokio::select! {
@@ -100,18 +98,6 @@ impl InPlace {
     pub(super) fn location(&self) -> anyhow::Result<Location> {
         let archiving = self.postgres.setup.borrow().config.archiving.clone();
         Ok(archiving.context("spec.backup was removed. Put it back")?.location)
-    }
-
-    /// Replay would write to their locations, which the primary is using.
-    fn refuse_tablespaces(&self) -> anyhow::Result<()> {
-        match tablespaces::locations(&self.postgres.data)?.first() {
-            Some(location) => bail!(
-                "the cluster has a tablespace at {}, where the restored copy would need its own. Restore into a \
-                 new cluster",
-                location.display()
-            ),
-            None => Ok(()),
-        }
     }
 
     /// Waits until all that is committed now is in the repository, and returns the archive's name.
@@ -182,8 +168,8 @@ impl InPlace {
     }
 
     async fn check_room(&self, plan: &Plan) -> anyhow::Result<()> {
-        let postgres = self.postgres.clone();
-        let free = spawn_blocking(move || disk_usage::free(&postgres)).await??;
+        let (postgres, partial) = (self.postgres.clone(), self.staged.copy());
+        let free = spawn_blocking(move || disk_usage::free(&postgres, &partial)).await??;
         let needed = needed(disk_usage::room(&self.postgres)?, plan.backup.size.raw_bytes);
         ensure!(
             free >= needed,

@@ -1,6 +1,7 @@
 //! A restore in place. The primary builds the copy beside its data while it serves, and the protocol switches to it.
 
 mod build;
+mod recover;
 mod retention;
 pub mod staged;
 mod switch;
@@ -153,7 +154,8 @@ impl InPlace {
             Err(error) = self.build_and_offer(request) => {
                 self.update(|state| state.is_ready = false);
                 sleep(FAILURE_DELAY).await;
-                (JobState::Failed, format!("{error:#}"))
+                // The shared messages name the field of a new cluster.
+                (JobState::Failed, format!("{error:#}").replace("`backup`", "`backupRef`"))
             }
             () = sleep(left) => {
                 let doing = self.progress.borrow().clone().unwrap_or_else(|| "starting".to_owned());

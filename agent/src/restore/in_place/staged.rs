@@ -10,13 +10,15 @@ use pgkeel_common::agent::FORMAT;
 use pgkeel_protocol::{Data, Stored, SystemId};
 use serde::{Deserialize, Serialize};
 
+use super::recover::unlock_tablespaces;
 use crate::{
     files,
+    postgres::layout::tablespaces,
     volume::{self, Volume},
 };
 
 const COPY: &str = "data";
-/// The old PGDATA, until the restored data serves. It shows that the switch is in the leader record.
+/// Holds the old PGDATA, until the restored data serves. It shows that the switch is in the leader record.
 const REPLACED: &str = "replaced";
 const NOTE: &str = "complete.json";
 
@@ -45,6 +47,10 @@ impl Staged {
         self.dir.join(COPY)
     }
 
+    fn old(&self) -> PathBuf {
+        self.dir.join(REPLACED).join(COPY)
+    }
+
     pub(super) fn note(&self) -> Option<Note> {
         let note: Note = serde_json::from_slice(&fs::read(self.dir.join(NOTE)).ok()?).ok()?;
         (note.version <= FORMAT).then_some(note)
@@ -60,27 +66,36 @@ impl Staged {
         if files::if_present(fs::remove_file(self.dir.join(NOTE)))?.is_some() {
             volume::sync(&self.dir)?;
         }
+        unlock_tablespaces(&self.copy())?;
         files::remove_dir(&self.dir)
+    }
+
+    /// Removes all, unless it is only a copy that was interrupted.
+    pub(super) fn keep_partial(&self) -> io::Result<()> {
+        let came_further = self.dir.join(NOTE).try_exists()? || self.dir.join(REPLACED).try_exists()?;
+        if came_further { self.discard() } else { Ok(()) }
     }
 
     /// It can be repeated.
     pub(super) fn install(&self) -> anyhow::Result<SystemId> {
         let note = self.note().context("the restored copy is gone")?;
-        let replaced = self.dir.join(REPLACED);
-        if !replaced.try_exists()? {
-            self.rename(&self.data, &replaced)?;
+        files::create_dir(&self.dir.join(REPLACED))?;
+        volume::sync(&self.dir)?;
+        if !self.old().try_exists()? {
+            tablespaces::erase_outside(&self.data)?;
+            self.rename(&self.data, &self.old())?;
         }
         if self.copy().try_exists()? {
             self.rename(&self.copy(), &self.data)?;
         }
+        tablespaces::move_out(&self.data)?;
         Ok(note.system)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> anyhow::Result<()> {
         fs::rename(from, to)
             .with_context(|| format!("cannot move {} to {}", from.display(), to.display()))?;
-        self.data.parent().map_or(Ok(()), volume::sync)?;
-        Ok(volume::sync(&self.dir)?)
+        Ok([to, from].into_iter().filter_map(Path::parent).try_for_each(volume::sync)?)
     }
 
     /// For an agent's start. It ends an installation that was cut short, and keeps the id that the record names.
@@ -113,7 +128,7 @@ mod tests {
         let volume = Volume::open(root.path()).unwrap();
         let staged = Staged::on(&volume, &volume.data_dir(17));
         for (dir, content) in [(staged.data.clone(), "old"), (staged.copy(), "new")] {
-            fs::create_dir_all(&dir).unwrap();
+            fs::create_dir_all(dir.join("pg_tblspc")).unwrap();
             fs::write(dir.join("file"), content).unwrap();
         }
         volume.store(&Stored { id: ID, data: Data::Complete(OLD), ..Stored::default() }).unwrap();
@@ -133,8 +148,12 @@ mod tests {
 
     #[test]
     fn one_that_is_killed_after_any_step_is_finished_under_the_same_id() {
-        let steps: [fn(&Staged, &Volume); 4] = [
-            |staged, _| fs::rename(&staged.data, staged.dir.join(REPLACED)).unwrap(),
+        let steps: [fn(&Staged, &Volume); 5] = [
+            |staged, _| fs::create_dir(staged.dir.join(REPLACED)).unwrap(),
+            |staged, _| {
+                fs::create_dir(staged.dir.join(REPLACED)).unwrap();
+                fs::rename(&staged.data, staged.old()).unwrap();
+            },
             |staged, _| assert_eq!(staged.install().unwrap(), NEW),
             |staged, _| assert_eq!([staged.install().unwrap(), staged.install().unwrap()], [NEW; 2]),
             |staged, volume| {
@@ -146,6 +165,20 @@ mod tests {
         for before_crash in steps {
             assert_eq!(after(before_crash), ("new".into(), Data::Complete(NEW)));
         }
+    }
+
+    #[test]
+    fn what_an_earlier_restore_left_does_not_install_the_next_copy() {
+        let builds_again = |staged: &Staged, _: &Volume| {
+            fs::remove_file(staged.dir.join(NOTE)).unwrap();
+            staged.keep_partial().unwrap();
+            assert!(staged.copy().exists());
+            fs::create_dir(staged.dir.join(REPLACED)).unwrap();
+            staged.keep_partial().unwrap();
+            fs::create_dir_all(staged.copy()).unwrap();
+            staged.complete(&serde_json::from_str(STORED_NOTE).unwrap()).unwrap();
+        };
+        assert_eq!(after(builds_again), ("old".into(), Data::Complete(OLD)));
     }
 
     #[test]
