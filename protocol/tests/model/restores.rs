@@ -159,6 +159,20 @@ fn a_standby_that_cannot_read_the_record_stops_when_it_hears_the_restored_primar
 }
 
 #[test]
+fn the_old_copies_outlast_a_restored_one_that_is_lost_before_it_serves() {
+    let mut world = asked(3, Durability::Preferred);
+    while world.restore.replaced.is_empty() {
+        world.advance();
+    }
+    let world = world.after(&[Wipe { node: 0, new_pvc: true }]);
+    assert!(
+        !world.serves()
+            && world.nodes[1..].iter().all(|node| node.stored.data == Data::Complete(SystemId(1)))
+    );
+    assert!(world.after(&[DeleteRecord]).is_restored(1));
+}
+
+#[test]
 fn a_restore_goes_on_after_a_crash_at_any_step() {
     for (size, fault) in [1, 3].into_iter().flat_map(|size| [Crash(0), CrashAll].map(|fault| (size, fault))) {
         let mut world = asked(size, Durability::Preferred);

@@ -5,6 +5,7 @@ use std::{fs, path::Path, thread, time::Instant};
 use pgkeel_tests::{
     link::LinkState,
     operator::LocalOperator,
+    outage::Outage,
     process::{Process, Signal},
 };
 
@@ -278,6 +279,59 @@ fn a_primary_that_cannot_archive_its_last_wal_starts_again_and_switches_later() 
         completes(&shop, &operation).await?;
         shop.pooler().await?.connect().await?.commit("insert into notes values (3)").await?;
         holds(&shop, "1 3").await
+    });
+}
+
+#[test]
+#[ignore = "takes minutes: make soak-repeats"]
+fn the_old_data_outlasts_the_loss_of_the_only_restored_copy() {
+    Test::new("in-place-lost").any_disruption().run(async |t| {
+        let shop = archiving(t, "shop", Bucket::plain(t).await?.repository()).replicas(2).ready().await?;
+        shop.scheduled("first", "Physical").await?.completes().await?;
+        note(&shop, 1).await?;
+        let (primary, target) = (shop.healthy().await?.primary, now(&shop).await?);
+        note(&shop, 2).await?;
+        let (outage, agent) =
+            (Outage::prepare(&shop, &primary).await?, shop.container(&primary).await?.first()?);
+        let killer = tokio::task::spawn_blocking(move || kill_at(&agent, STEPS[5]));
+        let operation = request(&shop, target).await?;
+        killer.await??;
+        t.kubectl(&["delete", &format!("pvc/data-{primary}"), &format!("pod/{primary}")]).await?;
+        outage.end().await?;
+        eventually("status names the way out", async || {
+            let status = shop.status().await?;
+            ensure!(status["instances"].to_string().contains("delete ConfigMap shop-leader"), "{status}");
+            Ok(())
+        })
+        .await?;
+
+        t.delete(Kind::CONFIG_MAP, "shop-leader").await?;
+        let (_, undo) = completes(&shop, &operation).await?;
+        holds(&shop, "1").await?;
+        completes(&shop, &request(&shop, undo).await?).await?;
+        holds(&shop, "1 2").await
+    });
+}
+
+#[test]
+#[ignore = "takes minutes: make soak-repeats"]
+fn a_target_from_before_a_major_upgrade_is_refused_and_a_later_one_is_not() {
+    Test::new("in-place-major").any_disruption().run(async |t| {
+        let shop = archiving(t, "shop", Bucket::plain(t).await?.repository());
+        let shop = shop.spec(json!({"image": settings()?.image(17)})).ready().await?;
+        shop.scheduled("first", "Physical").await?.completes().await?;
+        note(&shop, 1).await?;
+        let before = now(&shop).await?;
+        shop.edit(json!({"image": settings()?.image(18), "upgrade": {"toVersion": 18}})).await?;
+        shop.event("UpgradeConverted", &[]).await?;
+        holds(&shop, "1").await?;
+        shop.back_up("upgraded").await?;
+        let after = now(&shop).await?;
+        note(&shop, 2).await?;
+        let words = "before the upgrade from PostgreSQL 17 to 18";
+        is_refused(&shop, &request(&shop, before).await?, "RestoreFailed", words).await?;
+        completes(&shop, &request(&shop, after).await?).await?;
+        holds(&shop, "1").await
     });
 }
 

@@ -8,7 +8,7 @@ use pgkeel_common::{
     reason::Reason,
 };
 use pgkeel_protocol::{
-    Ordinal, Stance,
+    Ordinal, Seen, Stance,
     ha::{Step, Wait},
 };
 
@@ -118,7 +118,11 @@ impl Tick<'_> {
     fn problems(&self, state: State, failures: &[Problem]) -> Vec<Problem> {
         let Inputs { kube, database, .. } = self.inputs;
         let mut problems = faults(self.me, self.inputs);
-        problems.extend([self.waiting(), self.disk_full(), self.stream_problem()].into_iter().flatten());
+        problems.extend(
+            [self.waiting(), self.restored_data_missing(), self.disk_full(), self.stream_problem()]
+                .into_iter()
+                .flatten(),
+        );
         problems.extend(database.maintenance.locked_out.clone());
         if !(matches!(state, State::Primary | State::Streaming) && *self.wait == Wait::Settled) {
             problems.extend_from_slice(failures);
@@ -168,6 +172,24 @@ impl Tick<'_> {
                 problem(Reason::Isolated, "stopped as primary, because it does not reach the API server")
             }
             _ => return None,
+        })
+    }
+
+    /// Until a standby is cloned, one volume has the restored data, and no forced failover can replace it.
+    fn restored_data_missing(&self) -> Option<Problem> {
+        let (view, names) = (&self.observed.view, self.me.names());
+        let Seen::Holds(record) = &view.record else { return None };
+        let holder = record.last_primary().filter(|holder| *holder != self.own.member)?;
+        let is_replaced = self.own.data.system().is_some_and(|ours| view.replaced.contains(&ours));
+        let is_heard = view.peers.iter().any(|peer| peer.beat.member == holder);
+        (is_replaced && !is_heard).then(|| {
+            let message = format!(
+                "its data is from before a restore in place, and the restored data of {} is not heard. Bring that \
+                 instance back. If no volume has the restored data, delete ConfigMap {} to go back to the old",
+                names.pod(holder.ordinal),
+                names.leader_record()
+            );
+            problem(Reason::AwaitingInstances, message)
         })
     }
 

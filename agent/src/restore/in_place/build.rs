@@ -19,6 +19,7 @@ use super::{InPlace, recover, staged::Note, system_id};
 use crate::{
     channel::until,
     postgres::{
+        checkpoint,
         layout::disk_usage,
         session::{PROBE_COMMIT, Session},
     },
@@ -54,6 +55,11 @@ impl InPlace {
         loop {
             self.state.borrow().attempts.check()?;
             self.await_undo().await?;
+            // What is left of either would add to the downtime, and the stop itself has a time limit.
+            if let Err(error) = checkpoint::take().await {
+                tracing::warn!(error = format!("{error:#}"), "cannot take a checkpoint before the switch");
+            }
+            self.archive_newest_wal().await?;
             self.tell("switching to the restored copy");
             self.update(|state| state.is_ready = true);
             until(self.state.subscribe(), |state| (!state.is_ready).then_some(())).await;
@@ -205,8 +211,7 @@ impl InPlace {
             let catalogue =
                 Repository::open(&self.location()?).await?.retrying().archive(archive).catalogue().await?;
             let Err(cause) = Plan::choose(&[catalogue], None, &Target::Latest) else {
-                // Reading a large archive takes a while, and what is written meanwhile would add to the downtime.
-                return self.archive_newest_wal().await.map(drop);
+                return Ok(());
             };
             self.tell(format!(
                 "waiting for a base backup of the present data, to undo the restore with: {cause}"
