@@ -180,7 +180,7 @@ fn is_joining(topology: &Topology, instance: &Instance) -> bool {
     instance.report.as_ref().is_some_and(|report| Some(report.term) == topology.term())
         && instance.running
         && instance.problem().is_none()
-        && topology.standby_lost().is_none()
+        && !instance.terminating
         && !topology.is_healthy(instance)
 }
 

@@ -11,6 +11,7 @@ use pgkeel_tests::{
 
 use super::*;
 
+const ROWS: &str = "select count(*) || ' ' || max(number) from ledger";
 const PASSWORD: &str = "changed-after-the-target";
 
 async fn action(shop: &Cluster, mut restore: Value) -> Result<Value> {
@@ -56,8 +57,11 @@ fn a_dropped_table_comes_back_in_place_and_another_restore_undoes_that() {
             shop.spec(json!({"parameters": {"wal_level": "logical"}})).under_slow_ledger().await?;
         shop.scheduled("first", "Physical").await?.completes().await?;
         note(&shop, 1).await?;
-        let (target, kept) = (now(&shop).await?, ledger.acknowledged());
-        shop.app().await?.query("drop table notes").await?;
+        // The ledger writes until the old primary stops, and then cannot add to the restored data.
+        let app = shop.app().await?;
+        app.query("alter table ledger add constraint closed check (false) not valid").await?;
+        let (target, kept) = (now(&shop).await?, app.value(ROWS).await?);
+        app.query("alter table ledger drop constraint closed; drop table notes").await?;
         let password = json!({"stringData": {"password": PASSWORD}});
         t.patch(Kind::SECRET, "shop-superuser", password).await?;
         eventually("the new password works", async || shop.superuser().await?.connect().await).await?;
@@ -74,17 +78,9 @@ fn a_dropped_table_comes_back_in_place_and_another_restore_undoes_that() {
         shop.create_slot("feed").await?;
         let restore = action(&shop, target).await?;
         let operation = shop.request(restore.clone()).await?;
-        // It writes until the old primary stops, and must not add to the restored data.
-        eventually("the primary has stopped", async || {
-            ensure!(shop.record().await?.term > before.term, "it has not");
-            Ok(())
-        })
-        .await?;
-        ledger.stop();
         let (message, undo) = completes(&shop, &operation).await?;
         assert!(message.contains("start again: feed.") && message.contains(absent.as_str()), "{message}");
-        let tally = ledger.tally_at(&shop.app().await?).await?;
-        assert!(!tally.lost.is_empty() && tally.acknowledged - tally.lost.len() + 1 >= kept, "{tally:?}");
+        assert_eq!(app.value(ROWS).await?, kept);
         fails(&shop, "SlotsProtected", "SlotLost", &["feed", "a restore in place"]).await?;
         shop.event("DataRestored", &[text(&undo["targetTime"])]).await?;
 
@@ -98,9 +94,8 @@ fn a_dropped_table_comes_back_in_place_and_another_restore_undoes_that() {
         is_refused(&shop, &shop.request(restore).await?, "TermChanged", "spec.restore.term: ").await?;
 
         completes(&shop, &request(&shop, undo).await?).await?;
-        shop.agrees().await?;
-        assert_eq!(shop.app().await?.value("select to_regclass('notes') is null").await?, "t");
-        ledger.tally_at(&shop.app().await?).await?.whole()?;
+        shop.recovers(ledger).await?;
+        assert_eq!(app.value("select to_regclass('notes') is null").await?, "t");
         leaves_no_copy(&shop, &roles.primary).await
     });
 }

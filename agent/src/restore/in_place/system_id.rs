@@ -72,7 +72,7 @@ mod tests {
             session.run("begin; insert into public.t values (2); prepare transaction 'open'").await.unwrap();
             server.stop();
             write(&server.data(), SystemId(77)).unwrap();
-            server.run("pg_resetwal", &[]);
+            server.run("pg_resetwal", &["-D", "data"]);
             server.start();
             let session = server.session().await;
             session.run("commit prepared 'open'").await.unwrap();

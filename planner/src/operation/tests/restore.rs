@@ -1,10 +1,11 @@
 //! A restore in place. Each step decides from the stored journal alone, as an operator that has just started does.
 
-use pgkeel_common::agent::State;
 use pgkeel_common::agent::backup::Target;
 use pgkeel_common::agent::in_place::{NamedBackup, RestoreHistory, Switch};
+use pgkeel_common::agent::{Problem, State};
 use pgkeel_common::api::{Method, PgBackup, Repository};
 use pgkeel_common::conditions;
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{SystemId, Term};
 
 use super::*;
@@ -152,6 +153,7 @@ fn it_is_complete_with_a_base_backup_and_every_standby_that_is_up() {
     let mut run = Run::serves_restored_data();
     (run.report(1).term, run.report(1).state) = (Term(8), State::Cloning);
     run.snapshot.backups = vec![stored(&first_backup_of(&run), Method::Physical)];
+    run.report(0).problems.push(Problem { reason: Reason::StandbyLost, message: "shop-2".into() });
     run.becomes("Running", "shop-1 is not ready yet.");
     run.report(1).state = State::Streaming;
     let lost = "These logical slots are lost, so their consumers must start again: feed.";
