@@ -47,7 +47,7 @@ struct Options {
     /// The parts to run [default: all]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
-    /// How often to measure each row
+    /// How often to measure each row, but for those of backups
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     #[command(flatten, next_help_heading = "Instances")]
@@ -90,7 +90,7 @@ impl Options {
             Part::Failover => failover::run(&self.failover, self.runs),
             Part::Disks => disks::run(&self.disks, self.runs),
             Part::Pooler => pooler::run(&self.pooler, self.runs),
-            Part::Backups => backups::run(&self.backups, self.runs),
+            Part::Backups => backups::run(&self.backups),
             Part::Upgrade => upgrade::run(self.runs),
         }
     }

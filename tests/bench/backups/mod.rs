@@ -1,89 +1,138 @@
 //! How fast backups, restores and archiving are, and how much memory they take, beside pgBackRest.
 
+mod alone;
+mod beside;
+mod data;
 mod pgbackrest;
 mod pgkeel;
-mod table;
+mod pod;
 
-use std::time::Instant;
-
+use clap::{ValueEnum, value_parser};
 use pgkeel_tests::{bucket::Bucket, prelude::*};
 
-use self::{
-    pgbackrest::PgBackRest,
-    pgkeel::Pgkeel,
-    table::{Memory, Table},
-};
+use self::{data::DataSet, pgkeel::Pgkeel, pod::Pod};
+use crate::{chosen, markdown::mebibytes};
 
 /// Both systems run in it, so they have the same PostgreSQL.
-const IMAGE: &str = "lab.local/pgbackrest:1";
-const MAJOR: u32 = 15;
+const IMAGE: &str = "lab.local/pgbackrest:2";
+const MAJOR: u32 = 17;
+/// pgkeel's workers, and pgBackRest's processes.
+const PROCESSES: u32 = 2;
 /// Filling or copying ten gigabytes takes minutes.
 const PATIENCE: Duration = Duration::from_secs(1800);
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Row {
+    /// A full backup and its restore
+    Full,
+    /// Those, then an increment after 1% of the pages have changed, and its restore onto the older copy
+    Increment,
+    /// A full backup and its restore, with encryption
+    Encrypted,
+    /// pgkeel's peak memory, and the same with more data
+    Memory,
+    /// pgkeel's throughput by workers, with each connection to S3 throttled
+    Workers,
+    /// How much WAL waits for pgkeel's archiver under pgbench
+    Archiving,
+}
 
 #[derive(clap::Args)]
 #[group(id = "backups")]
 pub struct Options {
-    /// pgbench's scale. 70 is just over 1 GiB
-    #[arg(long, default_value_t = 70)]
-    scale: u32,
-    /// How many times the data grows for the second look at memory. It needs as much free memory
-    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    /// The data sets [default: both]. The rows from memory on use only the large one
+    #[arg(long, value_delimiter = ',')]
+    backup_sets: Vec<DataSet>,
+    /// What to measure [default: all]
+    #[arg(long, value_delimiter = ',')]
+    backup_rows: Vec<Row>,
+    /// How often to measure beside pgBackRest [default: 3 for the large set, and 1 for the small one]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=30))]
+    backup_runs: Option<u32>,
+    /// The size of the large set, in MiB
+    #[arg(long, default_value_t = 1024, value_parser = value_parser!(u32).range(1..=100_000))]
+    backup_size: u32,
+    /// How many tables the small set has
+    #[arg(long, default_value_t = 50_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    backup_tables: u32,
+    /// How many times the data grows for the second look at memory. The disk needs room for 2.5 times the result
+    #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..=100))]
     growth: u32,
+    /// What one throttled connection to S3 carries each way, in MB/s
+    #[arg(long, default_value_t = 12, value_parser = value_parser!(u32).range(1..=1000))]
+    connection_rate: u32,
     /// How long pgbench runs against the archiver, in seconds
-    #[arg(long, default_value_t = 60)]
+    #[arg(long, default_value_t = 20)]
     load: u64,
 }
 
-pub fn run(options: &Options, runs: u32) -> Result<()> {
-    let mut table = Table::default();
-    let outcome = Test::new("bench").any_disruption().exclusive().try_run(async |t| {
-        let bucket = Bucket::secure(t).await?;
-        let (ours, theirs) = tokio::try_join!(
-            Pgkeel::create(t, &bucket, options),
-            PgBackRest::create(t, &bucket, options.scale)
-        )?;
-        let mut restoring = 0;
-        // In turns, so that a slow spell of the machine meets them all.
-        for run in 0..runs {
-            let name = format!("run-{run}");
-            let backup = timed(ours.back_up(&name)).await?.0;
-            let (restore, peak) = timed(ours.restore(&name, pgkeel::ON_THE_CLAIM)).await?;
-            ours.check_and_remove(pgkeel::ON_THE_CLAIM).await?;
-            restoring = restoring.max(peak);
-            table.add("pgkeel", backup, restore);
-            for (title, processes) in [("pgBackRest, 1 process", 1), ("pgBackRest, 2 processes", 2)] {
-                let backup = timed(theirs.back_up(processes)).await?.0;
-                let restore = timed(theirs.restore(processes)).await?.0;
-                theirs.remove_copy().await?;
-                table.add(title, backup, restore);
-            }
+impl Options {
+    /// With room for a copy, and for WAL. It is sparse.
+    fn volume(&self) -> String {
+        format!("{}Mi", 8192 + 3 * self.backup_size * self.growth + self.backup_tables / 16)
+    }
+}
+
+/// A backup system with a database of its own.
+trait System {
+    fn pod(&self) -> &Pod;
+    /// Returns once all changes are checkpointed, and their WAL is archived.
+    async fn settle(&self) -> Result<()>;
+    async fn back_up(&mut self, incremental: bool) -> Result<Taken>;
+    /// Restores the last backup, until the copy is recovered, promoted, shut down and on the disk.
+    async fn restore(&self, onto_copy: bool) -> Result<Duration>;
+    /// Moves to a new repository, which is encrypted.
+    async fn encrypt(&mut self) -> Result<()>;
+}
+
+struct Taken {
+    time: Duration,
+    /// All that its directory in the repository holds.
+    bytes: u64,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    for set in chosen(&options.backup_sets) {
+        Test::new("bench").any_disruption().exclusive().try_run(async |t| {
+            let bucket = Bucket::secure(t).await?;
+            let outcome = measure(t, &bucket, set, options).await;
+            // The lab keeps what is left in a bucket, and this is gigabytes.
+            outcome.and(bucket.clear("").await)
+        })?;
+    }
+    Ok(())
+}
+
+async fn measure(t: &Namespace, bucket: &Bucket, set: DataSet, options: &Options) -> Result<()> {
+    let mut rows = chosen(&options.backup_rows);
+    let compared = [Row::Full, Row::Increment, Row::Encrypted];
+    rows.retain(|row| set == DataSet::Large || compared.contains(row));
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let (fill, volume) = (set.fill(options.backup_size, options.backup_tables), options.volume());
+    let theirs = async {
+        if !rows.iter().any(|row| compared.contains(row)) {
+            return Ok(None);
         }
+        pgbackrest::PgBackRest::create(t, bucket, &volume, &fill).await.map(Some)
+    };
+    let (mut ours, theirs) = tokio::try_join!(Pgkeel::create(t, bucket, &volume, &fill), theirs)?;
+    println!("\n### The {set:?} set: {}", mebibytes(ours.pod().size().await?));
+    if let Some(mut theirs) = theirs {
+        let runs = options.backup_runs.unwrap_or(if set == DataSet::Large { 3 } else { 1 });
+        beside::measure(&mut ours, &mut theirs, &rows, runs).await?;
         theirs.remove().await?;
-        table.memory.push(Memory { data: ours.size().await?, agent: ours.peak_memory().await?, restoring });
-        table.backlog = Some(ours.archive_under_load(options.load).await?);
-
-        ours.grow(options.growth).await?;
-        ours.back_up("large").await?;
-        let restoring = ours.restore("large", pgkeel::ON_DISK).await?;
-        ours.check_and_remove(pgkeel::ON_DISK).await?;
-        table.memory.push(Memory { data: ours.size().await?, agent: ours.peak_memory().await?, restoring });
-        Ok(())
-    });
-    println!("\n{table}");
-    outcome
-}
-
-async fn timed<T>(work: impl Future<Output = Result<T>>) -> Result<(Duration, T)> {
-    let began = Instant::now();
-    work.await.map(|value| (began.elapsed(), value))
-}
-
-/// Runs a script in a pod's container `postgres`.
-async fn sh(t: &Namespace, pod: &str, script: &str) -> Result<String> {
-    let args = ["--namespace", t.name(), "exec", pod, "--container", "postgres", "--", "sh", "-euc", script];
-    let output =
-        tokio::time::timeout(PATIENCE, pgkeel_tests::command::command("kubectl", &args)?.output()).await??;
-    let said = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    ensure!(output.status.success(), "`{script}` failed in {pod}: {}", said.concat());
-    Ok(said[0].trim().to_owned())
+    }
+    // In this order, since the agent's peak only rises, and pgbench adds to the data.
+    if rows.contains(&Row::Memory) {
+        alone::memory(&mut ours, options.growth).await?;
+    }
+    if rows.contains(&Row::Workers) {
+        alone::workers(&mut ours, options.connection_rate).await?;
+    }
+    if rows.contains(&Row::Archiving) {
+        alone::archiving(&ours, options.load).await?;
+    }
+    Ok(())
 }

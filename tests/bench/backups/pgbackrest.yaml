@@ -7,9 +7,10 @@ data:
     compress-type=zst
     compress-level=3
     start-fast=y
+    process-max=$PROCESSES
     repo1-bundle=y
+    repo1-block=y
     repo1-type=s3
-    repo1-path=/$PREFIX-pgbackrest
     repo1-retention-full=99
     repo1-s3-bucket=backups
     repo1-s3-region=us-east-1
@@ -39,7 +40,7 @@ spec:
     - name: work
       ephemeral:
         volumeClaimTemplate:
-          spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: $MEGABYTESMi}}}
+          spec: {accessModes: [ReadWriteOnce], storageClassName: disk, resources: {requests: {storage: $VOLUME}}}
   containers:
     - name: postgres
       image: $IMAGE
@@ -48,6 +49,7 @@ spec:
       env:
         - {name: PGHOST, value: /work}
         - {name: PGUSER, value: postgres}
+        - {name: PGBACKREST_CONFIG_INCLUDE_PATH, value: /work/conf.d}
         - {name: PGBACKREST_STANZA, value: main}
         - {name: PGBACKREST_REPO1_S3_KEY, valueFrom: {secretKeyRef: {name: s3, key: AWS_ACCESS_KEY_ID}}}
         - {name: PGBACKREST_REPO1_S3_KEY_SECRET, valueFrom: {secretKeyRef: {name: s3, key: AWS_SECRET_ACCESS_KEY}}}

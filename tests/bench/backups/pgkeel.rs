@@ -1,74 +1,116 @@
 //! A PgCluster of one instance that archives to the bucket.
 
+use std::time::Instant;
+
 use pgkeel_common::agent::pod::BINARY;
 use pgkeel_tests::{
     bucket::{BUCKET, Bucket, SECRET},
+    link::Link,
     prelude::*,
-    process::Container,
+    wait::eventually_within,
 };
 use tokio::time::sleep;
 
-use super::{IMAGE, MAJOR, Options, PATIENCE, sh, table::Backlog};
-use crate::instances::pgbench::rate_in;
+use super::{IMAGE, MAJOR, PATIENCE, PROCESSES, System, Taken, pod::Pod};
 
-const POD: &str = "pgkeel-0";
-pub const ON_THE_CLAIM: &str = "/pgdata/copy";
-/// Claims are in memory, which has no room for a second copy of the grown data.
-pub const ON_DISK: &str = "/tmp/copy";
-const GLANCE: Duration = Duration::from_millis(100);
+const KEY_SECRET: &str = "backup-key";
+const KEY_FILE: &str = "/tmp/identity";
+const GLANCE: Duration = Duration::from_millis(50);
 
 pub struct Pgkeel<'a> {
-    cluster: Cluster,
+    pub cluster: Cluster,
+    pod: Pod,
     bucket: &'a Bucket,
+    endpoint: String,
+    /// How many repositories it has left, and how many backups it has taken.
+    moves: u32,
+    backups: u32,
+    is_encrypted: bool,
+    workers: u32,
 }
 
 impl<'a> Pgkeel<'a> {
-    pub async fn create(t: &Namespace, bucket: &'a Bucket, options: &Options) -> Result<Self> {
-        let megabytes = 4096 + 20 * options.scale * options.growth;
-        let spec = json!({"image": IMAGE, "postgresVersion": MAJOR, "storage": {"size": format!("{megabytes}Mi")},
-            "parameters": {"max_wal_size": "1GB"},
-            "backup": {"repository": bucket.repository(), "verify": false, "archiveTimeoutSeconds": 10},
+    pub async fn create(t: &Namespace, bucket: &'a Bucket, volume: &str, fill: &str) -> Result<Self> {
+        let ours = Self {
+            cluster: Cluster::named(t, "pgkeel"),
+            pod: Pod { namespace: t.clone(), name: "pgkeel-0", copy: "/pgdata/copy" },
+            bucket,
+            endpoint: bucket.endpoint.clone(),
+            moves: 0,
+            backups: 0,
+            is_encrypted: false,
+            workers: PROCESSES,
+        };
+        let spec = json!({"image": IMAGE, "postgresVersion": MAJOR, "storage": {"size": volume},
+            "parameters": {"max_wal_size": "1GB", "autovacuum": "off"},
             "pod": {"volumes": [{"name": "s3", "secret": {"secretName": SECRET}}],
                 "volumeMounts": [{"name": "s3", "mountPath": "/s3"}]}});
-        let cluster = t.cluster("pgkeel").spec(spec).ready().await?;
-        // The first base backup must not run beside what is measured.
-        cluster.becomes("Archiving", true).await?;
-        sh(t, POD, &format!("pgbench --initialize --quiet --scale {} app", options.scale)).await?;
-        sh(t, POD, "psql --command CHECKPOINT").await?;
-        cluster.archives_all().await?;
-        Ok(Self { cluster, bucket })
+        t.cluster("pgkeel").on_disk().spec(spec).ready().await?;
+        // Archiving the WAL of this would only take time.
+        ours.pod.sql(fill).await?;
+        ours.apply().await?;
+        Ok(ours)
     }
 
-    async fn sh(&self, script: &str) -> Result<String> {
-        sh(&self.cluster.namespace, POD, script).await
+    fn dir(&self) -> String {
+        format!("pgkeel-{}", self.moves)
     }
 
-    /// From the creation of a PgBackup until it is `Complete`.
-    pub async fn back_up(&self, name: &str) -> Result<()> {
-        self.cluster.request_backup(name, "Physical").await?;
-        let (backup, limit) = (format!("pgbackup/{name}"), format!("--timeout={}s", PATIENCE.as_secs()));
-        let args = [
-            "--namespace",
-            self.cluster.namespace.name(),
-            "wait",
-            &backup,
-            "--for=condition=Complete",
-            &limit,
-        ];
-        let output = pgkeel_tests::command::command("kubectl", &args)?.output().await?;
-        ensure!(output.status.success(), "{name} did not complete");
-        Ok(())
+    /// Returns once the backup that a new repository gets has ended. It must not run beside what is measured.
+    async fn apply(&self) -> Result<()> {
+        let mut repository = self.bucket.repository();
+        repository["s3"]["endpoint"] = json!(self.endpoint);
+        repository["s3"]["prefix"] = json!(format!("{}/{}", self.bucket.prefix, self.dir()));
+        if self.is_encrypted {
+            repository["encryption"] = json!({"keySecretRef": {"name": KEY_SECRET}});
+        }
+        let backup = json!({"repository": repository, "verify": false, "archiveTimeoutSeconds": 2,
+            "parallelism": self.workers});
+        let generation = self.cluster.edit(json!({"backup": backup})).await?["metadata"]["generation"].take();
+        eventually_within(PATIENCE, "the repository has a base backup, and none runs", async || {
+            let cluster = self.cluster.get().await?;
+            ensure!(
+                cluster["status"]["observedGeneration"] == generation,
+                "the operator has not seen the edit"
+            );
+            let archiving = Condition::of(&cluster, "Archiving")?;
+            ensure!(archiving.holds, "{archiving:?}");
+            let backups = self.cluster.namespace.list(Kind::BACKUP, "").await?;
+            ensure!(backups.iter().all(|it| it["status"]["completionTime"].is_string()), "a backup runs");
+            Ok(())
+        })
+        .await
     }
 
-    /// Until the copy is recovered, promoted and shut down. Returns the most memory that the program held.
-    pub async fn restore(&self, name: &str, to: &str) -> Result<u64> {
-        let Bucket { endpoint, prefix, .. } = self.bucket;
-        let script = format!(
-            "export AWS_ACCESS_KEY_ID=$(cat /s3/AWS_ACCESS_KEY_ID) AWS_SECRET_ACCESS_KEY=$(cat /s3/AWS_SECRET_ACCESS_KEY)
-             exec {BINARY} restore --endpoint {endpoint} --bucket {BUCKET} --prefix {prefix} --ca-file /s3/ca.crt \
-               --backup {name} --to {to}"
-        );
-        let (container, mut peak) = (self.container().await?, 0);
+    async fn move_repository(&mut self) -> Result<()> {
+        let old = self.dir();
+        self.moves += 1;
+        // After a few extra backups, the operator would pause before the next.
+        self.cluster.namespace.kubectl(&["delete", "pgbackups", "--all"]).await?;
+        self.apply().await?;
+        self.bucket.clear(&old).await
+    }
+
+    /// From now on it reaches a new repository over the link.
+    pub async fn use_link(&mut self) -> Result<Link> {
+        let link = Link::to(self.bucket.server.https).await?;
+        self.endpoint = format!("https://{}:{}", self.bucket.server.name, link.address.port());
+        self.move_repository().await.map(|()| link)
+    }
+
+    pub async fn leave_link(&mut self) -> Result<()> {
+        self.endpoint.clone_from(&self.bucket.endpoint);
+        self.apply().await
+    }
+
+    pub async fn use_workers(&mut self, workers: u32) -> Result<()> {
+        self.workers = workers;
+        self.apply().await
+    }
+
+    /// Restores the last backup, and returns the most memory that the program held.
+    pub async fn peak_of_restore(&self) -> Result<u64> {
+        let (container, mut peak) = (self.cluster.container(self.pod.name).await?, 0);
         let watch = async {
             let program = eventually("the restore runs", async || {
                 let mut all = container.processes()?.into_iter();
@@ -81,67 +123,60 @@ impl<'a> Pgkeel<'a> {
             }
             anyhow::Ok(())
         };
-        tokio::try_join!(self.sh(&script), watch)?;
+        tokio::try_join!(self.restore(false), watch)?;
         Ok(peak)
-    }
-
-    /// Fails unless the copy has the last table that was made.
-    pub async fn check_and_remove(&self, copy: &str) -> Result<()> {
-        let last = "SELECT pg_relation_filepath(max(oid)) FROM pg_class WHERE relkind = 'r'";
-        self.sh(&format!(r#"test -f "{copy}/$(psql -Atc "{last}" app)"; rm -r {copy}"#)).await.map(drop)
-    }
-
-    async fn container(&self) -> Result<Container> {
-        self.cluster.container(POD).await
     }
 
     /// The most that the agent has held since it started.
     pub async fn peak_memory(&self) -> Result<u64> {
-        self.container().await?.first()?.peak_memory()
+        self.cluster.container(self.pod.name).await?.first()?.peak_memory()
+    }
+}
+
+impl System for Pgkeel<'_> {
+    fn pod(&self) -> &Pod {
+        &self.pod
     }
 
-    pub async fn size(&self) -> Result<u64> {
-        Ok(self.cluster.superuser().await?.value("SELECT pg_database_size('app')").await?.parse()?)
+    async fn settle(&self) -> Result<()> {
+        self.pod.sql("CHECKPOINT").await?;
+        self.cluster.archives_all().await
     }
 
-    /// Copies the largest table until the database is `times` as large.
-    pub async fn grow(&self, times: u32) -> Result<()> {
-        let wanted = self.size().await? * u64::from(times);
-        let mut copies = 0;
-        while self.size().await? < wanted {
-            copies += 1;
-            self.sh(&format!("psql --command 'CREATE TABLE copy_{copies} AS TABLE pgbench_accounts' app"))
-                .await?;
-            self.cluster.archives_all().await?;
+    /// From the creation of a PgBackup until it is `Complete`.
+    async fn back_up(&mut self, incremental: bool) -> Result<Taken> {
+        self.backups += 1;
+        let (method, began) = (if incremental { "Incremental" } else { "Physical" }, Instant::now());
+        let backup = self.cluster.request_backup(&format!("run-{}", self.backups), method).await?;
+        while backup.get().await?["status"]["completionTime"].is_null() {
+            ensure!(began.elapsed() < PATIENCE, "{} does not end", backup.name);
+            sleep(GLANCE).await;
         }
-        Ok(())
+        let (time, stored) = (began.elapsed(), backup.completes().await?);
+        ensure!(backup.get().await?["status"]["method"] == method, "{} is not {method}", backup.name);
+        Ok(Taken { time, bytes: self.bucket.bytes(&format!("{}/{}", self.dir(), stored.file(""))).await? })
     }
 
-    /// Looks at the archive's slot while pgbench runs as fast as it can.
-    pub async fn archive_under_load(&self, seconds: u64) -> Result<Backlog> {
-        let ask = "SELECT pg_current_wal_lsn() - '0/0', pg_current_wal_lsn() - restart_lsn \
-                   FROM pg_replication_slots WHERE slot_name = 'pgkeel_archive'";
-        let session = self.cluster.superuser().await?.connect().await?;
-        let mut looks: Vec<[u64; 2]> = Vec::new();
-        let watch = async {
-            loop {
-                let row = session.query(ask).await?.concat();
-                let [written, waiting] = row.as_slice() else { bail!("the slot is gone") };
-                looks.push([written.parse()?, waiting.parse()?]);
-                sleep(GLANCE * 5).await;
-            }
-        };
-        let load = format!("pgbench --client 8 --jobs 2 --protocol prepared --time {seconds} app");
-        let report = tokio::select! {
-            report = self.sh(&load) => report?,
-            failure = watch => return failure,
-        };
-        let (first, last) = looks.first().zip(looks.last()).context("the slot was never seen")?;
-        Ok(Backlog {
-            seconds,
-            transactions_a_second: rate_in(&report)?,
-            written: last[0] - first[0],
-            most_waiting: looks.iter().map(|look| look[1]).max().unwrap_or(last[1]),
-        })
+    async fn restore(&self, onto_copy: bool) -> Result<Duration> {
+        let Self { endpoint, workers, backups, pod, .. } = self;
+        let (prefix, copy) = (format!("{}/{}", self.bucket.prefix, self.dir()), pod.copy);
+        let delta = if onto_copy { "--delta" } else { "" };
+        let key = if self.is_encrypted { format!("--identity {KEY_FILE}") } else { String::new() };
+        pod.time(&format!(
+            "AWS_ACCESS_KEY_ID=$(cat /s3/AWS_ACCESS_KEY_ID) AWS_SECRET_ACCESS_KEY=$(cat /s3/AWS_SECRET_ACCESS_KEY) \
+             {BINARY} restore --endpoint {endpoint} --bucket {BUCKET} --prefix {prefix} --ca-file /s3/ca.crt \
+               --backup run-{backups} --to {copy} --parallelism {workers} {delta} {key}
+             sync --file-system {copy}"
+        ))
+        .await
+    }
+
+    async fn encrypt(&mut self) -> Result<()> {
+        let identity = self.pod.sh(&format!("age-keygen --output {KEY_FILE} && cat {KEY_FILE}")).await?;
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": KEY_SECRET},
+            "stringData": {"identity": identity}});
+        self.cluster.namespace.apply(secret).await?;
+        self.is_encrypted = true;
+        self.move_repository().await
     }
 }
