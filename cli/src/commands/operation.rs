@@ -57,13 +57,13 @@ pub async fn switchover(args: SwitchoverArgs, connection: &Connection) -> Result
     let target = args.instance.map(|given| instance::find(&cluster, &given)).transpose()?;
     let switchover = Some(Switchover { instance: target.map(|target| target.name.clone()) });
     let spec = PgOperationSpec { switchover, ..spec_for(&cluster) };
-    create_and_follow(connection, "switchover", spec, args.flags).await
+    create_and_follow(connection, &manifest("switchover", spec), args.flags).await.map(drop)
 }
 
 pub async fn restart(args: RestartArgs, connection: &Connection) -> Result<()> {
     let cluster = instance::awake(connection.cluster(&args.cluster).await?)?;
     let spec = PgOperationSpec { restart: Some(Restart {}), ..spec_for(&cluster) };
-    create_and_follow(connection, "restart", spec, args.flags).await
+    create_and_follow(connection, &manifest("restart", spec), args.flags).await.map(drop)
 }
 
 pub async fn failover(args: ForceArgs, connection: &Connection) -> Result<()> {
@@ -77,8 +77,13 @@ pub async fn failover(args: ForceArgs, connection: &Connection) -> Result<()> {
     let question = format!("Force {target} to be the primary?");
     args.consent.confirm(&failover_warning(&cluster, &target, lag), &question)?;
     let failover = Some(ForcedFailover { instance: target, term, accept_data_loss: true });
-    create_and_follow(connection, "failover", PgOperationSpec { failover, ..spec_for(&cluster) }, args.flags)
-        .await
+    create_and_follow(
+        connection,
+        &manifest("failover", PgOperationSpec { failover, ..spec_for(&cluster) }),
+        args.flags,
+    )
+    .await
+    .map(drop)
 }
 
 pub async fn rebuild(args: ForceArgs, connection: &Connection) -> Result<()> {
@@ -91,11 +96,16 @@ pub async fn rebuild(args: ForceArgs, connection: &Connection) -> Result<()> {
         id.with_context(|| format!("the agent of {name} has not reported yet. Its pod must run first"))?;
     args.consent.confirm(&warning, &format!("Erase {name}?"))?;
     let rebuild = Some(Rebuild { instance: name.clone(), id });
-    create_and_follow(connection, "rebuild", PgOperationSpec { rebuild, ..spec_for(&cluster) }, args.flags)
-        .await
+    create_and_follow(
+        connection,
+        &manifest("rebuild", PgOperationSpec { rebuild, ..spec_for(&cluster) }),
+        args.flags,
+    )
+    .await
+    .map(drop)
 }
 
-fn spec_for(cluster: &PgCluster) -> PgOperationSpec {
+pub fn spec_for(cluster: &PgCluster) -> PgOperationSpec {
     PgOperationSpec {
         cluster: cluster.name_any(),
         ttl_seconds_after_finished: Some(KEPT_SECONDS),
@@ -151,21 +161,24 @@ fn rebuild_warning(cluster: &PgCluster, target: &str) -> Result<String> {
     Ok(format!("All data on {target} will be erased, and cloned again from {source}.{risk}"))
 }
 
-async fn create_and_follow(
-    connection: &Connection,
-    verb: &str,
-    spec: PgOperationSpec,
-    flags: Flags,
-) -> Result<()> {
+pub fn manifest(verb: &str, spec: PgOperationSpec) -> PgOperation {
     let metadata =
         ObjectMeta { generate_name: Some(format!("{}-{verb}-", spec.cluster)), ..Default::default() };
-    let mut operation = flags.create(connection, &PgOperation { metadata, spec, status: None }).await?;
+    PgOperation { metadata, spec, status: None }
+}
+
+pub async fn create_and_follow(
+    connection: &Connection,
+    operation: &PgOperation,
+    flags: Flags,
+) -> Result<PgOperation> {
+    let mut operation = flags.create(connection, operation).await?;
     if flags.wait.wait {
         let name = operation.name_any();
         operation = flags.wait.until(&format!("{name} ends"), async || poll(connection, &name).await).await?;
     }
     let message = operation.status.as_ref().and_then(|status| status.message.clone());
-    flags.finish(operation, message.as_deref())
+    flags.finish(operation.clone(), message.as_deref()).map(|()| operation)
 }
 
 async fn poll(connection: &Connection, name: &str) -> Result<Step<PgOperation>> {

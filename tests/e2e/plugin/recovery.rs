@@ -14,7 +14,7 @@ fn new_key() -> Value {
 
 #[test]
 fn a_dropped_table_comes_back_with_no_key_on_the_users_machine() {
-    Test::new("recovery").run(async |t| {
+    Test::new("recovery").elections(2).run(async |t| {
         let mut repository = Bucket::plain(t).await?.repository();
         repository["encryption"] = json!({"keySecretRef": {"name": KEY}});
         t.apply(new_key()).await?;
@@ -31,8 +31,30 @@ fn a_dropped_table_comes_back_with_no_key_on_the_users_machine() {
         assert_eq!([&listed[0]["id"], &listed[1]["name"]], [&json!(parent), &json!("hourly")]);
 
         let restore = format!("restore copy --backup hourly --target-time '{time}'");
-        Test::new("drill").lane(async |drill| elsewhere(&user, drill, &restore).await).await
+        Test::new("drill").lane(async |drill| elsewhere(&user, drill, &restore).await).await?;
+        in_place(&user, t, &time).await
     });
+}
+
+async fn in_place(user: &User, t: &Namespace, time: &str) -> Result<()> {
+    let restore = format!("restore shop --in-place --target-time '{time}'");
+    user.is_refused("restore shop --in-place --target-lsn 1 --yes", "spec.restore.targetLsn").await?;
+    user.is_refused(&restore, "Pass --yes").await?;
+    has(&user.does(&format!("{restore} --dry-run")).await?, &["kind: PgOperation", "acceptDataLoss: true"])?;
+    assert_eq!(t.list(Kind::OPERATION, "").await?.len(), 0);
+
+    user.does("psql shop -- app -c 'create table later ()'").await?;
+    let tables = "psql shop -- app -Atc \"select tablename from pg_tables where schemaname = 'public'\"";
+    let screen = user.at_terminal(&typed(&restore), "y\n").await?.ok()?;
+    has(&screen, &["will be lost from every database", "[y/N]"])?;
+    assert_eq!(user.does(tables).await?, "orders");
+    assert_eq!(user.does(&format!("psql shop {ORDERS}")).await?, "5000");
+    has(&user.does("backups shop").await?, &[", earlier)", "hourly", ", current)"])?;
+
+    let undo = screen.lines().find_map(|line| line.trim().split_once("To undo it, run: "));
+    user.shell(&format!("{} --yes", undo.context("it does not say how to undo it")?.1), "").await?.ok()?;
+    assert_eq!(user.does(tables).await?, "later");
+    Ok(())
 }
 
 async fn elsewhere(user: &User, drill: &Namespace, restore: &str) -> Result<()> {

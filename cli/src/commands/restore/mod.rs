@@ -1,8 +1,11 @@
 //! `restore`: creates a cluster that is like its source, and starts from a backup. The source is not touched.
+//! With `--in-place`, see [`in_place`].
 
+mod in_place;
 mod namespace;
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::ArgGroup;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ListParams;
@@ -19,6 +22,7 @@ use crate::commands::hibernation;
 use crate::connection::{Connection, dry_run_params, is_name};
 use crate::output::Format;
 use crate::task::Flags;
+use crate::terminal::Consent;
 use crate::{instance, terminal};
 
 /// What a copy takes from its source's spec. Services and certificates stay behind, because they carry its name.
@@ -39,23 +43,25 @@ const INHERITED: [&str; 13] = [
 ];
 
 #[derive(Default, clap::Args)]
+#[command(group(ArgGroup::new("point").multiple(true)))]
 struct Request {
-    /// The name of the new PgCluster
+    /// The name of the new PgCluster, or with --in-place the one to take back
+    #[arg(value_name = "CLUSTER")]
     name: String,
     /// The PgCluster whose repository to restore from
-    #[arg(long, value_name = "CLUSTER", required_unless_present = "backup")]
+    #[arg(long, value_name = "CLUSTER", required_unless_present_any = ["backup", "in_place"])]
     from: Option<String>,
     /// The PgBackup to start from. By default, the one that fits the target
-    #[arg(long)]
+    #[arg(long, group = "point")]
     backup: Option<String>,
     /// Keep what was committed by this time, such as 2026-01-02T03:04:05Z. By default, all that was archived
-    #[arg(long, value_name = "TIME", conflicts_with_all = ["target_lsn", "target_name"])]
+    #[arg(long, group = "point", value_name = "TIME", conflicts_with_all = ["target_lsn", "target_name"])]
     target_time: Option<String>,
     /// Stop at this place in the WAL
-    #[arg(long, value_name = "LSN", conflicts_with = "target_name")]
+    #[arg(long, group = "point", value_name = "LSN", conflicts_with = "target_name")]
     target_lsn: Option<String>,
     /// Stop at this restore point
-    #[arg(long, value_name = "POINT")]
+    #[arg(long, group = "point", value_name = "POINT")]
     target_name: Option<String>,
     /// The number of instances, if not the source's
     #[arg(long, value_parser = clap::value_parser!(i32).range(1..=i64::from(MAX_REPLICAS)))]
@@ -75,6 +81,11 @@ pub struct Args {
     /// The namespace of the new cluster, if not its source's. It gets copies of the repository's Secrets
     #[arg(long, value_name = "NAMESPACE")]
     to_namespace: Option<String>,
+    /// Take the cluster's own data back to a target or a backup. Later commits are lost, so it asks first
+    #[arg(long, requires = "point", conflicts_with_all = ["from", "to_namespace", "replicas", "image", "size"])]
+    in_place: bool,
+    #[command(flatten)]
+    consent: Consent,
     /// Print the manifest, and create nothing
     #[arg(long)]
     dry_run: bool,
@@ -83,9 +94,12 @@ pub struct Args {
 }
 
 pub async fn run(
-    Args { request, to_namespace, dry_run, flags }: Args,
+    Args { request, to_namespace, in_place, consent, dry_run, flags }: Args,
     connection: &Connection,
 ) -> Result<()> {
+    if in_place {
+        return in_place::run(request, dry_run, consent, flags, connection).await;
+    }
     let named = named_backup(connection, &request).await?;
     let (source, base) = source(connection, &request, named.as_ref()).await?;
     let mut copy = manifest(&request, source.as_ref(), base.as_ref())?;
@@ -170,7 +184,8 @@ async fn ensure_unused(connection: &Connection, name: &str) -> Result<()> {
     let exists = connection.api::<PgCluster>().get_opt(name).await?.is_some();
     ensure!(
         !exists,
-        "PgCluster {name} exists, and a restore never runs over data. Give the new cluster another name"
+        "PgCluster {name} exists, and a restore never runs over data. Give the new cluster another name, or pass \
+         --in-place to take {name} itself back"
     );
     if let Some(pvc) = instance::pvcs(connection, name).await?.first() {
         bail!("PVC {pvc} is left of an earlier {name}, and a restore never runs over data. Use another name");
@@ -368,6 +383,25 @@ mod tests {
             (Request { backup: Some("old".to_owned()), ..copy() }, base(17, "2026-02-01T00:00:00Z"));
         for source in [Some(upgraded()), None] {
             assert_eq!(manifest(&request, source.as_ref(), Some(&old)).unwrap().spec.image, old.image);
+        }
+    }
+
+    #[test]
+    fn in_place_needs_a_target_and_takes_nothing_that_describes_a_new_cluster() {
+        use clap::{Parser, error::ErrorKind};
+
+        let refusal = |flags: &str| {
+            let line = format!("pgkeel restore shop --in-place {flags}");
+            crate::Cli::try_parse_from(line.split_whitespace()).err().map(|error| error.kind())
+        };
+        assert_eq!(refusal("--backup b --target-name n --yes"), None);
+        assert_eq!(refusal(""), Some(ErrorKind::MissingRequiredArgument));
+        for flag in ["--from=other", "--to-namespace=n", "--replicas=1", "--image=i", "--size=1Gi"] {
+            assert_eq!(
+                refusal(&format!("--target-lsn 0/1 {flag}")),
+                Some(ErrorKind::ArgumentConflict),
+                "{flag}"
+            );
         }
     }
 
