@@ -36,7 +36,9 @@ pub const RESTORE_COMMAND: &str =
     r#"echo %f %p >"$PGKEEL_RESTORE/ask" && read code <"$PGKEEL_RESTORE/answer" && exit "$code"; exit 126"#;
 /// In PGDATA, so that handing a segment over is a rename.
 pub const SPOOL: &str = "pg_wal/pgkeel.fetched";
-const WINDOW: u64 = 4;
+/// A fetch mostly waits for the repository, so each worker has two. One holds a few megabytes of memory.
+const FETCHES_A_WORKER: usize = 2;
+const MIN_WINDOW: usize = 4;
 /// Fetched segments take room on the volume.
 const WINDOW_BYTES: u64 = 256 << 20;
 
@@ -131,8 +133,7 @@ impl<'a> WalPrefetch<'a> {
     }
 
     fn fetch_from(&mut self, index: usize) {
-        let window = (WINDOW_BYTES / self.size.bytes()).clamp(1, WINDOW);
-        for &segment in self.plan.iter().skip(index).take(window as usize) {
+        for &segment in self.plan.iter().skip(index).take(window(self.workspace.workers, self.size)) {
             if !self.given.contains(&segment) && !self.fetches.contains_key(&segment) {
                 let (task, handle) =
                     fetch(self.workspace.clone(), self.archive.clone(), segment, self.size).remote_handle();
@@ -141,6 +142,12 @@ impl<'a> WalPrefetch<'a> {
             }
         }
     }
+}
+
+/// How many segments are fetched at once.
+fn window(workers: usize, size: SegmentSize) -> usize {
+    let room = (WINDOW_BYTES / size.bytes()).max(1) as usize;
+    (workers * FETCHES_A_WORKER).max(MIN_WINDOW).min(room)
 }
 
 async fn fetch(
@@ -164,4 +171,15 @@ async fn fetch(
         Ok(path)
     };
     workspace.consume(download, None, store).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_window_follows_the_workers_as_far_as_the_volume_is_spared() {
+        assert_eq!([1, 2, 4, 8, 64].map(|workers| window(workers, SegmentSize::DEFAULT)), [4, 4, 8, 16, 16]);
+        assert_eq!(window(8, SegmentSize::new(1 << 30).unwrap()), 1);
+    }
 }

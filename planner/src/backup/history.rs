@@ -6,7 +6,7 @@ use pgkeel_common::agent::backup::VerifyOutcome;
 use pgkeel_common::api::{Image, PgBackup, Repository, Storage};
 
 use super::journal::{Journal, VerificationStage};
-use super::{journals, method};
+use super::method;
 use crate::task::{Journal as _, age};
 
 /// A complete physical backup, and what it takes to restore it.
@@ -61,16 +61,6 @@ pub fn state(backup: &PgBackup) -> BackupState {
         }
         _ => BackupState::Complete { at: end.at.0 },
     }
-}
-
-/// What the newest complete physical backup in `archive` found. Each one reads every page, an increment too.
-pub fn bad_pages(backups: &[PgBackup], archive: &str) -> Option<String> {
-    let physical = journals(backups).filter(|(backup, _)| method(backup).is_physical());
-    let ends = physical.filter_map(|(backup, journal)| {
-        let end = journal.end?;
-        Some(((end.at.0, age(backup)), end.result.filter(|result| result.archive == archive)?))
-    });
-    ends.max_by_key(|(order, _)| *order)?.1.bad_pages
 }
 
 /// Why the last physical backup to end is of no use, if it is not.

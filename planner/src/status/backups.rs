@@ -178,7 +178,7 @@ pub fn contents(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<Arch
         last_backup: seen.last_backup.map(backup),
         last_verified_backup: seen.last_verified_backup.map(backup),
         last_full_backup: seen.last_full_backup.map(backup),
-        bad_pages: history::bad_pages(&snapshot.backups, &seen.archive),
+        bad_pages: seen.bad_pages.as_deref().map(bounded),
     })
 }
 

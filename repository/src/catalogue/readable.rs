@@ -5,19 +5,25 @@ use pgkeel_common::{agent::backup::KeyReport, api::ArchiveStatus};
 use super::{Backup, Catalogue};
 use crate::{Keys, keys::listed};
 
+impl Backup {
+    /// Names the key that it needs, if `keys` lack that.
+    pub fn missing_key(&self, keys: &Keys) -> Option<String> {
+        let (id, to) = (&self.info.id, recipients(self));
+        (!to.is_empty() && !keys.holds_any(to)).then(|| {
+            format!("backup {id} is encrypted to {}, which encryption.keySecretRef does not hold", listed(to))
+        })
+    }
+}
+
 impl Catalogue {
     /// [`Self::status`], without the times that need a key which `keys` lack.
     pub fn status_with(&self, keys: &Keys) -> (ArchiveStatus, KeyReport) {
         let newest = self.physical().next_back().map(|(backup, _)| recipients(backup));
         let outdated = newest.is_some_and(|had| keys.recipients().iter().any(|key| !had.contains(key)));
-        let is_locked =
-            |backup: &Backup| !recipients(backup).is_empty() && !keys.holds_any(recipients(backup));
-        let Some(at) = self.backups.iter().rposition(is_locked) else {
+        let mut newest_first = self.backups.iter().enumerate().rev();
+        let Some((at, missing)) = newest_first.find_map(|(at, it)| Some((at, it.missing_key(keys)?))) else {
             return (self.status(), KeyReport { missing: None, outdated });
         };
-        let (id, to) = (&self.backups[at].info.id, listed(recipients(&self.backups[at])));
-        let missing =
-            format!("backup {id} is encrypted to {to}, which encryption.keySecretRef does not hold");
         // The WAL of that time has the same keys, so no earlier backup gets past it.
         let later = Self { backups: self.backups[at + 1..].to_vec(), ..self.clone() }.status();
         let ArchiveStatus { earliest_restore_time, latest_restore_time, .. } = later;

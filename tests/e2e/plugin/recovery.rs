@@ -28,7 +28,8 @@ fn a_dropped_table_comes_back_with_no_key_on_the_users_machine() {
         let time = shop.superuser().await?.value("select now()").await?;
         user.does("psql shop -- app -c 'drop table orders'").await?;
         let listed = user.json("backups shop").await?["archives"][0]["backups"].take();
-        assert_eq!([&listed[0]["id"], &listed[1]["name"]], [&json!(parent), &json!("hourly")]);
+        assert_eq!([&listed[0]["id"], &listed[1]["parent"]], [&json!(parent); 2]);
+        assert_eq!([&listed[1]["method"], &listed[1]["problem"]], [&json!("Incremental"), &Value::Null]);
 
         let restore = format!("restore copy --backup hourly --target-time '{time}'");
         Test::new("drill").lane(async |drill| elsewhere(&user, drill, &restore).await).await?;

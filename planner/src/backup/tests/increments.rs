@@ -77,17 +77,11 @@ fn only_attempts_that_store_nothing_more_count_against_a_backup() {
 }
 
 #[test]
-fn bad_pages_are_told_until_a_later_physical_backup_finds_none() {
+fn bad_pages_are_in_the_message_and_in_a_warning() {
     let pages = "base/5/16384 has a bad checksum in page 7";
     let mut run = Run::started();
     run.agent_says(JobState::Done, "It is stored.").report().bad_pages = Some(pages.into());
     run.becomes("Complete Stored", "page 7. It is stored.");
     assert_eq!(run.events, ["Started", "Stored", "BadPages"]);
     assert!(Journal::of(&run.backup).events().last().unwrap().warning);
-
-    let later = |method| Run::of(method).with(|run| _ = run.after(60)).complete().backup;
-    let found = |other, archive| history::bad_pages(&[run.backup.clone(), other], archive);
-    assert_eq!(found(later(Method::Dump), ARCHIVE).as_deref(), Some(pages));
-    assert_eq!(found(later(Method::Dump), "ns.shop.2"), None);
-    assert_eq!(found(later(Method::Incremental), ARCHIVE), None);
 }

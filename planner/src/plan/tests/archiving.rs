@@ -91,6 +91,17 @@ fn backups_to_a_bucket_are_turned_on_and_off_without_a_restart() {
 }
 
 #[test]
+fn the_workers_change_without_a_restart_and_bad_pages_reach_the_status() {
+    let mut sim = archiving();
+    archive(&mut sim).contents.as_mut().unwrap().bad_pages = Some("base/5/9, page 7".into());
+    assert_eq!(sim.status().backup.unwrap().bad_pages.as_deref(), Some("base/5/9, page 7"));
+    assert_eq!(told(&sim).parallelism, None);
+    sim.edit(json!({"backup": {"parallelism": 6}}));
+    assert_eq!(sim.converge(), [""; 0]);
+    assert_eq!(told(&sim).parallelism, Some(6));
+}
+
+#[test]
 fn a_missing_secret_holds_up_nothing_else_and_a_rotated_one_reaches_the_agents() {
     let mut sim = Sim::healthy(json!({"backup": {"repository": s3("b")}}));
     assert_says(&sim, READY, "True");
