@@ -87,6 +87,7 @@ fn waits(simulation: &Simulation, preview: &mut Preview) {
 fn edit(simulation: &Simulation, old: &PgClusterSpec, new: &PgClusterSpec, preview: &mut Preview) {
     objects(simulation, preview);
     super::pooler::effects(simulation, old, new, preview);
+    super::increments::notes(old, new, preview);
     super::repository::notes(simulation, old, new, preview);
     scale(simulation, old.replicas, new.replicas, preview);
     if old.standby.is_some() && new.standby.is_none() {

@@ -170,3 +170,15 @@ fn another_store_or_new_keys_are_a_reload_that_says_what_follows() {
     assert_eq!(impacts(&sim), [Impact::Reload]);
     assert!(preview(&sim).notes.concat().contains("What is already stored stays"));
 }
+
+#[test]
+fn scheduling_increments_disturbs_no_instance_and_other_workers_are_a_reload() {
+    let mut sim =
+        Sim::healthy(json!({"backup": {"repository": {"s3": {"bucket": "b"}}, "schedule": "0 2 * * 0"}}));
+    sim.edit(json!({"backup": {"incrementalSchedule": "0 2 * * *"}}));
+    assert_eq!(impacts(&sim), [Impact::Nothing]);
+    assert!(preview(&sim).notes.concat().starts_with("Increments follow the new schedule"));
+    sim.converge();
+    sim.edit(json!({"backup": {"parallelism": 4}}));
+    assert_eq!((impacts(&sim), preview(&sim).notes), (vec![Impact::Reload], vec![]));
+}
