@@ -3,6 +3,8 @@
 use pgkeel_tests::{
     bucket::Bucket,
     disk::Disk,
+    lab::lab,
+    link::LinkState,
     outage::Outage,
     prelude::*,
     process::{Container, Signal},
@@ -65,9 +67,9 @@ fn a_rebuild_resumes_in_a_new_pod_and_from_a_new_primary() {
 
 #[test]
 #[ignore = "takes minutes: make soak-repeats"]
-fn a_rebuild_comes_from_the_repository_and_a_clone_without_its_wal_from_the_primary() {
-    Test::new("fallback").clones(1).run(async |t| {
-        let (shop, bucket) = (filled(t, 2).await?, Bucket::plain(t).await?);
+fn a_rebuild_comes_from_the_repository_and_damage_or_an_outage_turns_a_clone_to_the_primary() {
+    Test::new("fallback").clones(2).run(async |t| {
+        let (shop, (bucket, link)) = (filled(t, 2).await?, Bucket::over_link(t).await?);
         shop.edit(json!({"backup": {"repository": bucket.repository(), "archiveTimeoutSeconds": 3600}}))
             .await?;
         let backup = shop.scheduled("first", "Physical").await?.completes().await?;
@@ -83,7 +85,48 @@ fn a_rebuild_comes_from_the_repository_and_a_clone_without_its_wal_from_the_prim
         shop.event("CloneFellBack", &["shop-2", "cannot fetch WAL segment"]).await?;
         has_resumed(&shop, &format!("shop-2 was cloned from {}, because it cannot use", roles.primary))
             .await?;
+        shop.healthy().await?;
+
+        link.set(LinkState::Slow { bytes_per_second: 50_000 });
+        let operation = shop.request(shop.rebuild_of("shop-2").await?).await?;
+        eventually("status names the source", async || {
+            let progress = shop.report("shop-2").await?.progress.unwrap_or_default();
+            ensure!(progress.starts_with("unpacking the repository's "), "{progress}");
+            Ok(())
+        })
+        .await?;
+        link.set(LinkState::Down);
+        eventually("it falls back again", async || {
+            let events = shop.events("CloneFellBack").await?;
+            ensure!(events.iter().any(|it| !it.contains("WAL segment")), "{events:?}");
+            Ok(())
+        })
+        .await?;
+        link.set(LinkState::Up);
+        let outcome = shop.outcome(&operation).await?;
+        assert!(outcome.holds, "{outcome:?}");
         shop.recovers(ledger).await.map(drop)
+    });
+}
+
+#[test]
+#[ignore = "runs alone"]
+fn alone_a_clone_resumes_after_a_power_cut() {
+    Test::new("clone-power").node_faults().restarts(1).run(async |t| {
+        let shop = filled(t, 1).await?;
+        let slow = pace(&shop, "shop-0", 20_000_000).await?;
+        shop.edit(json!({"replicas": 2})).await?;
+        let container = eventually("the new pod runs", async || shop.container("shop-1").await).await?;
+        reaches_last_tenth(&shop, &container).await?;
+        slow.throttle(1_000_000).await?;
+        // A long clone loses only its last half minute, which here would be all of it.
+        shop.exec("shop-1", &["sync", "--file-system", "/pgdata"]).await?;
+        let node = shop.node_of("shop-1").await?;
+        lab(&["powercut", &node]).await?;
+        drop(slow);
+        lab(&["start", &node]).await?;
+        has_resumed(&shop, "shop-1 was cloned from shop-0").await?;
+        shop.amcheck(&shop.healthy().await?).await
     });
 }
 
@@ -242,12 +285,12 @@ fn a_slow_clone_tells_its_progress_and_outlasts_a_stalled_disk_and_a_silent_netw
         admin.query("checkpoint").await?;
         let _slow = pace(&shop, "shop-0", 15_000_000).await?;
         shop.edit(json!({"replicas": 2})).await?;
-        let copy = "select pid from pg_stat_activity where query ~ '^select pg_(backup_start|start_backup)'";
-        let first = eventually("the copy has begun", async || admin.value(copy).await).await?;
+        let begun = async || shop.exec("shop-1", &["ls", "/pgdata/pgkeel/clone/data/base"]).await;
+        eventually("the copy has begun", begun).await?;
         let (disk, network) = (shop.disk("shop-1").await?, shop.container("shop-1").await?.network()?);
         let goes_on = async |seconds| {
             consistently(Duration::from_secs(seconds), "the same copy goes on", async || {
-                ensure!(admin.value(copy).await? == first, "another has begun");
+                ensure!(shop.log("shop-0").await?.matches(READS_PRIMARY).count() == 1, "another has begun");
                 Ok(())
             })
             .await

@@ -153,6 +153,7 @@ mod tests {
         assert_eq!((beat.data, beat.history.forks.len()), (Data::Complete(SystemId(7725561645155262483)), 1));
         assert_eq!((node.as_str(), revision.as_str()), ("n2", "4355"));
         let (upstream_info, archive_progress) = (upstream_info.unwrap(), archive_progress.unwrap());
+        assert!(!upstream_info.sends_blocks);
         assert_eq!(
             (upstream_info.slots[&Ordinal(2)], upstream_info.stalled),
             (Lsn(0x800_0000), vec![Ordinal(2)])
