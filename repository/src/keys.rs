@@ -101,13 +101,13 @@ impl Keys {
     }
 
     /// Whether what is encrypted to `recipients` can be read.
-    pub(crate) fn holds_any(&self, recipients: &[String]) -> bool {
+    pub fn holds_any(&self, recipients: &[String]) -> bool {
         let mut held = self.identities.iter().map(|identity| identity.recipient().to_string());
         held.any(|held| recipients.iter().any(|recipient| short(recipient) == short(&held)))
     }
 
     /// The error for what is encrypted to `recipients`, none of which we hold.
-    fn missing(&self, object: &str, recipients: &[String]) -> Error {
+    pub fn missing(&self, object: &str, recipients: &[String]) -> Error {
         let to = listed(recipients);
         let object = object.to_owned();
         if self.identities.is_empty() { Error::NoKey { object, to } } else { Error::WrongKey { object, to } }

@@ -21,7 +21,7 @@ mod upload_wal;
 mod wal_switch;
 mod watermark;
 
-use std::{convert::Infallible, fs, path::Path, sync::Arc, thread};
+use std::{convert::Infallible, fs, path::Path, sync::Arc};
 
 use anyhow::Context;
 use pgkeel_common::agent::backup::{ArchiveReport, Archiving, BackupReport, BackupRequest, Location};
@@ -41,11 +41,9 @@ use crate::{
     files::if_present,
     instance::Instance,
     kube::record::RecordStore,
+    low_priority,
     postgres::{Postgres, layout::history::WalDir, session::Session},
 };
-
-/// Under a CPU limit, heartbeats go first.
-const NICENESS: i32 = 19;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct BackupInput {
@@ -99,21 +97,14 @@ pub fn start(
 ) {
     tokio::spawn(shutdown::remove_note(records, backup_inputs.clone()));
     let context = BackupContext { postgres, main: runtime::Handle::current(), backup_inputs, backup_status };
-    let span = tracing::Span::current();
-    let started = thread::Builder::new().name("backup".into()).spawn(move || {
-        // On Linux this is for the calling thread, and for those that it starts to compress.
-        if let Err(error) = rustix::process::setpriority_process(None, NICENESS) {
-            tracing::warn!(%error, "cannot lower the priority of backups");
+    let work = async move || match tokio::join!(context.archive(), requests::run(&context)).0 {};
+    tokio::spawn(
+        async {
+            let Err(error) = low_priority::run::<Infallible>("backup", (), work).await;
+            tracing::error!(error = format!("{error:#}"), "cannot run backups");
         }
-        let work = async { tokio::join!(context.archive(), requests::run(&context)) };
-        match runtime::Builder::new_current_thread().enable_all().build() {
-            Ok(runtime) => drop(runtime.block_on(work.instrument(span))),
-            Err(error) => tracing::error!(%error, "cannot run backups"),
-        }
-    });
-    if let Err(error) = started {
-        tracing::error!(%error, "cannot run backups");
-    }
+        .in_current_span(),
+    );
 }
 
 struct BackupContext {

@@ -8,9 +8,8 @@
 //! - the larger of B and D fits on the volume together with W, and
 //! - the archive has no gap after the backup. What is not archived yet comes from the primary.
 
-use pgkeel_common::agent::backup::VerifyOutcome;
 use pgkeel_protocol::Position;
-use pgkeel_repository::{Backup, BackupInfo, Catalogue, Segment, Span, segments_between};
+use pgkeel_repository::{BackupInfo, Catalogue, Segment, Span, segments_between};
 
 use crate::postgres::bootstrap::transfer::Summary;
 
@@ -27,7 +26,8 @@ pub enum Choice<'a> {
 
 /// For a database that is not small. `used` is the id of the backup that this volume's last copy came from.
 pub fn choose<'a>(catalogue: &'a Catalogue, primary: &Summary, room: u64, used: Option<&str>) -> Choice<'a> {
-    let Some((backup, span)) = catalogue.backups.iter().rev().find_map(|it| usable(it, primary)) else {
+    let mut good = catalogue.backups.iter().rev().filter(|it| !catalogue.is_damaged(it));
+    let Some((backup, span)) = good.find_map(|it| usable(&it.info, primary)) else {
         return Choice::Primary("the repository has no backup that leads to the primary");
     };
     let (stored, wal) = (backup.size.raw_bytes, primary.lsn.0.saturating_sub(span.start_lsn.0));
@@ -49,11 +49,9 @@ pub fn choose<'a>(catalogue: &'a Catalogue, primary: &Summary, room: u64, used: 
 }
 
 /// A backup in one stream cannot be resumed.
-fn usable<'a>(Backup { info, verified }: &'a Backup, primary: &Summary) -> Option<(&'a BackupInfo, Span)> {
+fn usable<'a>(info: &'a BackupInfo, primary: &Summary) -> Option<(&'a BackupInfo, Span)> {
     let span = info.wal.filter(|_| info.packs.is_some())?;
-    let is_damaged = info.bad_pages().is_some()
-        || verified.as_ref().is_some_and(|verified| verified.outcome == VerifyOutcome::Damaged);
     let leads_there = span.end_lsn <= primary.lsn
         && primary.history.includes(Position { timeline: span.timeline, lsn: span.end_lsn });
-    (leads_there && !is_damaged).then_some((info, span))
+    (leads_there && info.bad_pages().is_none()).then_some((info, span))
 }
