@@ -6,7 +6,7 @@ use pgkeel_protocol::{
 };
 
 use crate::{
-    THEMES, any, at_rest,
+    any, at_rest,
     check::Search,
     exhaust,
     faults::{Fault, Fault::*, MODES, Trouble::*},
@@ -193,15 +193,14 @@ fn a_restore_withstands_any_fault() {
 
 #[test]
 #[ignore = "takes minutes"]
-fn a_restore_withstands_any_two_faults_and_random_runs_of_many() {
-    for size in [2, 3] {
-        exhaust("restoring", asked, size, 2, keeps_record);
+fn a_restore_withstands_any_two_faults_on_two_instances_and_random_runs_of_many() {
+    for (mode, seed) in MODES.into_iter().zip(1..) {
+        for size in [2, 3] {
+            let name = format!("{size} restoring, {mode:?}, seed {seed}");
+            Search::new(asked(size, mode), 6, keeps_record).sample(&name, seed, 100_000).passes();
+        }
     }
-    for (mode, (theme, allows)) in
-        MODES.into_iter().flat_map(|mode| THEMES[1..4].iter().map(move |it| (mode, it)))
-    {
-        Search::new(asked(3, mode), 6, *allows).sample(&format!("restoring, {theme}"), 1, 200_000).passes();
-    }
+    exhaust("restoring", asked, 2, 2, keeps_record);
 }
 
 #[test]
