@@ -110,6 +110,7 @@ pub async fn run(
     if crosses {
         namespace::detach(&mut copy.spec, named.as_ref())?.into_iter().for_each(terminal::warn);
     }
+    add_later_key(&mut copy, source.as_ref());
     copy.metadata.namespace = Some(target.namespace.clone());
     ensure_unused(&target, &request.name).await?;
     if dry_run {
@@ -222,6 +223,14 @@ fn manifest(request: &Request, source: Option<&PgCluster>, base: Option<&BaseBac
     Ok(PgCluster::new(&request.name, serde_json::from_value(spec)?))
 }
 
+/// The WAL after a plain backup is encrypted if its source has turned that on since.
+fn add_later_key(copy: &mut PgCluster, source: Option<&PgCluster>) {
+    let today = source.and_then(|source| source.spec.backup.as_ref()?.repository.encryption.clone());
+    if let Some(repository) = copy.spec.bootstrap.restore.as_mut().and_then(|it| it.repository.as_mut()) {
+        repository.encryption = repository.encryption.take().or(today);
+    }
+}
+
 /// A physical backup restores only into its own major, which refuses the settings that later ones added.
 fn use_major(spec: &mut Value, base: &BaseBackup, major: Major) {
     spec["image"] = json!(base.image);
@@ -301,6 +310,18 @@ mod tests {
 
     fn copy() -> Request {
         Request { name: "copy".to_owned(), ..Request::default() }
+    }
+
+    #[test]
+    fn a_copy_of_a_plain_backup_gets_the_key_that_its_source_has_today() {
+        let cluster = |mut spec: Value| {
+            (spec["image"], spec["storage"]) = (json!("postgres:17"), json!({"size": "1Gi"}));
+            PgCluster::new("shop", serde_json::from_value(spec).unwrap())
+        };
+        let encrypted = json!({"s3": {"bucket": "b"}, "encryption": {"keySecretRef": {"name": "key"}}});
+        let mut copy = cluster(json!({"bootstrap": {"restore": {"repository": {"s3": {"bucket": "b"}}}}}));
+        add_later_key(&mut copy, Some(&cluster(json!({"backup": {"repository": encrypted}}))));
+        assert_eq!(json!(copy.spec)["bootstrap"]["restore"]["repository"], encrypted);
     }
 
     #[test]
