@@ -4,7 +4,7 @@ use std::{
     future::poll_fn,
     net::SocketAddr,
     process::Stdio,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
     time::Duration,
 };
 
@@ -116,15 +116,20 @@ impl Endpoint {
         config.user(&self.user).password(&self.password).dbname(&self.database).ssl_mode(SslMode::Disable);
         let (client, mut connection) = config.connect_raw(stream, NoTls).await?;
         let notices = Arc::<Mutex<Vec<String>>>::default();
-        let sink = notices.clone();
+        let end = Arc::<OnceLock<String>>::default();
+        let (sink, ended) = (notices.clone(), end.clone());
         let task = tokio::spawn(async move {
-            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
-                if let AsyncMessage::Notice(notice) = message {
-                    sink.lock().unwrap_or_else(PoisonError::into_inner).push(notice.message().to_owned());
+            while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
+                match message {
+                    Ok(AsyncMessage::Notice(notice)) => {
+                        sink.lock().unwrap_or_else(PoisonError::into_inner).push(notice.message().to_owned());
+                    }
+                    Ok(_) => {}
+                    Err(error) => return drop(ended.set(format!("{:#}", anyhow!(error)))),
                 }
             }
         });
-        Ok(Session { client, notices, task, _forwarder: forwarder })
+        Ok(Session { client, notices, end, task, _forwarder: forwarder })
     }
 }
 
@@ -151,6 +156,8 @@ async fn forward(namespace: &str, target: &str) -> Result<(SocketAddr, Option<Ch
 pub struct Session {
     client: tokio_postgres::Client,
     notices: Arc<Mutex<Vec<String>>>,
+    /// Why the connection broke. A statement itself is only told that it is closed.
+    end: Arc<OnceLock<String>>,
     task: JoinHandle<()>,
     _forwarder: Option<Child>,
 }
@@ -158,7 +165,10 @@ pub struct Session {
 impl Session {
     /// The rows of every statement, as text. NULL is the empty string, as in psql.
     pub async fn query(&self, sql: &str) -> Result<Vec<Vec<String>>> {
-        let messages = self.client.simple_query(sql).await.with_context(|| format!("cannot run `{sql}`"))?;
+        let messages = self.client.simple_query(sql).await.with_context(|| match self.end.get() {
+            Some(cause) => format!("cannot run `{sql}`, after {cause}"),
+            None => format!("cannot run `{sql}`"),
+        })?;
         let rows = messages.iter().filter_map(|message| match message {
             SimpleQueryMessage::Row(row) => {
                 Some((0..row.len()).map(|column| row.get(column).unwrap_or_default().to_owned()).collect())
