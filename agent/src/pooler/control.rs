@@ -100,8 +100,7 @@ impl<'a> Control<'a> {
         let heard: Vec<_> = instances.values().map(Instance::heard).collect();
         let longest = Duration::from_secs(setup.config.hold_seconds.into());
         let route = self.lease.decide(self.started.elapsed(), &heard, longest);
-        let size = setup.config.parameters.get(config::POOL_SIZE).and_then(|size| size.parse().ok());
-        let pool_size = size.zip(setup.config.connections).and_then(|(size, total)| {
+        let pool_size = setup.pool_size().zip(setup.config.connections).and_then(|(size, total)| {
             let limits = Limits { mode: self.pooler.mode, size, total };
             self.pool_size.decide(self.started.elapsed(), &self.pooler.sample.borrow().pools, limits)
         });
@@ -145,19 +144,13 @@ impl<'a> Control<'a> {
                 "sizing the pools to fit this pod's share of max_connections"
             );
         }
-        // PostgreSQL judges a connection only at its login, so those of the pools are made again.
-        let reconnects = has_moved
-            || is_over
-            || !ended.is_empty()
-            || logins.is_some_and(|(old, new)| old.access != new.access)
-            || has_new_setup && old.setup.pem != new.setup.pem;
-        let reloads = has_moved
-            || has_new_logins
-            || has_new_setup
-            || old.peers != new.peers
-            || old.pool_size != new.pool_size;
+        let reloads = has_moved || has_new_logins || has_new_setup || old.peers != new.peers;
+        let resized =
+            (old.pool_size != new.pool_size).then(|| new.pool_size.or(new.setup.pool_size())).flatten();
 
-        if (route == Route::Hold || reconnects) && !self.paused {
+        // A pause ends the pools' connections. PostgreSQL judges one only at its login, and PgBouncer crashes if
+        // it reloads while one is in its TLS handshake.
+        if (route == Route::Hold || reloads || is_over) && !self.paused {
             // The command `PAUSE` can wait for good.
             process::send(pid, Signal::USR1);
             while !console.is_in_state("paused").await? {}
@@ -167,6 +160,8 @@ impl<'a> Control<'a> {
             self.revoked.extend(ended.iter().cloned());
             self.write()?;
             self.reload(console, &ended).await?;
+        } else if let Some(size) = resized {
+            console.run(&format!("SET {} = {size}", config::POOL_SIZE)).await?;
         }
         if has_moved {
             self.moved_at = Some(Instant::now());

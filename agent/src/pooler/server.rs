@@ -109,7 +109,7 @@ async fn run(
         biased;
         status = running.exit_status() => {
             let cause = log.await?.or(status?.map(|status| format!("exit status {status}")));
-            bail!("PgBouncer has stopped: {}", cause.as_deref().unwrap_or("it was killed, as for a lack of memory"));
+            bail!("PgBouncer has stopped: {}", cause.as_deref().unwrap_or("it crashed, or was killed for a lack of memory"));
         }
         lost = serve => return lost,
         () = drain => {}

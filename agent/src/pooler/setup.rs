@@ -12,6 +12,7 @@ use pgkeel_pki::Identity;
 use rustls::ClientConfig;
 use tokio::sync::watch;
 
+use super::config::POOL_SIZE;
 use crate::{files::write_private, kube::ObjectWatch};
 
 /// A container that restarts then needs no API server.
@@ -34,6 +35,10 @@ pub struct Setup {
 }
 
 impl Setup {
+    pub fn pool_size(&self) -> Option<u32> {
+        self.config.parameters.get(POOL_SIZE)?.parse().ok()
+    }
+
     fn read(secret: &Secret) -> anyhow::Result<Self> {
         let text = |key: &str| {
             let value = secret.data.as_ref().and_then(|data| data.get(key));

@@ -26,6 +26,7 @@ fn logins_rules_and_certificates_are_postgresqls_and_a_pooler_is_no_peer() {
         busy_pools_together_stay_within_the_pods_share(&shop).await?;
         its_certificate_neither_replicates_nor_votes(&shop).await?;
         rules_apply_to_the_clients_own_address(&shop).await?;
+        new_roles_do_not_harm_server_logins_that_are_under_way(&shop).await?;
         traffic.has_no_errors().await?;
         drop(traffic);
         a_new_certificate_ends_no_session(&shop).await?;
@@ -116,6 +117,32 @@ async fn busy_pools_together_stay_within_the_pods_share(shop: &Cluster) -> Resul
     tokio::select! {
         failed = load => failed.map(drop),
         stayed = stays => stayed,
+    }
+}
+
+/// With no lifetime for server connections, one is nearly always in its TLS handshake when PgBouncer reloads.
+async fn new_roles_do_not_harm_server_logins_that_are_under_way(shop: &Cluster) -> Result<()> {
+    let (admin, pooler) = (shop.superuser().await?.connect().await?, shop.pooler_at(0).await?);
+    let set_lifetime = async |to: Value| {
+        shop.edit_and_wait(json!({"pooler": {"parameters": {"server_lifetime": to}}})).await
+    };
+    set_lifetime(json!(0)).await?;
+    let session = pooler.connect().await?;
+    let load = async {
+        loop {
+            session.query("select 1").await?;
+        }
+    };
+    let roles = async {
+        for user in ["four", "five", "six", "seven"] {
+            admin.query(&format!("create role {user} login password 'x'")).await?;
+            gets_in(&Endpoint { user: user.into(), password: "x".into(), ..pooler.clone() }).await?;
+        }
+        set_lifetime(Value::Null).await.map(drop)
+    };
+    tokio::select! {
+        failed = load => failed,
+        done = roles => done,
     }
 }
 
