@@ -5,6 +5,7 @@ pub mod budget;
 pub mod conditions;
 pub mod crd;
 pub mod encryption;
+pub mod hba;
 pub mod metrics;
 pub mod names;
 pub mod parameters;

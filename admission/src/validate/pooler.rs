@@ -4,11 +4,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use itertools::Itertools;
 use pgkeel_common::api::{HOLD_SECONDS, Major, POOLER_REPLICAS, PgClusterSpec};
+use pgkeel_common::hba::{self, Line, Name};
 use pgkeel_common::parameters::pgbouncer::{self, Fault};
 use pgkeel_common::quantity::Quantity;
 use pgkeel_common::text::quoted;
 
-use super::hba::{self, Line, Name};
 use super::{Rule, Subject, Verdict, pod, resources};
 
 /// The agent, PgBouncer, and some hundreds of clients.
@@ -131,8 +131,7 @@ fn rules(spec: &PgClusterSpec) -> impl Iterator<Item = (usize, Result<String, Un
     spec.hba.iter().flatten().enumerate().filter_map(|(index, text)| {
         let mut line = hba::parse(text, spec.major().unwrap_or(Major::NEWEST)).ok()??;
         line.databases.retain(|name| !name.is_keyword("replication"));
-        let applies = !line.databases.is_empty() && !["local", "hostgssenc"].contains(&line.kind.as_str());
-        applies.then(|| (index, translate(&line)))
+        line.applies_to_pooler().then(|| (index, translate(&line)))
     })
 }
 

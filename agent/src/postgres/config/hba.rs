@@ -1,6 +1,10 @@
 //! Who may connect: `pg_hba.conf` and `pg_ident.conf`.
 
-use pgkeel_common::agent::{REPLICATION_ROLE, SUPERUSER};
+use pgkeel_common::{
+    agent::{REPLICATION_ROLE, SUPERUSER},
+    api::Major,
+    hba,
+};
 
 use super::Inputs;
 
@@ -34,7 +38,9 @@ impl Inputs<'_> {
     /// A pooler has applied the user's rules to its client's address. They need not admit its own.
     fn pooler_rules(&self) -> impl Iterator<Item = String> {
         // `md5` asks for SCRAM where the role has such a verifier. A pooler allows MD5 only where a rule does.
-        let has_md5 = self.config.hba.iter().flatten().any(|rule| rule.contains("md5"));
+        let mut rules =
+            self.config.hba.iter().flatten().filter_map(|text| hba::parse(text, Major::NEWEST).ok()?);
+        let has_md5 = rules.any(|rule| rule.method == "md5" && rule.applies_to_pooler());
         let method = if has_md5 { "md5" } else { "scram-sha-256" };
         self.poolers.iter().filter(|_| self.config.hba.is_some()).map(move |address| {
             let bits = if address.is_ipv4() { 32 } else { 128 };
@@ -51,4 +57,47 @@ impl Inputs<'_> {
 /// A name in `pg_hba.conf` or `pg_ident.conf`.
 fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+#[cfg(test)]
+mod tests {
+    use pgkeel_common::{agent::Config, budget::Room};
+
+    use super::{super::Mode, *};
+    use crate::{instance::Instance, setup::example_config};
+
+    fn poolers_rule(rule: &str) -> String {
+        let hba = Some(vec!["hostssl all all all scram-sha-256".to_owned(), rule.to_owned()]);
+        let inputs = Inputs {
+            me: &Instance::example(0),
+            config: &Config { hba, ..example_config() },
+            mode: &Mode::default(),
+            source_address: None,
+            poolers: vec![[10, 0, 0, 7].into()],
+            room: Room::of_new_volume(1 << 30),
+            dir: "/run".as_ref(),
+            role: SUPERUSER.to_owned(),
+        };
+        inputs.hba().lines().find(|line| line.contains("10.0.0.7/32")).unwrap().to_owned()
+    }
+
+    #[test]
+    fn a_pooler_may_use_md5_only_if_a_rule_for_its_clients_has_that_method() {
+        for (rule, method) in [
+            ("host all old 10.1.0.0/16 md5", "md5"),
+            ("host replication,app old 10.1.0.0 255.255.0.0 \"md5\" # for now", "md5"),
+            ("host all md5_x all scram-sha-256", "scram-sha-256"),
+            ("host md5 md5 all reject", "scram-sha-256"),
+            ("host all all all scram-sha-256 # was md5", "scram-sha-256"),
+            ("# host all all all md5", "scram-sha-256"),
+            ("local all all md5", "scram-sha-256"),
+            ("host replication old all md5", "scram-sha-256"),
+        ] {
+            assert_eq!(
+                poolers_rule(rule),
+                format!("hostssl all all 10.0.0.7/32 {method} clientcert=verify-ca"),
+                "{rule}"
+            );
+        }
+    }
 }
