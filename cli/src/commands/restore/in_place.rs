@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pgkeel_common::agent::in_place::RestoreHistory;
-use pgkeel_common::api::{BackupRef, InPlaceRestore, PgCluster, PgOperation, PgOperationSpec};
+use pgkeel_common::api::{BackupRef, Durability, InPlaceRestore, PgCluster, PgOperation, PgOperationSpec};
 use pgkeel_common::names::Names;
 use pgkeel_common::time;
 
@@ -97,12 +97,27 @@ fn warning(cluster: &PgCluster, restore: &InPlaceRestore, now: Timestamp) -> Str
         "The cluster serves while the restored copy is built, and what it commits meanwhile is lost too. Then open \
          sessions end, and the standbys are rebuilt."
             .to_owned(),
+        risk(cluster).to_owned(),
     ];
     let slots = cluster.status.iter().flat_map(|status| &status.slots).map(|slot| slot.name.as_str());
     let slots = slots.collect::<Vec<_>>().join(", ");
     lines.extend((!slots.is_empty()).then(|| format!("These logical slots will be lost: {slots}.")));
     lines.push("The newest WAL is archived first, so another restore can undo this one.".to_owned());
     lines.join("\n")
+}
+
+/// The restored data begins with no standby and no base backup.
+fn risk(cluster: &PgCluster) -> &'static str {
+    match (cluster.spec.durability(), cluster.spec.replicas) {
+        (Durability::Required, _) => {
+            "Until a standby is cloned, commits wait, because durability is Required."
+        }
+        (_, ..=1) => "Until the next base backup is complete, the repository cannot restore new commits.",
+        (Durability::Preferred | Durability::Asynchronous, _) => {
+            "Until a standby is cloned, there is no failover, and new commits are on one volume only. The \
+             repository can restore them once the next base backup is complete."
+        }
+    }
 }
 
 #[cfg(test)]
@@ -130,6 +145,21 @@ mod tests {
         assert_eq!((restore.term, restore.accept_data_loss), (7, true));
         let lost = "after 2026-01-02T09:00:00Z, which was 3 hours ago, will be lost from every database of prod/shop";
         assert!(warning.contains(lost) && warning.contains("slots will be lost: feed."), "{warning}");
+    }
+
+    #[test]
+    fn it_says_what_new_commits_risk_until_a_standby_is_cloned() {
+        for (durability, replicas, words) in [
+            (None, 3, "no failover, and new commits are on one volume only"),
+            (Some("Required"), 3, "commits wait, because durability is Required"),
+            (None, 1, "the repository cannot restore new commits"),
+        ] {
+            let mut changes = with_backups();
+            (changes["spec"]["durability"], changes["spec"]["replicas"]) =
+                (json!(durability), json!(replicas));
+            let (_, warning) = asked(changes, "2026-01-02T10:00:00Z").unwrap();
+            assert!(warning.contains(words), "{warning}");
+        }
     }
 
     #[test]
