@@ -42,7 +42,8 @@ pub struct PgOperationSpec {
     /// Makes an instance primary when no election or promotion can end. It may lose acknowledged commits.
     pub failover: Option<ForcedFailover>,
 
-    /// Erases a standby's data, and clones the primary's. A standby cluster's leader copies its source again.
+    /// Replaces a standby's data with a new clone, from the primary or the repository. A standby cluster's leader copies
+    /// its source again.
     pub rebuild: Option<Rebuild>,
 
     /// Takes the cluster's data back to an earlier point, from its backups. Another restore undoes it.

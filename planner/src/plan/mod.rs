@@ -13,7 +13,7 @@ pub mod data_loss;
 mod direct_scale;
 mod dry_run;
 mod objects;
-mod pooler;
+pub(crate) mod pooler;
 mod pvcs;
 mod resize;
 pub mod restore;

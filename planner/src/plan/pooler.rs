@@ -121,8 +121,7 @@ fn pods(
     } else if running != u64::from(count) {
         let body = json!({"spec": {"replicas": count}});
         let set = Object { kind: Kind::StatefulSet, name: snapshot.names().pooler(), body };
-        let ends = if running > count.into() { " The sessions of those that stop end." } else { "" };
-        let message = format!("The pooler goes from {running} to {count} pods.{ends}");
+        let message = scaling_message(running, count.into());
         plan.push(Action::Patch(set.at_version(version)), objects::note(snapshot, "PoolerScaled", message));
     } else if let Some(missing) =
         (0..count).map(Ordinal).find(|it| !snapshot.topology.poolers.contains_key(it))
@@ -149,4 +148,9 @@ fn admits(snapshot: &ClusterSnapshot, template: &Value, ordinal: Ordinal, plan: 
         }
         None => false,
     }
+}
+
+pub fn scaling_message(from: u64, to: u64) -> String {
+    let ends = if to < from { " The sessions of those that stop end." } else { "" };
+    format!("The pooler goes from {from} to {to} pods.{ends}")
 }

@@ -6,6 +6,7 @@ use pgkeel_common::api::PgClusterSpec;
 use super::simulation::Simulation;
 use super::{Impact, Preview};
 use crate::kind::Kind;
+use crate::plan::pooler::scaling_message;
 use crate::render::pooler::spec_digest;
 
 pub fn effects(simulation: &Simulation, old: &PgClusterSpec, new: &PgClusterSpec, preview: &mut Preview) {
@@ -23,8 +24,7 @@ pub fn effects(simulation: &Simulation, old: &PgClusterSpec, new: &PgClusterSpec
     let Some(before) = old.pooler.as_ref().filter(|_| runs) else { return };
     let (from, to) = (before.replicas(), pooler.replicas());
     if from != to {
-        let ends = if to < from { " The sessions of those that stop end." } else { "" };
-        preview.add(Impact::Scale, format!("The pooler goes from {from} to {to} pods.{ends}"));
+        preview.add(Impact::Scale, scaling_message(from.into(), to.into()));
     }
     let config = [simulation.before, &simulation.after].map(|it| it.secret(&name, keys::CONFIG));
     if spec_digest(old, before) != spec_digest(new, pooler) {

@@ -106,8 +106,8 @@ spec:
                   rule: has(self.acceptDataLoss) && self.acceptDataLoss
               rebuild:
                 description: >-
-                  Erases a standby's data, and clones the primary's. A standby cluster's leader
-                  copies its source again.
+                  Replaces a standby's data with a new clone, from the primary or the repository.
+                  A standby cluster's leader copies its source again.
                 properties:
                   id:
                     description: >-
