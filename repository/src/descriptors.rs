@@ -8,7 +8,11 @@ use pgkeel_common::{
 use pgkeel_protocol::{Lsn, Position, SystemId, Timeline};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{BackupId, Error, Result, SegmentSize, names::BACKUP_JSON, pack::BadPages};
+use crate::{
+    BackupId, Error, Result, SegmentSize,
+    names::BACKUP_JSON,
+    pack::{BadPages, Uploaded},
+};
 
 /// Of every descriptor but that of a backup with packs.
 pub const VERSION: u32 = 1;
@@ -50,6 +54,20 @@ pub struct BackupInfo {
 }
 
 impl BackupInfo {
+    /// Of a backup that starts at `time`, and has stored nothing yet.
+    pub fn begun(id: BackupId, name: &str, method: Method, major: u32, time: Timestamp) -> Self {
+        let (name, start_time, end_time, size) = (name.to_owned(), time, time, Size::default());
+        Self { version: VERSION, id, name, method, major, start_time, end_time, wal: None, size, packs: None }
+    }
+
+    /// It is an increment if the packs have a parent.
+    #[must_use]
+    pub fn with_packs(self, uploaded: &Uploaded, wal: Span) -> Self {
+        let (size, packs) = (uploaded.size, uploaded.packs.clone());
+        let method = if packs.parent.is_some() { Method::Incremental } else { Method::Physical };
+        Self { version: PACKS_VERSION, method, wal: Some(wal), size, packs: Some(packs), ..self }
+    }
+
     /// The full backup that an increment needs.
     pub fn parent(&self) -> Option<&BackupId> {
         self.packs.as_ref()?.parent.as_ref()

@@ -18,10 +18,12 @@ mod parts;
 #[path = "../../tests/released/mod.rs"]
 mod released;
 mod repository;
+mod save_wal;
 mod staged;
 mod store;
 mod upload;
 mod wal;
+mod write_behind;
 
 pub use archive::Archive;
 pub use catalogue::{Backup, Catalogue, Leftover, Partial, Plan, Pruning, Replay};
@@ -36,3 +38,4 @@ pub use packed::{ConflictingWal, PackedWal};
 pub use repository::Repository;
 pub use staged::StagedWal;
 pub use wal::{Segment, SegmentSize, WalFile, parse_forks, parse_history, segments_between};
+pub use write_behind::WriteBehind;

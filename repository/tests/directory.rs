@@ -88,19 +88,8 @@ async fn back_up(archive: &Archive, number: u64, content: &[u8]) -> BackupInfo {
     let size = archive.upload(&id, Method::Physical, content).await.unwrap();
     let wal =
         Some(Span { start_lsn: Lsn(number * MIB), end_lsn: Lsn(number * MIB + 9), timeline: Timeline(1) });
-    let (name, method, end_time) = ("nightly".into(), Method::Physical, Timestamp::now());
-    let info = BackupInfo {
-        version: VERSION,
-        id,
-        name,
-        method,
-        major: 18,
-        start_time,
-        end_time,
-        wal,
-        size,
-        packs: None,
-    };
+    let begun = BackupInfo::begun(id, "nightly", Method::Physical, 18, start_time);
+    let info = BackupInfo { end_time: Timestamp::now(), wal, size, ..begun };
     archive.finish(&info).await.unwrap();
     info
 }

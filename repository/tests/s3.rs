@@ -16,7 +16,7 @@ use pgkeel_common::{
     agent::backup::{AccessKey, Bucket, Location},
     api::Method,
 };
-use pgkeel_repository::{Archive, BackupInfo, Download, Repository, Segment, VERSION, WalFile};
+use pgkeel_repository::{Archive, BackupInfo, Download, Repository, Segment, WalFile};
 use tokio::{
     io::{AsyncRead, AsyncWriteExt},
     time::sleep,
@@ -88,21 +88,8 @@ fn segment() -> Segment {
 }
 
 async fn store(archive: &Archive, id: &str, source: impl AsyncRead + Unpin + Send) -> BackupInfo {
-    let (name, id, method, now) = (id.to_owned(), id.parse().unwrap(), Method::Dump, Timestamp::now());
-    let size = archive.upload(&id, method, source).await.unwrap();
-    let (major, wal) = (18, None);
-    let info = BackupInfo {
-        version: VERSION,
-        id,
-        name,
-        method,
-        major,
-        start_time: now,
-        end_time: now,
-        wal,
-        size,
-        packs: None,
-    };
+    let begun = BackupInfo::begun(id.parse().unwrap(), id, Method::Dump, 18, Timestamp::now());
+    let info = BackupInfo { size: archive.upload(&begun.id, begun.method, source).await.unwrap(), ..begun };
     archive.finish(&info).await.unwrap();
     info
 }

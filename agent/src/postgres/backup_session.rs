@@ -10,7 +10,7 @@ use pgkeel_repository::{
 };
 
 use super::{
-    layout::control::backup_start,
+    layout::control::{backup_start, checksum_at},
     session::{Endpoint, Session, explain, literal},
 };
 
@@ -62,16 +62,12 @@ impl BackupSession {
     }
 }
 
-/// A read can overlap PostgreSQL's write. The checksum follows the fields, whose length differs between majors.
+/// A read can overlap PostgreSQL's write.
 async fn read_control(data: &Path) -> anyhow::Result<Vec<u8>> {
     for _ in 0..CONTROL_READS {
         let control = tokio::fs::read(data.join(CONTROL_FILE)).await.context("cannot read pg_control")?;
-        let mut sum = 0;
-        for word in control.as_chunks::<4>().0 {
-            if sum != 0 && sum == u32::from_ne_bytes(*word) {
-                return Ok(control);
-            }
-            sum = crc32c::crc32c_append(sum, word);
+        if checksum_at(&control).is_some() {
+            return Ok(control);
         }
         tokio::time::sleep(std::time::Duration::from_millis(10)).await;
     }

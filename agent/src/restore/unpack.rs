@@ -1,11 +1,11 @@
 //! Unpacks a base backup. It holds only files and directories, so that no link can lead out of PGDATA.
 
 use std::{
-    io::{self, Read, Write},
+    io::{self, Read},
     path::{Component, Path, PathBuf},
 };
 
-use rustix::fs::{Advice, fadvise};
+use pgkeel_repository::WriteBehind;
 use tar::EntryType;
 
 use super::{
@@ -15,7 +15,6 @@ use super::{
 use crate::files;
 
 const BUFFER_BYTES: usize = 256 << 10;
-const WRITE_BEHIND_BYTES: u64 = 16 << 20;
 /// `pg_control` and the manifest come last, so a tar that ends early lacks them.
 const NEEDED: [&str; 4] = ["backup_label", "PG_VERSION", "global/pg_control", "backup_manifest"];
 
@@ -31,15 +30,10 @@ pub fn unpack(object: &str, tar: &mut dyn Read, data: &Path) -> anyhow::Result<(
         match entry.header().entry_type() {
             EntryType::Directory => files::create_dir(&path).map_err(unwritable)?,
             EntryType::Regular => {
-                let (mut file, mut written, mut queued) = (create_file(&path).map_err(unwritable)?, 0, 0);
+                let (mut file, mut written) = (WriteBehind::new(create_file(&path).map_err(unwritable)?), 0);
                 while let bytes @ 1.. = entry.read(&mut buffer).map_err(unreadable)? {
-                    file.write_all(&buffer[..bytes]).map_err(unwritable)?;
+                    file.write(&buffer[..bytes], written).map_err(unwritable)?;
                     written += bytes as u64;
-                    if written - queued >= WRITE_BEHIND_BYTES {
-                        // Starts the writing, so that the final sync has little left to wait for.
-                        let _only_a_hint = fadvise(&file, queued, None, Advice::DontNeed);
-                        queued = written;
-                    }
                 }
                 if written != entry.size() {
                     return Err(damaged(format!("it ends within {name:?}")));

@@ -152,19 +152,8 @@ impl Source {
         });
         self.from = self.from.or(wal.map(|span| span.start_lsn));
         let size = self.archive.upload(&id, method, content).await.unwrap();
-        let (name, major) = (id.to_string(), self.major);
-        let info = BackupInfo {
-            version: VERSION,
-            id,
-            name,
-            method,
-            major,
-            start_time: now,
-            end_time: now,
-            wal,
-            size,
-            packs: None,
-        };
+        let info =
+            BackupInfo { wal, size, ..BackupInfo::begun(id.clone(), id.as_str(), method, self.major, now) };
         self.archive.finish(&info).await.unwrap();
     }
 

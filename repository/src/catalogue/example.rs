@@ -7,9 +7,7 @@ use pgkeel_common::{agent::backup::VerifyOutcome, api::Method};
 use pgkeel_protocol::{Lsn, Position, SystemId, Timeline};
 
 use super::{Backup, Catalogue};
-use crate::{
-    ArchiveInfo, ArchiveName, BackupInfo, Packs, Segment, SegmentSize, Size, Span, VERSION, Verified,
-};
+use crate::{ArchiveInfo, ArchiveName, BackupInfo, Packs, Segment, SegmentSize, Span, VERSION, Verified};
 
 pub fn hour(number: u64) -> Timestamp {
     Timestamp::from_second(number as i64 * 3600).unwrap()
@@ -86,18 +84,9 @@ impl Catalogue {
     }
 
     fn add(mut self, id: &str, number: u64, method: Method, wal: Option<Span>) -> Self {
-        let info = BackupInfo {
-            version: VERSION,
-            id: id.parse().unwrap(),
-            name: format!("name-{id}"),
-            method,
-            major: 18,
-            start_time: hour(number),
-            end_time: during(number),
-            wal,
-            size: Size::default(),
-            packs: wal.map(|_| Packs::default()),
-        };
+        let begun = BackupInfo::begun(id.parse().unwrap(), &format!("name-{id}"), method, 18, hour(number));
+        let info =
+            BackupInfo { end_time: during(number), wal, packs: wal.map(|_| Packs::default()), ..begun };
         self.backups.push(Backup { info, verified: None });
         self.backups.sort_by_key(|backup| backup.info.end_time);
         self

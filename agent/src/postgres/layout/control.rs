@@ -55,6 +55,17 @@ impl Control {
     }
 }
 
+/// Where the bytes of `pg_control` have their checksum, if it is right. It follows the fields, whose length differs
+/// between majors. They begin with the system id, and fit in one sector.
+pub fn checksum_at(control: &[u8]) -> Option<usize> {
+    let ends_fields = |&at: &usize| control.get(at..at + 4).is_some_and(|it| it == checksum(&control[..at]));
+    (8..512).step_by(4).find(ends_fields)
+}
+
+pub fn checksum(fields: &[u8]) -> [u8; 4] {
+    crc32c::crc32c(fields).to_ne_bytes()
+}
+
 async fn print(data: &Path) -> anyhow::Result<String> {
     let mut command = Command::new("pg_controldata");
     command.arg(data).env("LC_ALL", "C");

@@ -8,16 +8,13 @@ use anyhow::{Context, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_platform::random;
 use pgkeel_protocol::SystemId;
+use pgkeel_repository::pack::CONTROL_FILE;
 
 use crate::{
-    postgres::layout::control::Control,
+    postgres::layout::control::{Control, checksum, checksum_at},
     process,
     restore::{Workspace, finish, server, settings::Purpose},
 };
-
-const CONTROL_FILE: &str = "global/pg_control";
-/// PostgreSQL keeps all its fields within one sector.
-const CONTROL_BYTES: usize = 512;
 
 /// For data that is shut down. Afterwards it is so again, and durable.
 pub async fn renew(workspace: &Workspace) -> anyhow::Result<SystemId> {
@@ -44,14 +41,11 @@ pub async fn renew(workspace: &Workspace) -> anyhow::Result<SystemId> {
     Ok(system)
 }
 
-/// The id comes first, and the checksum of all fields last. How many there are differs between the majors.
+/// The id is the first field.
 fn write(data: &Path, system: SystemId) -> anyhow::Result<()> {
     let path = data.join(CONTROL_FILE);
     let mut control = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    let checksum = |fields: &[u8]| crc32c::crc32c(fields).to_ne_bytes();
-    let ends_fields =
-        |&at: &usize| control.get(at..at + 4).is_some_and(|stored| stored == checksum(&control[..at]));
-    let at = (8..CONTROL_BYTES).step_by(4).find(ends_fields).context("pg_control fails its checksum")?;
+    let at = checksum_at(&control).context("pg_control fails its checksum")?;
     control[..8].copy_from_slice(&system.0.to_ne_bytes());
     let sum = checksum(&control[..at]);
     control[at..at + 4].copy_from_slice(&sum);

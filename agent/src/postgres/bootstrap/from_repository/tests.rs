@@ -3,10 +3,14 @@
 use std::{fs, path::PathBuf, sync::atomic::AtomicU64};
 
 use k8s_openapi::jiff::Timestamp;
-use pgkeel_common::{agent::backup::VerifyOutcome, api::Method};
+use pgkeel_common::{
+    agent::backup::VerifyOutcome,
+    api::Method,
+    encryption::{Encryption, Identity},
+};
 use pgkeel_protocol::{History, Lsn, Position, Timeline};
 use pgkeel_repository::{
-    ArchiveInfo, PACKS_VERSION, Segment, VERSION, Verified, WalFile,
+    ArchiveInfo, Segment, VERSION, Verified, WalFile,
     pack::{CONTROL_FILE, CopyOptions, LABEL_FILE},
     segments_between,
 };
@@ -26,46 +30,30 @@ use crate::postgres::{
 struct Cluster {
     server: TestServer,
     folder: tempfile::TempDir,
+    location: Location,
     archive: Archive,
     backup: BackupInfo,
 }
 
 impl Cluster {
     async fn new(major: u32) -> Self {
+        Self::with_keys(major, None).await
+    }
+
+    async fn with_keys(major: u32, keys: Option<Encryption>) -> Self {
         let (server, folder) = (primary(major), tempfile::tempdir().unwrap());
+        let location = location(&folder).with_keys(keys);
         let hold = "select pg_create_physical_replication_slot('archive', true)";
         run(&server.session().await, &format!("{hold}; {}", table("kept", "", 2000))).await;
         let Summary { system, wal_segment_size, .. } = receiver(&server).summary().await.unwrap();
-        let repository = Repository::open(&location(&folder)).await.unwrap();
+        let repository = Repository::open(&location).await.unwrap();
         let archive = repository.archive(ArchiveName::new("db", "shop", system, None).unwrap());
         let (namespace, cluster) = ("db".into(), "shop".into());
         let info =
             ArchiveInfo { version: VERSION, system_id: system, major, namespace, cluster, wal_segment_size };
         archive.create(&info).await.unwrap();
-
-        let (id, data) = ("first".parse().unwrap(), server.data());
-        let session = BackupSession::start(&server.endpoint, "test").await.unwrap();
-        let (checksums, progress) = (session.checksums, &AtomicU64::default());
-        let options =
-            CopyOptions { data: &data, id: &id, attempt: 1, parent: None, checksums, workers: 1, progress };
-        let copied = archive.copy_files(options).await.unwrap();
-        let end = session.stop(&data).await.unwrap();
-        let last = vec![(LABEL_FILE.into(), end.label.into_bytes()), (CONTROL_FILE.into(), end.control)];
-        let uploaded = copied.complete(last, end.span).await.unwrap();
-        let backup = BackupInfo {
-            version: PACKS_VERSION,
-            id,
-            name: "first".into(),
-            method: Method::Physical,
-            major,
-            start_time: Timestamp::now(),
-            end_time: Timestamp::now(),
-            wal: Some(end.span),
-            size: uploaded.size,
-            packs: Some(uploaded.packs.clone()),
-        };
-        archive.finish_packs(&backup, uploaded).await.unwrap();
-        Self { server, folder, archive, backup }
+        let backup = back_up(&server, &archive, "first", None).await;
+        Self { server, folder, location, archive, backup }
     }
 
     async fn run(&self, statements: &str) {
@@ -92,7 +80,7 @@ impl Cluster {
     async fn onto(&self, copy: &TestData) -> FromRepository<Source> {
         let primary = receiver(&self.server);
         FromRepository {
-            location: location(&self.folder),
+            location: self.location.clone(),
             archive: self.archive.name().clone(),
             summary: primary.summary().await.unwrap(),
             primary,
@@ -110,6 +98,26 @@ impl Cluster {
             outcome => panic!("{outcome:?}"),
         }
     }
+}
+
+async fn back_up(
+    server: &TestServer,
+    archive: &Archive,
+    name: &str,
+    parent: Option<&BackupInfo>,
+) -> BackupInfo {
+    let (id, data) = (name.parse().unwrap(), server.data());
+    let session = BackupSession::start(&server.endpoint, name).await.unwrap();
+    let (checksums, progress) = (session.checksums, &AtomicU64::default());
+    let options = CopyOptions { data: &data, id: &id, attempt: 1, parent, checksums, workers: 1, progress };
+    let copied = archive.copy_files(options).await.unwrap();
+    let end = session.stop(&data).await.unwrap();
+    let last = vec![(LABEL_FILE.into(), end.label.into_bytes()), (CONTROL_FILE.into(), end.control)];
+    let uploaded = copied.complete(last, end.span).await.unwrap();
+    let backup = BackupInfo::begun(id, name, Method::Physical, server.endpoint.major, Timestamp::now())
+        .with_packs(&uploaded, end.span);
+    archive.finish_packs(&backup, uploaded).await.unwrap();
+    backup
 }
 
 fn location(folder: &tempfile::TempDir) -> Location {
@@ -146,6 +154,39 @@ async fn a_standby_is_built_from_a_backup_and_the_wal_of_two_timelines_on_every_
         }
         amcheck(&copy);
     }
+}
+
+#[tokio::test]
+async fn a_standby_is_built_from_an_encrypted_increment_and_only_with_its_key() {
+    const KEY: &[u8] = b"AGE-SECRET-KEY-1835R340L0YECESZ2635WE7YZF667WDSNN99L0XNUWG24REZGVD3Q8HL4RJ";
+    let keys = Encryption::new(&Identity::read_all(KEY).unwrap(), &[]).unwrap();
+    let (mut cluster, copy) = (Cluster::with_keys(17, Some(keys)).await, TestData::empty(17));
+    cluster
+        .run(&format!("update kept set body = 'increment' where id < 100; {}", table("added", "", 10)))
+        .await;
+    let increment = back_up(&cluster.server, &cluster.archive, "second", Some(&cluster.backup)).await;
+    assert!(increment.size.stored_bytes < cluster.backup.size.stored_bytes / 2, "{increment:?}");
+    // The parent's WAL is never archived, as after retention.
+    cluster.backup = increment;
+    cluster.run("delete from kept where id > 1900").await;
+    let archived = cluster.archive_wal().await;
+    assert!(fs::read(cluster.stored(archived[0])).unwrap().starts_with(b"age-encryption.org/"));
+    cluster.run("insert into added values (11, 'unarchived')").await;
+
+    let keyless = FromRepository { location: location(&cluster.folder), ..cluster.onto(&copy).await };
+    let Outcome::Failed(error) = keyless.run().await.unwrap() else { panic!("it needs no key") };
+    assert!(format!("{error:#}").contains("is encrypted"), "{error:#}");
+
+    let Outcome::Built(built) = cluster.onto(&copy).await.run().await.unwrap() else {
+        panic!("it is not built")
+    };
+    assert_eq!((built.backup.as_str(), built.fetched), ("second", cluster.backup.size.raw_bytes));
+    assert_eq!(built.wal_of_primary >> 20, 1);
+    let copy = start(copy, 17, "");
+    for table in ["kept", "added"] {
+        assert_eq!(rows(&copy, table).await, rows(&cluster.server, table).await, "{table}");
+    }
+    amcheck(&copy);
 }
 
 #[tokio::test]

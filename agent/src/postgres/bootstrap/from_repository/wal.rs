@@ -1,16 +1,11 @@
 //! Gathers the WAL from a backup's start up to the present, and checks that a standby can replay it.
 
-use std::{
-    fs::{self, File},
-    io::{self, BufWriter, Read},
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
-};
+use std::{fs, path::Path, sync::Arc};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use pgkeel_protocol::Lsn;
-use pgkeel_repository::{Archive, Segment, Span, WalFile, pack::CancelOnDrop, segments_between};
+use pgkeel_repository::{Archive, Segment, Span, WalFile, segments_between};
 use tokio::{task::spawn_blocking, time::Instant};
 
 use super::{FromRepository, PrimaryFailed};
@@ -75,28 +70,20 @@ impl<C: Connect> FromRepository<C> {
 
     /// Says whether the archive has the whole segment.
     async fn fetch(&self, archive: &Archive, segment: Segment) -> anyhow::Result<bool> {
-        let (spool, bytes) = (self.partial.archived_wal(), self.summary.wal_segment_size.bytes());
-        let path = spool.join(segment.to_string());
+        let path = self.partial.archived_wal().join(segment.to_string());
         if path.try_exists()? {
             return Ok(true);
         } else if !archive.has_wal(WalFile::Segment(segment)).await? {
             return Ok(false);
         }
-        let download = archive.download_wal(segment).await?;
-        let wanted = CancelOnDrop(download.progress());
-        let store = move || {
-            let partial = path.with_extension("partial");
-            files::remove(&partial)?;
-            let file = File::options().write(true).create_new(true).mode(0o600).open(&partial)?;
-            let mut output = BufWriter::with_capacity(256 << 10, file);
-            let length = io::copy(&mut download.take(bytes + 1), &mut output)?;
-            ensure!(length == bytes, "it is not as long as a segment");
-            output.into_inner()?.sync_data()?;
-            Ok(fs::rename(partial, path)?)
+        let (partial, size) = (path.with_extension("partial"), self.summary.wal_segment_size);
+        let store = async {
+            // The caller's thread holds the lock.
+            let file = archive.save_wal(segment, size, partial.clone(), Arc::new(())).await?;
+            spawn_blocking(move || file.sync_data().and_then(|()| fs::rename(partial, path))).await??;
+            anyhow::Ok(true)
         };
-        let stored = spawn_blocking(store).await?;
-        let stored = wanted.0.failure().map_or(stored, |failure| Err(failure.into()));
-        stored.with_context(|| format!("cannot fetch WAL segment {segment}")).map(|()| true)
+        store.await.with_context(|| format!("cannot fetch WAL segment {segment}"))
     }
 }
 
