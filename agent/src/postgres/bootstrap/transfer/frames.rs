@@ -5,6 +5,7 @@ use std::{
     io::ErrorKind,
     os::unix::ffi::OsStrExt,
     path::{Component, Path},
+    time::Duration,
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -71,7 +72,10 @@ impl<'a> Frame<'a> {
 
 pub fn split<S: AsyncRead + AsyncWrite>(stream: S) -> (Input<S>, Output<S>) {
     let (input, output) = tokio::io::split(stream);
-    (Input { stream: BufReader::new(input), content: Vec::new() }, Output(BufWriter::new(output)))
+    (
+        Input { stream: BufReader::new(input), content: Vec::new() },
+        Output { stream: BufWriter::new(output), timeout: STALL_TIMEOUT },
+    )
 }
 
 pub struct Input<S> {
@@ -83,13 +87,13 @@ impl<S: AsyncRead> Input<S> {
     /// A `Failed` becomes the error.
     pub async fn next(&mut self) -> anyhow::Result<Frame<'_>> {
         let (stream, mut header) = (&mut self.stream, [0; 5]);
-        unless_stalled(stream.read_exact(&mut header)).await?;
+        unless_stalled(STALL_TIMEOUT, stream.read_exact(&mut header)).await?;
         let [kind, length @ ..] = header;
         let length = u32::from_be_bytes(length);
         ensure!(length <= MOST_BYTES, "the peer sent a frame of {length} bytes");
         self.content.resize(self.content.len().max(length as usize), 0);
         let content = &mut self.content[..length as usize];
-        unless_stalled(stream.read_exact(content)).await?;
+        unless_stalled(STALL_TIMEOUT, stream.read_exact(content)).await?;
         match Frame::parse(kind, content)? {
             Frame::Failed(json) => Err(serde_json::from_slice::<SourceError>(json)?.into()),
             frame => Ok(frame),
@@ -107,9 +111,17 @@ impl<S: AsyncRead> Input<S> {
     }
 }
 
-pub struct Output<S>(BufWriter<WriteHalf<S>>);
+pub struct Output<S> {
+    stream: BufWriter<WriteHalf<S>>,
+    timeout: Duration,
+}
 
 impl<S: AsyncWrite> Output<S> {
+    /// For frames that the peer may leave unread. The [`Input`] then tells whether it has stalled.
+    pub fn without_timeout(self) -> Self {
+        Self { timeout: Duration::MAX, ..self }
+    }
+
     pub async fn send(&mut self, frame: Frame<'_>) -> anyhow::Result<()> {
         let (kind, content): (u8, &[u8]) = match frame {
             Frame::Alive => (b'a', &[]),
@@ -125,9 +137,9 @@ impl<S: AsyncWrite> Output<S> {
             Frame::End => (b'e', &[]),
         };
         let [a, b, c, d] = u32::try_from(content.len())?.to_be_bytes();
-        unless_stalled(async {
-            self.0.write_all(&[kind, a, b, c, d]).await?;
-            self.0.write_all(content).await
+        unless_stalled(self.timeout, async {
+            self.stream.write_all(&[kind, a, b, c, d]).await?;
+            self.stream.write_all(content).await
         })
         .await
     }
@@ -135,7 +147,7 @@ impl<S: AsyncWrite> Output<S> {
     /// With all that is buffered.
     pub async fn send_now(&mut self, frame: Frame<'_>) -> anyhow::Result<()> {
         self.send(frame).await?;
-        unless_stalled(self.0.flush()).await
+        unless_stalled(self.timeout, self.stream.flush()).await
     }
 
     pub async fn json(&mut self, value: &impl Serialize) -> anyhow::Result<()> {
@@ -156,10 +168,13 @@ pub fn out_of_turn() -> anyhow::Error {
     anyhow!("the peer sent a frame out of turn")
 }
 
-async fn unless_stalled<T>(work: impl Future<Output = std::io::Result<T>>) -> anyhow::Result<T> {
-    match timeout(STALL_TIMEOUT, work).await {
+async fn unless_stalled<T>(
+    limit: Duration,
+    work: impl Future<Output = std::io::Result<T>>,
+) -> anyhow::Result<T> {
+    match timeout(limit, work).await {
         Ok(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => bail!("the peer has hung up"),
         Ok(done) => done.context("the connection has failed"),
-        Err(_) => bail!("the connection has stalled for {} s", STALL_TIMEOUT.as_secs()),
+        Err(_) => bail!("the connection has stalled for {} s", limit.as_secs()),
     }
 }

@@ -11,6 +11,8 @@ mod receive;
 mod send;
 mod send_wal;
 #[cfg(test)]
+mod stall_tests;
+#[cfg(test)]
 pub mod tests;
 
 use std::{net::IpAddr, time::Duration};

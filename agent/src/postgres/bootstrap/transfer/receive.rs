@@ -3,14 +3,16 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind, Read},
-    os::unix::fs::{FileExt, OpenOptionsExt},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::Context;
 use pgkeel_protocol::{Lsn, Ordinal};
-use pgkeel_repository::pack::{BLOCK_BYTES, block_hash};
-use rustix::fs::{Advice, fadvise};
+use pgkeel_repository::{
+    WriteBehind,
+    pack::{BLOCK_BYTES, block_hash},
+};
 use tokio::io::{AsyncRead, AsyncWrite};
 use walkdir::WalkDir;
 
@@ -21,7 +23,6 @@ use super::{
 use crate::files;
 
 const HASHED_AT_ONCE: u64 = 64 * BLOCK_BYTES as u64;
-const WRITE_BEHIND_BYTES: u64 = 16 << 20;
 
 #[derive(Clone)]
 pub struct Receiver<C> {
@@ -49,8 +50,9 @@ impl<C: Connect> Receiver<C> {
     /// Makes `data` a base backup of the source with its WAL, whatever it holds. Nothing is synced yet.
     pub async fn copy(&self, data: &Path, progress: impl FnMut(Received)) -> anyhow::Result<Received> {
         empty_wal(data)?;
-        let (mut input, mut output) =
-            request(self.source.connect().await?, &self.request(Task::Copy)).await?;
+        let (mut input, output) = request(self.source.connect().await?, &self.request(Task::Copy)).await?;
+        // The source reads no hashes during its checkpoint, or while it sends files that come before them.
+        let mut output = output.without_timeout();
         tokio::select! {
             received = write_files(data, &mut input, progress) => received,
             Err(error) = list_files(data, &mut output) => Err(error),
@@ -160,34 +162,26 @@ pub(super) async fn write_files(
 }
 
 struct OpenFile {
-    file: File,
+    output: WriteBehind,
     path: PathBuf,
     position: u64,
-    /// The disk has been given what lies before this.
-    queued: u64,
 }
 
 impl OpenFile {
     fn open(path: PathBuf) -> anyhow::Result<Self> {
         let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(&path);
-        Ok(Self { file: file.with_context(|| cannot_write(&path))?, path, position: 0, queued: 0 })
+        Ok(Self { output: WriteBehind::new(file.with_context(|| cannot_write(&path))?), path, position: 0 })
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(bytes, self.position)?;
+        self.output.write(bytes, self.position)?;
         self.position += bytes.len() as u64;
-        if self.position - self.queued >= WRITE_BEHIND_BYTES {
-            // Starts the writing, so that a power cut loses little, and the last sync has little to wait for.
-            let length = (self.position - self.queued).try_into().ok();
-            let _only_a_hint = fadvise(&self.file, self.queued, length, Advice::DontNeed);
-            self.queued = self.position;
-        }
         Ok(())
     }
 
     fn close(&self) -> io::Result<()> {
-        match self.file.metadata()?.len() {
-            length if length > self.position => self.file.set_len(self.position),
+        match self.output.file().metadata()?.len() {
+            length if length > self.position => self.output.file().set_len(self.position),
             length if length < self.position => Err(io::Error::other("it has shrunk since it was compared")),
             _ => Ok(()),
         }

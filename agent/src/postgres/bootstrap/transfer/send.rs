@@ -233,18 +233,22 @@ pub(super) struct Held<'a, S> {
     hashes: VecDeque<BlockHash>,
     /// What follows that file's hashes, once it has been read. `Some(None)` is the end of the list.
     ahead: Option<Option<HeldEntry>>,
+    ticks: Ticks,
 }
 
 impl<'a, S: AsyncRead + AsyncWrite> Held<'a, S> {
     pub fn new(input: &'a mut Input<S>) -> Self {
-        Self { input, hashes: VecDeque::new(), ahead: None }
+        Self { input, hashes: VecDeque::new(), ahead: None, ticks: Ticks::new() }
     }
 
     /// Has the receiver remove what it has before `wanted`, or else all the rest.
     pub async fn go_to(&mut self, wanted: Option<&HeldEntry>, output: &mut Output<S>) -> anyhow::Result<()> {
         let is_due = |held: &HeldEntry| wanted.is_none_or(|wanted| held.path <= wanted.path);
         loop {
-            while self.next_hash().await?.is_some() {}
+            // The receiver may take hours to list a table that was dropped.
+            while self.next_hash().await?.is_some() {
+                self.ticks.tick(output).await?;
+            }
             match self.ahead.take_if(|ahead| ahead.as_ref().is_some_and(is_due)).flatten() {
                 Some(held) if Some(&held) != wanted => output.send(Frame::Remove(&held.path)).await?,
                 _ => return Ok(()),
