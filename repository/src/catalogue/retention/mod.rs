@@ -89,7 +89,10 @@ impl Catalogue {
             let last = self.of_kind(is_physical).rfind(|backup| self.is_good(backup));
             [last.or_else(|| self.of_kind(is_physical).next_back()), self.last_verified(is_physical)]
         };
-        [true, false].into_iter().flat_map(last_ones).flatten().collect()
+        // It may hold the only good copy of a page, whether or not a verification has told so.
+        let before_bad_pages =
+            self.of_kind(true).rfind(|it| self.is_good(it) && it.info.bad_pages().is_none());
+        [true, false].into_iter().flat_map(last_ones).chain([before_bad_pages]).flatten().collect()
     }
 
     fn unneeded_segments(&self, start: Timestamp, with_wal: &[&Backup], alone: &[&Backup]) -> Vec<Segment> {

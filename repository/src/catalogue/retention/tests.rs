@@ -44,6 +44,21 @@ fn the_window_does_not_rest_on_a_damaged_backup() {
 }
 
 #[test]
+fn the_last_backup_without_bad_pages_stays_with_its_own_wal_until_there_is_another() {
+    let mut catalogue = steady();
+    for backup in &mut catalogue.backups[2..] {
+        backup.info.packs.as_mut().unwrap().bad_pages.count = 1;
+    }
+    let pruning = catalogue.pruning(hour(99), hours(1), None);
+    assert_eq!(ids(&pruning.backups), ["a", "c"]);
+    assert_eq!(pruning.segments, [1, 2, 3, 5, 6, 7].map(|number| segment(1, number)));
+    assert_eq!(
+        ids(&catalogue.backup("e", 1, 9).pruning(hour(99), hours(1), None).backups),
+        ["a", "b", "c", "d"]
+    );
+}
+
+#[test]
 fn the_window_does_not_rest_on_a_deposed_primarys_backup() {
     let pruning = steady().fork(1, 2, 7).pruning(hour(99), hours(1), None);
     assert_eq!(ids(&pruning.backups), ["a", "b"]);
