@@ -109,6 +109,7 @@ soak-repeats: running deploy fixtures ## The lab's tests that repeat another, or
 
 soak-repository: ## Minutes of outages and of a slow link to the repository, with no lab
 	$(NEXTEST) --test s3 --test restore --run-ignored only $(ARGS)
+	$(NEXTEST) --bin pgkeel-agent --run-ignored only transfer::stall_tests::
 
 soak-simulation: ## 100,000 faults on a simulated clock, with no lab. PGKEEL_SEED repeats a run
 	cargo test $(WORKSPACE) --config profile.dev.package.pgkeel-agent.opt-level=2 --bin pgkeel-agent -- \
@@ -172,7 +173,7 @@ FUZZ_SECONDS ?= 600
 fuzz: ## Fuzzes the admission handler and the parsers for FUZZ_SECONDS
 	PGKEEL_FUZZ_SECONDS=$(FUZZ_SECONDS) cargo test $(WORKSPACE) --test webhook -- --nocapture no_review_panics
 	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 20)) cargo test $(WORKSPACE) --test stores fuzz::
-	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 200)) cargo test $(WORKSPACE) --bin pgkeel-agent transfer::fuzz::
+	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 200)) cargo test $(WORKSPACE) --bin pgkeel-agent -- transfer::fuzz:: no_segment_panics
 	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 500)) cargo test $(WORKSPACE) --lib no_index_panics
 
 build: ## Debug builds of the servers and the plugin

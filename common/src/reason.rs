@@ -212,7 +212,6 @@ reasons! {
     ArchiveLagging: Archiving "A commit has waited longer than `archiveTimeoutSeconds`." => "Check whether the repository is slow or down.";
     NoBaseBackup: Archiving "Nothing can be restored until there is a base backup." => "Wait. The operator takes one.";
     BaseBackupFailed: Archiving "The last base backup failed or is damaged." => "Fix its cause. The operator tries again.";
-    TablespaceInUse: Archiving "The database has a tablespace that is not on the data volume. No restore replays its creation." => "Move its tables to a tablespace on the data volume, and drop it.";
     ArchiveBroken: Archiving "There is a WAL gap after the newest base backup." => "Wait. The operator takes a new one.";
     WalNotArchived: Archiving "The cluster hibernated without archiving its last WAL." => "Keep its PVCs, or wake it.";
     SecretMissing: Archiving "The Secret of the credentials, the CA or the encryption key is missing, or lacks a usable value." => "Create or fix it.";

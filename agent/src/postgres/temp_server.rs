@@ -132,9 +132,9 @@ impl ServerLog {
             .any(|it| self.cause().contains(it))
     }
 
-    /// The location at which replay could not create a tablespace.
-    pub fn missing_tablespace(&self) -> Option<&Path> {
-        Some(self.cause().strip_prefix("FATAL:  directory \"")?.strip_suffix("\" does not exist")?.as_ref())
+    /// Whether replay took an empty location for a directory, as PostgreSQL did before 14.5.
+    pub fn lacks_in_place_tablespaces(&self) -> bool {
+        self.cause() == "FATAL:  directory \"\" does not exist"
     }
 
     /// Why it stopped.

@@ -17,6 +17,12 @@ use crate::{
     process,
 };
 
+pub async fn restore(workspace: &Workspace, object: &str, download: Download) -> anyhow::Result<()> {
+    let server = load(workspace, object, download).await?;
+    analyse(workspace).await?;
+    server.stop().await
+}
+
 /// Returns the server, which still runs.
 pub async fn load(workspace: &Workspace, object: &str, download: Download) -> anyhow::Result<TempServer> {
     workspace.tell("preparing to load a dump");
@@ -32,8 +38,7 @@ pub async fn load(workspace: &Workspace, object: &str, download: Download) -> an
     psql.args(["-X", "-q", "-o", "/dev/null", "-v", "ON_ERROR_STOP=1", "-v", "VERBOSITY=terse"]);
     psql.args(["-d", "postgres", "-f", "-"]);
     let ((input, mut pipe), doing) = (io::pipe()?, format!("loading {object}"));
-    let feed =
-        workspace.consume(download, Some(&doing), move |_, dump| Ok(dump_filter::feed(dump, &mut pipe)));
+    let feed = workspace.consume(download, &doing, move |_, dump| Ok(dump_filter::feed(dump, &mut pipe)));
     let (errors, fed) = tokio::try_join!(server::run_for_errors(psql, input.into()), feed)?;
     match (fed, errors) {
         (Ok(0), None) => {}
@@ -60,7 +65,7 @@ fn refusal(object: &str, errors: &str) -> anyhow::Error {
 }
 
 /// A dump need not hold statistics, and the counts that would wake autovacuum do not outlast the next start.
-pub async fn analyse(workspace: &Workspace) -> anyhow::Result<()> {
+async fn analyse(workspace: &Workspace) -> anyhow::Result<()> {
     workspace.tell("analysing the tables");
     let mut vacuumdb = server::client(workspace, "vacuumdb");
     vacuumdb.args(["--all", "--analyze-only", "--quiet"]).arg(format!("--jobs={}", workspace.workers));

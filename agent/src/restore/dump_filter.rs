@@ -1,6 +1,7 @@
 //! Passes `pg_dumpall`'s output on to psql, without the few statements that cannot work on new data.
 //!
-//! So psql can stop at the first error. Every line keeps its number.
+//! So psql can stop at the first error. Every line keeps its number. Tablespaces lose their locations, which another
+//! server may use, and so are made inside PGDATA.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 
@@ -50,6 +51,7 @@ pub fn feed(dump: &mut dyn Read, psql: &mut dyn Write) -> Result<usize, Error> {
     let (mut preamble, mut line) = (Preamble::default(), Vec::new());
     while !preamble.is_over && (&mut text).take(BUFFER_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
         drop_grantor(&mut line);
+        preamble.drop_location(&mut line);
         pass(if preamble.keeps(&line) { &line } else { b"\n" })?;
         line.clear();
     }
@@ -117,10 +119,40 @@ struct Preamble {
     has_created: bool,
     /// Within a quoted name that spans lines, in a statement that is left out.
     in_name: bool,
+    tablespace: InTablespace,
     md5_passwords: usize,
 }
 
+/// The place in a `CREATE TABLESPACE`, whose names and location may span lines.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum InTablespace {
+    #[default]
+    No,
+    Words,
+    Name,
+    Location,
+}
+
 impl Preamble {
+    /// PostgreSQL allows no quotation mark in a location.
+    fn drop_location(&mut self, line: &mut Vec<u8>) {
+        use InTablespace::{Location, Name, No, Words};
+        if self.tablespace == No && line.starts_with(b"CREATE TABLESPACE ") {
+            self.tablespace = Words;
+        }
+        line.retain(|&byte| {
+            let before = self.tablespace;
+            self.tablespace = match (before, byte) {
+                (Words, b'"') => Name,
+                (Name, b'"') => Words,
+                (Words, b'\'') => Location,
+                (Location, b'\'') | (Words, b';') => No,
+                (same, _) => same,
+            };
+            (before, self.tablespace) != (Location, Location)
+        });
+    }
+
     fn keeps(&mut self, line: &[u8]) -> bool {
         let line = String::from_utf8_lossy(line);
         let begins = |starts: &[&str]| starts.iter().any(|start| line.starts_with(start));
@@ -182,6 +214,20 @@ mod tests {
         );
         assert_eq!(fed.lines().count(), DUMP.lines().count());
         assert_eq!(feed(&mut DUMP.as_bytes(), &mut io::sink()).unwrap(), 1);
+    }
+
+    #[test]
+    fn a_tablespace_loses_its_location_and_nothing_else() {
+        let dump = |location: &str| {
+            let create = format!("CREATE TABLESPACE \"it's\n\"\";\" OWNER boss LOCATION  E'{location}';");
+            let comment = "COMMENT ON TABLESPACE fast IS '/kept';";
+            DUMP.replace("CREATE ROLE postgres2;", &format!("{create}\n{comment}"))
+                .replace("COPY t FROM stdin;", "COPY t FROM stdin;\nCREATE TABLESPACE a LOCATION '/row';")
+        };
+        let fed = fed(dump("/a\\\\b\"; LOCATION \n").as_bytes()).unwrap();
+        for kept in ["\"it's\n\"\";\" OWNER boss LOCATION  E'';\n", "IS '/kept';", "LOCATION '/row';"] {
+            assert!(fed.contains(kept), "{kept} in {fed}");
+        }
     }
 
     #[test]

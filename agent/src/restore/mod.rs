@@ -20,6 +20,7 @@ mod target_check;
 mod unpack;
 pub mod verify;
 mod wal_prefetch;
+mod wal_tablespaces;
 mod workspace;
 
 use std::time::Duration;
@@ -37,6 +38,7 @@ use self::{
     physical::Recovery,
     workspace::{Activity, Workspace},
 };
+use crate::postgres::layout::tablespaces;
 
 /// Between looks for WAL that is on its way.
 const WAL_POLL: Duration = Duration::from_secs(1);
@@ -48,6 +50,14 @@ enum RestoreSource {
 }
 
 impl RestoreSource {
+    /// `None` for a dump.
+    fn base_backup(&self) -> Option<&Plan> {
+        match self {
+            Self::Backup(_, plan) if plan.replay.is_some() => Some(plan),
+            _ => None,
+        }
+    }
+
     async fn find(request: &Restore, major: u32, progress: &Activity) -> anyhow::Result<Self> {
         let repository = Repository::open(&request.location).await?;
         if let Some(path) = &request.dump_file {
@@ -113,36 +123,33 @@ fn check_major(method: Method, taken: u32, ours: u32) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Replaces what the data directory holds. Afterwards it is shut down cleanly, and durable.
+/// Replaces what the data directory holds. Afterwards it is shut down cleanly, and durable. Its tablespaces are inside it.
 async fn restore(
     workspace: &Workspace,
     source: RestoreSource,
     target: &Target,
     resume_subscriptions: bool,
 ) -> anyhow::Result<()> {
-    let (object, download) = match source {
-        RestoreSource::File(path, download) => (path, download),
+    let is_physical = source.base_backup().is_some();
+    match source {
+        RestoreSource::File(path, download) => dump::restore(workspace, &path, download).await?,
         RestoreSource::Backup(archive, plan) => {
             tracing::info!(archive = %plan.archive, backup = %plan.backup.id, ?target, "restoring");
-            let Plan { info, backup, replay, .. } = &*plan;
+            let (Plan { info, backup, replay, .. }, archive) = (&*plan, &archive);
             if let Some(replay) = replay {
-                let recovery = Recovery { workspace, archive: &archive, info, backup, replay };
-                recovery.unpack().await?;
-                recovery.reach(target, &plan).await?.stop().await?;
-                if !resume_subscriptions {
-                    subscriptions::detach(workspace).await?;
-                }
-                finish::physical(workspace).await?;
-                return finish::make_durable(workspace).await;
+                Recovery { workspace, archive, info, backup, replay }.run(target, &plan).await?;
+            } else {
+                let object = archive.name().data(&backup.id, backup.method);
+                dump::restore(workspace, &object, archive.download(backup).await?).await?;
             }
-            (archive.name().data(&backup.id, backup.method), archive.download(backup).await?)
         }
-    };
-    let server = dump::load(workspace, &object, download).await?;
-    dump::analyse(workspace).await?;
-    server.stop().await?;
+    }
+    workspace.on_disk(|it| Ok(tablespaces::link_within(&it.data)?)).await?;
     if !resume_subscriptions {
         subscriptions::detach(workspace).await?;
+    }
+    if is_physical {
+        finish::physical(workspace).await?;
     }
     finish::make_durable(workspace).await
 }

@@ -178,8 +178,7 @@ fn lock_dir(dir: &Path) -> anyhow::Result<File> {
 
 /// A mistyped path must not cost another database, or a directory that is none.
 async fn check_overwrite(dir: &Path, source: &RestoreSource) -> anyhow::Result<()> {
-    let RestoreSource::Backup(_, plan) = source else { bail!("a dump needs an empty folder") };
-    ensure!(plan.replay.is_some(), "a dump needs an empty folder");
+    let plan = source.base_backup().context("a dump needs an empty folder")?;
     let is_data = dir.join("PG_VERSION").is_file() || dir.join("base/1").is_dir();
     ensure!(is_data, "it is no data directory of PostgreSQL's. Name another folder");
     let noted = files::if_present(fs::read_to_string(dir.join("postmaster.pid")))?.unwrap_or_default();

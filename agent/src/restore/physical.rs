@@ -5,10 +5,7 @@ use std::{io::Write, path::Path, pin::pin, sync::Arc};
 use anyhow::{Context, bail};
 use pgkeel_common::agent::backup::Target;
 use pgkeel_protocol::History;
-use pgkeel_repository::{
-    Archive, ArchiveInfo, BackupInfo, Plan, Replay, WalFile,
-    pack::{UnpackError, UnpackOptions},
-};
+use pgkeel_repository::{Archive, ArchiveInfo, BackupInfo, Plan, Replay, WalFile, pack::UnpackOptions};
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -19,7 +16,7 @@ use super::{
     target_check,
     unpack::unpack,
     wal_prefetch::WalPrefetch,
-    workspace::{PROGRESS_POLL, cannot_write, create_file, remove_dir},
+    workspace::{PROGRESS_POLL, cannot_unpack, create_file, remove_dir},
 };
 use crate::{
     files,
@@ -58,9 +55,7 @@ impl Recovery<'_> {
         } else {
             let (download, object) = (self.archive.download(self.backup).await?, self.object());
             self.workspace.empty().await?;
-            self.workspace
-                .consume(download, Some(&doing), move |it, tar| unpack(&object, tar, &it.data))
-                .await?;
+            self.workspace.consume(download, &doing, move |it, tar| unpack(&object, tar, &it.data)).await?;
         }
         let system = Control::read(&self.workspace.data).await?.system;
         if system != self.info.system_id {
@@ -85,18 +80,30 @@ impl Recovery<'_> {
             match timeout(PROGRESS_POLL, &mut work).await {
                 Err(_) => {}
                 Ok(Ok(())) => break,
-                Ok(Err(UnpackError::Repository(error))) => return Err(error.into()),
-                Ok(Err(UnpackError::Disk { path, error })) => return Err(cannot_write(&path, error)),
+                Ok(Err(error)) => return Err(cannot_unpack(error)),
             }
         }
         tracing::info!(workers, kept_bytes = progress.kept(), total_bytes = total, "the backup is unpacked");
         Ok(())
     }
 
-    /// Recovers to the target, and not short of it.
-    pub async fn reach(&self, target: &Target, plan: &Plan) -> anyhow::Result<TempServer> {
+    /// Unpacks, recovers to the target, promotes and shuts down. Every tablespace is then inside PGDATA.
+    pub async fn run(&self, target: &Target, plan: &Plan) -> anyhow::Result<()> {
+        self.unpack().await?;
         let mut prefetch = self.prepare().await?;
-        let outcome = self.recover(&mut prefetch, target).await?;
+        self.reach(&mut prefetch, target, plan).await?.stop().await?;
+        let created = prefetch.into_tablespaces();
+        self.workspace.on_disk(|it| tablespaces::add_to_map(&it.data, created)).await
+    }
+
+    /// Recovers to the target, and not short of it.
+    async fn reach(
+        &self,
+        prefetch: &mut WalPrefetch<'_>,
+        target: &Target,
+        plan: &Plan,
+    ) -> anyhow::Result<TempServer> {
+        let outcome = self.recover(prefetch, target).await?;
         let size = self.info.wal_segment_size;
         let unread = target_check::unread(self.replay, plan.partial_segment, prefetch.furthest, size);
         match (outcome, unread) {
@@ -106,9 +113,7 @@ impl Recovery<'_> {
             (Ok(server), _) => Ok(server),
             // PostgreSQL sees that a time has passed only at a later commit. There is none, so all is to be kept.
             (Err(server_log), None) if plan.covers_target && target_check::ran_out_of_wal(&server_log) => {
-                self.recover(&mut prefetch, &Target::Latest)
-                    .await?
-                    .map_err(|server_log| self.failure(&server_log))
+                self.recover(prefetch, &Target::Latest).await?.map_err(|server_log| self.failure(&server_log))
             }
             (Err(server_log), unread) => {
                 let obstacle = unread.or(self.replay.gap);
@@ -127,11 +132,9 @@ impl Recovery<'_> {
     }
 
     fn failure(&self, server_log: &ServerLog) -> anyhow::Error {
-        if let Some(location) = server_log.missing_tablespace() {
+        if server_log.lacks_in_place_tablespaces() {
             anyhow::anyhow!(
-                "the WAL creates a tablespace at {}, which is not on the data volume. Choose a target before that, \
-                 or a backup from after it",
-                location.display()
+                "the WAL creates a tablespace, which needs PostgreSQL 14.5 or later. Use a newer minor"
             )
         } else if server_log.began {
             blame(&format!("{} does not recover with its WAL", self.object()), server_log.cause())
@@ -164,13 +167,6 @@ impl Recovery<'_> {
             let outcome = server::start(self.workspace, Purpose::Recover { timeline, target, floor }).await?;
             // The source may have raised a limit on the way. Recovery notes that, and fails when it matters.
             let Err(server_log) = &outcome else { return Ok(outcome) };
-            let location = server_log.missing_tablespace().filter(|it| tablespaces::is_on_volume(it, data));
-            if let Some(location) = location.filter(|it| !it.exists()).map(Path::to_owned) {
-                let create =
-                    move |_: &_| files::create_dir(&location).map_err(|error| cannot_write(&location, error));
-                self.workspace.on_disk(create).await?;
-                continue;
-            }
             let (before, now) = (floor, Control::read(data).await?.limits);
             floor.0 = std::array::from_fn(|at| before.0[at].max(now.0[at]));
             if !server_log.lacks_room() || raised(parameters, floor) == raised(parameters, before) {

@@ -21,7 +21,8 @@ use crate::{
     files,
     lines::Lines,
     postgres::{
-        config::{HBA_FILE, IDENT_FILE, SETTINGS_FILE},
+        bootstrap,
+        config::{HBA_FILE, IDENT_FILE, SETTINGS_FILE, setting},
         layout::control::Control,
         session::{Endpoint, Options, explain},
         temp_server::{self, ServerLog, TempServer},
@@ -42,7 +43,11 @@ pub async fn start(
     let Workspace { data, run, major, parameters, .. } = workspace;
     let segment = Control::read(data).await?.geometry.segment;
     let room = Room::of_file_system(volume::space(data)?, 0, segment);
-    let settings = Inputs { run, major: *major, parameters, room, purpose }.render();
+    let mut settings = Inputs { run, major: *major, parameters, room, purpose }.render();
+    // The WAL and dumps create their tablespaces inside PGDATA. An earlier minor refuses the setting.
+    if *major > 14 || bootstrap::version().await? >= (14, 5) {
+        settings += &setting("allow_in_place_tablespaces", "on");
+    }
     let rule = format!("local all {SUPERUSER} trust\n");
     for (name, content) in [(SETTINGS_FILE, settings.as_str()), (HBA_FILE, &rule), (IDENT_FILE, "")] {
         files::write_private(&run.join(name), content.as_bytes())

@@ -6,15 +6,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
-    fs,
-    io::{self, BufWriter, Write},
+    fs::{self, File},
     path::PathBuf,
 };
 
 use anyhow::Context;
 use futures::{FutureExt, future::RemoteHandle};
 use pgkeel_protocol::Lsn;
-use pgkeel_repository::{Archive, Segment, SegmentSize, WalFile};
+use pgkeel_repository::{Archive, Segment, SegmentSize};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use tokio::{
     io::AsyncWriteExt,
@@ -24,10 +23,10 @@ use tokio::{
 
 use super::{
     Workspace,
-    damage::Damage,
-    workspace::{PROGRESS_POLL, cannot_write, create_file},
+    wal_tablespaces::{Rewritten, rewrite, rewrite_rest},
+    workspace::{PROGRESS_POLL, cannot_unpack, cannot_write},
 };
-use crate::{files, lines::Lines, progress::Meter};
+use crate::{files, lines::Lines, postgres::layout::tablespaces::Locations, progress::Meter};
 
 /// Holds the directory of the pipes, so that no path needs quoting.
 pub const DIR_VARIABLE: &str = "PGKEEL_RESTORE";
@@ -50,11 +49,20 @@ pub struct WalPrefetch<'a> {
     questions: Lines,
     answers: pipe::Sender,
     /// Dropping one cancels it. Its failure counts only once recovery asks for the segment.
-    fetches: BTreeMap<Segment, RemoteHandle<anyhow::Result<PathBuf>>>,
+    fetches: BTreeMap<Segment, RemoteHandle<anyhow::Result<Fetched>>>,
     given: BTreeSet<Segment>,
+    /// For a segment: what the one before has of a record that may create a tablespace.
+    unfinished: BTreeMap<Segment, Vec<u8>>,
+    tablespaces: Locations,
     meter: Meter,
     /// The start of the furthest segment that was asked for, in the plan or not.
     pub furthest: Lsn,
+}
+
+struct Fetched {
+    path: PathBuf,
+    file: File,
+    rewritten: Rewritten,
 }
 
 impl<'a> WalPrefetch<'a> {
@@ -82,9 +90,16 @@ impl<'a> WalPrefetch<'a> {
             answers: both_ends.open_sender(answer)?,
             fetches: BTreeMap::new(),
             given: BTreeSet::new(),
+            unfinished: BTreeMap::new(),
+            tablespaces: Locations::new(),
             meter: Meter::new(Instant::now()),
             furthest: Lsn::default(),
         })
+    }
+
+    /// The locations of those that the WAL has created, or was about to.
+    pub fn into_tablespaces(self) -> Locations {
+        self.tablespaces
     }
 
     /// Ends only when a segment that recovery needs cannot be had.
@@ -117,17 +132,27 @@ impl<'a> WalPrefetch<'a> {
         self.given.remove(&segment);
         self.fetch_from(index);
         let mut fetch = self.fetches.remove(&segment).context("a segment was not fetched")?;
-        let fetched = loop {
+        let Fetched { path, file, rewritten } = loop {
             let share = self.meter.share(index as u64, self.plan.len() as u64, Instant::now());
             self.workspace.tell_progress("replaying WAL", share, self.archive.outage());
             if let Ok(fetched) = timeout(PROGRESS_POLL, &mut fetch).await {
                 break fetched?;
             }
         };
-        let place = data.join(place);
-        self.workspace
-            .on_disk(move |_| fs::rename(fetched, &place).map_err(|error| cannot_write(&place, error)))
-            .await?;
+        let (place, begun) = (data.join(place), self.unfinished.get(&segment).cloned().unwrap_or_default());
+        let hand_over = move |_: &_| {
+            let locations = rewrite_rest(&file, begun).map_err(|error| cannot_write(&path, error))?;
+            fs::rename(path, &place).map_err(|error| cannot_write(&place, error))?;
+            Ok(locations)
+        };
+        self.tablespaces
+            .extend(self.workspace.on_disk(hand_over).await?.into_iter().chain(rewritten.locations));
+        if let Some(&next) = self.plan.get(index + 1).filter(|_| !rewritten.unfinished.is_empty())
+            && self.unfinished.insert(next, rewritten.unfinished).is_none()
+        {
+            // Recovery reads its checkpoint first, and may have kept that segment with the record's rest unchanged.
+            self.given.remove(&next);
+        }
         self.given.insert(segment);
         Ok(true)
     }
@@ -155,22 +180,15 @@ async fn fetch(
     archive: Archive,
     segment: Segment,
     size: SegmentSize,
-) -> anyhow::Result<PathBuf> {
-    let (download, object) =
-        (archive.download_wal(segment).await?, archive.name().wal(WalFile::Segment(segment)));
-    let store = move |workspace: &Workspace, wal: &mut dyn io::Read| {
-        let path = workspace.data.join(format!("{SPOOL}/{segment}"));
-        let mut copy = || {
-            let mut file = BufWriter::with_capacity(256 << 10, create_file(&path)?);
-            let bytes = io::copy(&mut io::Read::take(&mut *wal, size.bytes() + 1), &mut file)?;
-            file.flush().map(|()| bytes)
-        };
-        if copy().map_err(|error| cannot_write(&path, error))? != size.bytes() {
-            return Err(Damage(format!("{object} is damaged: it is not as long as a WAL segment")).into());
-        }
-        Ok(path)
+) -> anyhow::Result<Fetched> {
+    let path = workspace.data.join(format!("{SPOOL}/{segment}"));
+    let saved = archive.save_wal(segment, size, path.clone(), workspace.disk_lock.clone()).await;
+    let file = saved.map_err(cannot_unpack)?;
+    let change = move |_: &_| {
+        let rewritten = rewrite(&file).map_err(|error| cannot_write(&path, error))?;
+        Ok(Fetched { path, file, rewritten })
     };
-    workspace.consume(download, None, store).await
+    workspace.on_disk(change).await
 }
 
 #[cfg(test)]

@@ -11,7 +11,10 @@ use std::{
 };
 
 use anyhow::Context;
-use pgkeel_repository::{Download, Error, pack::CancelOnDrop};
+use pgkeel_repository::{
+    Download, Error,
+    pack::{CancelOnDrop, UnpackError},
+};
 use tokio::{
     sync::{OwnedMutexGuard, watch},
     time::{Instant, timeout},
@@ -83,17 +86,15 @@ impl Workspace {
     pub async fn consume<T: Send + 'static>(
         &self,
         mut download: Download,
-        doing: Option<&str>,
+        doing: &str,
         work: impl FnOnce(&Self, &mut dyn Read) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
         let (wanted, mut meter) = (CancelOnDrop(download.progress()), Meter::new(Instant::now()));
         let progress = &wanted.0;
         let mut work = pin!(self.on_disk(move |workspace| work(workspace, &mut download)));
         loop {
-            if let Some(doing) = doing {
-                let share = meter.share(progress.done(), progress.total(), Instant::now());
-                self.tell_progress(doing, share, progress.outage());
-            }
+            let share = meter.share(progress.done(), progress.total(), Instant::now());
+            self.tell_progress(doing, share, progress.outage());
             if let Ok(outcome) = timeout(PROGRESS_POLL, &mut work).await {
                 return progress.failure().map_or(outcome, |failure| Err(failure.into()));
             }
@@ -126,4 +127,11 @@ pub fn cannot_write(path: &Path, error: io::Error) -> anyhow::Error {
     let full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
     let way_out = if full { ". Give the volume more space" } else { "" };
     anyhow::anyhow!("cannot write {}: {error}{way_out}", path.display())
+}
+
+pub fn cannot_unpack(error: UnpackError) -> anyhow::Error {
+    match error {
+        UnpackError::Repository(error) => error.into(),
+        UnpackError::Disk { path, error } => cannot_write(&path, error),
+    }
 }

@@ -6,6 +6,7 @@ mod copies;
 mod keys;
 mod packs;
 mod source;
+mod tablespaces;
 mod verification;
 
 use std::{

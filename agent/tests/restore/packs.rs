@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::FileExt, sync::atomic::AtomicU64};
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::{agent::backup::VerifyOutcome, api::Method};
 use pgkeel_repository::{
-    BackupInfo, PACKS_VERSION, Span,
+    BackupInfo, Span,
     pack::{CONTROL_FILE, Checksums, CopyOptions, LABEL_FILE},
 };
 use tokio_postgres::{NoTls, SimpleQueryMessage};
@@ -68,18 +68,8 @@ impl Source {
         let last = vec![(CONTROL_FILE.into(), control), (LABEL_FILE.into(), end.get(1).unwrap().into())];
         let uploaded = copied.complete(last, span).await.unwrap();
         self.ship().await;
-        let info = BackupInfo {
-            version: PACKS_VERSION,
-            id: id.clone(),
-            name: id.to_string(),
-            method: if parent.is_some() { Method::Incremental } else { Method::Physical },
-            major: self.major,
-            start_time: Timestamp::now(),
-            end_time: Timestamp::now(),
-            wal: Some(span),
-            size: uploaded.size,
-            packs: Some(uploaded.packs.clone()),
-        };
+        let info = BackupInfo::begun(id.clone(), id.as_str(), Method::Physical, self.major, Timestamp::now())
+            .with_packs(&uploaded, span);
         self.archive.finish_packs(&info, uploaded).await.unwrap();
         Some(info)
     }
@@ -90,12 +80,6 @@ impl Source {
 
     pub async fn increment(&mut self, id: &str) -> BackupInfo {
         self.back_up(id, Attempt { incremental: true, ..Attempt::default() }, |_| {}).await.unwrap()
-    }
-
-    fn tablespace(&self, name: &str) {
-        let location = self.path(name).display().to_string();
-        self.sql(&format!("copy (select) to program 'mkdir {location}'"));
-        self.sql(&format!("create tablespace {name} location '{location}'"));
     }
 
     /// Runs the manual's script, and returns the ledger's rows.
@@ -130,7 +114,7 @@ async fn standard_tools_restore_one_tar_and_an_encrypted_increment_with_a_tables
     assert_eq!(source.restore_by_hand("tar"), "1,2");
 
     source.encrypt().await;
-    source.tablespace("fast");
+    source.tablespace("fast", "fast");
     source.sql("alter table ledger set tablespace fast");
     assert_eq!(source.increment("full").await.parent(), None, "a plain backup is no parent");
     source.sql("insert into ledger values (3)");
@@ -143,23 +127,9 @@ async fn standard_tools_restore_one_tar_and_an_encrypted_increment_with_a_tables
     assert_eq!(source.restore_by_hand("increment"), "1,2,3,4");
     assert_eq!(source.verify("increment").outcome, VerifyOutcome::Sound, "{:?}", source.verify("increment"));
     assert_eq!(source.restore("ours", &[]).unwrap(), "1,2,3,4");
-    assert!(!source.path("fast").exists(), "a backup's tablespace stays inside the restored directory");
     // From before the tablespace, which replay then creates.
     assert_eq!(source.restore("older", &["--backup=tar"]).unwrap(), "1,2,3,4");
-    assert!(source.path("fast").exists());
-}
-
-#[tokio::test]
-async fn a_tablespace_that_the_wal_creates_off_the_volume_is_named_with_the_way_around_it() {
-    let mut source = Source::start(14).await;
-    source.full("full").await;
-    source.tablespace("fast");
-    source.ship().await;
-    fs::remove_dir_all(source.path("fast")).unwrap();
-    assert_says(
-        &source.restore("volume/copy", &[]).unwrap_err(),
-        &["/fast", "not on the data volume", "target before"],
-    );
+    assert!(!source.path("fast").exists(), "a tablespace stays inside the restored directory");
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ use pgkeel_tests::{
 use super::*;
 
 const ROWS: &str = "select count(*) || ' ' || max(number) from ledger";
+const SUBSCRIPTIONS: &str = "select subenabled, subslotname from pg_subscription";
 const PASSWORD: &str = "changed-after-the-target";
 
 async fn action(shop: &Cluster, mut restore: Value) -> Result<Value> {
@@ -57,6 +58,9 @@ fn a_dropped_table_comes_back_in_place_and_another_restore_undoes_that() {
             shop.spec(json!({"parameters": {"wal_level": "logical"}})).under_slow_ledger().await?;
         shop.scheduled("first", "Physical").await?.completes().await?;
         note(&shop, 1).await?;
+        let subscribe = "create subscription orders connection 'host=localhost port=1' publication orders
+            with (connect = false); alter subscription orders enable";
+        shop.psql(&before.primary, subscribe).await?;
         // The ledger writes until the old primary stops, and then cannot add to the restored data.
         let app = shop.app().await?;
         app.query("alter table ledger add constraint closed check (false) not valid").await?;
@@ -71,6 +75,7 @@ fn a_dropped_table_comes_back_in_place_and_another_restore_undoes_that() {
         leaves_no_copy(&shop, &before.primary).await?;
         let after = shop.healthy().await?;
         assert_eq!((after.term, &after.voters), (before.term, &before.voters));
+        assert_eq!(shop.psql(&before.primary, SUBSCRIPTIONS).await?, "t|orders");
         ledger.verify().await?;
 
         let absent = &before.standbys[1];
@@ -88,6 +93,13 @@ fn a_dropped_table_comes_back_in_place_and_another_restore_undoes_that() {
         holds(&shop, "1").await?;
         assert_eq!(shop.superuser().await?.password, PASSWORD);
         let roles = shop.agrees().await?;
+        assert_eq!(shop.psql(&roles.primary, SUBSCRIPTIONS).await?, "f|");
+        eventually("status lists the subscription", async || {
+            let listed = &shop.status().await?["detachedSubscriptions"];
+            ensure!(listed[0]["name"] == "orders", "{listed}");
+            Ok(())
+        })
+        .await?;
         for standby in &roles.standbys {
             assert_eq!(shop.direct("app", standby).await?.value(NOTES).await?, "1");
         }
@@ -214,22 +226,24 @@ fn tablespaces_are_restored_and_replay_never_writes_to_the_primarys() {
         admin.query("checkpoint").await?;
         let digest = ["sh", "-c", "cat /pgdata/fast/*/*/* | md5sum"];
         let files = shop.exec(&roles.primary, &digest).await?;
-        is_refused(&shop, &request(&shop, before_backup).await?, "RestoreFailed", "a tablespace was created")
-            .await?;
+        // It replays all the WAL before it fails.
+        let missed = request(&shop, json!({"targetName": "never"})).await?;
+        is_refused(&shop, &missed, "RestoreFailed", "\"never\" cannot be reached").await?;
         assert_eq!(shop.exec(&roles.primary, &digest).await?, files);
         leaves_no_copy(&shop, &roles.primary).await?;
 
+        // This restore has the tablespaces from the WAL, and the one that undoes it from a backup.
         shop.back_up("with-tablespaces").await?;
         admin.query("drop tablespace gone").await?;
-        let target = now(&shop).await?;
         note(&shop, 3).await?;
-        let (_, undo) = completes(&shop, &request(&shop, target).await?).await?;
+        let (_, undo) = completes(&shop, &request(&shop, before_backup).await?).await?;
         let locations = ["sh", "-c", "readlink /pgdata/[0-9]*/pg_tblspc/*"];
-        for (next, notes) in [(Some(undo), "1 2"), (None, "1 2 3")] {
+        let both = "/pgdata/fast\n/pgdata/gone";
+        for (next, notes, linked) in [(Some(undo), "1", both), (None, "1 2 3", "/pgdata/fast")] {
             holds(&shop, notes).await?;
             for pod in [&roles.primary, &roles.standbys[0]] {
                 assert_eq!(shop.direct("app", pod).await?.value(NOTES).await?, notes);
-                assert_eq!(shop.exec(pod, &locations).await?.trim(), "/pgdata/fast");
+                assert_eq!(shop.exec(pod, &locations).await?.trim(), linked);
             }
             if let Some(target) = next {
                 completes(&shop, &request(&shop, target).await?).await?;

@@ -160,7 +160,6 @@ impl HaDatabase for HaPostgres<'_> {
         report.in_place = self.in_place.state.borrow().report.clone();
         report.job = self.job_report.borrow().clone();
         (report.backup, report.archive) = (backups.order, backups.archive);
-        report.archive.iter_mut().for_each(|archive| tick.add_tablespace_problem(archive));
         self.restore.add_to(report);
     }
 }

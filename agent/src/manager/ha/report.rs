@@ -1,9 +1,7 @@
 //! What the agent tells Kubernetes of itself, as a pure function of one tick.
 
-use std::path::Path;
-
 use pgkeel_common::{
-    agent::{ElectionSummary, Problem, Report, State, backup::ArchiveReport, pod::DATA_DIR},
+    agent::{ElectionSummary, Problem, Report, State},
     names::{ROLE_PRIMARY, ROLE_REPLICA},
     reason::Reason,
 };
@@ -20,7 +18,7 @@ use crate::{
         Inputs,
         report::{base_report, problem},
     },
-    postgres::{layout::tablespaces, maintenance::MaintenanceStatus},
+    postgres::maintenance::MaintenanceStatus,
 };
 
 /// Less than this, and PostgreSQL may fail to create its next WAL segment.
@@ -72,22 +70,6 @@ impl Tick<'_> {
             ..base_report(state, self.own, maintenance)
         };
         PodReport { report, role: self.role_label() }
-    }
-
-    /// WAL may well reach the repository, but replay cannot create a tablespace off the data volume.
-    pub fn add_tablespace_problem(&self, archive: &mut ArchiveReport) {
-        let upstream_info = self.maintenance().upstream_info.as_ref();
-        let mut locations = upstream_info.iter().flat_map(|info| &info.tablespaces);
-        let data = Path::new(DATA_DIR).join("data");
-        let Some(location) = locations.find(|it| !tablespaces::is_on_volume(it, &data)) else { return };
-        archive.problem.get_or_insert_with(|| Problem {
-            reason: Reason::TablespaceInUse,
-            message: format!(
-                "the tablespace at {} is not on the data volume, so no restore replays its creation. Move its \
-                 tables to one below {DATA_DIR}, drop it, and take a base backup",
-                location.display()
-            ),
-        });
     }
 
     fn pods(&self, ordinals: &[Ordinal]) -> Vec<String> {

@@ -27,11 +27,17 @@ use crate::{files::write_private, process};
 
 /// The major of the image's PostgreSQL.
 pub async fn major() -> anyhow::Result<u32> {
+    Ok(version().await?.0)
+}
+
+/// Its major and minor.
+pub async fn version() -> anyhow::Result<(u32, u32)> {
     let mut command = Command::new("postgres");
     command.arg("--version");
     let version = process::run(command).await?;
     let mut numbers = version.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
-    numbers.next().with_context(|| format!("cannot read a version from {version:?}"))
+    let major = numbers.next().with_context(|| format!("cannot read a version from {version:?}"))?;
+    Ok((major, numbers.next().unwrap_or(0)))
 }
 
 /// `dir` may get a few small files.

@@ -18,6 +18,9 @@ const HELD: &str = "pgkeel.tablespaces";
 /// On the volume: restored tablespaces whose own location is elsewhere.
 const RELOCATED: &str = "tablespaces";
 
+/// By the tablespaces' OIDs.
+pub type Locations = BTreeMap<String, String>;
+
 /// Each link, and where it leads. A tablespace that is in place is a directory, and needs no care.
 fn links(data: &Path) -> io::Result<Vec<(PathBuf, PathBuf)>> {
     let Some(entries) = files::if_present(fs::read_dir(data.join(LINKS)))? else { return Ok(Vec::new()) };
@@ -45,7 +48,7 @@ pub fn erase_with(data: &Path) -> io::Result<()> {
     files::remove_dir(data)
 }
 
-/// Replay must find no pages in a tablespace that it creates.
+/// The same, but PGDATA itself stays.
 pub fn erase_outside(data: &Path) -> io::Result<()> {
     let own = format!("PG_{}_", data.file_name().unwrap_or_default().display());
     for location in locations(data)?.into_iter().filter(|it| is_on_volume(it, data) && it.is_dir()) {
@@ -80,8 +83,23 @@ pub fn move_into_place(data: &Path, mapping: &[(PathBuf, PathBuf)]) -> io::Resul
 /// What a backup holds as [`TABLESPACE_MAP`], if there are tablespaces.
 pub fn map(data: &Path) -> anyhow::Result<Option<Vec<u8>>> {
     let named = |(link, location): (PathBuf, PathBuf)| Some((oid(&link)?, location.to_str()?.to_owned()));
-    let map: BTreeMap<_, _> = links(data)?.into_iter().filter_map(named).collect();
+    let map: Locations = links(data)?.into_iter().filter_map(named).collect();
     Ok(if map.is_empty() { None } else { Some(serde_json::to_vec(&map)?) })
+}
+
+fn read_map(data: &Path) -> anyhow::Result<Locations> {
+    let json = files::if_present(fs::read(data.join(TABLESPACE_MAP)))?;
+    json.map_or(Ok(Locations::new()), |json| serde_json::from_slice(&json))
+        .context("cannot read the tablespace map")
+}
+
+/// Tells [`move_out`] where further tablespaces belong.
+pub fn add_to_map(data: &Path, mut locations: Locations) -> anyhow::Result<()> {
+    if !locations.is_empty() {
+        locations.extend(read_map(data)?);
+        files::write_private(&data.join(TABLESPACE_MAP), &serde_json::to_vec(&locations)?)?;
+    }
+    Ok(())
 }
 
 fn oid(link: &Path) -> Option<String> {
@@ -92,7 +110,7 @@ fn held(oid: &str) -> PathBuf {
     ["..", HELD, oid].iter().collect()
 }
 
-/// A backup has its tablespaces as directories in `pg_tblspc`, where recovery wants links. They stay in PGDATA.
+/// A restore makes its tablespaces as directories in `pg_tblspc`, where PostgreSQL wants links. They stay in PGDATA.
 pub fn link_within(data: &Path) -> io::Result<()> {
     for entry in fs::read_dir(data.join(LINKS))?.collect::<Result<Vec<_>, _>>()? {
         let Some(oid) = oid(&entry.path()).filter(|_| entry.file_type().is_ok_and(|it| it.is_dir())) else {
@@ -120,14 +138,12 @@ pub fn unlink_within(data: &Path) -> io::Result<()> {
 /// Moves a restored PGDATA's tablespaces to where they were, in the place of what this major has there. It may be
 /// repeated after a crash.
 pub fn move_out(data: &Path) -> anyhow::Result<()> {
-    let map = files::if_present(fs::read(data.join(TABLESPACE_MAP)))?;
-    let map = map
-        .map(|json| serde_json::from_slice(&json))
-        .transpose()
-        .context("cannot read the tablespace map")?;
-    let mut map: BTreeMap<String, PathBuf> = map.unwrap_or_default();
+    let mut map = read_map(data)?;
     let place = |oid: String| {
-        let own = map.remove(&oid).filter(|it| is_on_volume(it, data) && !it.starts_with(data.join(HELD)));
+        let own = map
+            .remove(&oid)
+            .map(PathBuf::from)
+            .filter(|it| is_on_volume(it, data) && !it.starts_with(data.join(HELD)));
         (held(&oid), own.unwrap_or_else(|| data.with_file_name(RELOCATED).join(oid)))
     };
     let mapping: Vec<_> = links(data)?.iter().filter_map(|(link, _)| oid(link)).map(place).collect();

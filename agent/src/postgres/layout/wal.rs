@@ -25,7 +25,7 @@ const OVERWRITES_RECORD: u16 = 0x8;
 /// A record's type, and its resource manager.
 const XLOG_SWITCH: (u8, u8) = (0x40, 0);
 const XLOG_PARAMETER_CHANGE: (u8, u8) = (0x60, 0);
-const XLOG_TBLSPC_CREATE: (u8, u8) = (0x00, 5);
+pub const XLOG_TBLSPC_CREATE: (u8, u8) = (0x00, 5);
 
 /// Whether this is the name of a complete segment.
 pub fn is_segment(name: &str) -> bool {
@@ -177,7 +177,7 @@ impl WalReader {
         if crc32c::crc32c_append(checksum, &header[..20]) != u32::from_ne_bytes(field(&header, 20)) {
             return Ok(Read::End);
         }
-        let kind = (header[16] & 0xF0, header[17]);
+        let kind = record_kind(&header);
         self.rare_record = match kind {
             XLOG_TBLSPC_CREATE => Some(RareRecord::CreatesTablespace),
             XLOG_PARAMETER_CHANGE => Some(RareRecord::ChangesLimits),
@@ -212,6 +212,11 @@ impl WalReader {
     }
 }
 
-fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
+pub fn record_kind(header: &[u8; RECORD_HEADER]) -> (u8, u8) {
+    (header[16] & 0xF0, header[17])
+}
+
+/// Zeros if `bytes` end before it.
+pub fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
     bytes.get(offset..).and_then(<[u8]>::first_chunk).copied().unwrap_or([0; N])
 }

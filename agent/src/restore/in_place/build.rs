@@ -15,7 +15,7 @@ use pgkeel_protocol::Lsn;
 use pgkeel_repository::{ArchiveName, Plan, Repository};
 use tokio::{task::spawn_blocking, time::sleep};
 
-use super::{InPlace, recover, staged::Note, system_id};
+use super::{InPlace, staged::Note, system_id};
 use crate::{
     channel::until,
     postgres::{
@@ -23,7 +23,7 @@ use crate::{
         layout::disk_usage,
         session::{PROBE_COMMIT, Session},
     },
-    restore::{RestoreSource, Workspace},
+    restore::{RestoreSource, Workspace, restore},
     workers,
 };
 
@@ -72,10 +72,7 @@ impl InPlace {
         self.tell("choosing the backup");
         let wanted = self.resolve(request, &current).await?;
         let source = self.find(&wanted, config.major).await?;
-        let RestoreSource::Backup(archive, plan) = &source else {
-            bail!("only a base backup is restored in place")
-        };
-        self.check_room(plan).await?;
+        self.check_room(source.base_backup().context("only a base backup is restored in place")?).await?;
 
         let mut parameters = config.parameters;
         parameters.retain(|name, _| !MEMORY_PARAMETERS.contains(&name.as_str()));
@@ -89,7 +86,10 @@ impl InPlace {
             disk_lock: Arc::new(self.disk.clone().lock_owned().await),
         };
         let work = async {
-            recover::run(&workspace, archive, plan, &wanted.target).await?;
+            workspace.prepare().await?;
+            // The publishers' slots have moved on since the target.
+            let resume_subscriptions = false;
+            restore(&workspace, source, &wanted.target, resume_subscriptions).await?;
             system_id::renew(&workspace).await
         };
         let system = tokio::select! {

@@ -1,7 +1,6 @@
 //! A restore in place. The primary builds the copy beside its data while it serves, and the protocol switches to it.
 
 mod build;
-mod recover;
 mod retention;
 pub mod staged;
 mod switch;

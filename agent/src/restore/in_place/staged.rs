@@ -10,7 +10,6 @@ use pgkeel_common::agent::FORMAT;
 use pgkeel_protocol::{Data, Stored, SystemId};
 use serde::{Deserialize, Serialize};
 
-use super::recover::unlock_tablespaces;
 use crate::{
     files,
     postgres::layout::tablespaces,
@@ -66,7 +65,6 @@ impl Staged {
         if files::if_present(fs::remove_file(self.dir.join(NOTE)))?.is_some() {
             volume::sync(&self.dir)?;
         }
-        unlock_tablespaces(&self.copy())?;
         files::remove_dir(&self.dir)
     }
 
