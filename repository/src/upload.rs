@@ -16,7 +16,7 @@ use crate::{
     store::Store,
 };
 
-const LEVEL: i32 = 3;
+pub const LEVEL: i32 = 3;
 const CHUNK_BYTES: usize = 1 << 20;
 /// No server takes over 10,000, so a long stream goes on in another object.
 pub const PARTS_IN_PIECE: usize = 8192;

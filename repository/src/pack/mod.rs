@@ -1,6 +1,7 @@
 //! Physical backups as packs and indexes, which `docs/repository.md` describes.
 
 mod copy;
+mod frames;
 mod index;
 mod manifest;
 mod pages;

@@ -1,23 +1,16 @@
 //! Makes one slice's pack and index. It blocks.
 
-use std::{
-    collections::HashMap,
-    ffi::OsStr,
-    io::{self, Write},
-    ops::Range,
-    path::Path,
-    sync::Arc,
-};
+use std::{collections::HashMap, ffi::OsStr, io, ops::Range, path::Path, sync::Arc};
 
 use tar::{EntryType, Header};
-use zstd::stream::write::Encoder;
 
 use super::{
     BLOCK_BYTES, BlockHash, block_hash,
+    frames::FrameWriter,
     index::{Block, Index, Line, Run},
     manifest::Checksum,
 };
-use crate::{Encrypting, Keys, parts::PartWriter, upload::encoder};
+use crate::{Encrypting, Keys, parts::PartWriter};
 
 /// It fits the CPU's cache, for the several passes over it.
 const CHUNK_BYTES: usize = 16 * BLOCK_BYTES;
@@ -31,7 +24,7 @@ pub struct SliceWriter<'a> {
     stored: HashMap<(&'a OsStr, u64, BlockHash), (&'a Arc<str>, u64)>,
     /// A slice with nothing new has no pack, so the encoder is made late.
     parts: Option<PartWriter>,
-    encoder: Option<Encoder<'static, Encrypting<PartWriter>>>,
+    encoder: Option<FrameWriter<Encrypting<PartWriter>>>,
     position: u64,
     chunk: Vec<u8>,
     lines: Vec<Line>,
@@ -151,7 +144,7 @@ impl<'a> SliceWriter<'a> {
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         if let Some(parts) = self.parts.take() {
-            self.encoder = Some(encoder(self.keys.encrypt(parts)?)?);
+            self.encoder = Some(FrameWriter::new(self.keys.encrypt(parts)?)?);
         }
         self.position += bytes.len() as u64;
         self.encoder.as_mut().map_or(Ok(()), |encoder| encoder.write_all(bytes))
@@ -163,7 +156,7 @@ impl<'a> SliceWriter<'a> {
             // It may hold nothing but tar's headers.
             self.written.packs.push(self.pack);
         }
-        let mut index = encoder(self.keys.encrypt(Vec::new())?)?;
+        let mut index = FrameWriter::new(self.keys.encrypt(Vec::new())?)?;
         index.write_all(
             Index { recipients: self.keys.recipients(), lines: self.lines }.to_string().as_bytes(),
         )?;
