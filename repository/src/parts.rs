@@ -5,7 +5,10 @@ use std::{
     sync::Arc,
 };
 
+use bytes::Bytes;
 use futures::{FutureExt, StreamExt, executor::block_on, stream::FuturesUnordered};
+use memmap2::MmapMut;
+use parking_lot::Mutex;
 use tokio::sync::{
     OwnedSemaphorePermit, Semaphore,
     mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
@@ -23,23 +26,63 @@ const PARTS_PER_WORKER: usize = 3;
 
 /// Bounds the memory of all workers' parts.
 #[derive(Clone)]
-pub struct PartBudget(Arc<Semaphore>);
+pub struct PartBudget {
+    permits: Arc<Semaphore>,
+    /// Buffers whose parts have been sent. They are mapped, since `malloc` would keep some in each thread's arena.
+    free: Arc<Mutex<Vec<MmapMut>>>,
+}
 
 impl PartBudget {
     pub fn new(workers: usize) -> Self {
-        Self(Arc::new(Semaphore::new(workers * PARTS_PER_WORKER)))
+        Self { permits: Arc::new(Semaphore::new(workers * PARTS_PER_WORKER)), free: Arc::default() }
     }
 
     pub fn channel(&self) -> (PartWriter, UnboundedReceiver<Part>) {
         let (parts, to_send) = unbounded_channel();
         (PartWriter { budget: self.clone(), parts, open: None }, to_send)
     }
+
+    /// Blocks.
+    fn take(&self) -> io::Result<Part> {
+        let permit = block_on(self.permits.clone().acquire_owned()).map_err(io::Error::other)?;
+        let memory = self.free.lock().pop().map_or_else(|| MmapMut::map_anon(PART_BYTES), Ok)?;
+        let bytes = Buffer { memory: Some(memory), length: 0, free: self.free.clone() };
+        Ok(Part { bytes, is_last: false, permit })
+    }
 }
 
 pub struct Part {
-    bytes: Vec<u8>,
+    bytes: Buffer,
     is_last: bool,
     permit: OwnedSemaphorePermit,
+}
+
+struct Buffer {
+    /// Absent once it is dropped.
+    memory: Option<MmapMut>,
+    length: usize,
+    free: Arc<Mutex<Vec<MmapMut>>>,
+}
+
+impl Buffer {
+    /// Returns how many it had room for.
+    fn add(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let taken = (&mut self.memory.as_deref_mut().unwrap_or_default()[self.length..]).write(bytes)?;
+        self.length += taken;
+        Ok(taken)
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.memory.as_deref().unwrap_or_default()[..self.length]
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.free.lock().extend(self.memory.take());
+    }
 }
 
 /// It blocks. Nothing is stored unless it is finished.
@@ -62,19 +105,13 @@ impl PartWriter {
 
 impl Write for PartWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.open.as_ref().is_some_and(|part| part.bytes.len() == PART_BYTES) && !bytes.is_empty() {
+        if self.open.as_ref().is_some_and(|part| part.bytes.length == PART_BYTES) && !bytes.is_empty() {
             self.pass_on(false)?;
         }
-        let part = match &mut self.open {
-            Some(part) => part,
-            none => {
-                let permit = block_on(self.budget.0.clone().acquire_owned()).map_err(io::Error::other)?;
-                none.insert(Part { bytes: Vec::with_capacity(PART_BYTES), is_last: false, permit })
-            }
-        };
-        let taken = bytes.len().min(PART_BYTES - part.bytes.len());
-        part.bytes.extend_from_slice(&bytes[..taken]);
-        Ok(taken)
+        match &mut self.open {
+            Some(part) => part.bytes.add(bytes),
+            none => none.insert(self.budget.take()?).bytes.add(bytes),
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -92,11 +129,12 @@ pub async fn send(
 ) -> Result<Option<u64>> {
     let Some(first) = parts.recv().await else { return Ok(None) };
     if first.is_last {
-        let bytes = first.bytes.len() as u64;
-        return store.replace(object, first.bytes.into()).await.map(|()| Some(bytes));
+        let bytes = first.bytes.length as u64;
+        return store.replace(object, Bytes::from_owner(first.bytes)).await.map(|()| Some(bytes));
     }
     let mut upload = Multipart::begin(store, object).await?;
-    let mut put = |Part { bytes, permit, .. }| upload.put(bytes.into()).inspect(move |_| drop(permit));
+    let mut put =
+        |Part { bytes, permit, .. }| upload.put(Bytes::from_owner(bytes)).inspect(move |_| drop(permit));
     let (mut in_flight, mut sent, mut room) =
         (FuturesUnordered::from_iter([put(first)]), Vec::new(), most_parts - 1);
     while room > 0 || !in_flight.is_empty() {
