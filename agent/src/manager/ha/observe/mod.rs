@@ -158,7 +158,6 @@ impl Observer {
             leaving: self.leaving(*stopping, machine.server(), awaits_primary, awaits_standbys, now),
             postgres,
             replay_lag: replay_lag(&sample.state),
-            rebuild: config.rebuild,
             replaced: kube.record.replaced(),
             restart: database.maintenance.lowers_limits,
             collation_changed: database.restriction.is_some(),
@@ -166,6 +165,8 @@ impl Observer {
         };
 
         let follows = machine.heartbeat(&view).stance == Stance::Following && silence < timeout;
+        // Not before, since a standby goes on following for the hours in which its rebuild is prepared.
+        view.rebuild = config.rebuild;
         let upstream_info = primary.and_then(|(message, _)| message.upstream_info.as_ref());
         let state = current.filter(|_| follows);
         // Whoever cannot write waits for the disk, and not for WAL.
