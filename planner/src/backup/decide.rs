@@ -66,6 +66,12 @@ fn start_attempt(
     if let Some(loss) = loss.as_ref().filter(|loss| now.duration_since(loss.at.0) < BETWEEN_ATTEMPTS) {
         return loss.message.clone();
     }
+    if loss.is_some() && snapshot.cluster.is_none() {
+        let message =
+            format!("PgCluster {} was deleted before the backup was complete.", backup.spec.cluster);
+        journal.end = Some(BackupEnd::failed(now, Reason::ClusterNotFound, &message));
+        return message;
+    }
     let since = loss.map(|loss| loss.at).or(backup.creation_timestamp()).map_or(now, |time| time.0);
     match next_attempt(backup, journal, snapshot, now) {
         Ok((attempt, origin)) => {

@@ -22,6 +22,14 @@ fn a_complete_backup_says_where_it_is_even_after_its_cluster_has_gone() {
 }
 
 #[test]
+fn one_whose_cluster_is_deleted_half_way_does_not_wait_for_another() {
+    let mut run = Run::started().with(Run::delete_cluster);
+    run.becomes("Running", "has gone");
+    run.after(5)
+        .becomes("Failed ClusterNotFound", "PgCluster shop was deleted before the backup was complete");
+}
+
+#[test]
 fn it_names_what_is_wrong_and_waits_a_while_for_the_cure() {
     let unavailable: Change = |run| {
         run.snapshot.archiving.as_mut().unwrap().location =
