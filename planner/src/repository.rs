@@ -1,5 +1,6 @@
 //! From a repository in a spec to what an agent needs to reach it.
 
+use itertools::Itertools;
 use kube::api::DynamicObject;
 use pgkeel_common::agent::backup::{AccessKey, AzureContainer, AzureCredential, Bucket, GcsBucket, Location};
 use pgkeel_common::api::{
@@ -15,6 +16,7 @@ use crate::task::Journal as _;
 
 /// It travels in the agents' Secret, which may hold 1 MiB in all.
 const MAX_VALUE_BYTES: usize = 256 << 10;
+const KEYS_NAMED: usize = 4;
 
 /// `directory` is where the pod has the repository, if that is a volume. `secret` finds a Secret by its name.
 ///
@@ -163,7 +165,14 @@ impl Secrets<'_, '_> {
     }
 
     fn text(&self, name: &str, key: &str) -> Result<String, String> {
-        self.optional(name, key)?.ok_or(format!("Secret {name} has no text in the key {key}. Add it"))
+        // `--from-file` names the key after the file.
+        let others = self.keys(name)?.into_iter().filter(|other| *other != key).take(KEYS_NAMED).join(", ");
+        let advice = if others.is_empty() {
+            "Add it".to_owned()
+        } else {
+            format!("Add it. Its other keys are: {others}")
+        };
+        self.optional(name, key)?.ok_or(format!("Secret {name} has no text in the key {key}. {advice}"))
     }
 
     /// A key that was put in with `echo` ends in a line break.

@@ -108,7 +108,11 @@ fn a_missing_secret_holds_up_nothing_else_and_a_rotated_one_reaches_the_agents()
     assert_says(&sim, ARCHIVING, "False SecretMissing: spec.backup.repository: Secret keys does not exist");
     assert!(matches!(told(&sim).location, Location::Unavailable(_)));
     put(&mut sim, "AWS_ACCESS_KEY_ID", "id\n");
-    assert!(condition(&sim, ARCHIVING).contains("no text in the key AWS_SECRET_ACCESS_KEY"));
+    assert!(
+        condition(&sim, ARCHIVING).contains(
+            "no text in the key AWS_SECRET_ACCESS_KEY. Add it. Its other keys are: AWS_ACCESS_KEY_ID"
+        )
+    );
     put(&mut sim, "AWS_SECRET_ACCESS_KEY", "two\nlines");
     assert!(condition(&sim, ARCHIVING).contains("one line of text"));
 
