@@ -158,7 +158,8 @@ fn rebuild_warning(cluster: &PgCluster, target: &str) -> Result<String> {
     let others = instance::all(cluster).iter().filter(|other| other.ready && other.name != target).count();
     let risk =
         if others < 2 { format!(" Until that ends, {source} has the only copy.") } else { String::new() };
-    Ok(format!("All data on {target} will be erased, and cloned again from {source}.{risk}"))
+    let backup = if cluster.spec.backup.is_some() { " or its backups" } else { "" };
+    Ok(format!("All data on {target} will be erased, and cloned again from {source}{backup}.{risk}"))
 }
 
 pub fn manifest(verb: &str, spec: PgOperationSpec) -> PgOperation {

@@ -34,6 +34,10 @@ pub async fn run(
     let now = Timestamp::now();
     let restore = restore(&request, &cluster, now)?;
     let warning = warning(&cluster, &restore, now);
+    // An earlier restore has left an archive of which the status says nothing.
+    if history(connection, name).await.is_some_and(|history| history.restores.is_empty()) {
+        too_early(&cluster, &restore).into_iter().for_each(terminal::warn);
+    }
     let spec = PgOperationSpec { restore: Some(Box::new(restore)), ..operation::spec_for(&cluster) };
     let operation = operation::manifest("restore", spec);
     // Nobody is asked about what would then be refused.
@@ -46,8 +50,8 @@ pub async fn run(
     consent.confirm(&warning, &format!("Restore {name} in place?"))?;
     let uid = operation::create_and_follow(connection, &operation, flags).await?.uid().unwrap_or_default();
     // The operation's message has the time too, so a user who may not read this loses nothing.
-    if let Ok(map) = connection.api::<ConfigMap>().get(&Names(name).leader_record()).await
-        && let Some(switch) = RestoreHistory::of(&map).by_operation(&uid)
+    if let Some(history) = history(connection, name).await
+        && let Some(switch) = history.by_operation(&uid)
     {
         let (namespace, time) = (&connection.namespace, switch.undo_time);
         terminal::note(format_args!(
@@ -55,6 +59,24 @@ pub async fn run(
         ));
     }
     Ok(())
+}
+
+async fn history(connection: &Connection, cluster: &str) -> Option<RestoreHistory> {
+    let map = connection.api::<ConfigMap>().get(&Names(cluster).leader_record()).await.ok()?;
+    Some(RestoreHistory::of(&map))
+}
+
+/// It is no refusal, since the repository may hold an older range, from before a gap in its WAL.
+fn too_early(cluster: &PgCluster, restore: &InPlaceRestore) -> Option<String> {
+    let time = time::instant(restore.target_time.as_ref()?).ok()?;
+    let earliest = cluster.status.as_ref()?.backup.as_ref()?.earliest_restore_time.as_ref()?.0;
+    (time < earliest).then(|| {
+        format!(
+            "--target-time: the recovery window begins only at {earliest}, so this will probably fail, and change \
+             nothing. {}",
+            instance::command(cluster, "backups")
+        )
+    })
 }
 
 fn restore(request: &Request, cluster: &PgCluster, now: Timestamp) -> Result<InPlaceRestore> {
@@ -160,6 +182,20 @@ mod tests {
             let (_, warning) = asked(changes, "2026-01-02T10:00:00Z").unwrap();
             assert!(warning.contains(words), "{warning}");
         }
+    }
+
+    #[test]
+    fn a_time_before_the_recovery_window_is_pointed_out() {
+        let mut changes = with_backups();
+        changes["status"]["backup"] =
+            json!({"archive": "prod.shop.1", "earliestRestoreTime": "2026-01-02T10:00:00Z"});
+        let at = |time| too_early(&example(changes.clone()), &asked(changes.clone(), time).unwrap().0);
+        assert_eq!(at("2026-01-02T10:00:00Z"), None);
+        let warning = at("2026-01-02T09:59:59Z").unwrap();
+        assert!(
+            warning.starts_with("--target-time: the recovery window begins only at 2026-01-02T10:00:00Z"),
+            "{warning}"
+        );
     }
 
     #[test]

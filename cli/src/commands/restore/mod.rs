@@ -72,6 +72,9 @@ struct Request {
     /// The size of each volume, if not the source's
     #[arg(long)]
     size: Option<String>,
+    /// Leave out the source's spec.backup, so that a throwaway copy writes nothing to the repository
+    #[arg(long)]
+    no_backup: bool,
 }
 
 #[derive(clap::Args)]
@@ -82,7 +85,7 @@ pub struct Args {
     #[arg(long, value_name = "NAMESPACE")]
     to_namespace: Option<String>,
     /// Take the cluster's own data back to a target or a backup. Later commits are lost, so it asks first
-    #[arg(long, requires = "point", conflicts_with_all = ["from", "to_namespace", "replicas", "image", "size"])]
+    #[arg(long, requires = "point", conflicts_with_all = ["from", "to_namespace", "replicas", "image", "size", "no_backup"])]
     in_place: bool,
     #[command(flatten)]
     consent: Consent,
@@ -124,6 +127,12 @@ pub async fn run(
         namespace::create_secrets(&target, &secrets).await?;
     }
     let copy = flags.create(&target, &copy).await?;
+    if copy.spec.backup.is_some() {
+        terminal::note(format_args!(
+            "{} backs up to its source's repository, in an archive that outlives it. --no-backup leaves that out.",
+            request.name
+        ));
+    }
     flags.settle(&target, copy).await
 }
 
@@ -218,6 +227,9 @@ fn manifest(request: &Request, source: Option<&PgCluster>, base: Option<&BaseBac
     }
     if let Some(size) = &request.size {
         spec["storage"]["size"] = json!(size);
+    }
+    if request.no_backup {
+        spec["backup"] = Value::Null;
     }
     spec["bootstrap"] = json!({"restore": restore(request, source, base)?});
     Ok(PgCluster::new(&request.name, serde_json::from_value(spec)?))
@@ -340,6 +352,9 @@ mod tests {
             "parameters": {"jit": false}, "pod": apart("copy"), "backup": {"repository": repository},
             "bootstrap": {"restore": {"repository": repository, "archive": "prod.shop", "targetName": "before"}}});
         assert_eq!(json!(manifest(&request, Some(&source), None).unwrap().spec), expected);
+
+        let throwaway = manifest(&Request { no_backup: true, ..request }, Some(&source), None).unwrap().spec;
+        assert_eq!((throwaway.backup, json!(throwaway.bootstrap)), (None, expected["bootstrap"].clone()));
     }
 
     #[test]
@@ -417,7 +432,9 @@ mod tests {
         };
         assert_eq!(refusal("--backup b --target-name n --yes"), None);
         assert_eq!(refusal(""), Some(ErrorKind::MissingRequiredArgument));
-        for flag in ["--from=other", "--to-namespace=n", "--replicas=1", "--image=i", "--size=1Gi"] {
+        for flag in
+            ["--from=other", "--to-namespace=n", "--replicas=1", "--image=i", "--size=1Gi", "--no-backup"]
+        {
             assert_eq!(
                 refusal(&format!("--target-lsn 0/1 {flag}")),
                 Some(ErrorKind::ArgumentConflict),
