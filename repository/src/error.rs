@@ -70,7 +70,7 @@ pub enum Error {
     Source(String),
     #[error("the work was interrupted: {0}")]
     Interrupted(String),
-    #[error("{wanted} fits several archives. Name one as `archive`: {choices}")]
+    #[error("{wanted} fits several archives. Give one's full name as `archive`: {choices}")]
     Ambiguous { wanted: String, choices: String },
     #[error("the repository has no {wanted}. It holds: {held}")]
     NotHeld { wanted: String, held: String },

@@ -65,7 +65,8 @@ impl Plan {
             [only] => only.plan(backup, target),
             several => Err(Error::Ambiguous {
                 wanted: backup.map_or_else(|| describe(target), |wanted| format!("the backup {wanted}")),
-                choices: listed(several.iter().map(|catalogue| catalogue.range())),
+                // System ids rise with time, and the list may be cut short.
+                choices: listed(several.iter().rev().map(|catalogue| catalogue.range())),
             }),
         }
     }
