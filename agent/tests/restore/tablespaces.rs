@@ -25,7 +25,7 @@ const LOCATIONS: &str = "select string_agg(spcname || ' ' || rtrim(pg_tablespace
 impl Source {
     pub fn tablespace(&self, name: &str, dir: &str) {
         let location = self.path(dir).display().to_string();
-        self.sql(&format!("copy (select) to program 'mkdir -p {location}'"));
+        assert!(self.run("mkdir".as_ref(), &["-p", &location], "").status.success());
         self.sql(&format!("create tablespace {name} location '{location}'"));
     }
 
