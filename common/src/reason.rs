@@ -268,7 +268,7 @@ reasons! {
     BackupFailed: Backups "The agent met a lasting error, such as a refused key." => "Read the message.";
 
     Sound: Verification "True: the backup was restored, and passed every check." => "Nothing.";
-    Damaged: Verification "False: an object is damaged or missing. The message names it." => "Take another backup.";
+    Damaged: Verification "False: an object is damaged or missing. The message names it." => "Take a full backup.";
     Queued: Verification "Unknown: the verification has not started yet." => "Wait.";
     Verifying: Verification "Unknown: the backup is being restored and checked." => "Wait. The pod's log shows its progress.";
     CannotStart: Verification "Unknown: the pod cannot start. It is given up after 15 minutes." => "Fix what the message names.";

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
@@ -17,8 +17,8 @@ use pgkeel_common::{
 };
 use pgkeel_protocol::{History, Timeline};
 use pgkeel_repository::{
-    Archive, ArchiveName, BackupId, Replay, Repository, SegmentSize, Span, Verified, WalFile, parse_history,
-    segments_between,
+    Archive, ArchiveName, BackupId, Error, Replay, Repository, SegmentSize, Span, Verified, WalFile,
+    parse_history, segments_between,
 };
 use tokio::time::Instant;
 
@@ -87,7 +87,11 @@ async fn verify(flags: &Flags, archive: &Archive) -> VerifyResult {
     let work = async |workspace: &Workspace| check(workspace, archive, &flags.backup).await;
     let found = match flags.server.with_workspace(&data, &flags.run_dir, work).await {
         Ok(done) => result(VerifyOutcome::Sound, &done),
-        Err(error) if is_damage(&error) => result(VerifyOutcome::Damaged, &format!("{error:#}")),
+        Err(error) if is_damage(&error) => {
+            let noted = note_in_parent(archive, &flags.backup, &error).await;
+            let failure = noted.err().map(|it| format!(". That cannot be noted in its full backup: {it}"));
+            result(VerifyOutcome::Damaged, &format!("{error:#}{}", failure.unwrap_or_default()))
+        }
         Err(error) => result(VerifyOutcome::Inconclusive, &format!("{error:#}")),
     };
     let _only_litter = remove_dir(&data);
@@ -106,6 +110,21 @@ async fn verify(flags: &Flags, archive: &Archive) -> VerifyResult {
             result(outcome, &format!("{}. That cannot be noted: {error}", found.message))
         }
     }
+}
+
+/// If an increment's damage lies in its full backup, no later increment may build on that.
+async fn note_in_parent(archive: &Archive, id: &BackupId, damage: &anyhow::Error) -> Result<(), Error> {
+    let Some(Error::Damaged { object, .. } | Error::Missing { object }) = damage.downcast_ref() else {
+        return Ok(());
+    };
+    let is_in = |backup: &BackupId| Path::new(object).starts_with(archive.name().backup_dir(backup));
+    if is_in(id) {
+        return Ok(());
+    }
+    let backup = archive.backup(id).await?;
+    let Some(parent) = backup.parent().filter(|parent| is_in(parent)) else { return Ok(()) };
+    let found = result(VerifyOutcome::Damaged, &format!("the verification of {id} found that {damage:#}"));
+    archive.record(parent, &Verified::new(found.outcome, found.message, Timestamp::now())).await
 }
 
 /// Returns what was done.

@@ -157,11 +157,26 @@ async fn an_increment_is_only_as_sound_as_its_parent_and_a_delta_overwrites_only
     let mut source = Source::start(16).await;
     source.full("full").await;
     source.sql("insert into ledger values (2)");
+    source.increment("earlier").await;
+    assert_eq!(source.verify("earlier").outcome, VerifyOutcome::Sound);
     source.increment("increment").await;
     let result =
         with_damage(&source.object("backups/full/base.tar.zst.000000"), || source.verify("increment"));
     assert_eq!(result.outcome, VerifyOutcome::Damaged, "{result:?}");
     assert_says(&result.message, &["full/base.tar.zst.000000"]);
+    // So the operator takes a full backup, and status offers nothing until then.
+    let catalogue = source.archive.catalogue().await.unwrap();
+    let status = catalogue.status();
+    assert_eq!(
+        (catalogue.parent(&[]), status.earliest_restore_time, status.last_verified_backup),
+        (None, None, None)
+    );
+
+    assert_eq!(source.verify("full").outcome, VerifyOutcome::Sound);
+    let result =
+        with_damage(&source.object("backups/increment/index.1.000000.zst"), || source.verify("increment"));
+    assert_eq!(result.outcome, VerifyOutcome::Damaged, "{result:?}");
+    assert_eq!(source.archive.catalogue().await.unwrap().parent(&[]).unwrap().id.as_str(), "full");
 
     assert_eq!(source.restore("copy", &[]).unwrap(), "1,2");
     let log = text(&source.begin_restore("copy", &["--delta"]).wait_with_output().unwrap().stderr);

@@ -37,7 +37,7 @@ impl Catalogue {
             last_verified_backup: self
                 .backups
                 .iter()
-                .rfind(|backup| backup.was_found(VerifyOutcome::Sound))
+                .rfind(|backup| backup.was_found(VerifyOutcome::Sound) && !self.is_damaged(backup))
                 .map(stored),
             last_full_backup: self
                 .backups
