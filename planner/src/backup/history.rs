@@ -17,21 +17,22 @@ pub struct BaseBackup {
     pub image: Image,
     pub major: Option<u32>,
     pub storage: Storage,
-    pub started: Timestamp,
+    /// In whole seconds, cut off.
+    pub ended: Timestamp,
 }
 
 impl BaseBackup {
     pub fn of(backup: &PgBackup) -> Option<Self> {
         let journal = Journal::of(backup);
-        let (origin, result) = (journal.origin?, journal.end?.result?);
-        let started = journal.attempts.last().filter(|_| method(backup).is_physical())?.at.0;
+        let (origin, end) = (journal.origin?, journal.end.filter(|_| method(backup).is_physical())?);
+        let (ended, result) = (end.at.0, end.result?);
         Some(Self {
             repository: origin.repository,
             archive: result.archive,
             image: origin.image,
             major: origin.major,
             storage: origin.storage,
-            started,
+            ended,
         })
     }
 }

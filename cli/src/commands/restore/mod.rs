@@ -185,7 +185,7 @@ fn time_before_range(request: &Request, source: &PgCluster) -> Option<Timestamp>
 
 /// Or else the first after it, since an archive keeps backups whose PgBackups are gone.
 fn last_before(backups: impl Iterator<Item = BaseBackup>, time: Timestamp) -> Option<BaseBackup> {
-    backups.min_by_key(|backup| (backup.started > time, backup.started.duration_since(time).abs()))
+    backups.min_by_key(|backup| (backup.ended >= time, backup.ended.duration_since(time).abs()))
 }
 
 /// Over volumes that were left behind, the cluster would become Ready with their data, and not the backup's.
@@ -267,7 +267,7 @@ fn restore(request: &Request, source: Option<&PgCluster>, base: Option<&BaseBack
         let repository =
             repository.with_context(|| format!("--from: {name} has no spec.backup to restore from"))?;
         let archive = match time_before_range(request, source) {
-            Some(time) => base.filter(|base| base.started <= time).map(|base| &base.archive),
+            Some(time) => base.filter(|base| base.ended < time).map(|base| &base.archive),
             None => source.status.as_ref().and_then(|status| Some(&status.backup.as_ref()?.archive)),
         };
         restore.repository = Some(repository.clone());
@@ -368,14 +368,14 @@ mod tests {
         assert_eq!(spec["bootstrap"], json!({"restore": {"backupRef": {"name": "nightly"}}}));
     }
 
-    fn base(major: u32, started: &str) -> BaseBackup {
+    fn base(major: u32, ended: &str) -> BaseBackup {
         BaseBackup {
             repository: serde_json::from_value(json!({"volume": {"claimName": "backups"}})).unwrap(),
             archive: format!("prod.shop.{major}"),
             image: serde_json::from_value(json!(format!("postgres:{major}"))).unwrap(),
             major: Some(major),
             storage: serde_json::from_value(json!({"size": "3Gi"})).unwrap(),
-            started: started.parse().unwrap(),
+            ended: ended.parse().unwrap(),
         }
     }
 
@@ -409,6 +409,8 @@ mod tests {
             spec_at("2026-01-15T00:00:00Z"),
             json!(["prod.shop", "postgres:17", null, {"jit": false}])
         );
+        // The time that undoes a restore in place may be the second of the next archive's first backup.
+        assert_eq!(spec_at("2026-03-01T00:00:00Z")[0], "prod.shop.17");
         let today = json!(["prod.shop.18", "postgres:18", 18, {"jit": false, "io_method": "sync"}]);
         assert_eq!(spec_at("2026-03-02T00:00:00Z"), today);
     }
