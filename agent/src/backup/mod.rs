@@ -42,7 +42,11 @@ use crate::{
     instance::Instance,
     kube::record::RecordStore,
     low_priority,
-    postgres::{Postgres, layout::history::WalDir, session::Session},
+    postgres::{
+        Postgres,
+        layout::{control::Control, history::WalDir},
+        session::Session,
+    },
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -192,6 +196,11 @@ impl BackupContext {
     }
 }
 
+/// The archive of the data that this instance holds.
+pub async fn own_archive(postgres: &Postgres) -> anyhow::Result<ArchiveName> {
+    Ok(Identity::on_disk(postgres, &Control::read(&postgres.data).await?).await?.name)
+}
+
 async fn archive_name(data: &Path, info: &ArchiveInfo) -> anyhow::Result<ArchiveName> {
     let path = data.join(ORIGIN);
     let origin = tokio::task::spawn_blocking(|| if_present(fs::read_to_string(path))).await?;
@@ -209,6 +218,13 @@ impl Identity {
         let Instance { namespace, cluster, .. } = postgres.me.clone();
         let info = ArchiveInfo { version: VERSION, system_id, major, namespace, cluster, wal_segment_size };
         Ok(Self { name: archive_name(&postgres.data, &info).await?, info })
+    }
+
+    async fn on_disk(postgres: &Postgres, control: &Control) -> anyhow::Result<Self> {
+        let major = fs::read_to_string(postgres.data.join("PG_VERSION"))?;
+        let major = major.trim().parse().context("cannot read PG_VERSION")?;
+        let size = SegmentSize::new(control.geometry.segment).context("cannot use the WAL segment size")?;
+        Self::new(postgres, control.system, major, size).await
     }
 
     /// It refuses an archive that another database has made.

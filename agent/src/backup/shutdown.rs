@@ -4,7 +4,6 @@
 
 use std::{
     io::{self, Read},
-    path::Path,
     sync::Arc,
     time::Duration,
 };
@@ -92,16 +91,11 @@ pub async fn upload_last_wal(postgres: &Postgres, location: &Location) -> Result
     if control.state != "shut down" {
         return Err(ArchiveError::passing("PostgreSQL did not shut down cleanly"));
     }
-    let (wal, major) = (WalDir::of(&postgres.data), major(&postgres.data)?);
-    let size = SegmentSize::new(control.geometry.segment).context("cannot use the WAL segment size")?;
-    let identity = Identity::new(postgres, control.system, major, size).await?;
+    let (wal, identity) = (WalDir::of(&postgres.data), Identity::on_disk(postgres, &control).await?);
+    let size = identity.info.wal_segment_size;
     let (archive, history) = (identity.open(location).await?, wal.history(control.start.timeline)?);
     store_rest(&archive, &wal, &history, control.start.lsn, size).await?;
     Ok(archive)
-}
-
-fn major(data: &Path) -> anyhow::Result<u32> {
-    std::fs::read_to_string(data.join("PG_VERSION"))?.trim().parse().context("cannot read PG_VERSION")
 }
 
 /// Stores what the archive lacks of the WAL before the shutdown checkpoint, which begins at `end`.

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use pgkeel_common::{
     agent::{
         FORMAT,
@@ -12,11 +12,12 @@ use pgkeel_common::{
     budget::{MEGABYTE, Room},
 };
 use pgkeel_protocol::Lsn;
-use pgkeel_repository::{ArchiveName, Plan, Repository};
+use pgkeel_repository::{Plan, Repository};
 use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{InPlace, staged::Note, system_id};
 use crate::{
+    backup::own_archive,
     channel::until,
     postgres::{
         checkpoint,
@@ -67,10 +68,10 @@ impl InPlace {
     }
 
     async fn build(&self, request: &InPlaceRequest) -> anyhow::Result<Note> {
-        let (current, config) =
-            (self.archive_newest_wal().await?, self.postgres.setup.borrow().config.clone());
+        self.archive_newest_wal().await?;
+        let config = self.postgres.setup.borrow().config.clone();
         self.tell("choosing the backup");
-        let wanted = self.resolve(request, &current).await?;
+        let wanted = self.resolve(request).await?;
         let source = self.find(&wanted, config.major).await?;
         self.check_room(source.base_backup().context("only a base backup is restored in place")?).await?;
 
@@ -106,8 +107,8 @@ impl InPlace {
         Ok(archiving.context("spec.backup was removed. Put it back")?.location)
     }
 
-    /// Waits until all that is committed now is in the repository, and returns the archive's name.
-    async fn archive_newest_wal(&self) -> anyhow::Result<ArchiveName> {
+    /// Waits until all that is committed now is in the repository.
+    async fn archive_newest_wal(&self) -> anyhow::Result<()> {
         const DOING: &str = "archiving the newest WAL";
         self.location()?;
         self.tell(DOING);
@@ -131,19 +132,15 @@ impl InPlace {
                 Some(error) => self.tell(format!("{DOING}: {}", error.problem.message)),
                 None => {}
             }
-            let contents = status.archive.as_ref()?.contents.as_ref()?;
-            (progress.archived >= Some(end)).then(|| Ok(contents.archive.clone()))
+            (progress.archived >= Some(end)).then_some(Ok(()))
         });
-        match archived.await {
-            Ok(name) => Ok(name.parse()?),
-            Err(cause) => {
-                bail!("the newest WAL cannot be archived, so nothing could undo the restore: {cause}")
-            }
-        }
+        archived.await.map_err(|cause| {
+            anyhow!("the newest WAL cannot be archived, so nothing could undo the restore: {cause}")
+        })
     }
 
     /// Each restore begins a new archive, and their times do not overlap. An LSN or a name could be in several.
-    async fn resolve(&self, request: &InPlaceRequest, current: &ArchiveName) -> anyhow::Result<Restore> {
+    async fn resolve(&self, request: &InPlaceRequest) -> anyhow::Result<Restore> {
         let (location, me) = (self.location()?, &self.postgres.me);
         let (archive, target) = match (&request.backup, &request.target) {
             (Some(NamedBackup { archive, id }), Target::Latest) => {
@@ -152,7 +149,7 @@ impl InPlace {
             }
             (Some(backup), target) => (backup.archive.clone(), target.clone()),
             (None, target @ Target::Time(_)) => (format!("{}.{}", me.namespace, me.cluster), target.clone()),
-            (None, target) => (current.to_string(), target.clone()),
+            (None, target) => (own_archive(&self.postgres).await?.to_string(), target.clone()),
         };
         let backup = request.backup.as_ref().map(|backup| backup.id.clone());
         Ok(Restore { location, archive: Some(archive), backup, dump_file: None, target })
@@ -207,7 +204,8 @@ impl InPlace {
     /// Waits until the repository alone could bring the present data back.
     async fn await_undo(&self) -> anyhow::Result<()> {
         loop {
-            let archive = self.archive_newest_wal().await?;
+            self.archive_newest_wal().await?;
+            let archive = own_archive(&self.postgres).await?;
             let catalogue =
                 Repository::open(&self.location()?).await?.retrying().archive(archive).catalogue().await?;
             let Err(cause) = Plan::choose(&[catalogue], None, &Target::Latest) else {
