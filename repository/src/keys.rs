@@ -12,7 +12,7 @@ use age_core::format::{FileKey, Stanza};
 use bytes::Bytes;
 use pgkeel_common::encryption::{Encryption, Identity, Recipient, short};
 
-use crate::{Error, Result};
+use crate::{Error, Result, mapped::MappedBuffer};
 
 const MAGIC: &[u8] = b"age-encryption.org/";
 /// A header does not say whom it is for, so a wrong key would look like an altered header. This stanza names a
@@ -59,7 +59,7 @@ impl Keys {
             return Ok(content);
         }
         let encrypt = || {
-            let mut output = self.encrypt(Vec::with_capacity(content.len() + CHUNK_BYTES))?;
+            let mut output = self.encrypt(MappedBuffer::with_capacity(content.len() + CHUNK_BYTES)?)?;
             output.write_all(&content)?;
             output.finish()
         };

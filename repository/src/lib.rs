@@ -10,6 +10,7 @@ mod descriptors;
 mod download;
 mod error;
 mod keys;
+mod mapped;
 mod names;
 pub mod pack;
 mod packed;

@@ -4,7 +4,9 @@ use std::io::{self, BufReader, Read};
 
 use bytes::Bytes;
 
-use crate::{Error, Keys, Result, SegmentSize, WalFile, error::blocking, upload::encoder};
+use crate::{
+    Error, Keys, Result, SegmentSize, WalFile, error::blocking, mapped::MappedBuffer, upload::encoder,
+};
 
 const BUFFER_BYTES: usize = 128 << 10;
 
@@ -17,7 +19,7 @@ impl PackedWal {
     /// Reads `source` to its end on a blocking thread, and holds only the compressed bytes.
     pub async fn new(file: WalFile, source: impl Read + Send + 'static) -> Result<Self> {
         let packed = blocking(move || {
-            let mut encoder = encoder(Vec::new())?;
+            let mut encoder = encoder(MappedBuffer::with_capacity(SegmentSize::DEFAULT.bytes() as usize)?)?;
             io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, source), &mut encoder)?;
             encoder.finish()
         });

@@ -7,7 +7,6 @@ use std::{
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, executor::block_on, stream::FuturesUnordered};
-use memmap2::MmapMut;
 use parking_lot::Mutex;
 use tokio::sync::{
     OwnedSemaphorePermit, Semaphore,
@@ -16,6 +15,7 @@ use tokio::sync::{
 
 use crate::{
     Result,
+    mapped::MappedBuffer,
     store::{Multipart, Store},
 };
 
@@ -28,8 +28,8 @@ const PARTS_PER_WORKER: usize = 3;
 #[derive(Clone)]
 pub struct PartBudget {
     permits: Arc<Semaphore>,
-    /// Buffers whose parts have been sent. They are mapped, since `malloc` would keep some in each thread's arena.
-    free: Arc<Mutex<Vec<MmapMut>>>,
+    /// Buffers whose parts have been sent.
+    free: Arc<Mutex<Vec<MappedBuffer>>>,
 }
 
 impl PartBudget {
@@ -45,8 +45,8 @@ impl PartBudget {
     /// Blocks.
     fn take(&self) -> io::Result<Part> {
         let permit = block_on(self.permits.clone().acquire_owned()).map_err(io::Error::other)?;
-        let memory = self.free.lock().pop().map_or_else(|| MmapMut::map_anon(PART_BYTES), Ok)?;
-        let bytes = Buffer { memory: Some(memory), length: 0, free: self.free.clone() };
+        let memory = self.free.lock().pop().map_or_else(|| MappedBuffer::with_capacity(PART_BYTES), Ok)?;
+        let bytes = Buffer { memory: Some(memory), free: self.free.clone() };
         Ok(Part { bytes, is_last: false, permit })
     }
 }
@@ -57,31 +57,37 @@ pub struct Part {
     permit: OwnedSemaphorePermit,
 }
 
+/// It goes back to the budget when the client lets go of it.
 struct Buffer {
     /// Absent once it is dropped.
-    memory: Option<MmapMut>,
-    length: usize,
-    free: Arc<Mutex<Vec<MmapMut>>>,
+    memory: Option<MappedBuffer>,
+    free: Arc<Mutex<Vec<MappedBuffer>>>,
 }
 
 impl Buffer {
+    fn room(&self) -> usize {
+        PART_BYTES - self.as_ref().len()
+    }
+
     /// Returns how many it had room for.
     fn add(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let taken = (&mut self.memory.as_deref_mut().unwrap_or_default()[self.length..]).write(bytes)?;
-        self.length += taken;
-        Ok(taken)
+        let fitting = &bytes[..bytes.len().min(self.room())];
+        self.memory.as_mut().map_or(Ok(0), |memory| memory.write(fitting))
     }
 }
 
 impl AsRef<[u8]> for Buffer {
     fn as_ref(&self) -> &[u8] {
-        &self.memory.as_deref().unwrap_or_default()[..self.length]
+        self.memory.as_ref().map_or(&[], AsRef::as_ref)
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.free.lock().extend(self.memory.take());
+        if let Some(mut memory) = self.memory.take() {
+            memory.clear();
+            self.free.lock().push(memory);
+        }
     }
 }
 
@@ -105,7 +111,7 @@ impl PartWriter {
 
 impl Write for PartWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.open.as_ref().is_some_and(|part| part.bytes.length == PART_BYTES) && !bytes.is_empty() {
+        if self.open.as_ref().is_some_and(|part| part.bytes.room() == 0) && !bytes.is_empty() {
             self.pass_on(false)?;
         }
         match &mut self.open {
@@ -129,7 +135,7 @@ pub async fn send(
 ) -> Result<Option<u64>> {
     let Some(first) = parts.recv().await else { return Ok(None) };
     if first.is_last {
-        let bytes = first.bytes.length as u64;
+        let bytes = first.bytes.as_ref().len() as u64;
         return store.replace(object, Bytes::from_owner(first.bytes)).await.map(|()| Some(bytes));
     }
     let mut upload = Multipart::begin(store, object).await?;
