@@ -18,7 +18,7 @@ use pgkeel_common::{
 };
 use pgkeel_protocol::Lsn;
 use pgkeel_repository::{
-    Archive, ArchiveInfo, BackupId, BackupInfo, Error, PACKS_VERSION, Size, Span, VERSION, WalFile,
+    Archive, ArchiveInfo, BackupId, BackupInfo, Error, Size, Span, WalFile,
     pack::{CONTROL_FILE, CopyOptions, LABEL_FILE, TABLESPACE_MAP, Uploaded},
     segments_between,
 };
@@ -95,21 +95,8 @@ impl Attempt<'_> {
             // The note of it went with this instance's volume, or an earlier attempt has ended after all.
             done => return Ok((archive, done?)),
         };
-        let (name, method, major, now) =
-            (self.order.name.clone(), self.order.method, identity.info.major, Timestamp::now());
-        let (start_time, end_time, size) = (now, now, Size::default());
-        let info = BackupInfo {
-            version: VERSION,
-            id,
-            name,
-            method,
-            major,
-            start_time,
-            end_time,
-            wal: None,
-            size,
-            packs: None,
-        };
+        let BackupRequest { name, method, .. } = self.order;
+        let info = BackupInfo::begun(id, name, *method, identity.info.major, Timestamp::now());
         let info = if method.is_physical() {
             self.physical(&archive, info, &identity.info).await?
         } else {
@@ -135,15 +122,8 @@ impl Attempt<'_> {
         };
         self.prepare_checkpoint().await?;
         let (uploaded, span) = self.copy(archive, &backup.id, parent.as_ref()).await?;
-        let backup = BackupInfo {
-            version: PACKS_VERSION,
-            method: if parent.is_some() { Method::Incremental } else { Method::Physical },
-            end_time: self.await_wal(archive, span, info).await?,
-            wal: Some(span),
-            size: uploaded.size,
-            packs: Some(uploaded.packs.clone()),
-            ..backup
-        };
+        let end_time = self.await_wal(archive, span, info).await?;
+        let backup = BackupInfo { end_time, ..backup.with_packs(&uploaded, span) };
         match archive.finish_packs(&backup, uploaded).await {
             // An attempt that was taken for lost has come first.
             Err(Error::Conflict { .. }) => Ok(archive.backup(&backup.id).await?),

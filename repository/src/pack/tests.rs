@@ -20,7 +20,7 @@ use proptest::prelude::*;
 use tempfile::TempDir;
 
 use super::{index::Index, tree::Tree, walk::MANIFEST_FILE, *};
-use crate::{Archive, BackupInfo, Error, PACKS_VERSION, Repository, Span};
+use crate::{Archive, BackupInfo, Error, Repository, Span};
 
 const LARGE: &str = "base/5/100";
 const SPAN: Span = Span { start_lsn: Lsn(1), end_lsn: Lsn(2), timeline: Timeline(1) };
@@ -98,18 +98,8 @@ impl Setup {
     async fn back_up(&self, id: &str, attempt: u32, parent: Option<&BackupInfo>) -> BackupInfo {
         let last = [CONTROL_FILE, LABEL_FILE].map(|name| (name.into(), id.as_bytes().to_vec()));
         let uploaded = self.copy(id, attempt, parent).await.complete(last.into(), SPAN).await.unwrap();
-        let info = BackupInfo {
-            version: PACKS_VERSION,
-            id: id.parse().unwrap(),
-            name: id.into(),
-            method: if parent.is_some() { Method::Incremental } else { Method::Physical },
-            major: 17,
-            start_time: Timestamp::UNIX_EPOCH,
-            end_time: Timestamp::UNIX_EPOCH,
-            wal: Some(SPAN),
-            size: uploaded.size,
-            packs: Some(uploaded.packs.clone()),
-        };
+        let info = BackupInfo::begun(id.parse().unwrap(), id, Method::Physical, 17, Timestamp::UNIX_EPOCH)
+            .with_packs(&uploaded, SPAN);
         self.archive.finish_packs(&info, uploaded).await.unwrap();
         info
     }

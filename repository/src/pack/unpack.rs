@@ -1,9 +1,7 @@
 //! Makes a directory hold exactly a backup's files, with several workers. What is right already is not fetched.
 
 use std::{
-    fs::File,
     io::{self, Read},
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -12,7 +10,6 @@ use std::{
 };
 
 use futures::{SinkExt, StreamExt, TryStreamExt, channel::mpsc, stream};
-use rustix::fs::{Advice, fadvise};
 use tokio::sync::Semaphore;
 
 use super::{
@@ -21,7 +18,7 @@ use super::{
     tree::{Job, Tree, open_file},
 };
 use crate::{
-    Archive, BackupId, BackupInfo, Download, DownloadProgress, Error, Packs, error::blocking,
+    Archive, BackupId, BackupInfo, Download, DownloadProgress, Error, Packs, WriteBehind, error::blocking,
     names::index_file,
 };
 
@@ -29,7 +26,6 @@ const CHUNK_BLOCKS: usize = 16;
 const INDEXES_AHEAD: usize = 2;
 /// One pack is asked for while another is written.
 const JOBS_PER_WORKER: usize = 2;
-const WRITE_BEHIND_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum UnpackError {
@@ -201,8 +197,7 @@ impl Disk {
         let mut buffer = vec![0; CHUNK_BLOCKS * BLOCK_BYTES];
         for runs in runs.chunk_by(|a, b| a.path == b.path) {
             let path = self.data.join(&runs[0].path);
-            let mut file =
-                Output { file: open_file(&path).map_err(at(&path))?, from: runs[0].offset, unqueued: 0 };
+            let mut file = WriteBehind::new(open_file(&path).map_err(at(&path))?);
             for run in runs {
                 let gap = run.position.checked_sub(pack.position);
                 pack.skip(
@@ -220,27 +215,6 @@ impl Disk {
                     self.progress.fetched.fetch_add(chunk.len() as u64, Ordering::Relaxed);
                 }
             }
-        }
-        Ok(())
-    }
-}
-
-/// Starts the disk's work as it goes, so that the final sync has little left to wait for.
-struct Output {
-    file: File,
-    from: u64,
-    unqueued: u64,
-}
-
-impl Output {
-    fn write(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.file.write_all_at(bytes, offset)?;
-        self.unqueued += bytes.len() as u64;
-        if self.unqueued >= WRITE_BEHIND_BYTES {
-            let end = offset + bytes.len() as u64;
-            let _only_a_hint =
-                fadvise(&self.file, self.from, (end - self.from).try_into().ok(), Advice::DontNeed);
-            (self.from, self.unqueued) = (end, 0);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 use pgkeel_common::api::Method;
 use pgkeel_protocol::{SystemId, Timeline};
-use pgkeel_repository::{ArchiveInfo, ArchiveName, BackupInfo, SegmentSize, Size, Span, VERSION};
+use pgkeel_repository::{ArchiveInfo, ArchiveName, BackupInfo, SegmentSize, Span, VERSION};
 
 use super::*;
 
@@ -23,16 +23,8 @@ fn history() -> History {
 fn catalogue(backup_in: u64, segments: &[(u32, u64)]) -> Catalogue {
     let (system_id, time, start_lsn) = (SystemId(7), Timestamp::UNIX_EPOCH, at(backup_in));
     let info = BackupInfo {
-        version: VERSION,
-        id: "b1".parse().unwrap(),
-        name: "nightly".into(),
-        method: Method::Physical,
-        major: 17,
-        start_time: time,
-        end_time: time,
         wal: Some(Span { start_lsn, end_lsn: Lsn(start_lsn.0 + 256), timeline: Timeline(1) }),
-        size: Size::default(),
-        packs: None,
+        ..BackupInfo::begun("b1".parse().unwrap(), "nightly", Method::Physical, 17, time)
     };
     let (namespace, cluster) = ("db".to_owned(), "shop".to_owned());
     let name = ArchiveName::new(&namespace, &cluster, system_id, None).unwrap();
