@@ -99,9 +99,9 @@ fn ending(order: &BackupRequest, result: Result<(Archive, BackupInfo), ArchiveEr
     match result {
         Ok((archive, info)) => {
             let what = match (info.method, info.parent()) {
-                (Method::Dump, _) => "The dump is".to_owned(),
-                (_, Some(parent)) => format!("The increment on {parent} and its WAL are"),
-                _ => "The backup and its WAL are".to_owned(),
+                (Method::Dump, _) => "The dump was".to_owned(),
+                (_, Some(parent)) => format!("The increment on {parent} and its WAL were"),
+                _ => "The backup and its WAL were".to_owned(),
             };
             let resumed = info.packs.as_ref().filter(|it| it.attempt > 1).map(|packs| {
                 let percent = packs.reused_bytes * 100 / info.size.raw_bytes.max(1);
@@ -114,11 +114,7 @@ fn ending(order: &BackupRequest, result: Result<(Archive, BackupInfo), ArchiveEr
                 method: Some(info.method),
                 parent: info.parent().map(BackupId::to_string),
                 bad_pages: info.bad_pages().map(|pages| for_report(&pages.to_string())),
-                ..report(
-                    order,
-                    JobState::Done,
-                    &format!("{what} in the repository.{}", resumed.unwrap_or_default()),
-                )
+                ..report(order, JobState::Done, &format!("{what} stored.{}", resumed.unwrap_or_default()))
             }
         }
         Err(ArchiveError { problem, lasting }) => {

@@ -54,10 +54,13 @@ struct Size {
 
 /// The `current` archive comes last, after the earlier ones in their order.
 pub fn all(cluster: &str, mut archives: Vec<Archive>, current: Option<&str>) -> String {
+    let is_current = |archive: &Archive| current.map(|current| current == archive.archive);
+    // Retention leaves a few small files of an earlier one.
+    archives
+        .retain(|it| is_current(it) != Some(false) || !it.backups.is_empty() || !it.unreadable.is_empty());
     if archives.is_empty() {
         return format!("The repository holds nothing of {cluster} yet.\n");
     }
-    let is_current = |archive: &Archive| current.map(|current| current == archive.archive);
     archives.sort_by_key(|it| (is_current(it), it.backups.last().map(|backup| backup.end_time)));
     archives.iter().map(|archive| one(archive, is_current(archive))).join("\n")
 }
@@ -136,10 +139,16 @@ mod tests {
             "verified": {"outcome": "Damaged", "message": "An index is\u{1b} corrupt."}});
         let current = json!({"backups": [full, backup("b2", increment)], "unreadable": ["b3"],
             "earliestRestoreTime": "2026-01-02T02:03:12Z", "latestRestoreTime": "2026-01-03T00:00:00Z"});
-        let archives = vec![archive("prod.shop.2", current), archive("prod.shop.9", json!({"broken": true}))];
+        let archives = vec![
+            archive("prod.shop.1", json!({})),
+            archive("prod.shop.2", current),
+            archive("prod.shop.9", json!({"broken": true, "unreadable": ["b0"]})),
+        ];
         let expected = "\
 Archive prod.shop.9 (PostgreSQL 17, earlier)
 Recovery window: it reaches from a to b. A WAL gap follows, so it ends there.
+
+b0: its backup.json cannot be read
 
 Archive prod.shop.2 (PostgreSQL 17, current)
 Recovery window: 2026-01-02T02:03:12Z to 2026-01-03T00:00:00Z

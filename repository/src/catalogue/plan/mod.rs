@@ -44,7 +44,10 @@ impl Plan {
             .filter(|catalogue| backup.is_none_or(|wanted| catalogue.holds(wanted)))
             .collect();
         if fitting.is_empty() {
-            let wanted = backup.map_or_else(|| "archive".to_owned(), |wanted| format!("backup {wanted}"));
+            let wanted = backup.map_or_else(
+                || "archive".to_owned(),
+                |wanted| format!("backup {wanted}, which retention may have removed"),
+            );
             return Err(Error::not_held(wanted, catalogues.iter().flat_map(Catalogue::contents)));
         }
         // A time tells the lives of one cluster apart. It must not choose between different clusters.
