@@ -41,7 +41,7 @@ fn builder(bucket: &Bucket) -> Result<AmazonS3Builder> {
         .with_virtual_hosted_style_request(is_hosted)
         // Google's S3 interface has none, and every server removes single objects.
         .with_disable_bulk_delete(true)
-        // TLS guards the content, and hashing it would take a tenth of a backup's CPU on either side.
+        // TLS guards the content, so neither side need spend CPU time on hashing it.
         .with_unsigned_payload(!endpoint.is_some_and(|it| it.starts_with("http://")))
         .with_retry(client::retry())
         .with_client_options(client::options(endpoint, authorities, bucket.key.is_some())?))
