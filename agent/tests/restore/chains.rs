@@ -155,12 +155,21 @@ async fn each_backup_of_a_chain_is_sound_and_restores_exactly_the_rows() {
     assert!(chain(1, 17, 4).await > 1);
 }
 
-#[tokio::test]
-#[ignore = "takes minutes: make soak-repository"]
-async fn so_does_each_of_a_long_chain_on_every_major() {
-    let clock = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+async fn long_chain(major: u32) {
+    let clock = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + u64::from(major);
     let seed = std::env::var("PGKEEL_SEED").map_or_else(|_| clock(), |seed| seed.parse().unwrap());
-    for major in 14..=18 {
-        assert!(chain(seed + u64::from(major - 14), major, 10).await > 1);
-    }
+    assert!(chain(seed, major, 10).await > 1);
 }
+
+/// One test for each major, so that they run side by side.
+macro_rules! long_chains {
+    ($($name:ident: $major:literal),*) => {$(
+        #[tokio::test]
+        #[ignore = "takes minutes: make soak-repository"]
+        async fn $name() {
+            long_chain($major).await;
+        }
+    )*};
+}
+
+long_chains!(long_on_14: 14, long_on_15: 15, long_on_16: 16, long_on_17: 17, long_on_18: 18);

@@ -169,7 +169,9 @@ impl Source {
         }
         let segments = segments_between(&forks, self.from.unwrap(), end, self.segment_size);
         for file in segments.iter().copied().map(WalFile::Segment) {
-            self.archive.put_wal(file, read(file).unwrap()).await.unwrap();
+            if !self.archive.has_wal(file).await.unwrap() {
+                self.archive.put_wal(file, read(file).unwrap()).await.unwrap();
+            }
         }
         segments.iter().map(ToString::to_string).collect()
     }
