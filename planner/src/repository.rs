@@ -165,6 +165,9 @@ impl Secrets<'_, '_> {
     }
 
     fn text(&self, name: &str, key: &str) -> Result<String, String> {
+        if let Some(text) = self.optional(name, key)? {
+            return Ok(text);
+        }
         // `--from-file` names the key after the file.
         let others = self.keys(name)?.into_iter().filter(|other| *other != key).take(KEYS_NAMED).join(", ");
         let advice = if others.is_empty() {
@@ -172,7 +175,7 @@ impl Secrets<'_, '_> {
         } else {
             format!("Add it. Its other keys are: {others}")
         };
-        self.optional(name, key)?.ok_or(format!("Secret {name} has no text in the key {key}. {advice}"))
+        Err(format!("Secret {name} has no text in the key {key}. {advice}"))
     }
 
     /// A key that was put in with `echo` ends in a line break.
