@@ -12,7 +12,6 @@ use pgkeel_common::agent::pod::{POSTGRES_PORT, RUN_DIR};
 use pgkeel_protocol::SyncList;
 use rustix::process::{Pid, Signal};
 use tokio::{
-    io::BufReader,
     net::unix::pipe,
     sync::watch,
     time::{sleep, timeout},
@@ -63,8 +62,11 @@ impl Postgres {
         self.postmaster.borrow().pid.is_some()
     }
 
+    /// For a run that has no clients.
     pub(super) fn command(&self, mode: &[&str]) -> Command {
-        temp_server::command(&self.data, &self.dir, mode)
+        let mut command = temp_server::command(&self.data, &self.dir, mode);
+        command.arg(format!("--log_line_prefix={}", temp_server::LOG_LINE_PREFIX));
+        command
     }
 
     /// Clears what a killed server or a mount leaves behind. The volume's lock proves that none runs.
@@ -97,7 +99,7 @@ impl Postgres {
         logical_slots::install_staged_slots(self).await;
         let crashed = self.postmaster.borrow().crashed;
         validate_settings::validate(self, crashed).await?;
-        let Child { pid, output, exit } = process::spawn(self.command(&[]))?;
+        let Child { pid, output, exit } = process::spawn(temp_server::command(&self.data, &self.dir, &[]))?;
         self.postmaster.send_modify(|run| {
             *run = Postmaster { pid: Some(pid), epoch: run.epoch + 1, ..Postmaster::default() }
         });
@@ -170,18 +172,15 @@ fn kill_backends(postmaster: Option<Pid>) -> bool {
 }
 
 async fn forward(output: pipe::Receiver, run: watch::Sender<Postmaster>, evidence: watch::Sender<Evidence>) {
-    let (mut output, mut line) = (BufReader::new(output), Vec::new());
-    let mut forwarder = log::Forwarder::default();
-    let mut was_cut = false;
-    while log::read(&mut output, &mut line).await {
-        let text = String::from_utf8_lossy(&line);
+    let mut reader = log::Reader::new(output);
+    while let Some(entry) = reader.next().await {
+        let line = entry.of_server.as_deref().unwrap_or_default();
         // A fenced standby says this ten times a second.
-        if !text.contains("LOG:  waiting for WAL to become available") {
-            forwarder.pass_on(&text);
+        if !line.starts_with("LOG:  waiting for WAL to become available") {
+            entry.pass_on();
         }
-        let first = text.lines().next().filter(|_| !was_cut).unwrap_or_default();
-        let fatal = fatal_error(first);
-        evidence.send_modify(|evidence| evidence.note(first, fatal));
+        let fatal = Some(line).filter(|line| line.starts_with("FATAL") || line.starts_with("PANIC"));
+        evidence.send_modify(|evidence| evidence.note(line, fatal));
         if let Some(fatal) = fatal {
             run.send_if_modified(|run| {
                 // What follows a panic is only its consequence.
@@ -190,50 +189,6 @@ async fn forward(output: pipe::Receiver, run: watch::Sender<Postmaster>, evidenc
                 }
                 false
             });
-        }
-        // The rest of a long entry begins in the middle of someone's text.
-        was_cut = !line.ends_with(b"\n");
-        line.clear();
-    }
-}
-
-/// A fatal error of the server's own. Those of sessions can quote users' text, and do not end it.
-fn fatal_error(line: &str) -> Option<&str> {
-    const AFTER_SEVERITY: &str = ":  ";
-    let (first, last) = (line.find(AFTER_SEVERITY)?, line.rfind(AFTER_SEVERITY)?);
-    let head = &line[..first];
-    // A session's prefix is `user@database`, and a client can put what looks like a severity into either name.
-    let prefix = if line[..last].contains('@') {
-        head.strip_suffix("PANIC").filter(|_| first == last)
-    } else {
-        head.strip_suffix("PANIC").or(head.strip_suffix("FATAL"))
-    };
-    prefix.filter(|_| !line.starts_with('\t')).map(|prefix| line[prefix.len()..].trim_end())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_servers_own_severity_makes_an_error_fatal() {
-        for (prefix, error) in [
-            ("[7] ", "FATAL:  could not receive data from WAL stream: ERROR:  it has been removed"),
-            ("[7] ", "FATAL:  could not connect: FATAL:  no role \"a@b\""),
-            ("", "PANIC:  could not write"),
-            ("[7] app@app ", "PANIC:  could not write"),
-        ] {
-            assert_eq!(fatal_error(&format!("{prefix}{error}")), Some(error));
-        }
-        for line in [
-            "[7] app@app ERROR:  syntax error at or near \"PANIC:  no\"",
-            "[7] app@app FATAL:  terminating connection",
-            "[7] LOG:  statement: select 'FATAL:  no'",
-            "[7] PANIC:  no@app FATAL:  password authentication failed",
-            "[7] app@PANIC:  no FATAL:  password authentication failed",
-            "\tPANIC:  no",
-        ] {
-            assert_eq!(fatal_error(line), None, "{line}");
         }
     }
 }

@@ -37,7 +37,12 @@ pub async fn single_user(
     sql: &str,
 ) -> anyhow::Result<()> {
     let mut command = command(data, dir, &["--single"]);
-    command.arg("--post_auth_delay=0").args(options).arg("--").arg(database).env("LC_MESSAGES", "C");
+    command
+        .args(["--post_auth_delay=0", "--log_line_prefix="])
+        .args(options)
+        .arg("--")
+        .arg(database)
+        .env("LC_MESSAGES", "C");
     provide_user_name(dir, &mut command)?;
     let (input, mut pipe) = io::pipe()?;
     pipe.write_all(sql.as_bytes()).context("cannot pass a statement to PostgreSQL")?;

@@ -16,7 +16,7 @@ use crate::{
         config::{Mode, validate_settings},
         managed,
         session::{Endpoint, Options, Session},
-        temp_server::{LOG_LINE_PREFIX, TempServer},
+        temp_server::TempServer,
     },
     process,
     setup::Setup,
@@ -56,7 +56,6 @@ pub async fn run(postgres: &Postgres, setup: &Setup, scripts: &Scripts) -> anyho
     command.args(["--listen_addresses=", "--synchronous_standby_names="]);
     // Its log is passed on, and may reach status, so it must quote no script.
     command.args(["--log_statement=none", "--log_min_error_statement=panic", "--log_min_messages=fatal"]);
-    command.arg(format!("--log_line_prefix={LOG_LINE_PREFIX}"));
     let mut server = TempServer::spawn(command, postgres.disk.clone().lock_owned().await)?;
     let outcome = tokio::select! {
         outcome = run_scripts(postgres, &setup.config, scripts) => outcome,

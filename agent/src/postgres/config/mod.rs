@@ -106,7 +106,7 @@ impl Inputs<'_> {
         let users =
             self.config.parameters.iter().filter(|(name, _)| is_name(name) && !parameters::is_owned(name));
         settings.extend(users.map(|(name, value)| (name.as_str(), value.clone())));
-        settings.entry("log_line_prefix").and_modify(keep_at_sign_for_sessions);
+        settings.entry("log_line_prefix").and_modify(|users| *users = super::log::line_prefix(users));
         settings.extend(self.owned());
         settings.iter().map(|(name, value)| setting(name, value)).collect()
     }
@@ -273,13 +273,6 @@ pub fn is_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '.' || !c.is_ascii())
 }
 
-/// The agent takes a line with `@` for a session's, and does not believe its errors. `%q` ends the prefix of others.
-fn keep_at_sign_for_sessions(prefix: &mut String) {
-    if let Some(at) = prefix.find('@').filter(|&at| !prefix[..at].contains("%q")) {
-        prefix.insert_str(at, "%q");
-    }
-}
-
 fn switch(on: bool) -> &'static str {
     if on { "on" } else { "off" }
 }
@@ -323,14 +316,6 @@ mod tests {
         assert!(
             settings.contains("ssl = 'on'") && !settings.contains("include") && !settings.contains("x = 1")
         );
-    }
-
-    #[test]
-    fn the_servers_own_lines_never_look_like_a_sessions() {
-        for (given, written) in [("%m %u@%d ", "%m %u%q@%d "), ("%q%u@%d ", "%q%u@%d "), ("%m ", "%m ")] {
-            let settings = render(&[("log_line_prefix", given)], &Mode::default());
-            assert!(settings.contains(&format!("log_line_prefix = '{written}'")), "{settings}");
-        }
     }
 
     #[test]

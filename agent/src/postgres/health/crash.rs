@@ -23,7 +23,7 @@ impl Evidence {
         Self { oom_kills: oom_kills(), panic: None, killed: None, fatal: None }
     }
 
-    /// Takes a line of the log in, with the server's own fatal error if it is one.
+    /// Takes one of the server's own lines in, with its fatal error if it is one.
     pub fn note(&mut self, line: &str, fatal: Option<&str>) {
         match fatal {
             Some(panic) if panic.starts_with("PANIC") => {
@@ -55,12 +55,11 @@ impl Evidence {
     }
 }
 
-/// A session's lines have an `@` in their prefix, and can hold any text.
 fn killed_child(line: &str) -> Option<(String, i32)> {
-    let (prefix, words) = line.split_once("LOG:  ")?;
+    let words = line.strip_prefix("LOG:  ")?;
     let (process, signal) = words.split_once(") was terminated by signal ")?;
     let signal = signal.split(':').next()?.trim().parse().ok()?;
-    (!prefix.contains('@') && process.contains(" (PID ")).then(|| (words.trim_end().to_owned(), signal))
+    process.contains(" (PID ").then(|| (words.trim_end().to_owned(), signal))
 }
 
 /// Of cgroup v2, or of v1.
@@ -74,13 +73,12 @@ fn oom_kills() -> Option<u64> {
 mod tests {
     use super::*;
 
-    const KILLED: &str = "[7] LOG:  server process (PID 99) was terminated by signal 9: Killed";
+    const KILLED: &str = "LOG:  server process (PID 99) was terminated by signal 9: Killed";
 
     #[test]
     fn a_kill_is_named_and_an_old_error_is_not() {
         let (mut evidence, now) = (Evidence::from_now(), Instant::now());
         evidence.note("", Some("FATAL:  terminating walreceiver process"));
-        evidence.note(&KILLED.replace("[7] ", "[8] app@app "), None);
         assert_eq!(evidence.explain(None, false, now).unwrap(), "FATAL:  terminating walreceiver process");
         assert_eq!(evidence.explain(None, false, now + 2 * RECENT), None);
         assert_eq!(
