@@ -1,5 +1,6 @@
 //! The answer to one scrape. It is made again each time, so a series ends with what it describes.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::SystemTime;
@@ -22,15 +23,22 @@ pub struct Metric(pub &'static str, pub &'static str);
 
 const BUILD: Metric = Metric("pgkeel_build_info", "The release of this program.");
 
-type Labels = Vec<(&'static str, String)>;
+type Name = Cow<'static, str>;
+type Labels = Vec<(Name, String)>;
 
 #[derive(Clone, Debug, Default)]
-pub struct Page(BTreeMap<Metric, Vec<(Labels, f64)>>);
+pub struct Page(BTreeMap<(Name, &'static str), Vec<(Labels, f64)>>);
 
 impl Page {
     pub fn add(&mut self, metric: Metric, labels: &[(&'static str, &str)], value: impl Into<f64>) {
-        let labels = labels.iter().map(|&(name, value)| (name, value.to_owned())).collect();
-        self.0.entry(metric).or_default().push((labels, value.into()));
+        let labels = labels.iter().map(|&(name, value)| (name.into(), value.to_owned())).collect();
+        self.0.entry((metric.0.into(), metric.1)).or_default().push((labels, value.into()));
+    }
+
+    /// As [`Self::add`], with names that are known only at run time. The caller has checked them.
+    pub fn add_named(&mut self, name: String, help: &'static str, labels: &[(String, String)], value: f64) {
+        let labels = labels.iter().map(|(name, value)| (name.clone().into(), value.clone())).collect();
+        self.0.entry((name.into(), help)).or_default().push((labels, value));
     }
 
     /// The text of this page, after that of the metrics that the binary keeps between scrapes.
@@ -47,7 +55,7 @@ impl Page {
 
 impl Collector for Page {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        for (Metric(name, help), series) in &self.0 {
+        for ((name, help), series) in &self.0 {
             let counted = name.strip_suffix("_total");
             let kind = if counted.is_some() { MetricType::Counter } else { MetricType::Gauge };
             let mut family = encoder.encode_descriptor(counted.unwrap_or(name), help, None, kind)?;

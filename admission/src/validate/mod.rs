@@ -12,6 +12,7 @@ mod encryption;
 mod hba;
 mod image;
 mod length;
+mod monitoring;
 mod network;
 mod operation;
 mod parameters;
@@ -76,6 +77,7 @@ const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
     hba::admit_app,
     roles::each,
     databases::each,
+    monitoring::queries,
     network::services,
     network::tls,
     bootstrap::initdb,

@@ -44,7 +44,7 @@ rules! {
         SecurityInvalid, NotRestricted,
         OperationInstance, OperationId, OperationDatabase, ClusterProtected, ClaimProtected,
         RepositoryKind, RepositoryInvalid, EncryptionInvalid, ScheduleInvalid, WindowInvalid,
-        StandbyInvalid, StandbyConflict, StandbyAdded,
+        StandbyInvalid, StandbyConflict, StandbyAdded, QueryInvalid,
         BootstrapConflict, RestoreSource, RestoreInvalid, RestoreTarget, PoolerHba,
     ],
     Warn: [

@@ -119,6 +119,8 @@ BackupCluster: {backup: {cluster: shop.prod}}
 BackupChanged: {old: {cluster: shop}, backup: {cluster: shop, method: Dump}}
 BackupUnconfigured: {backup: {cluster: shop}}
 
+QueryInvalid: {spec: {monitoring: {queries: [{name: open-orders, sql: select 1 as value}]}}}
+
 ClusterProtected: {spec: {deletionProtection: true}, delete: shop}
 ClaimProtected: {spec: {deletionProtection: true}, delete: data-shop-0}
 

@@ -2,14 +2,20 @@
 //! and the manager are doing.
 
 mod agent_state;
+mod background;
+mod collector;
+mod custom;
 mod queries;
 mod sampler;
+mod sizes;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, LazyLock};
 
 use axum::routing::{MethodRouter, get};
 use parking_lot::Mutex;
-use pgkeel_common::{agent::pod::DATA_DIR, metrics as names};
+use pgkeel_common::{agent::pod::DATA_DIR, api::CustomQuery, metrics as names};
 use pgkeel_platform::metrics::{HEADERS, Metric, Page};
 use tokio::sync::watch;
 
@@ -42,8 +48,12 @@ pub fn follow_setups(setups: watch::Receiver<Arc<Setup>>) {
     KNOWN.lock().setups = Some(setups);
 }
 
+fn custom_queries() -> Vec<CustomQuery> {
+    KNOWN.lock().setups.as_ref().map(|setups| setups.borrow().config.queries.clone()).unwrap_or_default()
+}
+
 pub fn route<S: Clone + Send + Sync + 'static>() -> MethodRouter<S> {
-    let sampler = Sampler::start(queries::LocalCollector::default());
+    let sampler = Sampler::start(collector::LocalCollector::default());
     get(move || async move { (HEADERS, complete(sampler.sample().await).render(None)) })
 }
 

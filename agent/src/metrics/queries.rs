@@ -1,10 +1,9 @@
-//! What PostgreSQL is asked. It reads only views in memory and `pg_database`, and lists `pg_wal`.
+//! What PostgreSQL is asked at each scrape. It reads only views in memory and `pg_database`, and lists `pg_wal`.
 
 use pgkeel_common::metrics as names;
 use pgkeel_platform::metrics::{Metric, Page};
 
-use super::sampler::Collector;
-use crate::postgres::session::{Endpoint, Session, explain};
+use crate::postgres::session::{Session, literal};
 
 /// Each row holds the label's value, if there is a label, and then one value for each metric. NULL is no series.
 struct Query {
@@ -13,17 +12,20 @@ struct Query {
     metrics: &'static [Metric],
 }
 
-/// Gives every query `lsn`: how far this instance's WAL is good.
-const HERE: &str = "with here as materialized (select
-    case when pg_is_in_recovery() then pg_last_wal_replay_lsn() else pg_current_wal_flush_lsn() end lsn)";
+/// What every query can use. `lsn` is how far this instance's WAL is good. `name` is a database's label: one in
+/// another encoding could fail the whole query, so only those in ASCII are sent.
+pub const WITH: &str = "with here as materialized (select
+        case when pg_is_in_recovery() then pg_last_wal_replay_lsn() else pg_current_wal_flush_lsn() end lsn),
+    limits as (select current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
+        - coalesce(current_setting('reserved_connections', true)::int, 0) connection_limit),
+    databases as (select oid datid, case when row_number() over (order by oid) <= 20 and datname ~ '^[ -~]+$'
+        then datname::text else '(others)' end as name from pg_database where not datistemplate)";
 
 const SERVER: Query = Query {
-    sql: "select pg_is_in_recovery()::int, extract(epoch from pg_postmaster_start_time()),
-            current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
-                - coalesce(current_setting('reserved_connections', true)::int, 0),
+    sql: "select pg_is_in_recovery()::int, extract(epoch from pg_postmaster_start_time()), connection_limit,
             lsn - '0/0', (select sum(size) from pg_ls_waldir()),
             pg_size_bytes(current_setting('max_slot_wal_keep_size')), ages.*, sessions.*
-        from here,
+        from here, limits,
             (select max(age(datfrozenxid)), max(mxid_age(datminmxid)) from pg_database where datconnlimit <> -2) ages,
             (select greatest(0, extract(epoch from now() - min(xact_start))),
                 count(*) filter (where wait_event_type = 'Lock')
@@ -52,13 +54,11 @@ const CONNECTIONS: Query = Query {
     metrics: &[Metric("pgkeel_connections", "The sessions of clients, and of the agent.")],
 };
 
-/// A name in another encoding could fail the whole query, so only those in ASCII are sent.
 const DATABASES: Query = Query {
-    sql: "select name, sum(xact_commit), sum(xact_rollback), sum(deadlocks), sum(blks_hit), sum(blks_read)
-        from (select s.*, case when row_number() over (order by datid) <= 20 and s.datname ~ '^[ -~]+$'
-                then s.datname::text else '(others)' end as name
-            from pg_stat_database s join pg_database d on d.oid = datid where not datistemplate) named
-        group by name",
+    sql: "select name, sum(xact_commit), sum(xact_rollback), sum(deadlocks), sum(blks_hit), sum(blks_read),
+            sum(tup_returned), sum(tup_fetched), sum(tup_inserted), sum(tup_updated), sum(tup_deleted),
+            sum(temp_files), sum(temp_bytes)
+        from pg_stat_database join databases using (datid) group by name",
     label: Some("database"),
     metrics: &[
         Metric("pgkeel_commits_total", "The transactions that were committed."),
@@ -66,6 +66,13 @@ const DATABASES: Query = Query {
         Metric("pgkeel_deadlocks_total", "The deadlocks that were broken."),
         Metric("pgkeel_blocks_hit_total", "The blocks that were found in shared buffers."),
         Metric("pgkeel_blocks_read_total", "The blocks that were not."),
+        Metric("pgkeel_tuples_returned_total", "The rows and index entries that scans read."),
+        Metric("pgkeel_tuples_fetched_total", "The rows that were fetched through an index."),
+        Metric("pgkeel_tuples_inserted_total", "The rows that were inserted."),
+        Metric("pgkeel_tuples_updated_total", "The rows that were updated."),
+        Metric("pgkeel_tuples_deleted_total", "The rows that were deleted."),
+        Metric("pgkeel_temp_files_total", "The temporary files that queries wrote."),
+        Metric("pgkeel_temp_bytes_total", "The size of those files."),
     ],
 };
 
@@ -115,32 +122,61 @@ const SLOTS: Query = Query {
     ],
 };
 
-const QUERIES: [Query; 6] = [SERVER, CONNECTIONS, DATABASES, STANDBYS, RECEIVER, SLOTS];
+const CHECKPOINT_METRICS: &[Metric] = &[
+    Metric("pgkeel_checkpoints_timed_total", "The checkpoints that checkpoint_timeout called for."),
+    Metric(
+        "pgkeel_checkpoints_requested_total",
+        "The checkpoints that max_wal_size or a command called for.",
+    ),
+    Metric("pgkeel_checkpoint_write_seconds_total", "The time that checkpoints took to write."),
+    Metric("pgkeel_checkpoint_sync_seconds_total", "The time that checkpoints took to sync."),
+    Metric("pgkeel_checkpoint_buffers_total", "The buffers that checkpoints wrote."),
+];
 
-/// A session of its own, so that no step of a failover queues behind a scrape. It stays open between scrapes, so that
-/// clients cannot crowd it out.
-#[derive(Default)]
-pub struct LocalCollector(Option<Session>);
+/// A standby's restartpoints count as checkpoints, as they did before 17.
+const CHECKPOINTS: Query = Query {
+    sql: "select num_timed + restartpoints_timed, num_requested + restartpoints_req,
+            write_time / 1000, sync_time / 1000, buffers_written
+        from pg_stat_checkpointer",
+    label: None,
+    metrics: CHECKPOINT_METRICS,
+};
 
-impl Collector for LocalCollector {
-    async fn sample(&mut self) -> anyhow::Result<Page> {
-        let session = match self.0.take().filter(|session| !session.is_closed()) {
-            Some(session) => session,
-            None => Endpoint::local().open_setting("statement_timeout", "2s").await.map_err(explain)?,
-        };
-        let (session, mut page) = (self.0.insert(session), Page::default());
-        for Query { sql, label, metrics } in QUERIES {
-            for row in session.rows(&format!("{HERE} {sql}")).await? {
-                let name: String = row.get(0).unwrap_or_default();
-                let label = label.map(|label| (label, name.as_str()));
-                let labels = label.as_slice();
-                for (at, &metric) in metrics.iter().enumerate() {
-                    if let Some(value) = row.get::<f64>(labels.len() + at) {
-                        page.add(metric, labels, value);
-                    }
+const CHECKPOINTS_BEFORE_17: Query = Query {
+    sql: "select checkpoints_timed, checkpoints_req,
+            checkpoint_write_time / 1000, checkpoint_sync_time / 1000, buffers_checkpoint
+        from pg_stat_bgwriter",
+    ..CHECKPOINTS
+};
+
+pub async fn sample(session: &Session, major: u32) -> anyhow::Result<Page> {
+    let checkpoints = if major >= 17 { CHECKPOINTS } else { CHECKPOINTS_BEFORE_17 };
+    let mut page = Page::default();
+    for Query { sql, label, metrics } in
+        [SERVER, CONNECTIONS, DATABASES, STANDBYS, RECEIVER, SLOTS, checkpoints]
+    {
+        for row in session.rows(&format!("{WITH} {sql}")).await? {
+            let name: String = row.get(0).unwrap_or_default();
+            let label = label.map(|label| (label, name.as_str()));
+            let labels = label.as_slice();
+            for (at, &metric) in metrics.iter().enumerate() {
+                if let Some(value) = row.get::<f64>(labels.len() + at) {
+                    page.add(metric, labels, value);
                 }
             }
         }
-        Ok(page)
     }
+    Ok(page)
+}
+
+/// Whether one more session in `database` would leave two connections to clients, of the server's and of its own.
+pub async fn has_spare_connections(session: &Session, database: &str) -> anyhow::Result<bool> {
+    let database = literal(database);
+    let ask = format!(
+        "{WITH} select least(connection_limit - taken, (select datconnlimit - taken_here from pg_database
+                where datname = {database} and datconnlimit >= 0))
+        from limits, (select count(*) taken, count(*) filter (where datname = {database}) taken_here
+            from pg_stat_activity where backend_type = 'client backend') sessions"
+    );
+    Ok(session.value::<i64>(&ask).await? > 2)
 }

@@ -12,7 +12,7 @@ pub mod layout;
 mod lockout;
 pub mod log;
 pub mod maintenance;
-mod managed;
+pub mod managed;
 pub mod poolers;
 pub mod replication;
 mod server;
@@ -26,7 +26,7 @@ mod verifiers;
 #[cfg(test)]
 mod released;
 #[cfg(test)]
-mod test_data;
+pub mod test_data;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]

@@ -183,6 +183,14 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.pgcluster }} is halfway to a wraparound."
           description: Writes stop at an age of two billion. End old transactions, drop idle slots, and vacuum.
 
+      - alert: PgCustomQueryFailing
+        expr: pgkeel_custom_query_up == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The query {{ $labels.query }} fails in {{ $labels.namespace }}/{{ $labels.pod }}."
+          description: Its metric is missing. pgkeel_custom_query_error gives the reason, and the pod's log the message.
+
   - name: pgkeel-poolers
     rules:
       - alert: PgPoolerDown

@@ -54,6 +54,8 @@ pub struct Config {
     pub removed_roles: Vec<super::RemovedRole>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub databases: Vec<Database>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub queries: Vec<crate::api::CustomQuery>,
     /// Shown to clients instead of the cluster's own.
     pub server_certificate: Option<ServerCertificate>,
     #[serde(default)]

@@ -56,6 +56,8 @@ pub const FORMAT: u32 = 1;
 
 /// The role that standbys connect as. It is the common name of the peer certificate.
 pub const REPLICATION_ROLE: &str = "pgkeel_replication";
+/// The role that `spec.monitoring.queries` run as. It logs in only over the socket.
+pub const MONITOR_ROLE: &str = "pgkeel_monitor";
 /// The DNS name in the peer certificate. Agents dial by address, and expect this name.
 pub const PEER_NAME: &str = "peer.pgkeel.internal";
 pub const SUPERUSER: &str = "postgres";

@@ -109,6 +109,9 @@ pub struct PgClusterSpec {
     /// PgBouncer in front of the primary. It holds its clients while the primary changes.
     pub pooler: Option<super::Pooler>,
 
+    /// Metrics from your own SQL.
+    pub monitoring: super::Monitoring,
+
     /// WAL archiving, backups and dumps.
     pub backup: Option<BackupSettings>,
 

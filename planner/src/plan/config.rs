@@ -49,6 +49,7 @@ pub fn decide(
         roles: credentials.roles.clone(),
         removed_roles: credentials.removed_roles.clone(),
         databases: spec.databases.clone(),
+        queries: spec.monitoring.queries.clone(),
         server_certificate: credentials.server_certificate.clone(),
         initdb: bootstrap::initdb(snapshot, spec),
         zones: zones(snapshot, previous.as_ref(), scale.count),

@@ -15,10 +15,10 @@ use crate::plan::{Action, ResizeStage, Step, Wait};
 /// What running instances apply without a restart, by its field in the spec. The pattern is exhaustive, so a
 /// new field of `Config` does not compile until it is listed here.
 #[rustfmt::skip]
-fn reloadable(config: Config) -> [(&'static str, Value); 9] {
+fn reloadable(config: Config) -> [(&'static str, Value); 10] {
     let Config {
         hba, durability, failover_enabled, failover_timeout_seconds, roles, databases, server_certificate,
-        archiving, standby,
+        archiving, standby, queries,
         version: _, instances: _, major: _, upgrading: _, parameters: _, removed_roles: _, initdb: _, zones: _,
         volume_bytes: _, switchover: _, forced_failover: _, start_over: _, rebuild: _, job: _, restore: _,
         resume_subscriptions: _, poolers: _, in_place: _,
@@ -33,6 +33,7 @@ fn reloadable(config: Config) -> [(&'static str, Value); 9] {
         ("tls", json!(server_certificate)),
         ("backup", json!(archiving)),
         ("standby", json!(standby)),
+        ("monitoring.queries", json!(queries)),
     ]
 }
 

@@ -37,6 +37,7 @@ fn an_edit_is_said_to_restart_exactly_if_the_operator_then_replaces_pods() {
     for (fields, expected) in [
         (json!({"parameters": {"work_mem": "8192kB"}, "deletionProtection": true}), vec![Nothing]),
         (json!({"parameters": {"work_mem": "16MB"}}), vec![Reload]),
+        (json!({"monitoring": {"queries": [{"name": "one", "sql": "select 1 as value"}]}}), vec![Reload]),
         (json!({"roles": [{"name": "report"}]}), vec![Update, Reload]),
         (json!({"services": {"replica": {"type": "NodePort"}}}), vec![Update]),
         (json!({"resources": {"requests": {"cpu": "2"}}}), vec![Resize]),

@@ -162,6 +162,8 @@ tests:
       - {series: 'pgkeel_slot_retained_bytes{pod="a",slot="near"}', values: 10x20}
       - {series: 'pgkeel_slot_lost{pod="a",slot="far"}', values: 0x20}
       - {series: 'pgkeel_slot_lost{pod="b",slot="gone"}', values: 1x20}
+      - {series: 'pgkeel_custom_query_up{pod="typo"}', values: 0x20}
+      - {series: 'pgkeel_custom_query_up{pod="unlucky"}', values: 1x10 0x9}
       - {series: 'pgkeel_transaction_id_age{pgcluster="xid"}', values: 1100000000x20}
       - {series: 'pgkeel_transaction_id_age{pgcluster="multi"}', values: 200000000x20}
       - {series: 'pgkeel_multixact_id_age{pgcluster="multi"}', values: 1100000000x20}
@@ -178,6 +180,7 @@ tests:
           - {labels: '{alertname="PgDiskAlmostFull",pod="b"}', value: 1}
           - {labels: '{alertname="PgSlotNearCap",pod="a"}', value: 1}
           - {labels: '{alertname="PgSlotLost",pod="b"}', value: 1}
+          - {labels: '{alertname="PgCustomQueryFailing",pod="typo"}', value: 1}
           - {labels: '{alertname="PgWraparoundNear",pgcluster="xid"}', value: 1}
           - {labels: '{alertname="PgWraparoundNear",pgcluster="multi"}', value: 1}
           - {labels: '{alertname="PgCertificateExpiring",pgcluster="soon"}', value: 1}

@@ -18,7 +18,10 @@ pub async fn of_instances(shop: &Cluster, primary: &str) -> Result<()> {
     let t = &shop.namespace;
     shop.psql(primary, "DO $$ BEGIN RAISE WARNING E'first \"line\"\\nsecond line'; END $$").await?;
     ensure!(shop.psql(primary, "SELECT no_such_column").await.is_err(), "the column exists");
-    eventually("PostgreSQL's lines have their severity", async || {
+    let app = shop.app().await?.connect().await?;
+    app.query("select pg_sleep(0.3)").await?;
+    ensure!(app.query("select 2 / 0").await.is_err(), "the division has an answer");
+    eventually("PostgreSQL's lines have their severity and their fields", async || {
         let lines = parse(&t.kubectl(&["logs", primary, "--container=postgres"]).await?)?;
         for (words, level, severity) in [
             ("ready to accept connections", "INFO", "LOG"),
@@ -32,6 +35,15 @@ pub async fn of_instances(shop: &Cluster, primary: &str) -> Result<()> {
                 "{line}"
             );
         }
+        let of_app = |words: &str, sqlstate: &str| {
+            let is_it =
+                |line: &&Value| text(&line["message"]).contains(words) && line["sqlstate"] == sqlstate;
+            let found = lines.iter().rfind(is_it).filter(|it| it["role"] == "app" && it["database"] == "app");
+            found.with_context(|| format!("no line of app has {words}"))
+        };
+        of_app(" UTC user=app ERROR:  division by zero", "22012")?;
+        let slow = of_app("pg_sleep(0.3)", "00000")?;
+        ensure!(slow["duration_ms"].as_f64().is_some_and(|ms| ms >= 300.0), "{slow}");
         Ok(())
     })
     .await?;

@@ -1,5 +1,6 @@
 //! Metrics through a real Prometheus, and logs. They need the lab.
 
+mod custom;
 mod logs;
 mod offers;
 mod truth;
@@ -17,7 +18,9 @@ fn prometheus_sees_the_truth_of_a_cluster_and_its_logs_name_it() {
         let rendered = Rendered::watching(t).await?;
         let prometheus = Prometheus::start(&rendered).await?;
         let backup = json!({"repository": Bucket::plain(t).await?.repository(), "schedule": "0 0 29 2 *"});
-        let shop = t.cluster("shop").replicas(2).poolers(1).spec(json!({"backup": backup})).create().await?;
+        let parameters = json!({"log_line_prefix": "%m user=%u ", "log_min_duration_statement": 200});
+        let spec = json!({"backup": backup, "parameters": parameters});
+        let shop = t.cluster("shop").replicas(2).poolers(1).spec(spec).create().await?;
         let before = shop.healthy().await?;
         shop.scheduled("first", "Physical").await?.is_found("Sound", "pg_amcheck").await?;
         let roles = shop.switch_to(&before.standbys[0]).await?;
@@ -28,10 +31,13 @@ fn prometheus_sees_the_truth_of_a_cluster_and_its_logs_name_it() {
         watched.certificates_and_disk().await?;
         watched.sessions_and_slots().await?;
         watched.lag().await?;
+        watched.sizes().await?;
+        custom::the_manuals_query_is_served(&watched).await?;
         let _client = watched.pooler().await?;
 
         offers::every_panel_has_data(&prometheus, &rendered, &shop).await?;
         offers::the_rules_load_and_name_real_metrics(&prometheus, &rendered, &shop).await?;
+        custom::a_bad_query_fails_alone(&watched).await?;
         offers::the_manual_lists_every_metric(&prometheus).await?;
         logs::of_instances(&shop, &roles.primary).await?;
         logs::of_the_operator_and_the_webhook(&shop).await?;

@@ -15,12 +15,12 @@ pub struct Watched<'a> {
 }
 
 impl Watched<'_> {
-    fn series(&self, metric: &str, labels: &str) -> String {
+    pub fn series(&self, metric: &str, labels: &str) -> String {
         let (namespace, name) = (self.cluster.namespace.name(), &self.cluster.name);
         format!(r#"pgkeel_{metric}{{namespace="{namespace}",pgcluster="{name}",{labels}}}"#)
     }
 
-    fn on_primary(&self, metric: &str, labels: &str) -> String {
+    pub fn on_primary(&self, metric: &str, labels: &str) -> String {
         self.series(metric, &format!(r#"pod="{}",{labels}"#, self.roles.primary))
     }
 
@@ -121,6 +121,13 @@ impl Watched<'_> {
             .sees(&format!("absent({})", self.on_primary("slot_active", r#"slot="idle""#)))
             .await
             .map(drop)
+    }
+
+    pub async fn sizes(&self) -> Result<()> {
+        let size = self.cluster.psql(&self.roles.primary, "select pg_database_size('app')").await?;
+        let ratio =
+            format!("{} / {}", self.on_primary("database_size_bytes", r#"database="app""#), size.trim());
+        self.prometheus.sees(&format!("0.95 < {ratio} < 1.05")).await.map(drop)
     }
 
     /// Returns a client, without which its pool would have no series.

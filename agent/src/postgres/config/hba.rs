@@ -1,7 +1,7 @@
 //! Who may connect: `pg_hba.conf` and `pg_ident.conf`.
 
 use pgkeel_common::{
-    agent::{REPLICATION_ROLE, SUPERUSER},
+    agent::{MONITOR_ROLE, REPLICATION_ROLE, SUPERUSER},
     api::Major,
     hba,
 };
@@ -27,6 +27,10 @@ impl Inputs<'_> {
                 .map(|user| format!("local postgres {} trust", quoted(user))),
         );
         if !self.mode.rejects_clients {
+            if !self.config.queries.is_empty() {
+                ours.push(format!("local all {MONITOR_ROLE} trust"));
+                ours.push(format!("host all {MONITOR_ROLE} all reject"));
+            }
             ours.extend(self.pooler_rules());
         }
         let default = ["local all all scram-sha-256", "hostssl all all all scram-sha-256"].map(str::to_owned);

@@ -8,6 +8,7 @@ mod defaults;
 mod extensions;
 mod libraries;
 mod memberships;
+pub mod monitor_role;
 mod removed;
 mod replication;
 mod roles;
@@ -34,7 +35,7 @@ pub struct ManagedObjects {
     epoch: u64,
     roles: Roles,
     memberships: TrackedMemberships,
-    role_schedule: Schedule<(Vec<Role>, Vec<RemovedRole>)>,
+    role_schedule: Schedule<(Vec<Role>, Vec<RemovedRole>, bool)>,
     databases: Databases,
     database_schedule: Schedule<Vec<Database>>,
     /// Databases and extensions can take minutes, so they are made beside the maintenance tasks.
@@ -72,7 +73,8 @@ impl ManagedObjects {
             let memberships = mem::take(&mut self.memberships);
             *self = Self { epoch, memberships, corrections: self.take_corrections(), ..Self::default() };
         }
-        let (endpoint, roles) = (Endpoint::local(), (config.roles.clone(), config.removed_roles.clone()));
+        let endpoint = Endpoint::local();
+        let roles = (config.roles.clone(), config.removed_roles.clone(), config.queries.is_empty());
         if self.role_schedule.is_due(&roles, Instant::now()) {
             let mut outcome = PassResult::default();
             let result =
@@ -155,6 +157,10 @@ async fn sync_roles(
     session.run("set track_activities = off").await?;
     let result = replication::sync(&session, outcome).await;
     outcome.note(Reason::RoleFailed, format!("set up role {REPLICATION_ROLE}"), result);
+    if !config.queries.is_empty() {
+        let result = monitor_role::sync(&session).await;
+        outcome.note(Reason::RoleFailed, "set up the role for spec.monitoring.queries".into(), result);
+    }
     roles.sync(&session, &config.roles, outcome).await?;
     let result = removed::lock(&session, &config.removed_roles, outcome).await;
     outcome.note(Reason::RoleFailed, "lock removed roles".into(), result);

@@ -589,6 +589,35 @@ spec:
                   major needs `upgrade.toVersion`.
                 minLength: 1
                 type: string
+              monitoring:
+                description: Metrics from your own SQL.
+                properties:
+                  queries:
+                    description: "Each instance runs these when it is scraped: read-only, and as the role `pgkeel_monitor`, which has `pg_monitor` and what you grant it. A change restarts nothing."
+                    items:
+                      properties:
+                        database:
+                          description: The database to run it in. The default is `app`.
+                          type: string
+                        name:
+                          description: >-
+                            The metric is `pgkeel_query_` and this name. It is a counter if the name ends
+                            in `_total`, and else a gauge.
+                          type: string
+                        sql:
+                          description: >-
+                            One SELECT, which may take 5 seconds and return 1000 rows. The column `value`
+                            is the metric's value, and the other columns are its labels.
+                          type: string
+                      required:
+                      - name
+                      - sql
+                      type: object
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                type: object
               parameters:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
