@@ -174,7 +174,7 @@ fuzz: ## Fuzzes the admission handler and the parsers for FUZZ_SECONDS
 	PGKEEL_FUZZ_SECONDS=$(FUZZ_SECONDS) cargo test $(WORKSPACE) --test webhook -- --nocapture no_review_panics
 	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 20)) cargo test $(WORKSPACE) --test stores fuzz::
 	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 200)) cargo test $(WORKSPACE) --bin pgkeel-agent -- transfer::fuzz:: no_segment_panics
-	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 500)) cargo test $(WORKSPACE) --lib no_index_panics
+	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 500)) cargo test $(WORKSPACE) --lib -- no_index_panics no_window_panics
 
 build: ## Debug builds of the servers and the plugin
 	cargo build $(WORKSPACE) $(SERVERS) $(PLUGIN)

@@ -12,7 +12,7 @@ use pgkeel_common::agent::standby;
 use pgkeel_common::api::{PgBackup, PgCluster, PgClusterSpec};
 use pgkeel_common::names::Names;
 use pgkeel_planner::kind::Kind;
-use pgkeel_planner::plan::{bootstrap, restore, upgrade};
+use pgkeel_planner::plan::{bootstrap, mount_check, restore, upgrade};
 use pgkeel_planner::render::secrets::role_secret;
 use pgkeel_planner::repository::later_keys;
 use pgkeel_planner::snapshot::pooler::PoolerPod;
@@ -101,10 +101,17 @@ pub async fn snapshot(reader: Reader<'_>, cluster: PgCluster) -> Result<ClusterS
         snapshot.creation_failures = events.iter().map(parse).collect::<Result<_, _>>()?;
     }
     snapshot.revisions = revisions(reader, &snapshot).await?;
-    // The pod that checks an upgrade lacks our label, so the cache lacks it.
-    for name in upgrade::pods(&snapshot) {
+    // The pods that check an upgrade or a mount lack our label, so the cache lacks them.
+    let mount_check = mount_check::pod(&snapshot);
+    for name in upgrade::pods(&snapshot).into_iter().chain(mount_check.clone()) {
         let found = reader.live().get(Kind::Pod, &name).await?;
         snapshot.objects.extend(found.map(|pod| ((Kind::Pod, name), pod)));
+    }
+    if let Some(uid) = mount_check.and_then(|name| snapshot.ours(Kind::Pod, &name)?.uid()) {
+        let events = reader
+            .list(Kind::Event, &ListParams::default().fields(&format!("involvedObject.uid={uid}")))
+            .await?;
+        snapshot.mount_check_events = events.iter().map(parse).collect::<Result<_, _>>()?;
     }
     Ok(snapshot)
 }

@@ -1,6 +1,9 @@
 //! Every annotation that pgkeel reads or writes, with the type of its value.
 
+use std::collections::BTreeMap;
+
 use derive_more::Display;
+use k8s_openapi::api::core::v1::EnvVar;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -30,6 +33,9 @@ pub const OUTDATED_PVCS: Annotation<Vec<String>> = Annotation::words("pgkeel.dev
 pub const UPGRADE: Annotation<Option<Journal>> = Annotation::clearable("pgkeel.dev/upgrade");
 /// The old major, while the pods have the new one and the old data is still usable.
 pub const REVERTIBLE_TO: Annotation<Option<u32>> = Annotation::clearable("pgkeel.dev/revertible-to");
+pub const MOUNT_CHECK: Annotation<Option<MountCheck>> = Annotation::clearable("pgkeel.dev/mount-check");
+/// Only on the disruption budget, while the StatefulSet is replaced. Otherwise they are read from the template.
+pub const RESTART_MARKS: Annotation<Option<RestartMarks>> = Annotation::clearable("pgkeel.dev/restart-marks");
 
 // On the agents' Secret.
 
@@ -46,10 +52,12 @@ pub const REPORT: Annotation<Report> = Annotation::json(REPORT_ANNOTATION);
 pub const POOLER_REPORT: Annotation<pooler::Report> = Annotation::json(REPORT_ANNOTATION);
 /// In the pooler's template: a digest of the fields of the spec that it was rendered from.
 pub const POOLER_SPEC_DIGEST: Annotation<String> = Annotation::text("pgkeel.dev/pooler-spec");
+/// In an instance's template: a digest of `spec.pod.serviceAccountAnnotations`, so that a change replaces the pods.
+pub const IDENTITY_DIGEST: Annotation<String> = Annotation::text("pgkeel.dev/identity");
 /// The resources that a resize asked for. Until it is removed, the pod's revision label may be wrong.
 pub const RESIZING: Annotation<String> = Annotation::text("pgkeel.dev/resizing");
-/// The attempt that an upgrade's pod was created for. A result from another attempt is ignored.
-pub const UPGRADE_ATTEMPT: Annotation<String> = Annotation::text("pgkeel.dev/occasion");
+/// The attempt that a task pod was created for. A result from another attempt is ignored.
+pub const TASK_ATTEMPT: Annotation<String> = Annotation::text("pgkeel.dev/occasion");
 /// An upgrade's pod was created before the instances had stopped.
 pub const CREATED_EARLY: Annotation<bool> = Annotation::json("pgkeel.dev/early");
 
@@ -144,6 +152,24 @@ impl Annotation<Vec<String>> {
 pub struct AppliedCount {
     pub count: u16,
     pub generation: i64,
+}
+
+/// A pod is finding out whether the repository's PVC can be mounted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MountCheck {
+    pub version: u32,
+    pub pvc: String,
+    /// Why it cannot. New pods then start without it.
+    pub failure: Option<String>,
+}
+
+/// What `kubectl rollout restart` and similar tools have added to the pods' template.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RestartMarks {
+    pub version: u32,
+    pub annotations: BTreeMap<String, String>,
+    /// By container.
+    pub env: BTreeMap<String, Vec<EnvVar>>,
 }
 
 /// Whether a cluster has data. Where there is none, any edit is accepted.

@@ -22,6 +22,8 @@ pub const PROVISIONED: &str = "Provisioned";
 pub const STORAGE_SUFFICIENT: &str = "StorageSufficient";
 /// Every instance runs the agent of the operator's release. `Ready` does not depend on it.
 pub const AGENT_CURRENT: &str = "AgentCurrent";
+/// A change waits for the maintenance window. Present only with `spec.maintenance`, and `Ready` does not depend on it.
+pub const CHANGES_PENDING: &str = "ChangesPending";
 /// There is a base backup, and commits reach the repository in time. Present only with `spec.backup`, and `Ready` does not depend on it.
 pub const ARCHIVING: &str = "Archiving";
 /// Every logical slot would survive a failover, and none was lost. `Ready` does not depend on it.

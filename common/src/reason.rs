@@ -113,6 +113,7 @@ reasons! {
 
     PodRefused: Instances "The API server refuses a pod." => "Fix the spec, or the policy or quota that the message names.";
     Unschedulable: Instances "No node can run a pod." => "Fix the spec or the nodes.";
+    NodeLost: Instances "A pod's node no longer reports, so Kubernetes cannot replace the pod." => "If [the node is gone for good](changes.md#a-node-that-never-returns), run the commands in the message.";
     ImagePullFailed: Instances "A node cannot pull the image." => "Check its name and `pod.imagePullSecrets`.";
     CrashLoop: Instances "A container keeps exiting. `OOMKilled` means that a process passed the memory limit, which on cgroup v2 kills the agent too." => "Read its previous log. After `OOMKilled`, raise the limit, or lower `work_mem` or `max_connections`.";
     InstanceStarting: Instances "An instance is starting." => "Wait.";
@@ -177,7 +178,7 @@ reasons! {
     RollingOut: Changes "The pods are [updated](changes.md) one at a time." => "Wait.";
     Resizing: Changes "A pod is being resized in place." => "Wait.";
     ScalingDown: Changes "Extra instances run until one that stays has taken over." => "Wait.";
-    GrowingVolumes: Changes "A PVC is growing." => "Wait.",
+    GrowingVolumes: Changes "A PVC is growing." => "Wait. If its driver [grows it only offline](changes.md#volumes-that-grow-only-offline), run the command in the message.",
         OtherConditions "`StorageSufficient`: a nearly full volume is being grown." => "Wait.";
     Applying: Changes "The operator is writing the cluster's objects." => "Wait.";
     Configuring: Changes "An agent has not applied the latest configuration yet." => "Wait.";
@@ -216,6 +217,7 @@ reasons! {
     WalNotArchived: Archiving "The cluster hibernated without archiving its last WAL." => "Keep its PVCs, or wake it.";
     SecretMissing: Archiving "The Secret of the credentials, the CA or the encryption key is missing, or lacks a usable value." => "Create or fix it.";
     ClaimMissing: Archiving "The repository's PVC does not exist, or is being deleted. The pods run without it." => "Create it.";
+    MountFailed: Archiving "The repository's PVC [cannot be mounted](changes.md#a-repository-that-cannot-be-mounted). The pods run without it." => "Fix the cause in the message. Archiving resumes by itself.";
     Mounting: Archiving "The pods are being replaced, to mount the repository's PVC." => "Wait.";
     Starting: Archiving "The primary has not archived to this repository yet." => "Wait.";
     Hibernated: Archiving "Every instance has stopped, so there is no new WAL." => "Nothing.",
@@ -243,6 +245,7 @@ reasons! {
     LimitReached: OtherConditions "`StorageSufficient`: a nearly full volume has reached `autoGrow.limit`." => "Raise the limit.";
     TooManySlots: OtherConditions "`SlotsProtected`: there are too many logical slots to copy." => "Drop some.";
     SlotLost: OtherConditions "`SlotsProtected`: a consumer [has missed changes](failover.md#when-a-slot-is-lost)." => "Create its slot again, and copy its data again.";
+    AwaitingWindow: OtherConditions "`ChangesPending`: a change waits for the [maintenance window](maintenance.md)." => "Wait, or [apply it now](maintenance.md#applying-a-change-now).";
     OlderAgent: OtherConditions "`AgentCurrent`: an instance runs the agent of [another release](install.md#upgrading)." => "Restart the cluster when it suits you.";
 
     Ready: Healthy "`Ready`: the spec is applied, and every instance serves.";
@@ -255,6 +258,7 @@ reasons! {
     Archiving: Healthy "`Archiving`: there is a base backup, and WAL reaches the repository in time.";
     NoneNearlyFull: Healthy "`StorageSufficient`: no volume is nearly full.";
     Current: Healthy "`AgentCurrent`: every agent is of the operator's release.";
+    NonePending: Healthy "`ChangesPending`: nothing waits for the maintenance window.";
     SlotsCopied: Healthy "`SlotsProtected`: every standby has every logical slot.";
     Stored: Healthy "`Complete`: the PgBackup is in the repository.";
 

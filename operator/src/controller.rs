@@ -147,25 +147,20 @@ async fn reconcile(controller: Controller, object: Key, context: Arc<Context>) -
     let span = tracing::error_span!("reconcile", %kind, namespace, object = name, cluster);
     // It is large, and an unoptimised build keeps a copy on the stack for each layer around it.
     let work = Box::pin(async move {
-        match controller {
-            Controller::Clusters => cluster::reconcile(&context, &namespace, &name).await,
+        let pause = match controller {
+            Controller::Clusters => return cluster::reconcile(&context, &namespace, &name).await,
             Controller::Operations => operation::reconcile(&context, &namespace, &name).await,
             Controller::Backups => backup::reconcile(&context, &namespace, &name).await,
             Controller::Schedules => backup::schedule::reconcile(&context, &namespace, &name).await,
-        }
+        };
+        Ok(pause?.map_or(Next::Never, Next::After))
     });
     async move {
         let work =
             async { tokio::time::timeout(RECONCILE_TIMEOUT, work).await.unwrap_or(Err(Error::Deadline)) };
         let again = crate::metrics::measure(kind, work).await;
-        let next =
-            match again.inspect_err(|error| tracing::warn!(%error, "cannot reconcile, and will try again")) {
-                Ok(None) => Next::Never,
-                Ok(Some(pause)) if matches!(controller, Controller::Clusters) => Next::Poll(pause),
-                Ok(Some(pause)) => Next::After(pause),
-                Err(_) => Next::Retry,
-            };
-        (object, next)
+        let again = again.inspect_err(|error| tracing::warn!(%error, "cannot reconcile, and will try again"));
+        (object, again.unwrap_or(Next::Retry))
     }
     .instrument(span)
     .await

@@ -81,6 +81,10 @@ pub async fn observe(
         has_source: spec.as_ref().is_some_and(|spec| spec.standby.is_some()),
         has_repository: spec.as_ref().is_some_and(|spec| spec.backup.is_some()),
         upgrading: upgrade.is_some_and(|journal| !matches!(journal.stage, UpgradeStage::Failed { .. })),
+        awaits_window: spec
+            .as_ref()
+            .and_then(|it| it.maintenance.as_ref()?.closed_until(Timestamp::now()))
+            .is_some(),
         replicas: spec.and_then(|spec| spec.replicas.try_into().ok()).unwrap_or_default(),
         new_template: set.is_some_and(|set| set.data["spec"]["updateStrategy"]["type"] == "OnDelete"),
         topology,

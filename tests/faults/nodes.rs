@@ -132,3 +132,24 @@ fn alone_a_standby_on_a_dead_node_leaves_the_replica_service_before_kubernetes_n
         Ok(())
     });
 }
+
+#[test]
+#[ignore = "runs alone"]
+fn alone_a_rollout_gets_past_a_node_that_never_returns_with_the_commands_in_status() {
+    Test::new("lost-node").node_faults().elections(1).clones(1).run(async |t| {
+        let (shop, roles, ledger) = t.cluster("shop").spread(2).under_slow_ledger().await?;
+        let standby = &roles.standbys[0];
+        lab(&["kill", &shop.node_of(standby).await?]).await?;
+        shop.edit(json!({"pod": {"labels": {"a": "b"}}})).await?;
+        let said = shop.not_ready_because("NodeLost").await?;
+        let commands: Vec<_> = said.split('`').skip(1).step_by(2).collect();
+        ensure!(commands.len() == 2 && commands.iter().all(|it| it.contains(standby)), "{said}");
+        // It says to delete the PVC first.
+        for command in commands.into_iter().rev() {
+            kubectl(&command.split(' ').skip(1).collect::<Vec<_>>()).await?;
+        }
+        shop.recovers(ledger).await?;
+        assert!(shop.pods().await?.iter().all(|pod| pod["metadata"]["labels"]["a"] == "b"));
+        Ok(())
+    });
+}

@@ -12,6 +12,7 @@ mod encryption;
 mod hba;
 mod image;
 mod length;
+mod maintenance;
 mod monitoring;
 mod network;
 mod operation;
@@ -60,6 +61,7 @@ const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
     image::version,
     image::fits_the_data,
     upgrade::consent,
+    maintenance::window,
     resources::quantities,
     resources::amounts,
     resources::memory,

@@ -198,9 +198,10 @@ pub(super) fn restarts(Subject { spec, context, .. }: &Subject, verdict: &mut Ve
         1 => "the only instance will restart, and clients must wait",
         _ => "the instances will restart one at a time",
     };
+    let when = if spec.maintenance.is_some() { "in the maintenance window " } else { "" };
     for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
         if old.get(name) != new.get(name) && catalogue.needs_restart(name) {
-            let message = format!("is read only at start, so {effect}.");
+            let message = format!("is read only at start, so {when}{effect}.");
             verdict.add(Rule::ParameterRestart, format!("spec.parameters.{name}"), message);
         }
     }

@@ -45,6 +45,7 @@ rules! {
         OperationInstance, OperationId, OperationDatabase, ClusterProtected, ClaimProtected,
         RepositoryKind, RepositoryInvalid, EncryptionInvalid, ScheduleInvalid, WindowInvalid,
         StandbyInvalid, StandbyConflict, StandbyAdded, QueryInvalid,
+        MaintenanceInvalid,
         BootstrapConflict, RestoreSource, RestoreInvalid, RestoreTarget, PoolerHba,
     ],
     Warn: [

@@ -106,6 +106,7 @@ EncryptionRemoved:
   spec: {backup: {repository: {s3: {bucket: b}}}}
 ClaimMissing: {spec: {backup: {repository: {volume: {claimName: backups}}}}}
 ClaimNotShared: {spec: {backup: {repository: {volume: {claimName: local}}}}}
+MaintenanceInvalid: {spec: {maintenance: {schedule: "0 3 * * 0", duration: 2h, timeZone: Oslo}}}
 ScheduleInvalid: {spec: {backup: {repository: {s3: {bucket: b}}, schedule: "0 24 * * *"}}}
 WindowInvalid: {spec: {backup: {repository: {s3: {bucket: b}}, retention: {window: 1mo}}}}
 ArchiveTimeout: {spec: {backup: {repository: {s3: {bucket: b}}, archiveTimeoutSeconds: 0}}}

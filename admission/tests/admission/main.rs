@@ -8,6 +8,7 @@ mod differential;
 mod examples;
 mod gitops;
 mod limits;
+mod maintenance;
 mod monitoring;
 mod pooler;
 mod quantities;

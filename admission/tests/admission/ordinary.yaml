@@ -4,6 +4,7 @@ spec:
   image: registry.example:5000/postgis/postgis:17-3.5
   postgresVersion: 17
   storage: {size: 1.5Gi, storageClassName: standard, autoGrow: {limit: 0.5Ti}}
+  maintenance: {schedule: "0 3 * * 0", duration: 1h30m, timeZone: Europe/Oslo}
   resources:
     requests: {cpu: 0.5, memory: 1.1Gi, example.com/card: 1}
     limits: {cpu: 2, memory: 2Gi, ephemeral-storage: 1G, example.com/card: 1}

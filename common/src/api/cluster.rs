@@ -70,6 +70,9 @@ pub struct PgClusterSpec {
     /// Consent to an `image` that needs downtime: a later major version, or one that sorts text differently.
     pub upgrade: Option<Upgrade>,
 
+    /// The window in which changes may restart instances. Without it, they do so at once.
+    pub maintenance: Option<super::Maintenance>,
+
     /// The data volume of each instance.
     #[serde_with(skip_apply)]
     pub storage: Storage,

@@ -51,7 +51,8 @@ pub struct PodSettings {
     /// See `kubectl explain pod.spec.containers.securityContext`.
     pub container_security_context: Option<SecurityContext>,
 
-    /// Annotations for the pods' ServiceAccount, such as those that grant a cloud identity.
+    /// Annotations for the pods' ServiceAccount, such as those that grant a cloud identity. A change
+    /// replaces the pods, since an identity is given only to new ones.
     pub service_account_annotations: BTreeMap<String, String>,
 
     /// More volumes. The names `data` and `pgkeel-*` are reserved. See `kubectl explain pod.spec.volumes`.

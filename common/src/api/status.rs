@@ -66,8 +66,11 @@ pub struct PgClusterStatus {
     /// Up to 32 subscriptions that have no slot, and so receive nothing. A restore or a promotion leaves them so.
     pub detached_subscriptions: Vec<super::DetachedSubscription>,
 
-    /// Ready, Available, Durable, Reconciling, Stalled, Provisioned, StorageSufficient, AgentCurrent, Archiving
-    /// and SlotsProtected.
+    /// Present while changes wait for the window of `spec.maintenance`.
+    pub pending_changes: Option<super::PendingChanges>,
+
+    /// Ready, Available, Durable, Reconciling, Stalled, Provisioned, StorageSufficient, AgentCurrent,
+    /// ChangesPending, Archiving and SlotsProtected.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }

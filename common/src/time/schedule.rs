@@ -1,4 +1,4 @@
-//! Five-field cron, in UTC.
+//! Five-field cron.
 
 use std::str::FromStr;
 

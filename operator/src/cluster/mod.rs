@@ -17,6 +17,7 @@ use pgkeel_planner::kind::Kind;
 use pgkeel_planner::{plan, status};
 
 use crate::controller::Context;
+use crate::queue::Next;
 
 /// Some writes need the results of others, so one reconciliation plans several times.
 const ROUNDS: usize = 5;
@@ -29,14 +30,14 @@ const POLL_WHILE_STALLED: Duration = Duration::from_secs(10);
 const POLL_WHILE_IDLE: Duration = Duration::from_secs(600);
 
 /// Returns when to look again, if nothing changes before then.
-pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result<Option<Duration>, Error> {
+pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result<Next, Error> {
     let (mut reader, writer) = (context.reader(namespace), context.writer(namespace));
     let mut failures = Vec::new();
     let mut rounds = 0;
     loop {
-        let Some(object) = reader.get(Kind::PgCluster, name).await? else { return Ok(None) };
+        let Some(object) = reader.get(Kind::PgCluster, name).await? else { return Ok(Next::Never) };
         if object.metadata.deletion_timestamp.is_some() {
-            return Ok(None);
+            return Ok(Next::Never);
         }
         // An edit nearly always needs a write, which the cache could not justify.
         if reader.source == ReadFrom::Cache && cache::is_edited(&object) {
@@ -50,7 +51,7 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
                 if object.data["status"] != serde_json::to_value(&status)? {
                     writer.status(Kind::PgCluster, &object.metadata, &status).await?;
                 }
-                return Ok(None);
+                return Ok(Next::Never);
             }
         };
         let mut snapshot = observe::snapshot(reader, cluster).await?;
@@ -96,12 +97,14 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str) -> Result
         let moving = conditions::is_true(&status.conditions, RECONCILING);
         let lacks_pvc = conditions::find(&status.conditions, ARCHIVING)
             .is_some_and(|it| it.reason == Reason::ClaimMissing);
-        return Ok(Some(if ready && !lacks_pvc {
-            POLL_WHILE_IDLE
-        } else if moving {
+        let pause = if moving || plan.polls {
             POLL_WHILE_RECONCILING
+        } else if ready && !lacks_pvc {
+            POLL_WHILE_IDLE
         } else {
             POLL_WHILE_STALLED
-        }));
+        };
+        let opens = status.pending_changes.map(|pending| pending.until.0.duration_since(now).unsigned_abs());
+        return Ok(opens.filter(|opens| *opens < pause).map_or(Next::Poll(pause), Next::After));
     }
 }

@@ -4,8 +4,8 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
 use pgkeel_client::cache::{Cache, Key};
 use pgkeel_common::conditions::{
-    AGENT_CURRENT, ARCHIVING, AVAILABLE, DURABLE, PROVISIONED, READY, RECONCILING, SLOTS_PROTECTED, STALLED,
-    STORAGE_SUFFICIENT,
+    AGENT_CURRENT, ARCHIVING, AVAILABLE, CHANGES_PENDING, DURABLE, PROVISIONED, READY, RECONCILING,
+    SLOTS_PROTECTED, STALLED, STORAGE_SUFFICIENT,
 };
 use pgkeel_common::names::Names;
 use pgkeel_common::time::Schedule;
@@ -38,7 +38,7 @@ const EXPIRY: Metric =
     Metric("pgkeel_cluster_certificate_expiry_timestamp_seconds", "When an issued certificate expires.");
 
 /// Reasons are no labels, because they can come from inside a database pod.
-const CONDITIONS: [&str; 10] = [
+const CONDITIONS: [&str; 11] = [
     READY,
     AVAILABLE,
     DURABLE,
@@ -47,6 +47,7 @@ const CONDITIONS: [&str; 10] = [
     PROVISIONED,
     STORAGE_SUFFICIENT,
     AGENT_CURRENT,
+    CHANGES_PENDING,
     ARCHIVING,
     SLOTS_PROTECTED,
 ];

@@ -44,8 +44,10 @@ pub fn instance<'a>(
     lost: Option<&Attempt>,
 ) -> Option<&'a Instance> {
     let (topology, primary) = (&cluster.topology, cluster.topology.serving()?);
-    let fit =
-        |it: &&Instance| method.is_physical() && topology.streams(it) && it.ordinal.0 < cluster.replicas;
+    let fit = |it: &&Instance| {
+        let has_repository = it.mounts.repository == primary.mounts.repository;
+        method.is_physical() && topology.streams(it) && it.ordinal.0 < cluster.replicas && has_repository
+    };
     // Prefer a standby that has not just failed, and then one that commits do not wait for.
     let preference = |it: &&Instance| {
         (lost.is_none_or(|lost| lost.instance != it.ordinal), !topology.votes(it), it.ordinal)

@@ -25,6 +25,8 @@ pub struct OperationSnapshot {
     pub upgrading: bool,
     /// Its StatefulSet has a template that not every pod has yet.
     pub new_template: bool,
+    /// Its maintenance window is closed, so a rollout is not under way but waits.
+    pub awaits_window: bool,
     pub topology: Topology,
     pub operations: Vec<PgOperation>,
     /// They are read only while a restore is open.
@@ -78,7 +80,7 @@ impl OperationSnapshot {
         let stopped = instances().any(|instance| instance.problem().is_some())
             || self.topology.standby_lost().is_some()
             || self.unhealthy().is_none() && self.seen.duration_since(moved) >= ROLLOUT_IDLE_TIMEOUT;
-        ((self.new_template || restarts) && !stopped)
+        ((self.new_template || restarts) && !stopped && !self.awaits_window)
             .then(|| Progress::Waiting(format!("The rollout of PgCluster {} goes first.", self.name)))
     }
 

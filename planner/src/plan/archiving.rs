@@ -3,10 +3,11 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pgkeel_common::agent::backup::{Archiving, Location};
+use pgkeel_common::agent::pod::REPOSITORY_DIR;
 use pgkeel_common::api::{Method, PgClusterSpec, Repository};
 use serde_json::json;
 
-use super::{Action, Plan, restore};
+use super::{Action, Plan, mount_check, restore};
 use crate::backup;
 use crate::backup::history::{self, BackupState};
 use crate::kind::Kind;
@@ -17,6 +18,8 @@ use crate::snapshot::ClusterSnapshot;
 
 /// An older backup is taken again before an upgrade.
 const RECENT: SignedDuration = SignedDuration::from_hours(1);
+/// With a maintenance window it is taken ahead, since it may take longer than that is open.
+const RECENT_WITH_WINDOW: SignedDuration = SignedDuration::from_hours(8 * 24);
 /// After a backup for an upgrade has failed. It doubles with each further one, up to about five hours.
 const RETRY_PAUSE: SignedDuration = SignedDuration::from_secs(20);
 const MAX_DOUBLINGS: u32 = 10;
@@ -28,6 +31,8 @@ pub enum RepositoryError {
     Secret { fault: String },
     #[error("PVC {name} does not exist, or is being deleted. Create it")]
     Pvc { name: String },
+    #[error("PVC {pvc} cannot be mounted, so new pods start without it: {}", .cause.trim_end_matches('.'))]
+    Unmountable { pvc: String, cause: String },
     #[error("{pod} gets the PVC {pvc} when it is replaced")]
     Mount { pvc: String, pod: String },
     #[error(
@@ -68,6 +73,7 @@ pub fn back_up_for_upgrade(
 ) -> Option<String> {
     let (repository, system) = (&spec.backup.as_ref()?.repository, snapshot.topology.system());
     let (mut failure, mut failures) = (None, 0);
+    let recent = if spec.maintenance.is_some() { RECENT_WITH_WINDOW } else { RECENT };
     // Each try has the next name, so that a repeat creates nothing twice.
     for number in 0..=snapshot.backups.len() {
         let mark = short_digest(json!([snapshot.cluster.uid(), system, repository, number]));
@@ -75,7 +81,7 @@ pub fn back_up_for_upgrade(
         let running = format!("PgBackup {name} is being taken.");
         match snapshot.backups.iter().find(|backup| backup.name_any() == name).map(history::state) {
             Some(BackupState::Open) => return Some(running),
-            Some(BackupState::Complete { at }) if now.duration_since(at) < RECENT => return None,
+            Some(BackupState::Complete { at }) if now.duration_since(at) < recent => return None,
             Some(BackupState::Complete { .. }) => (failure, failures) = (None, 0),
             Some(BackupState::Useless { at, why }) => {
                 let pause = RETRY_PAUSE.saturating_mul(1 << failures.min(MAX_DOUBLINGS));
@@ -92,15 +98,22 @@ pub fn back_up_for_upgrade(
     failure.map(|why| format!("{why} It is tried again later, or when the failed PgBackups are deleted."))
 }
 
-/// A PVC that is gone or going is left out, because no pod could start with it.
+fn existing(snapshot: &ClusterSnapshot, repository: &Repository) -> Option<String> {
+    let name = repository.pvc()?;
+    let pvc = snapshot.object(Kind::PersistentVolumeClaim, name)?;
+    pvc.metadata.deletion_timestamp.is_none().then(|| name.to_owned())
+}
+
+/// The PVC of `spec.backup`, unless it is gone or going.
+pub fn existing_pvc(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Option<String> {
+    existing(snapshot, &spec.backup.as_ref()?.repository)
+}
+
+/// A PVC that is gone, going or unmountable is left out, because no pod could start with it.
 pub fn mounts(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Mounts {
-    let usable = |repository: &Repository| {
-        let name = repository.pvc()?;
-        let pvc = snapshot.object(Kind::PersistentVolumeClaim, name)?;
-        pvc.metadata.deletion_timestamp.is_none().then(|| name.to_owned())
-    };
-    let repository = spec.backup.as_ref().and_then(|settings| usable(&settings.repository));
-    let restore = restore::repository(snapshot, spec).as_ref().and_then(usable);
+    let unmountable = mount_check::failure(snapshot).map(|(pvc, _)| pvc);
+    let repository = existing_pvc(snapshot, spec).filter(|pvc| Some(pvc) != unmountable.as_ref());
+    let restore = restore::repository(snapshot, spec).and_then(|repository| existing(snapshot, &repository));
     Mounts { restore: restore.filter(|pvc| Some(pvc) != repository.as_ref()), repository }
 }
 
@@ -143,6 +156,15 @@ fn directory(
     spec: &PgClusterSpec,
     pvc: &str,
 ) -> Result<&'static str, RepositoryError> {
+    if let Some((pvc, cause)) = mount_check::failure(snapshot).filter(|(failed, _)| failed == pvc) {
+        // A primary that has it archives on. A pod without it has no such directory, and so writes nothing.
+        let topology = &snapshot.topology;
+        let primary = topology.last_primary().and_then(|last| topology.instances.get(&last.ordinal));
+        let mut mounted = topology.instances.values().filter_map(|it| it.mounts.repository.as_ref());
+        let archives =
+            primary.is_some_and(|it| it.mounts.repository.is_some()) && mounted.all(|it| *it == pvc);
+        return if archives { Ok(REPOSITORY_DIR) } else { Err(RepositoryError::Unmountable { pvc, cause }) };
+    }
     let missing = || RepositoryError::Pvc { name: pvc.to_owned() };
     let directory = mounts(snapshot, spec).directory(pvc).ok_or_else(missing)?;
     let mut instances = snapshot.topology.instances.values();

@@ -12,6 +12,8 @@ mod credentials;
 pub mod data_loss;
 mod direct_scale;
 mod dry_run;
+mod maintenance;
+pub mod mount_check;
 mod objects;
 pub(crate) mod pooler;
 mod pvcs;
@@ -23,6 +25,7 @@ mod services;
 mod standby;
 mod stateful_set;
 mod storage;
+mod task_pod;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -36,6 +39,7 @@ pub use config::durability;
 use derive_more::Display;
 pub use dry_run::{DryRun, DryRunResult};
 use k8s_openapi::jiff::Timestamp;
+pub use maintenance::Maintenance;
 use pgkeel_admission::validate;
 use pgkeel_common::annotations::Data;
 use pgkeel_common::api::{PgCluster, PgClusterSpec};
@@ -100,6 +104,9 @@ pub struct Plan {
     pub waits: Vec<Wait>,
     /// An upgrade has stopped the instances, and is not committed yet.
     pub upgrading: bool,
+    pub maintenance: Maintenance,
+    /// It waits for a pod that no watch reports, although the cluster may be ready.
+    pub polls: bool,
     /// While there is one, the plan is incomplete and must not be executed.
     pub dry_run: Option<DryRun>,
 }
@@ -155,6 +162,7 @@ fn decide(
         direct_scale::ScaleRequest::Refused(event) => Some(event),
         direct_scale::ScaleRequest::None => None,
     };
+    let spec = maintenance::decide(snapshot, spec, now, plan);
     let (spec, upgrade_plan) = match snapshot.data() {
         Data::Present => upgrade::decide(snapshot, spec, settings, now, plan),
         // There is nothing to upgrade, so another major is only another image.
@@ -175,13 +183,14 @@ fn decide(
     objects::access(snapshot, spec, plan);
     let credentials = credentials::decide(snapshot, spec, settings, now, plan);
     config::decide(snapshot, &upgrade_plan.with_check_access(spec), &scale, credentials.as_ref(), plan);
+    let mount_check = mount_check::decide(snapshot, spec, settings, now, plan);
     // A pod that is replaced could be the one that a scale-down is handing over to.
-    if stateful_set::decide(snapshot, spec, &template, &upgrade_plan, undone, plan)
+    if stateful_set::decide(snapshot, spec, &template, &upgrade_plan, mount_check, undone, plan)
         && scale.switchover.is_none()
     {
         rollout::decide(snapshot, &template, now, plan);
     }
-    storage::decide(snapshot, spec, plan);
+    storage::decide(snapshot, spec, now, plan);
     pooler::decide(snapshot, spec, settings, credentials.as_ref(), plan);
 }
 

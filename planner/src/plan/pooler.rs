@@ -1,8 +1,9 @@
 //! Creates, scales, replaces and removes the pooler. Its agents hold and move clients by themselves.
 
 use kube::api::DynamicObject;
-use pgkeel_common::annotations::POOLER_SPEC_DIGEST;
+use pgkeel_common::annotations::{AGENT_IMAGE, POOLER_SPEC_DIGEST};
 use pgkeel_common::api::{PgClusterSpec, Pooler};
+use pgkeel_common::reason::Reason;
 use pgkeel_protocol::Ordinal;
 use serde_json::{Value, json};
 
@@ -33,7 +34,7 @@ pub fn decide(
         return;
     };
     if dependents(snapshot, spec, pooler, credentials, plan) {
-        pods(snapshot, spec, pooler, live, template, plan);
+        pods(snapshot, spec, pooler, live, template, settings, plan);
     }
 }
 
@@ -101,6 +102,7 @@ fn pods(
     pooler: &Pooler,
     live: &DynamicObject,
     template: Value,
+    settings: &Settings,
     plan: &mut Plan,
 ) {
     let (stored, running) =
@@ -112,12 +114,25 @@ fn pods(
         stored["metadata"]["annotations"][POOLER_SPEC_DIGEST.key] == render::spec_digest(spec, pooler);
     let version = live.metadata.resource_version.as_deref();
 
-    // Upgrading pgkeel restarts nothing: its images wait until the pods are replaced for another reason.
-    let takes_template = !is_current || running == 0 && count > 0;
+    // Upgrading pgkeel restarts nothing: its images wait for a maintenance window, or another reason for new pods.
+    let is_older = spec.maintenance.is_some()
+        && AGENT_IMAGE.get(&live.metadata).is_some_and(|image| image != settings.agent_image);
+    let serves = running > 0 && count > 0;
+    let waits = serves
+        && spec.maintenance.is_some()
+        && !plan.maintenance.is_open
+        && (is_current || !is_failing(snapshot));
+    if waits && (is_older || !is_current) {
+        let why = if is_current { "the current agent" } else { "their new template" };
+        plan.maintenance.pending.push(format!("Replacing the pooler's pods, for {why}."));
+    }
+    let takes_template = (is_older || !is_current) && !waits || running == 0 && count > 0;
     if takes_template && (running == 0 || admits(snapshot, &template, Ordinal(0), plan)) {
         let message = "The pooler's pods are replaced one at a time. Their clients' sessions end.".to_owned();
-        let event = objects::note(snapshot, "PoolerRollout", message).filter(|_| running > 0 && count > 0);
-        plan.push(Action::Apply(render::stateful_set(snapshot, count, template).at_version(version)), event);
+        let event = objects::note(snapshot, "PoolerRollout", message).filter(|_| serves);
+        let set =
+            render::stateful_set(snapshot, count, template).annotated(&AGENT_IMAGE, &settings.agent_image);
+        plan.push(Action::Apply(set.at_version(version)), event);
     } else if running != u64::from(count) {
         let body = json!({"spec": {"replicas": count}});
         let set = Object { kind: Kind::StatefulSet, name: snapshot.names().pooler(), body };
@@ -128,6 +143,15 @@ fn pods(
     {
         admits(snapshot, stored, missing, plan);
     }
+}
+
+/// Then a new template may be the repair.
+fn is_failing(snapshot: &ClusterSnapshot) -> bool {
+    let pods = &snapshot.topology.poolers;
+    let mut reported = pods.values().filter_map(|pod| pod.report.as_ref()?.problem.as_ref());
+    pods.is_empty()
+        || pods.values().any(|pod| pod.pod_problem.is_some())
+        || reported.any(|problem| problem.reason == Reason::PoolerFailing)
 }
 
 /// Whether the API server would accept this pod. If not, the plan says why.

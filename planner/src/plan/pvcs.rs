@@ -8,15 +8,15 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
-use pgkeel_common::annotations::{APPLIED_COUNT, OUTDATED_PVCS};
+use pgkeel_common::annotations::{APPLIED_COUNT, OUTDATED_PVCS, RESTART_MARKS};
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::names::COMPONENT_LABEL;
 use pgkeel_common::pvc::has_volume;
 
 use super::{Action, Plan, objects};
 use crate::kind::Kind;
-use crate::render::Object;
 use crate::render::stateful_set::PRESERVED_ANNOTATIONS;
+use crate::render::{Object, restart_marks};
 use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::pvc::PvcRequest;
 
@@ -72,7 +72,11 @@ fn preserved_annotations(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> BT
     let kept = PRESERVED_ANNOTATIONS
         .into_iter()
         .filter_map(|key| Some((key, snapshot.stored()?.annotations.as_ref()?.get(key)?.clone())));
-    kept.chain([(OUTDATED_PVCS.key, OUTDATED_PVCS.encode(&outdated_uids(snapshot, spec)))]).collect()
+    let derived = [
+        (OUTDATED_PVCS.key, OUTDATED_PVCS.encode(&outdated_uids(snapshot, spec))),
+        (RESTART_MARKS.key, RESTART_MARKS.encode(&restart_marks::find(snapshot))),
+    ];
+    kept.chain(derived).collect()
 }
 
 /// The PodDisruptionBudget, with the StatefulSet's annotations while that is being replaced.

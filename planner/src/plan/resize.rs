@@ -83,6 +83,20 @@ pub fn target(snapshot: &ClusterSnapshot, instance: &Instance, revision: &str) -
     instance.size.announced.as_ref().is_none_or(|earlier| amounts.name_all_of(earlier)).then_some(amounts)
 }
 
+/// What [`advance`] would return, without its stage.
+pub fn obstacle(
+    snapshot: &ClusterSnapshot,
+    instance: &Instance,
+    amounts: &ResourceList,
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Option<String> {
+    let mut trial = Plan { count: plan.count, ..Plan::default() };
+    let cause = advance(snapshot, instance, amounts, now, &mut trial);
+    plan.dry_run = plan.dry_run.take().or(trial.dry_run);
+    cause
+}
+
 /// Plans the next stage. Returns why the pod must be replaced after all, if it must.
 pub fn advance(
     snapshot: &ClusterSnapshot,

@@ -1,5 +1,7 @@
 //! Brings the pods up to date: one at a time, standbys first, and none after a failure.
 
+use derive_more::Display;
+use itertools::Itertools;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pgkeel_common::agent::State;
@@ -7,7 +9,7 @@ use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::parameters::STANDBY_LIMITS;
 
 use super::template::Template;
-use super::{Action, Plan, Step, Wait, admission, config, resize, restore};
+use super::{Action, Plan, Step, Wait, admission, config, mount_check, resize, restore, storage};
 use crate::event::Event;
 use crate::operation::{self, Requests};
 use crate::snapshot::ClusterSnapshot;
@@ -18,25 +20,36 @@ use crate::snapshot::topology::Instance;
 const UNREADY_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 
 /// Why a pod is not up to date.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Display, PartialEq, Eq)]
 enum UpdateCause<'a> {
+    #[display("its resources have changed")]
     Resize(ResourceList),
+    #[display("it cannot be resized in place: {}", _0.trim_end_matches('.'))]
+    NotResizable(String),
+    #[display("its template has changed")]
     NewTemplate,
+    #[display("{} needs a restart", _0.join(", "))]
     Settings(&'a [String]),
+    #[display("a PgOperation restarts it")]
     Operation,
-    /// Another pod got an image that sorts text differently, under the same tag.
+    /// Under the same tag.
+    #[display("another pod's image sorts text differently")]
     Collation,
+    #[display("its file system grows only when it is mounted again")]
+    Remount,
 }
 
 struct OutdatedPod<'a> {
     instance: &'a Instance,
     need: UpdateCause<'a>,
+    /// As long as it serves, it stays until the maintenance window.
+    waits: bool,
 }
 
 pub fn decide(snapshot: &ClusterSnapshot, template: &Template, now: Timestamp, plan: &mut Plan) {
-    let due = due(snapshot, plan);
-    if due.is_empty() {
-        return;
+    let mut due = due(snapshot, now, plan);
+    if plan.maintenance.holds_restarts {
+        hold_for_window(snapshot, &mut due, now, plan);
     }
     // A running operation blocks only normal updates. Replacing a broken pod may be what it needs.
     let operation = operation::running(&snapshot.operations).next();
@@ -45,34 +58,53 @@ pub fn decide(snapshot: &ClusterSnapshot, template: &Template, now: Timestamp, p
         .or_else(|| next_in_order(snapshot, plan, &due, now).filter(|_| operation.is_none()));
     if let Some(chosen) = chosen {
         update_pod(snapshot, chosen, template, now, plan);
-    } else if let Some(OutdatedPod { instance, need: UpdateCause::Resize(amounts) }) =
+    } else if let Some(OutdatedPod { instance, need: UpdateCause::Resize(amounts), .. }) =
         urgent_resize(snapshot, plan.count, &due)
     {
         // If it cannot be resized in place, the pod is replaced later, in the normal order.
         resize::advance(snapshot, instance, amounts, now, plan);
     }
-    plan.waits.push(match operation {
+    let left = due.iter().filter(|due| !due.waits).count();
+    plan.waits.extend((left > 0).then(|| match operation {
         Some(operation) => Wait::RolloutBehindOperation { operation: operation.name_any() },
-        None => Wait::Rollout { left: due.len() },
-    });
+        None => Wait::Rollout { left },
+    }));
+}
+
+/// Marks the pods that wait. A resize in place disturbs no client, and a repair is worth what it disturbs.
+fn hold_for_window(snapshot: &ClusterSnapshot, due: &mut [OutdatedPod], now: Timestamp, plan: &mut Plan) {
+    for OutdatedPod { instance, need, waits } in due.iter_mut() {
+        if let UpdateCause::Resize(amounts) = need
+            && let Some(cause) = resize::obstacle(snapshot, instance, amounts, now, plan)
+        {
+            *need = UpdateCause::NotResizable(cause);
+        }
+        let admits_no_clients = instance.has_changed_collation() && snapshot.topology.streams(instance);
+        let is_repair = admits_no_clients || storage::must_remount_now(snapshot, instance, now);
+        *waits = !is_repair && !matches!(need, UpdateCause::Resize(_));
+    }
+    let waiting =
+        due.iter().filter(|due| due.waits).sorted_by_key(|due| (due.need.to_string(), due.instance.ordinal));
+    for (why, pods) in &waiting.chunk_by(|due| due.need.to_string()) {
+        let pods: Vec<_> = pods.map(|due| due.instance.name.as_str()).collect();
+        let each = if pods.len() > 1 { "each " } else { "" };
+        plan.maintenance.pending.push(format!("Replacing {}, {each}because {why}.", pods.join(", ")));
+    }
 }
 
 fn update_pod(
     snapshot: &ClusterSnapshot,
-    &OutdatedPod { instance, ref need }: &OutdatedPod,
+    &OutdatedPod { instance, ref need, .. }: &OutdatedPod,
     template: &Template,
     now: Timestamp,
     plan: &mut Plan,
 ) {
     let why = match need {
         UpdateCause::Resize(amounts) => match resize::advance(snapshot, instance, amounts, now, plan) {
-            Some(cause) => format!("it cannot be resized in place: {}", cause.trim_end_matches('.')),
+            Some(cause) => UpdateCause::NotResizable(cause).to_string(),
             None => return,
         },
-        UpdateCause::NewTemplate => "its template has changed".to_owned(),
-        UpdateCause::Settings(settings) => format!("{} needs a restart", settings.join(", ")),
-        UpdateCause::Operation => "a PgOperation restarts it".to_owned(),
-        UpdateCause::Collation => "another pod's image sorts text differently".to_owned(),
+        need => need.to_string(),
     };
     // Keep a pod that runs on its earlier `hba` rules: a new pod would lack them, and a fix needs only a reload.
     if instance.ready && instance.has_bad_hba() {
@@ -92,7 +124,7 @@ fn update_pod(
 }
 
 /// The outdated pods, in update order. The primary is last, and switches over before it stops.
-fn due<'a>(snapshot: &'a ClusterSnapshot, plan: &mut Plan) -> Vec<OutdatedPod<'a>> {
+fn due<'a>(snapshot: &'a ClusterSnapshot, now: Timestamp, plan: &mut Plan) -> Vec<OutdatedPod<'a>> {
     let Some(revision) = snapshot.update_revision() else { return Vec::new() };
     let restart = Requests::of(&snapshot.operations, snapshot.names()).restart;
     let mut due = Vec::new();
@@ -103,7 +135,7 @@ fn due<'a>(snapshot: &'a ClusterSnapshot, plan: &mut Plan) -> Vec<OutdatedPod<'a
             instance.report.as_ref().map(|report| report.pending_restart.as_slice()).unwrap_or_default();
         let need = if restart.contains(&instance.uid) {
             UpdateCause::Operation
-        } else if !instance.is_at(revision) {
+        } else if !instance.is_at(revision) && !mount_check::keeps_its_mount(snapshot, instance, revision) {
             // New settings may be what makes less memory enough, so they come with the new size.
             let in_place = settings.is_empty() && !instance.has_bad_setting() && !is_down(instance);
             resize::target(snapshot, instance, revision)
@@ -111,6 +143,8 @@ fn due<'a>(snapshot: &'a ClusterSnapshot, plan: &mut Plan) -> Vec<OutdatedPod<'a
                 .map_or(UpdateCause::NewTemplate, UpdateCause::Resize)
         } else if may_reindex(plan) && predates_collation(snapshot, instance) {
             UpdateCause::Collation
+        } else if storage::awaits_remount(snapshot, instance, now).is_some() {
+            UpdateCause::Remount
         } else if settings.is_empty() {
             continue;
         } else if config::predates_parameters(snapshot, instance) || are_standby_limits(settings) {
@@ -120,7 +154,7 @@ fn due<'a>(snapshot: &'a ClusterSnapshot, plan: &mut Plan) -> Vec<OutdatedPod<'a
                 .push(Wait::RestartDidNotHelp { pod: instance.name.clone(), settings: settings.to_vec() });
             continue;
         };
-        due.push(OutdatedPod { instance, need });
+        due.push(OutdatedPod { instance, need, waits: false });
     }
     due.sort_by_key(|OutdatedPod { instance, .. }| {
         (snapshot.topology.leader() == Some(instance.ordinal), !instance.has_changed_collation())
@@ -146,6 +180,10 @@ fn are_standby_limits(settings: &[String]) -> bool {
 
 fn never_ran(instance: &Instance) -> bool {
     !instance.running && instance.report.is_none()
+}
+
+pub fn is_overdue(instance: &Instance, now: Timestamp) -> bool {
+    !instance.ready && now.duration_since(instance.ready_changed) >= UNREADY_TIMEOUT
 }
 
 fn is_down(instance: &Instance) -> bool {
@@ -202,7 +240,7 @@ fn next_in_order<'a>(
         return None;
     }
     if !topology.all_healthy() {
-        let overdue = |it: &Instance| !it.ready && now.duration_since(it.ready_changed) >= UNREADY_TIMEOUT;
+        let overdue = |instance: &Instance| is_overdue(instance, now);
         // An unready pod may still have clients, so wait until the updated pods are ready or have timed out.
         let settled = up_to_date(snapshot, due).all(|instance| instance.ready || overdue(instance));
         return due.iter().find(|OutdatedPod { instance, .. }| {
@@ -226,7 +264,7 @@ fn next_in_order<'a>(
     {
         return None;
     }
-    due.first().filter(|first| !overtakes_a_standby(snapshot, first))
+    due.iter().find(|due| !due.waits).filter(|first| !overtakes_a_standby(snapshot, first))
 }
 
 /// A new pod may have no earlier rules to fall back on, so every running PostgreSQL must accept `hba` first.
@@ -272,7 +310,7 @@ pub fn preview_pod_updates(
     let mut plan = Plan { count: snapshot.count(), ..Plan::default() };
     let Some(spec) = snapshot.accepted_spec() else { return plan };
     let (_, template) = super::template::decide(snapshot, spec, settings, &mut plan);
-    for chosen in due(snapshot, &mut plan) {
+    for chosen in due(snapshot, now, &mut plan) {
         update_pod(snapshot, &chosen, &template, now, &mut plan);
     }
     plan

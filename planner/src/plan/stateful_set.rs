@@ -1,7 +1,10 @@
 //! The StatefulSet: its count, its template, and who replaces its pods.
 
+use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::ResourceExt;
-use pgkeel_common::annotations::{APPLIED_COUNT, AppliedCount, DATA, Data, OUTDATED_PVCS};
+use pgkeel_common::annotations::{
+    APPLIED_COUNT, AppliedCount, DATA, Data, MOUNT_CHECK, MountCheck, OUTDATED_PVCS,
+};
 use pgkeel_common::api::PgClusterSpec;
 
 use super::template::Template;
@@ -11,7 +14,7 @@ use crate::event::Event;
 use crate::kind::Kind;
 use crate::render::Object;
 use crate::render::pod::Release;
-use crate::render::stateful_set::{Strategy, stateful_set};
+use crate::render::stateful_set::{Strategy, on_delete, stateful_set};
 use crate::snapshot::ClusterSnapshot;
 
 /// Returns whether the StatefulSet and the agents' Secret are as they should be, so that pods may be disturbed.
@@ -20,6 +23,7 @@ pub fn decide(
     spec: &PgClusterSpec,
     template: &Template,
     upgrade_plan: &UpgradePlan,
+    mount_check: Option<MountCheck>,
     undone: Option<Event>,
     plan: &mut Plan,
 ) -> bool {
@@ -28,13 +32,20 @@ pub fn decide(
         return false;
     }
     let count = AppliedCount { count: plan.count, generation: generation(snapshot, plan) };
-    let strategy = strategy(snapshot, template.applied);
+    let strategy = strategy(snapshot, template.applied, plan.count);
+    if let Some(set) = snapshot.stateful_set.as_ref().filter(|set| is_rolling(set))
+        && template.applied
+        && strategy == Strategy::OnDelete
+    {
+        plan.push(Action::Patch(on_delete(set)), None);
+        return false;
+    }
     let wanted = stateful_set(snapshot, spec, count, &template.release, &template.body, strategy);
-    let wanted = with_annotations(snapshot, spec, upgrade_plan.note(snapshot, wanted));
+    let wanted = with_annotations(snapshot, spec, mount_check, upgrade_plan.note(snapshot, wanted));
     let event =
         upgrade_plan.event.clone().or(undone).or_else(|| describe(snapshot, plan.count, template.applied));
 
-    // Pods start, stop and restart only on what their agents have already been given.
+    // Pods start, stop and restart only on what their agents and their ServiceAccount have already been given.
     let configured =
         snapshot.config().is_some() && !plan.actions.iter().any(|step| writes_config(snapshot, &step.action));
     match (objects::write(snapshot, wanted, plan), &snapshot.stateful_set) {
@@ -64,20 +75,30 @@ pub fn recreate(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, plan: &mut Pla
     let (count, release) = (APPLIED_COUNT.get(snapshot.stored())?, Release::recorded_on(snapshot.stored()?)?);
     let Template { release, body, .. } = Template::new(snapshot, &accepted, release);
     let accepted = PgClusterSpec { storage: spec.storage.clone(), ..accepted };
-    let wanted = stateful_set(snapshot, &accepted, count, &release, &body, strategy(snapshot, true));
+    let wanted =
+        stateful_set(snapshot, &accepted, count, &release, &body, strategy(snapshot, true, count.count));
     plan.count = count.count;
-    objects::ensure(snapshot, with_annotations(snapshot, spec, wanted), plan);
+    let mount_check = MOUNT_CHECK.get(snapshot.stored()).flatten();
+    objects::ensure(snapshot, with_annotations(snapshot, spec, mount_check, wanted), plan);
     Some(())
 }
 
 /// Once written, these annotations are updated and never removed: an apply cannot remove what a patch wrote.
-fn with_annotations(snapshot: &ClusterSnapshot, spec: &PgClusterSpec, mut set: Object) -> Object {
+fn with_annotations(
+    snapshot: &ClusterSnapshot,
+    spec: &PgClusterSpec,
+    mount_check: Option<MountCheck>,
+    mut set: Object,
+) -> Object {
     let (data, outdated) = (snapshot.data(), pvcs::outdated_uids(snapshot, spec));
     if data != Data::Present || DATA.read(snapshot.stored()) != Ok(None) {
         set = set.annotated(&DATA, &data);
     }
     if !outdated.is_empty() || OUTDATED_PVCS.get(snapshot.stored()).is_some() {
         set = set.annotated(&OUTDATED_PVCS, &outdated);
+    }
+    if mount_check.is_some() || MOUNT_CHECK.read(snapshot.stored()) != Ok(None) {
+        set = set.annotated(&MOUNT_CHECK, &mount_check);
     }
     set
 }
@@ -91,7 +112,8 @@ fn generation(snapshot: &ClusterSnapshot, plan: &Plan) -> i64 {
 }
 
 fn writes_config(snapshot: &ClusterSnapshot, action: &Action) -> bool {
-    matches!(action, Action::Apply(object) if object.kind == Kind::Secret && object.name == snapshot.names().agent())
+    matches!(action, Action::Apply(object)
+        if matches!(object.kind, Kind::Secret | Kind::ServiceAccount) && object.name == snapshot.names().agent())
 }
 
 fn describe(snapshot: &ClusterSnapshot, count: u16, same_template: bool) -> Option<Event> {
@@ -106,18 +128,28 @@ fn describe(snapshot: &ClusterSnapshot, count: u16, same_template: bool) -> Opti
     objects::note(snapshot, reason, message)
 }
 
-/// `RollingUpdate` only when Kubernetes would find nothing to roll. Until every pod is ready, it would also
-/// make a lost pod from the old template.
-fn strategy(snapshot: &ClusterSnapshot, same_template: bool) -> Strategy {
+fn is_rolling(set: &StatefulSet) -> bool {
+    set.spec.as_ref().and_then(|spec| spec.update_strategy.as_ref()?.type_.as_deref())
+        == Some("RollingUpdate")
+}
+
+/// `RollingUpdate` only while every pod has the template, and a new pod would get it too. Kubernetes makes one from
+/// the current revision, which follows the template only once every pod is ready.
+fn strategy(snapshot: &ClusterSnapshot, same_template: bool, count: u16) -> Strategy {
     let instances = &snapshot.topology.instances;
     let Some(set) = &snapshot.stateful_set else {
         return if instances.is_empty() { Strategy::RollingUpdate } else { Strategy::OnDelete };
     };
-    let rolling = set.spec.as_ref().and_then(|spec| spec.update_strategy.as_ref()?.type_.as_deref())
-        == Some("RollingUpdate");
-    let finished = snapshot.update_revision().is_some_and(|revision| {
-        snapshot.topology.first_missing(snapshot.count()).is_none()
-            && instances.values().all(|it| it.is_at(revision) && it.ready && !it.terminating)
-    });
-    if same_template && (rolling || finished) { Strategy::RollingUpdate } else { Strategy::OnDelete }
+    let all_at = |revision: &str| instances.values().all(|it| it.is_at(revision));
+    let all_ready = snapshot.topology.first_missing(count).is_none()
+        && instances.values().all(|it| it.ready && !it.terminating);
+    let is_idle = match &set.status {
+        _ if !is_rolling(set) => all_ready && snapshot.update_revision().is_some_and(all_at),
+        // This status may trail the spec, which is no reason to change the strategy.
+        Some(status) => status.update_revision.as_deref().is_none_or(|update| {
+            all_at(update) && (all_ready || status.current_revision.as_deref().is_none_or(|it| it == update))
+        }),
+        None => true,
+    };
+    if same_template && is_idle { Strategy::RollingUpdate } else { Strategy::OnDelete }
 }

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use pgkeel_common::api::PgClusterSpec;
 use serde_json::{Value, json};
 
-use super::{Plan, admission, archiving, resize};
+use super::{Plan, admission, archiving, mount_check, resize};
 use crate::operation::Requests;
 use crate::render::mounts::Mounts;
 use crate::render::pod::{self, Release};
@@ -64,7 +64,9 @@ pub fn decide(
         let template = kept.unwrap_or_else(|| Template::new(snapshot, &spec, current));
         return (spec, template);
     };
-    // Upgrading pgkeel restarts nothing: its agent waits until the pods are replaced for another reason.
+    // Upgrading pgkeel restarts nothing: its agent waits for a maintenance window, or another reason for new pods.
+    let is_older =
+        recorded.agent_image != current.agent_image && spec.replicas > 0 && !snapshot.is_upgrading();
     let (old, mut new) =
         (Template::new(snapshot, &accepted, recorded.clone()), Template::new(snapshot, &spec, recorded));
     let is_unchanged = old.body == new.body;
@@ -72,9 +74,16 @@ pub fn decide(
     if is_unchanged {
         new = old.clone();
     }
-    let keeps_pods = new.applied || old.applied && resize::between(&old.body, &new.body).is_some();
-    if !keeps_pods || all_pods_restart(snapshot, &spec) {
+    let keeps_pods = new.applied
+        || old.applied && resize::between(&old.body, &new.body).is_some()
+        || is_unchanged && mount_check::failure(snapshot).is_some();
+    // The template of an earlier version does not show this.
+    let has_new_identity = accepted.pod.service_account_annotations != spec.pod.service_account_annotations;
+    let updates_agent = is_older && plan.maintenance.is_open;
+    if !keeps_pods || has_new_identity || updates_agent || all_pods_restart(snapshot, &spec) {
         new = Template::new(snapshot, &spec, current);
+    } else if is_older && spec.maintenance.is_some() {
+        plan.maintenance.pending.push(format!("The move to the agent of {}.", current.agent_image));
     }
     let at_stake =
         snapshot.topology.instances.values().next_back().filter(|_| !new.applied && spec.replicas > 0);

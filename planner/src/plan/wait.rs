@@ -67,8 +67,8 @@ pub enum Wait {
     #[error("{pod} needs a restart for {}, although it started after the last change of spec.parameters. \
          Delete the pod.", .settings.join(", "))]
     RestartDidNotHelp { pod: String, settings: Vec<String> },
-    #[error("PVC {pvc} is growing to {size}. {}", .detail.as_deref().unwrap_or("Its storage driver does that."))]
-    VolumeGrowth { pvc: String, size: String, detail: Option<String> },
+    #[error("PVC {pvc} is growing to {size}. {}. {advice}", .detail.as_deref().unwrap_or("Its storage driver does that").trim_end_matches('.'))]
+    VolumeGrowth { pvc: String, size: String, detail: Option<String>, advice: String },
     #[error("spec.tls.serverSecretRef: cannot use {secret}: {fault}. Until then, the server shows {}.", if *.has_earlier { "the last good certificate" } else { "the cluster's own certificate" })]
     Certificate { secret: String, fault: String, has_earlier: bool },
     #[error("spec.bootstrap.restore: {0}.")]

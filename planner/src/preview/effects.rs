@@ -42,7 +42,10 @@ pub fn of(simulation: &Simulation) -> Preview {
     let before = simulation.before;
     waits(simulation, &mut preview);
     match (before.accepted_spec(), &simulation.plan.spec) {
-        (Some(old), Some(new)) => edit(simulation, &old, new, &mut preview),
+        (Some(old), Some(new)) => {
+            edit(simulation, &old, new, &mut preview);
+            super::maintenance::effects(&old, &before.cluster.spec, simulation.now, &mut preview);
+        }
         (None, Some(new)) if preview.effects.is_empty() => {
             let data = match before.pvcs.is_empty() {
                 true => format!("new volumes of {}", new.storage.size.0),

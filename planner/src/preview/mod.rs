@@ -2,12 +2,14 @@
 
 mod effects;
 mod increments;
+mod maintenance;
 mod pooler;
 mod repository;
 pub mod simulation;
 #[cfg(test)]
 mod tests;
 
+use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 /// From the least to the greatest.
@@ -29,9 +31,13 @@ pub enum Impact {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Effect {
     pub impact: Impact,
     pub message: String,
+    /// When the maintenance window opens, if it waits for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits_until: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -53,7 +59,7 @@ impl Preview {
     }
 
     fn add(&mut self, impact: Impact, message: impl Into<String>) {
-        let effect = Effect { impact, message: message.into() };
+        let effect = Effect { impact, message: message.into(), waits_until: None };
         if !self.effects.contains(&effect) {
             self.effects.push(effect);
         }

@@ -1,6 +1,7 @@
 //! What an edit does to the pooler.
 
 use pgkeel_common::agent::keys;
+use pgkeel_common::annotations::POOLER_SPEC_DIGEST;
 use pgkeel_common::api::PgClusterSpec;
 
 use super::simulation::Simulation;
@@ -27,7 +28,10 @@ pub fn effects(simulation: &Simulation, old: &PgClusterSpec, new: &PgClusterSpec
         preview.add(Impact::Scale, scaling_message(from.into(), to.into()));
     }
     let config = [simulation.before, &simulation.after].map(|it| it.secret(&name, keys::CONFIG));
-    if spec_digest(old, before) != spec_digest(new, pooler) {
+    // The pods may trail the accepted spec, until a maintenance window.
+    let live =
+        simulation.before.ours(Kind::StatefulSet, &name).map(|set| &set.data["spec"]["template"]["metadata"]);
+    if live.is_some_and(|it| it["annotations"][POOLER_SPEC_DIGEST.key] != spec_digest(new, pooler)) {
         let message = "Replaces the pooler's pods one at a time. Their clients' sessions end.";
         preview.add(Impact::Restart, message);
     } else if config[0] != config[1] && old.replicas == new.replicas {

@@ -11,7 +11,7 @@ use pgkeel_common::parameters::{Catalogue, STANDBY_LIMITS};
 use super::{Preview, effects};
 use crate::kind::{Kind, parse};
 use crate::plan::{self, Action, DryRun, Plan, Step, archiving};
-use crate::render::{Object, pod, secrets};
+use crate::render::{Object, pod, restart_marks, secrets};
 use crate::settings::Settings;
 use crate::snapshot::ClusterSnapshot;
 
@@ -32,11 +32,12 @@ pub struct Simulation<'a> {
     pub plan: Plan,
     /// What then happens to each pod.
     pub pod_updates: Plan,
+    pub now: Timestamp,
 }
 
 pub fn run(before: &ClusterSnapshot, settings: &Settings, now: Timestamp) -> anyhow::Result<Simulated> {
     let mut after = before.clone();
-    after.cluster.spec.paused = false;
+    (after.cluster.spec.paused, after.cluster.spec.maintenance) = (false, None);
     let mut steps: Vec<Step> = Vec::new();
     let mut last = Plan::default();
     for _ in 0..ROUNDS {
@@ -71,7 +72,7 @@ pub fn run(before: &ClusterSnapshot, settings: &Settings, now: Timestamp) -> any
         return Ok(Simulated::NeedsDryRun(dry_run));
     }
     let plan = Plan { actions: steps, ..last };
-    Ok(Simulated::Done(effects::of(&Simulation { before, after, plan, pod_updates })))
+    Ok(Simulated::Done(effects::of(&Simulation { before, after, plan, pod_updates, now })))
 }
 
 /// The settings that the agents would find changed.
@@ -161,7 +162,7 @@ fn add_revision(before: &ClusterSnapshot, after: &mut ClusterSnapshot) {
         && let Some(release) = before.recorded_release()
     {
         let old = pod::template(before.name(), &spec, &release, &archiving::mounts(before, &spec));
-        after.revisions.insert(revision.to_owned(), old);
+        after.revisions.insert(revision.to_owned(), restart_marks::added(before, old));
     }
     let new = after.object(Kind::StatefulSet, before.name()).map(|set| set.data["spec"]["template"].clone());
     after.revisions.extend(new.map(|template| (REVISION.to_owned(), template)));

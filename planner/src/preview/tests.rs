@@ -43,6 +43,7 @@ fn an_edit_is_said_to_restart_exactly_if_the_operator_then_replaces_pods() {
         (json!({"resources": {"requests": {"cpu": "2"}}}), vec![Resize]),
         (json!({"resources": null}), vec![Restart]),
         (json!({"image": "postgres:17.6"}), vec![Restart]),
+        (json!({"pod": {"serviceAccountAnnotations": {"a": "b"}}}), vec![Update, Restart]),
         (json!({"replicas": 5}), vec![Scale]),
         (json!({"replicas": 4, "image": "postgres:17.6"}), vec![Scale, Restart]),
     ] {
@@ -182,4 +183,24 @@ fn scheduling_increments_disturbs_no_instance_and_other_workers_are_a_reload() {
     sim.converge();
     sim.edit(json!({"backup": {"parallelism": 4}}));
     assert_eq!((impacts(&sim), preview(&sim).notes), (vec![Impact::Reload], vec![]));
+}
+
+#[test]
+fn what_waits_for_the_maintenance_window_says_until_when() {
+    let until = |sim: &Sim| {
+        let effects = preview(sim).effects.into_iter();
+        effects.map(|it| (it.impact, it.waits_until.map(|time| time.to_string()))).collect::<Vec<_>>()
+    };
+    let sunday = Some("2027-01-17T03:00:00Z".to_owned());
+    let mut sim = edited(json!({"maintenance": {"schedule": "0 3 * * 0", "duration": "2h"}}));
+    assert_eq!(until(&sim), [(Impact::Update, None)]);
+    sim.converge();
+    sim.edit(json!({"parameters": {"work_mem": "9MB", "max_connections": 200}}));
+    assert_eq!(until(&sim), [(Impact::Reload, None), (Impact::Restart, sunday.clone())]);
+    assert!(preview(&sim).effects[1].message.ends_with("maintenance window at 2027-01-17T03:00:00Z."));
+    sim.converge();
+    sim.edit(json!({"maintenance": null}));
+    assert_eq!(until(&sim), [(Impact::Update, None), (Impact::Restart, None)]);
+    sim.edit(json!({"maintenance": {"schedule": "0 3 * * 0", "duration": "2h"}, "image": "postgres:18", "upgrade": {"toVersion": 18}}));
+    assert_eq!(until(&sim), [(Impact::Upgrade, sunday)]);
 }

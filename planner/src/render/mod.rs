@@ -1,9 +1,11 @@
 //! From a spec to the objects that it stands for. Pure.
 
 pub mod access;
+pub mod mount_check;
 pub mod mounts;
 pub mod pod;
 pub mod pooler;
+pub mod restart_marks;
 pub mod secrets;
 pub mod services;
 pub mod stateful_set;

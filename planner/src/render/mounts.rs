@@ -40,6 +40,17 @@ impl Mounts {
         self.each().map(mount).collect()
     }
 
+    /// A pod's template, without the repository's PVC.
+    pub fn without_repository(template: &Value) -> Value {
+        let mut template = template.clone();
+        for list in ["/spec/volumes", "/spec/containers/0/volumeMounts"] {
+            if let Some(list) = template.pointer_mut(list).and_then(Value::as_array_mut) {
+                list.retain(|it| it["name"] != REPOSITORY);
+            }
+        }
+        template
+    }
+
     /// The volume's name, its directory, and its PVC.
     fn each(&self) -> impl Iterator<Item = (&'static str, &'static str, &str)> {
         [(REPOSITORY, REPOSITORY_DIR, &self.repository), (RESTORE, RESTORE_DIR, &self.restore)]

@@ -6,17 +6,18 @@
 use kube::api::ObjectMeta;
 use pgkeel_common::agent::pod::env;
 use pgkeel_common::agent::{SUPERUSER, pod as layout};
-use pgkeel_common::annotations::{AGENT_IMAGE, TEMPLATE_VERSION};
+use pgkeel_common::annotations::{AGENT_IMAGE, IDENTITY_DIGEST, TEMPLATE_VERSION};
 use pgkeel_common::api::{Flavor, PgClusterSpec, PodSettings};
 use pgkeel_common::names::{CLUSTER_LABEL, COMPONENT_LABEL, COMPONENT_POOLER, DATA_VOLUME, Names};
 use serde_json::{Value, json};
 
 use super::mounts::Mounts;
-use super::{major, selector};
+use super::{digest, major, selector};
 use crate::settings::Settings;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
+pub const DEFAULT_CONTAINER_ANNOTATION: &str = "kubectl.kubernetes.io/default-container";
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
@@ -51,7 +52,7 @@ pub fn template(cluster: &str, spec: &PgClusterSpec, release: &Release, mounts: 
         "metadata": {
             "labels": over(json!(pod.labels), json!(selector(cluster))),
             "annotations": over(
-                json!({"kubectl.kubernetes.io/default-container": layout::CONTAINER}),
+                json!({DEFAULT_CONTAINER_ANNOTATION: layout::CONTAINER}),
                 json!(pod.annotations),
             ),
         },
@@ -71,6 +72,11 @@ pub fn template(cluster: &str, spec: &PgClusterSpec, release: &Release, mounts: 
             "imagePullSecrets": pod.image_pull_secrets,
         },
     });
+    // A cloud's webhook gives an identity only to a pod that is being created.
+    if release.version > 1 && !pod.service_account_annotations.is_empty() {
+        let identity = digest(&json!(pod.service_account_annotations));
+        template["metadata"]["annotations"][IDENTITY_DIGEST.key] = identity.into();
+    }
     if spec.pooler.is_some() {
         exempt_poolers(&mut template["spec"]);
     }

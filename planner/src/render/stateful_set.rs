@@ -5,29 +5,50 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 use pgkeel_common::agent::pod::POD_NAME_LABEL;
 use pgkeel_common::annotations::{
-    ACCEPTED_SPEC, AGENT_IMAGE, APPLIED_COUNT, AppliedCount, TEMPLATE_DIGEST, TEMPLATE_VERSION,
+    ACCEPTED_SPEC, AGENT_IMAGE, APPLIED_COUNT, AppliedCount, MOUNT_CHECK, TEMPLATE_DIGEST, TEMPLATE_VERSION,
 };
-use pgkeel_common::api::PgClusterSpec;
+use pgkeel_common::api::{MAX_REPLICAS, PgClusterSpec};
 use pgkeel_common::names::{CLUSTER_LABEL, DATA_VOLUME};
 use pgkeel_protocol::Ordinal;
 use serde_json::{Value, json};
 
 use super::pod::Release;
-use super::{Object, controller, digest, selector};
+use super::{Object, controller, digest, restart_marks, selector};
 use crate::kind::Kind;
 use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::pvc::{self, PvcRequest};
 
 /// What it takes to make the same StatefulSet again.
-pub const PRESERVED_ANNOTATIONS: [&str; 4] =
-    [ACCEPTED_SPEC.key, APPLIED_COUNT.key, TEMPLATE_VERSION.key, AGENT_IMAGE.key];
+pub const PRESERVED_ANNOTATIONS: [&str; 5] =
+    [ACCEPTED_SPEC.key, APPLIED_COUNT.key, TEMPLATE_VERSION.key, AGENT_IMAGE.key, MOUNT_CHECK.key];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strategy {
     /// While pods are being replaced: the operator deletes them, in its own order.
     OnDelete,
     /// While idle, when it has nothing to roll. `kubectl rollout status` and Ansible wait for it.
     RollingUpdate,
+}
+
+impl Strategy {
+    fn body(self) -> Value {
+        match self {
+            Self::OnDelete => json!({"type": "OnDelete"}),
+            // With this partition Kubernetes replaces no pod, so others may ask for a restart in the template.
+            Self::RollingUpdate => {
+                json!({"type": "RollingUpdate", "rollingUpdate": {"partition": MAX_REPLICAS}})
+            }
+        }
+    }
+}
+
+/// A patch that goes to `OnDelete`. An apply would leave the partition if someone else owns that too.
+pub fn on_delete(set: &StatefulSet) -> Object {
+    let mut strategy = Strategy::OnDelete.body();
+    strategy["rollingUpdate"] = Value::Null;
+    let body = json!({"spec": {"updateStrategy": strategy}});
+    Object { kind: Kind::StatefulSet, name: set.name_any(), body }
+        .at_version(set.metadata.resource_version.as_deref())
 }
 
 /// Whether this is the template that we last applied.
@@ -68,10 +89,10 @@ pub fn stateful_set(
             "replicas": count.count,
             "serviceName": snapshot.names().pods_service(),
             "podManagementPolicy": "Parallel",
-            "updateStrategy": {"type": strategy},
+            "updateStrategy": strategy.body(),
             "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
             "selector": {"matchLabels": selector(snapshot.name())},
-            "template": template,
+            "template": restart_marks::added(snapshot, template.clone()),
             "volumeClaimTemplates": [pvc_template(snapshot, spec)],
         },
     });

@@ -50,6 +50,8 @@ pub struct ClusterSnapshot {
     pub storage_classes: Option<Vec<StorageClass>>,
     /// The StatefulSet's FailedCreate Events. Read only while a pod is missing.
     pub creation_failures: Vec<Event>,
+    /// Those of the pod that checks the repository's PVC, while there is one.
+    pub mount_check_events: Vec<Event>,
     /// The pod template of each revision in use. Read only while a pod is not up to date.
     pub revisions: BTreeMap<String, Value>,
     /// The dry runs that the planner has asked for.

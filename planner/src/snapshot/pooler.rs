@@ -1,6 +1,7 @@
 //! A pooler's pod, reduced to what status needs.
 
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pgkeel_common::agent::Problem;
 use pgkeel_common::agent::pooler::Report;
@@ -8,13 +9,14 @@ use pgkeel_common::annotations::POOLER_REPORT;
 use pgkeel_common::names::{Names, ROLE_LABEL, ROLE_POOLER};
 use pgkeel_protocol::Ordinal;
 
-use super::pod_status::{condition, pod_problem};
+use super::pod_status::{condition, node_lost_at, pod_problem};
 use super::topology::REVISION_LABEL;
 
 #[derive(Clone, Debug, Default)]
 pub struct PoolerPod {
     pub name: String,
     pub node: Option<String>,
+    pub node_lost_at: Option<Timestamp>,
     pub revision: Option<String>,
     pub terminating: bool,
     pub ready: bool,
@@ -33,6 +35,7 @@ impl PoolerPod {
         let found = Self {
             name: pod.name_any(),
             node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
+            node_lost_at: node_lost_at(pod),
             revision: pod.labels().get(REVISION_LABEL).cloned(),
             terminating: pod.metadata.deletion_timestamp.is_some(),
             ready: condition(pod, "Ready").is_some_and(|ready| ready.status == "True"),

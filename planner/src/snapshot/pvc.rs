@@ -6,6 +6,7 @@ use itertools::Itertools;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::apimachinery::pkg::api::resource;
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pgkeel_common::annotations::Data;
 use pgkeel_common::api::PgClusterSpec;
@@ -81,6 +82,17 @@ impl<'a> BoundPvc<'a> {
     /// More than was requested is the provisioner's rounding, and less is a growth that has not happened.
     pub fn held(&self) -> Quantity {
         self.requested.min(self.capacity)
+    }
+
+    /// Since when the volume is larger than its file system, unless the kubelet is growing that.
+    pub fn file_system_pending_since(&self) -> Option<Timestamp> {
+        let status = self.pvc.status.as_ref().filter(|_| self.capacity < self.requested)?;
+        let stage = status.allocated_resource_statuses.as_ref().and_then(|all| all.get("storage"));
+        let conditions =
+            status.conditions.as_ref().filter(|_| stage.is_none_or(|it| it != "NodeResizeInProgress"))?;
+        let pending =
+            conditions.iter().find(|it| it.type_ == "FileSystemResizePending" && it.status == "True")?;
+        Some(pending.last_transition_time.as_ref()?.0)
     }
 
     /// The agent's report counts only for a file system of about the PVC's size. A smaller one is from before

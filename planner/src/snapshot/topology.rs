@@ -14,7 +14,9 @@ use pgkeel_common::reason::Reason;
 use pgkeel_protocol::{Cause, Durability, Member, Ordinal, Record, SystemId, Term};
 
 use crate::render::mounts::Mounts;
-use crate::snapshot::pod_status::{condition, containers, kubelet_reason, pod_problem};
+use crate::snapshot::pod_status::{
+    awaits_volumes, condition, containers, kubelet_reason, node_lost_at, pod_problem,
+};
 use crate::snapshot::resources::PodResources;
 
 /// On a pod: the revision of the StatefulSet that it was made from, or has been resized to.
@@ -54,6 +56,8 @@ pub struct Instance {
     pub terminating: bool,
     /// Whether the database container runs.
     pub running: bool,
+    pub awaits_volumes: bool,
+    pub node_lost_at: Option<Timestamp>,
     /// The pod's readiness, and when that last changed.
     pub ready: bool,
     pub ready_changed: Timestamp,
@@ -89,6 +93,8 @@ impl Instance {
             created,
             terminating: pod.metadata.deletion_timestamp.is_some(),
             running: containers(pod).any(|status| status.name == CONTAINER && running(status)),
+            awaits_volumes: awaits_volumes(pod),
+            node_lost_at: node_lost_at(pod),
             ready: ready.is_some_and(|ready| ready.status == "True"),
             ready_changed: ready
                 .and_then(|ready| ready.last_transition_time.as_ref())

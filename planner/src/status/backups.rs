@@ -10,7 +10,7 @@ use super::{ConditionState, standby};
 use crate::backup::history;
 use crate::kind::Kind;
 use crate::plan::archiving::{RepositoryError, older_agents, reach};
-use crate::plan::{Plan, Wait, restore};
+use crate::plan::{Plan, Wait, mount_check, restore};
 use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::topology::Instance;
 
@@ -43,6 +43,7 @@ pub fn archiving(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<ConditionSta
             let reason = match cause {
                 RepositoryError::Pvc { .. } => Reason::ClaimMissing,
                 RepositoryError::Mount { .. } => Reason::Mounting,
+                RepositoryError::Unmountable { .. } => Reason::MountFailed,
                 _ => Reason::SecretMissing,
             };
             return Some(ConditionState::no(
@@ -95,11 +96,15 @@ pub fn archiving(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<ConditionSta
             let seconds = settings.archive_timeout_seconds();
             let missing =
                 report.keys.missing.as_ref().map(|it| format!(" Earlier times need another key: {it}."));
+            let unmountable = mount_check::failure(snapshot).map(|(pvc, cause)| {
+                format!(" That may end with its pod: {}.", RepositoryError::Unmountable { pvc, cause })
+            });
             ConditionState::yes(
                 Reason::Archiving,
                 format!(
-                    "{name} sends WAL to the repository within {seconds} s of a commit.{}",
-                    missing.unwrap_or_default()
+                    "{name} sends WAL to the repository within {seconds} s of a commit.{}{}",
+                    missing.unwrap_or_default(),
+                    unmountable.unwrap_or_default()
                 ),
             )
         }

@@ -3,7 +3,9 @@
 mod backups;
 
 mod availability;
+mod lost_nodes;
 mod maintenance;
+mod pending_changes;
 mod pooler;
 mod readiness;
 pub mod slots;
@@ -19,8 +21,8 @@ use kube::api::ObjectMeta;
 use pgkeel_common::agent::State;
 use pgkeel_common::api::{Durability, FailoverSettings, InstanceStatus, PgClusterStatus};
 use pgkeel_common::conditions::{
-    AGENT_CURRENT, ARCHIVING, AVAILABLE, DURABLE, PROVISIONED, READY, RECONCILING, SLOTS_PROTECTED, STALLED,
-    STORAGE_SUFFICIENT, Update, bounded,
+    AGENT_CURRENT, ARCHIVING, AVAILABLE, CHANGES_PENDING, DURABLE, PROVISIONED, READY, RECONCILING,
+    SLOTS_PROTECTED, STALLED, STORAGE_SUFFICIENT, Update, bounded,
 };
 use pgkeel_common::names::{ROLE_PRIMARY, ROLE_REPLICA};
 use pgkeel_common::reason::Reason;
@@ -68,7 +70,7 @@ pub fn status(
     let (topology, names) = (&snapshot.topology, snapshot.names());
     let available = availability::available(snapshot, plan);
     let durable = availability::durable(snapshot, &available);
-    let readiness = readiness::readiness(snapshot, plan, failures, &available);
+    let readiness = readiness::readiness(snapshot, plan, failures, &available, now);
     let phase = phase(snapshot, plan, &readiness, &available);
     let previous =
         snapshot.cluster.status.as_ref().map(|status| status.conditions.as_slice()).unwrap_or_default();
@@ -81,6 +83,7 @@ pub fn status(
     let mut conditions = conditions(update, &readiness, &available, &durable);
     let upkeep = upkeep.into_iter().chain(backups::archiving(snapshot, plan).map(|it| (ARCHIVING, it)));
     let upkeep = upkeep.chain(slots::protected(snapshot).map(|it| (SLOTS_PROTECTED, it)));
+    let upkeep = upkeep.chain(pending_changes::condition(plan).map(|it| (CHANGES_PENDING, it)));
     conditions.extend(upkeep.map(|(type_, it)| it.condition(update, type_)));
     let config = snapshot.config();
     let durability = topology.durability().filter(|_| !topology.follows());
@@ -113,6 +116,7 @@ pub fn status(
         slots: slots::list(snapshot),
         standby: standby::status(snapshot, plan),
         detached_subscriptions: standby::detached_subscriptions(snapshot),
+        pending_changes: pending_changes::status(plan),
         conditions,
     }
 }

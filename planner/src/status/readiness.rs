@@ -1,11 +1,12 @@
 //! Whether this generation is fully applied, and if not, the cause that matters most.
 
+use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::agent::State;
 use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::names::{ROLE_PRIMARY, ROLE_REPLICA};
 use pgkeel_common::reason::Reason;
 
-use super::{ConditionState, backups, maintenance, pooler, standby};
+use super::{ConditionState, backups, lost_nodes, maintenance, pooler, standby};
 use crate::plan::archiving::RepositoryError;
 use crate::plan::{self, Plan, Wait};
 use crate::snapshot::ClusterSnapshot;
@@ -40,6 +41,7 @@ pub fn readiness(
     plan: &Plan,
     failures: &[Failure],
     available: &ConditionState,
+    now: Timestamp,
 ) -> Readiness {
     let topology = &snapshot.topology;
     let instances = || topology.instances.values().filter(|instance| instance.ordinal.0 < plan.count);
@@ -62,6 +64,8 @@ pub fn readiness(
         .chain(standby::would_lose_commits(snapshot))
         .chain(failures.iter().map(failed))
         .chain(missing_pods(snapshot, plan, true))
+        // What a pod on a lost node last reported is out of date.
+        .chain(lost_nodes::instances(snapshot, now))
         .chain(instances().filter(|instance| instance.pod_problem.is_some()).filter_map(problem))
         .chain(instances().filter_map(problem))
         .chain(backups::restoring(snapshot, plan))
@@ -73,9 +77,8 @@ pub fn readiness(
         .chain(surplus_pod(snapshot, plan))
         .chain(durability(snapshot, plan))
         .chain(pending_write(snapshot, plan))
-        .chain(
-            maintenance::provisioning_failures(snapshot, plan).map(|it| reconciling(it.reason, it.message)),
-        )
+        .chain(provisioning(snapshot, plan))
+        .chain(lost_nodes::poolers(snapshot, now))
         .chain(pooler::readiness(snapshot, plan))
         .chain(standby::following(snapshot, plan));
     let explains_all = |wait: &&Wait| {
@@ -92,6 +95,15 @@ pub fn readiness(
         };
         Readiness { severity: Severity::Settled, state }
     })
+}
+
+/// An extension may need the image or the library that waits for the maintenance window.
+fn provisioning(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<Readiness> {
+    let failure = maintenance::provisioning_failures(snapshot, plan)?;
+    let awaits_window = !plan.maintenance.pending.is_empty()
+        && snapshot.topology.provisioning_problems().all(|it| it.reason == Reason::ExtensionFailed)
+        && !plan.waits.iter().any(|wait| matches!(wait, Wait::Password { .. }));
+    (!awaits_window).then(|| reconciling(failure.reason, failure.message))
 }
 
 fn failed(failure: &Failure) -> Readiness {
@@ -138,7 +150,8 @@ fn instance_problem(snapshot: &ClusterSnapshot, plan: &Plan, instance: &Instance
     } else {
         Severity::Reconciling
     };
-    let state = ConditionState::no(problem.reason, format!("{}: {}", instance.name, problem.message));
+    let advice = lost_nodes::tied_volume(snapshot, instance).unwrap_or_default();
+    let state = ConditionState::no(problem.reason, format!("{}: {}{advice}", instance.name, problem.message));
     Some(Readiness {
         severity,
         state: ConditionState { kubelet_reason: instance.kubelet_reason.clone(), ..state },

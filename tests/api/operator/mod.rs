@@ -4,3 +4,4 @@ mod crashes;
 mod leadership;
 mod memory;
 mod objects;
+mod template_policy;

@@ -15,6 +15,7 @@ mod outages;
 mod segments;
 mod targets;
 mod troubles;
+mod unmountable;
 mod verification;
 mod volume;
 

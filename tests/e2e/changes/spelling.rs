@@ -62,10 +62,7 @@ async fn respell_and_upgrade(t: &Namespace, replicas: u32, stored: [Value; 4]) -
 fn respelling_is_quiet_and_a_minor_upgrade_takes_the_standbys_in_turn_then_the_primary_and_loses_nothing() {
     Test::new("minor").elections(1).run(async |t| {
         let canonical = ["500m", "400m", "400m", "400m"].map(Value::from);
-        respell_and_upgrade(t, 3, canonical).await?;
-        let by_hand = t.try_kubectl(&["rollout", "restart", "statefulset/shop"], "").await?.refused()?;
-        assert!(by_hand.contains("spec.template: only the pgkeel operator changes it"), "{by_hand}");
-        Ok(())
+        respell_and_upgrade(t, 3, canonical).await.map(drop)
     });
 }
 

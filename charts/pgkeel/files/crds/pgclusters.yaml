@@ -589,6 +589,24 @@ spec:
                   major needs `upgrade.toVersion`.
                 minLength: 1
                 type: string
+              maintenance:
+                description: >-
+                  The window in which changes may restart instances. Without it, they do so at
+                  once.
+                properties:
+                  duration:
+                    description: How long it stays open, such as 2h or 1h30m.
+                    type: string
+                  schedule:
+                    description: When the window opens, as five-field cron, such as "0 3 * * 0".
+                    type: string
+                  timeZone:
+                    description: The IANA time zone of `schedule`, such as Europe/Oslo. The default is UTC.
+                    type: string
+                required:
+                - duration
+                - schedule
+                type: object
               monitoring:
                 description: Metrics from your own SQL.
                 properties:
@@ -1267,7 +1285,7 @@ spec:
                       type: string
                     description: >-
                       Annotations for the pods' ServiceAccount, such as those that grant a cloud
-                      identity.
+                      identity. A change replaces the pods, since an identity is given only to new ones.
                     type: object
                   sidecars:
                     description: More containers. See `kubectl explain pod.spec.containers`.
@@ -3910,7 +3928,7 @@ spec:
               conditions:
                 description: >-
                   Ready, Available, Durable, Reconciling, Stalled, Provisioned,
-                  StorageSufficient, AgentCurrent, Archiving and SlotsProtected.
+                  StorageSufficient, AgentCurrent, ChangesPending, Archiving and SlotsProtected.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -4049,6 +4067,22 @@ spec:
                   operator has seen any.
                 format: int64
                 type: integer
+              pendingChanges:
+                description: Present while changes wait for the window of `spec.maintenance`.
+                properties:
+                  changes:
+                    description: What waits, in words.
+                    items:
+                      type: string
+                    type: array
+                  until:
+                    description: When the maintenance window opens.
+                    format: date-time
+                    type: string
+                required:
+                - changes
+                - until
+                type: object
               phase:
                 description: The state in one word, for people. Programs should read the conditions.
                 type: string

@@ -8,9 +8,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use console::style;
 use pgkeel_client::preview;
+use pgkeel_common::api::PgClusterStatus;
+use pgkeel_common::conditions::{self, CHANGES_PENDING};
 use pgkeel_planner::preview::{Effect, Impact, Preview};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::changes::FieldChange;
 use crate::commands::check::report::{CheckedObject, Diagnostic};
@@ -80,7 +82,7 @@ impl ObjectDiff {
         for change in &self.changes {
             output::line(format_args!("  {}", printable(&change.to_string())))?;
         }
-        for Effect { impact, message } in &self.preview.effects {
+        for Effect { impact, message, .. } in &self.preview.effects {
             let label = style(format!("{impact:?}:")).bold();
             let label = match impact {
                 Impact::Refusal => label.red(),
@@ -141,12 +143,8 @@ async fn diff_object(document: &Document, mode: &Mode, connection: &Connection) 
     };
     let changes = target.live.as_ref().map(|live| changes::between(live, &stored)).unwrap_or_default();
     let preview = match &target.live {
-        Some(_) if changes.is_empty() => {
-            Preview::only(Impact::Nothing, "The object is as the manifest has it.")
-        }
-        Some(live) if live["spec"] == stored["spec"] => {
-            Preview::only(Impact::Nothing, "Only its metadata changes.")
-        }
+        Some(live) if changes.is_empty() => same_spec(live, "The object is as the manifest has it."),
+        Some(live) if live["spec"] == stored["spec"] => same_spec(live, "Only its metadata changes."),
         _ if kind == "PgCluster" => {
             let cluster =
                 serde_json::from_value(stored).context("cannot read the PgCluster. Update the plugin")?;
@@ -161,4 +159,11 @@ async fn diff_object(document: &Document, mode: &Mode, connection: &Connection) 
     let mut outcome = ObjectDiff::new(document, Vec::new(), changes, preview);
     outcome.subject.namespace = Some(target.namespace);
     Ok(outcome)
+}
+
+/// An earlier edit may still wait for the maintenance window.
+fn same_spec(live: &Value, message: &str) -> Preview {
+    let status: PgClusterStatus = serde_json::from_value(live["status"].clone()).unwrap_or_default();
+    let pending = conditions::find_true(&status.conditions, CHANGES_PENDING).map(|it| it.message.clone());
+    Preview { notes: pending.into_iter().collect(), ..Preview::only(Impact::Nothing, message) }
 }

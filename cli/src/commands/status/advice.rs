@@ -11,8 +11,8 @@ use pgkeel_common::reason::Reason;
 use crate::instance;
 
 /// Reasons for which a condition is false because the spec asks for that.
-const INTENDED: [Reason; 4] =
-    [Reason::Hibernated, Reason::Standby, Reason::Asynchronous, Reason::SingleInstance];
+const INTENDED: [Reason; 5] =
+    [Reason::Hibernated, Reason::Standby, Reason::Asynchronous, Reason::SingleInstance, Reason::NonePending];
 /// Conditions that are not shown while they are true.
 const ROUTINE: [&str; 7] =
     [READY, AVAILABLE, DURABLE, PROVISIONED, STORAGE_SUFFICIENT, AGENT_CURRENT, ARCHIVING];
@@ -73,6 +73,11 @@ fn advice(cluster: &PgCluster, condition: &Condition) -> Option<String> {
             run("failover")
         )),
         Reason::OlderAgent => Some(run("restart")),
+        Reason::AwaitingWindow => {
+            Some(format!("A restart applies all but a major upgrade at once. {}", run("restart")))
+        }
+        // Its message has the commands, and no log can be read from that node.
+        Reason::NodeLost => None,
         Reason::ArchiveBroken => Some(run("backup")),
         _ if condition.type_ == READY => {
             let all = instance::all(cluster);

@@ -42,6 +42,23 @@ fn healthy() -> Report {
 }
 
 #[test]
+fn the_maintenance_window_is_shown_and_its_condition_only_while_something_waits() {
+    let with = |condition: Value| {
+        let window = json!({"schedule": "0 3 * * 0", "duration": "2h", "timeZone": "Europe/Oslo"});
+        let changes = json!({"spec": {"maintenance": window}, "status": {"conditions": [condition]}});
+        shown(&report(changes, [measured(None), measured(Some(0)), measured(Some(0))]))
+    };
+    let idle = with(condition("ChangesPending", false, "NonePending", "No change waits."));
+    assert!(idle.contains("opens at 2026-01-04T02:00:00Z (Sunday 03:00 in Europe/Oslo), for 2h"), "{idle}");
+    assert!(!idle.contains("ChangesPending"), "{idle}");
+    let waiting = with(condition("ChangesPending", true, "AwaitingWindow", "Replacing shop-0."));
+    assert!(
+        waiting.contains("ChangesPending (AwaitingWindow): Replacing shop-0.\n  A restart applies"),
+        "{waiting}"
+    );
+}
+
+#[test]
 fn a_healthy_cluster_is_shown_at_a_glance() {
     let expected = "\
 prod/shop: Ready

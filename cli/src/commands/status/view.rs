@@ -92,6 +92,13 @@ fn summary(cluster: &PgCluster, status: &PgClusterStatus, live: &Live, now: Time
         }),
     );
     add("Failover", (!cluster.spec.failover.enabled()).then(|| "off".to_owned()));
+    add(
+        "Maintenance",
+        cluster.spec.maintenance.as_ref().map(|window| match window.closed_until(now) {
+            Some(opening) => format!("opens at {opening}, for {}", window.duration),
+            None => "open now".to_owned(),
+        }),
+    );
     if let Some(standby) = &status.standby {
         let lag = status.primary.as_ref().and_then(|primary| live.get(primary)?.lag);
         let lag = lag.map_or("lag unknown".to_owned(), |lag| format!("{lag} behind"));

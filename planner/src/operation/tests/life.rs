@@ -145,6 +145,15 @@ fn a_rollout_goes_first_unless_it_has_stopped_or_carries_the_operation_out() {
 }
 
 #[test]
+fn a_rollout_that_waits_for_its_window_holds_no_operation_up() {
+    for spec in every_kind() {
+        let mut run =
+            Run::of(spec).with(|run| (run.snapshot.new_template, run.snapshot.awaits_window) = (true, true));
+        run.becomes("Running", "");
+    }
+}
+
+#[test]
 fn a_rollout_that_replaces_nothing_holds_an_operation_up_only_briefly() {
     let mut run = Run::of(switchover()).with(|run| run.snapshot.new_template = true);
     let at = |seconds| NOW + SignedDuration::from_secs(seconds);

@@ -13,7 +13,7 @@ use crate::plan::Wait;
 
 const NOTHING: [&str; 0] = [];
 
-fn set(sim: &Sim) -> &Value {
+pub fn set(sim: &Sim) -> &Value {
     &sim.snapshot.object(Kind::StatefulSet, "shop").unwrap().data["spec"]
 }
 
@@ -40,7 +40,10 @@ fn a_rollout_takes_the_standbys_first_and_ends_with_rolling_update() {
     assert_eq!(sim.settle(), ["change the template of StatefulSet shop", "delete Pod shop-1"]);
     assert_eq!(set(&sim)["updateStrategy"], json!({"type": "OnDelete"}));
     assert_eq!(sim.converge(), ["shop-0", "shop-2"]);
-    assert_eq!(set(&sim)["updateStrategy"], json!({"type": "RollingUpdate"}));
+    assert_eq!(
+        set(&sim)["updateStrategy"],
+        json!({"type": "RollingUpdate", "rollingUpdate": {"partition": 15}})
+    );
 }
 
 #[test]

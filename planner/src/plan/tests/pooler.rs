@@ -18,7 +18,7 @@ fn set(sim: &Sim) -> Value {
 }
 
 /// With two pods that serve.
-fn pooled() -> Sim {
+pub fn pooled() -> Sim {
     let mut sim = Sim::healthy(json!({"pooler": {"mode": "Transaction"}}));
     let applied = sim.snapshot.object(Kind::Secret, NAME).unwrap().metadata.resource_version.clone();
     for ordinal in 0..2 {

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::fixture::Sim;
 use crate::kind::Kind;
+use crate::plan::{Action, Step};
 use crate::released::FIRST;
 use crate::render::mounts::Mounts;
 use crate::render::pod::{self, Release};
@@ -52,7 +53,7 @@ fn released_pod_templates_are_rendered_again() {
 }
 
 #[test]
-fn a_released_cluster_is_taken_over_without_a_write() {
+fn a_released_cluster_is_taken_over_without_a_change_of_its_pods() {
     // The one that is left out is in the middle of a restore.
     for (name, mut set) in sets().filter(|(name, _)| name != "restore-claim") {
         let mut sim = Sim::new(json!({}));
@@ -71,6 +72,13 @@ fn a_released_cluster_is_taken_over_without_a_write() {
         sim.snapshot.topology.instances.clear();
         sim.run_pods();
         assert_ne!(Release::recorded_on(&set.metadata).unwrap().agent_image, sim.settings.agent_image);
+        // The only write adds the partition.
+        let steps = sim.plan().actions;
+        let [Step { action: Action::Apply(applied), .. }] = &steps[..] else { panic!("{name}: {steps:?}") };
+        assert!(has_template(&set, &applied.body["spec"]["template"]), "{name}");
+        sim.take(&steps[0].action);
+        // The simulation would take the loss of the API server's defaults for a new revision.
+        sim.tamper(Kind::StatefulSet, "shop", json!({"spec": {"template": set.spec.unwrap().template}}));
         assert_eq!(sim.planned(), [""; 0], "{name}");
         super::assert_says(&sim, "Ready", "True");
     }

@@ -9,10 +9,10 @@ use crate::fixture::{Sim, topology};
 use crate::kind::Kind;
 use crate::plan::DryRunResult;
 
-const CHECK: &str = "shop-upgrade-check";
+pub const CHECK: &str = "shop-upgrade-check";
 const CONVERSION: &str = "shop-upgrade";
 
-fn checking(spec: Value) -> Sim {
+pub fn checking(spec: Value) -> Sim {
     let mut sim = Sim::healthy(spec);
     sim.edit(json!({"image": "postgres:18", "upgrade": {"toVersion": 18}}));
     assert_eq!(sim.settle(), ["apply StatefulSet shop", "create Pod shop-upgrade-check"]);
@@ -33,7 +33,7 @@ fn starting() -> Sim {
 }
 
 /// A null is no finding.
-fn ends(sim: &mut Sim, pod: &str, result: Value) -> Vec<String> {
+pub fn ends(sim: &mut Sim, pod: &str, result: Value) -> Vec<String> {
     assert!(has(sim, pod), "there is no {pod}");
     let (now, message) = (sim.now.to_string(), result.to_string());
     let state = json!({"terminated": {"exitCode": 0, "message": message, "finishedAt": now}});

@@ -9,10 +9,10 @@ use pgkeel_common::reason::Reason;
 use pgkeel_common::upgrade_journal::{Conversion, Journal, RollbackCause, UpgradeStage};
 use serde_json::json;
 
-use super::pod::UpgradePod;
 use super::waiting::expecting;
 use super::{STEP_TIMEOUT, UpgradePlan, UpgradeWait, Upgrader, wait, with_version_fields};
 use crate::operation;
+use crate::plan::task_pod::TaskPod;
 use crate::plan::template::Template;
 use crate::plan::{Plan, admission, archiving};
 use crate::render::pod::Release;
@@ -68,11 +68,11 @@ impl Upgrader<'_> {
         let (snapshot, attempt) = (self.snapshot, format!("{} {}", journal.target, journal.retries));
         let (mut fault, mut check_pod_ips, mut hold) =
             (earlier.map(str::to_owned), Vec::new(), UpgradeWait::Checking);
-        match UpgradePod::find(snapshot, &check_name(snapshot)) {
+        match TaskPod::find(snapshot, &check_name(snapshot)) {
             None => match snapshot.topology.serving() {
                 Some(primary) => {
                     let pod = self.pods().check(primary.ordinal);
-                    fault = UpgradePod::start(snapshot, pod, &attempt, plan).err().or(fault);
+                    fault = TaskPod::start(snapshot, pod, &attempt, plan).err().or(fault);
                 }
                 None => hold = UpgradeWait::Busy(None),
             },
@@ -84,7 +84,9 @@ impl Upgrader<'_> {
                         archiving::back_up_for_upgrade(snapshot, self.wanted, journal.to, self.now, plan)
                     {
                         hold = UpgradeWait::Backup(state, shape.downtime);
-                    // The schema may have changed since.
+                    } else if plan.maintenance.opens.is_some() {
+                        // The result is kept until the window, and the check is repeated then.
+                        // The schema may have changed since.
                     } else if self.now.duration_since(task.ended()) >= STEP_TIMEOUT {
                         task.delete(plan);
                     } else if self.may_stop(plan) {
@@ -115,7 +117,14 @@ impl Upgrader<'_> {
                 }
             },
         }
-        wait(journal, fault.clone().map_or(hold, UpgradeWait::CheckFailed), plan);
+        match &fault {
+            Some(cause) => wait(journal, UpgradeWait::CheckFailed(cause.clone()), plan),
+            None if plan.maintenance.opens.is_some() => {
+                plan.polls |= hold == UpgradeWait::Checking;
+                plan.maintenance.pending.push(hold.before_window(journal.to));
+            }
+            None => wait(journal, hold, plan),
+        }
         UpgradePlan { check_pod_ips, ..journal.at(UpgradeStage::Checking { fault }).into() }
     }
 
@@ -190,12 +199,12 @@ impl Upgrader<'_> {
         } else {
             "the instances did not stop".to_owned()
         };
-        match UpgradePod::find(snapshot, &conversion_name(snapshot)) {
+        match TaskPod::find(snapshot, &conversion_name(snapshot)) {
             // It starts while the primary stops, unless sharing the PVC may be what went wrong before.
             None if journal.retries == 0 || self.all_stopped() => {
                 let pod = self.pods().conversion(last, shape);
                 let pod = if self.all_stopped() { pod } else { pod.annotated(&CREATED_EARLY, &true) };
-                let started = UpgradePod::start(snapshot, pod, &attempt, plan);
+                let started = TaskPod::start(snapshot, pod, &attempt, plan);
                 // A quota may have room for it once the instances have gone.
                 if let Err(cause) = started
                     && self.all_stopped()

@@ -5,7 +5,6 @@
 
 mod commit;
 mod convert;
-mod pod;
 mod waiting;
 
 use std::net::IpAddr;
@@ -19,8 +18,8 @@ use pgkeel_common::upgrade_journal::{Journal, RollbackCause, UpgradeStage};
 use pgkeel_protocol::Ordinal;
 pub use waiting::UpgradeWait;
 
-use self::pod::UpgradePod;
 use super::scale::Scale;
+use super::task_pod::TaskPod;
 use super::{Plan, Wait};
 use crate::event::Event;
 use crate::kind::Kind;
@@ -87,7 +86,7 @@ pub fn decide(
     ];
     let mut pods_are_gone = true;
     for (name, needed) in needed {
-        if let Some(task) = UpgradePod::find(snapshot, &name) {
+        if let Some(task) = TaskPod::find(snapshot, &name) {
             pods_are_gone = false;
             if !needed {
                 task.delete(plan);

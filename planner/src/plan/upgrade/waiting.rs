@@ -49,6 +49,17 @@ impl UpgradeWait {
         }
     }
 
+    /// The upgrade to the major `to` as a pending change, with how far its preparation has come.
+    pub fn before_window(&self, to: u32) -> String {
+        let state = match self {
+            Self::Checking => " Its check is running.".to_owned(),
+            Self::Backup(state, downtime) => format!(" {state}{}", expecting(*downtime)),
+            Self::Busy(downtime) => expecting(*downtime),
+            _ => String::new(),
+        };
+        format!("The upgrade to PostgreSQL {to}, with any edit of parameters, resources and pod.{state}")
+    }
+
     pub fn needs_intervention(&self) -> bool {
         matches!(self, Self::Hibernated | Self::CheckFailed(_) | Self::Failed(_))
     }

@@ -1,9 +1,9 @@
-//! The check pod or the conversion pod of an upgrade.
+//! A pod that runs one command for a cluster: a step of an upgrade, or the check of a mount.
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pgkeel_common::annotations::{CREATED_EARLY, UPGRADE_ATTEMPT};
+use pgkeel_common::annotations::{CREATED_EARLY, TASK_ATTEMPT};
 use pgkeel_common::reason::Reason;
 
 use crate::kind::{Kind, parse};
@@ -13,9 +13,9 @@ use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::pod_status::pod_problem;
 use crate::task_pod;
 
-pub struct UpgradePod(pub Pod);
+pub struct TaskPod(pub Pod);
 
-impl UpgradePod {
+impl TaskPod {
     /// `None` too if it is being deleted.
     pub fn find(snapshot: &ClusterSnapshot, name: &str) -> Option<Self> {
         let pod = snapshot.ours(Kind::Pod, name).filter(|pod| pod.metadata.deletion_timestamp.is_none())?;
@@ -29,7 +29,7 @@ impl UpgradePod {
         attempt: &str,
         plan: &mut Plan,
     ) -> Result<(), String> {
-        let pod = pod.annotated(&UPGRADE_ATTEMPT, &attempt.to_owned());
+        let pod = pod.annotated(&TASK_ATTEMPT, &attempt.to_owned());
         if snapshot.ours(Kind::Pod, &pod.name).is_some() || objects::writable(snapshot, &pod, plan).is_none()
         {
             return Ok(());
@@ -51,7 +51,7 @@ impl UpgradePod {
     }
 
     pub fn is_for(&self, attempt: &str) -> bool {
-        UPGRADE_ATTEMPT.get(&self.0.metadata).is_some_and(|noted| noted == attempt)
+        TASK_ATTEMPT.get(&self.0.metadata).is_some_and(|noted| noted == attempt)
     }
 
     pub fn delete(&self, plan: &mut Plan) {
