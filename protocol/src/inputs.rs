@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Durability, Ordinal, PvcId, Record, Term};
+use crate::{Durability, Ordinal, PvcId, Record, SystemId, Term};
 
 /// What the spec and operations ask for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -14,6 +14,22 @@ pub struct Policy {
     pub forced_failover: Option<Request>,
     /// A restore may replace the data of this term's record, if no volume holds any.
     pub start_over: Option<Term>,
+    /// The database that a restore in place replaces, until that operation ends.
+    pub restoring: Option<SystemId>,
+}
+
+impl Policy {
+    pub(crate) fn prefers_standby(self) -> bool {
+        self.durability == Durability::Preferred && self.instances > 1
+    }
+
+    /// `Preferred` does without standbys that have failed, and a restore in place is no failure. So its switch sets
+    /// `Required`, which stays until the restored data has a voter, or the operation ends.
+    pub fn awaits_first_standby(self, record: &Record) -> bool {
+        let has_switched = self.restoring.is_some_and(|replaced| Some(replaced) != record.system);
+        let is_waiting = record.durability == Durability::Required && record.voters.is_empty();
+        self.prefers_standby() && has_switched && is_waiting
+    }
 }
 
 /// It holds for one term, and carrying it out raises the term, so it runs at most once.

@@ -108,6 +108,7 @@ impl Config {
             switchover: self.switchover,
             forced_failover: self.forced_failover,
             start_over: self.start_over,
+            restoring: self.in_place.as_ref().map(|request| request.replaces),
         }
     }
 }

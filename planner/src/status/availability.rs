@@ -22,8 +22,13 @@ pub fn available(snapshot: &ClusterSnapshot, plan: &Plan) -> ConditionState {
     if let Some(primary) = topology.serving().filter(|_| !topology.follows()) {
         let required = topology.durability() == Some(Durability::Required);
         if required && !topology.has_streaming_voter() {
-            let message = "Commits wait, because durability is Required and no standby votes. Bring one back, \
-                           or set spec.durability to Preferred.";
+            let message = if awaits_first_standby(snapshot) {
+                "Commits wait until a standby is cloned from the restored data. To accept them on one volume, \
+                 delete the PgOperation."
+            } else {
+                "Commits wait, because durability is Required and no standby votes. Bring one back, or set \
+                 spec.durability to Preferred."
+            };
             return ConditionState::no(Reason::NoStandby, message);
         }
         if let Some(full) = primary.reports(Reason::DiskFull) {
@@ -103,6 +108,12 @@ pub fn available(snapshot: &ClusterSnapshot, plan: &Plan) -> ConditionState {
             )
         }
     }
+}
+
+/// Whether only a restore in place keeps the record at `Required`.
+fn awaits_first_standby(snapshot: &ClusterSnapshot) -> bool {
+    let (Some(config), Some(record)) = (snapshot.config(), &snapshot.topology.record) else { return false };
+    config.policy().awaits_first_standby(record)
 }
 
 pub fn durable(snapshot: &ClusterSnapshot, available: &ConditionState) -> ConditionState {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pgkeel_protocol::{
-    Heartbeat, Member, Pvc, Seen,
+    Heartbeat, Member, Policy, Pvc, Seen,
     ha::{Age, Api, Decision, Distance, Health, Peer, Step, StepResult, Streaming, View, Wait},
 };
 
@@ -161,7 +161,7 @@ impl World {
         };
         let judge = |time| if self.has(Trouble::Hasty(i)) { Age::Thrice } else { age(time, AGES) };
         let mut view = View {
-            policy: self.policy,
+            policy: Policy { restoring: self.restore.request, ..self.policy },
             record: agent.seen.clone(),
             api: match (self.polls(i), self.reaches_api(i)) {
                 (true, true) => Api::Confirmed,

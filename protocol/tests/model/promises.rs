@@ -171,7 +171,7 @@ impl World {
     fn lacks_required_standby(&self) -> bool {
         matches!(self.troubles[..], [Trouble::OneWay(..)])
             && self.nodes.len() == 2
-            && self.policy.durability == Durability::Required
+            && self.current().is_some_and(|record| record.durability == Durability::Required)
     }
 
     fn is_healthy(&self) -> bool {

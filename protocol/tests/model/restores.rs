@@ -152,6 +152,22 @@ fn an_instance_that_misses_two_restores_never_leads_even_if_it_is_forced_to() {
 }
 
 #[test]
+fn restored_data_acknowledges_no_commit_before_it_has_a_voter_unless_the_operation_ends() {
+    let mut world = asked(2, Durability::Preferred);
+    while world.restore.replaced.is_empty() {
+        world.advance();
+    }
+    let waiting = world.after(&[Begin(Down(1))]);
+    assert!(matches!(waiting.nodes[0].postgres, Postgres::Primary(_)) && !waiting.serves());
+
+    let healed = waiting.clone().repaired();
+    assert!(healed.serves() && healed.current().unwrap().durability == Durability::Preferred);
+    assert!(healed.after(&[Begin(Down(1))]).serves(), "only the first voter is waited for");
+
+    assert!(waiting.after(&[Fault::WithdrawRestore]).serves());
+}
+
+#[test]
 fn a_standby_that_cannot_read_the_record_stops_when_it_hears_the_restored_primary() {
     let world = at_rest(3, Durability::Preferred).after(&[Begin(NoApi(2))]).after(&[Restore]);
     assert!(world.serves() && world.nodes[2].postgres == Postgres::Stopped);

@@ -292,6 +292,38 @@ fn a_primary_that_cannot_archive_its_last_wal_starts_again_and_switches_later() 
 }
 
 #[test]
+#[ignore = "takes a minute: make soak-repeats"]
+fn commits_on_restored_data_wait_for_its_first_standby() {
+    Test::new("in-place-waits").elections(1).clones(1).run(async |t| {
+        let shop = archiving(t, "shop", Bucket::plain(t).await?.repository()).replicas(2).on_disk();
+        let shop = shop.ready().await?;
+        shop.scheduled("first", "Physical").await?.completes().await?;
+        note(&shop, 1).await?;
+        let (roles, target) = (shop.healthy().await?, now(&shop).await?);
+        let disk = shop.disk(&roles.standbys[0]).await?;
+        disk.throttle(300_000).await?;
+        let operation = request(&shop, target).await?;
+        fails(&shop, "Available", "NoStandby", &["cloned from the restored data"]).await?;
+        let waits = async {
+            let sql =
+                "select count(*) from pg_stat_activity where usename = 'app' and wait_event = 'SyncRep'";
+            eventually("the commit waits", async || {
+                ensure!(shop.psql(&roles.primary, sql).await? == "1");
+                Ok(())
+            })
+            .await?;
+            assert_eq!(shop.app().await?.value(NOTES).await?, "1");
+            disk.throttle(0).await
+        };
+        tokio::try_join!(waits, note(&shop, 2))?;
+        completes(&shop, &operation).await?;
+        holds(&shop, "1 2").await?;
+        assert_eq!(shop.status().await?["durability"], "Preferred");
+        Ok(())
+    });
+}
+
+#[test]
 #[ignore = "takes minutes: make soak-repeats"]
 fn the_old_data_outlasts_the_loss_of_the_only_restored_copy() {
     Test::new("in-place-lost").any_disruption().run(async |t| {

@@ -135,7 +135,10 @@ fn risk(cluster: &PgCluster) -> &'static str {
             "Until a standby is cloned, commits wait, because durability is Required."
         }
         (_, ..=1) => "Until the next base backup is complete, the repository cannot restore new commits.",
-        (Durability::Preferred | Durability::Asynchronous, _) => {
+        (Durability::Preferred, _) => {
+            "Until a standby is cloned, reads are served and commits wait. Deleting the PgOperation ends that wait."
+        }
+        (Durability::Asynchronous, _) => {
             "Until a standby is cloned, there is no failover, and new commits are on one volume only. The \
              repository can restore them once the next base backup is complete."
         }
@@ -170,9 +173,10 @@ mod tests {
     }
 
     #[test]
-    fn it_says_what_new_commits_risk_until_a_standby_is_cloned() {
+    fn it_says_what_happens_to_commits_until_a_standby_is_cloned() {
         for (durability, replicas, words) in [
-            (None, 3, "no failover, and new commits are on one volume only"),
+            (None, 3, "reads are served and commits wait"),
+            (Some("Asynchronous"), 3, "no failover, and new commits are on one volume only"),
             (Some("Required"), 3, "commits wait, because durability is Required"),
             (None, 1, "the repository cannot restore new commits"),
         ] {

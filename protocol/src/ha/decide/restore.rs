@@ -2,7 +2,7 @@
 
 use super::Instance;
 use crate::{
-    Cause, Data, Election, Heartbeat, Lead, Record, Stance,
+    Cause, Data, Durability, Election, Heartbeat, Lead, Record, Stance,
     ha::{Decision, Intent, RestoredCopy, Step, Wait},
 };
 
@@ -28,6 +28,11 @@ pub(super) fn switch(instance: Instance, record: &Record) -> Option<Step> {
         term: record.term.plus(1),
         lead: Lead::Election(election),
         voters: Vec::new(),
+        durability: if instance.view.policy.prefers_standby() {
+            Durability::Required
+        } else {
+            record.durability
+        },
         ..record.next()
     }))
 }

@@ -16,7 +16,9 @@ pub(super) fn decide(instance: Instance, record: &Record) -> Decision {
     if machine.sync.loaded.as_ref() != Some(&machine.stored.list) {
         return Step::Reload(machine.stored.list.clone()).into();
     }
-    let durability = instance.view.policy.durability;
+    let policy = instance.view.policy;
+    let durability =
+        if policy.awaits_first_standby(record) { Durability::Required } else { policy.durability };
     let mut voters = next_voters(instance, record);
     if durability != Durability::Asynchronous && record.guarantors().is_empty() {
         // Out of `Asynchronous` too, the first guarantor is proven alone.
