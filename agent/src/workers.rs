@@ -25,14 +25,16 @@ fn count(parallelism: Option<u16>, cpus: usize, memory_limit: Option<u64>) -> us
 }
 
 /// It honours the container's CPU limit.
-fn cpus() -> usize {
+pub fn cpus() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// Of cgroup v2, or of v1. It is read each time, since a pod can be resized in place.
-fn memory_limit() -> Option<u64> {
+pub fn memory_limit() -> Option<u64> {
     const FILES: [&str; 2] = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    FILES.into_iter().find_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok())
+    let limit = FILES.into_iter().find_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
+    // v1 has a number near 2^63 for none.
+    limit.filter(|bytes| *bytes < 1 << 62)
 }
 
 #[cfg(test)]

@@ -15,7 +15,8 @@ const EMPTY_DATABASE: u64 = 32 * MEGABYTE;
 /// An empty database, and two segments each for checkpoints, slots and the margin.
 pub const LEAST_VOLUME: u64 = EMPTY_DATABASE + 6 * DEFAULT_SEGMENT;
 
-const DEFAULT_MAX_WAL: u64 = 1024 * MEGABYTE;
+/// More would seldom be reached within `checkpoint_timeout`.
+const LARGEST_DEFAULT_MAX_WAL: u64 = 32 * 1024 * MEGABYTE;
 const DEFAULT_MIN_WAL: u64 = 80 * MEGABYTE;
 /// PostgreSQL does not start with a larger value in any of the three settings.
 const LARGEST_SETTING: u64 = i32::MAX as u64 * MEGABYTE;
@@ -117,7 +118,7 @@ impl Budget {
     /// The user's `max_wal_size` and `min_wal_size` count as far as they fit.
     pub fn new(room: Room, given: &BTreeMap<String, String>) -> Self {
         let asked = |name: &str| Some(parameters::wal_bytes(given.get(name)?)?.min(room.largest_max_wal()));
-        let by_size = (room.volume / 6).clamp(3 * DEFAULT_SEGMENT, DEFAULT_MAX_WAL);
+        let by_size = (room.volume / 6).clamp(3 * DEFAULT_SEGMENT, LARGEST_DEFAULT_MAX_WAL);
         let max_wal = room.setting(asked("max_wal_size").unwrap_or(by_size.min(room.usable() / 2)));
         let min_wal = room.setting(asked("min_wal_size").unwrap_or((max_wal / 2).min(DEFAULT_MIN_WAL)));
         Self { max_wal, min_wal, slots: room.setting(room.usable().saturating_sub(max_wal)) }
@@ -178,6 +179,13 @@ mod tests {
             let slots = |percent| Budget::new(filled(volume, percent), &BTreeMap::new()).slots;
             assert!(slots(10) > volume / 2 && slots(78) < volume / 5, "{volume}");
         }
+    }
+
+    #[test]
+    fn checkpoints_get_a_sixth_of_the_volume_up_to_32_gigabytes() {
+        let max_wal =
+            |volume| Budget::new(filled(volume * GIGABYTE, 10), &BTreeMap::new()).max_wal / GIGABYTE;
+        assert_eq!([6, 60, 1024].map(max_wal), [1, 10, 32]);
     }
 
     #[test]

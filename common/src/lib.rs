@@ -19,6 +19,7 @@ mod released;
 #[cfg(test)]
 #[path = "../../tests/released/index.rs"]
 mod released_index;
+pub mod sizing;
 pub mod text;
 pub mod time;
 pub mod upgrade_journal;

@@ -162,8 +162,8 @@ reasons! {
     DatabaseFailed: Changes "PostgreSQL [refuses a database](contents.md#failures)." => "Fix the entry.";
     ExtensionFailed: Changes "PostgreSQL [refuses an extension](contents.md#failures)." => "Fix the entry, or the image.";
     SettingInUse: Changes stalls "The data [needs a setting](changes.md#settings-that-the-data-needs) that the spec lowers or removes, so it keeps its value." => "End the prepared transactions, or drop the slots. Or put the setting back.";
-    BadSetting: Changes stalls "PostgreSQL [refuses a setting](clusters.md#settings), and runs without it." => "Fix `parameters`.";
-    BadHba: Changes stalls "PostgreSQL [refuses a rule](clusters.md#settings), and keeps the earlier rules." => "Fix `hba`.";
+    BadSetting: Changes stalls "PostgreSQL [refuses a setting](settings.md#bad-values), and runs without it." => "Fix `parameters`.";
+    BadHba: Changes stalls "PostgreSQL [refuses a rule](settings.md#bad-values), and keeps the earlier rules." => "Fix `hba`.";
     NoRoomToResize: Changes "The only instance's node cannot grant a resize." => "Lower `resources`, or delete the pod.";
     UpgradeWaiting: Changes "A [major upgrade](upgrades.md) needs a healthy, idle cluster. It stalls one that is hibernated." => "Wait, or wake it.";
     UpgradeChecking: Changes "The upgrade's [check](upgrades.md#the-steps) runs while the cluster serves." => "Wait.";

@@ -214,8 +214,8 @@ impl Sim {
             }
             let report = instance.report.as_mut().unwrap();
             report.applied = applied.clone();
-            report.pending_restart =
-                before.and_then(|it| it.report.clone()).unwrap_or_default().pending_restart;
+            let earlier = before.and_then(|it| it.report.clone()).unwrap_or_default();
+            (report.pending_restart, report.settings) = (earlier.pending_restart, earlier.settings);
         }
         self.snapshot.topology = Topology { poolers: old.poolers, ..topology };
     }

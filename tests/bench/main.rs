@@ -9,6 +9,7 @@ mod fleet;
 mod instances;
 mod markdown;
 mod pooler;
+mod sizing;
 mod upgrade;
 mod webhook;
 
@@ -35,6 +36,8 @@ enum Part {
     Pooler,
     /// Backups and restores, beside pgBackRest
     Backups,
+    /// pgbench with the settings that follow the pod, beside PostgreSQL's defaults
+    Sizing,
     /// Upgrades
     Upgrade,
 }
@@ -64,6 +67,8 @@ struct Options {
     pooler: pooler::Options,
     #[command(flatten, next_help_heading = "Backups")]
     backups: backups::Options,
+    #[command(flatten, next_help_heading = "Sizing")]
+    sizing: sizing::Options,
 }
 
 #[derive(Subcommand)]
@@ -91,6 +96,7 @@ impl Options {
             Part::Disks => disks::run(&self.disks, self.runs),
             Part::Pooler => pooler::run(&self.pooler, self.runs),
             Part::Backups => backups::run(&self.backups),
+            Part::Sizing => sizing::run(&self.sizing, self.runs),
             Part::Upgrade => upgrade::run(self.runs),
         }
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::api::resource;
 use pgkeel_common::quantity::{self, Error, Quantity, QuantityPath};
+use pgkeel_common::sizing::LEAST_SHARED_BUFFERS;
 use pgkeel_common::text::{nearest, quoted};
 use serde_json::Value;
 
@@ -13,7 +14,6 @@ const MIB: u64 = 1 << 20;
 /// PostgreSQL, the agent, and a clone or a rewind beside them.
 const MIN_MEMORY_LIMIT: Quantity = Quantity::from_bytes(128 * MIB);
 const MIN_MEMORY_REQUEST: Quantity = Quantity::from_bytes(32 * MIB);
-const DEFAULT_SHARED_BUFFERS: u64 = 128 * MIB;
 /// What an idle instance needs besides `shared_buffers`.
 const OVERHEAD: Quantity = Quantity::from_bytes(64 * MIB);
 
@@ -137,7 +137,7 @@ pub(super) fn shared_buffers(Subject { spec, settings, .. }: &Subject, verdict: 
         return;
     }
     let Some(buffers) = settings.get("shared_buffers") else {
-        let needed = Quantity::from_bytes(DEFAULT_SHARED_BUFFERS + OVERHEAD.bytes());
+        let needed = Quantity::from_bytes(LEAST_SHARED_BUFFERS + OVERHEAD.bytes());
         if let Some(limit) = spec.resources.limit("memory").filter(|limit| *limit < needed) {
             let message = format!(
                 "{limit} has no room for the default shared_buffers of 128MB. Give it {needed}, or set a smaller shared_buffers."

@@ -27,6 +27,7 @@ pub fn base_report(state: State, own: &Heartbeat, maintenance: &MaintenanceStatu
         applied: maintenance.applied.clone(),
         unchecked: !maintenance.checked,
         pending_restart: maintenance.pending_restart.clone(),
+        settings: maintenance.settings.clone(),
         low_disk: maintenance.low_disk,
         ..blank_report()
     }

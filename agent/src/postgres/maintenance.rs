@@ -69,6 +69,7 @@ pub struct MaintenanceStatus {
     /// The settings have been checked at least once.
     pub checked: bool,
     pub pending_restart: Vec<String>,
+    pub settings: BTreeMap<String, String>,
     /// Only limits that were lowered are pending, and this is the primary.
     pub lowers_limits: bool,
     pub problems: Vec<Problem>,
@@ -216,7 +217,7 @@ impl Maintenance<'_> {
                 found
             }
         };
-        let EffectiveConfig { mut problems, pending_restart, lowers_limits, held } = effective;
+        let EffectiveConfig { mut problems, pending_restart, settings, lowers_limits, held } = effective;
         problems.extend(self.postgres.requirements.borrow().problems(&setup.config));
         let mut is_complete = true;
         if primary {
@@ -226,7 +227,7 @@ impl Maintenance<'_> {
             self.update(|status| Correction::append(&mut status.corrections, corrections));
         }
         self.update(|status| {
-            status.checked = true;
+            (status.checked, status.settings) = (true, settings);
             status.defaults = if primary { self.managed.defaults.clone() } else { Default::default() };
             if lowers_limits || held {
                 status.applied = None;

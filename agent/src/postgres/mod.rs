@@ -69,6 +69,8 @@ pub struct Postgres {
     requirements: watch::Sender<requirements::Requirements>,
     pub checks: watch::Sender<startup::Checks>,
     steady_room: watch::Sender<Option<disk_usage::SteadyRoom>>,
+    /// It changes only at a start, so that a resize asks for no restart.
+    sized: Mutex<Vec<(&'static str, String)>>,
     failed_init_scripts: Mutex<Option<init_scripts::Failure>>,
     auth_proxy: auth_proxy::AuthProxy,
     source_match: tokio::sync::Mutex<Option<source_wal::WalMatch>>,
@@ -131,6 +133,7 @@ impl Postgres {
             requirements: watch::Sender::default(),
             checks: watch::Sender::default(),
             steady_room: watch::Sender::default(),
+            sized: Mutex::default(),
             failed_init_scripts: Mutex::default(),
             auth_proxy: Default::default(),
             source_match: Default::default(),
@@ -197,6 +200,7 @@ impl Postgres {
             source_address: mode.source.and_then(address),
             poolers: self.topology.poolers.addresses.borrow().values().copied().collect(),
             room: disk_usage::room(self)?,
+            sized: self.sized.lock().clone(),
             dir: &self.dir,
             role: superuser::role(),
         })

@@ -8,7 +8,10 @@ use std::{
 };
 
 use anyhow::ensure;
-use pgkeel_common::agent::pod::{POSTGRES_PORT, RUN_DIR};
+use pgkeel_common::{
+    agent::pod::{POSTGRES_PORT, RUN_DIR},
+    sizing,
+};
 use pgkeel_protocol::SyncList;
 use rustix::process::{Pid, Signal};
 use tokio::{
@@ -29,6 +32,7 @@ use super::{
 use crate::{
     files,
     process::{self, Child},
+    workers::{cpus, memory_limit},
 };
 
 const PID_FILE: &str = "postmaster.pid";
@@ -97,6 +101,9 @@ impl Postgres {
         });
         self.handover.send_replace(Default::default());
         logical_slots::install_staged_slots(self).await;
+        let config = &self.setup().config;
+        *self.sized.lock() =
+            sizing::defaults(config.memory.within(memory_limit()), cpus(), &config.parameters);
         let crashed = self.postmaster.borrow().crashed;
         validate_settings::validate(self, crashed).await?;
         let Child { pid, output, exit } = process::spawn(temp_server::command(&self.data, &self.dir, &[]))?;

@@ -10,6 +10,7 @@ use pgkeel_protocol::{Durability, Policy, Request};
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Database, Privileges};
+use crate::sizing::Memory;
 
 /// The keys of the agents' Secret. Certificates and keys are PEM.
 pub mod keys {
@@ -66,6 +67,8 @@ pub struct Config {
     /// The size of each instance's PVC, by its ordinal. It counts where the file system reports more.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub volume_bytes: BTreeMap<u16, u64>,
+    #[serde(default, skip_serializing_if = "Memory::is_unknown")]
+    pub memory: Memory,
     /// The primary of the request's term hands over, once the target streams.
     #[serialize_always]
     pub switchover: Option<Request>,

@@ -42,6 +42,9 @@ pub struct Report {
     pub unchecked: bool,
     /// Settings that changed, and take effect only at a restart.
     pub pending_restart: Vec<String>,
+    /// What PostgreSQL runs with, for each of [`DERIVED`](crate::sizing::DERIVED).
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, String>,
     /// The size in bytes of the volume's file system, while it is nearly full.
     pub low_disk: Option<u64>,
     /// Where the WAL ends, while the instance is fenced.

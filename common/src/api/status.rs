@@ -108,6 +108,9 @@ pub struct InstanceStatus {
 
     /// The release of pgkeel that its agent is from.
     pub agent_version: Option<String>,
+
+    /// What PostgreSQL runs with, for the settings whose defaults follow the pod and its volume.
+    pub settings: Option<std::collections::BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

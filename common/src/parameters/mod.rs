@@ -87,7 +87,16 @@ pub fn canonical(spec: &PgClusterSpec) -> BTreeMap<String, String> {
 
 /// The meaning of a value of `max_wal_size` or `min_wal_size`. It loads no catalogue.
 pub fn wal_bytes(text: &str) -> Option<u64> {
-    let kind = Kind::Integer { unit: Unit::named("MB"), min: 0, max: i32::MAX.into(), default: 0 };
+    bytes("MB", text)
+}
+
+/// The same for `work_mem` and its like.
+pub fn memory_bytes(text: &str) -> Option<u64> {
+    bytes("kB", text)
+}
+
+fn bytes(unit: &str, text: &str) -> Option<u64> {
+    let kind = Kind::Integer { unit: Unit::named(unit), min: 0, max: i32::MAX.into(), default: 0 };
     value::parse(&kind, text).ok()?.bytes()
 }
 

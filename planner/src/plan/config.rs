@@ -6,6 +6,7 @@ use pgkeel_common::agent::{Config, FORMAT};
 use pgkeel_common::annotations::{EQUIVALENT_VERSIONS, LAST_RESTORE, OLDER_PODS};
 use pgkeel_common::api::{Durability, PgClusterSpec};
 use pgkeel_common::parameters;
+use pgkeel_common::sizing::Memory;
 
 use super::credentials::Credentials;
 use super::scale::Scale;
@@ -54,6 +55,7 @@ pub fn decide(
         initdb: bootstrap::initdb(snapshot, spec),
         zones: zones(snapshot, previous.as_ref(), scale.count),
         volume_bytes: super::storage::sizes(snapshot, spec),
+        memory: Memory::of(&spec.resources),
         switchover: requests.switchover.or(scale.switchover),
         forced_failover: requests.forced_failover,
         start_over: data_loss::start_over(snapshot, spec),

@@ -1,6 +1,8 @@
 //! CPU and memory change in place where Kubernetes allows that: announce, resize, wait, relabel.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use pgkeel_common::parameters::memory_bytes;
+use pgkeel_common::sizing::Memory;
 use serde_json::Value;
 
 use super::{Action, DryRun, DryRunResult, Plan, Wait};
@@ -80,7 +82,21 @@ fn class(template: &Value) -> QualityOfService {
 pub fn target(snapshot: &ClusterSnapshot, instance: &Instance, revision: &str) -> Option<ResourceList> {
     let amounts =
         between(snapshot.revisions.get(instance.revision.as_ref()?)?, snapshot.revisions.get(revision)?)?;
-    instance.size.announced.as_ref().is_none_or(|earlier| amounts.name_all_of(earlier)).then_some(amounts)
+    let can_follow = instance.size.announced.as_ref().is_none_or(|earlier| amounts.name_all_of(earlier));
+    (can_follow && !outgrows(snapshot, instance, &amounts)).then_some(amounts)
+}
+
+/// Whether less memory would be too little for the `shared_buffers` that PostgreSQL chose at its start. Admission has
+/// judged a user's value.
+fn outgrows(snapshot: &ClusterSnapshot, instance: &Instance, amounts: &ResourceList) -> bool {
+    let Some(config) = snapshot.config().filter(|it| !it.parameters.contains_key("shared_buffers")) else {
+        return false;
+    };
+    let request = |list: &ResourceList| list.0.get("requests.memory").map(|it| it.bytes());
+    let bytes = request(amounts);
+    let running = instance.report.as_ref().and_then(|report| report.settings.get("shared_buffers"));
+    let largest = Memory { bytes, ..config.memory }.largest_shared_buffers(&config.parameters);
+    bytes < request(&instance.size.applied) && running.and_then(|text| memory_bytes(text)) > Some(largest)
 }
 
 /// What [`advance`] would return, without its stage.

@@ -219,6 +219,7 @@ fn describe(snapshot: &ClusterSnapshot, instance: &Instance) -> InstanceStatus {
         id: instance.report.as_ref().and_then(|report| report.id).map(|id| id.to_string()),
         storage: volume.map(|volume| volume.capacity.to_string()),
         agent_version: instance.report.as_ref().map(|report| bounded(&report.agent_version)),
+        settings: instance.report.as_ref().map(|it| it.settings.clone()).filter(|it| !it.is_empty()),
     }
 }
 

@@ -4,5 +4,6 @@ mod agent;
 mod dry_run;
 mod growth;
 mod in_place;
+mod settings;
 
 use pgkeel_tests::prelude::*;

@@ -1,6 +1,11 @@
 //! Has a running PostgreSQL load its files, and finds out what of them is not applied.
 
-use pgkeel_common::agent::{Config, Problem};
+use std::collections::BTreeMap;
+
+use pgkeel_common::{
+    agent::{Config, Problem},
+    sizing::DERIVED,
+};
 
 use super::{Mode, hba_fallback, validate_settings::bad_setting};
 use crate::postgres::{Postgres, layout::limits::Limits, session::Session};
@@ -9,6 +14,7 @@ use crate::postgres::{Postgres, layout::limits::Limits, session::Session};
 pub struct EffectiveConfig {
     pub problems: Vec<Problem>,
     pub pending_restart: Vec<String>,
+    pub settings: BTreeMap<String, String>,
     /// Only limits that were lowered are pending, and this is the primary.
     pub lowers_limits: bool,
     /// This standby still runs at its primary's higher limits.
@@ -37,11 +43,22 @@ pub async fn load_and_check(
     // The source of a standby cluster will not lower its own, so nothing waits for that.
     let Mode { floor, relay, .. } = postgres.mode.borrow().clone();
     let held = !primary && relay.is_none() && pending.is_empty() && floor.above(wanted).next().is_some();
-    Ok(EffectiveConfig { problems, pending_restart: pending, lowers_limits, held })
+    let settings = derived_settings(&session).await?;
+    Ok(EffectiveConfig { problems, pending_restart: pending, settings, lowers_limits, held })
 }
 
 async fn problems(session: &Session) -> anyhow::Result<Vec<Problem>> {
     let settings = "select lower(name) from pg_file_settings f where error is not null and name is not null \
         and not exists (select from pg_settings s where lower(s.name) = lower(f.name) and pending_restart)";
     Ok(session.texts(settings).await?.iter().map(|name| bad_setting(name)).collect())
+}
+
+/// Our own session has values of its own for some, and then the file's are what clients get.
+async fn derived_settings(session: &Session) -> anyhow::Result<BTreeMap<String, String>> {
+    let sql = format!(
+        "select name, coalesce((select max(f.setting) from pg_file_settings f where f.name = s.name and f.applied \
+         and s.source = 'client'), current_setting(name)) from pg_settings s where name = any ('{{{}}}')",
+        DERIVED.join(",")
+    );
+    Ok(session.rows(&sql).await?.iter().filter_map(|row| row.get(0).zip(row.get(1))).collect())
 }

@@ -79,6 +79,7 @@ mod tests {
             source_address: None,
             poolers: vec![[10, 0, 0, 7].into()],
             room: Room::of_new_volume(1 << 30),
+            sized: Vec::new(),
             dir: "/run".as_ref(),
             role: SUPERUSER.to_owned(),
         };

@@ -95,6 +95,8 @@ pub struct Inputs<'a> {
     pub source_address: Option<IpAddr>,
     pub poolers: Vec<IpAddr>,
     pub room: Room,
+    /// The defaults that fitted the pod at PostgreSQL's last start.
+    pub sized: Vec<(&'static str, String)>,
     pub dir: &'a Path,
     /// The superuser that the agent logs in as.
     pub role: String,
@@ -102,7 +104,8 @@ pub struct Inputs<'a> {
 
 impl Inputs<'_> {
     pub fn settings(&self) -> String {
-        let mut settings: BTreeMap<&str, String> = self.defaults().into_iter().collect();
+        let mut settings: BTreeMap<&str, String> =
+            self.defaults().into_iter().chain(self.sized.clone()).collect();
         let users =
             self.config.parameters.iter().filter(|(name, _)| is_name(name) && !parameters::is_owned(name));
         settings.extend(users.map(|(name, value)| (name.as_str(), value.clone())));
@@ -124,7 +127,6 @@ impl Inputs<'_> {
             ("log_timezone", "UTC"),
             ("max_replication_slots", &DEFAULT_SLOTS.to_string()),
             ("password_encryption", "scram-sha-256"),
-            ("shared_buffers", "128MB"),
             ("timezone", "UTC"),
         ])
     }
@@ -301,6 +303,7 @@ mod tests {
             source_address,
             poolers: Vec::new(),
             room: Room::of_new_volume(1 << 30),
+            sized: vec![("shared_buffers", "1024MB".into())],
             dir,
             role,
         }
@@ -335,6 +338,12 @@ mod tests {
         assert!(
             render(&[], &from(Some(Member::default()))).contains("application_name=shop-0:0000000000000000'")
         );
+    }
+
+    #[test]
+    fn a_users_value_wins_over_one_that_fits_the_pod() {
+        assert!(render(&[], &Mode::default()).contains("shared_buffers = '1024MB'"));
+        assert!(render(&[("shared_buffers", "64MB")], &Mode::default()).contains("shared_buffers = '64MB'"));
     }
 
     #[test]

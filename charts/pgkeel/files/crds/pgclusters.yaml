@@ -4042,6 +4042,13 @@ spec:
                     role:
                       description: "`primary` or `replica`."
                       type: string
+                    settings:
+                      additionalProperties:
+                        type: string
+                      description: >-
+                        What PostgreSQL runs with, for the settings whose defaults follow the pod and
+                        its volume.
+                      type: object
                     state:
                       description: What it is doing, in one word for people, such as Streaming or Cloning.
                       type: string

@@ -113,6 +113,22 @@ fn less_memory_waits_for_the_restart_that_makes_it_enough() {
 }
 
 #[test]
+fn less_memory_replaces_a_pod_only_if_the_buffers_that_it_chose_no_longer_fit() {
+    let memory = |amount| json!({"resources": {"limits": {"memory": amount}}});
+    for (amount, in_place) in [("16Gi", true), ("6Gi", true), ("3Gi", false)] {
+        let mut sim = Sim::healthy(memory("8Gi"));
+        sim.instance(2).size.applied = ResourceList::parse("requests.memory=8Gi,limits.memory=8Gi");
+        sim.report(2).settings = [("shared_buffers".to_owned(), "2GB".to_owned())].into();
+        sim.edit(memory(amount));
+        let mut done = sim.settle();
+        sim.run_pods();
+        done.extend(sim.settle());
+        assert_eq!(done.contains(&"resize Pod shop-2".to_owned()), in_place, "{amount}: {done:?}");
+        assert_eq!(deleted(&done).is_empty(), in_place, "{amount}: {done:?}");
+    }
+}
+
+#[test]
 fn a_verdict_on_an_earlier_resize_is_not_taken_for_one_on_the_latest() {
     let size = |seen: i64| {
         let pending = json!({"type": "PodResizePending", "status": "True", "reason": "Infeasible",
