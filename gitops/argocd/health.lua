@@ -38,6 +38,7 @@ elseif obj.spec.paused then
 elseif holds("Stalled") then
   return because("Degraded", "Stalled")
 elseif holds("Ready") then
-  return because("Healthy", "Ready")
+  -- A change that waits for the maintenance window must not hold a sync up for days.
+  return because("Healthy", holds("ChangesPending") and "ChangesPending" or "Ready")
 end
 return because("Progressing", "Ready")

@@ -67,16 +67,16 @@ cmd_install() {
 }
 
 cmd_which() {
-  local version
+  local version package=${1:-}
   case ${1:-} in
     cargo-nextest) version=0.9.132 ;;
     cargo-deny) version=0.19.0 ;;
     age) version=1.3.1 ;;
-    lua) version=5.1.5 ;;
+    argocd) version=3.4.3 package=argocd-cli ;;
     minio) conda_env "$MINIO" "minio-server=$MINIO_VERSION" && echo "$MINIO/bin/minio" && return ;;
     azurite) install_azurite && return ;;
-    *) die "the lab has no program '${1:-}'. It has cargo-nextest, cargo-deny, lua, age, minio and azurite." ;;
+    *) die "the lab has no program '${1:-}'. It has cargo-nextest, cargo-deny, argocd, age, minio and azurite." ;;
   esac
-  conda_env "$LAB/$1-$version" "$1=$version"
+  conda_env "$LAB/$1-$version" "$package=$version"
   echo "$LAB/$1-$version/bin/$1"
 }
