@@ -20,6 +20,19 @@ watchNamespaces: []
 # The DNS suffix of the Kubernetes cluster, for the names in certificates.
 clusterDomain: cluster.local
 
+# Leaves runAsUser, runAsGroup and fsGroup out of every pod, for a platform that assigns them, as OpenShift does.
+# A cluster that has run keeps its ids. See docs/platforms.md.
+omitFixedIds: false
+
+networkPolicy:
+  # NetworkPolicies for the operator and the webhook. A cluster's come from its spec.networkPolicy.
+  enabled: false
+  # NetworkPolicy peers that may call the webhook, and read the metrics. Empty means any.
+  apiServer: []
+  monitoring: []
+  # The API server's ports behind the Service `kubernetes`. The policies of clusters use them too.
+  apiServerPorts: [443, 6443, 8443]
+
 # A level, or a filter such as "info,kube=debug".
 logLevel: info
 
@@ -36,6 +49,11 @@ operator:
 
 webhook:
   replicas: 2
+  # For an API server that reaches nodes, and no pods. Each replica then needs a node of its own.
+  hostNetwork: false
+  # Default to 10250 and 8080. With hostNetwork they default to 10280 and 10281, since the kubelet has 10250.
+  # port: 10250
+  # healthPort: 8080
   # By default the webhook issues and renews its own certificate. See docs/admission.md.
   tls:
     authoritySeconds: 315360000

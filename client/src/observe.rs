@@ -20,6 +20,7 @@ use pgkeel_planner::snapshot::topology::{Instance, Topology};
 use pgkeel_planner::snapshot::{ClusterSnapshot, belongs};
 use serde_json::Value;
 
+use crate::cache::Key;
 use crate::read::Reader;
 use crate::{Error, Result, parse};
 
@@ -85,7 +86,11 @@ pub async fn snapshot(reader: Reader<'_>, cluster: PgCluster) -> Result<ClusterS
     snapshot.sources = sources(reader, &snapshot, accepted.as_ref()).await?;
     snapshot.source_keys = source_keys(reader, &snapshot.sources).await?;
     let specs = accepted.iter().chain([&snapshot.cluster.spec]);
-    let inputs: BTreeMap<_, _> = specs.flat_map(|spec| inputs(&snapshot, spec)).collect();
+    let mut inputs: BTreeMap<_, _> = specs.flat_map(|spec| inputs(&snapshot, spec)).collect();
+    // A policy that no spec asks for any more may still have to be removed.
+    let cluster = Key::new(reader.namespace, &name);
+    let policies = reader.cache.iter().flat_map(|cache| cache.members(Kind::NetworkPolicy, &cluster));
+    inputs.extend(policies.map(|policy| ((Kind::NetworkPolicy, policy.name), true)));
     // Users' objects carry no label of ours, so the cache lacks them.
     let inputs = inputs.into_iter().map(|(key, ours)| read(if ours { reader } else { reader.live() }, key));
     snapshot.objects.extend(try_join_all(inputs).await?.into_iter().flatten());
@@ -167,7 +172,14 @@ fn inputs(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Vec<((Kind, Strin
         .chain(pvcs.map(|name| (Kind::PersistentVolumeClaim, name)));
     let pooler =
         spec.pooler.iter().flat_map(|_| POOLER_KINDS).map(|kind| ((kind, snapshot.names().pooler()), true));
-    generated.chain(pooler).chain(named.map(|(kind, name)| ((kind, name.to_owned()), false))).collect()
+    let pooler_pods = spec.pooler.iter().map(|_| (Kind::Service, snapshot.names().pooler_pods_service()));
+    let policies = spec.network_policy.iter().flat_map(|_| snapshot.names().network_policies());
+    let network = pooler_pods.chain(policies.map(|name| (Kind::NetworkPolicy, name))).map(|key| (key, true));
+    generated
+        .chain(pooler)
+        .chain(network)
+        .chain(named.map(|(kind, name)| ((kind, name.to_owned()), false)))
+        .collect()
 }
 
 async fn revisions(reader: Reader<'_>, snapshot: &ClusterSnapshot) -> Result<BTreeMap<String, Value>> {

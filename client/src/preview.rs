@@ -22,8 +22,10 @@ pub async fn of(client: &Client, cluster: PgCluster) -> anyhow::Result<Preview> 
     let (reader, writer) = (Reader::uncached(client, &namespace), Writer { client, namespace: &namespace });
     let mut snapshot = observe::snapshot(reader, cluster).await?;
     // The operator's flags are not known here. A newer agent never restarts a pod by itself, so any will do.
-    let agent = snapshot.recorded_release().map(|release| release.agent_image);
-    let settings = Settings::new(agent.as_deref().unwrap_or("pgkeel"));
+    let settings = snapshot.recorded_release().map_or_else(
+        || Settings::new("pgkeel"),
+        |release| Settings { omits_ids: release.omits_ids, ..Settings::new(&release.agent_image) },
+    );
     let (now, mut assumed) = (Timestamp::now(), false);
     loop {
         match simulation::run(&snapshot, &settings, now)? {

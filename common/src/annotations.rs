@@ -21,6 +21,8 @@ pub const APPLIED_COUNT: Annotation<AppliedCount> = Annotation::json("pgkeel.dev
 pub const AGENT_IMAGE: Annotation<String> = Annotation::text("pgkeel.dev/agent-image");
 pub const TEMPLATE_DIGEST: Annotation<String> = Annotation::text("pgkeel.dev/template-digest");
 pub const TEMPLATE_VERSION: Annotation<u32> = Annotation::json("pgkeel.dev/template-version");
+/// That the platform assigns the pods' uid and groups. Absent means false.
+pub const OMITS_IDS: Annotation<bool> = Annotation::json("pgkeel.dev/omits-ids");
 /// Written for the webhook. The operator itself goes by what it observes.
 pub const DATA: Annotation<Data> = Annotation {
     key: "pgkeel.dev/data",

@@ -46,8 +46,8 @@ fn finish<K: CustomResourceExt>(refine: fn(&mut Value) -> Result<(), Error>) -> 
 
 fn cluster(schema: &mut Value) -> Result<(), Error> {
     // Kubernetes documents its own types, and their text would take most of the 256 KiB that a CRD may have.
-    for pod in ["spec.pod", "spec.pooler.pod"] {
-        children(at(schema, pod)?).flat_map(children).for_each(drop_descriptions);
+    for field in ["spec.pod", "spec.pooler.pod", "spec.networkPolicy"] {
+        children(at(schema, field)?).flat_map(children).for_each(drop_descriptions);
     }
 
     // int-or-string refuses an unquoted 0.5, which must work without the webhook too.

@@ -8,6 +8,8 @@ pub const CLUSTER_LABEL: &str = "pgkeel.dev/cluster";
 pub const COMPONENT_LABEL: &str = "pgkeel.dev/component";
 pub const COMPONENT_DATABASE: &str = "database";
 pub const COMPONENT_POOLER: &str = "pooler";
+/// On the pods that verify, list or upgrade for a cluster: its name.
+pub const TASK_LABEL: &str = "pgkeel.dev/task-of";
 /// On database pods, set by the agents. A pod that is neither primary nor standby has none.
 pub const ROLE_LABEL: &str = "pgkeel.dev/role";
 pub const ROLE_PRIMARY: &str = "primary";
@@ -48,6 +50,15 @@ impl Names<'_> {
     /// The pooler's StatefulSet, Service, Secret, ServiceAccount, Role, RoleBinding and disruption budget.
     pub fn pooler(self) -> String {
         format!("{}-pooler", self.0)
+    }
+
+    pub fn pooler_pods_service(self) -> String {
+        Names(&self.pooler()).pods_service()
+    }
+
+    /// That of the instances and poolers, and that of the task pods. No cluster's name has a dot.
+    pub fn network_policies(self) -> [String; 2] {
+        [self.0.to_owned(), format!("{}.tasks", self.0)]
     }
 
     pub fn pooler_pod(self, ordinal: Ordinal) -> String {

@@ -64,6 +64,8 @@ pub async fn run(client: Client, flags: Flags) {
         agent_image: flags.agent_image,
         pooler_image: flags.pooler_image.unwrap_or(defaults.pooler_image),
         cluster_domain: flags.cluster_domain,
+        omits_ids: flags.omit_fixed_ids,
+        api_server_ports: flags.api_server_ports,
     };
     let (nodes, watch_nodes) = Nodes::watch(&client);
     let mut scopes: Vec<_> = flags.namespaces.iter().map(|name| Some(name.as_str())).collect();

@@ -20,6 +20,14 @@ pub struct Flags {
     #[arg(long, default_value = pgkeel_planner::settings::DEFAULT_CLUSTER_DOMAIN)]
     pub cluster_domain: String,
 
+    /// Leave runAsUser, runAsGroup and fsGroup out of the pods of new clusters, for a platform that assigns them.
+    #[arg(long)]
+    pub omit_fixed_ids: bool,
+
+    /// A port of the API server, which NetworkPolicies let pods reach. Repeat it for more.
+    #[arg(long = "api-server-port", default_values_t = pgkeel_planner::settings::DEFAULT_API_SERVER_PORTS)]
+    pub api_server_ports: Vec<u16>,
+
     /// This replica's name in the leader election. No two running replicas may share it.
     #[arg(long, env = "POD_NAME")]
     pub identity: String,

@@ -1,7 +1,7 @@
 //! The kinds of object, and how to give an untyped one its type.
 
 use derive_more::Display;
-use k8s_openapi::api::{apps, core, policy, rbac, storage};
+use k8s_openapi::api::{apps, core, networking, policy, rbac, storage};
 use kube::api::{ApiResource, DynamicObject};
 use pgkeel_common::api::{PgBackup, PgCluster, PgOperation};
 use serde::de::DeserializeOwned;
@@ -12,6 +12,7 @@ pub enum Kind {
     ConfigMap,
     ControllerRevision,
     Event,
+    NetworkPolicy,
     PersistentVolumeClaim,
     PgBackup,
     PgCluster,
@@ -34,6 +35,7 @@ impl Kind {
             Self::ConfigMap => ApiResource::erase::<core::v1::ConfigMap>(&()),
             Self::ControllerRevision => ApiResource::erase::<apps::v1::ControllerRevision>(&()),
             Self::Event => ApiResource::erase::<core::v1::Event>(&()),
+            Self::NetworkPolicy => ApiResource::erase::<networking::v1::NetworkPolicy>(&()),
             Self::PersistentVolumeClaim => ApiResource::erase::<core::v1::PersistentVolumeClaim>(&()),
             Self::PgBackup => ApiResource::erase::<PgBackup>(&()),
             Self::PgCluster => ApiResource::erase::<PgCluster>(&()),

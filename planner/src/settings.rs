@@ -1,5 +1,8 @@
 //! The operator's flags that a plan depends on.
 
+use crate::render::pod::Release;
+use crate::snapshot::ClusterSnapshot;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// The image from which database pods copy the agent.
@@ -8,9 +11,14 @@ pub struct Settings {
     pub pooler_image: String,
     /// The DNS suffix of the Kubernetes cluster.
     pub cluster_domain: String,
+    /// The platform assigns the pods' uid and groups.
+    pub omits_ids: bool,
+    /// What NetworkPolicies let pods connect to.
+    pub api_server_ports: Vec<u16>,
 }
 
 pub const DEFAULT_CLUSTER_DOMAIN: &str = "cluster.local";
+pub const DEFAULT_API_SERVER_PORTS: [u16; 3] = [443, 6443, 8443];
 
 impl Settings {
     pub fn new(agent_image: &str) -> Self {
@@ -18,7 +26,19 @@ impl Settings {
             agent_image: agent_image.to_owned(),
             pooler_image: pooler_image_beside(agent_image),
             cluster_domain: DEFAULT_CLUSTER_DOMAIN.to_owned(),
+            omits_ids: false,
+            api_server_ports: DEFAULT_API_SERVER_PORTS.into(),
         }
+    }
+
+    /// A cluster that has run keeps its ids, because PostgreSQL refuses the files of another owner.
+    pub fn for_cluster(&self, snapshot: &ClusterSnapshot) -> Self {
+        let topology = &snapshot.topology;
+        let has_run = topology.record.is_some()
+            || topology.record_fault.is_some()
+            || topology.instances.values().any(|instance| instance.running || instance.report.is_some());
+        let recorded = snapshot.stored().and_then(Release::recorded_on).filter(|_| has_run);
+        Self { omits_ids: recorded.map_or(self.omits_ids, |release| release.omits_ids), ..self.clone() }
     }
 }
 

@@ -37,6 +37,11 @@ fn values_that_cannot_work_are_refused_by_name() {
             ("image.repository=r,watchNamespace=a", "'watchNamespace' not allowed"),
             ("image.repository=r,watchNamespaces={Shop}", "/watchNamespaces/0"),
             ("image.repository=r,operator.replicas=two", "/operator/replicas"),
+            (
+                "image.repository=r,webhook.hostNetwork=true,webhook.port=10250",
+                "webhook.port: with hostNetwork, 10250 is the kubelet's",
+            ),
+            ("image.repository=r,webhook.port=8080", "webhook.port: 8080 is also webhook.healthPort"),
         ] {
             let args = ["template", CHART, "--kube-version=1.33.0", "--set", values];
             let refusal = run("helm", &args, "").await?.refused()?;

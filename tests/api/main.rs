@@ -4,6 +4,7 @@ mod admission;
 mod chart;
 mod check;
 mod operator;
+mod platforms;
 
 use pgkeel_tests::prelude::*;
 

@@ -9,6 +9,7 @@ mod import;
 mod monitoring;
 mod operations;
 mod operator;
+mod platforms;
 mod plugin;
 mod pooler;
 mod resizing;

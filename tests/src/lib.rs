@@ -27,6 +27,7 @@ pub mod operator;
 pub mod outage;
 pub mod pgbench;
 pub mod plane;
+pub mod platform;
 pub mod plugin;
 pub mod pooler;
 pub mod preview;

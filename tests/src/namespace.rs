@@ -47,6 +47,7 @@ impl Kind {
     pub const ROLE_BINDING: Self = Self::new("rbac.authorization.k8s.io", "RoleBinding", "rolebindings");
     pub const LEASE: Self = Self::new("coordination.k8s.io", "Lease", "leases");
     pub const ENDPOINT_SLICE: Self = Self::new("discovery.k8s.io", "EndpointSlice", "endpointslices");
+    pub const NETWORK_POLICY: Self = Self::new("networking.k8s.io", "NetworkPolicy", "networkpolicies");
     const NAMESPACE: Self = Self::new("", "Namespace", "namespaces");
 
     /// Any other namespaced kind of version `v1`.

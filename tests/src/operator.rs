@@ -55,6 +55,11 @@ impl LocalOperator {
         self
     }
 
+    pub fn with_flag(mut self, flag: &str) -> Self {
+        self.args.push(flag.to_owned());
+        self
+    }
+
     /// Runs it undisturbed until `goal` is reached.
     pub async fn until<T>(&self, goal: impl Future<Output = Result<T>>) -> Result<T> {
         self.run(None, goal).await?.context("it crashed unasked")

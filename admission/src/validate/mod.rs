@@ -15,6 +15,7 @@ mod length;
 mod maintenance;
 mod monitoring;
 mod network;
+mod network_policy;
 mod operation;
 mod parameters;
 mod pod;
@@ -82,6 +83,7 @@ const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
     monitoring::queries,
     network::services,
     network::tls,
+    network_policy::peers,
     bootstrap::initdb,
     bootstrap::unchanged,
     restore::request,

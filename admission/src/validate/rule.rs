@@ -39,6 +39,7 @@ rules! {
         ParameterUnknown, ParameterOwned, ParameterReadOnly, ParameterValue, ParameterUnsafe, ParameterHeadroom,
         ParameterConflict, HbaInvalid, HbaReserved, BootstrapInvalid, BootstrapChanged, ReferenceInvalid,
         RoleInvalid, DatabaseName, DatabaseReserved, ExtensionInvalid, ServicePort, TlsIncomplete,
+        NetworkPeerInvalid,
         MetadataInvalid, MetadataReserved, EnvInvalid, EnvReserved, VolumeInvalid, VolumeReserved,
         MountInvalid, MountReserved, SidecarInvalid, SidecarReserved, PortReserved, SchedulingInvalid,
         SecurityInvalid, NotRestricted,

@@ -59,7 +59,9 @@ fn replicas_is_the_only_default_in_a_spec() {
 #[test]
 fn kubectl_explain_has_text_for_every_field_of_ours() {
     for (path, schema) in schemas() {
-        let is_kubernetes_own = path.split_once(".pod.").is_some_and(|(_, below)| below.contains('.'));
+        let is_kubernetes_own = [".pod.", ".networkPolicy."]
+            .iter()
+            .any(|field| path.split_once(field).is_some_and(|(_, below)| below.contains('.')));
         if !is_kubernetes_own && !path.ends_with('*') {
             assert!(schema["description"].is_string(), "{path} has no description");
         }

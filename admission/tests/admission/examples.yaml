@@ -63,6 +63,7 @@ PoolerRange: {spec: {pooler: {mode: Transaction, replicas: 0}}}
 PoolerHba: {spec: {pooler: {mode: Transaction}, hba: [hostssl all all all cert]}}
 PoolerLimits: {spec: {pooler: {mode: Transaction, parameters: {default_pool_size: 80}}}}
 ServicePort: {spec: {services: {primary: {port: 70000}}}}
+NetworkPeerInvalid: {spec: {networkPolicy: {clients: [{}]}}}
 TlsIncomplete: {spec: {tls: {caSecretRef: {name: root}}}}
 BootstrapIgnored: {old: {}, spec: {bootstrap: {initdb: {sqlConfigMapRef: {name: first-run}}}}}
 BootstrapInvalid: {spec: {bootstrap: {initdb: {encoding: UTF9}}}}

@@ -10,6 +10,7 @@ mod gitops;
 mod limits;
 mod maintenance;
 mod monitoring;
+mod network_policy;
 mod pooler;
 mod quantities;
 mod rules;

@@ -40,6 +40,12 @@ spec:
   services:
     primary: {type: LoadBalancer, port: 6432, annotations: {example.com/internal: "true"}}
     replica: {type: NodePort}
+  networkPolicy:
+    clients:
+      - {podSelector: {}}
+      - {namespaceSelector: {matchExpressions: [{key: team, operator: In, values: [sales]}]}}
+      - {ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16, 10.2.0.7/32]}}
+    monitoring: [{ipBlock: {cidr: "::/0", except: ["fd00::1/128"]}}]
   bootstrap: {initdb: {encoding: utf-8, locale: en_US.UTF-8, sqlConfigMapRef: {name: first-run, key: schema.sql}}}
   backup:
     repository:

@@ -33,10 +33,9 @@ const CONTAINER_START_TIMEOUT: Duration = Duration::from_secs(120);
 /// `pg_ctl` would give a start or a stop one minute, however slow the disk. It notices a server that has died.
 const PG_CTL_SECONDS: &str = "86400";
 /// Settings that are meant for clients, or for a server that has the node to itself.
-const LEFT_OUT: [&str; 11] = [
+const LEFT_OUT: [&str; 10] = [
     "default_tablespace",
     "default_transaction_read_only",
-    "huge_pages",
     "idle_in_transaction_session_timeout",
     "idle_session_timeout",
     "lock_timeout",
@@ -213,6 +212,8 @@ fn settings(dir: &Path, parameters: &BTreeMap<String, String>, room: Room) -> St
     );
     settings.extend([
         ("hba_file", path(config::HBA_FILE)),
+        // The pod has none, and under some runtimes `try` then ends in a bus error.
+        ("huge_pages", "off".to_owned()),
         ("ident_file", path(config::IDENT_FILE)),
         ("listen_addresses", String::new()),
         ("log_line_prefix", String::new()),

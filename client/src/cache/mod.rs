@@ -27,8 +27,9 @@ use self::watch::SecretEvent;
 use super::Result;
 
 const CUSTOM_RESOURCES: [Kind; 3] = [Kind::PgBackup, Kind::PgCluster, Kind::PgOperation];
-const LABELLED: [Kind; 10] = [
+const LABELLED: [Kind; 11] = [
     Kind::ConfigMap,
+    Kind::NetworkPolicy,
     Kind::PersistentVolumeClaim,
     Kind::Pod,
     Kind::PodDisruptionBudget,

@@ -109,6 +109,9 @@ pub struct PgClusterSpec {
     /// The Services through which clients connect.
     pub services: Services,
 
+    /// NetworkPolicies that admit these clients and what pgkeel itself needs, and nothing else in either direction.
+    pub network_policy: Option<super::NetworkPolicySettings>,
+
     /// PgBouncer in front of the primary. It holds its clients while the primary changes.
     pub pooler: Option<super::Pooler>,
 

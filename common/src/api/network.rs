@@ -1,7 +1,8 @@
-//! How clients reach a cluster: its Services, and the certificate that it shows.
+//! How clients reach a cluster: its Services, its NetworkPolicies, and the certificate that it shows.
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +49,17 @@ pub enum ServiceType {
     ClusterIP,
     NodePort,
     LoadBalancer,
+}
+
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NetworkPolicySettings {
+    /// Who may connect to PostgreSQL and to the pooler. An empty list admits nobody.
+    /// See `kubectl explain networkpolicy.spec.ingress.from`.
+    pub clients: Vec<NetworkPolicyPeer>,
+
+    /// Who may read the metrics, in the same form. The default is anybody, and an empty list admits nobody.
+    pub monitoring: Option<Vec<NetworkPolicyPeer>>,
 }
 
 #[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]

@@ -18,6 +18,8 @@ use pgkeel_planner::backup::journal::{Journal, VerificationStage};
 use pgkeel_planner::backup::snapshot::{BackupSnapshot, VerifyPod};
 use pgkeel_planner::backup::verify;
 use pgkeel_planner::kind::Kind;
+use pgkeel_planner::render::pod::Release;
+use pgkeel_planner::render::task_pod::ends_the_search;
 use pgkeel_planner::repository::{later_keys, locate};
 use pgkeel_planner::settings::Settings;
 use pgkeel_planner::task::Journal as _;
@@ -31,8 +33,11 @@ pub async fn snapshot(
     settings: &Settings,
 ) -> Result<BackupSnapshot, Error> {
     let (name, journal) = (&backup.spec.cluster, Journal::of(backup));
-    let mut snapshot =
-        BackupSnapshot { agent_image: settings.agent_image.clone(), ..BackupSnapshot::default() };
+    let mut snapshot = BackupSnapshot {
+        agent_image: settings.agent_image.clone(),
+        omits_ids: settings.omits_ids,
+        ..BackupSnapshot::default()
+    };
     if !journal.is_busy() {
         return Ok(snapshot);
     }
@@ -42,11 +47,16 @@ pub async fn snapshot(
     )?;
     if snapshot.cluster.is_some() {
         let agents = Names(name).agent();
-        let (spec, secret, pvcs) = try_join!(
-            accepted_spec(reader, name),
+        let (set, secret, pvcs) = try_join!(
+            reader.get(Kind::StatefulSet, name),
             reader.get_as::<Secret>(Kind::Secret, &agents),
             reader.of_cluster(Kind::PersistentVolumeClaim, name),
         )?;
+        let stored = set.as_ref().map(|set| &set.metadata);
+        let spec = ACCEPTED_SPEC.get(stored);
+        if let Some(release) = stored.and_then(Release::recorded_on) {
+            snapshot.omits_ids = release.omits_ids;
+        }
         let config = secret.and_then(|secret| secret.data?.remove(keys::CONFIG));
         let config = config.and_then(|text| serde_json::from_slice::<Config>(&text.0).ok());
         (snapshot.spec, snapshot.archiving, snapshot.pvcs) = (spec, config.and_then(|it| it.archiving), pvcs);
@@ -82,14 +92,16 @@ async fn verify_pod(
     }
     let keys = later_keys(snapshot.spec.as_ref(), &snapshot.backups);
     verify_pod.location = Some(location(reader, &origin.repository, &keys).await?);
-    if verify_pod.pod.is_none()
-        && let Some(pod) = verify::render::pod(backup, name, snapshot)
-    {
-        match writer.create(&pod, Mode::DryRun).await {
-            Err(error) if error.is_refusal() || error.is_conflict() => {
-                verify_pod.refusal = Some(error.cause())
-            }
-            other => other?,
+    let forms = verify::render::pods(backup, name, snapshot).filter(|_| verify_pod.pod.is_none());
+    for (index, form) in forms.iter().flatten().enumerate() {
+        verify_pod.form = index;
+        verify_pod.refusal = match writer.create(form, Mode::DryRun).await {
+            Ok(()) => None,
+            Err(error) if error.is_refusal() || error.is_conflict() => Some(error.cause()),
+            Err(error) => return Err(error),
+        };
+        if verify_pod.refusal.as_deref().is_none_or(ends_the_search) {
+            break;
         }
     }
     Ok(verify_pod)

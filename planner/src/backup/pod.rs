@@ -7,27 +7,29 @@ use serde_json::{Value, json};
 
 use crate::kind::Kind;
 use crate::render::mounts::Mounts;
-use crate::render::pod::{Release, VERSION, node_preference, template};
+use crate::render::pod::{Release, node_preference, template};
 use crate::render::selector;
-use crate::render::task_pod::task_pod_spec;
+use crate::render::task_pod::{self, task_pod_spec};
 
 /// For how long a listing's pod waits to be used, should nobody delete it.
 const LISTING_SECONDS: u32 = 900;
 
-/// It still needs labels of its own, and the data volume.
+/// It still needs the data volume.
 pub(super) fn with_repository(
     cluster: &str,
     spec: PgClusterSpec,
     repository: &Repository,
-    agent_image: &str,
+    release: &Release,
+    labels: Value,
     command: Value,
 ) -> Option<Value> {
-    let release = Release { agent_image: agent_image.to_owned(), version: VERSION };
     let pvc = repository.pvc().map(str::to_owned);
     // A PVC that only one node can attach is where the instances are.
     let near = pvc.as_ref().map(|_| node_preference(&[json!(selector(cluster))]));
     let mounts = Mounts { repository: pvc, ..Mounts::default() };
-    let mut fields = template(cluster, &task_pod_spec(spec), &release, &mounts);
+    let labels = task_pod::labels(cluster, &spec, labels);
+    let mut fields = template(cluster, &task_pod_spec(spec), release, &mounts);
+    fields["metadata"]["labels"] = labels;
     let changes = json!({
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 5,
@@ -44,14 +46,14 @@ pub(super) fn with_repository(
 }
 
 /// An idle pod in which the plugin lists the backups of a cluster that has no running instance.
-pub fn for_listing(cluster: &PgCluster, agent_image: &str) -> Option<Value> {
+pub fn for_listing(cluster: &PgCluster, release: &Release) -> Option<Value> {
     let (name, repository) = (cluster.name_any(), &cluster.spec.backup.as_ref()?.repository);
     let command = json!(["sleep", LISTING_SECONDS.to_string()]);
-    let mut fields = with_repository(&name, cluster.spec.clone(), repository, agent_image, command)?;
+    let labels = json!({COMPONENT_LABEL: "listing"});
+    let mut fields = with_repository(&name, cluster.spec.clone(), repository, release, labels, command)?;
     let owner = json!({"apiVersion": Kind::PgCluster.resource().api_version, "kind": Kind::PgCluster.to_string(),
         "name": name, "uid": cluster.uid()});
     let metadata = &mut fields["metadata"];
-    metadata["labels"] = json!({COMPONENT_LABEL: "listing"});
     metadata["generateName"] = json!(format!("{name}-backups-"));
     metadata["ownerReferences"] = json!([owner]);
     let changes = json!({"activeDeadlineSeconds": LISTING_SECONDS, "terminationGracePeriodSeconds": 1});

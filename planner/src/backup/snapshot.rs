@@ -20,6 +20,8 @@ pub struct BackupSnapshot {
     pub backups: Vec<PgBackup>,
     /// That of the operator's release.
     pub agent_image: String,
+    /// Whether the platform assigns the ids of the cluster's pods.
+    pub omits_ids: bool,
     pub verify_pod: VerifyPod,
 }
 
@@ -29,6 +31,8 @@ pub struct VerifyPod {
     pub pod: Option<Pod>,
     /// Read only while the pod, or its Secret, is still to be created.
     pub location: Option<Location>,
+    /// Which form of the pod the API server accepts.
+    pub form: usize,
     /// Why the API server would not create the pod.
     pub refusal: Option<String>,
 }

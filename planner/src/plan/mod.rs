@@ -14,6 +14,7 @@ mod direct_scale;
 mod dry_run;
 mod maintenance;
 pub mod mount_check;
+mod network_policy;
 mod objects;
 pub(crate) mod pooler;
 mod pvcs;
@@ -130,7 +131,7 @@ pub fn plan(snapshot: &ClusterSnapshot, settings: &Settings, now: Timestamp) -> 
     }
     plan.spec = accept(snapshot, &mut plan);
     if let Some(spec) = plan.spec.clone() {
-        decide(snapshot, spec, settings, now, &mut plan);
+        decide(snapshot, spec, &settings.for_cluster(snapshot), now, &mut plan);
     }
 
     // A cluster that has not begun takes none of its names unless it can have them all.
@@ -178,6 +179,7 @@ fn decide(
     let scale = upgrade_plan.bound(scale::decide(snapshot, spec, plan));
     plan.count = scale.count;
     services::decide(snapshot, spec, plan);
+    network_policy::decide(snapshot, spec, settings, plan);
     objects::ensure(snapshot, leader_record(snapshot), plan);
     objects::ensure(snapshot, pvcs::preserve_annotations(snapshot, spec, disruption_budget(snapshot)), plan);
     objects::access(snapshot, spec, plan);

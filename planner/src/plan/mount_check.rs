@@ -81,7 +81,7 @@ pub fn decide(
         _ if stored.is_none() => {}
         (None, Some(&node)) => {
             let pod = render::pod(snapshot, spec, settings, &pvc, node);
-            if let Err(refusal) = TaskPod::start(snapshot, pod, &attempt(node), plan) {
+            if let Err(refusal) = TaskPod::start(snapshot, pod, spec, &attempt(node), plan) {
                 failure = failure.and(Some(refusal));
             }
         }

@@ -12,7 +12,7 @@ use crate::render::{Object, access, digest};
 use crate::snapshot::{ClusterSnapshot, Found};
 
 /// Lists and maps that are replaced whole, so that anything extra in them is drift too.
-const EXACT: [&str; 3] = ["rules", "subjects", "selector"];
+const EXACT: [&str; 7] = ["rules", "subjects", "selector", "podSelector", "policyTypes", "ingress", "egress"];
 /// Kubernetes and other webhooks fill these in, and nobody else may change them.
 const NOT_COMPARED: [&str; 2] = ["template", "volumeClaimTemplates"];
 

@@ -93,6 +93,7 @@ fn dependents(
             _ => objects::ensure(snapshot, object, plan),
         }
     }
+    objects::ensure(snapshot, render::pods_service(snapshot), plan);
     exist
 }
 

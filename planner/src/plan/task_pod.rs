@@ -4,11 +4,13 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pgkeel_common::annotations::{CREATED_EARLY, TASK_ATTEMPT};
+use pgkeel_common::api::PgClusterSpec;
 use pgkeel_common::reason::Reason;
 
 use crate::kind::{Kind, parse};
 use crate::plan::{Action, DryRun, DryRunResult, Plan, objects};
 use crate::render::Object;
+use crate::render::task_pod::{ends_the_search, forms_of};
 use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::pod_status::pod_problem;
 use crate::task_pod;
@@ -26,6 +28,7 @@ impl TaskPod {
     pub fn start(
         snapshot: &ClusterSnapshot,
         pod: Object,
+        spec: &PgClusterSpec,
         attempt: &str,
         plan: &mut Plan,
     ) -> Result<(), String> {
@@ -34,14 +37,21 @@ impl TaskPod {
         {
             return Ok(());
         }
-        match plan.dry_run(snapshot, DryRun::CreatePod(pod.clone())) {
-            Some(DryRunResult::Accepted) => plan.push(Action::Create(pod), None),
-            Some(DryRunResult::Refused(cause)) => {
-                return Err(format!("Pod {} is refused: {cause}", pod.name));
+        let mut refusal = "";
+        for form in forms_of(&pod, spec) {
+            match plan.dry_run(snapshot, DryRun::CreatePod(form.clone())) {
+                Some(DryRunResult::Accepted) => {
+                    plan.push(Action::Create(form), None);
+                    return Ok(());
+                }
+                Some(DryRunResult::Refused(cause)) => refusal = cause,
+                Some(DryRunResult::Unknown(_)) | None => return Ok(()),
             }
-            Some(DryRunResult::Unknown(_)) | None => {}
+            if ends_the_search(refusal) {
+                break;
+            }
         }
-        Ok(())
+        Err(format!("Pod {} is refused: {refusal}", pod.name))
     }
 
     /// Whether it is unschedulable, and was created while the instances still ran.

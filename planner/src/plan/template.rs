@@ -80,7 +80,9 @@ pub fn decide(
     // The template of an earlier version does not show this.
     let has_new_identity = accepted.pod.service_account_annotations != spec.pod.service_account_annotations;
     let updates_agent = is_older && plan.maintenance.is_open;
-    if !keeps_pods || has_new_identity || updates_agent || all_pods_restart(snapshot, &spec) {
+    let has_other_ids = new.release.omits_ids != current.omits_ids;
+    if !keeps_pods || has_new_identity || has_other_ids || updates_agent || all_pods_restart(snapshot, &spec)
+    {
         new = Template::new(snapshot, &spec, current);
     } else if is_older && spec.maintenance.is_some() {
         plan.maintenance.pending.push(format!("The move to the agent of {}.", current.agent_image));

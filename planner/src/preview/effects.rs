@@ -91,6 +91,7 @@ fn waits(simulation: &Simulation, preview: &mut Preview) {
 fn edit(simulation: &Simulation, old: &PgClusterSpec, new: &PgClusterSpec, preview: &mut Preview) {
     objects(simulation, preview);
     super::pooler::effects(simulation, old, new, preview);
+    super::network_policy::effects(old, new, preview);
     super::increments::notes(old, new, preview);
     super::repository::notes(simulation, old, new, preview);
     scale(simulation, old.replicas, new.replicas, preview);
@@ -121,8 +122,9 @@ fn edit(simulation: &Simulation, old: &PgClusterSpec, new: &PgClusterSpec, previ
 
 fn objects(simulation: &Simulation, preview: &mut Preview) {
     let pooler = simulation.before.names().pooler();
-    let is_new_pooler =
-        |name: &str| name == pooler && simulation.before.object(Kind::StatefulSet, name).is_none();
+    let is_new_pooler = |name: &str| {
+        name.starts_with(&pooler) && simulation.before.object(Kind::StatefulSet, &pooler).is_none()
+    };
     for Step { action, event, .. } in &simulation.plan.actions {
         match (action, event) {
             (Action::Apply(object), Some(event)) if object.kind == Kind::PersistentVolumeClaim => {

@@ -3,6 +3,7 @@
 mod effects;
 mod increments;
 mod maintenance;
+mod network_policy;
 mod pooler;
 mod repository;
 pub mod simulation;

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod mount_check;
 pub mod mounts;
+pub mod network_policy;
 pub mod pod;
 pub mod pooler;
 pub mod restart_marks;

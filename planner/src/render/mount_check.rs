@@ -2,7 +2,7 @@
 
 use pgkeel_common::agent::pod as layout;
 use pgkeel_common::api::PgClusterSpec;
-use pgkeel_common::names::COMPONENT_LABEL;
+use pgkeel_common::names::{COMPONENT_LABEL, TASK_LABEL};
 use serde_json::json;
 
 use super::Object;
@@ -53,5 +53,6 @@ pub fn pod(
     let mut pod = Object::owned(snapshot, Kind::Pod, &name(snapshot), fields);
     pod.body["metadata"]["labels"] = json!(spec.pod.labels);
     pod.body["metadata"]["labels"][COMPONENT_LABEL] = "mount-check".into();
+    pod.body["metadata"]["labels"][TASK_LABEL] = snapshot.name().into();
     pod
 }

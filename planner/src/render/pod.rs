@@ -6,7 +6,7 @@
 use kube::api::ObjectMeta;
 use pgkeel_common::agent::pod::env;
 use pgkeel_common::agent::{SUPERUSER, pod as layout};
-use pgkeel_common::annotations::{AGENT_IMAGE, IDENTITY_DIGEST, TEMPLATE_VERSION};
+use pgkeel_common::annotations::{AGENT_IMAGE, IDENTITY_DIGEST, OMITS_IDS, TEMPLATE_VERSION};
 use pgkeel_common::api::{Flavor, PgClusterSpec, PodSettings};
 use pgkeel_common::names::{CLUSTER_LABEL, COMPONENT_LABEL, COMPONENT_POOLER, DATA_VOLUME, Names};
 use serde_json::{Value, json};
@@ -26,16 +26,22 @@ pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub struct Release {
     pub agent_image: String,
     pub version: u32,
+    /// The platform assigns the uid and the groups.
+    pub omits_ids: bool,
 }
 
 impl Release {
     /// The one that is running.
     pub fn of(settings: &Settings) -> Self {
-        Self { agent_image: settings.agent_image.clone(), version: VERSION }
+        Self { agent_image: settings.agent_image.clone(), version: VERSION, omits_ids: settings.omits_ids }
     }
 
     pub fn recorded_on(stored: &ObjectMeta) -> Option<Self> {
-        Some(Self { agent_image: AGENT_IMAGE.get(stored)?, version: TEMPLATE_VERSION.get(stored)? })
+        Some(Self {
+            agent_image: AGENT_IMAGE.get(stored)?,
+            version: TEMPLATE_VERSION.get(stored)?,
+            omits_ids: OMITS_IDS.get(stored).unwrap_or_default(),
+        })
     }
 }
 
@@ -60,7 +66,7 @@ pub fn template(cluster: &str, spec: &PgClusterSpec, release: &Release, mounts: 
             "serviceAccountName": Names(cluster).agent(),
             "enableServiceLinks": false,
             "terminationGracePeriodSeconds": layout::GRACE_SECONDS,
-            "securityContext": pod_security(pod, uid),
+            "securityContext": pod_security(pod, (!release.omits_ids).then_some(uid)),
             "initContainers": [installer(spec, release)],
             "containers": join([database(cluster, spec, mounts)], sidecars),
             "volumes": join(volumes.chain(mounts.volumes()), pod.volumes.iter().map(|volume| json!(volume))),
@@ -105,7 +111,7 @@ fn exempt_poolers(spec: &mut Value) {
     }
 }
 
-pub(super) fn pod_security(pod: &PodSettings, uid: u32) -> Value {
+pub(super) fn pod_security(pod: &PodSettings, uid: Option<u32>) -> Value {
     let security = json!({
         "runAsNonRoot": true,
         "runAsUser": uid,

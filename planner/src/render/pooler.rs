@@ -95,7 +95,7 @@ pub fn template(cluster: &str, spec: &PgClusterSpec, pooler: &Pooler, settings: 
             "serviceAccountName": Names(cluster).pooler(),
             "enableServiceLinks": false,
             "terminationGracePeriodSeconds": pooler::GRACE_SECONDS,
-            "securityContext": pod_security(pod, UID),
+            "securityContext": pod_security(pod, (!settings.omits_ids).then_some(UID)),
             "initContainers": [over(over(json!({}), common.clone()), installer)],
             "containers": [over(over(json!({}), common), container)],
             "volumes": [
@@ -139,6 +139,12 @@ pub fn objects(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> [Object; 5] 
         services::disruption_budget_of(snapshot, &name, labels),
     ]
     .map(|object| dependent(snapshot, object))
+}
+
+/// It declares the port of the metrics, which the pooler's own Service must not put behind a load balancer.
+pub fn pods_service(snapshot: &ClusterSnapshot) -> Object {
+    let (name, labels) = (snapshot.names().pooler_pods_service(), selector(snapshot.name()));
+    dependent(snapshot, services::headless(snapshot, &name, labels, &[services::PROBE]))
 }
 
 /// It holds no password, and no key that an agent or a standby has.

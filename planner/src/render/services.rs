@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use pgkeel_common::agent::NO_PRIMARY;
-use pgkeel_common::agent::pod::{POD_NAME_LABEL, POSTGRES_PORT};
+use pgkeel_common::agent::pod::{PEER_PORT, POD_NAME_LABEL, POSTGRES_PORT, PROBE_PORT};
 use pgkeel_common::api::ServiceSettings;
 use pgkeel_common::names::{CLUSTER_LABEL, ROLE_LABEL, ROLE_REPLICA};
 use serde_json::{Value, json};
@@ -14,6 +14,11 @@ use crate::kind::Kind;
 use crate::snapshot::ClusterSnapshot;
 
 pub const PORT_NAME: &str = "postgres";
+
+/// One of the agent's ports: its name in the container, its number, and its protocol for a mesh.
+pub type AgentPort = (&'static str, u16, &'static str);
+pub const PROBE: AgentPort = ("pgkeel-probe", PROBE_PORT, "http");
+const PEER: AgentPort = ("pgkeel-peer", PEER_PORT, "tcp");
 
 fn service(
     snapshot: &ClusterSnapshot,
@@ -63,13 +68,19 @@ pub fn selecting(
 }
 
 pub fn pods(snapshot: &ClusterSnapshot) -> Object {
-    let spec = ServiceSpec {
-        cluster_ip: Some("None".into()),
-        publish_not_ready_addresses: Some(true),
-        selector: Some(selector(snapshot.name())),
-        ..ServiceSpec::default()
-    };
-    service(snapshot, &snapshot.names().pods_service(), &ServiceSettings::default(), spec)
+    headless(snapshot, &snapshot.names().pods_service(), json!(selector(snapshot.name())), &[PROBE, PEER])
+}
+
+/// It declares every port of these pods, ready or not. A mesh passes no others.
+pub fn headless(snapshot: &ClusterSnapshot, name: &str, labels: Value, more: &[AgentPort]) -> Object {
+    let mut service = selecting(snapshot, name, &ServiceSettings::default(), labels);
+    let spec = &mut service.body["spec"];
+    let more = more.iter().map(|(name, port, protocol)| {
+        json!({"name": name, "port": port, "targetPort": port, "protocol": "TCP", "appProtocol": protocol})
+    });
+    spec["ports"] = [spec["ports"][0].take()].into_iter().chain(more).collect();
+    (spec["clusterIP"], spec["publishNotReadyAddresses"]) = ("None".into(), true.into());
+    service
 }
 
 /// Every name under which a client may reach an instance or a pooler. `localhost` is for port forwarding.

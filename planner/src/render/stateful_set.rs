@@ -5,7 +5,8 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 use pgkeel_common::agent::pod::POD_NAME_LABEL;
 use pgkeel_common::annotations::{
-    ACCEPTED_SPEC, AGENT_IMAGE, APPLIED_COUNT, AppliedCount, MOUNT_CHECK, TEMPLATE_DIGEST, TEMPLATE_VERSION,
+    ACCEPTED_SPEC, AGENT_IMAGE, APPLIED_COUNT, AppliedCount, MOUNT_CHECK, OMITS_IDS, TEMPLATE_DIGEST,
+    TEMPLATE_VERSION,
 };
 use pgkeel_common::api::{MAX_REPLICAS, PgClusterSpec};
 use pgkeel_common::names::{CLUSTER_LABEL, DATA_VOLUME};
@@ -19,8 +20,14 @@ use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::pvc::{self, PvcRequest};
 
 /// What it takes to make the same StatefulSet again.
-pub const PRESERVED_ANNOTATIONS: [&str; 5] =
-    [ACCEPTED_SPEC.key, APPLIED_COUNT.key, TEMPLATE_VERSION.key, AGENT_IMAGE.key, MOUNT_CHECK.key];
+pub const PRESERVED_ANNOTATIONS: [&str; 6] = [
+    ACCEPTED_SPEC.key,
+    APPLIED_COUNT.key,
+    TEMPLATE_VERSION.key,
+    AGENT_IMAGE.key,
+    MOUNT_CHECK.key,
+    OMITS_IDS.key,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strategy {
@@ -96,12 +103,17 @@ pub fn stateful_set(
             "volumeClaimTemplates": [pvc_template(snapshot, spec)],
         },
     });
-    Object::owned(snapshot, Kind::StatefulSet, snapshot.name(), fields)
+    let set = Object::owned(snapshot, Kind::StatefulSet, snapshot.name(), fields)
         .annotated(&ACCEPTED_SPEC, spec)
         .annotated(&APPLIED_COUNT, &count)
         .annotated(&TEMPLATE_DIGEST, &digest(template))
         .annotated(&TEMPLATE_VERSION, &release.version)
-        .annotated(&AGENT_IMAGE, &release.agent_image)
+        .annotated(&AGENT_IMAGE, &release.agent_image);
+    // Once written it stays, because an apply cannot remove what a patch wrote.
+    match release.omits_ids || OMITS_IDS.get(snapshot.stored()).is_some() {
+        true => set.annotated(&OMITS_IDS, &release.omits_ids),
+        false => set,
+    }
 }
 
 /// A PVC template cannot change, so it keeps its size and class until the StatefulSet is replaced.

@@ -7,7 +7,7 @@ use super::{digest, secrets};
 use crate::fixture::Sim;
 
 fn render(spec: Value) -> Value {
-    let release = Release { agent_image: "pgkeel:1".into(), version: 1 };
+    let release = Release { agent_image: "pgkeel:1".into(), version: 1, omits_ids: false };
     template("shop", &Sim::new(spec).snapshot.wanted_spec(), &release, &Mounts::default())
 }
 
@@ -109,7 +109,7 @@ fn every_role_gets_a_valid_secret_name_of_its_own() {
 
 #[test]
 fn only_a_repositorys_claim_changes_the_template_and_the_one_to_restore_from_is_read_only() {
-    let release = Release { agent_image: "pgkeel:1".into(), version: 1 };
+    let release = Release { agent_image: "pgkeel:1".into(), version: 1, omits_ids: false };
     let render =
         |spec, mounts: &Mounts| template("shop", &Sim::new(spec).snapshot.wanted_spec(), &release, mounts);
     let repository = json!({"repository": {"s3": {"bucket": "b"}}});

@@ -11,14 +11,14 @@ use serde_json::{Value, json};
 
 use super::mounts::Mounts;
 use super::pod::{Release, node_preference, template};
-use super::task_pod::{escape_dollars, task_pod_spec};
+use super::task_pod::{self, escape_dollars, task_pod_spec};
 use super::{Object, major};
 use crate::kind::Kind;
 use crate::snapshot::ClusterSnapshot;
 
 const OLD_CONTAINER: &str = "postgres-old";
 /// Names the cluster.
-const UPGRADES_LABEL: &str = "pgkeel.dev/upgrades";
+pub(super) const UPGRADES_LABEL: &str = "pgkeel.dev/upgrades";
 
 pub fn check_name(snapshot: &ClusterSnapshot) -> String {
     format!("{}-upgrade-check", snapshot.name())
@@ -72,7 +72,8 @@ impl PodRenderer<'_> {
         let snapshot = self.snapshot;
         let mut fields =
             template(snapshot.name(), &task_pod_spec(self.new.clone()), &self.release, &Mounts::default());
-        fields["metadata"]["labels"] = json!({COMPONENT_LABEL: "upgrade", UPGRADES_LABEL: snapshot.name()});
+        let labels = json!({COMPONENT_LABEL: "upgrade", UPGRADES_LABEL: snapshot.name()});
+        fields["metadata"]["labels"] = task_pod::labels(snapshot.name(), self.new, labels);
         let changes = json!({
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 1,

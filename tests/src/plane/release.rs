@@ -115,8 +115,9 @@ impl Plane {
             WEBHOOK => [format!("--port={port}"), format!("--probe-port={probe_port}")],
             _ => [format!("--identity={name}"), format!("--health-address=127.0.0.1:{probe_port}")],
         };
-        let args =
-            items(&pod["containers"][0]["args"]).iter().map(text).chain(local.iter().map(String::as_str));
+        let is_local = |arg: &&str| arg.starts_with("--port=") || arg.starts_with("--probe-port=");
+        let args = items(&pod["containers"][0]["args"]).iter().map(text).filter(|arg| !is_local(arg));
+        let args = args.chain(local.iter().map(String::as_str));
         let process =
             Daemon::start(&name, program(deployment)?, &args.collect::<Vec<_>>(), self.home.path())?;
         Ok(self.replicas.push_mut(Replica { name, process, deployment, port, probe_port }))

@@ -48,13 +48,17 @@ pub fn annotations(field: &str, map: &BTreeMap<String, String>, verdict: &mut Ve
 pub(super) fn labels(field: &str, labels: &BTreeMap<String, String>, verdict: &mut Verdict) {
     for (key, value) in labels {
         self::key(format!("{field}.{key}"), key, verdict);
-        if !syntax::is_label_value(value) {
-            let message = format!(
-                "{} cannot be a label's value. Use at most 63 letters and digits, with -, _ and . between them.",
-                quoted(value)
-            );
-            verdict.add(Rule::MetadataInvalid, format!("{field}.{key}"), message);
-        }
+        label_value(format!("{field}.{key}"), value, verdict);
+    }
+}
+
+pub(super) fn label_value(field: String, value: &str, verdict: &mut Verdict) {
+    if !syntax::is_label_value(value) {
+        let message = format!(
+            "{} cannot be a label's value. Use at most 63 letters and digits, with -, _ and . between them.",
+            quoted(value)
+        );
+        verdict.add(Rule::MetadataInvalid, field, message);
     }
 }
 

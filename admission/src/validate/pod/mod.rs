@@ -9,7 +9,7 @@ mod volumes;
 
 pub(super) use containers::{env, sidecars};
 pub(super) use metadata::{annotations, metadata};
-pub(super) use scheduling::scheduling;
+pub(super) use scheduling::{scheduling, selector};
 pub(super) use security::security;
 pub(super) use volumes::{mounts, volumes};
 

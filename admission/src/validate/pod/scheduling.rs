@@ -8,7 +8,7 @@ use pgkeel_common::text::quoted;
 
 use super::metadata;
 use crate::validate::Rule::SchedulingInvalid;
-use crate::validate::{Subject, Verdict};
+use crate::validate::{Rule, Subject, Verdict};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -68,7 +68,12 @@ fn spread(field: &str, constraint: &TopologySpreadConstraint, verdict: &mut Verd
         action,
         &["DoNotSchedule", "ScheduleAnyway"],
     );
-    selector(&format!("{field}.labelSelector"), constraint.label_selector.as_ref(), verdict);
+    selector(
+        SchedulingInvalid,
+        &format!("{field}.labelSelector"),
+        constraint.label_selector.as_ref(),
+        verdict,
+    );
 }
 
 fn node_affinity(affinity: &Affinity, verdict: &mut Verdict) {
@@ -117,29 +122,39 @@ fn node_term(field: &str, term: &NodeSelectorTerm, verdict: &mut Verdict) {
     for (index, item) in term.match_expressions.iter().flatten().enumerate() {
         let field = format!("{field}.matchExpressions[{index}]");
         verdict.one_of(SchedulingInvalid, format!("{field}.operator"), Some(&item.operator), &OPERATORS);
-        expression(&field, &item.key, &item.operator, item.values.as_ref().map_or(0, Vec::len), verdict);
+        let values = item.values.as_ref().map_or(0, Vec::len);
+        expression(SchedulingInvalid, &field, &item.key, &item.operator, values, verdict);
     }
 }
 
 fn pod_term(field: &str, term: &PodAffinityTerm, verdict: &mut Verdict) {
     metadata::key(format!("{field}.topologyKey"), &term.topology_key, verdict);
-    selector(&format!("{field}.labelSelector"), term.label_selector.as_ref(), verdict);
-    selector(&format!("{field}.namespaceSelector"), term.namespace_selector.as_ref(), verdict);
+    selector(SchedulingInvalid, &format!("{field}.labelSelector"), term.label_selector.as_ref(), verdict);
+    selector(
+        SchedulingInvalid,
+        &format!("{field}.namespaceSelector"),
+        term.namespace_selector.as_ref(),
+        verdict,
+    );
 }
 
-fn selector(field: &str, selector: Option<&LabelSelector>, verdict: &mut Verdict) {
+pub fn selector(rule: Rule, field: &str, selector: Option<&LabelSelector>, verdict: &mut Verdict) {
     let Some(selector) = selector else { return };
     if let Some(labels) = &selector.match_labels {
         metadata::labels(&format!("{field}.matchLabels"), labels, verdict);
     }
     for (index, item) in selector.match_expressions.iter().flatten().enumerate() {
         let field = format!("{field}.matchExpressions[{index}]");
-        verdict.one_of(SchedulingInvalid, format!("{field}.operator"), Some(&item.operator), &OPERATORS[..4]);
-        expression(&field, &item.key, &item.operator, item.values.as_ref().map_or(0, Vec::len), verdict);
+        verdict.one_of(rule, format!("{field}.operator"), Some(&item.operator), &OPERATORS[..4]);
+        let values = item.values.as_deref().unwrap_or_default();
+        expression(rule, &field, &item.key, &item.operator, values.len(), verdict);
+        for (index, value) in values.iter().enumerate() {
+            metadata::label_value(format!("{field}.values[{index}]"), value, verdict);
+        }
     }
 }
 
-fn expression(field: &str, key: &str, operator: &str, values: usize, verdict: &mut Verdict) {
+fn expression(rule: Rule, field: &str, key: &str, operator: &str, values: usize, verdict: &mut Verdict) {
     metadata::key(format!("{field}.key"), key, verdict);
     let needed = match operator {
         "In" | "NotIn" if values == 0 => "at least one",
@@ -148,5 +163,5 @@ fn expression(field: &str, key: &str, operator: &str, values: usize, verdict: &m
         _ => return,
     };
     let message = format!("has {values} items. With {operator}, give {needed}.");
-    verdict.add(SchedulingInvalid, format!("{field}.values"), message);
+    verdict.add(rule, format!("{field}.values"), message);
 }

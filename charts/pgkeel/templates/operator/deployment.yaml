@@ -25,6 +25,12 @@ spec:
             - {{ printf "--pooler-image=%s" . | quote }}
             {{- end }}
             - --cluster-domain={{ .Values.clusterDomain }}
+            {{- if .Values.omitFixedIds }}
+            - --omit-fixed-ids
+            {{- end }}
+            {{- range (.Values.networkPolicy).apiServerPorts }}
+            - --api-server-port={{ int . }}
+            {{- end }}
             {{- range .Values.watchNamespaces }}
             - --namespace={{ . }}
             {{- end }}

@@ -1,4 +1,5 @@
 {{- $component := dict "root" . "component" "webhook" }}
+{{- $ports := include "pgkeel.webhook.ports" . | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -10,7 +11,12 @@ spec:
   # Time for a ready pod's address to reach the proxies, before an old pod stops or `--wait` ends.
   minReadySeconds: 2
   strategy:
+    {{- if .Values.webhook.hostNetwork }}
+    # No node may have the ports free until an old pod has gone.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 1}
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
   selector:
     matchLabels: {{- include "pgkeel.selector" "webhook" | nindent 6 }}
   template:
@@ -19,12 +25,18 @@ spec:
       annotations: {{ toJson .Values.webhook.podAnnotations }}
     spec:
       {{- include "pgkeel.podSpec" $component | nindent 6 }}
+      {{- if .Values.webhook.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       containers:
         - name: webhook
           {{- include "pgkeel.container" $component | nindent 10 }}
           command: [/pgkeel-webhook]
           args:
             - --namespace={{ .Release.Namespace }}
+            - --port={{ $ports.https }}
+            - --probe-port={{ $ports.health }}
             {{- with include "pgkeel.webhook.certificateSecret" . }}
             - {{ printf "--certificate-secret=%s" . | quote }}
             {{- else }}
@@ -37,8 +49,8 @@ spec:
             - name: GLIBC_TUNABLES
               value: glibc.malloc.mmap_threshold=131072:glibc.malloc.tcache_count=128
           ports:
-            - {name: https, containerPort: 8443}
-            - {name: health, containerPort: 8080}
+            - {name: https, containerPort: {{ $ports.https }}}
+            - {name: health, containerPort: {{ $ports.health }}}
           readinessProbe:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 1

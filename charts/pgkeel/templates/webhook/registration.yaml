@@ -3,9 +3,7 @@
 {{- $validate := dict "root" . "path" "/validate" }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata:
-  name: pgkeel
-  labels: {{- include "pgkeel.labels" . | nindent 4 }}
+metadata: {{- include "pgkeel.webhook.metadata" . | nindent 2 }}
 webhooks:
   - name: mutate.pgkeel.dev
     {{- include "pgkeel.webhook.call" (dict "root" . "path" "/mutate") | nindent 4 }}
@@ -31,9 +29,7 @@ webhooks:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-metadata:
-  name: pgkeel
-  labels: {{- include "pgkeel.labels" . | nindent 4 }}
+metadata: {{- include "pgkeel.webhook.metadata" . | nindent 2 }}
 webhooks:
   - name: validate.pgkeel.dev
     {{- include "pgkeel.webhook.call" $validate | nindent 4 }}

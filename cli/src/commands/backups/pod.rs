@@ -12,6 +12,7 @@ use pgkeel_common::api::PgCluster;
 use pgkeel_common::names::{CLUSTER_LABEL, Names};
 use pgkeel_planner::backup::pod::for_listing;
 use pgkeel_planner::render::pod::Release;
+use pgkeel_planner::render::task_pod::{ends_the_search, forms};
 use pgkeel_planner::snapshot::pod_status::pod_problem;
 
 use crate::connection::{Connection, post_params};
@@ -63,9 +64,19 @@ fn runs(pod: &Pod) -> bool {
 
 async fn create(connection: &Connection, cluster: &PgCluster) -> Result<String> {
     let set = connection.api::<StatefulSet>().get_opt(&cluster.name_any()).await?;
-    let pod = set.and_then(|set| for_listing(cluster, &Release::recorded_on(&set.metadata)?.agent_image));
+    let pod = set.and_then(|set| for_listing(cluster, &Release::recorded_on(&set.metadata)?));
     let pod = pod.context("the operator has yet to set the cluster up")?;
-    Ok(connection.api::<Pod>().create(&post_params(), &serde_json::from_value(pod)?).await?.name_any())
+    let mut forms = forms(&pod, &cluster.spec).into_iter().peekable();
+    loop {
+        let form = serde_json::from_value(forms.next().context("the pod has no form")?)?;
+        match connection.api::<Pod>().create(&post_params(), &form).await {
+            Err(kube::Error::Api(refusal))
+                if (400..500).contains(&refusal.code)
+                    && !ends_the_search(&refusal.message)
+                    && forms.peek().is_some() => {}
+            created => return Ok(created?.name_any()),
+        }
+    }
 }
 
 fn start(pod: &Pod) -> Result<Step<()>> {

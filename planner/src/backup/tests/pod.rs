@@ -4,13 +4,15 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::super::verify::render;
 use super::*;
+use crate::render::pod::Release;
+use crate::settings::Settings;
 
 fn completed(spec: Value) -> Run {
     Run::new().with(|run| run.edit(spec)).complete()
 }
 
 fn pod(run: &Run) -> Value {
-    let body = render::pod(&run.backup, "b1-verify", &run.snapshot).unwrap().body;
+    let body = render::pods(&run.backup, "b1-verify", &run.snapshot).unwrap().remove(0).body;
     json!(serde_json::from_value::<Pod>(body).unwrap())
 }
 
@@ -21,12 +23,15 @@ fn names(list: &Value) -> Vec<&str> {
 #[test]
 fn it_verifies_this_backup_once_and_nothing_takes_it_for_an_instance() {
     let parameters = json!({"shared_preload_libraries": "$libdir/x", "my.key": "hidden"});
-    let mut run = completed(json!({"parameters": parameters, "pod": {"labels": {"app": "shop"}}}));
+    let mut run = completed(
+        json!({"parameters": parameters, "pod": {"labels": {"app": "shop", "azure.workload.identity/use": "true"}}}),
+    );
     let (pod, status) = (pod(&run), run.status());
     let (metadata, spec, container) = (&pod["metadata"], &pod["spec"], &pod["spec"]["containers"][0]);
     assert_eq!(
         metadata["labels"],
-        json!({"pgkeel.dev/component": "verification", "pgkeel.dev/verifies": "shop"})
+        json!({"pgkeel.dev/component": "verification", "pgkeel.dev/verifies": "shop", "pgkeel.dev/task-of": "shop",
+            "azure.workload.identity/use": "true"})
     );
     assert_eq!(metadata["ownerReferences"][0]["uid"], "b1");
     let (program, file) = ("/pgkeel/pgkeel-agent", "/pgkeel-location/location.json");
@@ -56,10 +61,13 @@ fn a_listings_pod_has_the_repository_and_the_agents_account_but_no_data_and_is_n
         "backup": {"repository": {"volume": {"claimName": "backups"}}}});
     let cluster =
         serde_json::from_value(json!({"metadata": {"name": "shop", "uid": "1"}, "spec": spec})).unwrap();
-    let pod = super::super::pod::for_listing(&cluster, "pgkeel:2").unwrap();
+    let pod = super::super::pod::for_listing(&cluster, &Release::of(&Settings::new("pgkeel:2"))).unwrap();
     let (pod, volumes) =
         (json!(serde_json::from_value::<Pod>(pod.clone()).unwrap()), &pod["spec"]["volumes"]);
-    assert_eq!(pod["metadata"]["labels"], json!({"pgkeel.dev/component": "listing"}));
+    assert_eq!(
+        pod["metadata"]["labels"],
+        json!({"pgkeel.dev/component": "listing", "pgkeel.dev/task-of": "shop"})
+    );
     assert_eq!(pod["spec"]["serviceAccountName"], "shop-agent");
     let pvcs =
         volumes.as_array().unwrap().iter().filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str());
@@ -122,6 +130,19 @@ fn it_keeps_the_limits_and_asks_for_little() {
 }
 
 #[test]
+fn it_asks_for_no_huge_pages_in_any_form() {
+    let limits = json!({"memory": "4Gi", "hugepages-2Mi": "1Gi"});
+    let settings = json!({"volumes": [{"name": "pages", "emptyDir": {"medium": "HugePages-2Mi"}}],
+        "volumeMounts": [{"name": "pages", "mountPath": "/pages"}]});
+    let run = completed(json!({"resources": {"requests": limits, "limits": limits}, "pod": settings}));
+    let forms = render::pods(&run.backup, "b1-verify", &run.snapshot).unwrap();
+    assert_eq!(forms.len(), 6);
+    for form in forms {
+        assert!(!form.body.to_string().to_lowercase().contains("pages"), "{:#}", form.body);
+    }
+}
+
+#[test]
 fn its_scratch_space_is_like_the_claim_that_was_read() {
     let spec = json!({"storageClassName": "fast", "resources": {"requests": {"storage": "3Gi"}}});
     let pvc = serde_json::from_value(json!({"metadata": {"name": "data-shop-2"}, "spec": spec})).unwrap();
@@ -132,7 +153,7 @@ fn its_scratch_space_is_like_the_claim_that_was_read() {
         (&scratch["spec"]["resources"], &scratch["spec"]["storageClassName"]),
         (&spec["resources"], &json!("fast"))
     );
-    assert_eq!(scratch["metadata"]["labels"], pod["metadata"]["labels"]);
+    assert_eq!(scratch["metadata"]["labels"]["pgkeel.dev/verifies"], "shop");
 }
 
 #[test]

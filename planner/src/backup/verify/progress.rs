@@ -66,7 +66,8 @@ pub fn follow(
             VerifyProgress::GivenUp(Reason::Inconclusive, format!("It did not end within {hours} hours."))
         }
         (_, Some(Location::Unavailable(cause)), _) | (None, _, Some(cause)) => stuck(cause),
-        (None, ..) => render::pod(backup, name, snapshot)
+        (None, ..) => render::pods(backup, name, snapshot)
+            .and_then(|forms| forms.into_iter().nth(verify_pod.form))
             .map_or_else(|| stuck("the journal does not say where the backup is"), VerifyProgress::Needs),
         (Some(pod), Some(location), _) => VerifyProgress::Needs(render::secret(backup, pod, location)),
         (Some(pod), None, _) => match pod_problem(pod) {

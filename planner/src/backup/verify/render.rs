@@ -13,7 +13,8 @@ use crate::backup::pod::with_repository;
 use crate::backup::snapshot::BackupSnapshot;
 use crate::backup::stored;
 use crate::kind::Kind;
-use crate::render::task_pod::escape_dollars;
+use crate::render::pod::{Release, VERSION};
+use crate::render::task_pod::{escape_dollars, forms_of};
 use crate::render::{Object, controller, short_digest};
 use crate::task::Journal as _;
 
@@ -29,8 +30,8 @@ pub fn name(backup: &PgBackup, number: u32) -> String {
     format!("{}-verify-{}", stem.trim_end_matches('-'), short_digest(json!([backup.uid(), number])))
 }
 
-/// `None` unless the backup is complete.
-pub fn pod(backup: &PgBackup, name: &str, snapshot: &BackupSnapshot) -> Option<Object> {
+/// The forms of its pod, from the first choice on. `None` unless the backup is complete.
+pub fn pods(backup: &PgBackup, name: &str, snapshot: &BackupSnapshot) -> Option<Vec<Object>> {
     let (stored, origin, cluster) = (stored(backup).ok()?, Journal::of(backup).origin?, &backup.spec.cluster);
     let file = format!("{LOCATION_DIR}/{LOCATION_KEY}");
     let command = json!([
@@ -44,9 +45,14 @@ pub fn pod(backup: &PgBackup, name: &str, snapshot: &BackupSnapshot) -> Option<O
         stored.id
     ]);
     let spec = spec(snapshot.spec.as_ref(), &origin);
-    let mut fields = with_repository(cluster, spec, &origin.repository, &snapshot.agent_image, command)?;
+    let release = Release {
+        agent_image: snapshot.agent_image.clone(),
+        version: VERSION,
+        omits_ids: snapshot.omits_ids,
+    };
+    let mut fields =
+        with_repository(cluster, spec.clone(), &origin.repository, &release, labels(backup), command)?;
 
-    fields["metadata"]["labels"] = labels(backup);
     fields["metadata"]["ownerReferences"] = controller(Kind::PgBackup, &backup.name_any(), backup.uid());
     let changes = json!({
         // The account is there for its cloud identity, which has a token of its own.
@@ -68,7 +74,7 @@ pub fn pod(backup: &PgBackup, name: &str, snapshot: &BackupSnapshot) -> Option<O
     container["args"] = json!(args);
     let mount = json!({"name": LOCATION_VOLUME, "mountPath": LOCATION_DIR, "readOnly": true});
     container["volumeMounts"].as_array_mut()?.push(mount);
-    Some(Object::new(Kind::Pod, name, fields))
+    Some(forms_of(&Object::new(Kind::Pod, name, fields), &spec))
 }
 
 /// It is created just after the pod, so that it can belong to it.

@@ -72,7 +72,7 @@ impl Upgrader<'_> {
             None => match snapshot.topology.serving() {
                 Some(primary) => {
                     let pod = self.pods().check(primary.ordinal);
-                    fault = TaskPod::start(snapshot, pod, &attempt, plan).err().or(fault);
+                    fault = TaskPod::start(snapshot, pod, self.wanted, &attempt, plan).err().or(fault);
                 }
                 None => hold = UpgradeWait::Busy(None),
             },
@@ -204,7 +204,7 @@ impl Upgrader<'_> {
             None if journal.retries == 0 || self.all_stopped() => {
                 let pod = self.pods().conversion(last, shape);
                 let pod = if self.all_stopped() { pod } else { pod.annotated(&CREATED_EARLY, &true) };
-                let started = TaskPod::start(snapshot, pod, &attempt, plan);
+                let started = TaskPod::start(snapshot, pod, self.wanted, &attempt, plan);
                 // A quota may have room for it once the instances have gone.
                 if let Err(cause) = started
                     && self.all_stopped()
