@@ -50,6 +50,7 @@ lint-files: tools
 	shellcheck cli/pack common/catalogue/generate admission/tests/admission/hba-verdicts
 	luacheck --quiet --std lua51 --read-globals obj -- gitops/argocd/health.lua
 	drivers=$$($(LAB_CLI) drivers) && cd tests/e2e/pooler/drivers && "$$drivers/bin/ruff" check --no-cache && \
+		"$$drivers/bin/mypy" --cache-dir /dev/null --ignore-missing-imports --disallow-untyped-defs . && \
 		"$$drivers/bin/biome" lint --error-on-warnings
 	$(LAB_CLI) ansible
 	@# Ansible refuses to run on a stream that does not block, as some CI logs are.
@@ -175,6 +176,7 @@ fuzz: ## Fuzzes the admission handler and the parsers for FUZZ_SECONDS
 	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 20)) cargo test $(WORKSPACE) --test stores fuzz::
 	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 200)) cargo test $(WORKSPACE) --bin pgkeel-agent -- transfer::fuzz:: no_segment_panics
 	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 500)) cargo test $(WORKSPACE) --lib -- no_index_panics no_window_panics
+	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 500)) cargo test $(WORKSPACE) --test admission no_template_panics
 
 build: ## Debug builds of the servers and the plugin
 	cargo build $(WORKSPACE) $(SERVERS) $(PLUGIN)

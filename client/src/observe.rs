@@ -7,6 +7,7 @@ use futures::try_join;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::ResourceExt;
 use kube::api::ListParams;
+use pgkeel_common::agent::APP;
 use pgkeel_common::agent::pod::POD_NAME_LABEL;
 use pgkeel_common::agent::standby;
 use pgkeel_common::api::{PgBackup, PgCluster, PgClusterSpec};
@@ -158,7 +159,9 @@ async fn source_keys(reader: Reader<'_>, sources: &BTreeMap<String, PgBackup>) -
 fn inputs(snapshot: &ClusterSnapshot, spec: &PgClusterSpec) -> Vec<((Kind, String), bool)> {
     let generated =
         spec.roles.iter().filter(|role| role.password_secret_ref.is_none() && role.privileges.login());
-    let generated = generated.map(|role| ((Kind::Secret, role_secret(snapshot.names(), &role.name)), true));
+    let generated = generated
+        .filter(|role| role.name != APP)
+        .map(|role| ((Kind::Secret, role_secret(snapshot.names(), &role.name)), true));
     // What `bootstrap` refers to is read only until there is data.
     let source = restore::repository(snapshot, spec);
     let sql = spec.bootstrap.initdb.sql_config_map_ref.iter().filter(|_| !bootstrap::has_data(snapshot));

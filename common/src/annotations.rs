@@ -1,6 +1,6 @@
 //! Every annotation that pgkeel reads or writes, with the type of its value.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use derive_more::Display;
 use k8s_openapi::api::core::v1::EnvVar;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::agent::{REPORT_ANNOTATION, Report, pooler};
-use crate::api::PgClusterSpec;
+use crate::api::{PgClusterSpec, SecretSettings};
 use crate::upgrade_journal::Journal;
 
 // On the StatefulSet.
@@ -47,6 +47,11 @@ pub const EQUIVALENT_VERSIONS: Annotation<Vec<String>> = Annotation::words("pgke
 pub const LAST_RESTORE: Annotation<String> = Annotation::text("pgkeel.dev/last-restore");
 /// The UIDs of the pods that existed when the parameters last changed.
 pub const OLDER_PODS: Annotation<Vec<String>> = Annotation::words("pgkeel.dev/pods-older-than-parameters");
+
+// On a login Secret.
+
+/// What `spec.secrets` has put there, so that it goes when it leaves the spec. Absent if that is nothing.
+pub const FROM_SPEC: Annotation<SecretEntries> = Annotation::json("pgkeel.dev/from-spec");
 
 // On pods.
 
@@ -172,6 +177,26 @@ pub struct RestartMarks {
     pub annotations: BTreeMap<String, String>,
     /// By container.
     pub env: BTreeMap<String, Vec<EnvVar>>,
+}
+
+/// The names of some of a Secret's labels, annotations and keys.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SecretEntries {
+    pub labels: BTreeSet<String>,
+    pub annotations: BTreeSet<String>,
+    pub keys: BTreeSet<String>,
+}
+
+impl SecretEntries {
+    pub fn of(SecretSettings { labels, annotations, keys }: &SecretSettings) -> Self {
+        let names = |map: &BTreeMap<String, String>| map.keys().cloned().collect();
+        Self { labels: names(labels), annotations: names(annotations), keys: names(keys) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Whether a cluster has data. Where there is none, any edit is accepted.

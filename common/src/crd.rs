@@ -77,7 +77,7 @@ fn cluster(schema: &mut Value) -> Result<(), Error> {
     let role = at(schema, "spec.roles.[].name")?;
     role["maxLength"] = json!(63);
     role["x-kubernetes-validations"] = json!([{
-        "rule": "!(self in ['postgres', 'app']) && !self.startsWith('pg_') && !self.startsWith('pgkeel_')",
+        "rule": "self != 'postgres' && !self.startsWith('pg_') && !self.startsWith('pgkeel_')",
         "message": "this role is reserved. Choose another name.",
     }]);
     at(schema, "spec.roles")?["maxItems"] = json!(crate::api::MAX_ROLES);

@@ -6,6 +6,7 @@ pub mod conditions;
 pub mod crd;
 pub mod encryption;
 pub mod hba;
+pub mod login;
 pub mod metrics;
 pub mod names;
 pub mod parameters;

@@ -288,6 +288,7 @@ pub fn topology(count: u16, primary: u16, term: u64) -> Topology {
                 term: Term(term),
                 id: Some(InstanceId::default()),
                 serves_poolers: true,
+                grants_readers: true,
                 encrypts: true,
                 restores_in_place: true,
                 ..Report::default()

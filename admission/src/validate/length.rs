@@ -16,12 +16,13 @@ fn length(value: &impl Serialize) -> usize {
 }
 
 /// The fields that have no small bound of their own.
-fn long_fields(spec: &PgClusterSpec) -> [(&'static str, usize); 6] {
+fn long_fields(spec: &PgClusterSpec) -> [(&'static str, usize); 7] {
     [
         ("spec.parameters", length(&spec.parameters)),
         ("spec.hba", length(&spec.hba)),
         ("spec.roles", length(&spec.roles)),
         ("spec.databases", length(&spec.databases)),
+        ("spec.secrets", length(&spec.secrets)),
         ("spec.services", length(&spec.services)),
         ("spec.pod", length(&spec.pod)),
     ]

@@ -27,6 +27,7 @@ mod resources;
 mod restore;
 mod roles;
 mod rule;
+mod secrets;
 mod standby;
 mod storage;
 pub mod syntax;
@@ -81,6 +82,7 @@ const CHECKS: &[fn(&Subject, &mut Verdict)] = &[
     roles::each,
     databases::each,
     monitoring::queries,
+    secrets::settings,
     network::services,
     network::tls,
     network_policy::peers,

@@ -3,7 +3,6 @@
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::EnvVar;
 use pgkeel_common::api::PgClusterSpec;
-use pgkeel_common::text::quoted;
 
 use super::{Rule, Subject, Verdict, syntax};
 
@@ -58,17 +57,7 @@ pub(super) fn secrets(Subject { spec, context, .. }: &Subject, verdict: &mut Ver
 }
 
 pub(super) fn keys(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
-    let mut check = |field: String, key: &str| {
-        let is_key = (1..=253).contains(&key.len())
-            && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        if !is_key {
-            let message = format!(
-                "{} cannot be a key. Use letters, digits, hyphens, underscores and dots.",
-                quoted(key)
-            );
-            verdict.add(Rule::ReferenceInvalid, field, message);
-        }
-    };
+    let mut check = |field: String, key: &str| verdict.data_key(Rule::ReferenceInvalid, field, key);
     for (index, role) in spec.roles.iter().enumerate() {
         if let Some(secret) = &role.password_secret_ref {
             check(format!("spec.roles[{index}].passwordSecretRef.key"), secret.key());

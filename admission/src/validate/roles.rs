@@ -1,6 +1,8 @@
 //! Roles that a user asks for.
 
+use pgkeel_common::agent::APP;
 use pgkeel_common::api::{MAX_ROLES, Role};
+use pgkeel_common::names::Names;
 use pgkeel_common::text::quoted;
 
 use super::{Rule, Subject, Verdict};
@@ -8,9 +10,9 @@ use super::{Rule, Subject, Verdict};
 const MAX_MEMBERSHIPS: usize = 100;
 
 /// Why a name is taken.
-fn reservation(name: &str) -> Option<&'static str> {
+pub(super) fn reservation(name: &str) -> Option<&'static str> {
     match name {
-        "postgres" | "app" => Some("pgkeel manages that role"),
+        "postgres" => Some("pgkeel manages that role"),
         "public" | "none" => Some("it has a meaning in SQL"),
         _ if name.starts_with("pg_") => Some("names that start with pg_ are PostgreSQL's"),
         _ if name.starts_with("pgkeel_") => Some("names that start with pgkeel_ are pgkeel's"),
@@ -18,7 +20,7 @@ fn reservation(name: &str) -> Option<&'static str> {
     }
 }
 
-pub(super) fn each(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
+pub(super) fn each(Subject { name, spec, .. }: &Subject, verdict: &mut Verdict) {
     verdict.at_most(MAX_ROLES, "spec.roles", spec.roles.len());
     for (index, role) in spec.roles.iter().enumerate() {
         let field = format!("spec.roles[{index}]");
@@ -28,8 +30,26 @@ pub(super) fn each(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
         }
         verdict.sql_name(Rule::RoleName, format!("{field}.name"), &role.name, "a role");
         privileges(&field, role, verdict);
+        if role.name == APP {
+            app(&field, Names(name), role, verdict);
+        }
     }
     verdict.unique("spec.roles", "name", spec.roles.iter().map(|role| &role.name));
+}
+
+fn app(field: &str, names: Names, role: &Role, verdict: &mut Verdict) {
+    let secret = names.app_secret();
+    if !role.privileges.login() {
+        let message = format!("app must be able to log in, because Secret {secret} names it. Remove login.");
+        verdict.add(Rule::RoleInvalid, format!("{field}.login"), message);
+    }
+    if role.password_secret_ref.as_ref().is_some_and(|reference| reference.name == secret) {
+        let message = format!(
+            "{secret} is the Secret that pgkeel writes for app. Name another, or remove passwordSecretRef and edit \
+             its key password."
+        );
+        verdict.add(Rule::RoleInvalid, format!("{field}.passwordSecretRef.name"), message);
+    }
 }
 
 fn privileges(field: &str, Role { name, privileges, .. }: &Role, verdict: &mut Verdict) {

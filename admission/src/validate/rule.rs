@@ -39,7 +39,7 @@ rules! {
         ParameterUnknown, ParameterOwned, ParameterReadOnly, ParameterValue, ParameterUnsafe, ParameterHeadroom,
         ParameterConflict, HbaInvalid, HbaReserved, BootstrapInvalid, BootstrapChanged, ReferenceInvalid,
         RoleInvalid, DatabaseName, DatabaseReserved, ExtensionInvalid, ServicePort, TlsIncomplete,
-        NetworkPeerInvalid,
+        NetworkPeerInvalid, SecretKeyInvalid,
         MetadataInvalid, MetadataReserved, EnvInvalid, EnvReserved, VolumeInvalid, VolumeReserved,
         MountInvalid, MountReserved, SidecarInvalid, SidecarReserved, PortReserved, SchedulingInvalid,
         SecurityInvalid, NotRestricted,
@@ -51,7 +51,7 @@ rules! {
     ],
     Warn: [
         SecretMissing, StorageClassMissing, ClusterMissing, InstanceMissing, ParameterRestart, ParameterRisky,
-        SharedBuffersAboveRequest, CollationMayChange, HbaTrust, OwnerUnlisted, BootstrapIgnored,
+        SharedBuffersAboveRequest, CollationMayChange, HbaTrust, OwnerUnlisted, SecretKeyEscaped, BootstrapIgnored,
         ClaimMissing, ClaimNotShared, EncryptionRemoved, BackupUnconfigured, HbaLocksOut, StorageNotReplaced, PoolerLimits,
         NoFullSchedule,
     ],

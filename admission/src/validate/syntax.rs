@@ -84,6 +84,19 @@ impl Verdict {
         valid
     }
 
+    /// Refuses what cannot be a key of a Secret or a ConfigMap.
+    pub(super) fn data_key(&mut self, rule: Rule, field: String, key: &str) {
+        let is_path = key == "." || key.starts_with("..");
+        let is_plain = key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        if is_path || !is_plain || !(1..=253).contains(&key.len()) {
+            let message = format!(
+                "{} cannot be a key. Use letters, digits, hyphens, underscores and dots.",
+                quoted(key)
+            );
+            self.add(rule, field, message);
+        }
+    }
+
     /// Refuses what cannot be the name of a Secret, a StorageClass or the like.
     pub(super) fn object_name(&mut self, field: impl Into<String>, name: &str) -> bool {
         let valid = is_dns_subdomain(name);

@@ -59,6 +59,8 @@ DatabaseName: {spec: {databases: [{name: ""}]}}
 DatabaseReserved: {spec: {databases: [{name: template1}]}}
 OwnerUnlisted: {spec: {databases: [{name: sales, owner: report}]}}
 ExtensionInvalid: {spec: {databases: [{name: sales, extensions: [{name: pg_trgm, schema: ""}]}]}}
+SecretKeyInvalid: {spec: {secrets: {keys: {url: "{host"}}}}
+SecretKeyEscaped: {spec: {secrets: {keys: {PGPASSWORD: "{password}"}}}}
 PoolerRange: {spec: {pooler: {mode: Transaction, replicas: 0}}}
 PoolerHba: {spec: {pooler: {mode: Transaction}, hba: [hostssl all all all cert]}}
 PoolerLimits: {spec: {pooler: {mode: Transaction, parameters: {default_pool_size: 80}}}}

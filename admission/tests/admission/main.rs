@@ -8,6 +8,7 @@ mod differential;
 mod examples;
 mod gitops;
 mod limits;
+mod logins;
 mod maintenance;
 mod monitoring;
 mod network_policy;

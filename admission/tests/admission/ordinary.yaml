@@ -33,9 +33,14 @@ spec:
     - {name: report, passwordSecretRef: {name: report, key: pw}, connectionLimit: 5, memberOf: [pg_monitor, staff]}
     - {name: staff, login: false, inherit: false, createdb: true, createrole: true, bypassrls: true}
     - {name: "O'Brien \"x\"", superuser: true, replication: true}
+    - {name: app, createdb: true}
   databases:
-    - {name: app, extensions: [{name: uuid-ossp}]}
+    - {name: app, extensions: [{name: uuid-ossp}], readers: [report, staff]}
     - {name: "Sales: 2024", owner: report, extensions: [{name: pg_trgm, version: "1.6", schema: search}]}
+  secrets:
+    labels: {team: data}
+    annotations: {example.com/note: any text}
+    keys: {DATABASE_URL: "postgresql://{username}:{password}@{host}:{port}/{dbname}", PGPASSWORD: "{password:raw}"}
   tls: {serverSecretRef: {name: shop-cert}, caSecretRef: {name: root, key: root.pem}}
   services:
     primary: {type: LoadBalancer, port: 6432, annotations: {example.com/internal: "true"}}

@@ -65,8 +65,9 @@ fn an_update_is_refused_only_for_what_it_changes() {
     accepts(&format!(
         "{old}, spec: {{replicas: 0, parameters: {{fsync: 'no'}}, roles: [{{name: new}}, {{name: postgres}}]}}"
     ));
-    let worse =
-        format!("{old}, spec: {{parameters: {{fsync: 'off'}}, roles: [{{name: postgres}}, {{name: app}}]}}");
+    let worse = format!(
+        "{old}, spec: {{parameters: {{fsync: 'off'}}, roles: [{{name: postgres}}, {{name: public}}]}}"
+    );
     refuses(&worse, "spec.roles[1].name", "reserved");
     let senders = "parameters: {max_wal_senders: 4}";
     refuses(

@@ -13,6 +13,7 @@ pub fn blank_report() -> Report {
         version: FORMAT,
         agent_version: env!("CARGO_PKG_VERSION").into(),
         serves_poolers: true,
+        grants_readers: true,
         encrypts: true,
         restores_in_place: true,
         ..Report::default()

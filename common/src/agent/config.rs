@@ -122,7 +122,7 @@ pub struct Role {
     pub name: String,
     /// Empty leaves the role's password as it is.
     pub password: String,
-    /// Absent for the superuser and the application's role, which only have to log in.
+    /// Absent for the superuser, and for the application's role unless the spec lists it. They only have to log in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub privileges: Option<Privileges>,
 }

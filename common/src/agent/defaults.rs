@@ -10,6 +10,8 @@ pub struct Defaults {
     pub asynchronous: Option<String>,
     /// Whose default makes the sessions of `app` in its database read-only.
     pub read_only: Option<String>,
+    /// Where a restore has paused scheduled jobs, such as `database app`.
+    pub paused_jobs: Option<String>,
 }
 
 impl Defaults {
@@ -30,6 +32,7 @@ impl Defaults {
         let told = |whose| {
             format!(" Sessions of app start read-only, by the default_transaction_read_only of {whose}.")
         };
-        self.read_only.as_ref().map(told).unwrap_or_default()
+        let paused = |whose| format!(" The restore paused the scheduled jobs in {whose}.");
+        self.read_only.iter().map(told).chain(self.paused_jobs.iter().map(paused)).collect()
     }
 }

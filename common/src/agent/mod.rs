@@ -63,3 +63,7 @@ pub const PEER_NAME: &str = "peer.pgkeel.internal";
 pub const SUPERUSER: &str = "postgres";
 /// The role for applications, and the database that it owns.
 pub const APP: &str = "app";
+/// With a database's name, the group whose members are its readers.
+pub const READERS_PREFIX: &str = "pgkeel_readers_";
+/// With an extension's name, the default of a database that lists the jobs that a restore has paused.
+pub const PAUSED_JOBS_PREFIX: &str = "pgkeel.paused_";

@@ -19,6 +19,9 @@ pub struct Report {
     /// It tells a pooler from a peer, and holds the poolers before it stops.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub serves_poolers: bool,
+    /// It acts on `databases[].readers`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub grants_readers: bool,
     /// It can use every kind of [`Location`](super::backup::Location), and not only the first release's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub encrypts: bool,

@@ -95,13 +95,16 @@ pub struct PgClusterSpec {
     /// Automatic failover.
     pub failover: FailoverSettings,
 
-    /// Roles to create besides `app`. Removing one from the list does not drop it.
+    /// Roles to create. List `app` to give it attributes, or a password of your own. Removing one does not drop it.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub roles: Vec<Role>,
 
-    /// Databases to create besides `app`, and their extensions. Removing one from the list does not drop it.
+    /// Databases to create besides `app`, their extensions and readers. Removing one from the list does not drop it.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub databases: Vec<Database>,
+
+    /// Additions to the Secrets that hold a login, such as a URI in the form that a driver needs.
+    pub secrets: super::SecretSettings,
 
     /// The certificate that PostgreSQL shows its clients. A change restarts nothing.
     pub tls: Tls,

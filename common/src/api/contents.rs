@@ -47,7 +47,7 @@ pub struct Privileges {
     /// The most sessions that it may have on one instance. The default is -1, for no limit.
     pub connection_limit: Option<i32>,
 
-    /// The roles that it is a member of, such as pg_read_all_data. Removing one revokes it.
+    /// The roles that it is a member of, such as pg_monitor. Removing one revokes it.
     /// Other memberships, granted in SQL, are left alone.
     pub member_of: Vec<String>,
 }
@@ -84,7 +84,7 @@ impl PasswordSecretRef {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Database {
-    /// The database's name in PostgreSQL, exactly as written. List `app` to give it extensions.
+    /// The database's name in PostgreSQL, exactly as written. List `app` to give it extensions or readers.
     pub name: String,
 
     /// The role that owns it. Without one, a new database belongs to `app`, and an existing one keeps its owner.
@@ -95,6 +95,10 @@ pub struct Database {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub extensions: Vec<Extension>,
+
+    /// Roles that may read its present and future tables, in every schema. Removing one revokes that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub readers: Vec<String>,
 }
 
 #[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]

@@ -19,6 +19,7 @@ mod pooler;
 mod released;
 mod repository;
 mod restore;
+mod secrets;
 mod standby;
 mod status;
 
@@ -34,6 +35,7 @@ pub use pod::*;
 pub use pooler::*;
 pub use repository::*;
 pub use restore::*;
+pub use secrets::*;
 pub use standby::*;
 pub use status::*;
 

@@ -36,7 +36,8 @@ pub struct Restore {
     pub target_name: Option<String>,
 
     /// Keeps the copy's subscriptions on their publishers' slots. Set it only if the original is gone for good: each
-    /// change goes to just one of the two. By default they are disabled and detached.
+    /// change goes to just one of the two. By default they are disabled and detached, and the jobs of pg_cron and
+    /// TimescaleDB are paused.
     pub resume_subscriptions: bool,
 }
 

@@ -1,18 +1,18 @@
 //! Certificates and passwords. Each is made once, stored in a Secret of its own, and copied from there.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::agent::{APP, RemovedRole, Role, SUPERUSER, ServerCertificate};
 use pgkeel_common::api::{self, PasswordSecretRef, PgClusterSpec};
-use serde_json::json;
+use pgkeel_common::login::PASSWORD_KEY;
 
+use super::login_secrets::{LoginSecrets, database_of};
 use super::{Action, Plan, Wait, objects, tls};
 use crate::certificates::{Certificates, WantedCertificates};
 use crate::event::Event;
 use crate::kind::Kind;
-use crate::render::secrets::{self, Login, PASSWORD_KEY, POOLER_KEYS};
-use crate::render::{Object, services};
+use crate::render::{secrets, services};
 use crate::settings::Settings;
 use crate::snapshot::{ClusterSnapshot, secret_text};
 
@@ -46,37 +46,24 @@ pub fn decide(
         let role = known.iter().find(|role| role.name == name && !role.password.is_empty())?;
         Some(role.password.clone())
     };
-    let own = |role: &str, database: &str, secret: String, plan: &mut Plan| {
-        let login = Login {
-            role: role.to_owned(),
-            host: format!("{}.{}.svc", snapshot.name(), snapshot.namespace()),
-            port: spec.services.primary.port(),
-            pooler: (spec.pooler.is_some()).then(|| {
-                (format!("{}.{}.svc", names.pooler(), snapshot.namespace()), spec.services.pooler.port())
-            }),
-            database: database.to_owned(),
-            authorities: authorities.clone(),
-        };
+    let logins = LoginSecrets { snapshot, spec, authorities };
+    let publish = |role: &str, database: &str, secret: String, given: Option<String>, plan: &mut Plan| {
         // A deleted Secret comes back with the password that clients still hold.
-        let password = snapshot.secret(&secret, PASSWORD_KEY).or_else(|| known(role));
-        publish(snapshot, &secret, login, password.as_deref(), plan);
+        let password = given.or_else(|| snapshot.secret(&secret, PASSWORD_KEY)).or_else(|| known(role));
+        logins.publish(&secret, role, database, password.as_deref(), plan);
         password
     };
 
-    let superuser = own(SUPERUSER, SUPERUSER, names.superuser_secret(), plan);
-    let app = own(APP, APP, names.app_secret(), plan);
+    let superuser = publish(SUPERUSER, SUPERUSER, names.superuser_secret(), None, plan);
+    let listed = spec.roles.iter().find(|role| role.name == APP);
+    let given = listed.and_then(|app| referenced(snapshot, APP, app.password_secret_ref.as_ref()?, plan));
+    let app = publish(APP, APP, names.app_secret(), given, plan);
     let mut roles = Vec::new();
-    for api::Role { name, password_secret_ref, privileges } in &spec.roles {
+    for api::Role { name, password_secret_ref, privileges } in spec.roles.iter().filter(|it| it.name != APP) {
         let password = match password_secret_ref {
             Some(reference) => referenced(snapshot, name, reference, plan).or_else(|| known(name)),
             None if privileges.login() => {
-                let owned = spec.databases.iter().find(|database| database.owner.as_ref() == Some(name));
-                own(
-                    name,
-                    owned.map_or(APP, |database| &database.name),
-                    secrets::role_secret(names, name),
-                    plan,
-                )
+                publish(name, database_of(spec, name), secrets::role_secret(names, name), None, plan)
             }
             None => None,
         };
@@ -84,11 +71,11 @@ pub fn decide(
         let password = password.unwrap_or_default();
         roles.push(Role { name: name.clone(), password, privileges: Some(privileges.clone()) });
     }
-    let built_in = [(SUPERUSER, superuser?), (APP, app?)];
-    roles.splice(
-        0..0,
-        built_in.map(|(name, password)| Role { name: name.into(), password, privileges: None }),
-    );
+    let built_in = [
+        Role { name: SUPERUSER.into(), password: superuser?, privileges: None },
+        Role { name: APP.into(), password: app?, privileges: listed.map(|app| app.privileges.clone()) },
+    ];
+    roles.splice(0..0, built_in);
     let removed_roles = removed_roles(snapshot, spec);
     Some(Credentials { certificates: certificates?, server_certificate, roles, removed_roles })
 }
@@ -161,29 +148,6 @@ fn certificates(
         event,
     );
     None
-}
-
-/// Writes a Secret for users, once there is a `ca.crt` to put in it.
-fn publish(snapshot: &ClusterSnapshot, name: &str, login: Login, password: Option<&str>, plan: &mut Plan) {
-    let secret = secrets::empty(snapshot, name);
-    let Some(live) = objects::writable(snapshot, &secret, plan).filter(|_| !login.authorities.is_empty())
-    else {
-        return;
-    };
-    match password {
-        // An apply would leave the keys that the Secret was created with.
-        Some(_) if login.pooler.is_none() && snapshot.secret(name, POOLER_KEYS[0]).is_some() => {
-            let body = json!({"data": BTreeMap::from(POOLER_KEYS.map(|key| (key, ())))});
-            plan.push(Action::Patch(Object { body, ..secret }), None);
-        }
-        Some(password) => {
-            objects::ensure(snapshot, secret.with_data(secrets::login_data(&login, password)), plan)
-        }
-        None => {
-            let secret = secret.at_version(live.and_then(|live| live.metadata.resource_version.as_deref()));
-            plan.push(Action::GeneratePassword { secret, login }, None);
-        }
-    }
 }
 
 #[cfg(test)]

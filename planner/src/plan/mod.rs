@@ -12,6 +12,7 @@ mod credentials;
 pub mod data_loss;
 mod direct_scale;
 mod dry_run;
+mod login_secrets;
 mod maintenance;
 pub mod mount_check;
 mod network_policy;
@@ -70,7 +71,7 @@ pub enum Action {
     #[display("issue certificates into {secret:?}")]
     RenewCertificates { secret: Object, current: Box<Certificates>, wanted: WantedCertificates },
     #[display("generate a password into {secret:?}")]
-    GeneratePassword { secret: Object, login: Login },
+    GeneratePassword { secret: Object, login: Box<Login> },
     /// Writes the StatefulSet with a new template. An apply would leave in it what a restore from a backup owns.
     #[display("change the template of {_0:?}")]
     SetTemplate(Object),

@@ -92,6 +92,7 @@ fn edit(simulation: &Simulation, old: &PgClusterSpec, new: &PgClusterSpec, previ
     objects(simulation, preview);
     super::pooler::effects(simulation, old, new, preview);
     super::network_policy::effects(old, new, preview);
+    super::logins::effects(simulation, old, new, preview);
     super::increments::notes(old, new, preview);
     super::repository::notes(simulation, old, new, preview);
     scale(simulation, old.replicas, new.replicas, preview);

@@ -2,6 +2,7 @@
 
 mod effects;
 mod increments;
+mod logins;
 mod maintenance;
 mod network_policy;
 mod pooler;

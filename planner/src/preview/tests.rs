@@ -39,6 +39,8 @@ fn an_edit_is_said_to_restart_exactly_if_the_operator_then_replaces_pods() {
         (json!({"parameters": {"work_mem": "16MB"}}), vec![Reload]),
         (json!({"monitoring": {"queries": [{"name": "one", "sql": "select 1 as value"}]}}), vec![Reload]),
         (json!({"roles": [{"name": "report"}]}), vec![Update, Reload]),
+        (json!({"secrets": {"keys": {"server": "{host}"}}}), vec![Update]),
+        (json!({"databases": [{"name": "sales", "readers": ["app"]}]}), vec![Reload]),
         (json!({"services": {"replica": {"type": "NodePort"}}}), vec![Update]),
         (json!({"resources": {"requests": {"cpu": "2"}}}), vec![Resize]),
         (json!({"resources": null}), vec![Restart]),

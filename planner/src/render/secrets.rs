@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 
 use pgkeel_common::agent::{Config, keys};
+use pgkeel_common::annotations::{FROM_SPEC, SecretEntries};
+use pgkeel_common::api::SecretSettings;
+use pgkeel_common::login::{CA_KEY, Field, KEYS, POOLER_KEYS, Service, Template};
 use pgkeel_common::names::Names;
 use serde_json::json;
 
@@ -11,19 +14,23 @@ use crate::certificates::Certificates;
 use crate::kind::Kind;
 use crate::snapshot::ClusterSnapshot;
 
-pub const PASSWORD_KEY: &str = "password";
-pub const POOLER_KEYS: [&str; 3] = ["pooler-host", "pooler-uri", "pooler-jdbc-uri"];
-
 /// All that a client needs, but the password.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Login {
     pub role: String,
+    pub database: String,
+    pub primary: Address,
+    pub replica: Address,
+    pub pooler: Option<Address>,
+    pub authorities: String,
+    /// The user's own keys.
+    pub templates: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Address {
     pub host: String,
     pub port: i32,
-    /// The pooler's host and port.
-    pub pooler: Option<(String, i32)>,
-    pub database: String,
-    pub authorities: String,
 }
 
 /// A Secret without its data.
@@ -42,32 +49,37 @@ pub fn role_secret(Names(cluster): Names, role: &str) -> String {
     format!("{cluster}-role-{stem}-{}", short_digest(role.into()))
 }
 
-pub fn login_data(
-    Login { role, host, port, pooler, database, authorities }: &Login,
-    password: &str,
-) -> BTreeMap<String, String> {
-    let [user, secret, path] = [role, password, database].map(escape);
-    let uri = format!(
-        "postgresql://{user}:{secret}@{host}:{port}/{path}?sslmode=require&connect_timeout=2&target_session_attrs=read-write",
-    );
-    let port = port.to_string();
-    let mut data = string_map([
-        ("username", role),
-        (PASSWORD_KEY, password),
-        ("host", host),
-        ("port", &port),
-        ("dbname", database),
-        ("uri", &uri),
-        ("ca.crt", authorities),
-    ]);
-    if let Some((host, port)) = pooler {
-        // No timeout, because a login waits out a hold too.
-        let uri = format!("postgresql://{user}:{secret}@{host}:{port}/{path}?sslmode=require");
-        let jdbc =
-            format!("jdbc:postgresql://{host}:{port}/{path}?user={user}&password={secret}&sslmode=require");
-        data.extend(POOLER_KEYS.map(str::to_owned).into_iter().zip([host.clone(), uri, jdbc]));
+/// A login Secret without its data.
+pub fn login_secret(snapshot: &ClusterSnapshot, name: &str, settings: &SecretSettings) -> Object {
+    let mut secret = empty(snapshot, name);
+    for (map, entries) in [("labels", &settings.labels), ("annotations", &settings.annotations)] {
+        for (key, value) in entries {
+            secret.body["metadata"][map][key] = value.as_str().into();
+        }
     }
-    data
+    let entries = SecretEntries::of(settings);
+    if entries.is_empty() { secret } else { secret.annotated(&FROM_SPEC, &entries) }
+}
+
+/// Without a pooler, the keys that name it are left out.
+pub fn login_data(login: &Login, password: &str) -> BTreeMap<String, String> {
+    let address = |service| match service {
+        Service::Primary => Some(&login.primary),
+        Service::Replica => Some(&login.replica),
+        Service::Pooler => login.pooler.as_ref(),
+    };
+    let value = |field| match field {
+        Field::Username => Some(login.role.clone()),
+        Field::Password => Some(password.to_owned()),
+        Field::Dbname => Some(login.database.clone()),
+        Field::Host(service) => Some(address(service)?.host.clone()),
+        Field::Port(service) => Some(address(service)?.port.to_string()),
+    };
+    let own = login.templates.iter().map(|(key, template)| (key.as_str(), template.as_str()));
+    let fill =
+        |(key, template): (&str, &str)| Some((key.to_owned(), Template::parse(template).ok()?.fill(value)?));
+    let filled = own.chain(KEYS).chain(POOLER_KEYS).filter_map(fill);
+    filled.chain([(CA_KEY.to_owned(), login.authorities.clone())]).collect()
 }
 
 /// The agents get their certificates, and never the CA's key.
@@ -81,12 +93,4 @@ pub fn agent_data(config: &Config, certificates: &Certificates) -> Option<BTreeM
         (keys::PEER_CERT, &peer.certificate),
         (keys::PEER_KEY, &peer.key),
     ]))
-}
-
-fn escape(text: &str) -> String {
-    let escape = |byte: u8| match byte {
-        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b'_' | b'~' => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    text.bytes().map(escape).collect()
 }

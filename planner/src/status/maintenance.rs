@@ -16,9 +16,20 @@ pub fn provisioning_failures(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<
     let missing = plan.waits.iter().filter(|wait| matches!(wait, Wait::Password { .. }));
     let all: Vec<_> = (snapshot.topology.provisioning_problems())
         .map(|problem| (problem.reason, format!("{}.", problem.message.trim_end_matches('.'))))
+        .chain(readers_ignored(snapshot).map(|message| (Reason::OlderAgent, message)))
         .chain(missing.map(|wait| (wait.reason(), wait.to_string())))
         .collect();
     Some(ConditionState::no(all.first()?.0, all.iter().map(|(_, message)| message).join(" ")))
+}
+
+/// An older agent passes over the field, and reports that all is in place.
+pub fn readers_ignored(snapshot: &ClusterSnapshot) -> Option<String> {
+    let primary = snapshot.topology.serving().filter(|_| !snapshot.topology.follows())?;
+    let is_ignored = !primary.report.as_ref()?.grants_readers
+        && snapshot.config()?.databases.iter().any(|database| !database.readers.is_empty());
+    let advice = "A PgOperation with `restart: {}` brings the current one.";
+    is_ignored
+        .then(|| format!("The agent of {} is too old for readers in spec.databases. {advice}", primary.name))
 }
 
 pub fn provisioned(snapshot: &ClusterSnapshot, plan: &Plan, available: &ConditionState) -> ConditionState {

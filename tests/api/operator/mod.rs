@@ -4,4 +4,5 @@ mod crashes;
 mod leadership;
 mod memory;
 mod objects;
+mod secrets;
 mod template_policy;

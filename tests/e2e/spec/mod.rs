@@ -2,6 +2,7 @@
 
 mod certificates;
 mod contents;
+mod drivers;
 mod first_sql;
 mod pods;
 mod settings;

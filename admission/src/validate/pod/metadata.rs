@@ -15,10 +15,15 @@ const MAX_ANNOTATION_BYTES: usize = 200 << 10;
 
 pub fn metadata(Subject { spec, .. }: &Subject, verdict: &mut Verdict) {
     let pod = &spec.pod;
-    reserved("spec.pod.labels", &pod.labels, verdict);
-    labels("spec.pod.labels", &pod.labels, verdict);
+    own_labels("spec.pod.labels", &pod.labels, verdict);
     annotations("spec.pod.annotations", &pod.annotations, verdict);
     annotations("spec.pod.serviceAccountAnnotations", &pod.service_account_annotations, verdict);
+}
+
+/// Labels that a user adds to an object of ours.
+pub fn own_labels(field: &str, map: &BTreeMap<String, String>, verdict: &mut Verdict) {
+    reserved(field, map, verdict);
+    labels(field, map, verdict);
 }
 
 fn reserved(field: &str, map: &BTreeMap<String, String>, verdict: &mut Verdict) {

@@ -8,7 +8,7 @@ mod security;
 mod volumes;
 
 pub(super) use containers::{env, sidecars};
-pub(super) use metadata::{annotations, metadata};
+pub(super) use metadata::{annotations, metadata, own_labels};
 pub(super) use scheduling::{scheduling, selector};
 pub(super) use security::security;
 pub(super) use volumes::{mounts, volumes};

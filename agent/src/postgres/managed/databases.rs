@@ -15,7 +15,8 @@ use pgkeel_common::{
 use tokio::time::Instant;
 
 use super::{
-    PassResult, extensions, failure, open_maintenance, prepare, schedule::INTERVAL, tracking_tables::Table,
+    PassResult, extensions, failure, open_maintenance, prepare, readers, schedule::INTERVAL,
+    tracking_tables::Table,
 };
 use crate::postgres::session::{Endpoint, Row, Session, explain, identifier, literal};
 
@@ -29,8 +30,8 @@ pub struct Databases {
     /// The notes are lost with the database `postgres`.
     existed: BTreeSet<String>,
     missing_since: BTreeMap<String, Instant>,
-    /// Extensions take a session in each database, so one failure does not have all of them checked again.
-    extensions_agreed: BTreeMap<String, (Database, Instant)>,
+    /// Extensions and readers take a session in each database, so one failure does not have all of them checked again.
+    contents_agreed: BTreeMap<String, (Database, Instant)>,
 }
 
 /// The spec's databases, after the one that every cluster has.
@@ -58,10 +59,11 @@ impl Databases {
         self.existed.extend(noted.iter().flat_map(BTreeSet::iter).chain(present.keys()).cloned());
         self.existed.retain(is_wanted);
         self.missing_since.retain(|name, _| is_wanted(name) && !present.contains_key(name));
-        self.extensions_agreed.retain(|name, (database, at)| {
+        self.contents_agreed.retain(|name, (database, at)| {
             wanted.contains(database) && present.contains_key(name) && now.duration_since(*at) < INTERVAL
         });
 
+        readers::sync_groups(&session, wanted, outcome).await?;
         for database in wanted {
             let what = format!("set up database {:?}", database.name);
             let usable = match present.get(&database.name) {
@@ -73,7 +75,7 @@ impl Databases {
                 continue;
             }
             // An owner that cannot be changed keeps no extension out.
-            self.sync_extensions(endpoint, database, now, outcome).await?;
+            self.sync_contents(endpoint, database, now, outcome).await?;
             let owner = present.get(&database.name).and_then(|row| row.get::<String>(1));
             if let Some((wanted, _)) =
                 database.owner.as_ref().zip(owner).filter(|(wanted, owner)| *wanted != owner)
@@ -113,7 +115,7 @@ impl Databases {
         Ok(())
     }
 
-    async fn sync_extensions(
+    async fn sync_contents(
         &mut self,
         endpoint: &Endpoint,
         database: &Database,
@@ -121,7 +123,8 @@ impl Databases {
         outcome: &mut PassResult,
     ) -> anyhow::Result<()> {
         let (name, before) = (&database.name, outcome.problems.len());
-        if database.extensions.is_empty() || self.extensions_agreed.contains_key(name) {
+        let is_bare = database.extensions.is_empty() && database.readers.is_empty();
+        if is_bare || self.contents_agreed.contains_key(name) {
             return Ok(());
         }
         match endpoint.open_in(name).await {
@@ -130,6 +133,10 @@ impl Databases {
                 for extension in &database.extensions {
                     let what = format!("set up extension {:?} in database {name:?}", extension.name);
                     outcome.note(Reason::ExtensionFailed, what, extensions::sync(&session, extension).await);
+                }
+                if !database.readers.is_empty() {
+                    let what = format!("set up the readers of database {name:?}");
+                    outcome.note(Reason::DatabaseFailed, what, readers::grant(&session, name).await);
                 }
             }
             // A lack of connections, or a shutdown, says nothing of this database.
@@ -147,7 +154,7 @@ impl Databases {
             }
         }
         if outcome.problems.len() == before {
-            self.extensions_agreed.insert(name.clone(), (database.clone(), now));
+            self.contents_agreed.insert(name.clone(), (database.clone(), now));
         }
         Ok(())
     }

@@ -1,19 +1,19 @@
 //! Finds the users' defaults that status must mention. They are theirs, so none is undone.
 
-use pgkeel_common::agent::{APP, Defaults};
+use pgkeel_common::agent::{APP, Defaults, PAUSED_JOBS_PREFIX};
 
 use crate::postgres::session::Session;
 
 const MOST_NAMED: usize = 5;
 
-/// Each default of one setting: whose it is, and its value.
+/// Each default of the settings that match a pattern of `LIKE`: whose it is, and its value.
 fn defaults_of(name: &str) -> String {
     format!(
         "from (select coalesce(nullif(concat_ws(' in ', 'role ' || quote_ident(rolname), \
                 'database ' || quote_ident(datname)), ''), 'all roles') as whose, \
             lower(substr(setting, strpos(setting, '=') + 1)) as value, rolname, datname \
          from pg_db_role_setting left join pg_roles r on r.oid = setrole left join pg_database d on d.oid = setdatabase, \
-            unnest(setconfig) setting where split_part(setting, '=', 1) = '{name}') defaults"
+            unnest(setconfig) setting where split_part(setting, '=', 1) like '{name}') defaults"
     )
 }
 
@@ -30,11 +30,19 @@ pub async fn find(session: &Session) -> anyhow::Result<Defaults> {
          order by rolname is null, datname is null limit 1) first where value ~ '^(on|[ty1])'",
         defaults_of("default_transaction_read_only")
     );
-    let (mut names, read_only) =
-        (session.texts(&asynchronous).await?, session.texts(&read_only).await?.pop());
+    let paused =
+        format!("select distinct {whose} {} order by 1", defaults_of(&format!("{PAUSED_JOBS_PREFIX}%")));
+    Ok(Defaults {
+        asynchronous: first_few(session.texts(&asynchronous).await?),
+        read_only: session.texts(&read_only).await?.pop(),
+        paused_jobs: first_few(session.texts(&paused).await?),
+    })
+}
+
+fn first_few(mut names: Vec<String>) -> Option<String> {
     if names.len() > MOST_NAMED {
         names.truncate(MOST_NAMED);
         names.push("and more".to_owned());
     }
-    Ok(Defaults { asynchronous: (!names.is_empty()).then(|| names.join(", ")), read_only })
+    (!names.is_empty()).then(|| names.join(", "))
 }

@@ -64,7 +64,8 @@ pub async fn sync(
     };
 
     for Role { name, privileges, .. } in roles.iter().filter(|role| existing.contains(&role.name)) {
-        let Some(privileges) = privileges else { continue };
+        // `app` stays when it leaves the spec, and loses what the spec gave it.
+        let privileges = &privileges.clone().unwrap_or_default();
         let of_member = noted.range((name.clone(), String::new())..).take_while(|(member, _)| member == name);
         for (_, group) in of_member.filter(|(_, group)| !privileges.member_of.contains(group)) {
             let revoked = revoke(session, name, group, existing.contains(group)).await;

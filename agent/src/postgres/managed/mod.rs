@@ -1,4 +1,4 @@
-//! What a primary holds on the spec's behalf: roles, memberships, databases and extensions.
+//! What a primary holds on the spec's behalf: roles, memberships, databases, extensions and readers.
 //!
 //! They are compared with the catalog again and again, and only a difference is written. One that fails is a
 //! problem of its own, is tried again, and holds up no other. Nothing is ever dropped.
@@ -9,6 +9,7 @@ mod extensions;
 mod libraries;
 mod memberships;
 pub mod monitor_role;
+mod readers;
 mod removed;
 mod replication;
 mod roles;

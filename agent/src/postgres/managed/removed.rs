@@ -1,9 +1,10 @@
 //! Roles that have left the spec. Each removal locks its role once, so a user may unlock it in SQL afterwards.
+//! `app` is never locked. It goes back to the attributes that it has in a new cluster, also once.
 
 use std::collections::BTreeSet;
 
 use pgkeel_common::{
-    agent::{Correction, CorrectionKind, RemovedRole},
+    agent::{APP, Correction, CorrectionKind, RemovedRole},
     reason::Reason,
 };
 
@@ -11,6 +12,9 @@ use super::{PassResult, tracking_tables::Table};
 use crate::postgres::session::{Session, identifier, literal};
 
 const NOTES: Table = Table { name: "pgkeel.removed_roles", columns: "role name primary key, removal text" };
+
+const PLAIN: &str =
+    "nosuperuser nocreatedb nocreaterole inherit noreplication nobypassrls connection limit -1";
 
 pub async fn lock(
     session: &Session,
@@ -29,7 +33,8 @@ pub async fn lock(
         if noted.contains(&(name.clone(), removal.clone())) {
             continue;
         }
-        let lock = logins.contains(name).then(|| format!("alter role {} nologin;", identifier(name)));
+        let options = if name == APP { PLAIN } else { "nologin" };
+        let lock = logins.contains(name).then(|| format!("alter role {} {options};", identifier(name)));
         let statements = format!(
             "{} insert into {} values ({}, {}) on conflict (role) do update set removal = excluded.removal",
             lock.as_deref().unwrap_or_default(),
@@ -38,7 +43,7 @@ pub async fn lock(
             literal(removal),
         );
         let result = NOTES.write(session, &statements).await;
-        locked.extend((lock.is_some() && result.is_ok()).then(|| format!("{name:?}")));
+        locked.extend((name != APP && lock.is_some() && result.is_ok()).then(|| format!("{name:?}")));
         outcome.note(Reason::RoleFailed, format!("lock the removed role {name:?}"), result);
     }
     if !locked.is_empty() {
@@ -60,7 +65,7 @@ pub async fn end_sessions_of(session: &Session, removed: &[RemovedRole]) -> anyh
     let hex = |role: &RemovedRole| role.name.bytes().map(|byte| format!("{byte:02x}")).collect::<String>();
     let end = format!(
         "with locked as materialized (select pid from pg_stat_activity join pg_roles r on r.oid = usesysid \
-            where not rolcanlogin and backend_type in ('client backend', 'walsender') \
+            where not rolcanlogin and rolname <> '{APP}' and backend_type in ('client backend', 'walsender') \
             and encode(convert_to(rolname, 'SQL_ASCII'), 'hex') in ('{}')) \
          select pg_terminate_backend(pid) from locked",
         removed.iter().map(hex).collect::<Vec<_>>().join("', '")

@@ -26,7 +26,8 @@ impl Primary {
         let report = Privileges { member_of: vec!["pg_monitor".into()], ..Privileges::default() };
         let roles = vec![role(SUPERUSER, None), role(APP, None), role("report", Some(report))];
         let extensions = vec![Extension { name: "pg_stat_statements".into(), ..Extension::default() }];
-        let databases = vec![Database { name: APP.into(), owner: Some(APP.into()), extensions }];
+        let databases =
+            vec![Database { name: APP.into(), owner: Some(APP.into()), extensions, readers: Vec::new() }];
         let (user, now) = (server.log_in(SUPERUSER, "postgres").await.unwrap(), Instant::now());
         let config = Config { roles, databases, ..example_config() };
         let (roles, notes, databases) = Default::default();
@@ -221,7 +222,7 @@ async fn defaults_that_weaken_commits_or_make_app_read_only_are_named_and_stay()
     let mut after = async |sql: &str| {
         primary.sql(sql).await;
         assert_eq!(primary.corrects().await, []);
-        let Defaults { asynchronous, read_only } = defaults::find(&primary.user).await.unwrap();
+        let Defaults { asynchronous, read_only, .. } = defaults::find(&primary.user).await.unwrap();
         [asynchronous, read_only].map(Option::unwrap_or_default)
     };
     let harmless = "alter role app set synchronous_commit = remote_apply; \
@@ -234,4 +235,104 @@ async fn defaults_that_weaken_commits_or_make_app_read_only_are_named_and_stay()
     assert_eq!(after("alter role app set default_transaction_read_only = off").await[1], "");
     let many = (0..50).map(|n| format!("create role r{n}; alter role r{n} set synchronous_commit = off;"));
     assert!(after(&many.collect::<String>()).await[0].ends_with("role r10, role r11, and more"));
+}
+
+#[tokio::test]
+async fn an_unlisted_app_loses_what_the_spec_gave_it_once_and_goes_on_logging_in() {
+    let mut primary = Primary::new(17, "").await;
+    let state = "select concat(rolcanlogin, rolcreatedb, pg_has_role(oid, 'report', 'usage'), rolconnlimit) \
+        from pg_roles where rolname = 'app'";
+    let member_of = vec!["report".into()];
+    primary.config.roles[1].privileges =
+        Some(Privileges { createdb: true, connection_limit: Some(9), member_of, ..Privileges::default() });
+    assert_eq!(primary.corrects().await, []);
+    assert_eq!(primary.sql(state).await, "ttt9");
+
+    primary.config.roles[1].privileges = None;
+    primary.config.removed_roles = vec![RemovedRole { name: APP.into(), removal: "2".into() }];
+    assert_eq!(primary.corrects().await, []);
+    assert_eq!(primary.sql(state).await, "tff-1");
+    primary.sql("alter role app createdb").await;
+    primary.forget();
+    primary.assert_writes_nothing().await;
+}
+
+async fn assert_denied(session: &Session, statements: &[&str]) {
+    for sql in statements {
+        let error = session.run(sql).await.expect_err(sql).to_string();
+        assert!(error.contains("permission denied"), "{sql}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn a_reader_reads_present_and_future_tables_of_its_database_and_nothing_else() {
+    const NAME: &str = "O'Neil \"é\" $$";
+    for major in [14, 18] {
+        let mut primary = Primary::new(major, "").await;
+        primary.config.databases.push(Database { name: NAME.into(), ..Database::default() });
+        primary.sql("create role other login").await;
+        assert_eq!(primary.corrects().await, []);
+        let log_in = async |user, database| primary.server.log_in(user, database).await.unwrap();
+        let (admin, owner, other) =
+            (log_in(SUPERUSER, NAME).await, log_in(APP, NAME).await, log_in("other", NAME).await);
+        let (reader, elsewhere) = (log_in("report", NAME).await, log_in("report", APP).await);
+        log_in(APP, APP).await.run("create table apart ()").await.unwrap();
+        let present = "create table present (id serial); create table own (); grant select on own to report";
+        owner.run(present).await.unwrap();
+        let views = "create view hashes as select rolpassword from pg_authid; create view nested as table hashes; \
+            create materialized view stored as select passwd from pg_shadow; \
+            create view harmless as select rolname::text from pg_roles";
+        admin.run(views).await.unwrap();
+        assert_denied(&reader, &["table present"]).await;
+
+        primary.config.databases[1].readers = vec!["report".into()];
+        assert_eq!(primary.corrects().await, []);
+        primary.assert_writes_nothing().await;
+        owner.run(r#"create schema "a b"; create table "a b"."c;" (id serial)"#).await.unwrap();
+        reader.run(r#"table present; table present_id_seq; table harmless; table "a b"."c;""#).await.unwrap();
+        let hashes = ["table pg_authid", "table pg_shadow", "table hashes", "table nested", "table stored"];
+        assert_denied(&reader, &hashes).await;
+        assert_denied(&reader, &["delete from present", "select nextval('present_id_seq')"]).await;
+        assert_denied(&elsewhere, &["table apart"]).await;
+
+        let later = "create schema theirs authorization other; create table supers (); \
+            create view late as table pg_authid; create or replace view harmless as select passwd as rolname from pg_shadow";
+        admin.run(later).await.unwrap();
+        other.run("create table theirs.first ()").await.unwrap();
+        assert_denied(&reader, &["table late"]).await;
+        // A migration that is under way holds up no other table, and is no failure.
+        other.run("create table theirs.locked ()").await.unwrap();
+        other.run("begin; alter table theirs.locked add column a int").await.unwrap();
+        assert_eq!(primary.corrects().await, []);
+        reader.run("table theirs.first; table supers").await.unwrap();
+        assert_denied(&reader, &["table late", "table harmless"]).await;
+        other.run("commit; create table theirs.second ()").await.unwrap();
+        assert_eq!(primary.corrects().await, []);
+        reader.run("table theirs.locked; table theirs.second").await.unwrap();
+
+        primary.config.databases[1].readers = vec!["absent".into(), "other".into()];
+        let [Problem { message, .. }] = primary.pass().await.problems.try_into().unwrap();
+        assert!(message.contains(r#"role "absent" does not exist"#), "{message}");
+        assert_denied(&reader, &["table present", "table supers"]).await;
+        reader.run("table own").await.unwrap();
+        other.run("table present").await.unwrap();
+
+        primary.config.databases.pop();
+        primary.forget();
+        assert_eq!(primary.corrects().await, []);
+        assert_denied(&other, &["table present"]).await;
+    }
+}
+
+#[tokio::test]
+async fn whoever_took_the_name_of_a_readers_group_gains_nothing() {
+    let mut primary = Primary::new(17, "").await;
+    primary.sql("create role maker login createrole; create role friend").await;
+    let maker = primary.server.log_in("maker", APP).await.unwrap();
+    maker.run("create role pgkeel_readers_app login; grant pgkeel_readers_app to friend").await.unwrap();
+    primary.config.databases[0].readers = vec!["report".into()];
+    assert_eq!(primary.corrects().await, []);
+    let members = "select member::regrole from pg_auth_members where roleid = 'pgkeel_readers_app'::regrole";
+    assert_eq!(primary.sql(members).await, "report");
+    assert!(primary.server.log_in("pgkeel_readers_app", APP).await.is_err());
 }

@@ -486,7 +486,7 @@ spec:
                             type: object
                         type: object
                       resumeSubscriptions:
-                        description: "Keeps the copy's subscriptions on their publishers' slots. Set it only if the original is gone for good: each change goes to just one of the two. By default they are disabled and detached."
+                        description: "Keeps the copy's subscriptions on their publishers' slots. Set it only if the original is gone for good: each change goes to just one of the two. By default they are disabled and detached, and the jobs of pg_cron and TimescaleDB are paused."
                         type: boolean
                       targetLsn:
                         description: Stop at this place in the WAL, such as 0/16B3748.
@@ -501,8 +501,8 @@ spec:
                 type: object
               databases:
                 description: >-
-                  Databases to create besides `app`, and their extensions. Removing one from the
-                  list does not drop it.
+                  Databases to create besides `app`, their extensions and readers. Removing one
+                  from the list does not drop it.
                 items:
                   properties:
                     extensions:
@@ -534,13 +534,20 @@ spec:
                     name:
                       description: >-
                         The database's name in PostgreSQL, exactly as written. List `app` to give it
-                        extensions.
+                        extensions or readers.
                       type: string
                     owner:
                       description: >-
                         The role that owns it. Without one, a new database belongs to `app`, and an
                         existing one keeps its owner.
                       type: string
+                    readers:
+                      description: >-
+                        Roles that may read its present and future tables, in every schema. Removing
+                        one revokes that.
+                      items:
+                        type: string
+                      type: array
                   required:
                   - name
                   type: object
@@ -3670,7 +3677,9 @@ spec:
                     type: object
                 type: object
               roles:
-                description: Roles to create besides `app`. Removing one from the list does not drop it.
+                description: >-
+                  Roles to create. List `app` to give it attributes, or a password of your own.
+                  Removing one does not drop it.
                 items:
                   properties:
                     bypassrls:
@@ -3698,8 +3707,8 @@ spec:
                       type: boolean
                     memberOf:
                       description: >-
-                        The roles that it is a member of, such as pg_read_all_data. Removing one
-                        revokes it. Other memberships, granted in SQL, are left alone.
+                        The roles that it is a member of, such as pg_monitor. Removing one revokes it.
+                        Other memberships, granted in SQL, are left alone.
                       items:
                         type: string
                       type: array
@@ -3709,7 +3718,7 @@ spec:
                       type: string
                       x-kubernetes-validations:
                       - message: this role is reserved. Choose another name.
-                        rule: "!(self in ['postgres', 'app']) && !self.startsWith('pg_') && !self.startsWith('pgkeel_')"
+                        rule: self != 'postgres' && !self.startsWith('pg_') && !self.startsWith('pgkeel_')
                     passwordSecretRef:
                       description: >-
                         The Secret that holds the role's password. Without it, a role that can log in
@@ -3738,6 +3747,31 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              secrets:
+                description: >-
+                  Additions to the Secrets that hold a login, such as a URI in the form that a
+                  driver needs.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for each login Secret, the superuser's too.
+                    type: object
+                  keys:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      More keys, each with a template. `{username}`, `{password}`, `{dbname}`,
+                      `{host}`, `{port}`, `{replica-host}`, `{replica-port}`, `{pooler-host}` and
+                      `{pooler-port}` are filled in, escaped for a URI. `{password:raw}` and the like are not
+                      escaped. `{{` and `}}` give a brace.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for each login Secret, the superuser's too.
+                    type: object
+                type: object
               services:
                 description: The Services through which clients connect.
                 properties:

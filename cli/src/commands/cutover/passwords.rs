@@ -54,13 +54,23 @@ pub async fn plan(
     'roles: for (role, secret) in
         [(SUPERUSER, Names(&name).superuser_secret()), (APP, Names(&name).app_secret())]
     {
+        // The operator copies the user's own Secret into this one, so only theirs can be changed, and by them.
+        let own = cluster
+            .spec
+            .roles
+            .iter()
+            .find(|it| it.name == role)
+            .and_then(|it| it.password_secret_ref.as_ref());
+        let (secret, key) = own.map_or((secret, KEY), |own| (own.name.clone(), own.key()));
         let select = format!("select rolpassword from pg_authid where rolname = '{role}';");
         let verifier = connection.sql(wal::leader(cluster)?, &select).await?;
-        let held = Origin::Secret { name: &secret, key: KEY }.read(&secrets).await?;
+        let held = Origin::Secret { name: &secret, key }.read(&secrets).await?;
         if verifier.is_empty() || held.is_some_and(|held| fits(&verifier, role, &held)) {
             continue;
         }
-        for (variable, origin) in source.into_iter().flat_map(|source| source.variables()) {
+        for (variable, origin) in
+            source.filter(|_| own.is_none()).into_iter().flat_map(|source| source.variables())
+        {
             if let Some(password) = origin.read(&secrets).await?.filter(|value| fits(&verifier, role, value))
             {
                 changes.push(PasswordChange::Keep { role, secret, variable: variable.to_owned(), password });
@@ -69,7 +79,7 @@ pub async fn plan(
         }
         ensure!(
             may_reset,
-            "nothing was changed: the source's role {role} has another password than Secret {secret}, so promotion would lock its clients out. Put the present one under the Secret's key `{KEY}`, or pass --reset-passwords"
+            "nothing was changed: the source's role {role} has another password than Secret {secret}, so promotion would lock its clients out. Put the present one under the Secret's key `{key}`, or pass --reset-passwords"
         );
         changes.push(PasswordChange::Reset { role, secret });
     }

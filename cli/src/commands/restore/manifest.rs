@@ -16,7 +16,7 @@ use crate::commands::hibernation;
 use crate::instance;
 
 /// What a copy takes from its source's spec. Services and certificates stay behind, because they carry its name.
-const INHERITED: [&str; 13] = [
+const INHERITED: [&str; 14] = [
     "image",
     "postgresVersion",
     "storage",
@@ -27,6 +27,7 @@ const INHERITED: [&str; 13] = [
     "failover",
     "roles",
     "databases",
+    "secrets",
     "pod",
     "pooler",
     "backup",

@@ -6,7 +6,7 @@ import sys
 import asyncpg
 
 
-async def main(uri, insert):
+async def main(uri: str, insert: str) -> None:
     connection = await asyncpg.connect(uri)
     statement = await connection.prepare(insert)
     while statement.get_statusmsg() != "INSERT 0 0":
