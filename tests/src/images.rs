@@ -22,7 +22,7 @@ pub fn hidden_major() -> Result<String> {
 
 /// From Debian's own packages: PostgreSQL 15 on glibc 2.36.
 pub const BOOKWORM: &str = "lab.local/debian/postgres:15-bookworm";
-/// PostgreSQL 17 on glibc 2.41, with pgvector, PostGIS and pg_cron.
+/// PostgreSQL 17 on glibc 2.41, with pgvector, PostGIS, pg_cron and TimescaleDB.
 pub const TRIXIE: &str = "lab.local/debian/postgres:17-trixie";
 
 /// An image of PostgreSQL 17 that cannot be pulled.

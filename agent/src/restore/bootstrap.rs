@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{RestoreSource, Workspace, restore, retry_recent_point, workspace::Activity};
+use super::{RestoreSource, Workspace, restore_copy, retry_recent_point, workspace::Activity};
 use crate::{
     backoff::Backoff,
     postgres::{Postgres, bootstrap, layout::tablespaces},
@@ -65,7 +65,7 @@ impl BootstrapRestore {
                 let workspace = self.workspace(config, postgres).await;
                 workspace.on_disk(|it| Ok(tablespaces::erase_outside(&it.data)?)).await?;
                 workspace.prepare().await?;
-                restore(&workspace, source, &request.target, config.resume_subscriptions).await?;
+                restore_copy(&workspace, source, &request.target, config.resume_subscriptions).await?;
                 workspace.on_disk(|it| tablespaces::move_out(&it.data)).await
             };
             let outcome = tokio::select! {

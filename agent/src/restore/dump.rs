@@ -2,7 +2,7 @@
 
 use std::{io, process::Stdio};
 
-use anyhow::{anyhow, bail};
+use anyhow::{Context, anyhow, bail};
 use pgkeel_common::agent::Initdb;
 use pgkeel_repository::Download;
 
@@ -13,9 +13,19 @@ use super::{
     settings::Purpose,
 };
 use crate::{
-    postgres::{bootstrap, temp_server::TempServer},
+    postgres::{bootstrap, session::Session, temp_server::TempServer},
     process,
 };
+
+/// Errors that do not speak against a dump, and the way out of each.
+const ADVICE: [(&str, &str); 5] = [
+    ("invalid command \\restrict", "It is too new for this psql. Use the latest minor version of PostgreSQL"),
+    ("must be preloaded", PRELOAD),
+    ("shared_preload_libraries", PRELOAD),
+    ("parameter \"cron.database_name\"", PRELOAD),
+    ("can only create extension in database", "Set the parameter cron.database_name as its source had it"),
+];
+const PRELOAD: &str = "Set the parameter shared_preload_libraries as its source had it";
 
 pub async fn restore(workspace: &Workspace, object: &str, download: Download) -> anyhow::Result<()> {
     let server = load(workspace, object, download).await?;
@@ -34,7 +44,9 @@ pub async fn load(workspace: &Workspace, object: &str, download: Download) -> an
     let server =
         started.map_err(|server_log| anyhow!("PostgreSQL does not start: {}", server_log.cause()))?;
 
-    let mut psql = server::client(workspace, "psql");
+    // TimescaleDB would act on the statements that rebuild its own tables. Without it, the setting does nothing.
+    let options = server::options(workspace).with("timescaledb.restoring", "on");
+    let mut psql = server::endpoint(workspace).client("psql", &options);
     psql.args(["-X", "-q", "-o", "/dev/null", "-v", "ON_ERROR_STOP=1", "-v", "VERBOSITY=terse"]);
     psql.args(["-d", "postgres", "-f", "-"]);
     let ((input, mut pipe), doing) = (io::pipe()?, format!("loading {object}"));
@@ -51,17 +63,33 @@ pub async fn load(workspace: &Workspace, object: &str, download: Download) -> an
         // psql may have stumbled over the place where it is cut, which says less.
         (Err(error), _) => bail!(Damage(format!("{object} {error}"))),
     }
+    server::in_each_database(workspace, async |_, session| check_timescaledb(session).await)
+        .await
+        .with_context(|| format!("cannot use {object}"))?;
     Ok(server)
+}
+
+/// A dump creates the image's default version, and fills its catalog with the rows of the source's.
+async fn check_timescaledb(session: &Session) -> anyhow::Result<()> {
+    let installed =
+        session.texts("select extversion from pg_extension where extname = 'timescaledb'").await?.pop();
+    let Some(installed) = installed else { return Ok(()) };
+    let ask = "select value from _timescaledb_catalog.metadata where key = 'timescaledb_version'";
+    match session.texts(ask).await?.pop() {
+        Some(dumped) if dumped != installed => {
+            bail!("it is of TimescaleDB {dumped}, and this image has {installed}. Use an image with {dumped}")
+        }
+        _ => Ok(()),
+    }
 }
 
 fn refusal(object: &str, errors: &str) -> anyhow::Error {
     let errors = errors.replace("psql:<stdin>:", "line ");
-    if errors.contains("invalid command \\restrict") {
-        return anyhow!(
-            "{object} is too new for this psql: {errors}. Use the latest minor version of PostgreSQL"
-        );
+    let what = format!("{object} does not load");
+    match ADVICE.iter().find(|(words, _)| errors.contains(words)) {
+        Some((_, advice)) => anyhow!("{what}: {errors}. {advice}"),
+        None => blame(&what, &errors),
     }
-    blame(&format!("{object} does not load"), &errors)
 }
 
 /// A dump need not hold statistics, and the counts that would wake autovacuum do not outlast the next start.

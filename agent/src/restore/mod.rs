@@ -11,6 +11,7 @@ mod dump_encoding;
 mod dump_filter;
 mod finish;
 pub mod in_place;
+mod jobs;
 pub mod offline;
 mod physical;
 mod server;
@@ -152,6 +153,21 @@ async fn restore(
         finish::physical(workspace).await?;
     }
     finish::make_durable(workspace).await
+}
+
+/// [`restore`] for data that may run beside its original. With `resume`, it takes the original's place.
+async fn restore_copy(
+    workspace: &Workspace,
+    source: RestoreSource,
+    target: &Target,
+    resume: bool,
+) -> anyhow::Result<()> {
+    restore(workspace, source, target, resume).await?;
+    if !resume && jobs::may_run(workspace) {
+        jobs::pause(workspace).await?;
+        finish::make_durable(workspace).await?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ use rustix::{
 use tokio::{sync::Mutex, time::sleep};
 
 use super::{
-    RestoreSource, Workspace, restore,
+    RestoreSource, Workspace, restore_copy,
     workspace::{Activity, empty, remove_dir},
 };
 use crate::{
@@ -63,6 +63,7 @@ pub struct Flags {
     #[arg(long, value_name = "NAME", group = "target", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     target_name: Option<String>,
     /// Keep the subscriptions on their slots. They then take changes away from the original, if that still runs.
+    /// Scheduled jobs are not paused either.
     #[arg(long)]
     resume_subscriptions: bool,
     #[command(flatten)]
@@ -154,7 +155,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         }
         dir_lock = Some(lock);
         workspace.prepare().await?;
-        restore(workspace, source, &request.target, flags.resume_subscriptions).await
+        restore_copy(workspace, source, &request.target, flags.resume_subscriptions).await
     };
     let outcome = flags.server.with_workspace(&to, &std::env::temp_dir(), work).await;
     if outcome.is_err()

@@ -24,7 +24,7 @@ use crate::{
         bootstrap,
         config::{HBA_FILE, IDENT_FILE, SETTINGS_FILE, setting},
         layout::control::Control,
-        session::{Endpoint, Options, explain},
+        session::{Endpoint, Options, Session, explain},
         temp_server::{self, ServerLog, TempServer},
     },
     process::{self, OnDrop, Running},
@@ -88,6 +88,24 @@ pub fn options(workspace: &Workspace) -> Options {
 /// A client of the temporary server.
 pub fn client(workspace: &Workspace, binary: &str) -> Command {
     endpoint(workspace).client(binary, &options(workspace))
+}
+
+/// Lends `work` a session in each database that takes connections.
+pub async fn in_each_database(
+    workspace: &Workspace,
+    work: impl AsyncFn(&str, &Session) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let endpoint = endpoint(workspace);
+    let list = "set client_encoding = SQL_ASCII; select datname from pg_database where datallowconn and datconnlimit <> -2";
+    for name in endpoint.open().await.map_err(explain)?.texts(list).await? {
+        let done = async {
+            let session = endpoint.open_in(&name).await.map_err(explain)?;
+            session.run("set client_encoding = SQL_ASCII").await?;
+            work(&name, &session).await
+        };
+        done.await.with_context(|| format!("in database {name:?}"))?;
+    }
+    Ok(())
 }
 
 /// Returns the first error and the last lines that the binary printed, if it failed. Dropping the future kills it.

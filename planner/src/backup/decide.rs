@@ -27,7 +27,8 @@ pub const BLOCKED_TIMEOUT: SignedDuration = SignedDuration::from_mins(15);
 /// How long it waits for other work, which may be a far larger backup.
 const MAX_WAIT: SignedDuration = SignedDuration::from_hours(24);
 /// The parameters that a verification gets. Others may hold a password, and these end up in status.
-const RECOVERY_PARAMETERS: [&str; 2] = ["shared_preload_libraries", "max_locks_per_transaction"];
+const RECOVERY_PARAMETERS: [&str; 3] =
+    ["shared_preload_libraries", "max_locks_per_transaction", "cron.database_name"];
 
 pub struct Decision {
     pub journal: Journal,

@@ -12,6 +12,7 @@ mod increments;
 mod interruptions;
 mod lifetimes;
 mod outages;
+mod schedulers;
 mod segments;
 mod targets;
 mod troubles;

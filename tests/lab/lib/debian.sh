@@ -18,25 +18,36 @@ OFFICIAL_LAYOUT=(
   --customize-hook='chroot "$1" localedef -i en_US -f UTF-8 en_US.UTF-8'
 )
 
-# build_debian_postgres MAJOR-RELEASE OUTPUT.tar
-build_debian_postgres() {
-  local major=${1%-*} layer config packages=locales,libnss-wrapper,zstd
+debian_packages() {
+  local packages=locales,libnss-wrapper,zstd
   case $1 in
     15-bookworm) packages+=,postgresql-15 ;;
-    17-trixie) packages+=,postgresql-17,postgresql-17-pgvector,postgresql-17-postgis-3,postgresql-17-postgis-3-scripts,postgresql-17-cron ;;
+    17-trixie) packages+=,postgresql-17$(printf ',postgresql-17-%s' pgvector postgis-3 postgis-3-scripts cron timescaledb) ;;
     *) die "there is no Debian image '$1'. The images are 15-bookworm and 17-trixie." ;;
   esac
+  echo "$packages"
+}
+
+# build_debian_postgres MAJOR-RELEASE PACKAGES OUTPUT.tar
+build_debian_postgres() {
+  local major=${1%-*} packages=$2 layer config
   say "building $DEBIAN_REPOSITORY:$1"
   layer=$(mktemp)
   mmdebstrap --quiet --variant=minbase --format=tar --include="$packages" "${OFFICIAL_LAYOUT[@]}" "${1#*-}" "$layer"
   config=$(postgres_config "$major" |
     jq '.Env += ["PGDATA=/var/lib/postgresql/data"] | .Volumes = {"/var/lib/postgresql/data": {}}')
-  pack_image "$2" "$DEBIAN_REPOSITORY:$1" "$config" "$layer"
+  pack_image "$3" "$DEBIAN_REPOSITORY:$1" "$config" "$layer"
   rm "$layer"
 }
 
 cmd_debian() {
-  local out=$OTHER_IMAGES/debian_postgres_${1:-}.tar
-  [ -f "$out" ] || build_debian_postgres "${1:-}" "$out"
+  local packages out
+  packages=$(debian_packages "${1:-}")
+  # An image that was built from other packages is not used again.
+  out=$OTHER_IMAGES/debian_postgres_$1_$(sha256sum <<<"$packages" | cut -c1-8).tar
+  if [ ! -f "$out" ]; then
+    build_debian_postgres "$1" "$packages" "$out"
+    cmd_load "$out"
+  fi
   loaded "$DEBIAN_REPOSITORY:$1" || cmd_load "$out"
 }
