@@ -10,7 +10,7 @@ use super::{
     Workspace,
     damage::{Damage, blame},
     dump_filter, server,
-    settings::Purpose,
+    settings::{Purpose, preloads},
 };
 use crate::{
     postgres::{bootstrap, session::Session, temp_server::TempServer},
@@ -63,9 +63,11 @@ pub async fn load(workspace: &Workspace, object: &str, download: Download) -> an
         // psql may have stumbled over the place where it is cut, which says less.
         (Err(error), _) => bail!(Damage(format!("{object} {error}"))),
     }
-    server::in_each_database(workspace, async |_, session| check_timescaledb(session).await)
-        .await
-        .with_context(|| format!("cannot use {object}"))?;
+    if preloads(&workspace.parameters, "timescaledb") {
+        server::in_each_database(workspace, async |_, session| check_timescaledb(session).await)
+            .await
+            .with_context(|| format!("cannot use {object}"))?;
+    }
     Ok(server)
 }
 
@@ -113,5 +115,8 @@ mod tests {
         assert_eq!(error.to_string(), "all.sql does not load: line 31: ERROR:  role \"x\" does not exist");
         let old = refusal("all.sql", "psql:<stdin>:5: error: invalid command \\restrict");
         assert!(error.is::<Damage>() && !old.is::<Damage>() && old.to_string().contains("latest minor"));
+        let cron =
+            refusal("all.sql", "psql:<stdin>:9: ERROR:  can only create extension in database postgres");
+        assert!(!cron.is::<Damage>() && cron.to_string().contains("Set the parameter cron.database_name"));
     }
 }

@@ -3,7 +3,10 @@
 use anyhow::{Context, anyhow};
 use pgkeel_common::agent::PAUSED_JOBS_PREFIX;
 
-use super::{Workspace, server, settings::Purpose};
+use super::{
+    Workspace, server,
+    settings::{Purpose, preloads},
+};
 use crate::postgres::session::{Session, identifier, literal};
 
 struct Scheduler {
@@ -29,8 +32,7 @@ const SCHEDULERS: [Scheduler; 2] = [
 
 /// A scheduler runs only if its library is preloaded.
 pub fn may_run(workspace: &Workspace) -> bool {
-    let libraries = workspace.parameters.get("shared_preload_libraries");
-    libraries.is_some_and(|libraries| SCHEDULERS.iter().any(|it| libraries.contains(it.extension)))
+    SCHEDULERS.iter().any(|it| preloads(&workspace.parameters, it.extension))
 }
 
 /// For data that is shut down.

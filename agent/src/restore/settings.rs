@@ -67,6 +67,10 @@ pub enum Purpose<'a> {
     Recover { timeline: Timeline, target: &'a Target, floor: Limits },
 }
 
+pub fn preloads(parameters: &Parameters, library: &str) -> bool {
+    parameters.get("shared_preload_libraries").is_some_and(|libraries| libraries.contains(library))
+}
+
 /// The inherited limits that `floor` raises above the user's.
 pub fn raised(parameters: &Parameters, floor: Limits) -> Vec<(&'static str, u32)> {
     let wanted = |name, default| parameters.get(name).and_then(|value| value.parse().ok()).unwrap_or(default);
