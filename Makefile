@@ -2,7 +2,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: $(shell sed -n 's/^\([a-z0-9-]*\):\( .*\)\?$$/\1/p' Makefile)
+.PHONY: $(shell sed -nE 's/^([a-z0-9-]*):( .*)?$$/\1/p' Makefile)
 
 LAB_CLI := tests/lab/lab
 TARGET := $(or $(CARGO_TARGET_DIR),target)/$(shell uname -m)-unknown-linux-gnu
@@ -10,7 +10,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)/$(shell uname -m)-unknown-linux-gnu
 WITH_TOOLS := export PATH="$$($(LAB_CLI) path)";
 
 # Always the whole workspace with one set of features, so that each crate is compiled once.
-# Only these builds have crash-test. `make image` does not.
+# Only these builds have crash-test. `make release` and `make image` do not.
 WORKSPACE := --locked --workspace --features pgkeel-operator/crash-test
 NEXTEST := "$$($(LAB_CLI) which cargo-nextest)" nextest run $(WORKSPACE)
 ON_LAB := $(LAB_CLI) exec $(NEXTEST) --offline --profile lab
@@ -22,8 +22,16 @@ PLUGIN := --bin kubectl-pgkeel --bin kubectl_complete-pgkeel
 # One release build, without crash-test.
 RELEASE := cargo build --locked --release --workspace $(SERVERS)
 
-demo: running deploy runners ## Starts the lab, installs pgkeel, switches over under pgbench, and kills the primary's node under writes
+ifeq ($(origin CONTEXT),undefined)
+demo: running deploy runners ## Shows a switchover and a node's death on the lab. With CONTEXT=NAME, a switchover on that cluster, with no root
 	$(LAB_CLI) exec $(TARGET)/debug/pgkeel-demo
+else
+demo:
+	@# A variable that was exported for something else must not choose a cluster.
+	@[ "$(origin CONTEXT)" = "command line" ] || \
+		{ echo "CONTEXT is set in the environment. Name the cluster after the target: make demo CONTEXT=NAME" >&2; exit 2; }
+	@PATH="$$PATH:$$($(LAB_CLI) path 2>/dev/null || true)" tests/demo/on-context "$$CONTEXT" "$${IMAGE:-}"
+endif
 
 help: ## Lists the targets
 	@sed -n 's/^\([a-z0-9-]*\):.* ## /\1\t/p' Makefile | expand --tabs 18
@@ -47,6 +55,8 @@ clippy:
 lint-files: tools
 	"$$($(LAB_CLI) which cargo-deny)" --locked check bans licenses
 	shellcheck --external-sources --check-sourced $(LAB_CLI) .ci/run tests/steps
+	shellcheck --external-sources release/{lib.sh,index,manifests,oci-archive,pack,pooler-layer,push,sbom} tests/demo/on-context
+	"$$($(LAB_CLI) which actionlint)" .github/workflows/*.yaml
 	shellcheck cli/pack common/catalogue/generate admission/tests/admission/hba-verdicts
 	luacheck --quiet --std lua51 --read-globals obj -- gitops/argocd/health.lua
 	drivers=$$($(LAB_CLI) drivers) && cd tests/e2e/pooler/drivers && "$$drivers/bin/ruff" check --no-cache && \
@@ -91,7 +101,7 @@ bench: running fixtures ## Measures release builds beside their baselines. ARGS=
 
 soak: ## The long runs: model, fuzz and every soak- target
 	@tests/steps model soak-simulation soak-release soak-upgrade soak-repeats soak-repository soak-faults soak-power-cuts soak-changes soak-majors \
-		soak-load soak-overload soak-install fuzz soak-oldest
+		soak-load soak-overload soak-install soak-artifacts fuzz soak-oldest
 
 model: ## The exhaustive and the long model checks, with no lab. PGKEEL_SEED repeats the random runs
 	cargo test $(WORKSPACE) --test model -- --ignored --nocapture --test-threads 1
@@ -151,6 +161,9 @@ soak-install: tools ## Installs the plugin from the last commit, as a user would
 	kubectl pgkeel check -f "$(CURDIR)/examples/shop.yaml" && \
 	kubectl __complete pgkeel sw | grep switchover
 
+soak-artifacts: running deploy fixtures release ## Installs from the optimised files of `make release`
+	PGKEEL_TEST_RELEASE=$(abspath dist/release) $(ON_LAB) --test e2e release::alone_
+
 # Helm 3 does not wait for custom resources.
 soak-oldest: export LAB_KUBERNETES := 1.33
 soak-oldest: export LAB_HELM := 3
@@ -195,6 +208,8 @@ fixtures: ## Gives the running lab Ansible, S3, Azurite, Prometheus, drivers and
 	$(LAB_CLI) s3
 	$(LAB_CLI) which azurite
 	$(LAB_CLI) which age
+	$(LAB_CLI) which kubectl-krew
+	$(LAB_CLI) pooler-layer
 	$(LAB_CLI) prometheus
 	$(LAB_CLI) pgbouncer
 	$(LAB_CLI) drivers
@@ -222,17 +237,34 @@ POOLER_IMAGE ?= $(shell sed -E 's|(:[^:/]+)?$$|-pooler&|' <<<'$(IMAGE)')
 
 image: ## Builds the product's and the pooler's images: make image IMAGE=registry.example.com/pgkeel:0.1.0
 	@[ -n "$(IMAGE)" ] || { echo "Name the image: make image IMAGE=registry.example.com/pgkeel:0.1.0" >&2; exit 2; }
-	@[ "$$(uname -s)" = Linux ] || { echo "The image holds binaries built here, so build it on Linux." >&2; exit 2; }
-	@[ -n "$(ENGINE)" ] || { echo "Building the image needs a working docker, podman or buildah." >&2; exit 2; }
+	@[ -n "$(ENGINE)" ] || { echo "This needs a working docker, podman or buildah. make release needs none." >&2; exit 2; }
+ifeq ($(shell uname -s),Linux)
 	$(RELEASE)
 	rm -rf dist/image
 	mkdir -p dist/image
 	cp $(TARGET)/release/pgkeel-{operator,webhook,agent} dist/image/
-	$(ENGINE) build --file Dockerfile --tag $(IMAGE) dist/image
+	$(ENGINE) build --file release/Dockerfile --tag $(IMAGE) dist/image
+else
+	$(ENGINE) build --tag $(IMAGE) .
+endif
 	mkdir -p dist/empty
 	$(ENGINE) build --file Dockerfile.pooler --tag $(POOLER_IMAGE) dist/empty
 	@echo "Built $(IMAGE) and $(POOLER_IMAGE). Push each with: $(ENGINE) push"
 
-dist: ## Packs the plugin's archive
+dist: ## Packs the plugin's archive, on Linux or macOS
 	cargo build --locked --release --package kubectl-pgkeel
-	cli/pack $(TARGET)/release dist
+	cli/pack "$(dir $(TARGET))$$(rustc --print host-tuple)/release" dist
+
+# No stranger can publish under the default name, so nodes run only what was loaded into them.
+release: export IMAGE ?= localhost/pgkeel
+release: ## Writes the images, the chart, a manifest and the plugin to dist/release. IMAGE names the image, and BINARIES skips the build
+	@[ "$$(uname -s)" = Linux ] || { echo "make release needs Debian or Ubuntu. Elsewhere, use make image and make dist." >&2; exit 2; }
+	@source release/lib.sh && parse_image "$$IMAGE"
+	@$(LAB_CLI) release-tools >/dev/null
+	rm -rf dist/release
+	mkdir -p dist
+	release/pooler-layer dist/pooler-layer.tar
+	$(if $(BINARIES),,$(RELEASE) $(PLUGIN))
+	PATH=$$($(LAB_CLI) release-tools) release/pack "$$IMAGE" "$(or $(BINARIES),$(TARGET)/release)" dist/pooler-layer.tar dist/release
+	@rm dist/pooler-layer.tar
+	@ls -1sh dist/release

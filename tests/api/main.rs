@@ -3,8 +3,10 @@
 mod admission;
 mod chart;
 mod check;
+mod demo;
 mod operator;
 mod platforms;
+mod release;
 
 use pgkeel_tests::prelude::*;
 

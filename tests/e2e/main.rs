@@ -3,6 +3,7 @@
 mod backups;
 mod changes;
 mod debian;
+mod demo;
 mod diff;
 mod examples;
 mod import;
@@ -12,6 +13,7 @@ mod operator;
 mod platforms;
 mod plugin;
 mod pooler;
+mod release;
 mod resizing;
 mod spec;
 mod standby;

@@ -9,6 +9,7 @@ pub mod certificate;
 pub mod cluster;
 pub mod command;
 pub mod consumer;
+pub mod demo;
 mod diagnostics;
 pub mod disk;
 mod disruptions;

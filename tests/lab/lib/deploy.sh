@@ -1,11 +1,11 @@
 # shellcheck shell=bash
-# Builds the product image from the project's Dockerfile, and installs the packaged chart and the plugin.
+# Builds the product image from release/Dockerfile, and installs the packaged chart and the plugin.
 
 PROGRAMS=(pgkeel-operator pgkeel-webhook pgkeel-agent)
 
 # cmd_build BINARIES [DOCKERFILE]: prints the image's name, whose tag changes exactly when its content does.
 cmd_build() {
-  local binaries=${1:-} dockerfile=${2:-$PROJECT/Dockerfile} image program work buildah
+  local binaries=${1:-} dockerfile=${2:-$PROJECT/release/Dockerfile} image program work buildah
   for program in "${PROGRAMS[@]}"; do
     [ -x "$binaries/$program" ] || die "$binaries/$program is missing. Build it with: make build"
   done

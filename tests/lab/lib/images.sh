@@ -7,26 +7,7 @@ OTHER_IMAGES=$LAB/cache
 BUSYBOX=lab.local/busybox:1
 
 # pack_image OUTPUT.tar "NAME..." CONFIG_JSON LAYER.tar...
-pack_image() {
-  local out=$1 names=$2 config=$3 dir layer digest digests=()
-  shift 3
-  mkdir -p "$(dirname "$out")"
-  dir=$(mktemp -d)
-  for layer in "$@"; do
-    digest=$(sha256sum <"$layer")
-    digests+=("${digest%% *}")
-    ln -s "$(realpath "$layer")" "$dir/${digest%% *}.tar"
-  done
-  jq -n --argjson config "$config" --arg architecture "$(dpkg --print-architecture)" \
-    '{$architecture, os: "linux", $config, rootfs: {type: "layers", diff_ids: $ARGS.positional | map("sha256:" + .)}}' \
-    --args "${digests[@]}" >"$dir/config.json"
-  jq -n --arg names "$names" \
-    '[{Config: "config.json", RepoTags: ($names | split(" ")), Layers: $ARGS.positional | map(. + ".tar")}]' \
-    --args "${digests[@]}" >"$dir/manifest.json"
-  tar -chf "$out.partial" -C "$dir" config.json manifest.json "${digests[@]/%/.tar}"
-  mv "$out.partial" "$out"
-  rm -r "$dir"
-}
+pack_image() { "$PROJECT/release/oci-archive" "$@"; }
 
 cmd_image() {
   (($# == 3)) || die "usage: lab image NAME LAYER.tar CONFIG_JSON"

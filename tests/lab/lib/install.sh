@@ -50,7 +50,9 @@ install_debian_packages() {
   say "installing ${missing[*]} from Debian"
   apt-get update -qq || say "some package lists could not be refreshed; trying with the old ones"
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
-  if [ -d /run/systemd/system ] && ((${#services[@]})); then systemctl disable --now "${services[@]}"; fi
+  for service in "${services[@]}"; do
+    if [ -d /run/systemd/system ] && have "$service"; then systemctl disable --now "$service"; fi
+  done
 }
 
 install_tools() {
@@ -71,11 +73,13 @@ cmd_which() {
   case ${1:-} in
     cargo-nextest) version=0.9.132 ;;
     cargo-deny) version=0.19.0 ;;
+    actionlint) version=1.7.12 ;;
+    kubectl-krew) version=0.5.0 ;;
     age) version=1.3.1 ;;
     argocd) version=3.4.3 package=argocd-cli ;;
     minio) conda_env "$MINIO" "minio-server=$MINIO_VERSION" && echo "$MINIO/bin/minio" && return ;;
     azurite) install_azurite && return ;;
-    *) die "the lab has no program '${1:-}'. It has cargo-nextest, cargo-deny, argocd, age, minio and azurite." ;;
+    *) die "the lab has no program '${1:-}'. It has cargo-nextest, cargo-deny, actionlint, kubectl-krew, argocd, age, minio and azurite." ;;
   esac
   conda_env "$LAB/$1-$version" "$package=$version"
   echo "$LAB/$1-$version/bin/$1"
