@@ -29,7 +29,8 @@ async fn from_a_stranger(t: &Namespace, pod: &str, port: u16) -> Result<String> 
 
 #[test]
 fn own_operator_every_pod_runs_under_a_uid_range_a_limit_range_policies_and_default_deny() {
-    Test::new("strict").elections(3).clones(1).own_operator().run(async |t| {
+    // Both pods stop at once for the upgrade, and again to hibernate. Each stop may begin a term, as does the new major.
+    Test::new("strict").elections(5).clones(1).own_operator().run(async |t| {
         let limits = json!([{"type": "Container", "min": {"cpu": "150m"}}, {"type": "Pod", "max": {"cpu": "2", "memory": "2Gi"}}]);
         t.apply(json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "sizes"}, "spec": {"limits": limits}})).await?;
         let usual = "object.metadata.?labels.?team.hasValue() && object.spec.containers.all(it, has(it.livenessProbe))";
