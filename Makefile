@@ -101,7 +101,7 @@ bench: running fixtures ## Measures release builds beside their baselines. ARGS=
 
 soak: ## The long runs: model, fuzz and every soak- target
 	@tests/steps model soak-simulation soak-release soak-upgrade soak-repeats soak-repository soak-faults soak-power-cuts soak-changes soak-majors \
-		soak-load soak-overload soak-install soak-artifacts fuzz soak-oldest
+		soak-load soak-overload soak-install soak-artifacts soak-cgroup-v2 fuzz soak-oldest
 
 model: ## The exhaustive and the long model checks, with no lab. PGKEEL_SEED repeats the random runs
 	cargo test $(WORKSPACE) --test model -- --ignored --nocapture --test-threads 1
@@ -164,6 +164,9 @@ soak-install: tools ## Installs the plugin from the last commit, as a user would
 soak-artifacts: running deploy fixtures release ## Installs from the optimised files of `make release`
 	PGKEEL_TEST_RELEASE=$(abspath dist/release) $(ON_LAB) --test e2e release::alone_
 
+soak-cgroup-v2: ## A lab of one node under cgroup v2, in an emulated machine
+	$(LAB_CLI) cgroup-v2
+
 # Helm 3 does not wait for custom resources.
 soak-oldest: export LAB_KUBERNETES := 1.33
 soak-oldest: export LAB_HELM := 3
@@ -187,7 +190,7 @@ FUZZ_SECONDS ?= 600
 fuzz: ## Fuzzes the admission handler and the parsers for FUZZ_SECONDS
 	PGKEEL_FUZZ_SECONDS=$(FUZZ_SECONDS) cargo test $(WORKSPACE) --test webhook -- --nocapture no_review_panics
 	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 20)) cargo test $(WORKSPACE) --test stores fuzz::
-	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 200)) cargo test $(WORKSPACE) --bin pgkeel-agent -- transfer::fuzz:: no_segment_panics
+	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 200)) cargo test $(WORKSPACE) --bin pgkeel-agent -- transfer::fuzz:: no_segment_panics no_log_panics
 	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 500)) cargo test $(WORKSPACE) --lib -- no_index_panics no_window_panics
 	PROPTEST_CASES=$$(($(FUZZ_SECONDS) * 500)) cargo test $(WORKSPACE) --test admission no_template_panics
 

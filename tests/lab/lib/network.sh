@@ -5,6 +5,8 @@ hub_nft() { nsenter --net=/run/netns/lab-hub nft "$@"; }
 
 create_network() {
   local host peer
+  # Without it, a pod gets no answer through a Service from a pod on its own node.
+  [ -d /proc/sys/net/bridge ] || modprobe br_netfilter || die "needs the kernel module br_netfilter."
   ip netns add lab-hub
   ip -n lab-hub link add br0 up type bridge
   # The switch has no use for iptables or connection tracking.
