@@ -35,7 +35,5 @@ select(.type != "DELETED") | .object | select(.metadata.deletionTimestamp | not)
     | "create \(.metadata.uid) \($size | bytes) \($type) \($node) \(volume($provisioner; $node) | tojson)"
   elif .status.phase == "Bound" and ($size | bytes) > (.status.capacity.storage | bytes) then
     select(.spec.volumeName | startswith("pvc-"))
-    # A test that sets this condition plays a driver that grows only offline.
-    | select(all(.status.conditions[]?; .type != "FileSystemResizePending"))
     | "grow \(.metadata.uid) \($size | bytes) \(.metadata.namespace) \(.metadata.name) \(.spec.volumeName) \($size)"
   else empty end

@@ -37,6 +37,7 @@ pub mod prometheus;
 mod schedule;
 pub mod settings;
 pub mod sql;
+mod static_volume;
 pub mod test;
 pub mod traffic;
 pub mod wait;

@@ -114,7 +114,8 @@ fn only_what_speaks_against_that_volume_leaves_it_out() {
         container(sim, json!({"waiting": {"reason": "ContainerCreating"}}));
         event(sim, reason);
     }
-    let cases: [(fn(&mut Sim), bool); 6] = [
+    type Fault = fn(&mut Sim);
+    let cases: [(Fault, bool); 6] = [
         (|sim| unschedulable(sim, "pod has unbound immediate PersistentVolumeClaims"), true),
         (|sim| taken_up(sim, "Scheduled"), true),
         (|sim| unschedulable(sim, "1 Insufficient cpu"), false),

@@ -77,8 +77,9 @@ fn a_released_cluster_is_taken_over_without_a_change_of_its_pods() {
         let [Step { action: Action::Apply(applied), .. }] = &steps[..] else { panic!("{name}: {steps:?}") };
         assert!(has_template(&set, &applied.body["spec"]["template"]), "{name}");
         sim.take(&steps[0].action);
-        // The simulation would take the loss of the API server's defaults for a new revision.
-        sim.tamper(Kind::StatefulSet, "shop", json!({"spec": {"template": set.spec.unwrap().template}}));
+        // The simulation takes the loss of the API server's defaults for a new revision.
+        sim.snapshot.topology.instances.clear();
+        sim.run_pods();
         assert_eq!(sim.planned(), [""; 0], "{name}");
         super::assert_says(&sim, "Ready", "True");
     }
