@@ -140,7 +140,9 @@ fn alone_a_rollout_gets_past_a_node_that_never_returns_with_the_commands_in_stat
         let (shop, roles, ledger) = t.cluster("shop").spread(2).under_slow_ledger().await?;
         let standby = &roles.standbys[0];
         lab(&["kill", &shop.node_of(standby).await?]).await?;
-        shop.edit(json!({"pod": {"labels": {"a": "b"}}})).await?;
+        // A replica of the webhook may have run there.
+        let edit = async || shop.edit(json!({"pod": {"labels": {"a": "b"}}})).await;
+        eventually("an edit is admitted", edit).await?;
         let said = shop.not_ready_because("NodeLost").await?;
         let commands: Vec<_> = said.split('`').skip(1).step_by(2).collect();
         ensure!(commands.len() == 2 && commands.iter().all(|it| it.contains(standby)), "{said}");
