@@ -246,7 +246,7 @@ reasons! {
     TooManySlots: OtherConditions "`SlotsProtected`: there are too many logical slots to copy." => "Drop some.";
     SlotLost: OtherConditions "`SlotsProtected`: a consumer [has missed changes](failover.md#when-a-slot-is-lost)." => "Create its slot again, and copy its data again.";
     AwaitingWindow: OtherConditions "`ChangesPending`: a change waits for the [maintenance window](maintenance.md)." => "Wait, or [apply it now](maintenance.md#applying-a-change-now).";
-    OlderAgent: OtherConditions "`AgentCurrent`: an instance runs the agent of [another release](install.md#upgrading). In `Provisioned`: that agent ignores `readers`." => "Restart the cluster when it suits you.";
+    OlderAgent: OtherConditions "`AgentCurrent`: an instance runs the agent of [another release](install.md#upgrading). In `Provisioned`: that agent ignores `readers` or `monitoring.queries`." => "Restart the cluster when it suits you.";
 
     Ready: Healthy "`Ready`: the spec is applied, and every instance serves.";
     Following: Healthy "`Ready`: the standby cluster streams from its source.";

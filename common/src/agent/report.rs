@@ -19,7 +19,7 @@ pub struct Report {
     /// It tells a pooler from a peer, and holds the poolers before it stops.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub serves_poolers: bool,
-    /// It acts on `databases[].readers`.
+    /// It acts on `databases[].readers`, and grants `pg_monitor` to the role of `monitoring.queries`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub grants_readers: bool,
     /// It can use every kind of [`Location`](super::backup::Location), and not only the first release's.

@@ -4,7 +4,7 @@ use pgkeel_common::api::PgClusterSpec;
 
 use super::simulation::Simulation;
 use super::{Impact, Preview};
-use crate::status::readers_ignored;
+use crate::status::ignored_by_older_agent;
 
 pub(super) fn effects(
     simulation: &Simulation,
@@ -20,5 +20,5 @@ pub(super) fn effects(
                     that have read them.";
         preview.notes.push(note.to_owned());
     }
-    preview.notes.extend(readers_ignored(&simulation.after));
+    preview.notes.extend(ignored_by_older_agent(&simulation.after));
 }

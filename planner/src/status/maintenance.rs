@@ -16,20 +16,23 @@ pub fn provisioning_failures(snapshot: &ClusterSnapshot, plan: &Plan) -> Option<
     let missing = plan.waits.iter().filter(|wait| matches!(wait, Wait::Password { .. }));
     let all: Vec<_> = (snapshot.topology.provisioning_problems())
         .map(|problem| (problem.reason, format!("{}.", problem.message.trim_end_matches('.'))))
-        .chain(readers_ignored(snapshot).map(|message| (Reason::OlderAgent, message)))
+        .chain(ignored_by_older_agent(snapshot).map(|message| (Reason::OlderAgent, message)))
         .chain(missing.map(|wait| (wait.reason(), wait.to_string())))
         .collect();
     Some(ConditionState::no(all.first()?.0, all.iter().map(|(_, message)| message).join(" ")))
 }
 
-/// An older agent passes over the field, and reports that all is in place.
-pub fn readers_ignored(snapshot: &ClusterSnapshot) -> Option<String> {
+/// An older agent passes over these fields, and reports that all is in place.
+pub fn ignored_by_older_agent(snapshot: &ClusterSnapshot) -> Option<String> {
     let primary = snapshot.topology.serving().filter(|_| !snapshot.topology.follows())?;
-    let is_ignored = !primary.report.as_ref()?.grants_readers
-        && snapshot.config()?.databases.iter().any(|database| !database.readers.is_empty());
+    let config =
+        snapshot.config().filter(|_| primary.report.as_ref().is_some_and(|it| !it.grants_readers))?;
+    let has_readers = config.databases.iter().any(|database| !database.readers.is_empty());
+    let fields =
+        [(has_readers, "readers in spec.databases"), (!config.queries.is_empty(), "spec.monitoring.queries")];
+    let fields = fields.into_iter().filter_map(|(is_set, field)| is_set.then_some(field)).join(" and ");
     let advice = "A PgOperation with `restart: {}` brings the current one.";
-    is_ignored
-        .then(|| format!("The agent of {} is too old for readers in spec.databases. {advice}", primary.name))
+    (!fields.is_empty()).then(|| format!("The agent of {} is too old for {fields}. {advice}", primary.name))
 }
 
 pub fn provisioned(snapshot: &ClusterSnapshot, plan: &Plan, available: &ConditionState) -> ConditionState {

@@ -18,7 +18,7 @@ use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ObjectMeta;
-pub(crate) use maintenance::readers_ignored;
+pub(crate) use maintenance::ignored_by_older_agent;
 use pgkeel_common::agent::State;
 use pgkeel_common::api::{Durability, FailoverSettings, InstanceStatus, PgClusterStatus};
 use pgkeel_common::conditions::{

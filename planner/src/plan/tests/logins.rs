@@ -102,4 +102,11 @@ fn a_readers_secret_names_its_database_and_an_agent_that_ignores_readers_is_repo
     sim.report(0).grants_readers = false;
     let found = provisioned(&sim);
     assert!(found.status == "False" && found.message.contains("shop-0 is too old for readers"), "{found:?}");
+
+    sim.edit(
+        json!({"databases": [], "monitoring": {"queries": [{"name": "one", "sql": "select 1 as value"}]}}),
+    );
+    sim.converge();
+    sim.report(0).grants_readers = false;
+    assert!(provisioned(&sim).message.contains("shop-0 is too old for spec.monitoring.queries."));
 }
