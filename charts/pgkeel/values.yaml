@@ -1,4 +1,4 @@
-# The one image that holds the operator, the webhook and the agent. None is published: `make image` builds it.
+# The one image that holds the operator, the webhook and the agent. None is published: `make release` builds it.
 image:
   # Required, for example registry.example.com/pgkeel. Database pods pull it too.
   repository: ""

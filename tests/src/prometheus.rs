@@ -15,7 +15,8 @@ use crate::{
     wait::eventually,
 };
 
-const MANUAL: &str = include_str!("../../docs/monitoring.md");
+const MANUAL: &str =
+    concat!(include_str!("../../docs/monitoring.md"), include_str!("../../docs/custom-queries.md"));
 const POD: &str = "__meta_kubernetes_pod";
 
 /// The names in the first column of the manual's tables, that begin with `prefix`.

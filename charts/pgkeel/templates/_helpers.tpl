@@ -1,7 +1,7 @@
 {{/* Names are fixed: the CRDs, the policies and the webhook registration allow one release in a cluster. */}}
 
 {{- define "pgkeel.image" -}}
-{{- $repository := required "image.repository: is required, because no image is published. Build one with `make image`, push it, and pass --set image.repository=REGISTRY/pgkeel" .Values.image.repository -}}
+{{- $repository := required "image.repository: is required, because no image is published. Build one with `make release` or `make image`, push it, and pass --set image.repository=REGISTRY/pgkeel" .Values.image.repository -}}
 {{ $repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
