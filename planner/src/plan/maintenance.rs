@@ -14,6 +14,17 @@ use crate::operation::Requests;
 use crate::snapshot::ClusterSnapshot;
 use crate::snapshot::topology::Instance;
 
+const MEMORY_SETTINGS: [&str; 8] = [
+    "autovacuum_work_mem",
+    "logical_decoding_work_mem",
+    "maintenance_work_mem",
+    "min_dynamic_shared_memory",
+    "shared_buffers",
+    "temp_buffers",
+    "wal_buffers",
+    "work_mem",
+];
+
 /// By default there is no window, and nothing waits.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Maintenance {
@@ -42,6 +53,7 @@ pub fn decide(
     let mut pending = Vec::new();
     if let Some(accepted) = snapshot.accepted_spec().filter(|_| waits) {
         pending.extend(hold_limits(snapshot, &accepted, &mut spec, now));
+        pending.extend(hold_memory_settings(snapshot, &accepted, &mut spec));
         pending.extend(hold_repository(snapshot, &accepted, &mut spec));
         pending.extend(hold_pool_mode(&accepted, &mut spec));
     }
@@ -69,10 +81,37 @@ fn hold_limits(
         old != new && !is_blamed(name)
     });
     let names: Vec<_> = limits.map(|(name, _)| name).collect();
+    keep_parameters(&names, accepted, spec);
+    (!names.is_empty()).then(|| format!("A restart for {}.", names.join(", ")))
+}
+
+/// Admission judged them against the spec's memory. A reload or a crash would apply them in a pod that has less.
+fn hold_memory_settings(
+    snapshot: &ClusterSnapshot,
+    accepted: &PgClusterSpec,
+    spec: &mut PgClusterSpec,
+) -> Option<String> {
+    let (request, limit) = (spec.resources.request("memory"), spec.resources.limit("memory"));
+    let has_less = |instance: &Instance| {
+        let held = |name: &str| instance.size.applied.0.get(name).copied();
+        held("requests.memory") < request.or(limit)
+            || held("limits.memory").is_some_and(|held| limit.is_none_or(|limit| held < limit))
+    };
+    snapshot.topology.instances.values().find(|it| it.running && has_less(it))?;
+    let (old, new) = (parameters::canonical(accepted), parameters::canonical(spec));
+    let rises = |name: &&str| {
+        let [old, new] = [&old, &new].map(|all| parameters::memory_bytes(all.get(*name)?));
+        new > old
+    };
+    let names: Vec<_> = MEMORY_SETTINGS.into_iter().filter(rises).collect();
+    keep_parameters(&names, accepted, spec);
+    (!names.is_empty()).then(|| format!("Raising {}, once every pod has its new memory.", names.join(", ")))
+}
+
+fn keep_parameters(names: &[&str], accepted: &PgClusterSpec, spec: &mut PgClusterSpec) {
     let is_held = |key: &str| names.iter().any(|name| key.eq_ignore_ascii_case(name));
     spec.parameters.retain(|key, _| !is_held(key));
     spec.parameters.extend(accepted.parameters.clone().into_iter().filter(|(key, _)| is_held(key)));
-    (!names.is_empty()).then(|| format!("A restart for {}.", names.join(", ")))
 }
 
 /// Archiving would stop until every pod has the new PVC, so it goes on as before, unless the old PVC is unusable.

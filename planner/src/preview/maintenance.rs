@@ -1,4 +1,4 @@
-//! Which effects of an edit wait for the maintenance window. The simulation itself runs as if there were none.
+//! Which effects of an edit wait for the maintenance window. They come from a simulation without one.
 
 use k8s_openapi::jiff::Timestamp;
 use pgkeel_common::api::PgClusterSpec;

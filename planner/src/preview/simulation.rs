@@ -4,11 +4,14 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
+use pgkeel_common::agent::Report;
+use pgkeel_common::api::Maintenance;
 use pgkeel_common::parameters::{Catalogue, STANDBY_LIMITS};
 
-use super::{Preview, effects};
+use super::{Effect, Impact, Preview, effects};
 use crate::kind::{Kind, parse};
 use crate::plan::{self, Action, DryRun, Plan, Step, archiving};
 use crate::render::{Object, pod, restart_marks, secrets};
@@ -36,8 +39,32 @@ pub struct Simulation<'a> {
 }
 
 pub fn run(before: &ClusterSnapshot, settings: &Settings, now: Timestamp) -> anyhow::Result<Simulated> {
+    let window = &before.cluster.spec.maintenance;
+    let mut whole = match run_under(None, before, settings, now)? {
+        Simulated::Done(preview) if window.as_ref().is_some_and(|it| it.closed_until(now).is_some()) => {
+            preview
+        }
+        other => return Ok(other),
+    };
+    // A restart would bring the new size along. While it waits, the pods may be resized ahead of it.
+    let is_resize = |effect: &Effect| effect.impact == Impact::Resize;
+    match run_under(window.clone(), before, settings, now)? {
+        Simulated::Done(_) if whole.effects.iter().any(is_resize) => {}
+        Simulated::Done(at_once) => whole.effects.extend(at_once.effects.into_iter().filter(is_resize)),
+        needs_dry_run => return Ok(needs_dry_run),
+    }
+    whole.effects.sort_by_key(|effect| effect.impact);
+    Ok(Simulated::Done(whole))
+}
+
+fn run_under(
+    window: Option<Maintenance>,
+    before: &ClusterSnapshot,
+    settings: &Settings,
+    now: Timestamp,
+) -> anyhow::Result<Simulated> {
     let mut after = before.clone();
-    (after.cluster.spec.paused, after.cluster.spec.maintenance) = (false, None);
+    (after.cluster.spec.paused, after.cluster.spec.maintenance) = (false, window);
     let mut steps: Vec<Step> = Vec::new();
     let mut last = Plan::default();
     for _ in 0..ROUNDS {
@@ -62,10 +89,10 @@ pub fn run(before: &ClusterSnapshot, settings: &Settings, now: Timestamp) -> any
     for (ordinal, instance) in &mut after.topology.instances {
         // The primary's agent lowers a limit by itself.
         let lowered = lowered.iter().filter(|_| Some(*ordinal) != leader);
-        instance
-            .report
-            .iter_mut()
-            .for_each(|it| it.pending_restart.extend(at_start.iter().chain(lowered.clone()).cloned()));
+        if let Some(Report { pending_restart, .. }) = &mut instance.report {
+            *pending_restart =
+                pending_restart.iter().chain(&at_start).chain(lowered).unique().cloned().collect();
+        }
     }
     let mut pod_updates = plan::preview_pod_updates(&after, settings, now);
     if let Some(dry_run) = pod_updates.dry_run.take() {

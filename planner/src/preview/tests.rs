@@ -201,6 +201,9 @@ fn what_waits_for_the_maintenance_window_says_until_when() {
     assert_eq!(until(&sim), [(Impact::Reload, None), (Impact::Restart, sunday.clone())]);
     assert!(preview(&sim).effects[1].message.ends_with("maintenance window at 2027-01-17T03:00:00Z."));
     sim.converge();
+    sim.edit(json!({"resources": {"requests": {"cpu": "2"}}}));
+    assert_eq!(until(&sim), [(Impact::Resize, None), (Impact::Restart, sunday.clone())]);
+    sim.converge();
     sim.edit(json!({"maintenance": null}));
     assert_eq!(until(&sim), [(Impact::Update, None), (Impact::Restart, None)]);
     sim.edit(json!({"maintenance": {"schedule": "0 3 * * 0", "duration": "2h"}, "image": "postgres:18", "upgrade": {"toVersion": 18}}));

@@ -73,6 +73,9 @@ fn advice(cluster: &PgCluster, condition: &Condition) -> Option<String> {
             run("failover")
         )),
         Reason::OlderAgent => Some(run("restart")),
+        Reason::AwaitingWindow if condition.message.contains("The upgrade to PostgreSQL") => {
+            Some("To upgrade now, remove spec.maintenance.".to_owned())
+        }
         Reason::AwaitingWindow => {
             Some(format!("A restart applies all but a major upgrade at once. {}", run("restart")))
         }

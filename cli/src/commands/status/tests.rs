@@ -59,6 +59,14 @@ fn the_maintenance_window_is_shown_and_its_condition_only_while_something_waits(
 }
 
 #[test]
+fn an_image_that_waits_is_not_shown_as_running() {
+    let pending = json!({"changes": ["The upgrade."], "until": "2026-01-04T02:00:00Z"});
+    let changes = json!({"spec": {"image": "postgres:18"}, "status": {"postgresVersion": 17, "pendingChanges": pending}});
+    let text = shown(&report(changes, [measured(None), measured(Some(0)), measured(Some(0))]));
+    assert!(text.contains("postgres:18 in the spec. PostgreSQL 17 runs, and changes wait."), "{text}");
+}
+
+#[test]
 fn a_healthy_cluster_is_shown_at_a_glance() {
     let expected = "\
 prod/shop: Ready

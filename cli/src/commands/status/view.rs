@@ -74,7 +74,11 @@ pub(super) fn list(clusters: &[PgCluster], with_namespace: bool, now: Timestamp)
 
 fn summary(cluster: &PgCluster, status: &PgClusterStatus, live: &Live, now: Timestamp) -> String {
     let holding = |type_| conditions::find_true(&status.conditions, type_).map(|it| it.message.as_str());
-    let mut rows = vec![row(["Image", cluster.spec.image.as_str()])];
+    // The pods may differ from the spec for days.
+    let source = if status.pending_changes.is_some() { " in the spec" } else { "" };
+    let runs = status.postgres_version.filter(|_| status.pending_changes.is_some());
+    let runs = runs.map(|major| format!(". PostgreSQL {major} runs, and changes wait.")).unwrap_or_default();
+    let mut rows = vec![row(["Image", &format!("{}{source}{runs}", cluster.spec.image)])];
     let mut add =
         |name: &str, value: Option<String>| rows.extend(value.map(|value| row([name, value.as_str()])));
     add("Term", status.term.map(|term| term.to_string()));
@@ -88,7 +92,7 @@ fn summary(cluster: &PgCluster, status: &PgClusterStatus, live: &Live, now: Time
     add(
         "Pooler",
         pooler.map(|(spec, it)| {
-            format!("{:?} mode, {} of {} ready", spec.mode, it.ready_replicas, it.replicas)
+            format!("{:?} mode{source}, {} of {} ready", spec.mode, it.ready_replicas, it.replicas)
         }),
     );
     add("Failover", (!cluster.spec.failover.enabled()).then(|| "off".to_owned()));

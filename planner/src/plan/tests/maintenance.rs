@@ -203,6 +203,36 @@ fn a_resize_goes_at_once_unless_it_needs_a_new_pod() {
 }
 
 #[test]
+fn more_memory_for_postgres_waits_until_the_pods_have_it() {
+    let spec = |memory, buffers, work_mem| {
+        json!({"resources": {"limits": {"memory": memory}},
+            "parameters": {"shared_buffers": buffers, "work_mem": work_mem}})
+    };
+    let values = |sim: &Sim| ["shared_buffers", "work_mem"].map(|name| parameter(sim, name).unwrap());
+    let mut sim = closed(spec("512Mi", "128MB", "8MB"));
+    sim.edit(spec("4Gi", "1GB", "4MB"));
+    sim.edit(json!({"pod": {"labels": {"new": "pods"}}}));
+    assert_eq!(sim.converge(), NOTHING);
+    assert_eq!(values(&sim), ["128MB", "4MB"]);
+    assert_pending(
+        &sim,
+        &[
+            "Raising shared_buffers, once every pod has its new memory.",
+            "Replacing shop-0, shop-1, shop-2, each because its template has changed.",
+        ],
+    );
+    sim.now = OPENS;
+    assert_eq!(sim.converge(), ROLLOUT);
+    assert_eq!(values(&sim), ["1GB", "4MB"]);
+
+    let mut sim = closed(spec("512Mi", "128MB", "8MB"));
+    sim.edit(spec("4Gi", "1GB", "64MB"));
+    assert_eq!(sim.converge(), NOTHING);
+    assert_eq!(sim.instance(0).size.applied.to_string(), sim.new_size().asked.to_string());
+    assert_eq!(values(&sim), ["1GB", "64MB"]);
+}
+
+#[test]
 fn instances_and_poolers_move_to_the_current_agent_and_to_a_new_mode_in_the_window() {
     let mut sim = super::pooler::pooled();
     sim.edit(window());
@@ -281,6 +311,7 @@ fn an_upgrade_is_checked_at_once_and_again_in_the_window_and_only_then_stops_the
     let mut sim = checking(window());
     ends(&mut sim, CHECK, json!(UpgradeResult::Failed("a regproc".into())));
     assert_says(&sim, "Stalled", "True UpgradeCheckFailed");
+    assert_says(&sim, CHANGES_PENDING, "True AwaitingWindow");
 }
 
 #[test]

@@ -118,7 +118,12 @@ impl Upgrader<'_> {
             },
         }
         match &fault {
-            Some(cause) => wait(journal, UpgradeWait::CheckFailed(cause.clone()), plan),
+            Some(cause) => {
+                let pending =
+                    format!("The upgrade to PostgreSQL {}, if its check passes by then.", journal.to);
+                plan.maintenance.pending.extend(plan.maintenance.opens.as_ref().map(|_| pending));
+                wait(journal, UpgradeWait::CheckFailed(cause.clone()), plan);
+            }
             None if plan.maintenance.opens.is_some() => {
                 plan.polls |= hold == UpgradeWait::Checking;
                 plan.maintenance.pending.push(hold.before_window(journal.to));
