@@ -23,6 +23,8 @@ const LARGEST_SETTING: u64 = 4 << 40;
 const OVERHEAD: u64 = 128 * MEGABYTE;
 /// A backend and its caches, before it sorts or hashes.
 const BACKEND: u64 = 4 * MEGABYTE;
+/// Sorts, stored rows or buffers of a spill, that a query has beside one hash table.
+const SORTS: f64 = 2.0;
 /// Each process maps a page of 4 kB with 8 bytes of its own page tables.
 const PAGE_TABLE_RATIO: u64 = 512;
 
@@ -58,15 +60,15 @@ impl Memory {
         Self { bytes: self.bytes.into_iter().chain(limit).min(), ..self }
     }
 
-    /// The most `shared_buffers` that leave room for every connection to hash, and for autovacuum.
+    /// The most `shared_buffers` that leave room for a query in every connection, and for autovacuum.
     pub fn largest_shared_buffers(self, given: &Parameters) -> u64 {
         let number = |name: &str| given.get(name)?.parse::<f64>().ok();
         let size = |name: &str| parameters::memory_bytes(given.get(name)?);
         let connections = number("max_connections").unwrap_or(100.0) as u64;
-        let hash =
-            size("work_mem").unwrap_or(4 * MEGABYTE) as f64 * number("hash_mem_multiplier").unwrap_or(2.0);
+        let work_mem = size("work_mem").unwrap_or(4 * MEGABYTE);
+        let query = work_mem as f64 * (number("hash_mem_multiplier").unwrap_or(2.0) + SORTS);
         let vacuum = size("autovacuum_work_mem").or(size("maintenance_work_mem")).unwrap_or(64 * MEGABYTE);
-        let private = (connections.saturating_mul(BACKEND.saturating_add(hash as u64)))
+        let private = (connections.saturating_mul(BACKEND.saturating_add(query as u64)))
             .saturating_add(vacuum.saturating_mul(number("autovacuum_max_workers").unwrap_or(3.0) as u64));
         let free = self.bytes.unwrap_or_default().saturating_sub(private).saturating_sub(OVERHEAD);
         let with_page_tables = free / PAGE_TABLE_RATIO.saturating_add(connections) * PAGE_TABLE_RATIO;
@@ -117,8 +119,8 @@ mod tests {
 
     #[test]
     fn buffers_get_a_quarter_of_what_is_enough_for_every_connection() {
-        let sizes = [192, 1024, 2048, 4096, 65_536].map(|size| buffers(mebibytes(size), &[]));
-        assert_eq!(sizes, ["128MB", "128MB", "441MB", "1GB", "16GB"]);
+        let sizes = [192, 2048, 3072, 4096, 65_536].map(|size| buffers(mebibytes(size), &[]));
+        assert_eq!(sizes, ["128MB", "128MB", "629MB", "1GB", "16GB"]);
         assert_eq!(buffers(mebibytes(1024), &[("max_connections", "20")]), "256MB");
         assert_eq!(buffers(Memory::default(), &[]), "128MB");
     }
@@ -126,12 +128,12 @@ mod tests {
     #[test]
     fn what_the_user_gives_to_connections_and_to_autovacuum_is_not_given_to_buffers() {
         for (name, value, expected) in [
-            ("max_connections", "250", "521MB"),
+            ("max_connections", "150", "600MB"),
             ("work_mem", "64MB", "128MB"),
-            ("hash_mem_multiplier", "7.5", "314MB"),
+            ("hash_mem_multiplier", "4.5", "649MB"),
             ("maintenance_work_mem", "1GB", "128MB"),
             ("autovacuum_work_mem", "-1", "1GB"),
-            ("autovacuum_max_workers", "40", "174MB"),
+            ("autovacuum_max_workers", "20", "575MB"),
             ("max_connections", "1e300", "128MB"),
         ] {
             assert_eq!(buffers(mebibytes(4096), &[(name, value)]), expected, "{name} = {value}");

@@ -48,11 +48,12 @@ fn settings_follow_the_pod_at_each_start_and_only_too_little_memory_forces_one()
 #[ignore = "takes every CPU: make soak-repeats"]
 fn alone_full_buffers_and_a_hash_in_every_connection_fit_the_memory_limit() {
     Test::new("sizing-oom").exclusive().run(async |t| {
+        // At this size the buffers take all that the connections leave.
         let disk = json!({"storage": {"size": "4Gi"}});
-        let shop = t.cluster("shop").on_disk().spec(disk).spec(memory("2Gi")).ready().await?;
-        runs_with(&shop, "shared_buffers", "441MB").await?;
+        let shop = t.cluster("shop").on_disk().spec(disk).spec(memory("3Gi")).ready().await?;
+        runs_with(&shop, "shared_buffers", "629MB").await?;
         let (app, before) = (shop.app().await?, shop.lives().await?);
-        app.fill(600).await?;
+        app.fill(800).await?;
         let mut sessions = Vec::new();
         for _ in 0..90 {
             sessions.push(app.connect().await?);
